@@ -1,0 +1,174 @@
+//! Unfinished jobs: which of their tasks wait here, and which are out with nodes.
+
+mod dealing;
+mod leases;
+mod window;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use dunlin_policy::{Predictor, Random};
+use dunlin_protocol::{Attempt, Epoch, JobId, JobSpec, NodeId, TaskId, TaskResult, Time, Timing};
+use rangemap::RangeSet;
+use rustc_hash::FxHashMap;
+
+pub(crate) use self::leases::Lease;
+use self::window::Window;
+use crate::Settings;
+use crate::fair::{FairOrder, Standing};
+use crate::ledger::Ledger;
+
+#[derive(Debug)]
+pub(crate) struct Dealer {
+    settings: Settings,
+    jobs: FxHashMap<JobId, Active>,
+    leases: BTreeMap<TaskId, Lease>,
+    order: FairOrder,
+    window: Window,
+    predictor: Predictor,
+    random: Random,
+    last_deal: Attempt,
+    /// Jobs from before the takeover. They are not dealt until this time, by which every node
+    /// has either claimed its tasks or lost the right to start them.
+    inherited: Option<(Time, Vec<JobId>)>,
+}
+
+#[derive(Debug)]
+struct Active {
+    spec: Arc<JobSpec>,
+    admitted: Time,
+    /// The ordinals that wait here.
+    waiting: RangeSet<u32>,
+    /// How many tasks have no final result, and how many of those are out.
+    unfinished: u32,
+    leased: u32,
+    /// Thousandths of a CPU that count against its fair share.
+    usage: u64,
+    on_hold: bool,
+    /// Tasks that have come back.
+    history: BTreeMap<u32, History>,
+    /// The nodes that could not start one of its tasks, by their reason.
+    lacking: BTreeMap<String, BTreeSet<NodeId>>,
+}
+
+#[derive(Debug, Default)]
+struct History {
+    /// How many times it may have run.
+    runs: u32,
+    failures: u32,
+    /// No attempt up to this one may claim the task or finish it.
+    ended: Attempt,
+    /// Its last result, if that was a failure to start. It stands if no node does better.
+    unstarted: Option<Box<TaskResult>>,
+}
+
+impl Active {
+    fn standing(&self) -> Standing {
+        Standing { usage: self.usage, ready: !self.on_hold && !self.waiting.is_empty() }
+    }
+}
+
+impl Dealer {
+    pub fn new(epoch: Epoch, settings: Settings, random: Random) -> Self {
+        Self {
+            window: Window::new(settings.window),
+            settings,
+            jobs: FxHashMap::default(),
+            leases: BTreeMap::new(),
+            order: FairOrder::default(),
+            predictor: Predictor::default(),
+            random,
+            last_deal: Attempt { epoch, serial: 0 },
+            inherited: None,
+        }
+    }
+
+    pub fn admit(&mut self, id: JobId, spec: &Arc<JobSpec>, now: Time) {
+        let job = Active {
+            spec: Arc::clone(spec),
+            admitted: now,
+            waiting: RangeSet::new(),
+            unfinished: spec.inputs.count(),
+            leased: 0,
+            usage: 0,
+            on_hold: false,
+            history: BTreeMap::new(),
+            lacking: BTreeMap::new(),
+        };
+        self.window.add_job(&spec.template.needs);
+        self.jobs.insert(id, job);
+        self.change(id, |job| job.waiting.insert(0..job.unfinished));
+    }
+
+    /// Takes on the jobs that a predecessor left unfinished.
+    pub fn resume(&mut self, ledger: &Ledger, now: Time) {
+        let mut inherited = Vec::new();
+        for (id, known) in ledger.jobs_from(JobId(1)).filter(|(_, job)| !job.is_over()) {
+            self.admit(id, &known.spec, now);
+            self.change(id, |job| {
+                job.on_hold = true;
+                for ordinal in
+                    (0..known.results_end()).filter(|ordinal| known.result(*ordinal).is_some())
+                {
+                    job.waiting.remove(ordinal..ordinal + 1);
+                    job.unfinished -= 1;
+                }
+                job.history.extend(known.retried.iter().map(|(ordinal, past)| {
+                    (
+                        *ordinal,
+                        History {
+                            runs: past.run,
+                            failures: past.failures,
+                            ended: past.attempt,
+                            unstarted: None,
+                        },
+                    )
+                }));
+            });
+            inherited.push(id);
+        }
+        self.inherited = Some((now + Timing::LEASE, inherited));
+    }
+
+    pub fn drop_job(&mut self, id: JobId) {
+        for task in self.leases_of(id).map(|(task, _)| task).collect::<Vec<_>>() {
+            self.release(task);
+        }
+        self.change(id, |job| {
+            job.waiting.clear();
+            job.unfinished = 0;
+        });
+    }
+
+    pub fn lease(&self, task: TaskId) -> Option<&Lease> {
+        self.leases.get(&task)
+    }
+
+    pub fn leases_of(&self, job: JobId) -> impl Iterator<Item = (TaskId, &Lease)> {
+        let tasks = TaskId { job, ordinal: 0 }..=TaskId { job, ordinal: u32::MAX };
+        self.leases.range(tasks).map(|(task, lease)| (*task, lease))
+    }
+
+    /// How many times a task that is not out may have run.
+    pub fn runs(&self, task: TaskId) -> u32 {
+        self.jobs
+            .get(&task.job)
+            .and_then(|job| job.history.get(&task.ordinal))
+            .map_or(0, |past| past.runs)
+    }
+
+    /// Changes a job if it is still active, keeps its place in the order true, and lets it go
+    /// once it is finished.
+    fn change<T>(&mut self, id: JobId, change: impl FnOnce(&mut Active) -> T) -> Option<T> {
+        let job = self.jobs.get_mut(&id)?;
+        let before = job.standing();
+        let outcome = change(job);
+        self.order.update(id, &job.spec, before, job.standing());
+        if job.unfinished == 0 {
+            assert_eq!(job.standing(), Standing::default(), "job {id} ended with tasks out");
+            self.window.remove_job(&job.spec.template.needs);
+            self.jobs.remove(&id);
+        }
+        Some(outcome)
+    }
+}

@@ -1,0 +1,112 @@
+//! How much may be out with nodes at once.
+//!
+//! The window is a little more than the cluster can run, both in all and for each size of task,
+//! so that tasks which fit few nodes cannot fill it for the rest. A short task takes up only a
+//! fraction of its size, which deepens the window as tasks get shorter.
+
+use std::collections::BTreeMap;
+
+use dunlin_protocol::{NodeId, Resources};
+
+use crate::fleet::Fleet;
+
+/// The part of its size that a task takes up, in thousandths.
+pub(super) type Weight = u16;
+pub(super) const FULL_WEIGHT: Weight = 1000;
+
+#[derive(Debug)]
+pub(super) struct Window {
+    factor: f64,
+    /// The tasks that are out: by weight, and at their full size.
+    booked: Resources,
+    out: Resources,
+    classes: BTreeMap<Resources, Class>,
+}
+
+/// The tasks of one size.
+#[derive(Debug, Default)]
+pub(super) struct Class {
+    /// The nodes that could ever fit one, in order, and how many those could run at once.
+    pub nodes: Vec<NodeId>,
+    slots: u64,
+    fleet_version: u64,
+    jobs: usize,
+    booked: u64,
+    out: u64,
+}
+
+impl Window {
+    pub fn new(factor: f64) -> Self {
+        Self {
+            factor,
+            booked: Resources::default(),
+            out: Resources::default(),
+            classes: BTreeMap::new(),
+        }
+    }
+
+    pub fn add_job(&mut self, needs: &Resources) {
+        // Idle classes are kept, as the same sizes keep coming, until they are many.
+        if self.classes.len() > 256 && !self.classes.contains_key(needs) {
+            self.classes.retain(|_, class| class.jobs > 0);
+        }
+        self.classes.entry(needs.clone()).or_default().jobs += 1;
+    }
+
+    pub fn remove_job(&mut self, needs: &Resources) {
+        self.class_mut(needs).jobs -= 1;
+    }
+
+    /// How many more tasks of full weight the window has room for. Any room at all admits one,
+    /// or large tasks would starve behind small ones.
+    pub fn room(&mut self, needs: &Resources, fleet: &Fleet) -> f64 {
+        let factor = self.factor;
+        let class = self.class_mut(needs);
+        if class.fleet_version != fleet.version() {
+            class.fleet_version = fleet.version();
+            class.nodes = fleet.able(needs).map(|(node, _)| node).collect();
+            class.slots =
+                fleet.able(needs).map(|(_, member)| needs.copies_in(&member.capacity) as u64).sum();
+        }
+        let in_class = class.slots as f64 * factor - class.booked as f64 / f64::from(FULL_WEIGHT);
+        in_class.min(needs.copies_after(&fleet.capacity().scaled(factor), &self.booked))
+    }
+
+    /// How many more tasks could start at once, if all that are out were running.
+    pub fn idle_slots(&self, needs: &Resources, fleet: &Fleet) -> u64 {
+        let class = self.class(needs);
+        class
+            .slots
+            .saturating_sub(class.out)
+            .min(needs.copies_after(fleet.capacity(), &self.out) as u64)
+    }
+
+    /// As of the last call of [`room`](Self::room).
+    pub fn class(&self, needs: &Resources) -> &Class {
+        &self.classes[needs]
+    }
+
+    pub fn book(&mut self, needs: &Resources, weight: Weight) {
+        self.booked += &weighted(needs, weight);
+        self.out += needs;
+        let class = self.class_mut(needs);
+        class.booked += u64::from(weight);
+        class.out += 1;
+    }
+
+    pub fn release(&mut self, needs: &Resources, weight: Weight) {
+        self.booked -= &weighted(needs, weight);
+        self.out -= needs;
+        let class = self.class_mut(needs);
+        class.booked -= u64::from(weight);
+        class.out -= 1;
+    }
+
+    fn class_mut(&mut self, needs: &Resources) -> &mut Class {
+        self.classes.get_mut(needs).expect("every active job has a class")
+    }
+}
+
+fn weighted(needs: &Resources, weight: Weight) -> Resources {
+    needs.scaled(f64::from(weight) / f64::from(FULL_WEIGHT))
+}

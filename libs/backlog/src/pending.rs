@@ -1,0 +1,101 @@
+//! Group commit: records wait here for the journal, each with what follows once it is stored.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use dunlin_protocol::journal::Record;
+use dunlin_protocol::{NodeId, Time, wire};
+
+use crate::requests::Answer;
+
+/// With no record, what follows waits only for the records ahead of it.
+type Item<C> = (Option<Record>, Option<Then<C>>);
+
+#[derive(Debug)]
+pub(crate) enum Then<C> {
+    /// Tell a node that its results are recorded, up to this count.
+    Acknowledge(NodeId, u64),
+    Answer(C, Answer),
+}
+
+#[derive(Debug)]
+pub(crate) struct Pending<C> {
+    waiting: VecDeque<Item<C>>,
+    waiting_bytes: usize,
+    writing: Vec<Item<C>>,
+    writing_since: Option<Time>,
+}
+
+impl<C> Default for Pending<C> {
+    fn default() -> Self {
+        Self {
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
+            writing: Vec::new(),
+            writing_since: None,
+        }
+    }
+}
+
+impl<C> Pending<C> {
+    pub fn push(&mut self, record: Option<Record>, then: Option<Then<C>>) {
+        self.waiting_bytes += record.as_ref().map_or(0, bytes);
+        self.waiting.push_back((record, then));
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.waiting_bytes
+    }
+
+    pub fn writing_since(&self) -> Option<Time> {
+        self.writing_since
+    }
+
+    /// Acknowledgements with no record ahead of them: those of results that were resent.
+    pub fn take_settled(&mut self) -> Vec<(NodeId, u64)> {
+        let mut settled = Vec::new();
+        while let (None, Some((None, Some(Then::Acknowledge(node, through))))) =
+            (self.writing_since, self.waiting.front())
+        {
+            settled.push((*node, *through));
+            self.waiting.pop_front();
+        }
+        settled
+    }
+
+    /// All that is waiting, unless a write is under way. A large submission gets an entry to
+    /// itself, so that looking up a result never means reading one.
+    pub fn begin_write(&mut self, now: Time) -> Option<Vec<Record>> {
+        if self.writing_since.is_some() || self.waiting.is_empty() {
+            return None;
+        }
+        let mut filled = 0;
+        while let Some((record, _)) = self.waiting.front() {
+            let size = record.as_ref().map_or(0, bytes);
+            if filled > 0 && size > 0 && filled + size > wire::MESSAGE_BYTES {
+                break;
+            }
+            filled += size;
+            self.writing.extend(self.waiting.pop_front());
+        }
+        self.waiting_bytes -= filled;
+        self.writing_since = Some(now);
+        Some(self.writing.iter().filter_map(|(record, _)| record.clone()).collect())
+    }
+
+    pub fn finish_write(&mut self) -> Vec<Item<C>> {
+        self.writing_since = None;
+        mem::take(&mut self.writing)
+    }
+}
+
+/// Roughly its encoded size.
+fn bytes(record: &Record) -> usize {
+    128 + match record {
+        Record::Submitted { spec, .. } => spec.template.body.bytes() + spec.inputs.bytes(),
+        Record::Finished(result) | Record::Retried(result) => {
+            result.exit.stdout.tail.len() + result.exit.stderr.tail.len() + 24 * result.path.len()
+        }
+        _ => 0,
+    }
+}

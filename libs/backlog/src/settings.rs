@@ -1,0 +1,29 @@
+//! What can be tuned in a controller.
+
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// How many neighbours each node has.
+    pub neighbours: usize,
+    /// How many random nodes are compared for each deal. 1 deals blindly.
+    pub deal_sample: usize,
+    /// How much is dealt at once, as a multiple of what the cluster can run.
+    pub window: f64,
+    /// How much running time each slot is dealt in advance, to cover the way back and forth.
+    pub lookahead: Duration,
+    /// How much younger a task counts in nodes' queues if its job has the whole cluster.
+    pub handicap: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            neighbours: 8,
+            deal_sample: 2,
+            window: 1.25,
+            lookahead: Duration::from_millis(20),
+            handicap: Duration::from_secs(1),
+        }
+    }
+}

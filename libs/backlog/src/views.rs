@@ -1,0 +1,262 @@
+//! Answers to questions. They change nothing, and cost no more than the page that they fill.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use dunlin_protocol::api::{
+    ApiError, Counts, ErrorCode, ExitView, GetResults, JobRef, Jobs, Models,
+};
+use dunlin_protocol::api::{NodeView, Nodes, Status, StepView, TaskState, TaskView};
+use dunlin_protocol::journal::{Position, Timestamp};
+use dunlin_protocol::units::milliseconds;
+use dunlin_protocol::{Attempt, Body, Ending, JobId, NodeId, TaskId, TaskResult, Time, limits};
+
+use crate::Backlog;
+use crate::ledger::{Job, Names};
+
+const TASKS_PER_PAGE: u32 = 1000;
+/// How many tasks one page looks through for those in some state.
+const TASKS_SCANNED: u32 = 1 << 20;
+const ROWS_PER_PAGE: usize = 256;
+const COMMAND_CHARACTERS: usize = 200;
+
+/// Where a task's result is in the journal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Recorded {
+    pub task: TaskId,
+    pub position: Position,
+}
+
+/// A task's view, still to be completed by [`describe`] if it has a result.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Draft {
+    pub view: TaskView,
+    pub recorded: Option<Recorded>,
+}
+
+/// Where to read a task's output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutputSource {
+    Recorded(Recorded),
+    /// This attempt may be writing some now.
+    Live(TaskId, Attempt),
+    Nothing {
+        done: bool,
+    },
+}
+
+impl<C> Backlog<C> {
+    pub fn names(&self) -> Names {
+        self.ledger.names.clone()
+    }
+
+    /// The job's status, and its task if it has only one and that has a result.
+    pub fn status(&self, id: JobId, now: Time) -> Result<(Status, Option<Draft>), ApiError> {
+        let job = self.ledger.job(id)?;
+        let only = (job.spec.inputs.count() == 1 && job.result(0).is_some())
+            .then(|| self.draft(id, job, 0));
+        Ok((self.status_of(id, job, now), only))
+    }
+
+    /// Why none of a job's tasks can start, if none can.
+    pub fn obstacle(&self, id: JobId) -> Option<String> {
+        let needs = &self.ledger.job(id).ok().filter(|job| !job.is_over())?.spec.template.needs;
+        if self.fleet.open() == 0 {
+            return Some("no node is connected; start one with `dunlin agent`".into());
+        }
+        let is_too_large = self.fleet.able(needs).next().is_none();
+        is_too_large
+            .then(|| format!("no node has {needs}; it waits for one that has (see `dunlin nodes`)"))
+    }
+
+    /// A page of tasks, and the index at which the next begins.
+    pub fn tasks(&self, request: &GetResults) -> Result<(Vec<Draft>, Option<u64>), ApiError> {
+        let (id, job) = (request.job.0, self.ledger.job(request.job.0)?);
+        let first = request.from.map_or(Ok(0), |index| ordinal_of(id, job, index))?;
+        let limit = request.limit.unwrap_or(TASKS_PER_PAGE).clamp(1, TASKS_PER_PAGE) as usize;
+        let (mut drafts, mut bytes) = (Vec::new(), 0);
+        for ordinal in first..job.spec.inputs.count() {
+            if drafts.len() == limit
+                || bytes >= limits::CHUNK_BYTES / 4
+                || ordinal - first == TASKS_SCANNED
+            {
+                return Ok((drafts, Some(job.spec.inputs.get(ordinal).index)));
+            }
+            if request.state.is_none_or(|state| state == self.state_of(id, job, ordinal)) {
+                let draft = self.draft(id, job, ordinal);
+                bytes += draft.view.input.as_ref().map_or(0, String::len);
+                drafts.push(draft);
+            }
+        }
+        Ok((drafts, None))
+    }
+
+    pub fn output_source(&self, id: JobId, index: u64) -> Result<OutputSource, ApiError> {
+        let job = self.ledger.job(id)?;
+        let task = TaskId { job: id, ordinal: ordinal_of(id, job, index)? };
+        Ok(match (job.result(task.ordinal), self.dealer.lease(task)) {
+            (Some((_, position)), _) => OutputSource::Recorded(Recorded { task, position }),
+            (None, Some(lease)) => OutputSource::Live(task, lease.attempt),
+            (None, None) => OutputSource::Nothing { done: job.cancelled },
+        })
+    }
+
+    pub fn jobs(&self, from: Option<JobRef>, now: Time) -> Jobs {
+        let mut jobs = self.ledger.jobs_from(from.map_or(JobId(1), |from| from.0));
+        let page = jobs
+            .by_ref()
+            .take(ROWS_PER_PAGE)
+            .map(|(id, job)| self.status_of(id, job, now))
+            .collect();
+        Jobs { jobs: page, next: jobs.next().map(|(id, _)| JobRef(id)) }
+    }
+
+    pub fn nodes(&self, from: usize, now: Time) -> Nodes {
+        let mut members: Vec<_> = self.fleet.members().collect();
+        members.sort_by_key(|(_, member)| (member.profile.name.len(), &member.profile.name));
+        let page = members.iter().skip(from).take(ROWS_PER_PAGE).map(|(node, member)| {
+            let (profile, neighbours) = (&member.profile, self.fleet.neighbours(*node).into_iter());
+            NodeView {
+                name: profile.name.clone(),
+                id: node.to_string(),
+                state: member.health,
+                cpus: member.capacity.cpus(),
+                cpus_free: member.state.free.cpus(),
+                memory: member.capacity.memory,
+                memory_free: member.state.free.memory,
+                running: profile.running,
+                queued: profile.queued,
+                model: profile.model,
+                pid: profile.pid,
+                neighbours: neighbours
+                    .map(|other| self.fleet.member(other).profile.name.clone())
+                    .collect(),
+                heard_ms: milliseconds(now - profile.at),
+                counters: profile.counters,
+            }
+        });
+        let next = Some(from.saturating_add(ROWS_PER_PAGE)).filter(|next| *next < members.len());
+        Nodes { policy: self.ledger.policy(), nodes: page.collect(), next }
+    }
+
+    pub fn models(&self) -> Models {
+        Models { models: self.ledger.catalogue.views().collect() }
+    }
+
+    fn status_of(&self, id: JobId, job: &Job, now: Time) -> Status {
+        let left = job.spec.inputs.count() - job.succeeded - job.failed;
+        let running = self.dealer.leases_of(id).filter(|(_, lease)| lease.started).count() as u32;
+        let (pending, cancelled) = if job.cancelled { (0, left) } else { (left - running, 0) };
+        let counts = Counts {
+            pending,
+            running,
+            succeeded: job.succeeded,
+            failed: job.failed,
+            cancelled,
+            lost: 0,
+        };
+        let state = match job.is_over() {
+            true if job.cancelled => TaskState::Cancelled,
+            true if job.failed > 0 => TaskState::Failed,
+            true => TaskState::Succeeded,
+            false if pending == counts.total() => TaskState::Pending,
+            false => TaskState::Running,
+        };
+        let Body::Command(command) = &job.spec.template.body;
+        let words = command.argv.iter().flat_map(|word| [' '].into_iter().chain(word.chars()));
+        Status {
+            job: JobRef(id),
+            state,
+            counts,
+            command: words.skip(1).take(COMMAND_CHARACTERS).collect(),
+            submitted: rfc3339(job.submitted),
+            age_ms: milliseconds(now - job.known_since),
+            reason: self.obstacle(id),
+            exit: None,
+        }
+    }
+
+    fn state_of(&self, id: JobId, job: &Job, ordinal: u32) -> TaskState {
+        let is_running =
+            || self.dealer.lease(TaskId { job: id, ordinal }).is_some_and(|lease| lease.started);
+        match job.result(ordinal) {
+            Some((state, _)) => state,
+            None if job.cancelled => TaskState::Cancelled,
+            None if is_running() => TaskState::Running,
+            None => TaskState::Pending,
+        }
+    }
+
+    fn draft(&self, id: JobId, job: &Job, ordinal: u32) -> Draft {
+        let (task, input) = (TaskId { job: id, ordinal }, job.spec.inputs.get(ordinal));
+        let lease = self.dealer.lease(task).filter(|lease| lease.started);
+        let node = lease.map(|lease| name_of(lease.holder, &self.ledger.names));
+        let view = TaskView {
+            index: input.index,
+            state: self.state_of(id, job, ordinal),
+            input: input.line,
+            attempts: lease.map_or_else(|| self.dealer.runs(task), |lease| lease.run),
+            reason: None,
+            exit: ExitView { node, ..ExitView::default() },
+            path: Vec::new(),
+        };
+        Draft {
+            view,
+            recorded: job.result(ordinal).map(|(_, position)| Recorded { task, position }),
+        }
+    }
+}
+
+/// Completes a task's view from its result, but for the output itself.
+pub fn describe(view: &mut TaskView, result: &TaskResult, names: &Names) {
+    let exit = &result.exit;
+    let started = !matches!(exit.ending, Ending::Unstartable(_) | Ending::Returned);
+    view.attempts = result.run;
+    view.exit = ExitView {
+        node: Some(name_of(result.node, names)),
+        wait_ms: started.then(|| milliseconds(result.wait)),
+        run_ms: started.then(|| milliseconds(exit.ran)),
+        stdout_bytes: exit.stdout.length,
+        stderr_bytes: exit.stderr.length,
+        ..ExitView::default()
+    };
+    view.reason = match &exit.ending {
+        Ending::Exited(code) => {
+            view.exit.exit_code = Some(*code);
+            (*code != 0).then(|| format!("exited with status {code}"))
+        }
+        Ending::Signalled(signal) => {
+            view.exit.signal = Some(*signal);
+            Some(format!("killed by signal {signal}"))
+        }
+        Ending::TimedOut => {
+            view.exit.timed_out = true;
+            Some("timed out".into())
+        }
+        Ending::Stopped | Ending::Returned => Some("cancelled".into()),
+        Ending::Unstartable(cause) => Some(format!("no node could start it: {cause}")),
+    };
+    let steps = result.path.iter().map(|step| StepView {
+        node: name_of(step.node, names),
+        action: step.action,
+        model: step.scored.map(|(version, _)| version),
+        score: step.scored.map(|(_, score)| score),
+    });
+    view.path = steps.collect();
+}
+
+pub(crate) fn rfc3339(timestamp: Timestamp) -> String {
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(timestamp)).to_string()
+}
+
+fn name_of(node: NodeId, names: &Names) -> String {
+    names.get(&node).cloned().unwrap_or_else(|| node.to_string())
+}
+
+fn ordinal_of(id: JobId, job: &Job, index: u64) -> Result<u32, ApiError> {
+    let inputs = &job.spec.inputs;
+    inputs.ordinal_of(index).ok_or_else(|| {
+        let (first, last) = (inputs.get(0).index, inputs.get(inputs.count() - 1).index);
+        ErrorCode::NotFound
+            .because(format!("job {id} has no task {index}; its tasks are {first} to {last}"))
+    })
+}

@@ -1,0 +1,170 @@
+//! The async Rust client.
+//!
+//! Every request is safe to repeat, so the client rides out a restart of NATS or of the
+//! controller by sending it again.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_nats::RequestErrorKind;
+use dunlin_protocol::api::{ApiError, Data, Encoding, ErrorCode, GetNodes, JobRef, Nodes, Request};
+use dunlin_protocol::api::{Status, Submit, Submitted, Upload, Wait};
+use dunlin_protocol::message::BlobRef;
+use dunlin_protocol::units::{Size, Span};
+use dunlin_protocol::{limits, wire};
+pub use dunlin_transport::Credentials;
+use dunlin_transport::{Bus, ConnectError, blobs};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::time::{Instant, sleep};
+
+/// How long an answer may take, beyond any wait that the request asks for.
+const ANSWER_TIME: Duration = Duration::from_secs(3);
+/// How long to keep trying a cluster that has never answered, and one that has.
+const FIRST_PATIENCE: Duration = Duration::from_secs(3);
+const PATIENCE: Duration = Duration::from_secs(60);
+const RETRY_PAUSE: Duration = Duration::from_millis(25);
+/// How long one request for a job's end waits. A controller that dies takes the request with it.
+const POLL: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error("no controller answers ({0}); start one with `dunlin dev` or `dunlin controller`")]
+    Unanswered(String),
+    /// The cluster answered, and said no.
+    #[error(transparent)]
+    Refused(#[from] ApiError),
+}
+
+/// Cheap to clone; clones share a connection.
+#[derive(Clone, Debug)]
+pub struct Client {
+    bus: Bus,
+    answered: Arc<AtomicBool>,
+}
+
+impl Client {
+    pub async fn connect(credentials: &Credentials) -> Result<Self, Error> {
+        Ok(Self::over(Bus::connect(credentials).await?))
+    }
+
+    pub fn over(bus: Bus) -> Self {
+        Self { bus, answered: Arc::default() }
+    }
+
+    pub async fn request<R: Request>(&self, request: &R) -> Result<R::Reply, Error> {
+        self.request_within(request, Duration::ZERO).await
+    }
+
+    /// For a request that may take `time` to carry out.
+    pub async fn request_within<R: Request>(
+        &self,
+        request: &R,
+        time: Duration,
+    ) -> Result<R::Reply, Error> {
+        let payload = Encoding::MessagePack.encode(request);
+        let mut failing_since = None;
+        loop {
+            let sent = Instant::now();
+            let message = async_nats::Request::new()
+                .payload(payload.clone())
+                .timeout(Some(time + ANSWER_TIME));
+            let error = match self.bus.nats().send_request(R::SUBJECT, message).await {
+                Ok(reply) => {
+                    self.answered.store(true, Ordering::Relaxed);
+                    match Encoding::MessagePack.decode_reply(&reply.payload) {
+                        Err(error) if error.code == ErrorCode::Unavailable => error.into(),
+                        reply => return Ok(reply?),
+                    }
+                }
+                Err(error) if error.kind() == RequestErrorKind::MaxPayloadExceeded => {
+                    return Err(ErrorCode::Invalid.because(error.to_string()).into());
+                }
+                Err(error) => Error::Unanswered(error.to_string()),
+            };
+            // Someone listening but slow is not a cluster that is missing.
+            let is_there = self.answered.load(Ordering::Relaxed) || sent.elapsed() >= ANSWER_TIME;
+            if failing_since.get_or_insert(sent).elapsed()
+                > if is_there { PATIENCE } else { FIRST_PATIENCE }
+            {
+                return Err(error);
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// Stores a job of any size. It is given a key if it has none, so that it is stored once.
+    ///
+    /// With `wait`, the reply may come before the job is over: follow it with [`wait`](Self::wait).
+    pub async fn submit(&self, mut submit: Submit) -> Result<Submitted, Error> {
+        submit.key.get_or_insert_with(|| format!("{:032x}", rand::random::<u128>()));
+        let mut time = if submit.wait {
+            submit.wait_timeout.get_or_insert(Span(POLL)).0
+        } else {
+            Duration::ZERO
+        };
+        let whole = Encoding::MessagePack.encode(&submit);
+        if whole.len() > limits::SUBMISSION_BYTES {
+            let limit = Size(limits::SUBMISSION_BYTES as u64);
+            return Err(ErrorCode::Invalid
+                .because(format!("the job exceeds {limit}; split its lines"))
+                .into());
+        }
+        if whole.len() > wire::MESSAGE_BYTES {
+            time += Duration::from_secs(whole.len() as u64 >> 22);
+            submit = Submit { upload: Some(self.upload(whole.into()).await?), ..Submit::default() };
+        }
+        self.request_within(&submit, time).await
+    }
+
+    /// Submits a job, and returns when it is over.
+    pub async fn run(&self, submit: Submit) -> Result<Status, Error> {
+        match self.submit(Submit { wait: true, ..submit }).await? {
+            Submitted::Awaited(status) if status.state.is_final() => Ok(*status),
+            submitted => self.wait(submitted.job()).await,
+        }
+    }
+
+    /// Returns when the job is over.
+    pub async fn wait(&self, job: JobRef) -> Result<Status, Error> {
+        loop {
+            let status = self.wait_at_most(job, POLL).await?;
+            if status.state.is_final() {
+                return Ok(status);
+            }
+        }
+    }
+
+    /// The job's status as soon as it is over, or after `time`.
+    pub async fn wait_at_most(&self, job: JobRef, time: Duration) -> Result<Status, Error> {
+        self.request_within(&Wait { job, timeout: Some(Span(time)) }, time).await
+    }
+
+    /// Every page of nodes.
+    pub async fn nodes(&self) -> Result<Nodes, Error> {
+        let mut all = self.request(&GetNodes::default()).await?;
+        while let Some(from) = all.next {
+            let page = self.request(&GetNodes { from }).await?;
+            all.nodes.extend(page.nodes);
+            all.next = page.next;
+        }
+        Ok(all)
+    }
+
+    /// Puts bytes where a later request can name them. They are kept for ten minutes.
+    pub async fn upload(&self, bytes: Vec<u8>) -> Result<BlobRef, Error> {
+        let (blob, pieces) = blobs::split(bytes.into());
+        let uploads = stream::iter(pieces).map(|(offset, piece)| Upload {
+            id: blob.id,
+            offset,
+            data: Data(piece),
+        });
+        uploads
+            .then(|upload| async move { self.request(&upload).await.map(drop) })
+            .try_collect::<()>()
+            .await?;
+        Ok(blob)
+    }
+}

@@ -1,0 +1,111 @@
+//! Taking tasks in, each exactly once.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use dunlin_protocol::message::Permit;
+use dunlin_protocol::{Attempt, Ending, Exit, JobId, Parcel, Resources, TaskId, Time, Timing};
+use rand::RngExt;
+use rustc_hash::FxHashSet;
+
+use crate::queue::{Entry, Owned, Stage};
+use crate::{Effect, Node, moves};
+
+/// More than any window that the controller deals. Further tasks go back to it.
+const QUEUE_MAX: usize = 1 << 15;
+
+/// A parcel, as it reached this node.
+#[derive(Debug)]
+pub(crate) struct Delivery {
+    pub parcel: Parcel,
+    pub permit: Permit,
+    /// How long it is thought to have been on its way.
+    pub delay: Duration,
+    /// It confirms an offer, whose room has just been released for it.
+    pub reserved: bool,
+}
+
+/// What must not be accepted again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Spent {
+    Parcel(TaskId, Attempt, u16),
+    Job(JobId),
+}
+
+/// Remembers each parcel and cancelled job until any copy still on its way must have lost its
+/// permit. A later one cannot start without the controller's word, and will not get it.
+#[derive(Debug, Default)]
+pub(crate) struct Memory {
+    spent: FxHashSet<Spent>,
+    by_age: VecDeque<(Time, Spent)>,
+}
+
+impl Memory {
+    /// Says whether it is new.
+    pub fn insert(&mut self, spent: Spent, now: Time) -> bool {
+        let span = Timing::LEASE + moves::PATIENCE;
+        while let Some((_, old)) = self.by_age.pop_front_if(|(at, _)| now - *at > span) {
+            self.spent.remove(&old);
+        }
+        let is_new = self.spent.insert(spent);
+        if is_new {
+            self.by_age.push_back((now, spent));
+        }
+        is_new
+    }
+}
+
+impl Node {
+    pub(crate) fn admit(&mut self, delivery: Delivery, now: Time, effects: &mut Vec<Effect>) {
+        let Delivery { mut parcel, permit, delay, reserved } = delivery;
+        let (first, ticket) = (parcel.first, &mut parcel.ticket);
+        let is_new = self.memory.insert(Spent::Parcel(first, ticket.attempt, ticket.moves), now);
+        if !is_new || self.memory.spent.contains(&Spent::Job(first.job)) {
+            return;
+        }
+        let is_dealt = ticket.moves == 0;
+        ticket.age = ticket.age.saturating_add(delay);
+        self.demand.observe(&parcel.template.needs, now);
+        self.changed(now);
+
+        let start_by = permit.since + permit.valid_for;
+        let is_permitted = now < start_by;
+        if !is_permitted {
+            self.reporter.hurry();
+        }
+        let held = if is_permitted { Vec::new() } else { self.claims() };
+        for mut task in parcel.into_tasks().take(QUEUE_MAX) {
+            if is_dealt {
+                self.counters.messages += 1;
+                task.ticket.traced = self.reporter.may_trace()
+                    && self.random.random::<f32>() < self.settings.trace_rate;
+            }
+            let claimed_from = self.reporter.next_number();
+            let owned = Owned { task, arrived: now, start_by, claimed_from, probings: 0 };
+            if held.iter().any(|claim| owned.is_named_by(claim)) {
+                continue;
+            }
+            if !self.could_run(owned.needs()) || self.queue.len() >= QUEUE_MAX {
+                self.give_back(owned, now);
+            } else if reserved && is_permitted && owned.needs().fits_in(&self.free) {
+                self.start(owned, true, now, effects);
+            } else {
+                self.queue.push(Entry::Task(owned, Stage::Undecided), now);
+            }
+        }
+    }
+
+    pub(crate) fn could_run(&self, needs: &Resources) -> bool {
+        !self.leaving && needs.fits_in(&self.identity.capacity)
+    }
+
+    pub(crate) fn give_back(&mut self, owned: Owned, now: Time) {
+        let age = owned.age(now);
+        self.reporter.add_result(
+            self.identity.id,
+            owned,
+            age,
+            Exit::without_running(Ending::Returned),
+        );
+    }
+}

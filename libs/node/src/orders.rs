@@ -1,0 +1,102 @@
+//! Doing what the controller says.
+
+use dunlin_protocol::message::{Answer, Order};
+use dunlin_protocol::{Epoch, Time, Timing};
+
+use crate::arrivals::{Delivery, Spent};
+use crate::queue::{Entry, Owned};
+use crate::{Effect, Node};
+
+impl Node {
+    pub(crate) fn obey(
+        &mut self,
+        epoch: Epoch,
+        orders: Vec<Order>,
+        now: Time,
+        effects: &mut Vec<Effect>,
+    ) {
+        if epoch < self.epoch {
+            return;
+        }
+        self.epoch = epoch;
+        for order in orders {
+            match order {
+                Order::Deal(parcel, permit) => {
+                    self.reporter.saw_deal(parcel.ticket.attempt);
+                    let delay = self.reporter.transit();
+                    self.admit(Delivery { parcel, permit, delay, reserved: false }, now, effects);
+                }
+                Order::Recorded(through) => self.reporter.recorded(through),
+                Order::Answer(answer) => self.on_answer(answer, now, effects),
+                Order::Cancel(job) => {
+                    self.memory.insert(Spent::Job(job), now);
+                    self.end_where(|owned| owned.task.id.job == job, now, effects);
+                }
+                Order::RollCall => self.reporter.hurry(),
+            }
+        }
+    }
+
+    fn on_answer(&mut self, answer: Answer, now: Time, effects: &mut Vec<Effect>) {
+        self.reporter.answered(now - answer.stamp);
+        if !answer.void.is_empty() {
+            self.end_where(
+                |owned| answer.void.iter().any(|claim| owned.is_named_by(claim)),
+                now,
+                effects,
+            );
+        }
+
+        let start_by = answer.stamp + Timing::PERMIT;
+        let moving = self.moves.iter_mut().map(|sent| &mut sent.owned);
+        for owned in self
+            .queue
+            .tasks_mut()
+            .chain(moving)
+            .filter(|owned| owned.claimed_from <= answer.heartbeat)
+        {
+            if owned.start_by <= now {
+                self.next_round = now;
+            }
+            owned.start_by = owned.start_by.max(start_by);
+        }
+
+        self.neighbours.assign(answer.neighbours, now);
+        let refused = self.decider.refused().map(|(version, _)| *version);
+        match answer.model {
+            None => self.decider.unload(),
+            Some(model) if [self.decider.version(), refused].contains(&Some(model.version)) => {}
+            Some(model) => effects.push(Effect::Fetch(model)),
+        }
+    }
+
+    /// Drops tasks that the controller no longer wants from this node, wherever they are.
+    fn end_where(
+        &mut self,
+        unwanted: impl Fn(&Owned) -> bool,
+        now: Time,
+        effects: &mut Vec<Effect>,
+    ) {
+        for rank in self
+            .queue
+            .ranks_where(|entry| matches!(entry, Entry::Task(owned, _) if unwanted(owned)))
+        {
+            self.dequeue(rank);
+        }
+        self.moves.retain(|sent| !unwanted(&sent.owned));
+        self.stop_where(unwanted, effects);
+        self.changed(now);
+    }
+
+    pub(crate) fn leave(&mut self, now: Time, effects: &mut Vec<Effect>) {
+        self.leaving = true;
+        for rank in self.queue.ranks_where(|_| true) {
+            if let Entry::Task(owned, _) = self.dequeue(rank) {
+                self.give_back(owned, now);
+            }
+        }
+        self.stop_where(|_| true, effects);
+        self.reporter.hurry();
+        self.changed(now);
+    }
+}

@@ -1,0 +1,224 @@
+//! What waits for room on this node: its own tasks and its neighbours' probes, in one order.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::mem;
+use std::time::Duration;
+
+use dunlin_protocol::message::{Claim, Probe, ProbeId};
+use dunlin_protocol::{NodeId, Policy, Resources, Task, Time};
+
+/// Higher priority first, then whatever has waited longest once its handicap is counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank {
+    priority: Reverse<i32>,
+    /// Nanoseconds on this node's clock. Signed, as a task may be older than the node.
+    since: i128,
+    arrival: u64,
+}
+
+#[derive(Debug)]
+pub(crate) enum Entry {
+    Task(Owned, Stage),
+    Probe(Parked),
+}
+
+/// A task that this node answers for.
+#[derive(Debug)]
+pub(crate) struct Owned {
+    pub task: Task,
+    /// When its ticket's age was true.
+    pub arrived: Time,
+    /// When its permit lapses.
+    pub start_by: Time,
+    /// The number of the first heartbeat that claims it.
+    pub claimed_from: u64,
+    /// How many rounds of probing it has had here.
+    pub probings: u32,
+}
+
+#[derive(Debug)]
+pub(crate) enum Stage {
+    /// It may not start before the policy has seen it.
+    Undecided,
+    Waiting,
+    Probing(Probing),
+}
+
+#[derive(Debug)]
+pub(crate) struct Probing {
+    pub id: ProbeId,
+    /// Those that have not declined.
+    pub peers: Vec<NodeId>,
+    pub declines: usize,
+    /// When to stop expecting an answer.
+    pub deadline: Time,
+}
+
+/// A neighbour's probe, waiting for room.
+#[derive(Debug)]
+pub(crate) struct Parked {
+    pub from: NodeId,
+    pub probe: Probe,
+    pub arrived: Time,
+    pub deadline: Time,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Queue {
+    entries: BTreeMap<Rank, Entry>,
+    /// What the tasks need in all. Probes are left out: most are withdrawn.
+    needs: Resources,
+    arrivals: u64,
+    probings: ProbeId,
+    /// A task has come to need a decision since this was last asked.
+    undecided: bool,
+}
+
+impl Owned {
+    pub fn needs(&self) -> &Resources {
+        &self.task.template.needs
+    }
+
+    pub fn age(&self, now: Time) -> Duration {
+        self.task.ticket.age.saturating_add(now - self.arrived)
+    }
+
+    pub fn claim(&self, started: bool) -> Claim {
+        let Task { id, ticket, .. } = &self.task;
+        let ordinals = id.ordinal..id.ordinal.saturating_add(1);
+        Claim { job: id.job, ordinals, attempt: ticket.attempt, moves: ticket.moves, started }
+    }
+
+    pub fn is_named_by(&self, claim: &Claim) -> bool {
+        let Task { id, ticket, .. } = &self.task;
+        (id.job, ticket.attempt, ticket.moves) == (claim.job, claim.attempt, claim.moves)
+            && claim.ordinals.contains(&id.ordinal)
+    }
+}
+
+impl Entry {
+    pub fn needs(&self) -> &Resources {
+        match self {
+            Self::Task(owned, _) => owned.needs(),
+            Self::Probe(parked) => &parked.probe.needs,
+        }
+    }
+
+    pub fn policy(&self) -> Policy {
+        match self {
+            Self::Task(owned, _) => owned.task.ticket.policy,
+            Self::Probe(parked) => parked.probe.policy,
+        }
+    }
+
+    pub fn age(&self, now: Time) -> Duration {
+        match self {
+            Self::Task(owned, _) => owned.age(now),
+            Self::Probe(parked) => parked.probe.age.saturating_add(now - parked.arrived),
+        }
+    }
+}
+
+impl Queue {
+    pub fn push(&mut self, entry: Entry, now: Time) {
+        let (priority, handicap) = match &entry {
+            Entry::Task(Owned { task, .. }, _) => {
+                self.needs += &task.template.needs;
+                self.undecided = true;
+                (task.template.priority, task.ticket.handicap)
+            }
+            Entry::Probe(Parked { probe, .. }) => (probe.priority, probe.handicap),
+        };
+        let mut since = i128::from(now.as_nanos());
+        if !entry.policy().is_plain() {
+            since += handicap.as_nanos() as i128 - entry.age(now).as_nanos() as i128;
+        }
+        self.arrivals += 1;
+        self.entries
+            .insert(Rank { priority: Reverse(priority), since, arrival: self.arrivals }, entry);
+    }
+
+    pub fn remove(&mut self, rank: Rank) -> Entry {
+        let entry = self.entries.remove(&rank).expect("ranks are used only while they are queued");
+        if let Entry::Task(owned, _) = &entry {
+            self.needs -= owned.needs();
+        }
+        entry
+    }
+
+    pub fn ranks_where(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<Rank> {
+        self.iter().filter(|(_, entry)| wanted(entry)).map(|(rank, _)| rank).collect()
+    }
+
+    pub fn task(&self, rank: Rank) -> Option<(&Owned, &Stage)> {
+        match self.entries.get(&rank)? {
+            Entry::Task(owned, stage) => Some((owned, stage)),
+            Entry::Probe(_) => None,
+        }
+    }
+
+    pub fn task_mut(&mut self, rank: Rank) -> (&mut Owned, &mut Stage) {
+        match self.entries.get_mut(&rank) {
+            Some(Entry::Task(owned, stage)) => (owned, stage),
+            _ => unreachable!("{rank:?} is not a queued task"),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Rank, &Entry)> {
+        self.entries.iter().map(|(rank, entry)| (*rank, entry))
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = &Owned> {
+        self.entries.values().filter_map(|entry| match entry {
+            Entry::Task(owned, _) => Some(owned),
+            Entry::Probe(_) => None,
+        })
+    }
+
+    pub fn tasks_mut(&mut self) -> impl Iterator<Item = &mut Owned> {
+        self.entries.values_mut().filter_map(|entry| match entry {
+            Entry::Task(owned, _) => Some(owned),
+            Entry::Probe(_) => None,
+        })
+    }
+
+    /// The task that is still waiting for `peer` to answer this probe.
+    pub fn prober(&self, probe: ProbeId, peer: NodeId) -> Option<Rank> {
+        self.iter().find_map(|(rank, entry)| match entry {
+            Entry::Task(_, Stage::Probing(round))
+                if round.id == probe && round.peers.contains(&peer) =>
+            {
+                Some(rank)
+            }
+            _ => None,
+        })
+    }
+
+    /// Has the policy look at a task afresh. Returns the stage that it was in.
+    pub fn reopen(&mut self, rank: Rank) -> Stage {
+        self.undecided = true;
+        mem::replace(self.task_mut(rank).1, Stage::Undecided)
+    }
+
+    pub fn take_undecided(&mut self) -> bool {
+        mem::take(&mut self.undecided)
+    }
+
+    pub fn next_probe_id(&mut self) -> ProbeId {
+        self.probings += 1;
+        self.probings
+    }
+
+    pub fn needs(&self) -> &Resources {
+        &self.needs
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+}

@@ -1,0 +1,193 @@
+//! What the node tells the controller: results at once, and its claims with each heartbeat.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::time::Duration;
+
+use dunlin_protocol::log::LogRecord;
+use dunlin_protocol::message::{Claim, Heartbeat, Report};
+use dunlin_protocol::{Attempt, Exit, NodeId, TaskResult, Time, Timing};
+
+use crate::queue::Owned;
+use crate::{Effect, Node};
+
+/// The time between heartbeats while claims are changing, which keeps `status` current.
+const BUSY_HEARTBEAT: Duration = Duration::from_millis(100);
+/// The least time between heartbeats, however many things call for one.
+const HURRIED_HEARTBEAT: Duration = Duration::from_millis(2);
+/// Bounds a report's size: each result may carry 2 KiB of output.
+const RESULTS_PER_REPORT: usize = 200;
+/// No more tasks are traced once the log holds this many records for the next heartbeat.
+const TRACING_RECORDS_MAX: usize = 64;
+/// Records past this many between two heartbeats are dropped.
+const LOG_RECORDS_MAX: usize = 1024;
+
+#[derive(Debug)]
+pub(crate) struct Reporter {
+    /// Results that the controller has not recorded, each with the claim that keeps its lease.
+    results: VecDeque<(TaskResult, Claim)>,
+    /// How many results have been recorded, and how many sent.
+    recorded: u64,
+    sent: u64,
+    sent_at: Time,
+    heartbeats: u64,
+    last_heartbeat: Option<Time>,
+    next_heartbeat: Time,
+    last_deal: Attempt,
+    round_trip: Option<Duration>,
+    log: Vec<LogRecord>,
+}
+
+impl Reporter {
+    pub fn new(now: Time) -> Self {
+        Self {
+            results: VecDeque::new(),
+            recorded: 0,
+            sent: 0,
+            sent_at: now,
+            heartbeats: 0,
+            last_heartbeat: None,
+            next_heartbeat: now,
+            last_deal: Attempt::default(),
+            round_trip: None,
+            log: Vec::new(),
+        }
+    }
+
+    /// `age` is how long the task had been with nodes when it started.
+    pub fn add_result(&mut self, node: NodeId, owned: Owned, age: Duration, exit: Exit) {
+        let claim = owned.claim(true);
+        let (task, ticket) = (owned.task.id, owned.task.ticket);
+        let wait = ticket.held.saturating_add(age);
+        let result = TaskResult {
+            task,
+            attempt: ticket.attempt,
+            run: ticket.run,
+            node,
+            wait,
+            exit,
+            path: ticket.path,
+        };
+        self.results.push_back((result, claim));
+    }
+
+    pub fn recorded(&mut self, through: u64) {
+        while self.recorded < through.min(self.sent) {
+            self.results.pop_front();
+            self.recorded += 1;
+        }
+    }
+
+    pub fn saw_deal(&mut self, attempt: Attempt) {
+        self.last_deal = self.last_deal.max(attempt);
+    }
+
+    /// Follows the quickest round trips, since the slow ones measure the controller's load.
+    pub fn answered(&mut self, took: Duration) {
+        self.round_trip = Some(self.round_trip.map_or(took, |known| took.min(known + known / 16)));
+    }
+
+    /// How long a message takes from one process to another, at best.
+    pub fn transit(&self) -> Duration {
+        self.round_trip.unwrap_or_default() / 2
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.heartbeats + 1
+    }
+
+    pub fn next_heartbeat(&self) -> Time {
+        self.next_heartbeat
+    }
+
+    pub fn claims_changed(&mut self) {
+        self.beat_within(BUSY_HEARTBEAT);
+    }
+
+    pub fn hurry(&mut self) {
+        self.beat_within(HURRIED_HEARTBEAT);
+    }
+
+    pub fn may_trace(&self) -> bool {
+        self.log.len() < TRACING_RECORDS_MAX
+    }
+
+    pub fn log(&mut self, record: LogRecord) {
+        if self.log.len() < LOG_RECORDS_MAX {
+            self.log.push(record);
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.results.is_empty()
+    }
+
+    fn beat_within(&mut self, gap: Duration) {
+        if let Some(last) = self.last_heartbeat {
+            self.next_heartbeat = self.next_heartbeat.min(last + gap);
+        }
+    }
+
+    /// One report of results is in flight at a time, so a busy node's batch grows by itself.
+    fn results_due(&mut self, now: Time) -> Vec<TaskResult> {
+        let is_in_flight = self.recorded < self.sent && now - self.sent_at < Timing::HEARTBEAT;
+        if is_in_flight {
+            return Vec::new();
+        }
+        let due = self.results.iter().take(RESULTS_PER_REPORT);
+        let due: Vec<_> = due.map(|(result, _)| result.clone()).collect();
+        (self.sent, self.sent_at) = (self.recorded + due.len() as u64, now);
+        due
+    }
+}
+
+impl Node {
+    pub(crate) fn report(&mut self, now: Time, effects: &mut Vec<Effect>) {
+        let results = self.reporter.results_due(now);
+        let heartbeat = (self.reporter.next_heartbeat <= now).then(|| self.heartbeat(now));
+        if heartbeat.is_some() && !self.reporter.log.is_empty() {
+            effects.push(Effect::Log(mem::take(&mut self.reporter.log)));
+        }
+        if heartbeat.is_some() || !results.is_empty() {
+            self.counters.reports += 1;
+            effects.push(Effect::Report(Box::new(Report {
+                node: self.identity.id,
+                state: self.state(now),
+                last_deal: self.reporter.last_deal,
+                results,
+                results_through: self.reporter.sent,
+                heartbeat,
+            })));
+        }
+    }
+
+    fn heartbeat(&mut self, now: Time) -> Heartbeat {
+        let reporter = &mut self.reporter;
+        let is_known = reporter.round_trip.is_some();
+        reporter.heartbeats += 1;
+        reporter.last_heartbeat = Some(now);
+        reporter.next_heartbeat = now + if is_known { Timing::HEARTBEAT } else { BUSY_HEARTBEAT };
+        Heartbeat {
+            number: reporter.heartbeats,
+            name: self.identity.name.clone(),
+            pid: self.identity.pid,
+            leaving: self.leaving,
+            claims: self.claims(),
+            model: self.decider.version(),
+            refused: self.decider.refused().cloned(),
+            counters: self.counters,
+        }
+    }
+
+    /// Every task that this node answers for.
+    pub(crate) fn claims(&self) -> Vec<Claim> {
+        let finished = self.reporter.results.iter().map(|(_, claim)| claim.clone());
+        let running = self.running.values().map(|running| running.owned.claim(true));
+        let waiting = self.queue.tasks().chain(self.moves.iter().map(|sent| &sent.owned));
+        let mut claims = Vec::new();
+        for claim in finished.chain(running).chain(waiting.map(|owned| owned.claim(false))) {
+            claim.merge_into(&mut claims);
+        }
+        claims
+    }
+}

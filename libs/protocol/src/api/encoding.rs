@@ -1,0 +1,135 @@
+//! The two encodings that clients may use.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use schemars::JsonSchema;
+use serde::de::{self, DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{ApiError, ErrorCode};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    Json,
+    MessagePack,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Failure<E> {
+    error: E,
+}
+
+impl Encoding {
+    /// Every request is a map, and no JSON text begins as a MessagePack map does.
+    pub fn of(payload: &[u8]) -> Self {
+        match payload.first() {
+            Some(0x80..=0x8f | 0xde | 0xdf) => Self::MessagePack,
+            _ => Self::Json,
+        }
+    }
+
+    pub fn encode<T: Serialize>(self, value: &T) -> Bytes {
+        let encoded = match self {
+            Self::Json => serde_json::to_vec(value).ok(),
+            Self::MessagePack => rmp_serde::to_vec_named(value).ok(),
+        };
+        encoded.expect("API types have only text as keys").into()
+    }
+
+    pub fn encode_reply<T: Serialize>(self, reply: &Result<T, ApiError>) -> Bytes {
+        match reply {
+            Ok(reply) => self.encode(reply),
+            Err(error) => self.encode(&Failure { error }),
+        }
+    }
+
+    /// An empty payload stands for `{}`. An error names the field at fault.
+    pub fn decode<T: DeserializeOwned>(self, payload: &[u8]) -> Result<T, ApiError> {
+        let decoded = match (self, payload.trim_ascii()) {
+            (Self::MessagePack, _) => traced(&mut rmp_serde::Deserializer::from_read_ref(payload)),
+            (Self::Json, []) => traced(&mut serde_json::Deserializer::from_slice(b"{}")),
+            (Self::Json, [b'{', ..]) => {
+                let mut json = serde_json::Deserializer::from_slice(payload);
+                traced(&mut json)
+                    .and_then(|value| json.end().map(|()| value).map_err(|e| e.to_string()))
+            }
+            (Self::Json, _) => Err("it must be a JSON object or a MessagePack map".into()),
+        };
+        decoded.map_err(|cause| ErrorCode::Invalid.because(format!("bad request: {cause}")))
+    }
+
+    pub fn decode_reply<T: DeserializeOwned>(self, payload: &[u8]) -> Result<T, ApiError> {
+        match self.decode::<Failure<Option<ApiError>>>(payload)?.error {
+            Some(error) => Err(error),
+            None => self.decode(payload),
+        }
+    }
+}
+
+fn traced<'de, T: Deserialize<'de>>(deserializer: impl Deserializer<'de>) -> Result<T, String> {
+    serde_path_to_error::deserialize(deserializer).map_err(|error| error.to_string())
+}
+
+/// Exact bytes. Text if they are valid UTF-8; if not, binary in MessagePack and
+/// `{"base64": "..."}` in JSON.
+#[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema)]
+#[schemars(with = "DataForm")]
+pub struct Data(pub Bytes);
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+enum DataForm {
+    Plain(#[schemars(with = "String")] Bytes),
+    Encoded { base64: String },
+}
+
+impl Serialize for Data {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match str::from_utf8(&self.0) {
+            Ok(text) => serializer.serialize_str(text),
+            Err(_) if serializer.is_human_readable() => {
+                DataForm::Encoded { base64: BASE64_STANDARD.encode(&self.0) }.serialize(serializer)
+            }
+            Err(_) => serializer.serialize_bytes(&self.0),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Data {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match DataForm::deserialize(deserializer)? {
+            DataForm::Plain(bytes) => Ok(Self(bytes)),
+            DataForm::Encoded { base64 } => BASE64_STANDARD
+                .decode(base64)
+                .map(|bytes| Self(bytes.into()))
+                .map_err(de::Error::custom),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::Upload;
+
+    #[test]
+    fn bytes_survive_both_encodings() {
+        for encoding in [Encoding::Json, Encoding::MessagePack] {
+            for bytes in [&b"plain\n"[..], b"\xff\x00\xfe", b""] {
+                let sent = Upload { id: 1, offset: 0, data: Data(bytes.into()) };
+                let payload = encoding.encode(&sent);
+                assert_eq!(Encoding::of(&payload), encoding);
+                assert_eq!(encoding.decode::<Upload>(&payload).unwrap().data, sent.data);
+            }
+        }
+    }
+
+    #[test]
+    fn an_error_reply_is_told_from_a_result() {
+        let error = ErrorCode::NotFound.because("no job 9");
+        let payload = Encoding::Json.encode_reply::<()>(&Err(error.clone()));
+        assert_eq!(&payload[..], br#"{"error":{"code":"not_found","message":"no job 9"}}"#);
+        assert_eq!(Encoding::Json.decode_reply::<Upload>(&payload).unwrap_err(), error);
+    }
+}

@@ -1,0 +1,63 @@
+//! The requests that clients make, in JSON or MessagePack, and their replies.
+
+mod encoding;
+mod error;
+mod replies;
+mod requests;
+mod submit;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use encoding::{Data, Encoding};
+pub use error::{ApiError, ErrorCode};
+pub use replies::*;
+pub use requests::*;
+pub use submit::Submit;
+
+use crate::subjects;
+
+/// Ties a request to its subject and its reply.
+pub trait Request: Serialize + DeserializeOwned + JsonSchema {
+    const SUBJECT: &str;
+    type Reply: Serialize + DeserializeOwned + JsonSchema;
+}
+
+/// Something done for each kind of request, such as writing its schema.
+pub trait Visitor {
+    fn visit<R: Request>(&mut self);
+}
+
+macro_rules! requests {
+    ($($subject:ident: $request:ty => $reply:ty,)*) => {
+        $(impl Request for $request {
+            const SUBJECT: &str = subjects::$subject;
+            type Reply = $reply;
+        })*
+
+        /// Shows `visitor` every request.
+        pub fn visit_requests(visitor: &mut impl Visitor) {
+            $(visitor.visit::<$request>();)*
+        }
+
+        pub const SUBJECTS: &[&str] = &[$(subjects::$subject),*];
+    };
+}
+
+requests! {
+    SUBMIT: Submit => Submitted,
+    UPLOAD: Upload => Done,
+    STATUS: GetStatus => Status,
+    WAIT: Wait => Status,
+    RESULTS: GetResults => Results,
+    OUTPUT: GetOutput => OutputPage,
+    CANCEL: Cancel => Status,
+    JOBS: GetJobs => Jobs,
+    NODES: GetNodes => Nodes,
+    POLICY_SET: SetPolicy => Done,
+    MODEL_LIST: GetModels => Models,
+    MODEL_ROLLOUT: RollOut => Models,
+    MODEL_ROLLBACK: RollBack => Models,
+    MODEL_TRAIN: Train => ModelView,
+}

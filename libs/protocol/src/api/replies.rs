@@ -1,0 +1,250 @@
+//! What requests are answered with.
+
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Serialize};
+
+use super::{Cursor, Data, JobRef};
+use crate::journal::Origin;
+use crate::message::Counters;
+use crate::{ActionKind, ModelVersion, Policy};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Done {}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Submitted {
+    /// The reply to a submission with `wait`.
+    Awaited(Box<Status>),
+    Stored {
+        job: JobRef,
+        /// Why it cannot start yet, if no node could run it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+    },
+}
+
+impl Submitted {
+    pub fn job(&self) -> JobRef {
+        match self {
+            Self::Awaited(status) => status.job,
+            Self::Stored { job, .. } => *job,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Status {
+    pub job: JobRef,
+    /// Once every task is over: `cancelled` if any was, else `failed` if any did not succeed.
+    pub state: TaskState,
+    pub counts: Counts,
+    /// The start of the command, for display.
+    pub command: String,
+    /// RFC 3339, by the controller's clock.
+    pub submitted: String,
+    /// How long the active controller has known the job.
+    pub age_ms: f64,
+    /// Why its tasks cannot start, or why its only task failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// For a job of one task that has a result.
+    #[serde(flatten)]
+    pub exit: Option<ExitView>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Counts {
+    pub pending: u32,
+    pub running: u32,
+    pub succeeded: u32,
+    pub failed: u32,
+    pub cancelled: u32,
+    pub lost: u32,
+}
+
+impl Counts {
+    pub fn over(&self) -> u32 {
+        self.succeeded + self.failed + self.cancelled + self.lost
+    }
+
+    pub fn total(&self) -> u32 {
+        self.pending + self.running + self.over()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TaskState {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+impl TaskState {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Pending | Self::Running)
+    }
+}
+
+impl FromStr for TaskState {
+    type Err = serde::de::value::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(text.into_deserializer())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Results {
+    pub tasks: Vec<TaskView>,
+    /// Where the next page starts, if there is one.
+    pub next: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TaskView {
+    pub index: u64,
+    pub state: TaskState,
+    /// Its line, in a job of lines.
+    pub input: Option<String>,
+    /// How many times it has been run.
+    pub attempts: u32,
+    /// Why it did not succeed.
+    pub reason: Option<String>,
+    #[serde(flatten)]
+    pub exit: ExitView,
+    /// The decisions that placed it. Repeats are merged, and only the last 16 kept.
+    pub path: Vec<StepView>,
+}
+
+/// Where a task ran and what came of it. Null where that is not known yet.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ExitView {
+    pub node: Option<String>,
+    /// Null also if it ended by a signal, or could not start.
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub timed_out: bool,
+    /// From submission to start.
+    pub wait_ms: Option<f64>,
+    pub run_ms: Option<f64>,
+    /// The whole stream. Absent if it is over 64 KiB: read it through `dunlin.output`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stdout: Option<Data>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stderr: Option<Data>,
+    /// Bytes kept.
+    pub stdout_bytes: u64,
+    pub stderr_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StepView {
+    pub node: String,
+    pub action: ActionKind,
+    /// The model that decided; null for a hand-written rule.
+    pub model: Option<ModelVersion>,
+    /// That model's probability for the action.
+    pub score: Option<f32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct OutputPage {
+    pub data: Data,
+    pub cursor: Option<Cursor>,
+    /// The task is over, and nothing follows this page.
+    pub done: bool,
+    /// Bytes that the task wrote past the limit, which were not kept.
+    pub cut: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Jobs {
+    pub jobs: Vec<Status>,
+    pub next: Option<JobRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Nodes {
+    pub policy: Policy,
+    pub nodes: Vec<NodeView>,
+    pub next: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeView {
+    pub name: String,
+    /// Differs each time its agent starts.
+    pub id: String,
+    pub state: Health,
+    pub cpus: f64,
+    pub cpus_free: f64,
+    pub memory: u64,
+    pub memory_free: u64,
+    pub running: u32,
+    pub queued: u32,
+    pub model: Option<ModelVersion>,
+    pub pid: u32,
+    pub neighbours: Vec<String>,
+    /// How long ago the heartbeat came that these figures are from.
+    pub heard_ms: f64,
+    pub counters: Counters,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    Ready,
+    Leaving,
+    Lost,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Models {
+    /// Oldest first.
+    pub models: Vec<ModelView>,
+}
+
+impl Models {
+    pub fn active(&self) -> Option<&ModelView> {
+        self.models.iter().find(|model| model.state == ModelState::Active)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ModelView {
+    pub version: ModelVersion,
+    pub state: ModelState,
+    /// RFC 3339, by the controller's clock.
+    pub created: String,
+    pub origin: Origin,
+    /// Why it was rejected.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ModelState {
+    Active,
+    Rejected,
+    Retired,
+}
+
+macro_rules! display_as_serialized {
+    ($($type:ty),*) => {$(
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )*};
+}
+
+display_as_serialized!(TaskState, Health, ModelState, ActionKind, JobRef);

@@ -1,0 +1,154 @@
+//! Every request but [`Submit`](super::Submit).
+
+use std::marker::PhantomData;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{Data, TaskState};
+use crate::units::{Span, TextOrNumber};
+use crate::{Attempt, JobId, ModelVersion, Policy, Stream};
+
+/// A job's id: text in replies, and text or a number in requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(with = "String")]
+pub struct JobRef(pub JobId);
+
+impl FromStr for JobRef {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let id = text.parse().map(|id| Self(JobId(id)));
+        id.map_err(|_| format!("`{text}` is not a job's id; `dunlin jobs` lists them"))
+    }
+}
+
+impl Serialize for JobRef {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for JobRef {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TextOrNumber("a job's id", PhantomData))
+    }
+}
+
+/// Stores one piece of something too large for a message. Pieces are sent in order.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Upload {
+    /// A random number, the same for every piece.
+    pub id: u64,
+    pub offset: u64,
+    pub data: Data,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetStatus {
+    pub job: JobRef,
+}
+
+/// Replies when the job is over, or with its status so far at the timeout.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Wait {
+    pub job: JobRef,
+    pub timeout: Option<Span>,
+}
+
+/// Ends every task of the job that is not over. Repeating it does no harm.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Cancel {
+    pub job: JobRef,
+}
+
+/// Lists a job's tasks in order, a page at a time.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetResults {
+    pub job: JobRef,
+    /// The index to start at: the `next` of the page before.
+    pub from: Option<u64>,
+    /// At most this many tasks. A page may hold fewer.
+    pub limit: Option<u32>,
+    /// Only tasks in this state.
+    pub state: Option<TaskState>,
+    /// The streams to include where they are short enough; both by default.
+    pub output: Option<Vec<Stream>>,
+}
+
+/// Reads what a task wrote, a page at a time, while it runs or afterwards.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetOutput {
+    pub job: JobRef,
+    /// The task's index.
+    #[serde(default)]
+    pub task: u64,
+    #[serde(default)]
+    pub stream: Stream,
+    /// The `cursor` of the page before.
+    pub cursor: Option<Cursor>,
+}
+
+/// How far a reader of output has come. To be passed back unchanged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Cursor {
+    #[schemars(with = "serde_json::Value")]
+    pub attempt: Attempt,
+    pub offset: u64,
+    pub sequence: u64,
+}
+
+/// Lists jobs, oldest first, a page at a time.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetJobs {
+    /// The job to start at: the `next` of the page before.
+    pub from: Option<JobRef>,
+}
+
+/// Lists nodes by name, a page at a time.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetNodes {
+    /// How many to skip: the `next` of the page before.
+    #[serde(default)]
+    pub from: usize,
+}
+
+/// Sets the policy of tasks dealt from now on.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SetPolicy {
+    pub policy: Policy,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetModels {}
+
+/// Makes a version the active model.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RollOut {
+    pub version: ModelVersion,
+}
+
+/// Returns to the model that the active one replaced.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RollBack {
+    /// Act only if this version is still the active one, which makes resending safe.
+    pub from: Option<ModelVersion>,
+}
+
+/// Trains now, and replies with the new version.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Train {}

@@ -1,0 +1,28 @@
+//! The vocabulary that every part of Dunlin shares. Nothing here does I/O.
+//!
+//! [`api`] is what clients speak. Everything else travels between services, in the encoding of
+//! [`wire`].
+
+pub mod api;
+pub mod journal;
+pub mod limits;
+pub mod log;
+pub mod message;
+pub mod placeholder;
+pub mod subjects;
+pub mod units;
+pub mod wire;
+
+mod ids;
+mod job;
+mod parcel;
+mod resources;
+mod result;
+mod time;
+
+pub use ids::{Attempt, Epoch, JobId, ModelVersion, NodeId, TaskId};
+pub use job::{Body, Command, Input, Inputs, JobSpec, Policy, Template};
+pub use parcel::{Parcel, Task, Ticket};
+pub use resources::Resources;
+pub use result::{ActionKind, Ending, Exit, Output, Step, Stream, TaskResult};
+pub use time::{Time, Timing};

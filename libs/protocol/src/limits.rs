@@ -1,0 +1,25 @@
+//! The limits that users can meet. `docs/limits.md` says what happens past each.
+
+/// Tasks in one job.
+pub const TASKS_PER_JOB: u32 = 100_000_000;
+/// Bytes in one submission, its lines included.
+pub const SUBMISSION_BYTES: usize = 128 << 20;
+/// Bytes in a command's arguments, environment and folder together.
+pub const COMMAND_BYTES: usize = 128 << 10;
+/// Bytes in one input line.
+pub const LINE_BYTES: usize = 32 << 10;
+/// Bytes in a key, kind, group or node name.
+pub const NAME_BYTES: usize = 256;
+/// CPUs that one task may ask for, or one node offer.
+pub const CPUS: f64 = 65_536.0;
+/// Bytes kept of each of a task's two output streams.
+pub const OUTPUT_BYTES: u64 = 256 << 20;
+/// Output up to this size travels inside the result, and needs no write of its own.
+pub const OUTPUT_INLINE_BYTES: usize = 1 << 10;
+/// Output up to this size is included in replies that describe a task.
+pub const OUTPUT_REPLY_BYTES: u64 = 64 << 10;
+/// Bytes in a model file.
+pub const MODEL_BYTES: usize = 8 << 20;
+/// The piece in which anything large travels. Even escaped as JSON, one stays under NATS's
+/// default payload limit of 1 MiB.
+pub const CHUNK_BYTES: usize = 128 << 10;

@@ -1,0 +1,77 @@
+//! Tasks in transit.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Attempt, Input, Inputs, Policy, Step, TaskId, Template};
+
+/// Consecutive tasks of one job, sent as one template and a range.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parcel {
+    pub first: TaskId,
+    pub template: Arc<Template>,
+    pub inputs: Inputs,
+    pub ticket: Ticket,
+}
+
+/// One task, as a node holds it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Task {
+    pub id: TaskId,
+    pub template: Arc<Template>,
+    pub input: Input,
+    pub ticket: Ticket,
+}
+
+/// All that travels with one attempt at a task.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub attempt: Attempt,
+    /// 1 for a task's first run, 2 after it failed or was lost once, and so on.
+    pub run: u32,
+    pub policy: Policy,
+    /// How long the task was in the controller's backlog.
+    pub held: Duration,
+    /// How long it has been with nodes, when this was sent.
+    pub age: Duration,
+    /// How much younger it counts in a queue, because its job has much of the cluster already.
+    pub handicap: Duration,
+    /// How long tasks of its kind have taken.
+    pub expected: Option<Duration>,
+    /// It was dealt ahead, into a cluster known to be full: a search for room would be wasted.
+    pub ahead: bool,
+    /// It may run only on the node that it was dealt to.
+    pub pinned: bool,
+    /// How many times it changed owner. This numbers its moves, and caps them: a count kept by
+    /// each node would let two busy neighbours trade it forever.
+    pub moves: u16,
+    /// How many decisions were made about it.
+    pub turns: u16,
+    /// Its decisions and its outcome are logged for training.
+    pub traced: bool,
+    pub path: Vec<Step>,
+}
+
+impl Parcel {
+    pub fn into_tasks(self) -> impl Iterator<Item = Task> {
+        (0..self.inputs.count()).map(move |offset| Task {
+            id: TaskId { ordinal: self.first.ordinal.wrapping_add(offset), ..self.first },
+            template: Arc::clone(&self.template),
+            input: self.inputs.get(offset),
+            ticket: self.ticket.clone(),
+        })
+    }
+
+    /// Roughly its encoded size.
+    pub fn bytes(&self) -> usize {
+        128 + self.template.body.bytes() + self.inputs.bytes() + 32 * self.ticket.path.len()
+    }
+}
+
+impl From<Task> for Parcel {
+    fn from(Task { id, template, input, ticket }: Task) -> Self {
+        Self { first: id, template, inputs: input.into(), ticket }
+    }
+}

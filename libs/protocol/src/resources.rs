@@ -1,0 +1,148 @@
+//! Resources as a named vector.
+
+use std::fmt;
+use std::ops::{AddAssign, SubAssign};
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::Size;
+
+/// What a task needs, or what a node has. A resource that is not named counts as zero.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Resources {
+    /// Thousandths of a CPU.
+    pub millicpus: u64,
+    /// Bytes.
+    pub memory: u64,
+    /// Every other resource, sorted by name, none of them zero. Mostly empty, so that copying a
+    /// vector seldom allocates.
+    named: Vec<(String, u64)>,
+}
+
+impl Resources {
+    pub fn new(cpus: f64, memory: u64) -> Self {
+        Self { millicpus: (cpus * 1000.0).round() as u64, memory, named: Vec::new() }
+    }
+
+    /// The same, with the counted resource `name` set to `amount`.
+    pub fn with(mut self, name: &str, amount: u64) -> Self {
+        self.named.retain(|(other, _)| other != name);
+        if amount > 0 {
+            self.named.push((name.to_owned(), amount));
+            self.named.sort();
+        }
+        self
+    }
+
+    pub fn cpus(&self) -> f64 {
+        self.millicpus as f64 / 1000.0
+    }
+
+    pub fn fits_in(&self, room: &Self) -> bool {
+        self.beside(room).all(|(need, have)| need <= have)
+    }
+
+    /// How many times this request goes into `room`, fraction included.
+    pub fn copies_in(&self, room: &Self) -> f64 {
+        self.beside(room).map(|(need, have)| have as f64 / need as f64).fold(f64::MAX, f64::min)
+    }
+
+    /// How many times this request goes into `room` once `taken` is served. Negative when `taken`
+    /// is more than `room` holds.
+    pub fn copies_after(&self, room: &Self, taken: &Self) -> f64 {
+        let amounts = self.beside(room).zip(self.beside(taken));
+        let copies =
+            amounts.map(|((need, have), (_, gone))| (have as f64 - gone as f64) / need as f64);
+        copies.fold(f64::MAX, f64::min)
+    }
+
+    /// Whether this request asks for any resource that `other` has some of.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.beside(other).any(|(_, have)| have > 0)
+    }
+
+    /// Every amount multiplied by `factor`, rounded up.
+    pub fn scaled(&self, factor: f64) -> Self {
+        let scale = |amount: u64| (amount as f64 * factor).ceil() as u64;
+        let named = self.named.iter().map(|(name, amount)| (name.clone(), scale(*amount)));
+        Self {
+            millicpus: scale(self.millicpus),
+            memory: scale(self.memory),
+            named: named.filter(|(_, amount)| *amount > 0).collect(),
+        }
+    }
+
+    /// Each amount that `self` asks for, beside the amount that `other` has.
+    fn beside<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (u64, u64)> + 'a {
+        let fixed = [(self.millicpus, other.millicpus), (self.memory, other.memory)];
+        let named = self.named.iter().map(|(name, need)| (*need, other.amount_of(name)));
+        fixed.into_iter().chain(named).filter(|(need, _)| *need > 0)
+    }
+
+    fn amount_of(&self, name: &str) -> u64 {
+        self.named.iter().find(|(other, _)| other == name).map_or(0, |(_, amount)| *amount)
+    }
+
+    fn combine(&mut self, other: &Self, operation: fn(u64, u64) -> u64) {
+        self.millicpus = operation(self.millicpus, other.millicpus);
+        self.memory = operation(self.memory, other.memory);
+        for (name, amount) in &other.named {
+            let amount = operation(self.amount_of(name), *amount);
+            *self = std::mem::take(self).with(name, amount);
+        }
+    }
+}
+
+impl AddAssign<&Self> for Resources {
+    fn add_assign(&mut self, other: &Self) {
+        self.combine(other, u64::saturating_add);
+    }
+}
+
+/// Each amount stops at zero.
+impl SubAssign<&Self> for Resources {
+    fn sub_assign(&mut self, other: &Self) {
+        self.combine(other, u64::saturating_sub);
+    }
+}
+
+impl fmt::Display for Resources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.cpus(), if self.millicpus == 1000 { "CPU" } else { "CPUs" })?;
+        if self.memory > 0 {
+            write!(f, ", {} of memory", Size(self.memory))?;
+        }
+        self.named.iter().try_for_each(|(name, amount)| write!(f, ", {amount} {name}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_scarcest_resource_decides_what_fits() {
+        let node = Resources::new(8.0, 1000).with("gpus", 2);
+        assert_eq!(Resources::new(1.0, 0).copies_in(&node), 8.0);
+        assert_eq!(Resources::new(1.0, 400).copies_in(&node), 2.5);
+        assert_eq!(Resources::new(1.0, 0).with("gpus", 1).copies_in(&node), 2.0);
+        assert!(!Resources::new(1.0, 0).with("licences", 1).fits_in(&node));
+    }
+
+    #[test]
+    fn an_overbooked_node_has_negative_room() {
+        let (free, queued) = (Resources::new(1.0, 0), Resources::new(5.0, 0));
+        assert_eq!(Resources::new(2.0, 0).copies_after(&free, &queued), -2.0);
+    }
+
+    #[test]
+    fn giving_back_what_was_taken_restores_the_vector() {
+        let node = Resources::new(8.0, 1000).with("gpus", 1);
+        let task = Resources::new(0.5, 10).with("gpus", 1);
+        let mut free = node.clone();
+        free -= &task;
+        assert_eq!(free, Resources::new(7.5, 990));
+        free += &task;
+        assert_eq!(free, node);
+    }
+}

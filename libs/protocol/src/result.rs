@@ -1,0 +1,118 @@
+//! How an attempt at a task ended.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Attempt, ModelVersion, NodeId, TaskId};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskResult {
+    pub task: TaskId,
+    pub attempt: Attempt,
+    /// As in [`Ticket::run`](crate::Ticket::run).
+    pub run: u32,
+    pub node: NodeId,
+    /// From submission to start.
+    pub wait: Duration,
+    pub exit: Exit,
+    pub path: Vec<Step>,
+}
+
+/// What the executor knows of a task that is over.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    pub ending: Ending,
+    pub ran: Duration,
+    pub stdout: Output,
+    pub stderr: Output,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    Exited(i32),
+    Signalled(i32),
+    TimedOut,
+    /// The node ended it: its job was cancelled, its attempt is stale or the node is leaving.
+    Stopped,
+    /// The node could not start it, for this reason. Another node may be able to.
+    Unstartable(String),
+    /// The node gave it back without trying to start it.
+    Returned,
+}
+
+/// One of a task's output streams.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Output {
+    /// Bytes kept.
+    pub length: u64,
+    /// Bytes dropped after those, being past the limit.
+    pub cut: u64,
+    /// The last of the kept bytes. Any before them are in the blob store.
+    pub tail: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Stream {
+    #[default]
+    Stdout,
+    Stderr,
+}
+
+/// One decision about a task.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub node: NodeId,
+    pub action: ActionKind,
+    /// The model that decided, and its probability for this action. `None` for a rule.
+    pub scored: Option<(ModelVersion, f32)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ActionKind {
+    Wait,
+    Forward,
+    Hop,
+}
+
+impl Exit {
+    /// For a task that never ran.
+    pub fn without_running(ending: Ending) -> Self {
+        Self { ending, ran: Duration::ZERO, stdout: Output::default(), stderr: Output::default() }
+    }
+
+    pub fn output(&self, stream: Stream) -> &Output {
+        match stream {
+            Stream::Stdout => &self.stdout,
+            Stream::Stderr => &self.stderr,
+        }
+    }
+}
+
+impl Ending {
+    pub fn is_success(&self) -> bool {
+        *self == Self::Exited(0)
+    }
+}
+
+impl Output {
+    /// How many bytes are in the blob store.
+    pub fn stored(&self) -> u64 {
+        self.length.saturating_sub(self.tail.len() as u64)
+    }
+}
+
+impl Stream {
+    pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stdout => "stdout",
+            Self::Stderr => "stderr",
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! NATS subjects. Only numbers that Dunlin chose appear in them, never a user's text.
+//!
+//! Clients can reach `dunlin.>`, and nothing else.
+
+use crate::{Attempt, NodeId, Stream, TaskId};
+
+pub const PUBLIC: &str = "dunlin.>";
+
+pub const SUBMIT: &str = "dunlin.submit";
+pub const UPLOAD: &str = "dunlin.upload";
+pub const STATUS: &str = "dunlin.status";
+pub const WAIT: &str = "dunlin.wait";
+pub const RESULTS: &str = "dunlin.results";
+pub const OUTPUT: &str = "dunlin.output";
+pub const CANCEL: &str = "dunlin.cancel";
+pub const JOBS: &str = "dunlin.jobs";
+pub const NODES: &str = "dunlin.nodes";
+pub const POLICY_SET: &str = "dunlin.policy.set";
+pub const MODEL_LIST: &str = "dunlin.model.list";
+pub const MODEL_ROLLOUT: &str = "dunlin.model.rollout";
+pub const MODEL_ROLLBACK: &str = "dunlin.model.rollback";
+pub const MODEL_TRAIN: &str = "dunlin.model.train";
+
+/// Nodes' reports, to the active controller.
+pub const REPORT: &str = "flock.report";
+/// Orders for every node.
+pub const ALL_NODES: &str = "flock.nodes";
+/// Answered by the active controller, so that others stand by.
+pub const LEADER: &str = "flock.leader";
+/// Requests to train, which the controller passes on to a trainer.
+pub const TRAIN: &str = "flock.model.train";
+/// The trainer's new models, to the active controller.
+pub const MODEL_PUBLISH: &str = "flock.model.publish";
+/// Nodes' decisions and outcomes, to a log-collector.
+pub const LOG: &str = "flock.log";
+
+pub const JOURNAL: &str = "flock.store.journal";
+pub const DECISIONS: &str = "flock.store.decisions";
+pub const SAMPLES: &str = "flock.store.samples";
+pub const OUTPUT_BLOBS: &str = "flock.store.output";
+pub const UPLOAD_BLOBS: &str = "flock.store.upload";
+pub const MODEL_BLOBS: &str = "flock.store.model";
+
+/// Orders and notes for one node.
+pub fn node(id: NodeId) -> String {
+    format!("flock.node.{id}")
+}
+
+/// The key, under [`OUTPUT_BLOBS`], of what one attempt wrote to one stream.
+pub fn output_key(task: TaskId, attempt: Attempt, stream: Stream) -> String {
+    format!("{task}.{attempt}.{}", stream.name())
+}

@@ -1,0 +1,56 @@
+//! Monotonic time, and the periods that nodes and controllers must agree on.
+
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// A reading of one process's monotonic clock, or of the simulator's.
+///
+/// A reading that appears in a message is a *stamp*: the receiver may echo it or compare it with
+/// the same sender's other stamps, but it says nothing about the receiver's own clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Time(u64);
+
+impl Time {
+    pub const ZERO: Self = Self(0);
+    pub const MAX: Self = Self(u64::MAX);
+
+    pub fn as_nanos(self) -> u64 {
+        self.0
+    }
+}
+
+impl Add<Duration> for Time {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+/// The time since an earlier reading; zero if it was in fact later.
+impl Sub for Time {
+    type Output = Duration;
+
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// The periods on which "a task runs once" rests. They are constants so that no two processes
+/// can be configured to disagree.
+#[derive(Debug)]
+pub struct Timing;
+
+impl Timing {
+    /// The longest that a healthy node stays silent.
+    pub const HEARTBEAT: Duration = Duration::from_millis(500);
+    /// How long after sending an answered heartbeat a node may start the tasks that it claimed.
+    pub const PERMIT: Duration = Duration::from_secs(2);
+    /// How long the controller waits for a claim before it deals a task again.
+    pub const LEASE: Duration = Duration::from_secs(3);
+}
+
+// A cut-off node must have lost the right to start a task before anyone else gains it.
+const _: () = assert!(Timing::PERMIT.as_millis() < Timing::LEASE.as_millis());

@@ -1,0 +1,142 @@
+//! The blob store: byte strings of any length, which can be read while they are being written.
+//!
+//! A blob is a subject, and each message on it is a chunk that states its offset. A writer that
+//! is unsure sends chunks again; a reader takes only the chunk that continues what it has.
+
+use async_nats::jetstream::Context;
+use async_nats::jetstream::stream::{DirectGetErrorKind, Stream};
+use bytes::{Buf, Bytes};
+use dunlin_protocol::limits;
+use dunlin_protocol::message::BlobRef;
+use futures_util::future::try_join_all;
+use tracing::warn;
+
+use crate::store::{self, RETRY_PAUSE};
+use crate::{Bus, Store, StoreError};
+
+/// How many chunks are written at once.
+const WINDOW: usize = 16;
+
+#[derive(Clone, Debug)]
+pub struct Blobs {
+    store: Store,
+    context: Context,
+    stream: Stream<()>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Chunk {
+    /// Subject tokens of Dunlin's own making.
+    pub key: String,
+    pub offset: u64,
+    pub bytes: Bytes,
+}
+
+/// How far a reader has come.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bookmark {
+    pub offset: u64,
+    /// No chunk that it still needs is earlier in the stream than this.
+    pub sequence: u64,
+}
+
+impl Blobs {
+    pub async fn new(bus: &Bus, store: Store) -> Self {
+        Self { store, context: store::context(bus), stream: store.stream(bus).await }
+    }
+
+    /// Returns once all are on disk.
+    pub async fn append(&self, chunks: &[Chunk]) -> Result<(), StoreError> {
+        for window in chunks.chunks(WINDOW) {
+            let mut acknowledgements = Vec::new();
+            for Chunk { key, offset, bytes } in window {
+                let payload = [&offset.to_be_bytes(), &bytes[..]].concat();
+                let sent = self.context.publish(self.subject(key), payload.into()).await;
+                acknowledgements.push(sent.map_err(|error| self.store.error(error))?.into_future());
+            }
+            try_join_all(acknowledgements).await.map_err(|error| self.store.error(error))?;
+        }
+        Ok(())
+    }
+
+    /// Like [`append`](Self::append), but outlasts any outage.
+    pub async fn append_patiently(&self, chunks: &[Chunk]) {
+        let mut has_warned = false;
+        while let Err(error) = self.append(chunks).await {
+            if !std::mem::replace(&mut has_warned, true) {
+                warn!("output is waiting to be stored: {error}");
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// The bytes at `bookmark`, which moves past them. `None` if they are not there, or not yet.
+    pub async fn read(
+        &self,
+        key: &str,
+        bookmark: &mut Bookmark,
+    ) -> Result<Option<Bytes>, StoreError> {
+        let mut sequence = bookmark.sequence.max(1);
+        loop {
+            let mut message = match self
+                .stream
+                .direct_get_next_for_subject(self.subject(key), Some(sequence))
+                .await
+            {
+                Ok(message) => message,
+                Err(error) if error.kind() == DirectGetErrorKind::NotFound => return Ok(None),
+                Err(error) => return Err(self.store.error(error)),
+            };
+            sequence = message.sequence + 1;
+            if message.payload.try_get_u64() == Ok(bookmark.offset) {
+                *bookmark =
+                    Bookmark { offset: bookmark.offset + message.payload.len() as u64, sequence };
+                return Ok(Some(message.payload));
+            }
+        }
+    }
+
+    /// The first `length` bytes of a blob. `None` if it has fewer.
+    pub async fn read_all(&self, key: &str, length: u64) -> Result<Option<Vec<u8>>, StoreError> {
+        let (mut all, mut bookmark) = (Vec::new(), Bookmark::default());
+        while bookmark.offset < length {
+            let Some(bytes) = self.read(key, &mut bookmark).await? else { return Ok(None) };
+            all.extend_from_slice(&bytes);
+        }
+        all.truncate(length as usize);
+        Ok(Some(all))
+    }
+
+    pub async fn put(&self, bytes: Bytes) -> Result<BlobRef, StoreError> {
+        let (blob, pieces) = split(bytes);
+        let chunks: Vec<_> = pieces
+            .map(|(offset, bytes)| Chunk { key: blob.id.to_string(), offset, bytes })
+            .collect();
+        self.append(&chunks).await.map(|()| blob)
+    }
+
+    pub async fn get(&self, blob: BlobRef) -> Result<Option<Vec<u8>>, StoreError> {
+        self.read_all(&blob.id.to_string(), blob.length).await
+    }
+
+    pub async fn delete(&self, blob: BlobRef) -> Result<(), StoreError> {
+        let purge = self.stream.purge().filter(self.subject(&blob.id.to_string()));
+        purge.await.map(drop).map_err(|error| self.store.error(error))
+    }
+
+    fn subject(&self, key: &str) -> String {
+        format!("{}.{key}", self.store.subject)
+    }
+}
+
+/// A name for a new blob of these bytes, and its pieces with their offsets.
+pub fn split(bytes: Bytes) -> (BlobRef, impl Iterator<Item = (u64, Bytes)>) {
+    let blob = BlobRef { id: rand::random(), length: bytes.len() as u64 };
+    let starts = (0..bytes.len()).step_by(limits::CHUNK_BYTES);
+    (
+        blob,
+        starts.map(move |start| {
+            (start as u64, bytes.slice(start..bytes.len().min(start + limits::CHUNK_BYTES)))
+        }),
+    )
+}

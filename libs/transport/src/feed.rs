@@ -1,0 +1,94 @@
+//! The streams that carry decisions to the labeller, and samples to the trainer.
+
+use std::future::ready;
+use std::marker::PhantomData;
+
+use async_nats::jetstream::consumer::{AckPolicy, pull};
+use async_nats::jetstream::stream::Stream as JetStream;
+use async_nats::jetstream::{Context, Message};
+use dunlin_protocol::log::{Labelled, LogRecord};
+use dunlin_protocol::wire;
+use futures_util::{Stream, StreamExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tracing::warn;
+
+use crate::{Bus, Store, StoreError, store};
+
+#[derive(Debug)]
+pub struct Feed<T> {
+    store: Store,
+    context: Context,
+    stream: JetStream<()>,
+    item: PhantomData<fn() -> T>,
+}
+
+pub async fn decisions(bus: &Bus) -> Result<Feed<Vec<LogRecord>>, StoreError> {
+    Feed::open(bus, Store::DECISIONS).await
+}
+
+pub async fn samples(bus: &Bus) -> Result<Feed<Labelled>, StoreError> {
+    Feed::open(bus, Store::SAMPLES).await
+}
+
+impl<T: Serialize + DeserializeOwned> Feed<T> {
+    async fn open(bus: &Bus, store: Store) -> Result<Self, StoreError> {
+        store.ensure(bus).await?;
+        Ok(Self {
+            store,
+            context: store::context(bus),
+            stream: store.stream(bus).await,
+            item: PhantomData,
+        })
+    }
+
+    /// An item that cannot be stored is dropped, with a warning: learning can do without it.
+    pub async fn append(&self, item: &T) {
+        let written = async {
+            self.context.publish(self.store.subject, wire::STORED.encode(item)).await?.await
+        };
+        if let Err(error) = written.await {
+            warn!("dropped a batch: {}", self.store.error(error));
+        }
+    }
+
+    /// The items that `reader` has not had, now or before a restart, and all later ones.
+    pub async fn resume(&self, reader: &str) -> Result<impl Stream<Item = T> + use<T>, StoreError> {
+        let config = pull::Config {
+            durable_name: Some(reader.into()),
+            ack_policy: AckPolicy::None,
+            ..Default::default()
+        };
+        let consumer =
+            self.stream.create_consumer(config).await.map_err(|error| self.store.error(error))?;
+        let messages = consumer.messages().await.map_err(|error| self.store.error(error))?;
+        let store = self.store;
+        Ok(messages.filter_map(move |message| ready(decode(store, message).map(|(item, _)| item))))
+    }
+
+    /// Every item that is kept and all later ones, each with whether it is one of the later.
+    pub async fn replay(&self) -> Result<impl Stream<Item = (T, bool)> + use<T>, StoreError> {
+        let store = self.store;
+        let last =
+            self.stream.get_info().await.map_err(|error| store.error(error))?.state.last_sequence;
+        let consumer = self.stream.create_consumer(pull::OrderedConfig::default()).await;
+        let messages = consumer
+            .map_err(|error| store.error(error))?
+            .messages()
+            .await
+            .map_err(|error| store.error(error))?;
+        Ok(messages.filter_map(move |message| {
+            ready(decode(store, message).map(|(item, sequence)| (item, sequence > last)))
+        }))
+    }
+}
+
+fn decode<T: DeserializeOwned>(
+    store: Store,
+    message: Result<Message, impl Into<async_nats::Error>>,
+) -> Option<(T, u64)> {
+    let decoded = message.map_err(Into::into).and_then(|message| {
+        Ok((wire::STORED.decode(&message.payload)?, message.info()?.stream_sequence))
+    });
+    decoded.inspect_err(|error| warn!("passed over a message: {}", store.error(error))).ok()
+}

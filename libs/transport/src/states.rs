@@ -1,0 +1,53 @@
+//! Neighbours' states, in Redis. They expire by themselves, and nothing waits for them.
+
+use std::time::Duration;
+
+use dunlin_protocol::message::NodeState;
+use dunlin_protocol::{NodeId, Timing, wire};
+use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
+use redis::{Client, IntoConnectionInfo, RedisResult};
+
+const LIFETIME: Duration = Timing::LEASE;
+
+#[derive(Debug)]
+pub struct States {
+    client: Client,
+    connection: Option<MultiplexedConnection>,
+}
+
+impl States {
+    /// Checks the address. It is connected to when first needed, and again after any failure.
+    pub fn new(url: &str) -> RedisResult<Self> {
+        let address =
+            url.into_connection_info()?.set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        Ok(Self { client: Client::open(address)?, connection: None })
+    }
+
+    /// Publishes one node's state and reads its neighbours', in one round trip.
+    pub async fn exchange(
+        &mut self,
+        node: NodeId,
+        state: &NodeState,
+        neighbours: &[NodeId],
+    ) -> RedisResult<Vec<(NodeId, NodeState)>> {
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => self.client.get_multiplexed_async_connection().await?,
+        };
+        let mut commands = redis::pipe();
+        commands
+            .pset_ex(key(node), &wire::PROTOCOL.encode(state)[..], LIFETIME.as_millis() as u64)
+            .ignore();
+        commands.cmd("MGET").arg(neighbours.iter().copied().map(key).collect::<Vec<_>>());
+        let (values,): (Vec<Option<Vec<u8>>>,) = commands.query_async(&mut connection).await?;
+        self.connection = Some(connection);
+
+        let states = values.into_iter().map(|value| wire::PROTOCOL.decode(&value?).ok());
+        Ok(neighbours.iter().zip(states).filter_map(|(id, state)| Some((*id, state?))).collect())
+    }
+}
+
+fn key(node: NodeId) -> String {
+    format!("dunlin:state:{node}")
+}

@@ -1,0 +1,214 @@
+//! `dunlin dev`: a whole cluster on this machine, closed to everyone but its owner.
+
+use std::collections::BTreeMap;
+use std::fs::{File, TryLockError};
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use dunlin_client::{Client, Credentials};
+use dunlin_inference::Runtime;
+use dunlin_node_agent::{detect_cpus, detect_memory, parse_cpus};
+use dunlin_protocol::api::Health;
+use dunlin_protocol::units::Size;
+use nix::unistd::{User, geteuid};
+use serde_json::json;
+use tokio::net::TcpStream;
+use tokio::time::sleep;
+use tracing::warn;
+
+use super::children::Children;
+use super::services::{self, ROLES};
+use super::{init, tools};
+use crate::failure::Failure;
+use crate::print::Printer;
+use crate::settings::read_table;
+
+const POLL: Duration = Duration::from_millis(10);
+const SERVERS: [&str; 2] = ["nats", "redis"];
+/// Variables that would point a child at some other cluster.
+const ELSEWHERE: [&str; 5] =
+    ["DUNLIN_CONFIG", "DUNLIN_NATS_URL", "DUNLIN_USER", "DUNLIN_PASSWORD", "DUNLIN_REDIS_URL"];
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// How many agents to run
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    agents: u16,
+    /// CPUs that each offers [default: this machine's, shared out]
+    #[arg(long, value_parser = parse_cpus, allow_negative_numbers = true)]
+    cpus: Option<f64>,
+    /// Memory that each offers [default: this machine's, shared out]
+    #[arg(long)]
+    memory: Option<Size>,
+}
+
+pub async fn run(options: Options, home: &Path, print: Printer) -> Result<()> {
+    services::start_logging();
+    let stop = crate::stop_signal()?;
+    init::create_home(home)?;
+    let _lock = lock(home)?;
+    let mut children = Children::default();
+    let outcome = tokio::select! {
+        outcome = keep_running(&options, home, &mut children, print) => outcome,
+        () = stop => Ok(()),
+    };
+    // Agents go first, while there is a controller to take their tasks back.
+    children.stop(|name| name.starts_with("node-")).await;
+    children.stop(|name| !SERVERS.contains(&name)).await;
+    children.stop(|_| true).await;
+    outcome
+}
+
+async fn keep_running(
+    options: &Options,
+    home: &Path,
+    children: &mut Children,
+    print: Printer,
+) -> Result<()> {
+    let (network, credentials) = write_settings(home)?;
+    start_servers(home, children)?;
+    unless_one_dies(children, home, async {
+        for port in [network.nats_port, network.redis_port] {
+            while TcpStream::connect((network.listen, port)).await.is_err() {
+                sleep(POLL).await;
+            }
+        }
+        Ok(())
+    })
+    .await?;
+
+    start_services(options, home, children)?;
+    let agents =
+        children.pids().filter(|(name, _)| name.starts_with("node-")).map(|(_, pid)| pid).collect();
+    unless_one_dies(children, home, await_agents(&credentials, agents)).await?;
+    let pids: BTreeMap<_, _> = children.pids().collect();
+    let ready = json!({ "ready": true, "home": home, "nats_url": credentials.nats_url, "agents": options.agents, "pids": pids });
+    print.show(
+        &ready,
+        format_args!(
+            "ready at {}; try `dunlin run -- echo hello`, and Ctrl-C to stop",
+            credentials.nats_url
+        ),
+    )?;
+
+    loop {
+        let (place, name, status) = children.next_exit().await?;
+        warn!("{name} ended ({status}); restarting it");
+        children.restart(place).await?;
+    }
+}
+
+fn lock(home: &Path) -> Result<File> {
+    let file = File::create(home.join("dev.lock"))
+        .with_context(|| format!("cannot write in {}", home.display()))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(Failure::Usage(format!(
+            "a cluster is already running in {}; set DUNLIN_HOME for another",
+            home.display()
+        ))
+        .into()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn write_settings(home: &Path) -> Result<(init::Options, Credentials)> {
+    // The same ports as last time, if they are free, so that whatever joined then can rejoin.
+    let earlier = read_table(&home.join("agent.toml"))?.unwrap_or_default();
+    let reserve = |key: &str| {
+        let port = earlier.get(key).and_then(|url| url.as_str()?.rsplit(':').next()?.parse().ok());
+        TcpListener::bind((Ipv4Addr::LOCALHOST, port.unwrap_or(0)))
+            .or_else(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))
+    };
+    let (nats, redis) = (reserve("nats_url")?, reserve("redis_url")?);
+    let network = init::Options {
+        host: Ipv4Addr::LOCALHOST.to_string(),
+        redis_host: None,
+        listen: Ipv4Addr::LOCALHOST.into(),
+        nats_port: nats.local_addr()?.port(),
+        redis_port: redis.local_addr()?.port(),
+    };
+    // Tasks run as whoever started the cluster, even if that is root.
+    let user = User::from_uid(geteuid())?.map(|user| ("task_user".to_owned(), user.name.into()));
+    let credentials = init::write_settings(&network, home, user.into_iter().collect())?;
+    Ok((network, credentials))
+}
+
+fn start_servers(home: &Path, children: &mut Children) -> Result<()> {
+    let missing = |error| anyhow::anyhow!("{error}; `dunlin setup` fetches it");
+    let (mut nats, mut redis) = (
+        tools::NATS.find().map_err(missing)?.command(),
+        tools::REDIS.find().map_err(missing)?.command(),
+    );
+    Runtime::load(&tools::onnxruntime())?;
+    nats.arg("--config").arg(home.join("nats.conf"));
+    redis.arg(home.join("redis.conf")).current_dir(home);
+    for (name, mut command) in SERVERS.into_iter().zip([nats, redis]) {
+        let log = File::create(home.join(format!("{name}.log")))?;
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        children.start(name, command)?;
+    }
+    Ok(())
+}
+
+fn start_services(options: &Options, home: &Path, children: &mut Children) -> Result<()> {
+    let program = std::env::current_exe()?;
+    let service = |role: &str| {
+        let mut command = Command::new(&program);
+        command.arg(role).env("DUNLIN_HOME", home).stdin(Stdio::null()).stdout(Stdio::null());
+        for name in ELSEWHERE {
+            command.env_remove(name);
+        }
+        command
+    };
+    for role in ROLES.into_iter().filter(|role| *role != "agent") {
+        children.start(role, service(role))?;
+    }
+    for number in 1..=options.agents {
+        let cpus =
+            options.cpus.unwrap_or_else(|| (detect_cpus() / f64::from(options.agents)).ceil());
+        let memory = options
+            .memory
+            .map_or_else(|| detect_memory() / u64::from(options.agents), |size| size.0);
+        let (name, mut agent) = (format!("node-{number}"), service("agent"));
+        agent.args(["--name", &name, "--cpus", &cpus.to_string(), "--memory", &memory.to_string()]);
+        children.start(&name, agent)?;
+    }
+    Ok(())
+}
+
+async fn await_agents(credentials: &Credentials, pids: Vec<u32>) -> Result<()> {
+    let client = Client::connect(credentials).await?;
+    loop {
+        match client.nodes().await {
+            Ok(all)
+                if pids.iter().all(|pid| {
+                    all.nodes.iter().any(|node| node.pid == *pid && node.state == Health::Ready)
+                }) =>
+            {
+                return Ok(());
+            }
+            // A long journal may keep the controller busy for longer than a client waits.
+            Ok(_) | Err(dunlin_client::Error::Unanswered(_)) => sleep(POLL).await,
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+/// A child that dies during start-up would only die again.
+async fn unless_one_dies(
+    children: &mut Children,
+    home: &Path,
+    step: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    tokio::select! {
+        outcome = step => outcome,
+        exit = children.next_exit() => match exit? {
+            (_, name, status) if SERVERS.contains(&name.as_str()) => bail!("{name} did not start ({status}); see {}/{name}.log", home.display()),
+            (_, name, status) => bail!("{name} did not start ({status}); its own message is above"),
+        },
+    }
+}

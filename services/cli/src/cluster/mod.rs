@@ -1,0 +1,11 @@
+//! The commands that set up, run and steer a cluster.
+
+pub mod dev;
+pub mod init;
+pub mod inspect;
+pub mod models;
+pub mod services;
+pub mod setup;
+
+mod children;
+mod tools;

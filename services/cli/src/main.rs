@@ -1,0 +1,90 @@
+//! The `dunlin` command: the client, and every service.
+
+mod arguments;
+mod cluster;
+mod failure;
+mod print;
+mod replay;
+mod settings;
+mod work;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::arguments::{Cli, ClientCommand, Command};
+use crate::cluster::{dev, init, inspect, models, services, setup};
+use crate::print::Printer;
+
+fn main() -> ExitCode {
+    let (name, value) = dunlin_inference::NO_TELEMETRY;
+    #[expect(unsafe_code, reason = "ONNX Runtime can be told this only through the environment")]
+    // SAFETY: no other thread has been started.
+    unsafe {
+        std::env::set_var(name, value);
+    }
+    // One thread: every service is one state machine, and waking a second costs more than it saves.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(async { dispatch(settings::parse()?).await });
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| failure::report(&error))
+}
+
+async fn dispatch(Cli { global, command }: Cli) -> Result<ExitCode> {
+    let print = Printer::new(global.json);
+    match command {
+        Command::Client(command) => return dispatch_client(command, &global, print).await,
+        Command::Service(service) => services::run(service, &global).await?,
+        Command::Dev(options) => dev::run(options, &global.home()?, print).await?,
+        Command::Init(options) => init::run(&options, &global.home()?, print)?,
+        Command::Setup => setup::run(print)?,
+        Command::Supervisor { user } => dunlin_executor::supervisor::run(user.as_deref()).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn dispatch_client(
+    command: ClientCommand,
+    global: &settings::Global,
+    print: Printer,
+) -> Result<ExitCode> {
+    match command {
+        ClientCommand::Run(options) => return work::run(options, global, print).await,
+        ClientCommand::Submit(options) => return work::submit(options, global, print).await,
+        ClientCommand::Replay(options) => return replay::run(options, global, print).await,
+        ClientCommand::Wait(options) => {
+            return work::wait(options, &global.client().await?, print).await;
+        }
+        ClientCommand::Status { job } => work::status(job, &global.client().await?, print).await?,
+        ClientCommand::Cancel { job } => work::cancel(job, &global.client().await?, print).await?,
+        ClientCommand::Jobs => work::jobs(&global.client().await?, print).await?,
+        ClientCommand::Tasks { job, state } => {
+            work::tasks(job, state, &global.client().await?, print).await?
+        }
+        ClientCommand::Logs(options) => work::logs(options, &global.client().await?, print).await?,
+        ClientCommand::Nodes => inspect::nodes(&global.client().await?, print).await?,
+        ClientCommand::Policy(command) => {
+            inspect::policy(command, &global.client().await?, print).await?
+        }
+        ClientCommand::Model(command) => {
+            models::run(command, &global.client().await?, print).await?
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Completes at SIGINT or SIGTERM. From this call on, neither ends the process.
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}

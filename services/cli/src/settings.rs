@@ -1,0 +1,127 @@
+//! Where settings come from: flags, then `DUNLIN_*` variables, then a TOML file.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, FromArgMatches, Subcommand};
+use dunlin_client::{Client, Credentials};
+
+use crate::arguments::Cli;
+use crate::cluster::services::Service;
+use crate::failure::Failure;
+
+/// The settings that any file may give, whichever role it is for.
+const CONNECTION: [&str; 3] = ["nats_url", "user", "password"];
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Global {
+    /// Print one JSON document, or for a list one object a line
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// The folder for data and settings [default: ~/.dunlin]
+    #[arg(long, global = true, env = "DUNLIN_HOME")]
+    home: Option<PathBuf>,
+    /// A settings file [default: client.toml, or a service's own, in the home folder]
+    #[arg(long, global = true, env = "DUNLIN_CONFIG")]
+    config: Option<PathBuf>,
+    /// Where NATS is
+    #[arg(long, global = true, env = "DUNLIN_NATS_URL", hide_env_values = true)]
+    nats_url: Option<String>,
+    /// The NATS user
+    #[arg(long, global = true, env = "DUNLIN_USER")]
+    user: Option<String>,
+    /// That user's password
+    #[arg(long, global = true, env = "DUNLIN_PASSWORD", hide_env_values = true)]
+    password: Option<String>,
+}
+
+impl Global {
+    pub fn home(&self) -> Result<PathBuf> {
+        Ok(std::path::absolute(home_or_default(self.home.as_ref())?)?)
+    }
+
+    pub fn credentials(&self) -> Result<Credentials> {
+        let Some(nats_url) = self.nats_url.clone() else {
+            let home = self.home()?;
+            let message = format!(
+                "no cluster is set up in {}; start one with `dunlin dev`, or point to one with --config",
+                home.display()
+            );
+            return Err(Failure::NoCluster(message).into());
+        };
+        Ok(Credentials {
+            nats_url,
+            user: self.user.clone().unwrap_or_default(),
+            password: self.password.clone().unwrap_or_default(),
+        })
+    }
+
+    pub async fn client(&self) -> Result<Client> {
+        Ok(Client::connect(&self.credentials()?).await?)
+    }
+}
+
+/// Parses the command line, with the settings file's values in place of the built-in defaults.
+pub fn parse() -> Result<Cli> {
+    let mut command = Cli::command();
+    // A first, forgiving pass finds out which file that is.
+    if let Ok(first) = command.clone().ignore_errors(true).try_get_matches()
+        && let Some(subcommand) = first.subcommand_name().filter(|name| *name != "supervisor")
+    {
+        let role = if Service::has_subcommand(subcommand) { subcommand } else { "client" };
+        let (path, table) = match first.get_one::<PathBuf>("config") {
+            Some(path) => (
+                path.clone(),
+                read_table(path)?.ok_or_else(|| {
+                    Failure::Usage(format!("there is no settings file {}", path.display()))
+                })?,
+            ),
+            None => {
+                let path = home_or_default(first.get_one("home"))?.join(format!("{role}.toml"));
+                (path.clone(), read_table(&path)?.unwrap_or_default())
+            }
+        };
+        for (key, value) in table {
+            let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            let preset = |argument: clap::Arg| {
+                argument.default_value(value).hide_default_value(true).required(false)
+            };
+            let takes = |service: &clap::Command| {
+                service.get_arguments().any(|argument| argument.get_id() == &key)
+            };
+            command = if CONNECTION.contains(&key.as_str()) {
+                command.mut_arg(&key, preset)
+            } else if command.find_subcommand(role).is_some_and(takes) {
+                command.mut_subcommand(role, |service| service.mut_arg(&key, preset))
+            } else {
+                let message = format!(
+                    "{}: `{key}` is not a setting of a {role}; see `dunlin {subcommand} --help`",
+                    path.display()
+                );
+                return Err(Failure::Usage(message).into());
+            };
+        }
+    }
+    Ok(Cli::from_arg_matches(&command.get_matches())?)
+}
+
+/// `None` if there is no such file.
+pub fn read_table(path: &Path) -> Result<Option<toml::Table>> {
+    let unreadable = |cause: &dyn std::fmt::Display| {
+        Failure::Usage(format!("cannot read {}: {cause}", path.display()))
+    };
+    match fs::read_to_string(path) {
+        Ok(text) => Ok(Some(text.parse().map_err(|error| unreadable(&error))?)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(unreadable(&error).into()),
+    }
+}
+
+fn home_or_default(given: Option<&PathBuf>) -> Result<PathBuf> {
+    given
+        .cloned()
+        .or_else(|| Some(env::home_dir()?.join(".dunlin")))
+        .context("there is no home folder; set DUNLIN_HOME")
+}

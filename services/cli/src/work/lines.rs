@@ -1,0 +1,68 @@
+//! Reading the file of `--each-line`.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use dunlin_protocol::limits;
+use dunlin_protocol::units::Size;
+
+use crate::failure::Failure;
+
+/// `-` is standard input.
+pub fn read(path: &Path) -> Result<Vec<String>, Failure> {
+    let limit = limits::SUBMISSION_BYTES as u64;
+    let mut bytes = Vec::new();
+    let read = match path.to_str() {
+        Some("-") => io::stdin().take(limit + 1).read_to_end(&mut bytes),
+        _ => File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)),
+    };
+    let lines = match read {
+        Ok(length) if length as u64 > limit => {
+            Err(format!("it is over {}; split it into several jobs", Size(limit)))
+        }
+        Ok(_) => parse(&bytes),
+        Err(error) => Err(error.to_string()),
+    };
+    lines.map_err(|cause| Failure::Usage(format!("cannot use {}: {cause}", path.display())))
+}
+
+/// Blank lines are no tasks. Others are kept exactly, since a file's name may end in a space.
+fn parse(bytes: &[u8]) -> Result<Vec<String>, String> {
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    if is_damaged {
+        let line = 1 + text
+            .lines()
+            .position(|line| line.contains(char::REPLACEMENT_CHARACTER))
+            .unwrap_or(0);
+        return Err(format!("line {line} is not UTF-8; save the file as UTF-8"));
+    }
+    Ok(text.split(['\r', '\n']).filter(|line| !line.trim().is_empty()).map(str::to_owned).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_as_people_save_them_give_the_same_lines() {
+        let utf16: Vec<u8> =
+            "\u{feff}a b\r\ncafé \r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for saved in [
+            "a b\ncafé \n".as_bytes(),
+            "\u{feff}a b\r\n\r\n \t\r\ncafé ".as_bytes(),
+            "a b\rcafé \r".as_bytes(),
+            &utf16,
+        ] {
+            assert_eq!(parse(saved).unwrap(), ["a b", "café "]);
+        }
+    }
+
+    #[test]
+    fn another_encoding_is_refused_with_its_line() {
+        assert_eq!(
+            parse(b"plain\ncaf\xe9\n").unwrap_err(),
+            "line 2 is not UTF-8; save the file as UTF-8"
+        );
+    }
+}

@@ -1,0 +1,14 @@
+//! The commands that submit work and look at it.
+
+mod lines;
+mod lists;
+mod logs;
+mod run;
+mod submit;
+mod wait;
+
+pub use lists::{cancel, jobs, status, tasks};
+pub use logs::{LogsOptions, logs};
+pub use run::run;
+pub use submit::{SubmitOptions, TaskOptions, submit};
+pub use wait::{WaitOptions, wait};

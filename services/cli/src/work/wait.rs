@@ -1,0 +1,80 @@
+//! `dunlin wait`, and the progress bar.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use dunlin_client::Client;
+use dunlin_protocol::api::{GetStatus, JobRef, Status, TaskState};
+use dunlin_protocol::units::Span;
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio::time::Instant;
+
+use super::lists::summarise;
+use crate::failure::FAILED;
+use crate::print::{Printer, printable};
+
+/// How often progress is shown. The end of a job is heard of at once.
+pub const REFRESH: Duration = Duration::from_millis(200);
+
+#[derive(Debug, clap::Args)]
+pub struct WaitOptions {
+    job: JobRef,
+    /// Give up after this long, with status 1; the job carries on
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<Span>,
+}
+
+pub async fn wait(
+    WaitOptions { job, timeout }: WaitOptions,
+    client: &Client,
+    print: Printer,
+) -> Result<ExitCode> {
+    follow(client.request(&GetStatus { job }).await?, timeout, client, print).await
+}
+
+/// Shows progress from `status` on, and then how the job ended.
+pub async fn follow(
+    mut status: Status,
+    timeout: Option<Span>,
+    client: &Client,
+    print: Printer,
+) -> Result<ExitCode> {
+    let (began, job) = (Instant::now(), status.job);
+    let left =
+        || timeout.map_or(Duration::MAX, |timeout| timeout.0.saturating_sub(began.elapsed()));
+    let style = ProgressStyle::with_template(
+        "{bar:30} {human_pos}/{human_len}  {per_sec:.0}  {eta} left  {msg}",
+    )?;
+    let bar = ProgressBar::new(status.counts.total().into())
+        .with_style(style)
+        .with_position(status.counts.over().into());
+    let mut obstacle = None;
+    while !status.state.is_final() && !left().is_zero() {
+        if status.reason != obstacle {
+            obstacle = status.reason;
+            obstacle
+                .iter()
+                .for_each(|reason| bar.suspend(|| eprintln!("job {job} is waiting: {reason}")));
+        }
+        if status.counts.failed > 0 {
+            bar.set_message(format!("{} failed", status.counts.failed));
+        }
+        bar.set_position(status.counts.over().into());
+        status = client.wait_at_most(job, left().min(REFRESH)).await?;
+    }
+    bar.finish_and_clear();
+
+    print.show(&status, "")?;
+    eprintln!("{}", summarise(&status));
+    match (status.state, &status.reason) {
+        (TaskState::Succeeded, _) => return Ok(ExitCode::SUCCESS),
+        (TaskState::Failed, Some(reason)) => eprintln!("{}", printable(reason)),
+        (TaskState::Failed, None) => eprintln!("`dunlin tasks {job} --state failed` shows why"),
+        (TaskState::Pending | TaskState::Running, _) => {
+            eprintln!("gave up waiting; the job carries on")
+        }
+        (TaskState::Cancelled, _) => {}
+    }
+    Ok(FAILED.into())
+}

@@ -1,0 +1,200 @@
+//! The active controller's loop.
+
+use std::sync::Arc;
+
+use async_nats::{Message, SubscribeError, Subscriber};
+use dunlin_backlog::{Backlog, Effect, Event, Ledger, Settings};
+use dunlin_policy::Seed;
+use dunlin_protocol::journal::Record;
+use dunlin_protocol::message::ToNode;
+use dunlin_protocol::{Epoch, subjects};
+use dunlin_transport::blobs::Blobs;
+use dunlin_transport::journal::{Deposed, Writer};
+use dunlin_transport::{Bus, Clock, Sieve, Store};
+use futures_util::future::try_join_all;
+use futures_util::stream::{SelectAll, select_all};
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::JoinSet;
+use tokio::time::sleep_until;
+use tracing::warn;
+
+use crate::caller::Caller;
+use crate::reading::Archive;
+
+/// How many messages are taken in before the backlog gets to act on them.
+const MESSAGES_PER_TICK: usize = 1024;
+/// How many requests may be reading from JetStream at once.
+const READERS: usize = 256;
+
+/// What comes back from the tasks that do the slow work.
+pub type Late = Result<Event<Caller>, Deposed>;
+
+#[derive(Debug)]
+pub struct Leader {
+    pub bus: Bus,
+    pub clock: Clock,
+    pub backlog: Backlog<Caller>,
+    pub archive: Archive,
+    pub uploads: Blobs,
+    pub models: Blobs,
+    pub late: mpsc::UnboundedSender<Late>,
+    epoch: Epoch,
+    effects: Vec<Effect<Caller>>,
+    late_events: mpsc::UnboundedReceiver<Late>,
+    entries: mpsc::UnboundedSender<Vec<Record>>,
+    /// Dropped with the leader, which ends them.
+    tasks: JoinSet<()>,
+    readers: Arc<Semaphore>,
+    sieve: Sieve,
+}
+
+/// The subscriptions take turns, so a flood of requests cannot starve heartbeats.
+pub async fn inbox(bus: &Bus) -> Result<SelectAll<Subscriber>, SubscribeError> {
+    let subjects = [
+        subjects::REPORT,
+        subjects::PUBLIC,
+        subjects::MODEL_PUBLISH,
+        subjects::LEADER,
+        subjects::ALL_NODES,
+    ];
+    Ok(select_all(try_join_all(subjects.map(|subject| bus.subscribe(subject))).await?))
+}
+
+impl Leader {
+    pub async fn new(
+        bus: Bus,
+        clock: Clock,
+        ledger: Ledger,
+        settings: Settings,
+        writer: Writer,
+    ) -> Self {
+        // Neither grows: the backlog has one entry in flight, and readers are limited.
+        let (late, late_events) = mpsc::unbounded_channel();
+        let (entries, to_write) = mpsc::unbounded_channel();
+        let archive = Archive::new(&bus).await;
+        let mut tasks = JoinSet::new();
+        tasks.spawn(write_journal(writer, to_write, archive.clone(), late.clone()));
+        Self {
+            epoch: ledger.epoch(),
+            backlog: Backlog::new(ledger, settings, Seed(rand::random()), clock.now()),
+            uploads: Blobs::new(&bus, Store::UPLOADS).await,
+            models: Blobs::new(&bus, Store::MODELS).await,
+            effects: Vec::new(),
+            readers: Arc::new(Semaphore::new(READERS)),
+            sieve: Sieve::default(),
+            bus,
+            clock,
+            archive,
+            late,
+            late_events,
+            entries,
+            tasks,
+        }
+    }
+
+    pub async fn lead(mut self, mut inbox: SelectAll<Subscriber>) -> Deposed {
+        loop {
+            if let Err(deposed) = self.turn(&mut inbox).await {
+                return deposed;
+            }
+        }
+    }
+
+    async fn turn(&mut self, inbox: &mut SelectAll<Subscriber>) -> Result<(), Deposed> {
+        tokio::select! {
+            biased;
+            Some(late) = self.late_events.recv() => self.handle(late?),
+            Some(message) = inbox.next() => self.receive(message).await?,
+            () = sleep_until(self.clock.instant(self.backlog.next_deadline())) => {}
+        }
+        for _ in 0..MESSAGES_PER_TICK {
+            let Some(Some(message)) = inbox.next().now_or_never() else { break };
+            self.receive(message).await?;
+        }
+        if self.backlog.next_deadline() <= self.clock.now() {
+            self.handle(Event::Tick);
+        }
+        for effect in std::mem::take(&mut self.effects) {
+            self.carry_out(effect).await;
+        }
+        while self.tasks.try_join_next().is_some() {}
+        Ok(())
+    }
+
+    pub fn handle(&mut self, event: Event<Caller>) {
+        self.backlog.handle(self.clock.now(), event, &mut self.effects);
+    }
+
+    /// Does work that waits for JetStream away from the loop, a limited amount at a time.
+    pub fn aside(&mut self, work: impl Future<Output = ()> + Send + 'static) {
+        let readers = Arc::clone(&self.readers);
+        self.tasks.spawn(async move {
+            let _turn = readers.acquire().await;
+            work.await;
+        });
+    }
+
+    /// Whether so much work has been put aside that requests for more should be turned away.
+    pub fn is_swamped(&self) -> bool {
+        self.tasks.len() > 256 * READERS
+    }
+
+    async fn receive(&mut self, message: Message) -> Result<(), Deposed> {
+        match message.subject.as_str() {
+            subjects::REPORT => {
+                if let Some(report) = self.sieve.decode(&message) {
+                    self.handle(Event::Report(report));
+                }
+            }
+            subjects::ALL_NODES => match self.sieve.decode(&message) {
+                Some(ToNode::Orders { epoch, .. }) if epoch > self.epoch => return Err(Deposed),
+                _ => {}
+            },
+            subjects::LEADER => Caller::of(&message).reply(&self.bus, Ok(self.epoch)).await,
+            _ => {
+                let caller = Caller::of(&message);
+                if let Err(error) = self.route(caller.clone(), &message).await {
+                    caller.refuse(&self.bus, error).await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn carry_out(&mut self, effect: Effect<Caller>) {
+        match effect {
+            Effect::Append(records) => drop(self.entries.send(records)),
+            Effect::Send(node, message) => self.bus.send(subjects::node(node), &message).await,
+            Effect::Broadcast(message) => self.bus.send(subjects::ALL_NODES, &message).await,
+            Effect::Reply(caller, reply) => {
+                if let Err(error) = async { self.reply(caller.clone(), reply?).await }.await {
+                    caller.refuse(&self.bus, error).await;
+                }
+            }
+            Effect::Discard(file) => {
+                let models = self.models.clone();
+                self.aside(async move {
+                    if let Err(error) = models.delete(file).await {
+                        warn!("an old model was not deleted: {error}");
+                    }
+                });
+            }
+        }
+    }
+}
+
+async fn write_journal(
+    mut writer: Writer,
+    mut entries: mpsc::UnboundedReceiver<Vec<Record>>,
+    archive: Archive,
+    late: mpsc::UnboundedSender<Late>,
+) {
+    while let Some(records) = entries.recv().await {
+        let stored = writer.append(&records).await.map(|position| {
+            archive.remember(position, records);
+            Event::Stored { position, crowded: writer.is_crowded() }
+        });
+        let _ = late.send(stored);
+    }
+}

@@ -1,0 +1,236 @@
+//! Reading results and output back from JetStream, for clients, who cannot reach it themselves.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use dunlin_backlog::{Draft, Names, OutputSource, Recorded, describe};
+use dunlin_protocol::api::{
+    ApiError, Cursor, Data, ErrorCode, OutputPage, Results, Status, TaskView,
+};
+use dunlin_protocol::journal::{Position, Record};
+use dunlin_protocol::{Attempt, Stream, TaskId, TaskResult, limits, subjects};
+use dunlin_transport::blobs::{Blobs, Bookmark};
+use dunlin_transport::journal::Reader;
+use dunlin_transport::{Bus, Store};
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use crate::caller::unavailable;
+
+/// How many of the latest entries are kept in memory. A result is mostly asked for at once.
+const RECENT_ENTRIES: usize = 64;
+/// How many reads one request has in flight.
+const READS: usize = 32;
+/// What a page allows for each task and each step of its path, apart from input and output.
+const ROW_BYTES: usize = 64;
+
+/// The results in one entry of the journal.
+type Entry = Arc<[TaskResult]>;
+
+#[derive(Clone, Debug)]
+pub struct Archive {
+    journal: Reader,
+    output: Blobs,
+    recent: Arc<Mutex<VecDeque<(Position, Entry)>>>,
+}
+
+impl Archive {
+    pub async fn new(bus: &Bus) -> Self {
+        Self {
+            journal: Reader::new(bus).await,
+            output: Blobs::new(bus, Store::OUTPUT).await,
+            recent: Arc::default(),
+        }
+    }
+
+    pub fn remember(&self, position: Position, records: Vec<Record>) -> Entry {
+        let results = records.into_iter().filter_map(|record| match record {
+            Record::Finished(result) => Some(result),
+            _ => None,
+        });
+        let entry: Entry = results.collect();
+        if !entry.is_empty() {
+            let mut recent = self.recent.lock().expect("no holder panics");
+            recent.truncate(RECENT_ENTRIES - 1);
+            recent.push_front((position, Arc::clone(&entry)));
+        }
+        entry
+    }
+
+    /// The status of a job of one task, with that task's result.
+    pub async fn status(
+        &self,
+        status: Status,
+        only: Draft,
+        names: Names,
+    ) -> Result<Status, ApiError> {
+        let task = self.results(vec![only], None, None, names).await?.tasks.pop();
+        Ok(Status {
+            reason: task.as_ref().and_then(|task| task.reason.clone()),
+            exit: task.map(|task| task.exit),
+            ..status
+        })
+    }
+
+    /// Completes as many of `drafts` as fit in one reply.
+    pub async fn results(
+        &self,
+        drafts: Vec<Draft>,
+        mut next: Option<u64>,
+        streams: Option<Vec<Stream>>,
+        names: Names,
+    ) -> Result<Results, ApiError> {
+        let streams: Vec<_> = Stream::BOTH
+            .into_iter()
+            .filter(|stream| streams.as_ref().is_none_or(|wanted| wanted.contains(stream)))
+            .collect();
+        let mut results =
+            self.look_up(drafts.iter().filter_map(|draft| draft.recorded).collect()).await?;
+
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        for Draft { mut view, recorded } in drafts {
+            let result = recorded.and_then(|recorded| results.remove(&recorded.task));
+            result.iter().for_each(|result| describe(&mut view, result, &names));
+            let lengths = result
+                .iter()
+                .flat_map(|result| streams.iter().map(|stream| result.exit.output(*stream).length));
+            bytes += lengths.filter(|length| *length <= limits::OUTPUT_REPLY_BYTES).sum::<u64>()
+                as usize;
+            bytes += ROW_BYTES * (1 + view.path.len())
+                + [&view.input, &view.reason].into_iter().flatten().map(String::len).sum::<usize>();
+            if bytes > limits::CHUNK_BYTES && !rows.is_empty() {
+                next = Some(view.index);
+                break;
+            }
+            rows.push((view, result));
+        }
+        let tasks =
+            stream::iter(rows).map(|(view, result)| self.with_output(view, result, &streams));
+        Ok(Results { tasks: tasks.buffered(READS).try_collect().await?, next })
+    }
+
+    pub async fn output(
+        &self,
+        source: OutputSource,
+        stream: Stream,
+        cursor: Option<Cursor>,
+    ) -> Result<OutputPage, ApiError> {
+        let (task, attempt, output) = match source {
+            OutputSource::Nothing { done } => {
+                return Ok(OutputPage { cursor, done, ..OutputPage::default() });
+            }
+            OutputSource::Live(task, attempt) => (task, attempt, None),
+            OutputSource::Recorded(recorded) => {
+                let result = self
+                    .look_up(vec![recorded])
+                    .await?
+                    .remove(&recorded.task)
+                    .ok_or_else(|| unavailable("the journal lacks the result"))?;
+                (recorded.task, result.attempt, Some(result.exit.output(stream).clone()))
+            }
+        };
+        // A reader who was following an earlier attempt starts on this one from its beginning.
+        let cursor = cursor.filter(|cursor| cursor.attempt == attempt).unwrap_or_default();
+        let mut bookmark = Bookmark { offset: cursor.offset, sequence: cursor.sequence };
+        let stored = output.as_ref().map_or(u64::MAX, |output| output.stored());
+        let data = match &output {
+            Some(output) if bookmark.offset >= stored => {
+                let rest =
+                    output.tail.slice(output.tail.len().min((bookmark.offset - stored) as usize)..);
+                bookmark.offset = output.length;
+                rest
+            }
+            _ => match self.read(task, attempt, stream, &mut bookmark).await? {
+                None if output.is_some() => return Err(expired(task)),
+                data => data.unwrap_or_default(),
+            },
+        };
+        Ok(OutputPage {
+            data: Data(data),
+            cursor: Some(Cursor { attempt, offset: bookmark.offset, sequence: bookmark.sequence }),
+            done: output.as_ref().is_some_and(|output| bookmark.offset >= output.length),
+            cut: output.map_or(0, |output| output.cut),
+        })
+    }
+
+    async fn read(
+        &self,
+        task: TaskId,
+        attempt: Attempt,
+        stream: Stream,
+        bookmark: &mut Bookmark,
+    ) -> Result<Option<Bytes>, ApiError> {
+        self.output
+            .read(&subjects::output_key(task, attempt, stream), bookmark)
+            .await
+            .map_err(unavailable)
+    }
+
+    /// Leaves out a stream that is long or has expired; `output` says which.
+    async fn with_output(
+        &self,
+        mut view: TaskView,
+        result: Option<TaskResult>,
+        streams: &[Stream],
+    ) -> Result<TaskView, ApiError> {
+        let Some(result) = result else { return Ok(view) };
+        for &stream in streams {
+            let output = result.exit.output(stream);
+            if output.length > limits::OUTPUT_REPLY_BYTES {
+                continue;
+            }
+            let key = subjects::output_key(result.task, result.attempt, stream);
+            let head = self.output.read_all(&key, output.stored()).await.map_err(unavailable)?;
+            let whole = head.map(|head| Data([&head, &output.tail[..]].concat().into()));
+            match stream {
+                Stream::Stdout => view.exit.stdout = whole,
+                Stream::Stderr => view.exit.stderr = whole,
+            }
+        }
+        Ok(view)
+    }
+
+    /// Reads each entry once, however many of the results it holds.
+    async fn look_up(
+        &self,
+        wanted: Vec<Recorded>,
+    ) -> Result<BTreeMap<TaskId, TaskResult>, ApiError> {
+        let positions: BTreeSet<_> = wanted.iter().map(|recorded| recorded.position).collect();
+        let wanted: BTreeSet<_> =
+            wanted.iter().map(|recorded| (recorded.position, recorded.task)).collect();
+        let mut entries =
+            stream::iter(positions).map(|position| self.entry(position)).buffer_unordered(READS);
+        let mut found = BTreeMap::new();
+        while let Some((position, entry)) = entries.try_next().await? {
+            for result in entry.iter().filter(|result| wanted.contains(&(position, result.task))) {
+                found.entry(result.task).or_insert_with(|| result.clone());
+            }
+        }
+        Ok(found)
+    }
+
+    async fn entry(&self, position: Position) -> Result<(Position, Entry), ApiError> {
+        let recent = self
+            .recent
+            .lock()
+            .expect("no holder panics")
+            .iter()
+            .find(|(at, _)| *at == position)
+            .cloned();
+        match recent {
+            Some(found) => Ok(found),
+            None => Ok((
+                position,
+                self.remember(position, self.journal.read(position).await.map_err(unavailable)?),
+            )),
+        }
+    }
+}
+
+fn expired(task: TaskId) -> ApiError {
+    let message = format!(
+        "output of job {} was dropped to make room for newer; the controller's --output-size sets how much is kept",
+        task.job
+    );
+    ErrorCode::Expired.because(message)
+}

@@ -1,0 +1,163 @@
+//! The agent: the I/O around a [`Node`].
+
+mod models;
+mod neighbours;
+mod options;
+
+use std::path::PathBuf;
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::Context;
+use async_nats::Message;
+use dunlin_executor::{Executor, Finished, OutputChunk, Work};
+use dunlin_node::{Effect, Event, Launch, Node};
+use dunlin_policy::Seed;
+use dunlin_protocol::message::{ModelRef, NodeState};
+use dunlin_protocol::{NodeId, Time, subjects};
+use dunlin_transport::blobs::{Blobs, Chunk};
+use dunlin_transport::states::States;
+use dunlin_transport::{Bus, Clock, Sieve, Store};
+use futures_util::{FutureExt, StreamExt, stream};
+use tokio::process::Command;
+use tokio::sync::{mpsc, watch};
+use tokio::time::sleep_until;
+use tracing::info;
+
+pub use crate::options::{Options, detect_cpus, detect_memory, parse_cpus};
+
+/// How long a stopping agent waits for its tasks to end and the controller to hear of it.
+const LEAVING_TIME: Duration = Duration::from_secs(4);
+/// How many messages, and how many exits, are taken in before the node gets to act on them.
+const EVENTS_PER_TICK: usize = 256;
+
+struct Agent {
+    bus: Bus,
+    clock: Clock,
+    node: Node,
+    effects: Vec<Effect>,
+    executor: Executor,
+    sieve: Sieve,
+    /// Only the latest request of each kind matters.
+    exchange: watch::Sender<(NodeState, Vec<NodeId>)>,
+    wanted_model: watch::Sender<Option<ModelRef>>,
+}
+
+/// Runs tasks until `stop`, and then gives back those that it has. `supervisor` is the command
+/// that starts the executor's supervisor.
+pub async fn run(
+    bus: Bus,
+    options: Options,
+    mut supervisor: Command,
+    onnxruntime: PathBuf,
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
+    let (identity, clock) = (options.identity(), Clock::start());
+    let states = States::new(&options.redis_url).context("--redis-url is not a Redis address")?;
+    let mut inbox = stream::select(
+        bus.subscribe(subjects::node(identity.id)).await?,
+        bus.subscribe(subjects::ALL_NODES).await?,
+    );
+
+    let output = Blobs::new(&bus, Store::OUTPUT).await;
+    supervisor.args(options.task_user());
+    let executor = Executor::new(identity.name.clone(), supervisor, move |chunks| {
+        store_output(output.clone(), chunks)
+    })?;
+    let (events, mut late_events) = mpsc::channel(4);
+    let (exchange, exchanges) = watch::channel(Default::default());
+    let (wanted_model, wanted_models) = watch::channel(None);
+    tokio::spawn(neighbours::exchange(identity.id, states, exchanges, events.clone()));
+    tokio::spawn(models::fetch(
+        Blobs::new(&bus, Store::MODELS).await,
+        onnxruntime,
+        wanted_models,
+        events,
+    ));
+
+    info!("{} offers {}", identity.name, identity.capacity);
+    let node = Node::new(identity, options.settings(), Seed(rand::random()), clock.now());
+    let mut agent = Agent {
+        bus,
+        clock,
+        node,
+        effects: Vec::new(),
+        executor,
+        sieve: Sieve::default(),
+        exchange,
+        wanted_model,
+    };
+    let (mut stop, mut leave_by) = (pin!(stop), Time::MAX);
+    loop {
+        tokio::select! {
+            biased;
+            () = &mut stop, if leave_by == Time::MAX => {
+                leave_by = clock.now() + LEAVING_TIME;
+                agent.handle(Event::Leave);
+            }
+            Some(event) = late_events.recv() => agent.handle(event),
+            finished = agent.executor.next() => agent.finished(finished?),
+            Some(message) = inbox.next() => agent.receive(&message),
+            () = sleep_until(clock.instant(agent.node.next_deadline())) => {}
+        }
+        for _ in 0..EVENTS_PER_TICK {
+            let Some(finished) = agent.executor.next().now_or_never() else { break };
+            agent.finished(finished?);
+        }
+        for _ in 0..EVENTS_PER_TICK {
+            let Some(Some(message)) = inbox.next().now_or_never() else { break };
+            agent.receive(&message);
+        }
+        agent.act().await;
+        if leave_by != Time::MAX && (agent.node.is_idle() || clock.now() > leave_by) {
+            let _ =
+                tokio::time::timeout(Duration::from_millis(200), agent.bus.nats().flush()).await;
+            return Ok(agent.executor.close().await?);
+        }
+    }
+}
+
+impl Agent {
+    fn handle(&mut self, event: Event) {
+        self.node.handle(self.clock.now(), event, &mut self.effects);
+    }
+
+    fn finished(&mut self, Finished { id, exit, startup }: Finished) {
+        self.handle(Event::Exited { run: id, exit, startup });
+    }
+
+    fn receive(&mut self, message: &Message) {
+        let event = self.sieve.decode(message).map_or(Event::Malformed, Event::Message);
+        self.handle(event);
+    }
+
+    async fn act(&mut self) {
+        if self.node.next_deadline() <= self.clock.now() {
+            self.handle(Event::Tick);
+        }
+        for effect in self.effects.drain(..) {
+            match effect {
+                Effect::Start(Launch { id, task, attempt, run, template, input }) => {
+                    self.executor.start(Work { id, task, attempt, run, template, input });
+                }
+                Effect::Stop(run) => self.executor.stop(run),
+                Effect::Send(node, message) => self.bus.send(subjects::node(node), &message).await,
+                Effect::Report(report) => self.bus.send(subjects::REPORT, &report).await,
+                Effect::Log(records) => self.bus.send(subjects::LOG, &records).await,
+                Effect::Exchange(state, neighbours) => {
+                    drop(self.exchange.send_replace((state, neighbours)))
+                }
+                Effect::Fetch(model) => {
+                    self.wanted_model.send_replace(Some(model));
+                }
+            }
+        }
+    }
+}
+
+async fn store_output(output: Blobs, chunks: Vec<OutputChunk>) {
+    let chunks = chunks.into_iter().map(|OutputChunk { task, attempt, stream, offset, bytes }| {
+        Chunk { key: subjects::output_key(task, attempt, stream), offset, bytes }
+    });
+    output.append_patiently(&chunks.collect::<Vec<_>>()).await;
+}

@@ -1,0 +1,49 @@
+//! Fetching and opening models, beside the node's loop so that a swap never pauses it.
+
+use std::path::PathBuf;
+
+use dunlin_inference::Runtime;
+use dunlin_node::Event;
+use dunlin_protocol::message::ModelRef;
+use dunlin_transport::blobs::Blobs;
+use tokio::sync::{mpsc, watch};
+use tokio::task::spawn_blocking;
+use tracing::{info, warn};
+
+/// The node hears only of faults in the model itself, since it has those rejected everywhere.
+/// After any other it carries on as it is, and asks again.
+pub async fn fetch(
+    files: Blobs,
+    onnxruntime: PathBuf,
+    mut wanted: watch::Receiver<Option<ModelRef>>,
+    events: mpsc::Sender<Event>,
+) {
+    let runtime = match spawn_blocking(move || Runtime::load(&onnxruntime)).await {
+        Ok(Ok(runtime)) => runtime,
+        Ok(Err(error)) => return warn!("this node will decide by rule, not by model: {error}"),
+        Err(_shutting_down) => return,
+    };
+    while wanted.changed().await.is_ok() {
+        let Some(ModelRef { version, file }) = *wanted.borrow_and_update() else { continue };
+        let file = match files.get(file).await {
+            Ok(Some(file)) => file,
+            Ok(None) => {
+                warn!("model {version} is missing from the store");
+                continue;
+            }
+            Err(error) => {
+                warn!("model {version} could not be fetched: {error}");
+                continue;
+            }
+        };
+        let runtime = runtime.clone();
+        let Ok(model) = spawn_blocking(move || runtime.open(&file)).await else { return };
+        match &model {
+            Ok(_) => info!("now deciding with model {version}"),
+            Err(cause) => warn!("refused model {version}: {cause}"),
+        }
+        // Requests made meanwhile were for this model, or will be repeated.
+        wanted.mark_unchanged();
+        let _ = events.send(Event::Model(version, model)).await;
+    }
+}

@@ -1,0 +1,111 @@
+//! An agent's settings, and what it finds out for itself.
+
+use std::fs;
+use std::time::Duration;
+
+use dunlin_node::{Identity, Settings};
+use dunlin_protocol::units::{Size, Span};
+use dunlin_protocol::{NodeId, Resources, limits};
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// What to call this node [default: the host's name]
+    #[arg(long, env = "DUNLIN_NAME", value_parser = parse_name)]
+    name: Option<String>,
+    /// CPUs to offer [default: all that this process may use]
+    #[arg(long, env = "DUNLIN_CPUS", value_parser = parse_cpus, allow_negative_numbers = true)]
+    cpus: Option<f64>,
+    /// Memory to offer [default: all that this process may use]
+    #[arg(long, env = "DUNLIN_MEMORY")]
+    memory: Option<Size>,
+    /// The user that tasks run as [default: the agent's own, but `nobody` for root]
+    #[arg(long, env = "DUNLIN_TASK_USER")]
+    task_user: Option<String>,
+    /// Where neighbours' states are kept, as redis://:PASSWORD@HOST:PORT
+    #[arg(long, env = "DUNLIN_REDIS_URL", hide_env_values = true)]
+    pub(crate) redis_url: String,
+
+    /// How often a waiting task is decided about again
+    #[arg(long, env = "DUNLIN_TICK", default_value_t = Span(Settings::default().tick), value_parser = parse_period)]
+    tick: Span,
+    /// How often a busy node exchanges state with its neighbours
+    #[arg(long, env = "DUNLIN_EXCHANGE", default_value_t = Span(Settings::default().exchange), value_parser = parse_period)]
+    exchange: Span,
+    /// How long a first probe waits for room; 0 has a full node decline at once
+    #[arg(long, env = "DUNLIN_PROBE_TIMEOUT", default_value_t = Span(Settings::default().probe_timeout))]
+    probe_timeout: Span,
+    /// The share of tasks whose decisions are logged for training
+    #[arg(long, env = "DUNLIN_TRACE_RATE", default_value_t = Settings::default().trace_rate, value_parser = parse_share)]
+    trace_rate: f32,
+    /// The share of logged decisions that are drawn at random
+    #[arg(long, env = "DUNLIN_EXPLORE_RATE", default_value_t = Settings::default().explore_rate, value_parser = parse_share)]
+    explore_rate: f32,
+}
+
+impl Options {
+    pub(crate) fn identity(&self) -> Identity {
+        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        Identity {
+            id: NodeId(rand::random()),
+            name: self.name.clone().unwrap_or_else(host),
+            pid: std::process::id(),
+            capacity: Resources::new(
+                self.cpus.unwrap_or_else(detect_cpus),
+                self.memory.map_or_else(detect_memory, |size| size.0),
+            ),
+        }
+    }
+
+    pub(crate) fn settings(&self) -> Settings {
+        Settings {
+            tick: self.tick.0,
+            exchange: self.exchange.0,
+            probe_timeout: self.probe_timeout.0,
+            trace_rate: self.trace_rate,
+            explore_rate: self.explore_rate,
+            ..Settings::default()
+        }
+    }
+
+    pub(crate) fn task_user(&self) -> Option<&str> {
+        self.task_user
+            .as_deref()
+            .or_else(|| rustix::process::geteuid().is_root().then_some("nobody"))
+    }
+}
+
+/// Follows the affinity mask and any CPU quota.
+pub fn detect_cpus() -> f64 {
+    std::thread::available_parallelism().map_or(1.0, |cpus| cpus.get() as f64)
+}
+
+/// The machine's memory, or a container's limit if that is less.
+pub fn detect_memory() -> u64 {
+    let machine = rustix::system::sysinfo();
+    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    let limits =
+        limits.into_iter().filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());
+    limits.fold(machine.totalram * u64::from(machine.mem_unit), u64::min)
+}
+
+pub fn parse_cpus(text: &str) -> Result<f64, String> {
+    let cpus = text.parse().ok().filter(|cpus| (0.001..=limits::CPUS).contains(cpus));
+    cpus.ok_or_else(|| format!("give a number from 0.001 to {}", limits::CPUS))
+}
+
+fn parse_name(text: &str) -> Result<String, String> {
+    let is_fit = (1..=limits::NAME_BYTES).contains(&text.len()) && !text.contains(char::is_control);
+    is_fit
+        .then(|| text.to_owned())
+        .ok_or_else(|| format!("give 1 to {} bytes of printable text", limits::NAME_BYTES))
+}
+
+fn parse_share(text: &str) -> Result<f32, &'static str> {
+    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("give a number from 0 to 1")
+}
+
+fn parse_period(text: &str) -> Result<Span, String> {
+    let span: Span = text.parse()?;
+    let is_fit = (Duration::from_millis(1)..=Duration::from_secs(2)).contains(&span.0);
+    is_fit.then_some(span).ok_or_else(|| "give a duration from 1ms to 2s".into())
+}
