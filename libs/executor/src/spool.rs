@@ -139,8 +139,11 @@ mod tests {
     #[tokio::test]
     async fn a_full_spool_pushes_back_and_loses_nothing() {
         let (sink, mut stored) = mpsc::unbounded_channel();
-        let mut spool =
-            Spool::new(move |batch| std::future::ready(sink.send(batch).unwrap())).unwrap();
+        let store = move |batch| {
+            sink.send(batch).unwrap();
+            std::future::ready(())
+        };
+        let mut spool = Spool::new(store).unwrap();
 
         let mut refusals = 0;
         for offset in 0..3 * PLACES {

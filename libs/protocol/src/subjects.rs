@@ -23,6 +23,8 @@ pub const MODEL_TRAIN: &str = "dunlin.model.train";
 
 /// Nodes' reports, to the active controller.
 pub const REPORT: &str = "flock.report";
+/// What the subject of each [`node`] begins with.
+pub const NODE: &str = "flock.node";
 /// Orders for every node.
 pub const ALL_NODES: &str = "flock.nodes";
 /// Answered by the active controller, so that others stand by.
@@ -43,7 +45,7 @@ pub const MODEL_BLOBS: &str = "flock.store.model";
 
 /// Orders and notes for one node.
 pub fn node(id: NodeId) -> String {
-    format!("flock.node.{id}")
+    format!("{NODE}.{id}")
 }
 
 /// The key, under [`OUTPUT_BLOBS`], of what one attempt wrote to one stream.

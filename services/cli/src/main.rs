@@ -18,20 +18,27 @@ use crate::cluster::{dev, init, inspect, models, services, setup};
 use crate::print::Printer;
 
 fn main() -> ExitCode {
-    let (name, value) = dunlin_inference::NO_TELEMETRY;
-    #[expect(unsafe_code, reason = "ONNX Runtime can be told this only through the environment")]
-    // SAFETY: no other thread has been started.
-    unsafe {
-        std::env::set_var(name, value);
+    settings::parse().and_then(run).unwrap_or_else(|error| failure::report(&error))
+}
+
+fn run(cli: Cli) -> Result<ExitCode> {
+    // Not in the supervisor, whose tasks would inherit it.
+    if !matches!(cli.command, Command::Supervisor { .. }) {
+        let (name, value) = dunlin_inference::NO_TELEMETRY;
+        #[expect(
+            unsafe_code,
+            reason = "ONNX Runtime can be told this only through the environment"
+        )]
+        // SAFETY: no other thread has been started.
+        unsafe {
+            std::env::set_var(name, value);
+        }
     }
-    // One thread: every service is one state machine, and waking a second costs more than it saves.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(async { dispatch(settings::parse()?).await });
-        runtime.shutdown_background();
-        outcome
-    });
-    outcome.unwrap_or_else(|error| failure::report(&error))
+    // One thread: each service is one state machine, and waking a second costs more than it saves.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(dispatch(cli));
+    runtime.shutdown_background();
+    outcome
 }
 
 async fn dispatch(Cli { global, command }: Cli) -> Result<ExitCode> {

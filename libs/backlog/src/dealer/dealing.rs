@@ -113,7 +113,7 @@ impl Dealer {
                 let busy = run.div_duration_f64(
                     run.saturating_add(self.settings.lookahead).max(Duration::from_nanos(1)),
                 );
-                ((busy * f64::from(FULL_WEIGHT)) as Weight).max(WEIGHT_MIN)
+                ((busy * f64::from(FULL_WEIGHT)).round() as Weight).max(WEIGHT_MIN)
             }
         }
     }

@@ -1,0 +1,80 @@
+//! What is dealt, when, and to whom.
+
+use super::*;
+
+#[test]
+fn a_huge_array_waits_here_and_fills_each_node() {
+    let mut cluster = Cluster::new(&[4.0, 4.0]);
+    let job = cluster.submit(10_000_000, cpus(1.0));
+    assert_eq!(
+        [0, 1].map(|node| cluster.held.iter().filter(|(holder, _)| *holder == node).count()),
+        [4, 4]
+    );
+    let (node, _) = cluster.end_oldest(SUCCESS);
+    assert_eq!((cluster.held_of(job), cluster.held[7].0), (8, node));
+}
+
+#[test]
+fn the_window_deepens_when_tasks_are_short() {
+    let mut cluster = Cluster::new(&[4.0]);
+    let job = cluster.submit(10_000, cpus(1.0));
+    for (node, task) in std::mem::take(&mut cluster.held) {
+        cluster.send_result(node, &task, SUCCESS, Duration::from_millis(1));
+    }
+    assert!((80..=88).contains(&cluster.held_of(job)), "{} are out", cluster.held_of(job));
+}
+
+#[test]
+fn urgent_work_and_small_jobs_overtake_a_huge_one() {
+    let mut cluster = Cluster::new(&[4.0]);
+    let huge = cluster.submit(100_000, cpus(1.0));
+    let small = cluster.submit(2, cpus(1.0));
+    let urgent = cluster.submit(1, Submit { priority: 1, ..cpus(1.0) });
+    let next = [(); 3].map(|()| {
+        cluster.end_oldest(SUCCESS);
+        cluster.held[3].1.id.job
+    });
+    assert_eq!(next[..2], [urgent, small]);
+    assert_eq!(cluster.held_of(huge), 1 + usize::from(next[2] == huge));
+}
+
+#[test]
+fn groups_share_equally_however_many_jobs_each_has() {
+    let mut cluster = Cluster::new(&[12.0]);
+    let jobs = ["a", "a", "a", "b"]
+        .map(|group| cluster.submit(1000, Submit { group: Some(group.into()), ..cpus(1.0) }));
+    (0..100).for_each(|_| _ = cluster.end_oldest(SUCCESS));
+    assert_eq!(jobs.map(|job| cluster.held_of(job)), [2, 2, 2, 6]);
+}
+
+#[test]
+fn tasks_that_fit_one_node_do_not_fill_the_window_for_the_rest() {
+    let mut cluster = Cluster::new(&[8.0, 4.0, 4.0]);
+    let (large, small) = (cluster.submit(100, cpus(8.0)), cluster.submit(100, cpus(1.0)));
+    assert_eq!((cluster.held_of(large), cluster.held[0].0, cluster.held_of(small)), (1, 0, 8));
+}
+
+#[test]
+fn a_task_that_fits_nowhere_says_why_and_takes_the_first_node_that_it_fits() {
+    let mut cluster = Cluster::new(&[2.0]);
+    let job = cluster.submit(1, cpus(8.0));
+    assert!(
+        cluster.held.is_empty()
+            && cluster.backlog.obstacle(job).unwrap().starts_with("no node has 8 CPUs")
+    );
+    cluster.cpus.push(8.0);
+    cluster.heartbeats();
+    assert_eq!((cluster.held[0].0, cluster.backlog.obstacle(job)), (1, None));
+}
+
+#[test]
+fn the_plain_method_deals_everything_at_random() {
+    let mut cluster = Cluster::new(&[4.0; 4]);
+    cluster.submit(400, Submit { policy: Some(Policy::Heuristic), ..cpus(1.0) });
+    let shares =
+        [0, 1, 2, 3].map(|node| cluster.held.iter().filter(|(holder, _)| *holder == node).count());
+    assert!(
+        shares.iter().sum::<usize>() == 400 && shares.iter().all(|share| (70..130).contains(share)),
+        "{shares:?}"
+    );
+}

@@ -1,0 +1,221 @@
+//! Stories about the controller, told in virtual time. The test plays the nodes and the journal.
+
+mod dealing;
+mod models;
+mod recovery;
+mod results;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use dunlin_policy::Seed;
+use dunlin_protocol::api::{ApiError, Counts, ErrorCode, Submit, TaskState};
+use dunlin_protocol::journal::Record;
+use dunlin_protocol::message::{Answer, Claim, Heartbeat, NodeState, Order, Report, ToNode};
+use dunlin_protocol::*;
+
+use crate::{Backlog, Effect, Event, Ledger, Reply, Request, Settings};
+
+struct Cluster {
+    now: Time,
+    backlog: Backlog<()>,
+    journal: Vec<Vec<Record>>,
+    /// An entry that is being written. While `stalled`, it stays that way.
+    writing: Option<Vec<Record>>,
+    stalled: bool,
+    cpus: Vec<f64>,
+    /// The nodes that send no heartbeats.
+    silent: BTreeSet<usize>,
+    /// What each node has been dealt and not finished, oldest first.
+    held: Vec<(usize, Task)>,
+    answers: Vec<Answer>,
+    acknowledged: usize,
+    refused_model: Option<(ModelVersion, String)>,
+    replies: Vec<Result<Reply, ApiError>>,
+}
+
+impl Cluster {
+    fn new(cpus: &[f64]) -> Self {
+        let mut cluster = Self {
+            now: Time::ZERO,
+            backlog: Backlog::new(Ledger::default(), Settings::default(), Seed(1), Time::ZERO),
+            journal: Vec::new(),
+            writing: None,
+            stalled: false,
+            cpus: cpus.to_vec(),
+            silent: BTreeSet::new(),
+            held: Vec::new(),
+            answers: Vec::new(),
+            acknowledged: 0,
+            refused_model: None,
+            replies: Vec::new(),
+        };
+        cluster.restart();
+        cluster.heartbeats();
+        cluster
+    }
+
+    /// Replaces the controller with one that knows only the journal.
+    fn restart(&mut self) {
+        let epoch = 1 + self
+            .journal
+            .iter()
+            .flatten()
+            .filter(|record| matches!(record, Record::Takeover(_)))
+            .count();
+        self.journal.push(vec![Record::Takeover(epoch as Epoch)]);
+        let mut ledger = Ledger::default();
+        (1..)
+            .zip(&self.journal)
+            .for_each(|(position, entry)| ledger.replay(position, entry.clone(), self.now));
+        // A window of exactly the cluster's size makes the stories easy to follow.
+        let settings =
+            Settings { window: 1.0, lookahead: Duration::from_millis(20), ..Settings::default() };
+        self.backlog = Backlog::new(ledger, settings, Seed(1), self.now);
+        (self.writing, self.stalled) = (None, false);
+    }
+
+    fn request(&mut self, request: Request) -> Option<Result<Reply, ApiError>> {
+        self.handle(Event::Request((), request));
+        self.replies.pop()
+    }
+
+    fn try_submit(&mut self, submit: Submit) -> Option<Result<Reply, ApiError>> {
+        let spec = Submit { command: vec!["work".into()], ..submit }.into_spec().unwrap();
+        self.request(Request::Submit { spec, at: 0, wait: None })
+    }
+
+    fn submit(&mut self, tasks: u32, submit: Submit) -> JobId {
+        match self.try_submit(Submit { array: Some(format!("1-{tasks}")), ..submit }) {
+            Some(Ok(Reply::Stored(job))) => job,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn counts(&self, job: JobId) -> Counts {
+        self.backlog.status(job, self.now).unwrap().0.counts
+    }
+
+    fn state(&self, job: JobId) -> TaskState {
+        self.backlog.status(job, self.now).unwrap().0.state
+    }
+
+    fn held_of(&self, job: JobId) -> usize {
+        self.held.iter().filter(|(_, task)| task.id.job == job).count()
+    }
+
+    /// Ends the task that has been held longest, after a minute's run.
+    fn end_oldest(&mut self, ending: Ending) -> (usize, Task) {
+        let (node, task) = self.held.remove(0);
+        self.send_result(node, &task, ending, Duration::from_mins(1));
+        (node, task)
+    }
+
+    fn send_result(&mut self, node: usize, task: &Task, ending: Ending, ran: Duration) {
+        let Ticket { attempt, run, .. } = task.ticket;
+        let exit = Exit { ran, ..Exit::without_running(ending) };
+        let result = TaskResult {
+            task: task.id,
+            attempt,
+            run,
+            node: NodeId(node as u64),
+            wait: Duration::ZERO,
+            exit,
+            path: vec![],
+        };
+        self.report(node, vec![result], None);
+    }
+
+    fn heartbeats(&mut self) {
+        for node in
+            (0..self.cpus.len()).filter(|node| !self.silent.contains(node)).collect::<Vec<_>>()
+        {
+            let claims =
+                self.held.iter().filter(|(holder, _)| *holder == node).map(|(_, task)| Claim {
+                    job: task.id.job,
+                    ordinals: task.id.ordinal..task.id.ordinal + 1,
+                    attempt: task.ticket.attempt,
+                    moves: task.ticket.moves,
+                    started: true,
+                });
+            let heartbeat = Heartbeat {
+                number: 0,
+                name: format!("node-{node}"),
+                pid: 0,
+                leaving: false,
+                claims: claims.collect(),
+                model: None,
+                refused: self.refused_model.clone(),
+                counters: Default::default(),
+            };
+            self.report(node, Vec::new(), Some(heartbeat));
+        }
+    }
+
+    fn report(&mut self, node: usize, results: Vec<TaskResult>, heartbeat: Option<Heartbeat>) {
+        let capacity = Resources::new(self.cpus[node], 0);
+        let mut state =
+            NodeState { stamp: self.now, free: capacity.clone(), capacity, ..NodeState::default() };
+        self.held
+            .iter()
+            .filter(|(holder, _)| *holder == node)
+            .for_each(|(_, task)| state.free -= &task.template.needs);
+        let last_deal = Attempt { epoch: Epoch::MAX, serial: 0 };
+        self.handle(Event::Report(Box::new(Report {
+            node: NodeId(node as u64),
+            state,
+            last_deal,
+            results,
+            results_through: 0,
+            heartbeat,
+        })));
+    }
+
+    fn pass(&mut self, span: Duration) {
+        let end = self.now + span;
+        while self.now < end {
+            self.now = end.min(self.now + Timing::HEARTBEAT / 2);
+            self.heartbeats();
+            self.handle(Event::Tick);
+        }
+    }
+
+    fn handle(&mut self, event: Event<()>) {
+        let mut effects = Vec::new();
+        self.backlog.handle(self.now, event, &mut effects);
+        self.backlog.handle(self.now, Event::Tick, &mut effects);
+        for effect in effects {
+            match effect {
+                Effect::Append(records) => {
+                    assert!(self.writing.replace(records).is_none(), "two writes at once")
+                }
+                Effect::Reply((), reply) => self.replies.push(reply),
+                Effect::Send(node, ToNode::Orders { orders, .. }) => {
+                    orders.into_iter().for_each(|order| self.obey(node.0 as usize, order))
+                }
+                Effect::Send(..) | Effect::Broadcast(_) | Effect::Discard(_) => {}
+            }
+        }
+        if let Some(entry) = self.writing.take_if(|_| !self.stalled) {
+            self.journal.push(entry);
+            self.handle(Event::Stored { position: self.journal.len() as u64, crowded: false });
+        }
+    }
+
+    fn obey(&mut self, node: usize, order: Order) {
+        match order {
+            Order::Deal(parcel, _) => {
+                self.held.extend(parcel.into_tasks().map(|task| (node, task)))
+            }
+            Order::Answer(answer) => self.answers.push(answer),
+            Order::Recorded(_) => self.acknowledged += 1,
+            Order::Cancel(_) | Order::RollCall => {}
+        }
+    }
+}
+
+fn cpus(cpus: f64) -> Submit {
+    Submit { cpus: Some(cpus), ..Submit::default() }
+}
+
+const SUCCESS: Ending = Ending::Exited(0);

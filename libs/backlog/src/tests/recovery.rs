@@ -1,0 +1,112 @@
+//! Lost nodes, lost messages and lost controllers.
+
+use super::*;
+
+const A_WHILE: Duration = Duration::from_secs(4);
+
+#[test]
+fn a_claimed_task_is_dealt_once_however_long_it_runs() {
+    let mut cluster = Cluster::new(&[1.0, 1.0]);
+    cluster.submit(1, cpus(1.0));
+    cluster.pass(20 * Timing::LEASE);
+    assert_eq!(cluster.held.len(), 1);
+}
+
+#[test]
+fn a_silent_nodes_task_runs_elsewhere_and_its_old_attempt_is_void() {
+    let mut cluster = Cluster::new(&[1.0, 1.0]);
+    let job = cluster.submit(1, cpus(1.0));
+    cluster.silent.insert(cluster.held[0].0);
+    cluster.pass(Timing::PERMIT);
+    assert_eq!(cluster.held.len(), 1, "its permit may still be good");
+    cluster.pass(A_WHILE);
+    let [(lost, old), (other, new)] = &cluster.held.clone()[..] else {
+        panic!("{:?}", cluster.held)
+    };
+    assert!(lost != other && new.ticket.attempt > old.ticket.attempt && new.ticket.run == 2);
+
+    cluster.silent.clear();
+    cluster.answers.clear();
+    cluster.heartbeats();
+    assert_eq!(cluster.answers[*lost].void[0].attempt, old.ticket.attempt);
+    cluster.send_result(*other, new, SUCCESS, Duration::ZERO);
+    cluster.send_result(*lost, old, Ending::Exited(1), Duration::ZERO);
+    assert_eq!(cluster.state(job), TaskState::Succeeded);
+}
+
+#[test]
+fn a_deal_that_was_lost_is_made_again() {
+    let mut cluster = Cluster::new(&[1.0]);
+    cluster.submit(1, cpus(1.0));
+    cluster.held.clear();
+    cluster.pass(A_WHILE);
+    assert_eq!(cluster.held.len(), 1);
+}
+
+#[test]
+fn nobody_is_judged_when_all_fall_silent_together() {
+    let mut cluster = Cluster::new(&[1.0, 1.0, 1.0]);
+    cluster.submit(2, cpus(1.0));
+    cluster.silent.extend(0..3);
+    cluster.pass(Duration::from_secs(9));
+    cluster.silent = cluster.held.iter().map(|(node, _)| *node).collect();
+    cluster.pass(Duration::from_secs(1));
+    cluster.silent.clear();
+    cluster.pass(A_WHILE);
+    assert_eq!(cluster.held.len(), 2);
+}
+
+#[test]
+fn a_controller_that_was_paused_blames_nobody() {
+    let mut cluster = Cluster::new(&[1.0, 1.0]);
+    cluster.submit(1, cpus(1.0));
+    cluster.now = cluster.now + 10 * Timing::LEASE;
+    cluster.silent.insert(cluster.held[0].0);
+    cluster.heartbeats();
+    cluster.silent.clear();
+    cluster.pass(A_WHILE);
+    assert_eq!(cluster.held.len(), 1);
+}
+
+#[test]
+fn a_successor_adopts_what_runs_and_deals_only_the_rest() {
+    let mut cluster = Cluster::new(&[1.0, 1.0]);
+    let job = cluster.submit(10, cpus(1.0));
+    let mut ran: Vec<_> = (0..3).map(|_| cluster.end_oldest(SUCCESS).1.id.ordinal).collect();
+    cluster.restart();
+    cluster.pass(A_WHILE);
+    while !cluster.held.is_empty() {
+        ran.push(cluster.end_oldest(SUCCESS).1.id.ordinal);
+    }
+    ran.sort_unstable();
+    assert_eq!((ran, cluster.counts(job).succeeded), ((0..10).collect(), 10));
+}
+
+#[test]
+fn a_successor_takes_a_result_that_its_predecessor_did_not_store() {
+    let mut cluster = Cluster::new(&[1.0]);
+    let job = cluster.submit(1, cpus(1.0));
+    cluster.stalled = true;
+    let (node, task) = cluster.end_oldest(SUCCESS);
+    cluster.restart();
+    cluster.send_result(node, &task, SUCCESS, Duration::ZERO);
+    cluster.pass(A_WHILE);
+    assert_eq!((cluster.state(job), cluster.held.len()), (TaskState::Succeeded, 0));
+}
+
+#[test]
+fn retries_used_and_cancels_survive_a_restart() {
+    let mut cluster = Cluster::new(&[1.0]);
+    let (flaky, cancelled) =
+        (cluster.submit(1, Submit { retries: 1, ..cpus(1.0) }), cluster.submit(9, cpus(1.0)));
+    cluster.request(Request::Cancel(cancelled));
+    cluster.end_oldest(Ending::Exited(1));
+    cluster.restart();
+    cluster.end_oldest(Ending::Exited(1));
+    cluster.pass(A_WHILE);
+    assert_eq!(
+        [flaky, cancelled].map(|job| cluster.state(job)),
+        [TaskState::Failed, TaskState::Cancelled]
+    );
+    assert!(cluster.held.is_empty());
+}

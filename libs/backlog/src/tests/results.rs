@@ -1,0 +1,96 @@
+//! From submission to a final result.
+
+use super::*;
+
+#[test]
+fn nothing_is_acknowledged_or_dealt_before_it_is_stored() {
+    let mut cluster = Cluster::new(&[1.0]);
+    cluster.stalled = true;
+    assert_eq!((cluster.try_submit(cpus(1.0)), cluster.held.len()), (None, 0));
+    cluster.stalled = false;
+    cluster.handle(Event::Tick);
+    assert_eq!((cluster.replies.pop(), cluster.held.len()), (Some(Ok(Reply::Stored(JobId(1)))), 1));
+}
+
+#[test]
+fn a_result_frees_its_slot_at_once_but_counts_only_when_stored() {
+    let mut cluster = Cluster::new(&[1.0]);
+    let job = cluster.submit(2, cpus(1.0));
+    cluster.stalled = true;
+    cluster.end_oldest(SUCCESS);
+    assert_eq!(
+        (cluster.held.len(), cluster.counts(job).succeeded, cluster.acknowledged),
+        (1, 0, 0)
+    );
+    cluster.stalled = false;
+    cluster.handle(Event::Tick);
+    assert_eq!((cluster.counts(job).succeeded, cluster.acknowledged), (1, 1));
+}
+
+#[test]
+fn a_key_gives_one_job_even_to_submissions_that_race() {
+    let mut cluster = Cluster::new(&[1.0]);
+    let keyed = |count| Submit { key: Some("k".into()), ..cpus(count) };
+    cluster.stalled = true;
+    for count in [1.0, 1.0, 0.5] {
+        cluster.try_submit(keyed(count));
+    }
+    cluster.stalled = false;
+    cluster.handle(Event::Tick);
+    let replies: Vec<_> =
+        cluster.replies.drain(..).map(|reply| reply.map_err(|error| error.code)).collect();
+    let stored = Ok(Reply::Stored(JobId(1)));
+    assert_eq!(replies, [stored, stored, Err(ErrorCode::Conflict)]);
+
+    cluster.restart();
+    assert_eq!(cluster.try_submit(keyed(1.0)), Some(Ok(Reply::Stored(JobId(1)))));
+    assert_eq!(cluster.backlog.jobs(None, cluster.now).jobs.len(), 1);
+}
+
+#[test]
+fn a_failure_uses_one_retry_however_often_it_is_reported() {
+    let mut cluster = Cluster::new(&[1.0]);
+    let job = cluster.submit(1, Submit { retries: 2, ..cpus(1.0) });
+    for run in 1..=3 {
+        assert_ne!(cluster.state(job), TaskState::Failed);
+        let (node, task) = cluster.end_oldest(Ending::Exited(1));
+        cluster.send_result(node, &task, Ending::Exited(1), Duration::ZERO);
+        assert_eq!(task.ticket.run, run);
+    }
+    assert_eq!(
+        (cluster.state(job), cluster.held.len(), cluster.acknowledged),
+        (TaskState::Failed, 0, 6)
+    );
+}
+
+#[test]
+fn a_task_that_cannot_start_tries_each_node_once_and_then_fails() {
+    let mut cluster = Cluster::new(&[1.0; 3]);
+    let job = cluster.submit(1, cpus(1.0));
+    let tried: BTreeSet<_> =
+        (0..3).map(|_| cluster.end_oldest(Ending::Unstartable("no program".into())).0).collect();
+    assert_eq!((tried.len(), cluster.state(job), cluster.held.len()), (3, TaskState::Failed, 0));
+}
+
+#[test]
+fn a_cancel_wakes_waiters_voids_claims_and_outranks_a_late_success() {
+    let mut cluster = Cluster::new(&[2.0]);
+    let job = cluster.submit(5, cpus(1.0));
+    cluster.end_oldest(SUCCESS);
+    assert_eq!(cluster.request(Request::Wait(job, Duration::MAX)), None);
+    cluster.request(Request::Cancel(job));
+    assert_eq!(cluster.replies, [Ok(Reply::Status(job))]);
+
+    cluster.end_oldest(SUCCESS);
+    cluster.heartbeats();
+    assert_eq!(cluster.answers.last().unwrap().void.len(), 1);
+    assert_eq!(cluster.counts(job), Counts { succeeded: 1, cancelled: 4, ..Counts::default() });
+}
+
+#[test]
+fn an_unknown_id_is_an_error() {
+    let mut cluster = Cluster::new(&[1.0]);
+    for request in [Request::Wait(JobId(0), Duration::MAX), Request::Cancel(JobId(1))] {
+        assert_eq!(cluster.request(request).unwrap().unwrap_err().code, ErrorCode::NotFound);
+    }
+}

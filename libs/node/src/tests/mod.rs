@@ -1,0 +1,240 @@
+//! Stories about nodes, told in virtual time. The test plays the controller and the network.
+
+mod permits;
+mod placing;
+mod room;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dunlin_policy::Seed;
+use dunlin_protocol::log::LogRecord;
+use dunlin_protocol::message::{Answer, Claim, Note, Order, Permit, ToNode};
+use dunlin_protocol::*;
+
+use crate::{Effect, Event, Identity, Launch, Node, RunId, Settings};
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+
+/// Nodes that are all each other's neighbours, and all that they have done.
+struct Flock {
+    now: Time,
+    nodes: Vec<Node>,
+    /// Messages that are sent, with their receivers. They arrive when the test says so.
+    in_flight: VecDeque<(usize, ToNode)>,
+    started: Vec<(usize, Launch)>,
+    stopped: Vec<(usize, RunId)>,
+    results: Vec<TaskResult>,
+    log: Vec<LogRecord>,
+    /// Each node's last heartbeat: its number, stamp and claims.
+    heartbeats: Vec<(u64, Time, Vec<Claim>)>,
+    /// Whether heartbeats are answered.
+    connected: bool,
+    jobs: u64,
+}
+
+impl Flock {
+    fn new(cpus: &[f64]) -> Self {
+        Self::with(cpus, Settings { trace_rate: 0.0, ..Settings::default() })
+    }
+
+    fn with(cpus: &[f64], settings: Settings) -> Self {
+        let node = |(place, cpus): (usize, &f64)| {
+            let capacity = Resources::new(*cpus, 1000).with("gpus", 1);
+            let identity =
+                Identity { id: NodeId(place as u64), name: place.to_string(), pid: 0, capacity };
+            Node::new(identity, settings.clone(), Seed(1), Time::ZERO)
+        };
+        let mut flock = Self {
+            now: Time::ZERO,
+            nodes: cpus.iter().enumerate().map(node).collect(),
+            in_flight: VecDeque::new(),
+            started: Vec::new(),
+            stopped: Vec::new(),
+            results: Vec::new(),
+            log: Vec::new(),
+            heartbeats: vec![Default::default(); cpus.len()],
+            connected: true,
+            jobs: 0,
+        };
+        flock.pass(20 * MILLISECOND);
+        flock
+    }
+
+    /// A task of a new job.
+    fn task(&mut self, needs: Resources, policy: Policy) -> Parcel {
+        self.jobs += 1;
+        Parcel {
+            first: TaskId { job: JobId(self.jobs), ordinal: 0 },
+            template: Arc::new(Template {
+                body: Body::Command(Command::default()),
+                needs,
+                timeout: None,
+                priority: 0,
+            }),
+            inputs: Inputs::range(0, 1),
+            ticket: Ticket {
+                attempt: Attempt { epoch: 1, serial: self.jobs },
+                run: 1,
+                policy,
+                ..Ticket::default()
+            },
+        }
+    }
+
+    fn deal(&mut self, node: usize, parcel: Parcel) -> TaskId {
+        let task = parcel.first;
+        self.order(
+            node,
+            Order::Deal(parcel, Permit { since: self.now, valid_for: Timing::PERMIT }),
+        );
+        task
+    }
+
+    fn deal_cpus(&mut self, node: usize, cpus: f64, policy: Policy) -> TaskId {
+        let parcel = self.task(Resources::new(cpus, 0), policy);
+        self.deal(node, parcel)
+    }
+
+    /// Deals a task that will stay on `node`.
+    fn pin(&mut self, node: usize, needs: Resources) -> TaskId {
+        let mut parcel = self.task(needs, Policy::Rule);
+        parcel.ticket.pinned = true;
+        self.deal(node, parcel)
+    }
+
+    fn pin_cpus(&mut self, node: usize, cpus: f64) -> TaskId {
+        self.pin(node, Resources::new(cpus, 0))
+    }
+
+    fn order(&mut self, node: usize, order: Order) {
+        self.handle(node, Event::Message(ToNode::Orders { epoch: 1, orders: vec![order] }));
+    }
+
+    fn finish(&mut self, task: TaskId) {
+        self.end(task, Ending::Exited(0));
+    }
+
+    fn end(&mut self, task: TaskId, ending: Ending) {
+        let (node, launch) =
+            self.started.iter().find(|(_, launch)| launch.task == task).expect("it was started");
+        let exited = Event::Exited {
+            run: launch.id,
+            exit: Exit::without_running(ending),
+            startup: Duration::ZERO,
+        };
+        self.handle(*node, exited);
+    }
+
+    /// The nodes that have started `task`, once for each time.
+    fn starts(&self, task: TaskId) -> Vec<usize> {
+        self.started
+            .iter()
+            .filter(|(_, launch)| launch.task == task)
+            .map(|(node, _)| *node)
+            .collect()
+    }
+
+    /// What is in flight, such as `["probe→1", "probe→2"]`, sorted.
+    fn flying(&self) -> Vec<String> {
+        let notes = self.in_flight.iter().flat_map(|(to, message)| match message {
+            ToNode::Notes { notes, .. } => {
+                notes.iter().map(move |note| format!("{}→{to}", name(note)))
+            }
+            ToNode::Orders { .. } => unreachable!("nodes give no orders"),
+        });
+        let mut notes: Vec<_> = notes.collect();
+        notes.sort();
+        notes
+    }
+
+    /// Delivers what is in flight, but not what that gives rise to.
+    fn deliver(&mut self) {
+        for (to, message) in std::mem::take(&mut self.in_flight) {
+            self.handle(to, Event::Message(message));
+        }
+    }
+
+    fn settle(&mut self) {
+        while !self.in_flight.is_empty() {
+            self.deliver();
+        }
+    }
+
+    /// Lets time pass, with no message between nodes delivered.
+    fn pass(&mut self, span: Duration) {
+        let end = self.now + span;
+        loop {
+            let deadlines = self.nodes.iter().map(Node::next_deadline);
+            let (deadline, node) = deadlines.zip(0..).min().expect("there are nodes");
+            self.now = deadline.clamp(self.now, end);
+            if deadline > end {
+                return;
+            }
+            self.handle(node, Event::Tick);
+        }
+    }
+
+    fn answer(&mut self, node: usize, void: Vec<Claim>) {
+        let (heartbeat, stamp, _) = self.heartbeats[node];
+        let neighbours =
+            (0..self.nodes.len()).filter(|other| *other != node).map(|other| NodeId(other as u64));
+        self.order(
+            node,
+            Order::Answer(Answer {
+                heartbeat,
+                stamp,
+                void,
+                neighbours: neighbours.collect(),
+                model: None,
+            }),
+        );
+    }
+
+    fn handle(&mut self, node: usize, event: Event) {
+        let mut effects = Vec::new();
+        self.nodes[node].handle(self.now, event, &mut effects);
+        if self.nodes[node].next_deadline() <= self.now {
+            self.nodes[node].handle(self.now, Event::Tick, &mut effects);
+        }
+        for effect in effects {
+            match effect {
+                Effect::Send(to, message) => self.in_flight.push_back((to.0 as usize, message)),
+                Effect::Start(launch) => self.started.push((node, launch)),
+                Effect::Stop(run) => self.stopped.push((node, run)),
+                Effect::Log(records) => self.log.extend(records),
+                Effect::Fetch(_) => unreachable!("no model is offered"),
+                Effect::Exchange(_, wanted) => {
+                    let states = wanted
+                        .into_iter()
+                        .map(|id| (id, self.nodes[id.0 as usize].state(self.now)))
+                        .collect();
+                    self.handle(node, Event::States(states));
+                }
+                Effect::Report(report) => {
+                    let is_heartbeat = report.heartbeat.map(|beat| {
+                        self.heartbeats[node] = (beat.number, report.state.stamp, beat.claims)
+                    });
+                    self.results.extend(report.results);
+                    if self.connected {
+                        self.order(node, Order::Recorded(report.results_through));
+                        is_heartbeat.inspect(|()| self.answer(node, Vec::new()));
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn name(note: &Note) -> String {
+    match note {
+        Note::Probe(_) => "probe".into(),
+        Note::Offer(_) => "offer".into(),
+        Note::Decline(_, refusal) => format!("{refusal:?}").to_lowercase(),
+        Note::Withdraw(_) => "withdraw".into(),
+        Note::Move { confirms: Some(_), .. } => "confirm".into(),
+        Note::Move { confirms: None, .. } => "hop".into(),
+        Note::Received(..) => "received".into(),
+    }
+}
