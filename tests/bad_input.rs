@@ -1,0 +1,73 @@
+//! Mistakes get an error that names the cause, and cost nothing.
+
+use crate::support::*;
+
+#[test]
+fn with_no_cluster_the_status_is_3() {
+    let home = Home::new();
+    home.fails("run -- true", 3, "start one with `dunlin dev`");
+    let home = Cluster::start_in(home, "").stop();
+    home.fails("jobs", 3, "no cluster answers at nats://127.0.0.1");
+}
+
+#[test]
+fn a_bad_request_has_status_2_and_stores_nothing() {
+    let cluster = Cluster::start("");
+    cluster.write("lines", "a\nb\n");
+    cluster.write("blank", "\n \n");
+    cluster.write("latin", b"caf\xe9\n");
+    cluster.write("trace.csv", "arrival,duration\n0,1\n1,x\n");
+    cluster.write("wide.csv", "arrival,duration,cpus\n0,1,999\n");
+    for (arguments, cause) in [
+        ("submit --cpus -1 -- true", "`cpus` is -1"),
+        ("submit --memory -5G -- true", "not a size"),
+        ("submit --timeout soon -- true", "not a duration"),
+        ("submit --array 5-1 -- true", "runs backwards"),
+        ("submit --array 1-999999999999 -- true", "at most 100000000 tasks"),
+        ("submit --env NOVALUE -- true", "NAME=VALUE"),
+        ("submit --each-line absent -- true", "cannot use absent"),
+        ("submit --each-line blank -- true", "no lines"),
+        ("submit --each-line latin -- true", "line 1 is not UTF-8"),
+        ("submit --each-line lines -- echo {lines}", "did you mean `{line}`"),
+        ("submit --each-line lines -- sh -c 'cat {line}'", "\"$1\""),
+        ("status 99", "there is no job 99"),
+        ("wait 99", "there is no job 99"),
+        ("logs 99", "there is no job 99"),
+        ("cancel nonsense", "not a job's id"),
+        ("policy set best", "use learned, rule or heuristic"),
+        ("model rollout 4", "there is no model 4"),
+        ("model train", "run more tasks"),
+        ("replay trace.csv", "line 3: `duration` is `x`"),
+        ("replay wide.csv", "no node has that"),
+        ("dev", "already running"),
+    ] {
+        cluster.fails(arguments, 2, cause);
+    }
+    assert!(cluster.rows("jobs").is_empty());
+
+    assert_eq!([(); 2].map(|()| cluster.submit("--key once -- true")), ["1", "1"]);
+    cluster.fails("submit --key once -- false", 2, "belongs to job 1");
+    cluster.fails("logs 1 --task 5", 2, "its tasks are 0 to 0");
+}
+
+#[test]
+fn settings_come_from_flags_then_variables_then_the_file() {
+    let cluster = Cluster::start("--agents 0");
+    cluster.write(
+        "mine.toml",
+        cluster.read("home/agent.toml") + "name = \"filed\"\ncpus = 3\nmemory = \"1G\"\n",
+    );
+    let mut agent = cluster.command("agent --config mine.toml --name flagged");
+    let _agent =
+        Process(agent.env("DUNLIN_NAME", "varied").env("DUNLIN_CPUS", "5").spawn().unwrap());
+    eventually(|| cluster.rows("nodes").len() == 1);
+    let node = cluster.json("nodes");
+    assert!(
+        node["name"] == "flagged" && node["cpus"] == 5.0 && node["memory"] == 1 << 30,
+        "{node}"
+    );
+
+    cluster.write("typo.toml", "cpu = 3");
+    cluster.fails("agent --config typo.toml", 2, "`cpu` is not a setting");
+    assert!(!cluster.text("agent --help").contains(&cluster.credentials("agent").password));
+}

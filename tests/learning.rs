@@ -1,0 +1,185 @@
+//! The loop from decisions to a model, and from a model to decisions.
+
+use std::path::Path;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use dunlin_client::Client;
+use dunlin_inference::Runtime;
+use dunlin_learning::{DualNetwork, Recipe, onnx, train};
+use dunlin_policy::features::{CONTRACT, FEATURES};
+use dunlin_policy::{ACTIONS, Seed};
+use dunlin_protocol::log::{Choice, Labelled, Sample};
+use dunlin_protocol::message::Publish;
+use dunlin_transport::blobs::Blobs;
+use dunlin_transport::{Bus, Store, feed};
+use rand::RngExt;
+use serde_json::Value;
+
+use crate::support::*;
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    Runtime::load(Path::new(Home::new().json("setup")["onnxruntime"].as_str().unwrap())).unwrap()
+});
+
+fn random_rows(count: usize) -> Vec<f32> {
+    Seed(1).stream("rows").random_iter().take(count * FEATURES).collect()
+}
+
+fn random_samples() -> Vec<Sample> {
+    let sample = |(number, row): (usize, &[f32])| {
+        let action = (row[0] * ACTIONS as f32) as u8;
+        let choice = Choice {
+            contract: CONTRACT,
+            features: row.to_vec(),
+            legal: !0,
+            action,
+            probability: 1.0,
+            explored: true,
+        };
+        Sample { choice, good: number % 3 > 0 }
+    };
+    random_rows(300).chunks(FEATURES).enumerate().map(sample).collect()
+}
+
+fn small_model() -> DualNetwork {
+    train(&random_samples(), &Recipe { steps: (100, 100), ..Recipe::default() }, Seed(1))
+        .unwrap()
+        .model
+}
+
+/// A cluster whose trainer has these settings, and whose nodes log every task.
+fn learning_cluster(trainer: &str) -> Cluster {
+    let home = Home::new();
+    std::fs::create_dir(home.path("home")).unwrap();
+    home.write("home/trainer.toml", trainer);
+    home.write("home/agent.toml", "trace_rate = 1.0");
+    let rows: String = (0..300).map(|task| format!("{},0.01,{}\n", task, 1 + task % 2)).collect();
+    home.write("trace.csv", format!("arrival,duration,cpus\n{rows}"));
+    Cluster::start_in(home, "--agents 3 --cpus 2")
+}
+
+fn replay(cluster: &Cluster) -> Value {
+    cluster.json("replay trace.csv --load 0.5")
+}
+
+fn await_model(cluster: &Cluster, version: impl Into<Value> + Copy) {
+    eventually(|| cluster.rows("nodes").iter().all(|node| node["model"] == version.into()));
+}
+
+fn states(cluster: &Cluster) -> Vec<Value> {
+    cluster.rows("model list").iter().map(|model| model["state"].clone()).collect()
+}
+
+#[test]
+fn the_exported_graph_gives_the_trainers_outputs() {
+    let model = small_model();
+    let mut loaded = RUNTIME.open(&onnx::export(&model)).unwrap();
+    for rows in [1, 64].map(random_rows) {
+        let (expected, mut scores) = (model.probabilities(&rows), Vec::new());
+        loaded.score(&rows, &mut scores).unwrap();
+        assert_eq!(scores.len(), expected.len());
+        assert!(scores.iter().zip(&expected).all(|(ours, theirs)| (ours - theirs).abs() < 1e-5));
+        assert!(
+            expected.iter().any(|score| *score > 2.0 / ACTIONS as f32),
+            "a uniform output would prove little"
+        );
+    }
+}
+
+#[test]
+fn a_model_trained_on_the_clusters_own_log_is_swapped_in_everywhere() {
+    let cluster = learning_cluster("interval = \"1h\"");
+    let agents: Vec<_> = cluster.rows("nodes").iter().map(|node| node["id"].clone()).collect();
+    eventually(|| {
+        replay(&cluster);
+        cluster.output("model train").status.success()
+    });
+    await_model(&cluster, 1);
+    assert!(replay(&cluster)["counters"]["by_model"].as_u64() > Some(0));
+    let job = cluster.submit("--wait -- true");
+    let step = &cluster.json(&format!("tasks {job}"))["path"][0];
+    assert!(step["model"] == 1 && step["score"].as_f64() > Some(0.0), "{step}");
+    assert!(cluster.rows("nodes").iter().map(|node| &node["id"]).eq(&agents), "no agent restarted");
+
+    assert_eq!(cluster.json("model train")["version"], 2);
+    let _late = cluster.spawn("agent --name latecomer", "late.log");
+    eventually(|| cluster.rows("nodes").len() == 4);
+    await_model(&cluster, 2);
+
+    cluster.text("model rollback");
+    await_model(&cluster, 1);
+    assert_eq!(states(&cluster), ["active", "retired"]);
+    cluster.text("model rollout 2");
+    await_model(&cluster, 2);
+}
+
+#[tokio::test]
+async fn the_trainer_rests_at_its_target_and_resumes_above_it() {
+    let cluster = learning_cluster("interval = \"20ms\"\ntarget_p99 = \"5ms\"");
+    let feed = feed::samples(&Bus::connect(&cluster.credentials("labeller")).await.unwrap())
+        .await
+        .unwrap();
+    // Waits from before a trainer started do not count, so one that is still starting may miss some.
+    let report = async |millis, until: &str, times| {
+        while cluster.read("dev.log").matches(until).count() < times {
+            feed.append(&Labelled {
+                samples: Vec::new(),
+                waits: vec![Duration::from_millis(millis); 100],
+            })
+            .await;
+        }
+    };
+    feed.append(&Labelled { samples: random_samples(), waits: Vec::new() }).await;
+
+    report(5, "resting", 1).await;
+    assert!(cluster.rows("model list").is_empty());
+    report(6, "over the target of 5ms", 1).await;
+    eventually(|| !cluster.rows("model list").is_empty());
+    report(5, "resting", 2).await;
+}
+
+#[tokio::test]
+async fn a_bad_model_is_refused_and_the_old_one_stays() {
+    let cluster = Cluster::start("--agents 2");
+    let bus = Bus::connect(&cluster.credentials("trainer")).await.unwrap();
+    let publish = async |file: Vec<u8>| {
+        let file = Blobs::new(&bus, Store::MODELS).await.put(file.into()).await.unwrap();
+        Client::over(bus.clone())
+            .request(&Publish { file, origin: Default::default() })
+            .await
+            .unwrap()
+            .version
+    };
+    let sound = onnx::export(&small_model());
+    await_model(&cluster, publish(sound.clone()).await);
+
+    let mut giving_nan = small_model();
+    giving_nan.lambda = f32::NAN;
+    let renamed = |from: &[u8], to: &[u8]| {
+        let mut file = sound.clone();
+        while let Some(at) = file.windows(from.len()).position(|window| window == from) {
+            file[at..at + to.len()].copy_from_slice(to);
+        }
+        file
+    };
+    for (file, cause) in [
+        (sound[..sound.len() / 2].to_vec(), "not a usable ONNX model"),
+        (onnx::export(&giving_nan), "NaN"),
+        (renamed(b"features", b"feathers"), "does not map `features`"),
+        (renamed(b"dunlin.contract", b"dunlin.contrast"), "metadata is missing"),
+    ] {
+        let version = publish(file).await as usize;
+        eventually(|| states(&cluster)[version - 1] == "rejected");
+        assert!(
+            cluster.rows("model list")[version - 1]["reason"].as_str().unwrap().contains(cause),
+            "{cause}"
+        );
+        assert!(
+            states(&cluster)[0] == "active"
+                && cluster.rows("nodes").iter().all(|node| node["model"] == 1)
+        );
+    }
+
+    assert_eq!(cluster.text("run -- echo fine"), "fine\n");
+}
