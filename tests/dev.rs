@@ -63,3 +63,12 @@ fn its_children_and_their_tasks_die_with_it() {
         !is_alive(&task) && !cluster.ready["pids"].as_object().unwrap().values().any(is_alive)
     });
 }
+
+#[test]
+fn a_smaller_journal_budget_deletes_nothing() {
+    let cluster = Cluster::start("");
+    cluster.submit("--array 1-100 --wait -- seq 200");
+    let (logs, home) = (cluster.text("logs 1"), cluster.stop());
+    home.write("home/controller.toml", "journal_size = \"10K\"");
+    assert_eq!(Cluster::start_in(home, "").text("logs 1"), logs);
+}

@@ -3,6 +3,8 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Included, Unbounded};
+use std::ops::RangeBounds;
 
 use dunlin_protocol::{JobId, JobSpec, Resources};
 use rustc_hash::FxHashMap;
@@ -27,6 +29,8 @@ pub(crate) struct FairOrder {
 #[derive(Debug, Default)]
 struct Group {
     usage: u64,
+    /// The usage that its heads are ordered by.
+    ranked_usage: u64,
     /// Its ready jobs, by needs and priority, each with its usage.
     lanes: BTreeMap<(Resources, i32), BTreeSet<(u64, JobId)>>,
 }
@@ -40,10 +44,17 @@ struct Head {
 }
 
 impl FairOrder {
-    /// The first job among those whose needs pass `is_open`.
-    pub fn first(&self, mut is_open: impl FnMut(&Resources) -> bool) -> Option<JobId> {
-        let open = self.heads.iter().filter(|(needs, _)| is_open(needs));
-        open.filter_map(|(_, heads)| heads.first()).min().map(|head| head.job)
+    /// The first job among those whose needs and priority pass `is_open`.
+    pub fn first(&self, mut is_open: impl FnMut(&Resources, i32) -> bool) -> Option<JobId> {
+        let heads = self.heads.iter().filter_map(|(needs, heads)| Some((needs, heads.first()?)));
+        let first = heads.fold(None, |best: Option<&Head>, (needs, head)| {
+            if best.is_none_or(|best| head < best) && is_open(needs, head.priority.0) {
+                Some(head)
+            } else {
+                best
+            }
+        });
+        first.map(|head| head.job)
     }
 
     pub fn group_usage(&self, group: &str) -> u64 {
@@ -55,31 +66,38 @@ impl FairOrder {
         if before == after {
             return;
         }
+        let has_rivals = self.groups.len() > usize::from(self.groups.contains_key(&spec.group));
         let group = match self.groups.get_mut(&spec.group) {
             Some(group) => group,
             None => self.groups.entry(spec.group.clone()).or_default(),
         };
-        for (needs, head) in group.heads() {
+        // A group alone needs no place among groups, which spares moving every one of its lanes.
+        let own = (spec.template.needs.clone(), spec.template.priority);
+        let lanes =
+            if has_rivals { (Unbounded, Unbounded) } else { (Included(&own), Included(&own)) };
+        for (needs, head) in group.heads(lanes) {
             self.heads.get_mut(needs).map(|heads| heads.remove(&head));
         }
 
         group.usage = group.usage - before.usage + after.usage;
-        let (needs, priority) = (&spec.template.needs, spec.template.priority);
+        if has_rivals {
+            group.ranked_usage = group.usage;
+        }
         if before.ready || after.ready {
-            let lane = group.lanes.entry((needs.clone(), priority)).or_default();
+            let lane = group.lanes.entry(own.clone()).or_default();
             lane.remove(&(before.usage, job));
             if after.ready {
                 lane.insert((after.usage, job));
             } else if lane.is_empty() {
-                group.lanes.remove(&(needs.clone(), priority));
+                group.lanes.remove(&own);
             }
         }
 
-        for (needs, head) in group.heads() {
+        for (needs, head) in group.heads(lanes) {
             self.heads.entry(needs.clone()).or_default().insert(head);
         }
-        if self.heads.get(needs).is_some_and(BTreeSet::is_empty) {
-            self.heads.remove(needs);
+        if self.heads.get(&own.0).is_some_and(BTreeSet::is_empty) {
+            self.heads.remove(&own.0);
         }
         if group.usage == 0 && group.lanes.is_empty() {
             self.groups.remove(&spec.group);
@@ -88,12 +106,20 @@ impl FairOrder {
 }
 
 impl Group {
-    fn heads(&self) -> impl Iterator<Item = (&Resources, Head)> {
-        self.lanes.iter().filter_map(|((needs, priority), lane)| {
+    fn heads(
+        &self,
+        lanes: impl RangeBounds<(Resources, i32)>,
+    ) -> impl Iterator<Item = (&Resources, Head)> {
+        self.lanes.range(lanes).filter_map(|((needs, priority), lane)| {
             let &(job_usage, job) = lane.first()?;
             Some((
                 needs,
-                Head { priority: Reverse(*priority), group_usage: self.usage, job_usage, job },
+                Head {
+                    priority: Reverse(*priority),
+                    group_usage: self.ranked_usage,
+                    job_usage,
+                    job,
+                },
             ))
         })
     }

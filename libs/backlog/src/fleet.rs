@@ -14,6 +14,8 @@ use crate::rings::Rings;
 const SUSPECT_AFTER: Duration = Duration::from_millis(1200);
 /// How long judgement is put off while most nodes are silent: longer than a NATS election.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(15);
+/// How many of the nodes that have just reported are considered for each deal.
+const REPORTERS_MAX: usize = 64;
 /// How long a lost node stays in the list.
 const REMEMBER_LOST: Duration = Duration::from_mins(10);
 
@@ -31,6 +33,8 @@ pub(crate) struct Fleet {
     /// Nobody is judged before this.
     grace_until: Time,
     outage_since: Option<Time>,
+    /// When there was last no node to deal to.
+    deserted_at: Time,
 }
 
 #[derive(Debug)]
@@ -88,6 +92,7 @@ impl Fleet {
             reporters: Vec::new(),
             grace_until: Time::ZERO,
             outage_since: None,
+            deserted_at: Time::ZERO,
         }
     }
 
@@ -153,7 +158,7 @@ impl Fleet {
                 member.unseen_needs -= &needs;
             }
         }
-        if member.open {
+        if member.open && self.reporters.len() < REPORTERS_MAX {
             self.reporters.push(node);
         }
         true
@@ -164,7 +169,7 @@ impl Fleet {
         self.grace_until = now + Timing::LEASE;
     }
 
-    /// Marks silent nodes as lost, and says whether silence can be held against anyone just now.
+    /// Marks silent nodes as lost, and says whether unclaimed tasks may be taken back just now.
     /// When most nodes fall silent together, the likelier cause is NATS.
     pub fn judge(&mut self, now: Time) -> bool {
         let ready = || self.members.iter().filter(|(_, member)| member.health == Health::Ready);
@@ -176,6 +181,9 @@ impl Fleet {
             self.grant_grace(now);
         }
         silent.into_iter().for_each(|node| self.set_open(node, false));
+        if self.open == 0 {
+            self.deserted_at = now;
+        }
         if now < self.grace_until {
             return false;
         }
@@ -188,7 +196,8 @@ impl Fleet {
                 true
             }
         });
-        true
+        // After an outage of any length, the first node back must not be dealt the others' tasks.
+        now - self.deserted_at > Timing::LEASE
     }
 
     pub fn neighbours(&self, node: NodeId) -> Vec<NodeId> {

@@ -26,11 +26,11 @@ use std::time::Duration;
 
 use dunlin_policy::Seed;
 use dunlin_protocol::api::ApiError;
-use dunlin_protocol::journal::{Position, Record};
+use dunlin_protocol::journal::{Position, Record, Space};
 use dunlin_protocol::message::{BlobRef, Order, Report, ToNode};
 use dunlin_protocol::{Epoch, JobId, NodeId, Time, wire};
 
-use crate::dealer::Dealer;
+use crate::dealer::{Dealer, Dealt};
 use crate::fleet::Fleet;
 use crate::ledger::Change;
 pub use crate::ledger::{Ledger, Names};
@@ -50,12 +50,8 @@ const STALL: Duration = Duration::from_secs(1);
 pub enum Event<C> {
     Request(C, Request),
     Report(Box<Report>),
-    /// The last [`Effect::Append`] is on disk. `crowded` says that the journal's remaining room
-    /// should be kept for results.
-    Stored {
-        position: Position,
-        crowded: bool,
-    },
+    /// The last [`Effect::Append`] is on disk.
+    Stored(Position, Space),
     /// The [deadline](Backlog::next_deadline) has come.
     Tick,
 }
@@ -77,7 +73,7 @@ pub struct Backlog<C> {
     epoch: Epoch,
     ledger: Ledger,
     pending: Pending<C>,
-    crowded: bool,
+    space: Space,
     waiters: Waiters<C>,
     fleet: Fleet,
     dealer: Dealer,
@@ -90,7 +86,7 @@ pub struct Backlog<C> {
 
 impl<C> Backlog<C> {
     /// Takes charge. The last record in `ledger` must be this controller's own takeover.
-    pub fn new(ledger: Ledger, settings: Settings, seed: Seed, now: Time) -> Self {
+    pub fn new(ledger: Ledger, space: Space, settings: Settings, seed: Seed, now: Time) -> Self {
         let epoch = ledger.epoch();
         let fleet = Fleet::new(settings.neighbours);
         let mut dealer = Dealer::new(epoch, settings, seed.stream("dealer"));
@@ -99,7 +95,7 @@ impl<C> Backlog<C> {
             epoch,
             ledger,
             pending: Pending::default(),
-            crowded: false,
+            space,
             waiters: Waiters::default(),
             fleet,
             dealer,
@@ -119,8 +115,8 @@ impl<C> Backlog<C> {
             Event::Tick => return self.tick(now, effects),
             Event::Request(caller, request) => self.on_request(caller, request, now, effects),
             Event::Report(report) => self.on_report(*report, now),
-            Event::Stored { position, crowded } => {
-                self.crowded = crowded;
+            Event::Stored(position, space) => {
+                self.space = space;
                 self.on_stored(position, now, effects);
             }
         }
@@ -144,7 +140,10 @@ impl<C> Backlog<C> {
             effects.push(Effect::Reply(caller, Ok(Reply::Status(job))));
         }
 
-        let dealt = self.dealer.deal(&mut self.fleet, self.ledger.policy(), now);
+        let dealt = match self.space {
+            Space::Full => Dealt::default(),
+            _ => self.dealer.deal(&mut self.fleet, self.ledger.policy(), now),
+        };
         for (node, parcel, permit) in dealt.parcels {
             self.order(node, Order::Deal(parcel, permit));
         }

@@ -65,6 +65,7 @@ impl<C> Backlog<C> {
         let answer = Answer {
             heartbeat: heartbeat.number,
             stamp,
+            renews: !self.dealer.is_collecting_claims(),
             void: self.dealer.renew(node, heartbeat.claims, now),
             neighbours: self.fleet.neighbours(node),
             model,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_protocol::api::{ApiError, ErrorCode};
-use dunlin_protocol::journal::{ModelRecord, Record, Timestamp};
+use dunlin_protocol::journal::{ModelRecord, Record, Space, Timestamp};
 use dunlin_protocol::message::Publish;
 use dunlin_protocol::{JobId, JobSpec, ModelVersion, Policy, Time};
 
@@ -135,7 +135,7 @@ impl<C> Backlog<C> {
     /// The job that a submission repeats, or `None` if it is new and there is room for it.
     fn admissible(&self, spec: &JobSpec) -> Result<Option<JobId>, ApiError> {
         match self.ledger.find_repeat(spec)? {
-            None if self.crowded => Err(ErrorCode::Full.because(
+            None if self.space != Space::Ample => Err(ErrorCode::Full.because(
                 "the journal is nearly full; restart the controller with a larger --journal-size",
             )),
             None if self.pending.bytes() > PENDING_BYTES_MAX => Err(ErrorCode::Unavailable

@@ -6,7 +6,7 @@ use dunlin_protocol::api::{
     ApiError, Counts, ErrorCode, ExitView, GetResults, JobRef, Jobs, Models,
 };
 use dunlin_protocol::api::{NodeView, Nodes, Status, StepView, TaskState, TaskView};
-use dunlin_protocol::journal::{Position, Timestamp};
+use dunlin_protocol::journal::{Position, Space, Timestamp};
 use dunlin_protocol::units::milliseconds;
 use dunlin_protocol::{Attempt, Body, Ending, JobId, NodeId, TaskId, TaskResult, Time, limits};
 
@@ -60,6 +60,11 @@ impl<C> Backlog<C> {
     /// Why none of a job's tasks can start, if none can.
     pub fn obstacle(&self, id: JobId) -> Option<String> {
         let needs = &self.ledger.job(id).ok().filter(|job| !job.is_over())?.spec.template.needs;
+        if self.space == Space::Full {
+            return Some(
+                "the journal is full; restart the controller with a larger --journal-size".into(),
+            );
+        }
         if self.fleet.open() == 0 {
             return Some("no node is connected; start one with `dunlin agent`".into());
         }

@@ -5,15 +5,13 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use bytes::Bytes;
-use dunlin_protocol::{Exit, Stream, wire};
+use dunlin_protocol::{Exit, RunId, Stream, wire};
 use futures_util::{SinkExt, StreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::mpsc;
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
-
-use crate::RunId;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToSupervisor {

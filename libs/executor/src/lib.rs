@@ -13,10 +13,9 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dunlin_protocol::{Attempt, Body, Exit, Input, TaskId, Template, placeholder};
+use dunlin_protocol::{Attempt, Body, Exit, Launch, RunId, TaskId, placeholder};
 use rustc_hash::FxHashMap;
 use tokio::process::{Child, Command};
 use tokio::sync::{Semaphore, mpsc};
@@ -24,21 +23,6 @@ use tokio::sync::{Semaphore, mpsc};
 use crate::frames::{FrameReader, FromSupervisor, Spawn, ToSupervisor};
 pub use crate::spool::OutputChunk;
 use crate::spool::Spool;
-
-/// Tells apart the tasks that one executor is given.
-pub type RunId = u64;
-
-/// One run of one task.
-#[derive(Debug)]
-pub struct Work {
-    pub id: RunId,
-    pub task: TaskId,
-    pub attempt: Attempt,
-    /// 1 for the task's first run.
-    pub run: u32,
-    pub template: Arc<Template>,
-    pub input: Input,
-}
 
 /// A task that is over, and whose output has been stored.
 #[derive(Debug)]
@@ -101,7 +85,7 @@ impl Executor {
         })
     }
 
-    pub fn start(&mut self, Work { id, task, attempt, run, template, input }: Work) {
+    pub fn start(&mut self, Launch { id, task, attempt, run, template, input }: Launch) {
         let Body::Command(command) = &template.body;
         let own = [
             ("DUNLIN_JOB", task.job.to_string()),

@@ -66,16 +66,22 @@ impl Spool {
         })
     }
 
-    /// Gives the chunk back if there is no room for it.
+    /// Gives the chunk back if there is no room for it, in the ring or on the disk. That happens
+    /// only while the store is busy, so [`progress`](Self::progress) will say when to try again.
     pub fn push(&mut self, chunk: OutputChunk) -> io::Result<Option<OutputChunk>> {
-        if self.pushed - self.given == PLACES {
+        if self.stored == self.pushed {
+            (self.pushed, self.given) = (self.pushed + 1, self.given + 1);
+            return self.to_store.try_send(vec![chunk]).map(|()| None).map_err(io::Error::other);
+        }
+        if self.pushed - self.given == PLACES
+            || self.file.write_all_at(&chunk.bytes, place(self.pushed)).is_err()
+        {
             return Ok(Some(chunk));
         }
-        self.file.write_all_at(&chunk.bytes, place(self.pushed))?;
         self.pushed += 1;
         let length = chunk.bytes.len();
         self.waiting.push_back((OutputChunk { bytes: Bytes::new(), ..chunk }, length));
-        self.feed_store().map(|()| None)
+        Ok(None)
     }
 
     /// Holds back the news of a task's end until all that was pushed before it is stored.
@@ -99,7 +105,7 @@ impl Spool {
     }
 
     fn feed_store(&mut self) -> io::Result<()> {
-        if self.stored < self.given || self.waiting.is_empty() {
+        if self.waiting.is_empty() {
             return Ok(());
         }
         let mut batch = Vec::new();

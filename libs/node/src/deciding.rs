@@ -7,7 +7,7 @@ use dunlin_policy::{Action, Case, Legal, Room, Situation, Verdict};
 use dunlin_protocol::log::{Decision, LogRecord};
 use dunlin_protocol::{ActionKind, NodeId, Policy, Resources, Step, Time};
 
-use crate::queue::{Entry, Owned, Rank, Stage};
+use crate::queue::{Owned, Rank, Stage};
 use crate::{Effect, Node};
 
 /// After this many moves a task stays where it is, whatever the policy would like.
@@ -93,13 +93,14 @@ impl Node {
         if is_round {
             self.next_round = now + self.settings.tick;
         }
-        let mut classes: Vec<Class> = Vec::new();
-        if !(self.queue.take_undecided() || is_round || woken) {
-            return classes;
+        let mut ranks = self.queue.take_undecided();
+        if is_round || woken {
+            ranks = self.queue.ranks_where(|_| true);
         }
-        for (rank, entry) in self.queue.iter() {
-            let Entry::Task(owned, stage) = entry else { continue };
-            let (needs, policy) = (owned.needs(), entry.policy());
+        let mut classes: Vec<Class> = Vec::new();
+        for rank in ranks {
+            let Some((owned, stage)) = self.queue.task(rank) else { continue };
+            let (needs, policy) = (owned.needs(), owned.task.ticket.policy);
             let sees_room = |probed: &[NodeId]| {
                 woken && !policy.is_plain() && self.neighbours.has_room_for(needs, probed)
             };

@@ -20,14 +20,12 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::mem;
-use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_policy::{Decider, Model, ModelError, Random, Seed};
 use dunlin_protocol::log::LogRecord;
 use dunlin_protocol::message::{Counters, ModelRef, NodeState, Note, Report, ToNode};
-use dunlin_protocol::{Attempt, Epoch, Exit, Input, ModelVersion, NodeId, Resources, TaskId};
-use dunlin_protocol::{Template, Time, wire};
+use dunlin_protocol::{Epoch, Exit, Launch, ModelVersion, NodeId, Resources, RunId, Time, wire};
 
 use crate::arrivals::{Delivery, Memory};
 use crate::deciding::Demand;
@@ -47,9 +45,6 @@ pub struct Identity {
     pub pid: u32,
     pub capacity: Resources,
 }
-
-/// Counts the tasks that one node has started.
-pub type RunId = u64;
 
 #[derive(Debug)]
 pub enum Event {
@@ -86,18 +81,6 @@ pub enum Effect {
     Log(Vec<LogRecord>),
 }
 
-/// What the executor needs to run a task.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Launch {
-    pub id: RunId,
-    pub task: TaskId,
-    pub attempt: Attempt,
-    /// As in [`Ticket::run`](dunlin_protocol::Ticket::run).
-    pub run: u32,
-    pub template: Arc<Template>,
-    pub input: Input,
-}
-
 #[derive(Debug)]
 pub struct Node {
     identity: Identity,
@@ -129,7 +112,7 @@ pub struct Node {
     stirred: Option<Time>,
     /// When waiting tasks are next decided about.
     next_round: Time,
-    /// No probe, reservation or move times out before this.
+    /// No reservation or move times out before this.
     next_expiry: Option<Time>,
 }
 
@@ -193,7 +176,10 @@ impl Node {
     pub fn next_deadline(&self) -> Time {
         let round = (!self.queue.is_empty()).then_some(self.next_round);
         let exchange = self.neighbours.next_exchange(self.settings.exchange);
-        let deadlines = [self.stirred, round, self.next_expiry, exchange].into_iter().flatten();
+        let deadlines =
+            [self.stirred, round, self.queue.next_deadline(), self.next_expiry, exchange]
+                .into_iter()
+                .flatten();
         deadlines.fold(self.reporter.next_heartbeat(), Time::min)
     }
 
@@ -238,9 +224,10 @@ impl Node {
         self.stirred = None;
         if self.next_expiry.is_some_and(|expiry| expiry <= now) {
             self.next_expiry = None;
-            self.expire_probes(now);
+            self.expire_reservations(now);
             self.resend_moves(now);
         }
+        self.expire_probes(now);
         self.serve(now, effects);
         self.decide(now, effects);
 

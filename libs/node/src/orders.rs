@@ -53,7 +53,7 @@ impl Node {
             .queue
             .tasks_mut()
             .chain(moving)
-            .filter(|owned| owned.claimed_from <= answer.heartbeat)
+            .filter(|owned| answer.renews && owned.claimed_from <= answer.heartbeat)
         {
             if owned.start_by <= now {
                 self.next_round = now;

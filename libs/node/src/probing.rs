@@ -3,14 +3,13 @@
 //! A probe never carries the task. The task leaves its owner only by the one move that confirms
 //! the first offer, so however many neighbours accept, one runs it.
 
-use std::mem;
 use std::time::Duration;
 
 use dunlin_protocol::message::{Note, Probe, ProbeId, Refusal};
 use dunlin_protocol::{NodeId, Resources, Time};
 
 use crate::Node;
-use crate::queue::{Entry, Parked, Probing, Rank, Stage};
+use crate::queue::{Entry, Parked, Rank, Stage};
 
 /// How long an answer may take before it is given up as lost.
 const ANSWER_PATIENCE: Duration = Duration::from_millis(100);
@@ -31,16 +30,15 @@ pub(crate) struct Reservation {
 /// The owner's side.
 impl Node {
     pub(crate) fn probe(&mut self, rank: Rank, peers: Vec<NodeId>, now: Time) {
-        let id = self.queue.next_probe_id();
-        let (owned, stage) = self.queue.task_mut(rank);
+        let (owned, _) = self.queue.task_mut(rank);
         let (template, ticket) = (&owned.task.template, &owned.task.ticket);
         let may_park = !self.settings.probe_timeout.is_zero();
         let patience = if may_park { self.settings.probe_timeout } else { self.settings.tick };
         // A parked probe costs nothing, so each fruitless round leaves the next parked for longer.
         let backoff =
             if ticket.policy.is_plain() { 1 } else { 4u32.saturating_pow(owned.probings) };
-        let probe = Probe {
-            id,
+        let mut probe = Probe {
+            id: 0,
             needs: template.needs.clone(),
             priority: template.priority,
             policy: ticket.policy,
@@ -49,13 +47,10 @@ impl Node {
             timeout: patience.saturating_mul(backoff).min(TIMEOUT_MAX),
             may_park,
         };
-        owned.probings += 1;
-
         let deadline = now + probe.timeout + ANSWER_PATIENCE;
-        let round = Probing { id, peers: peers.clone(), declines: 0, deadline };
-        let before = mem::replace(stage, Stage::Probing(round));
+        let before;
+        (probe.id, before) = self.queue.begin_probing(rank, peers.clone(), deadline);
         self.withdraw(&before);
-        self.expire_at(deadline);
         for peer in peers {
             self.neighbours.expect(peer, &probe.needs);
             self.post(peer, Note::Probe(probe.clone()));
@@ -110,6 +105,9 @@ impl Node {
 impl Node {
     /// `delay` is how long the probe is thought to have been on its way.
     pub(crate) fn on_probe(&mut self, from: NodeId, mut probe: Probe, delay: Duration, now: Time) {
+        if self.queue.parked(from, probe.id).is_some() {
+            return;
+        }
         let Some(left) = probe.timeout.checked_sub(delay) else {
             return self.post(from, Note::Decline(probe.id, Refusal::Expired));
         };
@@ -120,7 +118,6 @@ impl Node {
         self.demand.observe(&probe.needs, now);
         probe.age = probe.age.saturating_add(delay);
         let deadline = now + left.min(TIMEOUT_MAX);
-        self.expire_at(deadline);
         self.queue.push(Entry::Probe(Parked { from, probe, arrived: now, deadline }), now);
     }
 
@@ -135,8 +132,7 @@ impl Node {
 
     pub(crate) fn on_withdraw(&mut self, from: NodeId, probe: ProbeId) {
         self.release(from, probe);
-        let is_it = |entry: &Entry| matches!(entry, Entry::Probe(p) if (p.from, p.probe.id) == (from, probe));
-        for rank in self.queue.ranks_where(is_it) {
+        if let Some(rank) = self.queue.parked(from, probe) {
             self.queue.remove(rank);
         }
     }
@@ -148,23 +144,20 @@ impl Node {
     }
 
     pub(crate) fn expire_probes(&mut self, now: Time) {
-        for lapsed in self.reservations.extract_if(.., |reservation| reservation.deadline <= now) {
-            self.free += &lapsed.needs;
-        }
-        let deadline_of = |entry: &Entry| match entry {
-            Entry::Probe(Parked { deadline, .. })
-            | Entry::Task(_, Stage::Probing(Probing { deadline, .. })) => Some(*deadline),
-            Entry::Task(..) => None,
-        };
-        for rank in self.queue.ranks_where(|entry| deadline_of(entry).is_some_and(|at| at <= now)) {
+        while let Some(rank) = self.queue.next_overdue(now) {
             if self.queue.task(rank).is_some() {
                 self.queue.reopen(rank);
             } else if let Entry::Probe(parked) = self.queue.remove(rank) {
                 self.post(parked.from, Note::Decline(parked.probe.id, Refusal::Full));
             }
         }
-        let queued = self.queue.iter().filter_map(|(_, entry)| deadline_of(entry));
-        if let Some(next) = queued.chain(self.reservations.iter().map(|r| r.deadline)).min() {
+    }
+
+    pub(crate) fn expire_reservations(&mut self, now: Time) {
+        for lapsed in self.reservations.extract_if(.., |reservation| reservation.deadline <= now) {
+            self.free += &lapsed.needs;
+        }
+        if let Some(next) = self.reservations.iter().map(|reservation| reservation.deadline).min() {
             self.expire_at(next);
         }
     }

@@ -1,12 +1,16 @@
 //! What waits for room on this node: its own tasks and its neighbours' probes, in one order.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::mem;
 use std::time::Duration;
 
 use dunlin_protocol::message::{Claim, Probe, ProbeId};
 use dunlin_protocol::{NodeId, Policy, Resources, Task, Time};
+use rustc_hash::FxHashMap;
+
+/// A probe's id is its task's arrival number, followed by this many bits that count its rounds.
+const ROUND_BITS: u32 = 16;
 
 /// Higher priority first, then whatever has waited longest once its handicap is counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,9 +74,13 @@ pub(crate) struct Queue {
     /// What the tasks need in all. Probes are left out: most are withdrawn.
     needs: Resources,
     arrivals: u64,
-    probings: ProbeId,
-    /// A task has come to need a decision since this was last asked.
-    undecided: bool,
+    /// Tasks that have come to need a decision since this was last asked.
+    undecided: Vec<Rank>,
+    /// The tasks that have probed, by their arrival, and the probes that are parked.
+    probers: FxHashMap<u64, Rank>,
+    parked: FxHashMap<(NodeId, ProbeId), Rank>,
+    /// When probes time out. Some may have been answered since.
+    deadlines: BinaryHeap<Reverse<(Time, Rank)>>,
 }
 
 impl Owned {
@@ -123,11 +131,7 @@ impl Entry {
 impl Queue {
     pub fn push(&mut self, entry: Entry, now: Time) {
         let (priority, handicap) = match &entry {
-            Entry::Task(Owned { task, .. }, _) => {
-                self.needs += &task.template.needs;
-                self.undecided = true;
-                (task.template.priority, task.ticket.handicap)
-            }
+            Entry::Task(Owned { task, .. }, _) => (task.template.priority, task.ticket.handicap),
             Entry::Probe(Parked { probe, .. }) => (probe.priority, probe.handicap),
         };
         let mut since = i128::from(now.as_nanos());
@@ -135,14 +139,28 @@ impl Queue {
             since += handicap.as_nanos() as i128 - entry.age(now).as_nanos() as i128;
         }
         self.arrivals += 1;
-        self.entries
-            .insert(Rank { priority: Reverse(priority), since, arrival: self.arrivals }, entry);
+        let rank = Rank { priority: Reverse(priority), since, arrival: self.arrivals };
+        match &entry {
+            Entry::Task(owned, _) => {
+                self.needs += owned.needs();
+                self.undecided.push(rank);
+            }
+            Entry::Probe(parked) => {
+                self.parked.insert((parked.from, parked.probe.id), rank);
+                self.deadlines.push(Reverse((parked.deadline, rank)));
+            }
+        }
+        self.entries.insert(rank, entry);
     }
 
     pub fn remove(&mut self, rank: Rank) -> Entry {
         let entry = self.entries.remove(&rank).expect("ranks are used only while they are queued");
-        if let Entry::Task(owned, _) = &entry {
-            self.needs -= owned.needs();
+        match &entry {
+            Entry::Task(owned, _) => {
+                self.needs -= owned.needs();
+                self.probers.remove(&rank.arrival);
+            }
+            Entry::Probe(parked) => _ = self.parked.remove(&(parked.from, parked.probe.id)),
         }
         entry
     }
@@ -183,31 +201,63 @@ impl Queue {
         })
     }
 
+    /// Puts a task in a new round of probing. Returns the round's id, and the stage before it.
+    pub fn begin_probing(
+        &mut self,
+        rank: Rank,
+        peers: Vec<NodeId>,
+        deadline: Time,
+    ) -> (ProbeId, Stage) {
+        self.probers.insert(rank.arrival, rank);
+        self.deadlines.push(Reverse((deadline, rank)));
+        let (owned, stage) = self.task_mut(rank);
+        owned.probings += 1;
+        let id = rank.arrival << ROUND_BITS | u64::from(owned.probings as u16);
+        (id, mem::replace(stage, Stage::Probing(Probing { id, peers, declines: 0, deadline })))
+    }
+
     /// The task that is still waiting for `peer` to answer this probe.
     pub fn prober(&self, probe: ProbeId, peer: NodeId) -> Option<Rank> {
-        self.iter().find_map(|(rank, entry)| match entry {
-            Entry::Task(_, Stage::Probing(round))
-                if round.id == probe && round.peers.contains(&peer) =>
-            {
-                Some(rank)
+        let rank = *self.probers.get(&(probe >> ROUND_BITS))?;
+        let (_, Stage::Probing(round)) = self.task(rank)? else { return None };
+        (round.id == probe && round.peers.contains(&peer)).then_some(rank)
+    }
+
+    pub fn parked(&self, from: NodeId, probe: ProbeId) -> Option<Rank> {
+        self.parked.get(&(from, probe)).copied()
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.deadlines.peek().map(|Reverse((deadline, _))| *deadline)
+    }
+
+    /// A parked probe, or a probing task, whose time is up.
+    pub fn next_overdue(&mut self, now: Time) -> Option<Rank> {
+        while self.next_deadline()? <= now {
+            let Reverse((_, rank)) = self.deadlines.pop()?;
+            match self.entries.get(&rank) {
+                Some(Entry::Probe(_)) => return Some(rank),
+                Some(Entry::Task(_, Stage::Probing(round))) if round.deadline <= now => {
+                    return Some(rank);
+                }
+                _ => {}
             }
-            _ => None,
-        })
+        }
+        None
     }
 
     /// Has the policy look at a task afresh. Returns the stage that it was in.
     pub fn reopen(&mut self, rank: Rank) -> Stage {
-        self.undecided = true;
+        self.undecided.push(rank);
         mem::replace(self.task_mut(rank).1, Stage::Undecided)
     }
 
-    pub fn take_undecided(&mut self) -> bool {
-        mem::take(&mut self.undecided)
-    }
-
-    pub fn next_probe_id(&mut self) -> ProbeId {
-        self.probings += 1;
-        self.probings
+    /// In order. Some may have left the queue since.
+    pub fn take_undecided(&mut self) -> Vec<Rank> {
+        let mut ranks = mem::take(&mut self.undecided);
+        ranks.sort_unstable();
+        ranks.dedup();
+        ranks
     }
 
     pub fn needs(&self) -> &Resources {

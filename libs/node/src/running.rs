@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use dunlin_protocol::log::{LogRecord, Outcome};
-use dunlin_protocol::{Ending, Exit, Resources, Time};
+use dunlin_protocol::{Ending, Exit, Launch, Resources, RunId, Time};
 
 use crate::queue::{Entry, Owned, Rank, Stage};
-use crate::{Effect, Launch, Node, RunId};
+use crate::{Effect, Node};
 
 /// How far down the queue smaller tasks are looked for when those ahead do not fit.
 const LOOKAHEAD: usize = 128;

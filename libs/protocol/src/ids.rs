@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 /// Counts controller takeovers. Nodes refuse orders from any epoch but the newest they know.
 pub type Epoch = u32;
 
+/// Counts the tasks that one node has started.
+pub type RunId = u64;
+
 /// Counts published models, from 1.
 pub type ModelVersion = u32;
 

@@ -12,6 +12,16 @@ use crate::{Epoch, JobId, JobSpec, ModelVersion, NodeId, Policy, TaskResult};
 /// Where an entry, a list of records written at once, begins in the journal.
 pub type Position = u64;
 
+/// How much of its budget the journal has left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    Ample,
+    /// What is left is for results: no new job is taken.
+    Crowded,
+    /// What is left is for tasks that are out, and for cancels: nothing more is dealt.
+    Full,
+}
+
 /// Stored under [`wire::STORED`](crate::wire::STORED).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record {

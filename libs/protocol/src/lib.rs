@@ -20,9 +20,9 @@ mod resources;
 mod result;
 mod time;
 
-pub use ids::{Attempt, Epoch, JobId, ModelVersion, NodeId, TaskId};
+pub use ids::{Attempt, Epoch, JobId, ModelVersion, NodeId, RunId, TaskId};
 pub use job::{Body, Command, Input, Inputs, JobSpec, Policy, Template};
-pub use parcel::{Parcel, Task, Ticket};
+pub use parcel::{Launch, Parcel, Task, Ticket};
 pub use resources::Resources;
 pub use result::{ActionKind, Ending, Exit, Output, Step, Stream, TaskResult};
 pub use time::{Time, Timing};

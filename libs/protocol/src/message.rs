@@ -44,13 +44,15 @@ pub struct Permit {
     pub valid_for: Duration,
 }
 
-/// The answer to a heartbeat. It renews the permit of every task that the heartbeat claimed and
-/// `void` does not name.
+/// The answer to a heartbeat.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
     /// The number of the heartbeat, and its stamp.
     pub heartbeat: u64,
     pub stamp: Time,
+    /// It renews the permit of every task that the heartbeat claimed and `void` does not name. A
+    /// new controller renews none until it has heard all rival claims.
+    pub renews: bool,
     /// Claims that are cancelled, stale or unknown. The node ends them.
     pub void: Vec<Claim>,
     pub neighbours: Vec<NodeId>,
@@ -104,7 +106,7 @@ pub enum Note {
     Received(TaskId, u16),
 }
 
-/// Counts one node's rounds of probing.
+/// Tells apart one node's rounds of probing.
 pub type ProbeId = u64;
 
 /// A request for room. It carries what is needed to queue it fairly, but not the task.

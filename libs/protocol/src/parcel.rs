@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, Input, Inputs, Policy, Step, TaskId, Template};
+use crate::{Attempt, Input, Inputs, Policy, RunId, Step, TaskId, Template};
 
 /// Consecutive tasks of one job, sent as one template and a range.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,18 @@ pub struct Task {
     pub template: Arc<Template>,
     pub input: Input,
     pub ticket: Ticket,
+}
+
+/// What an executor needs in order to run a task.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launch {
+    pub id: RunId,
+    pub task: TaskId,
+    pub attempt: Attempt,
+    /// As in [`Ticket::run`].
+    pub run: u32,
+    pub template: Arc<Template>,
+    pub input: Input,
 }
 
 /// All that travels with one attempt at a task.

@@ -56,11 +56,6 @@ impl Resources {
         copies.fold(f64::MAX, f64::min)
     }
 
-    /// Whether this request asks for any resource that `other` has some of.
-    pub fn overlaps(&self, other: &Self) -> bool {
-        self.beside(other).any(|(_, have)| have > 0)
-    }
-
     /// Every amount multiplied by `factor`, rounded up.
     pub fn scaled(&self, factor: f64) -> Self {
         let scale = |amount: u64| (amount as f64 * factor).ceil() as u64;

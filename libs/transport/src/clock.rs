@@ -1,21 +1,32 @@
 //! The clock that live services give their state machines.
 
-use dunlin_protocol::Time;
-use tokio::time::Instant;
+use std::time::Duration;
 
+use dunlin_protocol::Time;
+use rustix::time::{ClockId, clock_gettime};
+
+/// Unlike the usual monotonic clock, it runs on while the machine is suspended: a node that wakes
+/// must find that its permits have lapsed.
 #[derive(Clone, Copy, Debug)]
-pub struct Clock(Instant);
+pub struct Clock(Duration);
 
 impl Clock {
     pub fn start() -> Self {
-        Self(Instant::now())
+        Self(since_boot())
     }
 
     pub fn now(self) -> Time {
-        Time::ZERO + self.0.elapsed()
+        Time::ZERO + (since_boot() - self.0)
     }
 
-    pub fn instant(self, time: Time) -> Instant {
-        self.0 + (time - Time::ZERO)
+    pub async fn sleep_until(self, time: Time) {
+        let wait = time - self.now();
+        if !wait.is_zero() {
+            tokio::time::sleep(wait).await;
+        }
     }
+}
+
+fn since_boot() -> Duration {
+    clock_gettime(ClockId::Boottime).try_into().expect("the time since boot is not negative")
 }

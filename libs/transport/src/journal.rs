@@ -8,9 +8,9 @@ use async_nats::jetstream::Context;
 use async_nats::jetstream::consumer::pull::OrderedConfig;
 use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::stream::Stream;
+use async_nats::jetstream::stream::{Info, Stream};
 use bytes::Bytes;
-use dunlin_protocol::journal::{Position, Record};
+use dunlin_protocol::journal::{Position, Record, Space};
 use dunlin_protocol::wire;
 use futures_util::StreamExt;
 use tracing::warn;
@@ -38,6 +38,7 @@ pub struct Writer {
     id: u64,
     last: Position,
     bytes: u64,
+    budget: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -51,7 +52,13 @@ impl Writer {
         mut visit: impl FnMut(Position, Vec<Record>),
     ) -> Result<Self, StoreError> {
         let stream = store.stream(bus).await;
-        let state = stream.get_info().await.map_err(|error| store.error(error))?.state;
+        let Info { state, config, .. } =
+            stream.get_info().await.map_err(|error| store.error(error))?;
+        if state.messages != state.last_sequence {
+            return Err(
+                store.damage("messages have been deleted from it; restore it from a backup")
+            );
+        }
         if state.messages > 0 {
             let consumer = stream
                 .create_consumer(OrderedConfig::default())
@@ -77,6 +84,7 @@ impl Writer {
             id: rand::random(),
             last: state.last_sequence,
             bytes: state.bytes,
+            budget: config.max_bytes as u64,
         })
     }
 
@@ -101,9 +109,12 @@ impl Writer {
         Ok(position)
     }
 
-    /// Whether so little room is left that it should be kept for results.
-    pub fn is_crowded(&self) -> bool {
-        self.bytes > self.store.bytes / 4 * 3
+    pub fn space(&self) -> Space {
+        match self.bytes as f64 / self.budget as f64 {
+            ..0.75 => Space::Ample,
+            ..0.9 => Space::Crowded,
+            _ => Space::Full,
+        }
     }
 
     async fn try_append(&self, payload: &Bytes) -> Result<Result<(), StoreError>, Deposed> {
@@ -154,7 +165,7 @@ impl Entry {
     /// The entry's records, if this part completes it.
     fn push(&mut self, sequence: u64, part: &[u8]) -> Result<Option<Vec<Record>>, StoreError> {
         let unreadable = |cause: &dyn std::fmt::Display| {
-            Store::JOURNAL.error(format_args!("cannot read message {sequence}: {cause}"))
+            Store::JOURNAL.damage(format_args!("cannot read message {sequence}: {cause}"))
         };
         let ([flags, ..], body) = part
             .split_first_chunk::<HEADER_BYTES>()

@@ -17,7 +17,7 @@ pub struct Store {
     pub(crate) name: &'static str,
     /// Its one subject; or, for blobs, what their subjects begin with.
     pub(crate) subject: &'static str,
-    pub(crate) bytes: u64,
+    bytes: u64,
     /// When full it drops its oldest messages, rather than refusing new ones.
     sheds: bool,
     /// Zero for no limit.
@@ -29,6 +29,8 @@ pub struct Store {
 pub struct StoreError {
     store: &'static str,
     cause: String,
+    /// Trying again will not help.
+    pub is_permanent: bool,
 }
 
 impl Store {
@@ -50,8 +52,10 @@ impl Store {
         Self { bytes, ..self }
     }
 
-    /// Creates the stream, or gives it this budget.
+    /// Creates the stream, or gives it this budget. That of a stream which must keep everything
+    /// only ever grows, since the server would meet a smaller one by deleting the oldest messages.
     pub async fn ensure(self, bus: &Bus) -> Result<(), StoreError> {
+        let context = context(bus);
         let config = Config {
             name: self.name.into(),
             subjects: vec![self.subject.into(), format!("{}.>", self.subject)],
@@ -61,11 +65,13 @@ impl Store {
             allow_direct: true,
             ..Config::default()
         };
-        context(bus)
-            .create_or_update_stream(config)
-            .await
-            .map(drop)
-            .map_err(|error| self.error(error))
+        let stream =
+            context.get_or_create_stream(&config).await.map_err(|error| self.error(error))?;
+        let budget = stream.cached_info().config.max_bytes;
+        if budget < config.max_bytes || (self.sheds && budget > config.max_bytes) {
+            context.update_stream(config).await.map_err(|error| self.error(error))?;
+        }
+        Ok(())
     }
 
     /// A handle, made without asking the server anything.
@@ -74,7 +80,11 @@ impl Store {
     }
 
     pub(crate) fn error(self, cause: impl Display) -> StoreError {
-        StoreError { store: self.name, cause: cause.to_string() }
+        StoreError { store: self.name, cause: cause.to_string(), is_permanent: false }
+    }
+
+    pub(crate) fn damage(self, cause: impl Display) -> StoreError {
+        StoreError { is_permanent: true, ..self.error(cause) }
     }
 }
 

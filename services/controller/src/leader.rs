@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_nats::{Message, SubscribeError, Subscriber};
 use dunlin_backlog::{Backlog, Effect, Event, Ledger, Settings};
 use dunlin_policy::Seed;
+use dunlin_protocol::api::ApiError;
 use dunlin_protocol::journal::Record;
 use dunlin_protocol::message::ToNode;
 use dunlin_protocol::{Epoch, subjects};
@@ -16,10 +17,9 @@ use futures_util::stream::{SelectAll, select_all};
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
-use tokio::time::sleep_until;
 use tracing::warn;
 
-use crate::caller::Caller;
+use crate::caller::{Caller, unavailable};
 use crate::reading::Archive;
 
 /// How many messages are taken in before the backlog gets to act on them.
@@ -46,6 +46,8 @@ pub struct Leader {
     /// Dropped with the leader, which ends them.
     tasks: JoinSet<()>,
     readers: Arc<Semaphore>,
+    /// Turns at reading a large submission, which takes a multiple of its size in memory.
+    pub unpackers: Arc<Semaphore>,
     sieve: Sieve,
 }
 
@@ -73,14 +75,15 @@ impl Leader {
         let (late, late_events) = mpsc::unbounded_channel();
         let (entries, to_write) = mpsc::unbounded_channel();
         let archive = Archive::new(&bus).await;
-        let mut tasks = JoinSet::new();
+        let (mut tasks, space) = (JoinSet::new(), writer.space());
         tasks.spawn(write_journal(writer, to_write, archive.clone(), late.clone()));
         Self {
             epoch: ledger.epoch(),
-            backlog: Backlog::new(ledger, settings, Seed(rand::random()), clock.now()),
+            backlog: Backlog::new(ledger, space, settings, Seed(rand::random()), clock.now()),
             uploads: Blobs::new(&bus, Store::UPLOADS).await,
             models: Blobs::new(&bus, Store::MODELS).await,
             effects: Vec::new(),
+            unpackers: Arc::new(Semaphore::new(2)),
             readers: Arc::new(Semaphore::new(READERS)),
             sieve: Sieve::default(),
             bus,
@@ -106,7 +109,7 @@ impl Leader {
             biased;
             Some(late) = self.late_events.recv() => self.handle(late?),
             Some(message) = inbox.next() => self.receive(message).await?,
-            () = sleep_until(self.clock.instant(self.backlog.next_deadline())) => {}
+            () = self.clock.sleep_until(self.backlog.next_deadline()) => {}
         }
         for _ in 0..MESSAGES_PER_TICK {
             let Some(Some(message)) = inbox.next().now_or_never() else { break };
@@ -135,9 +138,14 @@ impl Leader {
         });
     }
 
-    /// Whether so much work has been put aside that requests for more should be turned away.
-    pub fn is_swamped(&self) -> bool {
-        self.tasks.len() > 256 * READERS
+    /// Turns a request away if too much work has been put aside already.
+    pub fn check_not_swamped(&self) -> Result<(), ApiError> {
+        if self.tasks.len() > 256 * READERS {
+            return Err(unavailable(
+                "the controller has too many requests in hand; send this one again",
+            ));
+        }
+        Ok(())
     }
 
     async fn receive(&mut self, message: Message) -> Result<(), Deposed> {
@@ -193,7 +201,7 @@ async fn write_journal(
     while let Some(records) = entries.recv().await {
         let stored = writer.append(&records).await.map(|position| {
             archive.remember(position, records);
-            Event::Stored { position, crowded: writer.is_crowded() }
+            Event::Stored(position, writer.space())
         });
         let _ = late.send(stored);
     }

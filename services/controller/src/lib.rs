@@ -13,7 +13,7 @@ use dunlin_protocol::journal::Record;
 use dunlin_protocol::subjects;
 use dunlin_protocol::units::Size;
 use dunlin_transport::journal::Writer;
-use dunlin_transport::{Bus, Clock, Store};
+use dunlin_transport::{Bus, Clock, Store, StoreError};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
@@ -33,7 +33,7 @@ pub struct Options {
     #[arg(long, env = "DUNLIN_DEAL_SAMPLE", default_value_t = Settings::default().deal_sample as u8,
           value_parser = clap::value_parser!(u8).range(1..))]
     deal_sample: u8,
-    /// Disk for jobs and results; new jobs are refused once three quarters are used
+    /// Disk for jobs and results, which can only be raised; at three quarters, new jobs are refused
     #[arg(long, env = "DUNLIN_JOURNAL_SIZE", default_value = "8GiB")]
     journal_size: Size,
     /// Disk for output; the oldest is dropped to make room
@@ -45,23 +45,18 @@ pub struct Options {
 pub async fn run(bus: Bus, options: Options) -> anyhow::Result<()> {
     let (neighbours, deal_sample) = (options.neighbours.into(), options.deal_sample.into());
     let settings = Settings { neighbours, deal_sample, ..Settings::default() };
-    let journal = Store::JOURNAL.with_budget(options.journal_size.0);
     loop {
         stand_by(&bus).await;
-        for store in [
-            journal,
-            Store::OUTPUT.with_budget(options.output_size.0),
-            Store::UPLOADS,
-            Store::MODELS,
-        ] {
-            store.ensure(&bus).await?;
-        }
-
-        let (clock, mut ledger) = (Clock::start(), Ledger::default());
-        let mut writer = Writer::open(&bus, journal, |position, records| {
-            ledger.replay(position, records, clock.now())
-        })
-        .await?;
+        let clock = Clock::start();
+        let (mut ledger, mut writer) = match open(&bus, &options, clock).await {
+            Ok(opened) => opened,
+            Err(error) if error.is_permanent => return Err(error.into()),
+            Err(error) => {
+                warn!("cannot take charge yet: {error}");
+                sleep(SILENCE).await;
+                continue;
+            }
+        };
         // Subscribed to first, so that no standby finds the post empty just after it is filled.
         let inbox = leader::inbox(&bus).await?;
         let takeover = vec![Record::Takeover(ledger.epoch() + 1)];
@@ -75,6 +70,22 @@ pub async fn run(bus: Bus, options: Options) -> anyhow::Result<()> {
             .await;
         warn!("{deposed}");
     }
+}
+
+/// Makes sure of the streams, and reads the journal.
+async fn open(bus: &Bus, options: &Options, clock: Clock) -> Result<(Ledger, Writer), StoreError> {
+    let journal = Store::JOURNAL.with_budget(options.journal_size.0);
+    for store in
+        [journal, Store::OUTPUT.with_budget(options.output_size.0), Store::UPLOADS, Store::MODELS]
+    {
+        store.ensure(bus).await?;
+    }
+    let mut ledger = Ledger::default();
+    let writer = Writer::open(bus, journal, |position, records| {
+        ledger.replay(position, records, clock.now())
+    })
+    .await?;
+    Ok((ledger, writer))
 }
 
 /// Returns when no controller answers. Being wrong costs only a takeover: the journal's

@@ -154,11 +154,7 @@ impl Leader {
         caller: Caller,
         reply: impl Future<Output = Result<T, ApiError>> + Send + 'static,
     ) -> Result<(), ApiError> {
-        if self.is_swamped() {
-            return Err(unavailable(
-                "the controller has too many requests in hand; send this one again",
-            ));
-        }
+        self.check_not_swamped()?;
         let bus = self.bus.clone();
         self.aside(async move { caller.reply(&bus, reply.await).await });
         Ok(())
@@ -166,6 +162,11 @@ impl Leader {
 
     fn submit_upload(&mut self, caller: Caller, upload: BlobRef) -> Result<(), ApiError> {
         check_size(upload.length)?;
+        self.check_not_swamped()?;
+        let turn = self.unpackers.clone().try_acquire_owned();
+        let turn = turn.map_err(|_| {
+            unavailable("other large submissions are being read; send this one again")
+        })?;
         let (bus, uploads, late) = (self.bus.clone(), self.uploads.clone(), self.late.clone());
         self.aside(async move {
             let request = async {
@@ -180,7 +181,9 @@ impl Leader {
                 });
                 checked.await.map_err(unavailable)?
             };
-            match request.await {
+            let request = request.await;
+            drop(turn);
+            match request {
                 Ok(request) => drop(late.send(Ok(Event::Request(caller, request)))),
                 Err(error) => caller.refuse(&bus, error).await,
             }

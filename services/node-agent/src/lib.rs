@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use async_nats::Message;
-use dunlin_executor::{Executor, Finished, OutputChunk, Work};
-use dunlin_node::{Effect, Event, Launch, Node};
+use dunlin_executor::{Executor, Finished, OutputChunk};
+use dunlin_node::{Effect, Event, Node};
 use dunlin_policy::Seed;
 use dunlin_protocol::message::{ModelRef, NodeState};
 use dunlin_protocol::{NodeId, Time, subjects};
@@ -21,7 +21,6 @@ use dunlin_transport::{Bus, Clock, Sieve, Store};
 use futures_util::{FutureExt, StreamExt, stream};
 use tokio::process::Command;
 use tokio::sync::{mpsc, watch};
-use tokio::time::sleep_until;
 use tracing::info;
 
 pub use crate::options::{Options, detect_cpus, detect_memory, parse_cpus};
@@ -98,7 +97,7 @@ pub async fn run(
             Some(event) = late_events.recv() => agent.handle(event),
             finished = agent.executor.next() => agent.finished(finished?),
             Some(message) = inbox.next() => agent.receive(&message),
-            () = sleep_until(clock.instant(agent.node.next_deadline())) => {}
+            () = clock.sleep_until(agent.node.next_deadline()) => {}
         }
         for _ in 0..EVENTS_PER_TICK {
             let Some(finished) = agent.executor.next().now_or_never() else { break };
@@ -137,9 +136,7 @@ impl Agent {
         }
         for effect in self.effects.drain(..) {
             match effect {
-                Effect::Start(Launch { id, task, attempt, run, template, input }) => {
-                    self.executor.start(Work { id, task, attempt, run, template, input });
-                }
+                Effect::Start(launch) => self.executor.start(launch),
                 Effect::Stop(run) => self.executor.stop(run),
                 Effect::Send(node, message) => self.bus.send(subjects::node(node), &message).await,
                 Effect::Report(report) => self.bus.send(subjects::REPORT, &report).await,

@@ -43,8 +43,8 @@ impl Dealer {
     pub fn deal(&mut self, fleet: &mut Fleet, cluster_policy: Policy, now: Time) -> Dealt {
         let reporters = fleet.take_reporters();
         let mut dealt = Dealt::default();
-        while let Some(id) = self.order.first(|needs| {
-            self.window.room(needs, fleet) > 0.0
+        while let Some(id) = self.order.first(|needs, priority| {
+            self.window.room(needs, priority, fleet) > 0.0
                 && self.leases.len() < LEASES_PER_NODE * fleet.open()
         }) {
             let job = &self.jobs[&id];
@@ -128,7 +128,7 @@ impl Dealer {
     ) -> Target {
         let job = &self.jobs[&first.job];
         let needs = &job.spec.template.needs;
-        let room = self.window.room(needs, fleet);
+        let room = self.window.room(needs, job.spec.template.priority, fleet);
         let able = &self.window.class(needs).nodes;
 
         let past = job.history.range(first.ordinal..).next();
@@ -136,9 +136,10 @@ impl Dealer {
             && let Some(Ending::Unstartable(cause)) =
                 past.unstarted.as_ref().map(|result| &result.exit.ending)
         {
-            let untried = able
-                .iter()
-                .filter(|node| !job.lacking.get(cause).is_some_and(|tried| tried.contains(node)));
+            let lacking = job.lacking.get(cause);
+            let untried = able.iter().filter(|node| {
+                !past.tried.contains(node) && lacking.is_none_or(|nodes| !nodes.contains(node))
+            });
             return untried
                 .choose(&mut self.random)
                 .map_or(Target::Nobody, |node| Target::Pinned(*node));

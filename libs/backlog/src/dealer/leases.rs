@@ -1,6 +1,7 @@
 //! Tasks that are out with nodes: the claims that keep them there, and the results and silences
 //! that bring them back.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use dunlin_protocol::journal::Record;
@@ -62,8 +63,14 @@ impl Dealer {
                 &Lease::new(&ticket, node, FULL_WEIGHT, now),
             );
         }
-        let is_current =
-            |lease: &&mut Lease| (claim.attempt, claim.moves) >= (lease.attempt, lease.moves);
+        // While claims are being collected the latest attempt wins. After that the one that holds
+        // the lease may have started, so it stays.
+        let is_collecting = self.jobs.get(&task.job).is_some_and(|job| job.on_hold);
+        let is_current = |lease: &&mut Lease| match claim.attempt.cmp(&lease.attempt) {
+            Ordering::Less => false,
+            Ordering::Equal => claim.moves >= lease.moves,
+            Ordering::Greater => is_collecting,
+        };
         let Some(lease) = self.leases.get_mut(&task).filter(is_current) else { return false };
         let Claim { attempt, moves, started, .. } = *claim;
         *lease = Lease { attempt, moves, started, holder: node, renewed: now, ..*lease };
@@ -98,6 +105,7 @@ impl Dealer {
                         job.lacking.clear();
                     }
                     job.lacking.entry(cause.clone()).or_default().insert(result.node);
+                    past.tried.push(result.node);
                     past.unstarted = Some(Box::new(result));
                     None
                 }
@@ -139,10 +147,10 @@ impl Dealer {
     }
 
     pub(super) fn grant(&mut self, id: JobId, ordinals: Range<u32>, lease: &Lease) {
-        let needs = &self.jobs[&id].spec.template.needs;
-        let usage = if lease.shared { needs.millicpus * ordinals.len() as u64 } else { 0 };
+        let template = &self.jobs[&id].spec.template;
+        let usage = if lease.shared { template.needs.millicpus * ordinals.len() as u64 } else { 0 };
         for ordinal in ordinals.clone() {
-            self.window.book(needs, lease.weight);
+            self.window.book(template, lease.weight);
             self.leases.insert(TaskId { job: id, ordinal }, lease.clone());
         }
         self.change(id, |job| {
@@ -154,7 +162,7 @@ impl Dealer {
 
     pub(super) fn release(&mut self, task: TaskId) {
         let Some(lease) = self.leases.remove(&task) else { return };
-        self.window.release(&self.jobs[&task.job].spec.template.needs, lease.weight);
+        self.window.release(&self.jobs[&task.job].spec.template, lease.weight);
         self.change(task.job, |job| {
             job.leased -= 1;
             job.usage -= if lease.shared { job.spec.template.needs.millicpus } else { 0 };

@@ -12,6 +12,7 @@ use dunlin_protocol::{Attempt, Epoch, JobId, JobSpec, NodeId, TaskId, TaskResult
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
+pub(crate) use self::dealing::Dealt;
 pub(crate) use self::leases::Lease;
 use self::window::Window;
 use crate::Settings;
@@ -60,6 +61,8 @@ struct History {
     ended: Attempt,
     /// Its last result, if that was a failure to start. It stands if no node does better.
     unstarted: Option<Box<TaskResult>>,
+    /// The nodes that could not start it, whatever their reasons.
+    tried: Vec<NodeId>,
 }
 
 impl Active {
@@ -120,14 +123,19 @@ impl Dealer {
                             runs: past.run,
                             failures: past.failures,
                             ended: past.attempt,
-                            unstarted: None,
+                            ..History::default()
                         },
                     )
                 }));
             });
             inherited.push(id);
         }
-        self.inherited = Some((now + Timing::LEASE, inherited));
+        self.inherited = (!inherited.is_empty()).then_some((now + Timing::LEASE, inherited));
+    }
+
+    /// Whether a predecessor's tasks may still be claimed by nodes that have not been heard.
+    pub fn is_collecting_claims(&self) -> bool {
+        self.inherited.is_some()
     }
 
     pub fn drop_job(&mut self, id: JobId) {

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use dunlin_protocol::{NodeId, Resources};
+use dunlin_protocol::{NodeId, Resources, Template};
 
 use crate::fleet::Fleet;
 
@@ -17,8 +17,8 @@ pub(super) const FULL_WEIGHT: Weight = 1000;
 #[derive(Debug)]
 pub(super) struct Window {
     factor: f64,
-    /// The tasks that are out: by weight, and at their full size.
-    booked: Resources,
+    /// The tasks that are out: by weight at each priority, and at their full size.
+    booked: BTreeMap<i32, Resources>,
     out: Resources,
     classes: BTreeMap<Resources, Class>,
 }
@@ -31,7 +31,7 @@ pub(super) struct Class {
     slots: u64,
     fleet_version: u64,
     jobs: usize,
-    booked: u64,
+    booked: BTreeMap<i32, u64>,
     out: u64,
 }
 
@@ -39,7 +39,7 @@ impl Window {
     pub fn new(factor: f64) -> Self {
         Self {
             factor,
-            booked: Resources::default(),
+            booked: BTreeMap::new(),
             out: Resources::default(),
             classes: BTreeMap::new(),
         }
@@ -58,8 +58,8 @@ impl Window {
     }
 
     /// How many more tasks of full weight the window has room for. Any room at all admits one,
-    /// or large tasks would starve behind small ones.
-    pub fn room(&mut self, needs: &Resources, fleet: &Fleet) -> f64 {
+    /// or large tasks would starve behind small ones; and lower priorities take up none of it.
+    pub fn room(&mut self, needs: &Resources, priority: i32, fleet: &Fleet) -> f64 {
         let factor = self.factor;
         let class = self.class_mut(needs);
         if class.fleet_version != fleet.version() {
@@ -68,8 +68,12 @@ impl Window {
             class.slots =
                 fleet.able(needs).map(|(_, member)| needs.copies_in(&member.capacity) as u64).sum();
         }
-        let in_class = class.slots as f64 * factor - class.booked as f64 / f64::from(FULL_WEIGHT);
-        in_class.min(needs.copies_after(&fleet.capacity().scaled(factor), &self.booked))
+        let in_class = class.slots as f64 * factor
+            - class.booked.range(priority..).map(|(_, weight)| weight).sum::<u64>() as f64
+                / f64::from(FULL_WEIGHT);
+        let mut booked = Resources::default();
+        self.booked.range(priority..).for_each(|(_, needs)| booked += needs);
+        in_class.min(needs.copies_after(&fleet.capacity().scaled(factor), &booked))
     }
 
     /// How many more tasks could start at once, if all that are out were running.
@@ -86,24 +90,36 @@ impl Window {
         &self.classes[needs]
     }
 
-    pub fn book(&mut self, needs: &Resources, weight: Weight) {
-        self.booked += &weighted(needs, weight);
+    pub fn book(&mut self, Template { needs, priority, .. }: &Template, weight: Weight) {
+        *self.booked.entry(*priority).or_default() += &weighted(needs, weight);
         self.out += needs;
         let class = self.class_mut(needs);
-        class.booked += u64::from(weight);
+        *class.booked.entry(*priority).or_default() += u64::from(weight);
         class.out += 1;
     }
 
-    pub fn release(&mut self, needs: &Resources, weight: Weight) {
-        self.booked -= &weighted(needs, weight);
+    pub fn release(&mut self, Template { needs, priority, .. }: &Template, weight: Weight) {
+        unbook(&mut self.booked, *priority, |booked| *booked -= &weighted(needs, weight));
         self.out -= needs;
         let class = self.class_mut(needs);
-        class.booked -= u64::from(weight);
+        unbook(&mut class.booked, *priority, |booked| *booked -= u64::from(weight));
         class.out -= 1;
     }
 
     fn class_mut(&mut self, needs: &Resources) -> &mut Class {
         self.classes.get_mut(needs).expect("every active job has a class")
+    }
+}
+
+fn unbook<T: Default + PartialEq>(
+    booked: &mut BTreeMap<i32, T>,
+    priority: i32,
+    lessen: impl FnOnce(&mut T),
+) {
+    let amount = booked.entry(priority).or_default();
+    lessen(amount);
+    if *amount == T::default() {
+        booked.remove(&priority);
     }
 }
 

@@ -25,17 +25,11 @@ fn the_window_deepens_when_tasks_are_short() {
 }
 
 #[test]
-fn urgent_work_and_small_jobs_overtake_a_huge_one() {
+fn a_small_job_overtakes_a_huge_one() {
     let mut cluster = Cluster::new(&[4.0]);
-    let huge = cluster.submit(100_000, cpus(1.0));
-    let small = cluster.submit(2, cpus(1.0));
-    let urgent = cluster.submit(1, Submit { priority: 1, ..cpus(1.0) });
-    let next = [(); 3].map(|()| {
-        cluster.end_oldest(SUCCESS);
-        cluster.held[3].1.id.job
-    });
-    assert_eq!(next[..2], [urgent, small]);
-    assert_eq!(cluster.held_of(huge), 1 + usize::from(next[2] == huge));
+    let (huge, small) = (cluster.submit(100_000, cpus(1.0)), cluster.submit(2, cpus(1.0)));
+    (0..2).for_each(|_| _ = cluster.end_oldest(SUCCESS));
+    assert_eq!([huge, small].map(|job| cluster.held_of(job)), [2, 2]);
 }
 
 #[test]
@@ -77,4 +71,12 @@ fn the_plain_method_deals_everything_at_random() {
         shares.iter().sum::<usize>() == 400 && shares.iter().all(|share| (70..130).contains(share)),
         "{shares:?}"
     );
+}
+
+#[test]
+fn a_window_full_of_lower_priorities_does_not_hold_back_urgent_work() {
+    let mut cluster = Cluster::new(&[4.0]);
+    cluster.submit(100, cpus(1.0));
+    let urgent = cluster.submit(1, Submit { priority: 1, ..cpus(1.0) });
+    assert_eq!(cluster.held_of(urgent), 1);
 }

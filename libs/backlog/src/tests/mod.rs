@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use dunlin_policy::Seed;
 use dunlin_protocol::api::{ApiError, Counts, ErrorCode, Submit, TaskState};
-use dunlin_protocol::journal::Record;
+use dunlin_protocol::journal::{Record, Space};
 use dunlin_protocol::message::{Answer, Claim, Heartbeat, NodeState, Order, Report, ToNode};
 use dunlin_protocol::*;
 
@@ -23,6 +23,7 @@ struct Cluster {
     /// An entry that is being written. While `stalled`, it stays that way.
     writing: Option<Vec<Record>>,
     stalled: bool,
+    space: Space,
     cpus: Vec<f64>,
     /// The nodes that send no heartbeats.
     silent: BTreeSet<usize>,
@@ -38,10 +39,17 @@ impl Cluster {
     fn new(cpus: &[f64]) -> Self {
         let mut cluster = Self {
             now: Time::ZERO,
-            backlog: Backlog::new(Ledger::default(), Settings::default(), Seed(1), Time::ZERO),
+            backlog: Backlog::new(
+                Ledger::default(),
+                Space::Ample,
+                Settings::default(),
+                Seed(1),
+                Time::ZERO,
+            ),
             journal: Vec::new(),
             writing: None,
             stalled: false,
+            space: Space::Ample,
             cpus: cpus.to_vec(),
             silent: BTreeSet::new(),
             held: Vec::new(),
@@ -71,7 +79,7 @@ impl Cluster {
         // A window of exactly the cluster's size makes the stories easy to follow.
         let settings =
             Settings { window: 1.0, lookahead: Duration::from_millis(20), ..Settings::default() };
-        self.backlog = Backlog::new(ledger, settings, Seed(1), self.now);
+        self.backlog = Backlog::new(ledger, self.space, settings, Seed(1), self.now);
         (self.writing, self.stalled) = (None, false);
     }
 
@@ -198,7 +206,7 @@ impl Cluster {
         }
         if let Some(entry) = self.writing.take_if(|_| !self.stalled) {
             self.journal.push(entry);
-            self.handle(Event::Stored { position: self.journal.len() as u64, crowded: false });
+            self.handle(Event::Stored(self.journal.len() as u64, self.space));
         }
     }
 

@@ -110,3 +110,34 @@ fn retries_used_and_cancels_survive_a_restart() {
     );
     assert!(cluster.held.is_empty());
 }
+
+#[test]
+fn after_a_long_outage_the_first_node_back_is_not_dealt_the_others_tasks() {
+    let mut cluster = Cluster::new(&[1.0, 1.0, 1.0]);
+    cluster.submit(2, cpus(1.0));
+    cluster.silent.extend(0..3);
+    cluster.pass(Duration::from_mins(1));
+    cluster.silent = cluster.held.iter().map(|(node, _)| *node).collect();
+    cluster.pass(Duration::from_secs(1));
+    cluster.silent.clear();
+    cluster.pass(A_WHILE);
+    assert_eq!(cluster.held.len(), 2);
+}
+
+#[test]
+fn a_successor_permits_neither_of_two_attempts_until_it_has_heard_both() {
+    let mut cluster = Cluster::new(&[1.0, 1.0]);
+    cluster.submit(1, cpus(1.0));
+    let (old, new) = (cluster.held[0].0, 1 - cluster.held[0].0);
+    cluster.silent.insert(old);
+    cluster.pass(2 * A_WHILE);
+
+    cluster.restart();
+    cluster.silent = [new].into();
+    cluster.heartbeats();
+    assert!(!cluster.answers.last().unwrap().renews);
+    cluster.silent.clear();
+    cluster.pass(2 * A_WHILE);
+    let last = &cluster.answers[cluster.answers.len() - 2..];
+    assert!(last[new].renews && last[new].void.is_empty() && last[old].void.len() == 1);
+}

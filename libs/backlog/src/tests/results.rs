@@ -94,3 +94,30 @@ fn an_unknown_id_is_an_error() {
         assert_eq!(cluster.request(request).unwrap().unwrap_err().code, ErrorCode::NotFound);
     }
 }
+
+#[test]
+fn nodes_that_cannot_start_a_task_for_different_reasons_do_not_trade_it() {
+    let mut cluster = Cluster::new(&[1.0; 2]);
+    let job = cluster.submit(1, cpus(1.0));
+    for cause in ["no folder", "no permission"] {
+        cluster.end_oldest(Ending::Unstartable(cause.into()));
+    }
+    assert_eq!(cluster.state(job), TaskState::Failed);
+}
+
+#[test]
+fn a_filling_journal_stops_new_jobs_and_then_dealing_but_never_a_cancel() {
+    let mut cluster = Cluster::new(&[1.0]);
+    let job = cluster.submit(9, cpus(1.0));
+    cluster.space = Space::Crowded;
+    cluster.end_oldest(SUCCESS);
+    assert_eq!(cluster.try_submit(cpus(1.0)).unwrap().unwrap_err().code, ErrorCode::Full);
+    cluster.space = Space::Full;
+    cluster.end_oldest(SUCCESS);
+    cluster.end_oldest(SUCCESS);
+    assert!(
+        cluster.held.is_empty()
+            && cluster.backlog.obstacle(job).unwrap().contains("--journal-size")
+    );
+    assert_eq!(cluster.request(Request::Cancel(job)), Some(Ok(Reply::Status(job))));
+}

@@ -11,13 +11,12 @@ use std::mem;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use dunlin_protocol::{Output, Stream, limits};
+use dunlin_protocol::{Output, RunId, Stream, limits};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use crate::RunId;
 use crate::frames::FromSupervisor;
 
 /// How long output is kept back in the hope that the task is about to end.

@@ -15,6 +15,7 @@ use rustix::process::{Resource, Rlimit, getpid, getrlimit, set_child_subreaper, 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use self::process::Surroundings;
 use self::tree::Reaper;
@@ -49,19 +50,24 @@ async fn serve(scratch: &Path, home: Option<String>) -> io::Result<()> {
     let (agent, outbox) = mpsc::channel(OUTBOX_FRAMES);
     tokio::spawn(frames::send_all(outbox, writer));
     let mut exits = signal(SignalKind::child())?;
-    // A service manager signals every process of a unit, and the agent still needs this one.
-    let _ignored = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // Neither ends this process: the agent still needs it, and will close the socket.
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     let surroundings = Arc::new(Surroundings {
         agent,
         reaper: Reaper::default(),
         scratch: scratch.to_owned(),
         home,
+        signalled: Default::default(),
     });
     let mut stoppers = FxHashMap::default();
     let mut tasks = JoinSet::new();
     loop {
         tokio::select! {
+            biased;
+            _ = terminate.recv() => { surroundings.signalled.get_or_init(Instant::now); }
+            _ = interrupt.recv() => { surroundings.signalled.get_or_init(Instant::now); }
             request = requests.next() => match request {
                 Ok(Some(ToSupervisor::Start(id, spawn))) => {
                     let (stopper, stop) = oneshot::channel::<()>();

@@ -6,10 +6,10 @@ use std::io::{self, ErrorKind};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use dunlin_protocol::{Ending, Exit, Stream};
+use dunlin_protocol::{Ending, Exit, RunId, Stream};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::sync::{mpsc, oneshot};
@@ -17,11 +17,14 @@ use tokio::time::{Instant, sleep};
 
 use super::capture::Capture;
 use super::tree::{self, Reaper};
-use crate::RunId;
 use crate::frames::{FromSupervisor, Spawn};
 
 /// How long to let other tasks finish when the system is out of processes or descriptors.
 const THROTTLE: Duration = Duration::from_millis(50);
+
+/// A service manager signals every process of a unit, so a task that fails this soon after the
+/// supervisor was signalled has been interrupted, and is not to blame.
+const SHUTDOWN: Duration = Duration::from_secs(5);
 
 /// What all tasks share.
 #[derive(Debug)]
@@ -31,6 +34,8 @@ pub(super) struct Surroundings {
     pub scratch: PathBuf,
     /// The tasks' user's, if that is not the agent's.
     pub home: Option<String>,
+    /// When this process got SIGTERM or SIGINT.
+    pub signalled: OnceLock<Instant>,
 }
 
 /// Runs a task and reports its end. Dropping the other end of `stop` stops it.
@@ -42,7 +47,7 @@ pub(super) async fn run(
 ) -> RunId {
     let folder =
         spawn.cwd.as_ref().map_or_else(|| around.scratch.join(id.to_string()), PathBuf::from);
-    let exit = loop {
+    let mut exit = loop {
         let started = Instant::now();
         match launch(&spawn, &folder, &around) {
             Ok(child) => break watch(id, child, started, spawn.timeout, stop, &around).await,
@@ -55,6 +60,10 @@ pub(super) async fn run(
             }
         }
     };
+    let is_shutting_down = around.signalled.get().is_some_and(|at| at.elapsed() < SHUTDOWN);
+    if is_shutting_down && matches!(exit.ending, Ending::Signalled(_) | Ending::Exited(1..)) {
+        exit.ending = Ending::Stopped;
+    }
     let _ = around.agent.send(FromSupervisor::Exited(id, exit)).await;
     if spawn.cwd.is_none() && fs::remove_dir(&folder).is_err() {
         tokio::task::spawn_blocking(|| fs::remove_dir_all(folder));

@@ -13,7 +13,7 @@ use dunlin_protocol::log::LogRecord;
 use dunlin_protocol::message::{Answer, Claim, Note, Order, Permit, ToNode};
 use dunlin_protocol::*;
 
-use crate::{Effect, Event, Identity, Launch, Node, RunId, Settings};
+use crate::{Effect, Event, Identity, Node, Settings};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 
@@ -185,6 +185,7 @@ impl Flock {
             Order::Answer(Answer {
                 heartbeat,
                 stamp,
+                renews: true,
                 void,
                 neighbours: neighbours.collect(),
                 model: None,
