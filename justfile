@@ -5,6 +5,7 @@ set positional-arguments
 target := env("CARGO_TARGET_DIR", justfile_directory() / "target")
 release := target / "release/dunlin"
 debug := target / "debug/dunlin"
+study := "ORT_DISABLE_TELEMETRY=1 cargo run --release --locked --package dunlin-study -- --onnxruntime \"$(" + quote(release) + " setup | sed -n 's/^ONNX Runtime *//p')\""
 python_packages := justfile_directory() / ".tools/python"
 
 [private]
@@ -44,6 +45,14 @@ images: build
 # Time spawned tasks beside xargs -P
 bench *arguments: build
     benchmarks/spawn {{ quote(release) }} "$@"
+
+# Print the simulator's tables; `--trace FILE` adds a real trace
+study *arguments: build
+    {{ study }} tables "$@"
+
+# Train the built-in model afresh
+model: build
+    {{ study }} model libs/inference/built-in.onnx
 
 # Write schemas/ afresh from the types
 schemas:

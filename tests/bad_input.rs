@@ -36,17 +36,30 @@ fn a_bad_request_has_status_2_and_stores_nothing() {
         ("cancel nonsense", "not a job's id"),
         ("policy set best", "use learned, rule or heuristic"),
         ("model rollout 4", "there is no model 4"),
-        ("model train", "run more tasks"),
+        ("model train", "training needs 200"),
         ("replay trace.csv", "line 3: `duration` is `x`"),
         ("replay wide.csv", "no node has that"),
         ("dev", "already running"),
+        ("init --host here", "holds the cluster of `dunlin dev`"),
+        ("init --host nats://here:1", "no scheme or port"),
+        ("model import lines", "not a usable ONNX model"),
+        ("model export 4 out.onnx", "there is no model 4"),
+        ("model rollback", "replaced none"),
+        ("simulate trace.csv", "line 3: `duration` is `x`"),
+        ("simulate wide.csv", "no node has that"),
+        ("simulate wide.csv --cpus 999 --model lines", "not a usable ONNX model"),
+        ("submit --array 1-2 -- echo {index:03}", "did you mean `{index}`"),
     ] {
         cluster.fails(arguments, 2, cause);
     }
     assert!(cluster.rows("jobs").is_empty());
 
     assert_eq!([(); 2].map(|()| cluster.submit("--key once -- true")), ["1", "1"]);
-    cluster.fails("submit --key once -- false", 2, "belongs to job 1");
+    cluster.fails(
+        "submit --key once -- false",
+        2,
+        "belongs to job 1, which differs in its command",
+    );
     cluster.fails("logs 1 --task 5", 2, "its tasks are 0 to 0");
 }
 
@@ -68,6 +81,6 @@ fn settings_come_from_flags_then_variables_then_the_file() {
     );
 
     cluster.write("typo.toml", "cpu = 3");
-    cluster.fails("agent --config typo.toml", 2, "`cpu` is not a setting");
+    cluster.fails("agent --config typo.toml", 2, "`cpu` is not one of the agent's settings");
     assert!(!cluster.text("agent --help").contains(&cluster.credentials("agent").password));
 }

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use dunlin_client::Client;
-use dunlin_inference::Runtime;
-use dunlin_learning::{DualNetwork, Recipe, onnx, train};
+use dunlin_inference::{BUILT_IN, Runtime};
+use dunlin_learning::{DualNetwork, onnx};
 use dunlin_policy::features::{CONTRACT, FEATURES};
 use dunlin_policy::{ACTIONS, Seed};
 use dunlin_protocol::log::{Choice, Labelled, Sample};
@@ -37,15 +37,13 @@ fn random_samples() -> Vec<Sample> {
             probability: 1.0,
             explored: true,
         };
-        Sample { choice, good: number % 3 > 0 }
+        Sample { choice, goodness: (number % 3 > 0).into() }
     };
-    random_rows(300).chunks(FEATURES).enumerate().map(sample).collect()
+    random_rows(400).chunks(FEATURES).enumerate().map(sample).collect()
 }
 
 fn small_model() -> DualNetwork {
-    train(&random_samples(), &Recipe { steps: (100, 100), ..Recipe::default() }, Seed(1))
-        .unwrap()
-        .model
+    DualNetwork::untrained(&mut Seed(1).stream("weights"))
 }
 
 /// A cluster whose trainer has these settings, and whose nodes log every task.
@@ -53,7 +51,7 @@ fn learning_cluster(trainer: &str) -> Cluster {
     let home = Home::new();
     std::fs::create_dir(home.path("home")).unwrap();
     home.write("home/trainer.toml", trainer);
-    home.write("home/agent.toml", "trace_rate = 1.0");
+    home.write("home/agent.toml", "trace_rate = 1.0\nexplore_rate = 0.2");
     let rows: String = (0..300).map(|task| format!("{},0.01,{}\n", task, 1 + task % 2)).collect();
     home.write("trace.csv", format!("arrival,duration,cpus\n{rows}"));
     Cluster::start_in(home, "--agents 3 --cpus 2")
@@ -73,7 +71,8 @@ fn states(cluster: &Cluster) -> Vec<Value> {
 
 #[test]
 fn the_exported_graph_gives_the_trainers_outputs() {
-    let model = small_model();
+    let model = onnx::import(BUILT_IN).unwrap();
+    assert!(onnx::export(&model) == BUILT_IN);
     let mut loaded = RUNTIME.open(&onnx::export(&model)).unwrap();
     for rows in [1, 64].map(random_rows) {
         let (expected, mut scores) = (model.probabilities(&rows), Vec::new());
@@ -95,6 +94,7 @@ fn a_model_trained_on_the_clusters_own_log_is_swapped_in_everywhere() {
         replay(&cluster);
         cluster.output("model train").status.success()
     });
+    cluster.text("model rollout 1");
     await_model(&cluster, 1);
     assert!(replay(&cluster)["counters"]["by_model"].as_u64() > Some(0));
     let job = cluster.submit("--wait -- true");
@@ -103,13 +103,14 @@ fn a_model_trained_on_the_clusters_own_log_is_swapped_in_everywhere() {
     assert!(cluster.rows("nodes").iter().map(|node| &node["id"]).eq(&agents), "no agent restarted");
 
     assert_eq!(cluster.json("model train")["version"], 2);
+    cluster.text("model rollout 2");
     let _late = cluster.spawn("agent --name latecomer", "late.log");
     eventually(|| cluster.rows("nodes").len() == 4);
     await_model(&cluster, 2);
 
     cluster.text("model rollback");
     await_model(&cluster, 1);
-    assert_eq!(states(&cluster), ["active", "retired"]);
+    assert_eq!(states(&cluster), ["retired", "active", "retired"]);
     cluster.text("model rollout 2");
     await_model(&cluster, 2);
 }
@@ -133,9 +134,9 @@ async fn the_trainer_rests_at_its_target_and_resumes_above_it() {
     feed.append(&Labelled { samples: random_samples(), waits: Vec::new() }).await;
 
     report(5, "resting", 1).await;
-    assert!(cluster.rows("model list").is_empty());
+    assert_eq!(states(&cluster), ["active"]);
     report(6, "over the target of 5ms", 1).await;
-    eventually(|| !cluster.rows("model list").is_empty());
+    eventually(|| states(&cluster).len() > 1);
     report(5, "resting", 2).await;
 }
 
@@ -146,13 +147,14 @@ async fn a_bad_model_is_refused_and_the_old_one_stays() {
     let publish = async |file: Vec<u8>| {
         let file = Blobs::new(&bus, Store::MODELS).await.put(file.into()).await.unwrap();
         Client::over(bus.clone())
-            .request(&Publish { file, origin: Default::default() })
+            .request(&Publish { file, origin: Default::default(), objection: None })
             .await
             .unwrap()
             .version
     };
     let sound = onnx::export(&small_model());
-    await_model(&cluster, publish(sound.clone()).await);
+    cluster.text(&format!("model rollout {}", publish(sound.clone()).await));
+    await_model(&cluster, 1);
 
     let mut giving_nan = small_model();
     giving_nan.lambda = f32::NAN;
@@ -169,17 +171,63 @@ async fn a_bad_model_is_refused_and_the_old_one_stays() {
         (renamed(b"features", b"feathers"), "does not map `features`"),
         (renamed(b"dunlin.contract", b"dunlin.contrast"), "metadata is missing"),
     ] {
+        cluster.write("bad.onnx", &file);
+        cluster.fails("model import bad.onnx", 2, cause);
         let version = publish(file).await as usize;
-        eventually(|| states(&cluster)[version - 1] == "rejected");
+        eventually(|| states(&cluster)[version] == "rejected");
         assert!(
-            cluster.rows("model list")[version - 1]["reason"].as_str().unwrap().contains(cause),
+            cluster.rows("model list")[version]["reason"].as_str().unwrap().contains(cause),
             "{cause}"
         );
         assert!(
-            states(&cluster)[0] == "active"
+            states(&cluster)[1] == "active"
                 && cluster.rows("nodes").iter().all(|node| node["model"] == 1)
         );
     }
 
     assert_eq!(cluster.text("run -- echo fine"), "fine\n");
+}
+
+/// The built-in model turned upside down, which is valid and takes the worst action.
+fn perverse_model() -> Vec<u8> {
+    let mut model = onnx::import(BUILT_IN).unwrap();
+    model.lambda = -10.0;
+    onnx::export(&model)
+}
+
+#[test]
+fn a_bad_model_fails_the_offline_check_and_if_forced_is_rolled_back_unaided() {
+    let cluster = learning_cluster("interval = \"1h\"");
+    await_model(&cluster, 0);
+    cluster.write("bad.onnx", perverse_model());
+    eventually(|| {
+        replay(&cluster);
+        cluster.json("model import bad.onnx")["state"] == "rejected"
+    });
+    assert!(cluster.text("model show").contains("did not beat model 0 on held-back decisions"));
+
+    assert_eq!(cluster.json("model import --force bad.onnx")["state"], "canary");
+    eventually(|| {
+        assert_eq!(replay(&cluster)["finished"], 300);
+        cluster.json("model show")["state"] != "canary"
+    });
+    let model = cluster.json("model show");
+    assert_eq!(model["reason"], "rolled back: it did worse as a canary");
+    assert!(model["canary"]["candidate"].as_f64() > model["canary"]["active"].as_f64(), "{model}");
+    await_model(&cluster, 0);
+}
+
+#[test]
+fn a_model_is_exported_as_it_was_imported_and_a_pin_keeps_it_from_trial() {
+    let cluster = Cluster::start("");
+    cluster.text("model export 0 built-in.onnx");
+    assert!(std::fs::read(cluster.path("built-in.onnx")).unwrap() == BUILT_IN);
+
+    assert_eq!(cluster.json("model pin")["pinned"], true);
+    cluster.write("in.onnx", perverse_model());
+    assert_eq!(cluster.json("model import in.onnx")["reason"], "another version was pinned");
+    cluster.text("model export 1 out.onnx");
+    assert!(std::fs::read(cluster.path("out.onnx")).unwrap() == perverse_model());
+    cluster.text("model pin 1");
+    await_model(&cluster, 1);
 }

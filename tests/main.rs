@@ -10,4 +10,5 @@ mod jobs;
 mod learning;
 mod output;
 mod schemas;
+mod simulate;
 mod support;

@@ -46,7 +46,7 @@ fn model_contract() -> Value {
     let of_nodes = nodes.flat_map(|node| {
         features::ROOM.iter().map(move |feature| column(&node, feature.name, feature.meaning))
     });
-    let actions = (0..ACTIONS).filter_map(Action::from_index).map(|action| match action {
+    let actions = Action::all().map(|action| match action {
         Action::Wait => "wait".to_owned(),
         Action::Forward(place) | Action::Hop(place) => {
             format!("{} neighbour{place}", action.kind())

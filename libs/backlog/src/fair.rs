@@ -1,12 +1,12 @@
 //! The order in which jobs are dealt: by priority; then the group that has least of the cluster;
-//! then that group's job that has least; then the oldest.
+//! then that group's job that has least; then the one that is due first.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Included, Unbounded};
 use std::ops::RangeBounds;
 
-use dunlin_protocol::{JobId, JobSpec, Resources};
+use dunlin_protocol::{JobId, JobSpec, Resources, Time};
 use rustc_hash::FxHashMap;
 
 /// What the order needs to know of a job.
@@ -31,15 +31,19 @@ struct Group {
     usage: u64,
     /// The usage that its heads are ordered by.
     ranked_usage: u64,
-    /// Its ready jobs, by needs and priority, each with its usage.
-    lanes: BTreeMap<(Resources, i32), BTreeSet<(u64, JobId)>>,
+    /// By needs and priority.
+    lanes: BTreeMap<(Resources, i32), Lane>,
 }
+
+/// Ready jobs, each with its usage and when it is due.
+type Lane = BTreeSet<(u64, Time, JobId)>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Head {
     priority: Reverse<i32>,
     group_usage: u64,
     job_usage: u64,
+    due: Time,
     job: JobId,
 }
 
@@ -62,7 +66,14 @@ impl FairOrder {
     }
 
     /// A job starts with, and must be brought back to, the default standing.
-    pub fn update(&mut self, job: JobId, spec: &JobSpec, before: Standing, after: Standing) {
+    pub fn update(
+        &mut self,
+        job: JobId,
+        due: Time,
+        spec: &JobSpec,
+        before: Standing,
+        after: Standing,
+    ) {
         if before == after {
             return;
         }
@@ -85,9 +96,9 @@ impl FairOrder {
         }
         if before.ready || after.ready {
             let lane = group.lanes.entry(own.clone()).or_default();
-            lane.remove(&(before.usage, job));
+            lane.remove(&(before.usage, due, job));
             if after.ready {
-                lane.insert((after.usage, job));
+                lane.insert((after.usage, due, job));
             } else if lane.is_empty() {
                 group.lanes.remove(&own);
             }
@@ -111,13 +122,14 @@ impl Group {
         lanes: impl RangeBounds<(Resources, i32)>,
     ) -> impl Iterator<Item = (&Resources, Head)> {
         self.lanes.range(lanes).filter_map(|((needs, priority), lane)| {
-            let &(job_usage, job) = lane.first()?;
+            let &(job_usage, due, job) = lane.first()?;
             Some((
                 needs,
                 Head {
                     priority: Reverse(*priority),
                     group_usage: self.ranked_usage,
                     job_usage,
+                    due,
                     job,
                 },
             ))

@@ -7,7 +7,7 @@ use dunlin_protocol::api::{ApiError, ErrorCode, TaskState};
 use dunlin_protocol::journal::{Position, Record, Timestamp};
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::{
-    Attempt, Epoch, JobId, JobSpec, ModelVersion, NodeId, Policy, TaskResult, Time,
+    Attempt, Ending, Epoch, JobId, JobSpec, ModelVersion, NodeId, Policy, TaskResult, Time,
 };
 use rustc_hash::FxHashMap;
 
@@ -37,7 +37,7 @@ pub(crate) struct Job {
     pub cancelled: bool,
     /// By ordinal, as far as the last task that has a result.
     results: Vec<Slot>,
-    /// Unfinished tasks that have used retries.
+    /// Unfinished tasks that have run before.
     pub retried: BTreeMap<u32, Retried>,
 }
 
@@ -121,9 +121,10 @@ impl Ledger {
         let Some((key, id)) = spec.key.as_ref().and_then(|key| self.keys.get_key_value(key)) else {
             return Ok(None);
         };
-        if **self.spec(*id) != *spec {
-            let message =
-                format!("the key `{key}` belongs to job {id}, which is different; use a new key");
+        if let Some(part) = self.spec(*id).difference(spec) {
+            let message = format!(
+                "the key `{key}` belongs to job {id}, which differs in its {part}; use a new key"
+            );
             return Err(ErrorCode::Conflict.because(message));
         }
         Ok(Some(*id))
@@ -209,8 +210,9 @@ impl Job {
         if self.is_over() { Change::JobOver(result.task.job) } else { Change::None }
     }
 
-    fn retry(&mut self, &TaskResult { task, attempt, run, .. }: &TaskResult) {
-        let failures = 1 + self.retried.get(&task.ordinal).map_or(0, |retried| retried.failures);
+    fn retry(&mut self, &TaskResult { task, attempt, run, ref exit, .. }: &TaskResult) {
+        let earlier = self.retried.get(&task.ordinal).map_or(0, |retried| retried.failures);
+        let failures = earlier + u32::from(exit.ending != Ending::Stopped);
         self.retried.insert(task.ordinal, Retried { failures, run, attempt });
     }
 }

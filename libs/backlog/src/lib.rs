@@ -14,9 +14,11 @@ mod pending;
 mod reports;
 mod requests;
 mod rings;
+mod rollout;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod views;
 mod waiters;
 
@@ -37,6 +39,7 @@ pub use crate::ledger::{Ledger, Names};
 use crate::pending::{Pending, Then};
 pub use crate::requests::{Reply, Request};
 pub use crate::settings::Settings;
+use crate::trial::Trial;
 pub use crate::views::{Draft, OutputSource, Recorded, describe};
 use crate::waiters::Waiters;
 
@@ -77,6 +80,7 @@ pub struct Backlog<C> {
     waiters: Waiters<C>,
     fleet: Fleet,
     dealer: Dealer,
+    trial: Option<Trial>,
     orders: BTreeMap<NodeId, Vec<Order>>,
     broadcast: Vec<Order>,
     /// When the first event came that no tick has dealt with.
@@ -99,6 +103,7 @@ impl<C> Backlog<C> {
             waiters: Waiters::default(),
             fleet,
             dealer,
+            trial: None,
             orders: BTreeMap::new(),
             broadcast: vec![Order::RollCall],
             stirred: Some(now),
@@ -166,6 +171,7 @@ impl<C> Backlog<C> {
         if self.fleet.judge(now) {
             self.dealer.expire_leases(now);
         }
+        self.run_trial(now);
     }
 
     fn on_stored(&mut self, position: Position, now: Time, effects: &mut Vec<Effect<C>>) {
@@ -173,7 +179,9 @@ impl<C> Backlog<C> {
             let change =
                 record.map_or(Ok(Change::None), |record| self.ledger.apply(record, position, now));
             match change {
-                Ok(Change::JobAdded(job)) => self.dealer.admit(job, self.ledger.spec(job), now),
+                Ok(Change::JobAdded(job)) => {
+                    self.dealer.admit(job, self.ledger.spec(job), self.ledger.policy(), now)
+                }
                 Ok(Change::JobOver(job)) => self.wake(job, effects),
                 Ok(Change::JobCancelled(job)) => {
                     self.dealer.drop_job(job);
@@ -182,6 +190,7 @@ impl<C> Backlog<C> {
                 }
                 Ok(Change::Model { evicted, .. }) => {
                     effects.extend(evicted.map(Effect::Discard));
+                    self.run_trial(now);
                     self.broadcast.push(Order::RollCall);
                 }
                 Ok(Change::None | Change::JobRepeated(_)) | Err(_) => {}

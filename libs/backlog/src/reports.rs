@@ -1,6 +1,6 @@
 //! Taking in what nodes report, and answering their heartbeats.
 
-use dunlin_protocol::journal::{ModelRecord, Record};
+use dunlin_protocol::journal::Record;
 use dunlin_protocol::message::{Answer, Heartbeat, Order, Report};
 use dunlin_protocol::{Ending, NodeId, TaskResult, Time};
 
@@ -55,13 +55,7 @@ impl<C> Backlog<C> {
     }
 
     fn answer_heartbeat(&mut self, node: NodeId, heartbeat: Heartbeat, stamp: Time, now: Time) {
-        let model = self.ledger.catalogue.active();
-        if let Some((version, cause)) = heartbeat.refused
-            && model.is_some_and(|model| model.version == version)
-        {
-            let cause = format!("{} refused it: {cause}", heartbeat.name);
-            self.pending.push(Some(Record::Model(ModelRecord::Rejected(version, cause))), None);
-        }
+        let model = self.model_for(node, &heartbeat);
         let answer = Answer {
             heartbeat: heartbeat.number,
             stamp,

@@ -34,6 +34,7 @@ pub enum Request {
     RollBack {
         from: Option<ModelVersion>,
     },
+    Pin(bool),
 }
 
 /// What to tell the caller. The driver gets the details from the views.
@@ -86,22 +87,24 @@ impl<C> Backlog<C> {
                 Err(error) => return effects.push(Effect::Reply(caller, Err(error))),
             },
             Request::SetPolicy(policy) => (Record::PolicySet(policy), Answer::Fixed(Reply::Done)),
-            Request::Publish(Publish { file, origin }, at) => (
-                Record::Model(ModelRecord::Added { file, origin, at }),
+            Request::Publish(Publish { file, origin, objection }, at) => (
+                Record::Model(ModelRecord::Added { file, origin, objection, at }),
                 Answer::Created { wait: None },
             ),
             Request::RollOut(version) => {
                 (Record::Model(ModelRecord::Activated(version)), Answer::Fixed(Reply::Models))
             }
             Request::RollBack { from } => {
-                let Some(active) =
-                    from.or(self.ledger.catalogue.active().map(|model| model.version))
-                else {
-                    let error = ErrorCode::Conflict
-                        .because("no model is active, so there is none to roll back");
+                let active = self.ledger.catalogue.active().version;
+                let from = from.unwrap_or(active);
+                if from == active && !self.ledger.catalogue.has_predecessor() {
+                    let error = ErrorCode::Conflict.because("the built-in model is active and replaced none; `dunlin policy set rule` does without a model");
                     return effects.push(Effect::Reply(caller, Err(error)));
-                };
-                (Record::Model(ModelRecord::RolledBack(active)), Answer::Fixed(Reply::Models))
+                }
+                (Record::Model(ModelRecord::RolledBack(from)), Answer::Fixed(Reply::Models))
+            }
+            Request::Pin(pinned) => {
+                (Record::Model(ModelRecord::Pinned(pinned)), Answer::Fixed(Reply::Models))
             }
         };
         self.pending.push(Some(record), Some(Then::Answer(caller, answer)));

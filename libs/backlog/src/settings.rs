@@ -8,8 +8,6 @@ pub struct Settings {
     pub neighbours: usize,
     /// How many random nodes are compared for each deal. 1 deals blindly.
     pub deal_sample: usize,
-    /// How much is dealt at once, as a multiple of what the cluster can run.
-    pub window: f64,
     /// How much running time each slot is dealt in advance, to cover the way back and forth.
     pub lookahead: Duration,
     /// How much younger a task counts in nodes' queues if its job has the whole cluster.
@@ -20,9 +18,8 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             neighbours: 8,
-            deal_sample: 2,
-            window: 1.25,
-            lookahead: Duration::from_millis(20),
+            deal_sample: 64,
+            lookahead: Duration::from_millis(10),
             handicap: Duration::from_secs(1),
         }
     }

@@ -3,15 +3,19 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use dunlin_protocol::api::{
-    ApiError, Counts, ErrorCode, ExitView, GetResults, JobRef, Jobs, Models,
+    ApiError, Counts, ErrorCode, ExitView, GetResults, JobRef, Jobs, ModelState, Models,
 };
 use dunlin_protocol::api::{NodeView, Nodes, Status, StepView, TaskState, TaskView};
 use dunlin_protocol::journal::{Position, Space, Timestamp};
+use dunlin_protocol::message::ModelRef;
 use dunlin_protocol::units::milliseconds;
-use dunlin_protocol::{Attempt, Body, Ending, JobId, NodeId, TaskId, TaskResult, Time, limits};
+use dunlin_protocol::{
+    Attempt, Body, Ending, JobId, ModelVersion, NodeId, TaskId, TaskResult, Time, limits,
+};
 
 use crate::Backlog;
 use crate::ledger::{Job, Names};
+use crate::trial::Trial;
 
 const TASKS_PER_PAGE: u32 = 1000;
 /// How many tasks one page looks through for those in some state.
@@ -144,7 +148,15 @@ impl<C> Backlog<C> {
     }
 
     pub fn models(&self) -> Models {
-        Models { models: self.ledger.catalogue.views().collect() }
+        let mut models: Vec<_> = self.ledger.catalogue.views().collect();
+        if let Some(canary) = models.iter_mut().find(|model| model.state == ModelState::Canary) {
+            canary.canary = self.trial.as_ref().and_then(Trial::so_far);
+        }
+        Models { models }
+    }
+
+    pub fn model_file(&self, version: ModelVersion) -> Result<ModelRef, ApiError> {
+        self.ledger.catalogue.get(version)
     }
 
     fn status_of(&self, id: JobId, job: &Job, now: Time) -> Status {

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use async_nats::RequestErrorKind;
 use dunlin_protocol::api::{ApiError, Data, Encoding, ErrorCode, GetNodes, JobRef, Nodes, Request};
-use dunlin_protocol::api::{Status, Submit, Submitted, Upload, Wait};
+use dunlin_protocol::api::{Export, Status, Submit, Submitted, Upload, Wait};
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::units::{Size, Span};
-use dunlin_protocol::{limits, wire};
+use dunlin_protocol::{ModelVersion, limits, wire};
 pub use dunlin_transport::Credentials;
 use dunlin_transport::{Bus, ConnectError, blobs};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -36,6 +36,11 @@ pub enum Error {
     /// The cluster answered, and said no.
     #[error(transparent)]
     Refused(#[from] ApiError),
+}
+
+/// A key that no other job has.
+pub fn new_key() -> String {
+    format!("{:032x}", rand::random::<u128>())
 }
 
 /// Cheap to clone; clones share a connection.
@@ -82,7 +87,7 @@ impl Client {
                 Err(error) if error.kind() == RequestErrorKind::MaxPayloadExceeded => {
                     return Err(ErrorCode::Invalid.because(error.to_string()).into());
                 }
-                Err(error) => Error::Unanswered(error.to_string()),
+                Err(error) => Error::Unanswered(error.kind().to_string()),
             };
             // Someone listening but slow is not a cluster that is missing.
             let is_there = self.answered.load(Ordering::Relaxed) || sent.elapsed() >= ANSWER_TIME;
@@ -99,7 +104,7 @@ impl Client {
     ///
     /// With `wait`, the reply may come before the job is over: follow it with [`wait`](Self::wait).
     pub async fn submit(&self, mut submit: Submit) -> Result<Submitted, Error> {
-        submit.key.get_or_insert_with(|| format!("{:032x}", rand::random::<u128>()));
+        submit.key.get_or_insert_with(new_key);
         let mut time = if submit.wait {
             submit.wait_timeout.get_or_insert(Span(POLL)).0
         } else {
@@ -151,6 +156,17 @@ impl Client {
             all.next = page.next;
         }
         Ok(all)
+    }
+
+    /// A model's ONNX file.
+    pub async fn model_file(&self, version: ModelVersion) -> Result<Vec<u8>, Error> {
+        let (mut file, mut next) = (Vec::new(), Some(0));
+        while let Some(from) = next {
+            let piece = self.request(&Export { version, from }).await?;
+            file.extend_from_slice(&piece.data.0);
+            next = piece.next;
+        }
+        Ok(file)
     }
 
     /// Puts bytes where a later request can name them. They are kept for ten minutes.

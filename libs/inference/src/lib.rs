@@ -13,6 +13,9 @@ use ort::value::TensorRef;
 /// `dunlin` binary sets it as it starts.
 pub const NO_TELEMETRY: (&str, &str) = ("ORT_DISABLE_TELEMETRY", "1");
 
+/// Version 0 of every cluster's model. `./run model` makes it, from generated workloads alone.
+pub const BUILT_IN: &[u8] = include_bytes!("../built-in.onnx");
+
 #[derive(Clone)]
 pub struct Runtime(Environment);
 

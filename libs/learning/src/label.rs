@@ -2,24 +2,22 @@
 
 use std::collections::VecDeque;
 use std::str::FromStr;
-use std::time::Duration;
 
-use dunlin_policy::Action;
+use dunlin_policy::{Action, cost};
 use dunlin_protocol::log::{Decision, Labelled, LogRecord, Outcome, Sample};
 use dunlin_protocol::{Attempt, TaskId};
 use rustc_hash::FxHashMap;
 
 /// How many tasks are remembered. Past that the oldest is forgotten, unlabelled if it never ended.
 const TASKS_MAX: usize = 1 << 16;
-/// The share of decisions that the timed rule aims to call good.
-const GOOD_SHARE: f64 = 0.7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Labels {
     /// Good is a wait or hop after which the task starts within two ticks, or a forward that is
     /// accepted.
     Plain,
-    /// Good is any decision after which the task starts no later than is usual.
+    /// A decision is the less good, the longer the task then took to start and the more it got
+    /// in the way of larger tasks.
     Timed,
 }
 
@@ -38,8 +36,6 @@ impl FromStr for Labels {
 #[derive(Debug)]
 pub struct Labeller {
     labels: Labels,
-    /// A running estimate of the [`GOOD_SHARE`] quantile of time until start.
-    usual: Duration,
     tasks: FxHashMap<(TaskId, Attempt), Story>,
     by_age: VecDeque<(TaskId, Attempt)>,
 }
@@ -53,7 +49,7 @@ enum Story {
 
 impl Labeller {
     pub fn new(labels: Labels) -> Self {
-        Self { labels, usual: Duration::ZERO, tasks: FxHashMap::default(), by_age: VecDeque::new() }
+        Self { labels, tasks: FxHashMap::default(), by_age: VecDeque::new() }
     }
 
     /// Adds to `labelled` whatever `record` completes.
@@ -90,32 +86,27 @@ impl Labeller {
         self.tasks.insert(key, story);
     }
 
-    fn label(&mut self, decision: Decision, outcome: &Outcome) -> Sample {
+    fn label(&self, decision: Decision, outcome: &Outcome) -> Sample {
         let until_start = outcome.age.saturating_sub(decision.age);
-        let good = match (self.labels, Action::from_index(decision.choice.action.into())) {
-            (Labels::Plain, Some(Action::Forward(_))) => outcome.accepted == Some(decision.turn),
-            (Labels::Plain, _) => until_start <= decision.tick.saturating_mul(2),
-            (Labels::Timed, _) => self.is_usual(until_start, decision.tick / 10),
+        let goodness = match (self.labels, Action::from_index(decision.choice.action.into())) {
+            // A quick start on a node that cannot run the task is no success.
+            _ if !outcome.ran => 0.0,
+            (Labels::Plain, Some(Action::Forward(_))) => {
+                (outcome.accepted == Some(decision.turn)).into()
+            }
+            (Labels::Plain, _) => (until_start <= decision.tick.saturating_mul(2)).into(),
+            (Labels::Timed, _) => 1.0 - cost(until_start, outcome.harm),
         };
-        // A quick start on a node that cannot run the task is no success.
-        Sample { choice: decision.choice, good: good && outcome.ran }
-    }
-
-    /// The threshold never goes below `floor`: finer differences are noise.
-    fn is_usual(&mut self, until_start: Duration, floor: Duration) -> bool {
-        let threshold =
-            self.usual.clamp(floor.min(Duration::from_secs(1)), Duration::from_hours(1));
-        let is_usual = until_start <= threshold;
-        let step = if is_usual { GOOD_SHARE - 1.0 } else { GOOD_SHARE };
-        self.usual = threshold.mul_f64(1.0 + step / 50.0);
-        is_usual
+        Sample { choice: decision.choice, goodness }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
+    use dunlin_protocol::JobId;
     use dunlin_protocol::log::Choice;
-    use dunlin_protocol::{JobId, Policy};
 
     use super::*;
 
@@ -152,63 +143,59 @@ mod tests {
             age: Duration::from_millis(5 + millis_later),
             accepted: None,
             ran: true,
-            policy: Policy::Learned,
-            model: None,
+            harm: 0.0,
         }
     }
 
-    fn labels(labeller: &mut Labeller, records: impl IntoIterator<Item = LogRecord>) -> Vec<bool> {
+    fn labels(labeller: &mut Labeller, records: impl IntoIterator<Item = LogRecord>) -> Vec<f32> {
         let mut labelled = Labelled::default();
         records.into_iter().for_each(|record| labeller.push(record, &mut labelled));
-        labelled.samples.iter().map(|sample| sample.good).collect()
+        labelled.samples.iter().map(|sample| sample.goodness).collect()
     }
 
-    fn judge(rule: Labels, action: Action, outcome: Outcome) -> Vec<bool> {
+    fn judge(rule: Labels, action: Action, outcome: Outcome) -> Vec<f32> {
         labels(&mut Labeller::new(rule), [decision(0, 0, action), LogRecord::Outcome(outcome)])
     }
 
     #[test]
     fn plain_a_wait_or_hop_is_good_if_the_task_starts_within_two_ticks() {
         for action in [Action::Wait, Action::Hop(3)] {
-            assert_eq!(judge(Labels::Plain, action, start(0, 20)), [true]);
-            assert_eq!(judge(Labels::Plain, action, start(0, 21)), [false]);
+            assert_eq!(judge(Labels::Plain, action, start(0, 20)), [1.0]);
+            assert_eq!(judge(Labels::Plain, action, start(0, 21)), [0.0]);
         }
     }
 
     #[test]
     fn plain_a_forward_is_good_if_it_is_accepted_however_late() {
         let accepted = |turn, outcome| Outcome { accepted: Some(turn), ..outcome };
-        assert_eq!(judge(Labels::Plain, Action::Forward(0), accepted(0, start(0, 900))), [true]);
-        assert_eq!(judge(Labels::Plain, Action::Forward(0), accepted(1, start(0, 1))), [false]);
-        assert_eq!(judge(Labels::Plain, Action::Forward(0), start(0, 1)), [false]);
+        assert_eq!(judge(Labels::Plain, Action::Forward(0), accepted(0, start(0, 900))), [1.0]);
+        assert_eq!(judge(Labels::Plain, Action::Forward(0), accepted(1, start(0, 1))), [0.0]);
+        assert_eq!(judge(Labels::Plain, Action::Forward(0), start(0, 1)), [0.0]);
     }
 
     #[test]
-    fn timed_an_accepted_forward_is_bad_if_it_is_slow() {
-        let accepted = |outcome| Outcome { accepted: Some(0), ..outcome };
-        assert_eq!(judge(Labels::Timed, Action::Forward(0), accepted(start(0, 1))), [true]);
-        assert_eq!(judge(Labels::Timed, Action::Forward(0), accepted(start(0, 15))), [false]);
-    }
-
-    #[test]
-    fn timed_the_threshold_follows_the_usual_wait() {
-        let mut labeller = Labeller::new(Labels::Timed);
-        let mut judge = |ordinal, millis| {
-            labels(
-                &mut labeller,
-                [decision(ordinal, 0, Action::Wait), LogRecord::Outcome(start(ordinal, millis))],
-            )
+    fn timed_a_slower_start_is_less_good_even_if_the_forward_was_accepted() {
+        let after = |millis| {
+            judge(
+                Labels::Timed,
+                Action::Forward(0),
+                Outcome { accepted: Some(0), ..start(0, millis) },
+            )[0]
         };
-        for ordinal in 0..2000 {
-            judge(ordinal, u64::from(ordinal * 37 % 100));
-        }
-        assert_eq!([judge(2000, 55), judge(2001, 85)], [[true], [false]]);
+        assert_eq!((after(0), after(1000)), (1.0, 0.0));
+        assert!(after(1) > after(15) && after(15) > after(200));
+    }
+
+    #[test]
+    fn timed_a_task_that_got_in_the_way_was_less_well_placed() {
+        let with = |harm| judge(Labels::Timed, Action::Wait, Outcome { harm, ..start(0, 0) })[0];
+        assert!(with(0.0) > with(1.0) && with(1.0) > with(3.0));
     }
 
     #[test]
     fn a_quick_start_on_a_broken_node_is_bad() {
         for rule in [Labels::Plain, Labels::Timed] {
-            assert_eq!(judge(rule, Action::Hop(0), Outcome { ran: false, ..start(0, 0) }), [false]);
+            assert_eq!(judge(rule, Action::Hop(0), Outcome { ran: false, ..start(0, 0) }), [0.0]);
         }
     }
 
@@ -221,6 +208,6 @@ mod tests {
             decision(2, 0, Action::Hop(0)),
             LogRecord::Outcome(start(1, 1)),
         ];
-        assert_eq!(labels(&mut Labeller::new(Labels::Plain), records), [false, true]);
+        assert_eq!(labels(&mut Labeller::new(Labels::Plain), records), [0.0, 1.0]);
     }
 }

@@ -1,6 +1,7 @@
-//! From logged decisions to a model file: labelling, training and ONNX export. Nothing here
+//! From logged decisions to a model file: labelling, training, checking and ONNX export. Nothing here
 //! touches the network, and the same samples and seed give the same file.
 
+pub mod check;
 pub mod onnx;
 
 mod dual;

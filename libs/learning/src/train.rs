@@ -3,44 +3,37 @@
 use std::collections::BTreeMap;
 
 use dunlin_policy::features::{CONTRACT, FEATURES};
-use dunlin_policy::{ACTIONS, Action, Legal, Random, Seed};
+use dunlin_policy::{Action, Legal, Random, Seed};
 use dunlin_protocol::log::{Choice, Sample};
-use ndarray::Array2;
-use rand::seq::IndexedRandom;
+use ndarray::{Array2, ArrayViewMut1, Axis};
+use rand::RngExt;
+use rand::distr::weighted::WeightedIndex;
 
 use crate::DualNetwork;
-use crate::dual::softmax;
+use crate::dual::{self, NODES, softmax};
 use crate::network::{Adam, Network};
 
 /// Fewer samples than this would make a model of noise.
 const SAMPLES_MIN: usize = 200;
 
+/// How much of the logging policy's habits the good network keeps, from 0 to 1. With none, noise
+/// decides between actions that cost about the same, and the model does worse than its teacher.
+const HABIT: f32 = 0.6;
+
 #[derive(Clone, Debug)]
 pub struct Recipe {
-    /// The width of each of the two hidden layers.
-    pub hidden: usize,
     pub lambda: f32,
-    /// Passes over the samples, within the bounds of `steps`.
-    pub epochs: usize,
-    pub steps: (usize, usize),
+    /// A step is taken for this many samples, up to `steps_max`.
+    pub samples_per_step: usize,
+    pub steps_max: usize,
     pub batch: usize,
     pub rate: f32,
-    /// The share of the bad network's target that is spread over all legal actions. Without it,
-    /// an action that was never tried would seem never to fail.
-    pub doubt: f32,
 }
 
+/// For adjusting a model that is already good to a cluster's own log.
 impl Default for Recipe {
     fn default() -> Self {
-        Self {
-            hidden: 48,
-            lambda: 0.5,
-            epochs: 10,
-            steps: (600, 4000),
-            batch: 128,
-            rate: 0.003,
-            doubt: 0.1,
-        }
+        Self { lambda: 1.0, samples_per_step: 20, steps_max: 3000, batch: 128, rate: 0.002 }
     }
 }
 
@@ -53,89 +46,100 @@ pub struct Trained {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "there are {0} labelled decisions, and training needs {SAMPLES_MIN} with some good ones; \
-     run more tasks on two or more nodes"
+    "there are {0} labelled decisions, and training needs {SAMPLES_MIN}. They come from a share of \
+     the tasks that had a choice of nodes, which those of a sweep that fills the cluster have not; \
+     `dunlin replay` on several nodes makes many, and the agents' --trace-rate sets the share"
 )]
 pub struct TooFewSamples(usize);
 
-/// Samples that follow another contract than this build's are passed over.
+/// Trains `model` further. Samples that follow another contract than this build's are passed over.
 pub fn train<'a>(
+    mut model: DualNetwork,
     samples: impl IntoIterator<Item = &'a Sample>,
     recipe: &Recipe,
     seed: Seed,
 ) -> Result<Trained, TooFewSamples> {
-    let (mut good, mut bad) = (Vec::new(), Vec::new());
-    for sample in samples.into_iter().filter(|sample| is_usable(&sample.choice)) {
-        if sample.good { &mut good } else { &mut bad }.push(&sample.choice);
+    let samples: Vec<_> = samples.into_iter().filter(|sample| is_usable(sample)).collect();
+    if samples.len() < SAMPLES_MIN {
+        return Err(TooFewSamples(samples.len()));
     }
-    if good.is_empty() || good.len() + bad.len() < SAMPLES_MIN {
-        return Err(TooFewSamples(good.len() + bad.len()));
-    }
-
-    let mut figures = BTreeMap::new();
-    let mut fit = |name: &str, choices: &[&Choice], doubt| {
-        let (network, loss) = fit(choices, doubt, recipe, &mut seed.stream(name));
-        figures.insert(format!("{name}_samples"), choices.len() as f64);
+    let good: f64 = samples.iter().map(|sample| f64::from(sample.goodness)).sum();
+    let mut figures = BTreeMap::from([
+        ("good_samples".into(), good.round()),
+        ("bad_samples".into(), samples.len() as f64 - good.round()),
+    ]);
+    let mut fit = |name: &str, network: &mut Network, share: fn(&Sample) -> f32| {
+        let loss = fit(network, &samples, share, recipe, &mut seed.stream(name));
         figures.insert(format!("{name}_loss"), (f64::from(loss) * 1e4).round() / 1e4);
-        network
     };
-    let lambda = if bad.is_empty() { 0.0 } else { recipe.lambda };
-    let model =
-        DualNetwork { good: fit("good", &good, 0.0), bad: fit("bad", &bad, recipe.doubt), lambda };
-    Ok(Trained { model, figures })
+    fit("good", &mut model.good, |sample| sample.goodness * sample.choice.probability.powf(HABIT));
+    fit("bad", &mut model.bad, |sample| 1.0 - sample.goodness);
+    Ok(Trained { model: DualNetwork { lambda: recipe.lambda, ..model }, figures })
 }
 
-fn is_usable(choice: &Choice) -> bool {
+pub(crate) fn is_usable(Sample { choice, goodness }: &Sample) -> bool {
     let is_legal = Action::from_index(choice.action.into())
         .is_some_and(|action| Legal(choice.legal).allows(action));
     let is_whole =
         choice.features.len() == FEATURES && choice.features.iter().all(|value| value.is_finite());
-    choice.contract == CONTRACT && is_legal && is_whole
+    choice.contract == CONTRACT && is_legal && is_whole && (0.0..=1.0).contains(goodness)
 }
 
-/// Teaches a network to predict the action taken. Returns it with its loss at the end.
-fn fit(choices: &[&Choice], doubt: f32, recipe: &Recipe, random: &mut Random) -> (Network, f32) {
-    let mut network = Network::new(&[FEATURES, recipe.hidden, recipe.hidden, ACTIONS], random);
-    let mut optimiser = Adam::new(&network);
-    let steps =
-        (recipe.epochs * choices.len() / recipe.batch).clamp(recipe.steps.0, recipe.steps.1);
+/// How much a decision counts: the less likely its action was, the more. That makes up for the
+/// logging policy's habits, which the networks would otherwise mostly copy.
+pub(crate) fn weight(choice: &Choice) -> f32 {
+    1.0 / choice.probability.max(0.001)
+}
+
+/// Teaches a network to predict the action taken, from its `share` of each sample. Returns its
+/// loss at the end.
+fn fit(
+    network: &mut Network,
+    samples: &[&Sample],
+    share: fn(&Sample) -> f32,
+    recipe: &Recipe,
+    random: &mut Random,
+) -> f32 {
+    let weights = samples.iter().map(|sample| f64::from(share(sample) * weight(&sample.choice)));
+    let Ok(draw) = WeightedIndex::new(weights) else { return 0.0 };
+    let mut optimiser = Adam::new(network);
+    let steps = (samples.len() / recipe.samples_per_step).min(recipe.steps_max);
     let mut recent_loss = 0.0;
     for step in 0..steps {
-        let Some(draws) = choices.choose_iter(random) else { break };
-        let batch: Vec<&Choice> = draws.take(recipe.batch).copied().collect();
-        let rows = batch.iter().flat_map(|choice| &choice.features).copied().collect();
-        let rows = Array2::from_shape_vec((batch.len(), FEATURES), rows).expect("rows are whole");
-        let gradients = network.gradients(rows.view(), |logits| {
-            recent_loss += (cross_entropy(logits, &batch, doubt) - recent_loss) / 50.0;
+        let batch: Vec<_> =
+            (0..recipe.batch).map(|_| &samples[random.sample(&draw)].choice).collect();
+        let views = dual::views(batch.iter().map(|choice| &choice.features[..]));
+        let gradients = network.gradients(views.view(), |logits| {
+            recent_loss +=
+                (cross_entropy(logits, &batch) - recent_loss) / (step + 1).min(100) as f32;
         });
-        optimiser.step(&mut network, &gradients, recipe.rate * (1.0 - step as f32 / steps as f32));
+        optimiser.step(network, &gradients, recipe.rate * (1.0 - step as f32 / steps as f32));
     }
-    (network, recent_loss)
+    recent_loss
 }
 
-/// The mean cross-entropy among each row's legal actions. Its gradient replaces the logits.
-fn cross_entropy(logits: &mut Array2<f32>, batch: &[&Choice], doubt: f32) -> f32 {
-    let mut loss = 0.0;
-    for (mut row, choice) in logits.rows_mut().into_iter().zip(batch) {
-        let is_legal = |action: usize| choice.legal >> action & 1 == 1;
-        (0..ACTIONS)
-            .filter(|action| !is_legal(*action))
-            .for_each(|action| row[action] = f32::NEG_INFINITY);
-        softmax(row.view_mut());
-        loss -= row[usize::from(choice.action)].max(1e-9).ln();
+/// The mean cross-entropy among each decision's legal actions. Its gradient replaces the logits.
+fn cross_entropy(logits: &mut Array2<f32>, batch: &[&Choice]) -> f32 {
+    let (mut loss, mut probabilities) = (0.0, Vec::new());
+    for (mut logits, choice) in logits.axis_chunks_iter_mut(Axis(0), NODES).zip(batch) {
+        let legal = Legal(choice.legal).actions();
+        probabilities.clear();
+        probabilities.extend(legal.clone().map(|action| logits[dual::logit_of(action)]));
+        softmax(ArrayViewMut1::from(&mut probabilities));
 
-        let spread = doubt / choice.legal.count_ones() as f32;
-        (0..ACTIONS).filter(|action| is_legal(*action)).for_each(|action| row[action] -= spread);
-        row[usize::from(choice.action)] -= 1.0 - doubt;
+        logits.fill(0.0);
+        for (action, probability) in legal.zip(&probabilities) {
+            let is_taken = action.index() == usize::from(choice.action);
+            loss -= if is_taken { probability.max(1e-9).ln() } else { 0.0 };
+            logits[dual::logit_of(action)] =
+                (probability - f32::from(is_taken)) / batch.len() as f32;
+        }
     }
-    *logits /= batch.len() as f32;
     loss / batch.len() as f32
 }
 
 #[cfg(test)]
-mod tests {
-    use rand::RngExt;
-
+pub(crate) mod tests {
     use super::*;
 
     fn row(flag: bool) -> Vec<f32> {
@@ -146,7 +150,7 @@ mod tests {
 
     /// Waiting is good when the flag is up and action 9 when it is down, but the logging policy
     /// takes action 9 two times in three regardless.
-    fn samples() -> Vec<Sample> {
+    pub fn samples() -> Vec<Sample> {
         let mut random = Seed(1).stream("samples");
         let sample = |_| {
             let (flag, action) = (random.random(), if random.random_ratio(2, 3) { 9 } else { 0 });
@@ -155,29 +159,34 @@ mod tests {
                 features: row(flag),
                 legal: 1 << 9 | 0b11,
                 action,
-                probability: 0.5,
+                probability: if action == 9 { 2.0 / 3.0 } else { 1.0 / 3.0 },
                 explored: true,
             };
-            Sample { choice, good: (flag == (action == 0)) == random.random_ratio(9, 10) }
+            Sample {
+                choice,
+                goodness: ((flag == (action == 0)) == random.random_ratio(9, 10)).into(),
+            }
         };
         (0..1000).map(sample).collect()
     }
 
-    fn quick() -> Recipe {
-        Recipe { hidden: 16, steps: (300, 300), batch: 32, ..Recipe::default() }
+    fn trained(samples: &[Sample], seed: u64) -> Result<DualNetwork, TooFewSamples> {
+        let recipe = Recipe { samples_per_step: 3, batch: 32, rate: 0.01, ..Recipe::default() };
+        let untrained = DualNetwork::untrained(&mut Seed(1).stream("weights"));
+        train(untrained, samples, &recipe, Seed(seed)).map(|trained| trained.model)
     }
 
     #[test]
-    fn the_model_prefers_what_went_well_to_what_was_common_or_untried() {
-        let model = train(&samples(), &quick(), Seed(1)).unwrap().model;
+    fn the_model_prefers_what_went_well_to_what_was_common() {
+        let model = trained(&samples(), 1).unwrap();
         let (up, down) = (model.probabilities(&row(true)), model.probabilities(&row(false)));
-        assert!(up[0] > 3.0 * up[9] && up[0] > 3.0 * up[1], "{up:?}");
-        assert!(down[9] > 3.0 * down[0] && down[9] > 3.0 * down[1], "{down:?}");
+        assert!(up[0] > 3.0 * up[9], "{up:?}");
+        assert!(down[9] > 3.0 * down[0], "{down:?}");
     }
 
     #[test]
     fn one_seed_gives_one_model() {
-        let model = |seed| train(&samples(), &quick(), Seed(seed)).unwrap().model;
+        let model = |seed| trained(&samples(), seed).unwrap();
         assert_eq!(model(1), model(1));
         assert_ne!(model(1), model(2));
     }
@@ -186,7 +195,7 @@ mod tests {
     fn samples_of_another_contract_do_not_count() {
         let mut samples = samples();
         samples[100..].iter_mut().for_each(|sample| sample.choice.contract += 1);
-        let error = train(&samples, &quick(), Seed(1)).unwrap_err();
+        let error = trained(&samples, 1).unwrap_err();
         assert!(error.to_string().starts_with("there are 100 labelled decisions"), "{error}");
     }
 }

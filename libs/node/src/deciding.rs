@@ -8,10 +8,13 @@ use dunlin_protocol::log::{Decision, LogRecord};
 use dunlin_protocol::{ActionKind, NodeId, Policy, Resources, Step, Time};
 
 use crate::queue::{Owned, Rank, Stage};
+use crate::running::LOOKAHEAD;
 use crate::{Effect, Node};
 
 /// After this many moves a task stays where it is, whatever the policy would like.
-const MOVES_MAX: u16 = 32;
+const MOVES_MAX: u16 = 64;
+/// How many of a node's tasks may have probes out at once. More could not all be served.
+const PROBERS_MAX: usize = 4;
 /// How many of a task's decisions are kept in its path, and logged if it is traced.
 const STEPS_MAX: usize = 16;
 /// How long the largest request is remembered.
@@ -95,8 +98,10 @@ impl Node {
         }
         let mut ranks = self.queue.take_undecided();
         if is_round || woken {
-            ranks = self.queue.ranks_where(|_| true);
+            ranks.extend(self.queue.iter().take(LOOKAHEAD).map(|(rank, _)| rank));
         }
+        ranks.sort_unstable();
+        ranks.dedup();
         let mut classes: Vec<Class> = Vec::new();
         for rank in ranks {
             let Some((owned, stage)) = self.queue.task(rank) else { continue };
@@ -112,7 +117,7 @@ impl Node {
             if !is_due || owned.start_by <= now {
                 continue;
             }
-            let freedom = self.freedom(owned);
+            let freedom = self.freedom(owned, now);
             match classes
                 .iter_mut()
                 .find(|c| (c.freedom, c.policy, &c.needs) == (freedom, policy, needs))
@@ -129,13 +134,14 @@ impl Node {
         classes
     }
 
-    fn freedom(&self, owned: &Owned) -> Freedom {
+    fn freedom(&self, owned: &Owned, now: Time) -> Freedom {
         let ticket = &owned.task.ticket;
+        let searches = if owned.age(now) < self.settings.tick { 1 } else { 2 };
         if ticket.pinned || ticket.moves >= MOVES_MAX {
             Freedom::Fixed
         } else if ticket.ahead {
             Freedom::Ahead
-        } else if ticket.moves >= self.settings.search_hops || owned.probings > 0 {
+        } else if ticket.moves >= searches * self.settings.search_hops {
             Freedom::Settled
         } else {
             Freedom::Searching
@@ -163,9 +169,9 @@ impl Node {
                 Freedom::Fixed => (false, false),
                 Freedom::Ahead => (is_better, is_better),
                 Freedom::Settled => (!local.fits(), is_better),
-                Freedom::Searching => (true, true),
+                Freedom::Searching => (!local.fits(), true),
             };
-            if forward {
+            if forward && self.queue.probing() < PROBERS_MAX {
                 legal.allow(Action::Forward(place));
             }
             if hop {
@@ -177,13 +183,17 @@ impl Node {
             age: owned.age(now),
             moves: ticket.moves,
             expected_run: ticket.expected,
+            load: ticket.load,
+            compared: ticket.compared,
             alike: class.ranks.len(),
             largest: (needs.copies_in(&self.demand.largest) as f32).max(1.0),
             local,
             neighbours,
             legal,
         };
-        let explores = ticket.traced && class.policy == Policy::Learned;
+        let explores = ticket.traced
+            && class.policy == Policy::Learned
+            && self.late_share >= self.settings.explore_above;
         let exploring = if explores { self.settings.explore_rate } else { 0.0 };
         (Case { situation, policy: class.policy, exploring }, peers)
     }
@@ -198,6 +208,9 @@ impl Node {
     ) {
         let rank = class.ranks.pop_front().expect("a class is never empty");
         self.record(rank, case, &verdict, now);
+        if class.freedom == Freedom::Searching && !class.needs.fits_in(&self.free) {
+            self.blame(&class.needs, now);
+        }
         match verdict.action {
             Action::Wait => {
                 self.keep(rank);
@@ -233,7 +246,10 @@ impl Node {
         let task = &mut self.queue.task_mut(rank).0.task;
         let (node, ticket) = (self.identity.id, &mut task.ticket);
         ticket.path.pop_if(|last| (last.node, last.action) == (node, action));
-        ticket.path.drain(..ticket.path.len().saturating_sub(STEPS_MAX - 1));
+        // The first step stays, as it says which model answers for the task.
+        if ticket.path.len() >= STEPS_MAX {
+            ticket.path.remove(1);
+        }
         ticket.path.push(Step { node, action, scored: verdict.scored });
 
         if case.situation.legal == Legal::WAIT {

@@ -102,6 +102,8 @@ pub struct Node {
     neighbours: Neighbours,
     decider: Decider,
     demand: Demand,
+    /// The share of the latest tasks that were late in starting.
+    late_share: f32,
     random: Random,
 
     reporter: Reporter,
@@ -132,6 +134,7 @@ impl Node {
             neighbours: Neighbours::default(),
             decider: Decider::new(seed.stream(("decider", identity.id))),
             demand: Demand::default(),
+            late_share: 0.0,
             random: seed.stream(("node", identity.id)),
             reporter: Reporter::new(now),
             outbox: BTreeMap::new(),

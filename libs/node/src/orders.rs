@@ -63,10 +63,8 @@ impl Node {
 
         self.neighbours.assign(answer.neighbours, now);
         let refused = self.decider.refused().map(|(version, _)| *version);
-        match answer.model {
-            None => self.decider.unload(),
-            Some(model) if [self.decider.version(), refused].contains(&Some(model.version)) => {}
-            Some(model) => effects.push(Effect::Fetch(model)),
+        if !self.decider.switch_to(answer.model.version) && refused != Some(answer.model.version) {
+            effects.push(Effect::Fetch(answer.model));
         }
     }
 

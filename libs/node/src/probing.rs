@@ -14,7 +14,7 @@ use crate::queue::{Entry, Parked, Rank, Stage};
 /// How long an answer may take before it is given up as lost.
 const ANSWER_PATIENCE: Duration = Duration::from_millis(100);
 /// The longest that a probe stays parked, however often its task has probed before.
-const TIMEOUT_MAX: Duration = Duration::from_secs(2);
+const TIMEOUT_MAX: Duration = Duration::from_secs(3);
 /// A node whose queue is this long declines probes that would have to park.
 const PARKING_QUEUE_MAX: usize = 1024;
 

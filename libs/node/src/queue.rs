@@ -76,7 +76,7 @@ pub(crate) struct Queue {
     arrivals: u64,
     /// Tasks that have come to need a decision since this was last asked.
     undecided: Vec<Rank>,
-    /// The tasks that have probed, by their arrival, and the probes that are parked.
+    /// The tasks that are probing, by their arrival, and the probes that are parked.
     probers: FxHashMap<u64, Rank>,
     parked: FxHashMap<(NodeId, ProbeId), Rank>,
     /// When probes time out. Some may have been answered since.
@@ -249,15 +249,18 @@ impl Queue {
     /// Has the policy look at a task afresh. Returns the stage that it was in.
     pub fn reopen(&mut self, rank: Rank) -> Stage {
         self.undecided.push(rank);
+        self.probers.remove(&rank.arrival);
         mem::replace(self.task_mut(rank).1, Stage::Undecided)
     }
 
-    /// In order. Some may have left the queue since.
+    /// Some may have left the queue since.
     pub fn take_undecided(&mut self) -> Vec<Rank> {
-        let mut ranks = mem::take(&mut self.undecided);
-        ranks.sort_unstable();
-        ranks.dedup();
-        ranks
+        mem::take(&mut self.undecided)
+    }
+
+    /// How many tasks have probes out.
+    pub fn probing(&self) -> usize {
+        self.probers.len()
     }
 
     pub fn needs(&self) -> &Resources {

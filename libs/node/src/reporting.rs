@@ -1,12 +1,12 @@
 //! What the node tells the controller: results at once, and its claims with each heartbeat.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::time::Duration;
 
 use dunlin_protocol::log::LogRecord;
-use dunlin_protocol::message::{Claim, Heartbeat, Report};
-use dunlin_protocol::{Attempt, Exit, NodeId, TaskResult, Time, Timing};
+use dunlin_protocol::message::{Claim, Heartbeat, Report, Tally};
+use dunlin_protocol::{Attempt, Exit, ModelVersion, NodeId, TaskResult, Time, Timing};
 
 use crate::queue::Owned;
 use crate::{Effect, Node};
@@ -36,6 +36,7 @@ pub(crate) struct Reporter {
     last_deal: Attempt,
     round_trip: Option<Duration>,
     log: Vec<LogRecord>,
+    tallies: BTreeMap<ModelVersion, Tally>,
 }
 
 impl Reporter {
@@ -51,6 +52,7 @@ impl Reporter {
             last_deal: Attempt::default(),
             round_trip: None,
             log: Vec::new(),
+            tallies: BTreeMap::new(),
         }
     }
 
@@ -118,6 +120,10 @@ impl Reporter {
         }
     }
 
+    pub fn tally(&mut self, model: ModelVersion, cost: f32) {
+        *self.tallies.entry(model).or_default() += Tally { tasks: 1, cost: cost.into() };
+    }
+
     pub fn is_idle(&self) -> bool {
         self.results.is_empty()
     }
@@ -169,6 +175,7 @@ impl Node {
         reporter.next_heartbeat = now + if is_known { Timing::HEARTBEAT } else { BUSY_HEARTBEAT };
         Heartbeat {
             number: reporter.heartbeats,
+            tallies: mem::take(&mut reporter.tallies).into_iter().collect(),
             name: self.identity.name.clone(),
             pid: self.identity.pid,
             leaving: self.leaving,

@@ -2,14 +2,20 @@
 
 use std::time::Duration;
 
+use dunlin_policy::cost;
 use dunlin_protocol::log::{LogRecord, Outcome};
 use dunlin_protocol::{Ending, Exit, Launch, Resources, RunId, Time};
 
 use crate::queue::{Entry, Owned, Rank, Stage};
 use crate::{Effect, Node};
 
-/// How far down the queue smaller tasks are looked for when those ahead do not fit.
-const LOOKAHEAD: usize = 128;
+/// How far down the queue a node looks, for smaller tasks that fit and for tasks to move.
+pub(crate) const LOOKAHEAD: usize = 64;
+
+/// The time in which a running task's share of the blame falls by a factor of e.
+const BLAME_FADES: Duration = Duration::from_millis(200);
+/// The share of tasks that start late follows roughly this many.
+const LATE_MEMORY: f32 = 500.0;
 
 #[derive(Debug)]
 pub(crate) struct Running {
@@ -18,6 +24,7 @@ pub(crate) struct Running {
     /// It came here because a probe was accepted.
     by_probe: bool,
     stopping: bool,
+    harm: f32,
 }
 
 /// What the entries ahead of some point in the queue leave for it.
@@ -94,6 +101,8 @@ impl Node {
         assert!(now < owned.start_by, "{} has no permit", owned.task.id);
         self.free -= owned.needs();
         self.runs += 1;
+        let is_late = owned.age(now) > self.settings.tick / 2;
+        self.late_share += (f32::from(is_late) - self.late_share) / LATE_MEMORY;
         let task = &owned.task;
         effects.push(Effect::Start(Launch {
             id: self.runs,
@@ -103,8 +112,23 @@ impl Node {
             template: task.template.clone(),
             input: task.input.clone(),
         }));
-        self.running.insert(self.runs, Running { owned, started: now, by_probe, stopping: false });
+        self.running.insert(
+            self.runs,
+            Running { owned, started: now, by_probe, stopping: false, harm: 0.0 },
+        );
         self.changed(now);
+    }
+
+    /// Charges each smaller task without which one with these needs could have started. The charge
+    /// fades as a task runs on: by then it would be in somebody's way wherever it had been put.
+    pub(crate) fn blame(&mut self, needs: &Resources, now: Time) {
+        for running in self.running.values_mut() {
+            let mut without = self.free.clone();
+            without += running.owned.needs();
+            if needs.fits_in(&without) && !needs.fits_in(running.owned.needs()) {
+                running.harm += (-(now - running.started).div_duration_f32(BLAME_FADES)).exp();
+            }
+        }
     }
 
     /// The room stays taken until the executor says that the processes are gone.
@@ -122,10 +146,13 @@ impl Node {
     }
 
     pub(crate) fn finish(&mut self, run: RunId, exit: Exit, startup: Duration, now: Time) {
-        let Running { owned, started, by_probe, .. } =
+        let Running { owned, started, by_probe, harm, .. } =
             self.running.remove(&run).expect("the executor reports each run once");
         self.free += owned.needs();
         let (ticket, age) = (&owned.task.ticket, owned.age(started));
+        if let Some((model, _)) = ticket.path.iter().find_map(|step| step.scored) {
+            self.reporter.tally(model, cost(age, harm));
+        }
         if ticket.traced && exit.ending != Ending::Stopped {
             self.reporter.log(LogRecord::Outcome(Outcome {
                 task: owned.task.id,
@@ -133,8 +160,7 @@ impl Node {
                 age,
                 accepted: ticket.turns.checked_sub(1).filter(|_| by_probe),
                 ran: !matches!(exit.ending, Ending::Unstartable(_)),
-                policy: ticket.policy,
-                model: self.decider.version(),
+                harm,
             }));
         }
         self.reporter.add_result(self.identity.id, owned, age.saturating_add(startup), exit);

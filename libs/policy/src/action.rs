@@ -18,6 +18,10 @@ pub enum Action {
 }
 
 impl Action {
+    pub fn all() -> impl Iterator<Item = Self> + Clone {
+        (0..ACTIONS).filter_map(Self::from_index)
+    }
+
     /// Its place in the model's output.
     pub fn index(self) -> usize {
         match self {
@@ -60,7 +64,14 @@ impl Legal {
     }
 
     pub fn actions(self) -> impl Iterator<Item = Action> + Clone {
-        (0..ACTIONS).filter_map(Action::from_index).filter(move |action| self.allows(*action))
+        Action::all().filter(move |action| self.allows(*action))
+    }
+
+    /// The action with the highest score, or of equals the first. The fused probabilities are too
+    /// even to sample from.
+    pub fn best(self, scores: &[f32; ACTIONS]) -> Action {
+        let better_first = |a: &Action, b: &Action| scores[b.index()].total_cmp(&scores[a.index()]);
+        self.actions().min_by(better_first).unwrap_or(Action::Wait)
     }
 
     /// The neighbours that may be probed.

@@ -84,9 +84,11 @@ impl Decider {
         }
     }
 
-    /// Goes back to the hand-written rule.
-    pub fn unload(&mut self) {
-        self.models.clear();
+    /// Uses `version` from the next decision on if it is loaded, and says whether it is. In a
+    /// trial a node goes back and forth between two.
+    pub fn switch_to(&mut self, version: ModelVersion) -> bool {
+        let place = self.models.iter().position(|(loaded, _)| *loaded == version);
+        place.inspect(|place| self.models[*place..].rotate_left(1)).is_some()
     }
 
     /// One verdict for each case, from at most one run of the model.
@@ -166,13 +168,17 @@ impl Case {
     }
 }
 
-/// The fused probabilities are too even to sample from, so the best legal action is taken.
 fn best_scored(legal: Legal, scores: &[f32; ACTIONS]) -> Proposal {
-    let better_first = |a: &Action, b: &Action| scores[b.index()].total_cmp(&scores[a.index()]);
-    let action = legal.actions().min_by(better_first).unwrap_or(Action::Wait);
-    let second = legal.forwards().filter(|other| action != Action::Forward(*other));
-    let second = second.min_by(|a, b| better_first(&Action::Forward(*a), &Action::Forward(*b)));
-    (action, second.filter(|_| matches!(action, Action::Forward(_))))
+    let action = legal.best(scores);
+    let Action::Forward(first) = action else { return (action, None) };
+    let score = |neighbour: &usize| scores[Action::Forward(*neighbour).index()];
+    (
+        action,
+        legal
+            .forwards()
+            .filter(|other| *other != first)
+            .min_by(|a, b| score(b).total_cmp(&score(a))),
+    )
 }
 
 fn at_random(legal: Legal, random: &mut Random) -> Proposal {
@@ -218,6 +224,8 @@ mod tests {
             age: Duration::ZERO,
             moves: 0,
             expected_run: None,
+            load: 0.5,
+            compared: 1,
             alike: 1,
             largest: 1.0,
             local: Room { capacity: 4.0, ..Room::default() },

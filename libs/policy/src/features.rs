@@ -28,7 +28,7 @@ pub struct Feature<F> {
 type OfTask = Feature<fn(&Situation) -> f32>;
 type OfRoom = Feature<fn(&Situation, &Room) -> f32>;
 
-pub const TASK: [OfTask; 6] = [
+pub const TASK: [OfTask; 10] = [
     Feature {
         name: "age",
         meaning: "ln(1 + milliseconds since it was dealt) / 4",
@@ -59,9 +59,29 @@ pub const TASK: [OfTask; 6] = [
         meaning: "the share of the deciding node that the largest recent request needs",
         value: |task| share(task.largest, &task.local),
     },
+    Feature {
+        name: "is_largest",
+        meaning: "1 if no recent request was larger",
+        value: |task| (task.largest <= 1.0).into(),
+    },
+    Feature {
+        name: "load",
+        meaning: "5 * (the share of the cluster that was spoken for when it was dealt - 0.8), from -1 to 2",
+        value: |task| (5.0 * (task.load - 0.8)).clamp(-1.0, 2.0),
+    },
+    Feature {
+        name: "compared",
+        meaning: "ln(nodes that the controller compares in dealing) / 4",
+        value: |task| f32::from(task.compared.max(1)).ln() / 4.0,
+    },
+    Feature {
+        name: "gaps",
+        meaning: "neighbours on which the largest recent request could start now / 4",
+        value: |task| task.gaps() as f32 / 4.0,
+    },
 ];
 
-pub const ROOM: [OfRoom; 8] = [
+pub const ROOM: [OfRoom; 9] = [
     Feature { name: "present", meaning: "1", value: |_, _| 1.0 },
     Feature {
         name: "fits",
@@ -87,6 +107,11 @@ pub const ROOM: [OfRoom; 8] = [
         name: "fits_largest",
         meaning: "1 if the largest recent request could start there now",
         value: |task, room| (room.free >= task.largest).into(),
+    },
+    Feature {
+        name: "fits_both",
+        meaning: "1 if the task and the largest recent request could both start there now",
+        value: |task, room| (room.free >= task.largest + 1.0).into(),
     },
     Feature {
         name: "preference",

@@ -4,6 +4,7 @@
 pub mod features;
 
 mod action;
+mod cost;
 mod decider;
 mod predictor;
 mod random;
@@ -11,6 +12,7 @@ mod rules;
 mod situation;
 
 pub use action::{ACTIONS, Action, Legal, NEIGHBOURS};
+pub use cost::cost;
 pub use decider::{Case, Decider, Model, ModelError, Verdict};
 pub use predictor::Predictor;
 pub use random::{Random, Seed};

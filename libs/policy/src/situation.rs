@@ -13,6 +13,10 @@ pub struct Situation {
     pub moves: u16,
     /// How long tasks of its kind have run.
     pub expected_run: Option<Duration>,
+    /// The share of the cluster that was spoken for when it was dealt.
+    pub load: f32,
+    /// How many nodes the controller would compare in dealing it.
+    pub compared: u8,
     /// How many tasks like it this decision is about.
     pub alike: usize,
     /// The largest request that the node has seen lately.
@@ -46,5 +50,12 @@ impl Room {
     /// The figure by which neighbours are sorted.
     pub fn expected(&self) -> f32 {
         if self.fits() { self.free } else { self.spare }
+    }
+}
+
+impl Situation {
+    /// How many neighbours have room for the largest recent request.
+    pub fn gaps(&self) -> usize {
+        self.neighbours.iter().filter(|room| room.free >= self.largest).count()
     }
 }

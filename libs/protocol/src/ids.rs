@@ -10,7 +10,7 @@ pub type Epoch = u32;
 /// Counts the tasks that one node has started.
 pub type RunId = u64;
 
-/// Counts published models, from 1.
+/// Counts published models, from 1. The model inside the binary is 0.
 pub type ModelVersion = u32;
 
 /// A job's place in the journal's order of submissions, from 1. Never reused.

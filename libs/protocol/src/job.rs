@@ -54,6 +54,20 @@ pub struct Command {
     pub cwd: Option<String>,
 }
 
+impl JobSpec {
+    /// Which part of `other` is not the same, in a user's words.
+    pub fn difference(&self, other: &Self) -> Option<&'static str> {
+        let (ours, theirs) = (&self.template, &other.template);
+        let parts = [
+            ("command, variables or folder", ours.body == theirs.body),
+            ("inputs", self.inputs == other.inputs),
+            ("resources", ours.needs == theirs.needs),
+            ("options", self == other),
+        ];
+        parts.into_iter().find(|(_, is_same)| !is_same).map(|(part, _)| part)
+    }
+}
+
 impl Body {
     /// Roughly its encoded size.
     pub fn bytes(&self) -> usize {
@@ -135,7 +149,7 @@ impl From<Input> for Inputs {
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Policy {
-    /// The active model, or `rule` on a node that has none.
+    /// The active model, or `rule` on a node that cannot run it.
     #[default]
     Learned,
     /// The baseline: every step of the method in its plain form.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, ModelVersion, Policy, TaskId};
+use crate::{Attempt, TaskId};
 
 /// What a node logs about a traced task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,17 +50,17 @@ pub struct Outcome {
     pub age: Duration,
     /// The decision whose probe was accepted, if that is how it started.
     pub accepted: Option<u16>,
+    /// How often it was all that kept a larger task from starting there.
+    pub harm: f32,
     /// The node that it reached was able to run it.
     pub ran: bool,
-    pub policy: Policy,
-    /// The model of the node that it was started on.
-    pub model: Option<ModelVersion>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     pub choice: Choice,
-    pub good: bool,
+    /// How much of it counts as good, from 0 to 1. The rest counts as bad.
+    pub goodness: f32,
 }
 
 /// One message from the labeller to the trainer.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{ModelView, Request};
+use crate::api::{Import, ModelView, Request};
 use crate::journal::Origin;
 use crate::{Attempt, Epoch, JobId, ModelVersion, NodeId, Parcel, Policy, Resources};
 use crate::{TaskId, TaskResult, Time, subjects};
@@ -57,14 +57,19 @@ pub struct Answer {
     pub void: Vec<Claim>,
     pub neighbours: Vec<NodeId>,
     /// The model that this node should run.
-    pub model: Option<ModelRef>,
+    pub model: ModelRef,
 }
 
 /// Where to fetch a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ModelRef {
     pub version: ModelVersion,
-    pub file: BlobRef,
+    /// `None` for the model inside the binary.
+    pub file: Option<BlobRef>,
+}
+
+impl ModelRef {
+    pub const BUILT_IN: Self = Self { version: 0, file: None };
 }
 
 /// A complete blob.
@@ -76,11 +81,20 @@ pub struct BlobRef {
     pub length: u64,
 }
 
+/// From the controller to the trainer, on a client's behalf.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Commission {
+    Train,
+    Import(Import),
+}
+
 /// From the trainer to the controller: a model that is in the blob store, and loads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Publish {
     pub file: BlobRef,
     pub origin: Origin,
+    /// Why it must not be tried, if it failed the check on held-back decisions.
+    pub objection: Option<String>,
 }
 
 impl Request for Publish {
@@ -168,7 +182,23 @@ pub struct Heartbeat {
     pub model: Option<ModelVersion>,
     /// The last model that it would not run, and why.
     pub refused: Option<(ModelVersion, String)>,
+    /// The tasks that have ended here since the last heartbeat, by the model that first decided.
+    pub tallies: Vec<(ModelVersion, Tally)>,
     pub counters: Counters,
+}
+
+/// Some placements, and what they cost in all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub tasks: u64,
+    pub cost: f64,
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.tasks = self.tasks.saturating_add(other.tasks);
+        self.cost += other.cost;
+    }
 }
 
 /// "I hold these consecutive tasks."

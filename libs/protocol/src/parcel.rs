@@ -52,6 +52,10 @@ pub struct Ticket {
     pub handicap: Duration,
     /// How long tasks of its kind have taken.
     pub expected: Option<Duration>,
+    /// The share of the cluster that was spoken for when it was dealt.
+    pub load: f32,
+    /// How many nodes the controller would compare in dealing it.
+    pub compared: u8,
     /// It was dealt ahead, into a cluster known to be full: a search for room would be wasted.
     pub ahead: bool,
     /// It may run only on the node that it was dealt to.

@@ -32,7 +32,14 @@ pub fn check_sweep(argv: &[String], has_lines: bool) -> Result<(), String> {
         if name == "line" && !has_lines {
             return Err("`{line}` needs --each-line; an array has only `{index}`".into());
         }
-        let typed = name.trim().to_lowercase();
+        // What follows a colon would be a format, and there are none.
+        let typed = name
+            .split(':')
+            .next()
+            .filter(|_| !name.contains(": "))
+            .unwrap_or(name)
+            .trim()
+            .to_lowercase();
         let is_slip_for = |known: &&str| {
             name != *known && (typed == format!("{known}s") || is_reordering(&typed, known))
         };

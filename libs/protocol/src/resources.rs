@@ -107,7 +107,7 @@ impl fmt::Display for Resources {
         if self.memory > 0 {
             write!(f, ", {} of memory", Size(self.memory))?;
         }
-        self.named.iter().try_for_each(|(name, amount)| write!(f, ", {amount} {name}"))
+        self.named.iter().try_for_each(|(name, amount)| write!(f, ", {name} = {amount}"))
     }
 }
 

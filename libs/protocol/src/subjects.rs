@@ -19,6 +19,9 @@ pub const POLICY_SET: &str = "dunlin.policy.set";
 pub const MODEL_LIST: &str = "dunlin.model.list";
 pub const MODEL_ROLLOUT: &str = "dunlin.model.rollout";
 pub const MODEL_ROLLBACK: &str = "dunlin.model.rollback";
+pub const MODEL_PIN: &str = "dunlin.model.pin";
+pub const MODEL_IMPORT: &str = "dunlin.model.import";
+pub const MODEL_EXPORT: &str = "dunlin.model.export";
 pub const MODEL_TRAIN: &str = "dunlin.model.train";
 
 /// Nodes' reports, to the active controller.
@@ -29,7 +32,7 @@ pub const NODE: &str = "flock.node";
 pub const ALL_NODES: &str = "flock.nodes";
 /// Answered by the active controller, so that others stand by.
 pub const LEADER: &str = "flock.leader";
-/// Requests to train, which the controller passes on to a trainer.
+/// Requests to train or to import, which the controller passes on to a trainer.
 pub const TRAIN: &str = "flock.model.train";
 /// The trainer's new models, to the active controller.
 pub const MODEL_PUBLISH: &str = "flock.model.publish";

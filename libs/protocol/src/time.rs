@@ -38,7 +38,7 @@ impl Sub for Time {
     }
 }
 
-/// The periods on which "a task runs once" rests. They are constants so that no two processes
+/// The periods that processes agree on. "A task runs once" rests on the first three. They are constants so that no two processes
 /// can be configured to disagree.
 #[derive(Debug)]
 pub struct Timing;
@@ -50,6 +50,8 @@ impl Timing {
     pub const PERMIT: Duration = Duration::from_secs(2);
     /// How long the controller waits for a claim before it deals a task again.
     pub const LEASE: Duration = Duration::from_secs(3);
+    /// How long a trainer has to answer.
+    pub const TRAINING: Duration = Duration::from_mins(5);
 }
 
 // A cut-off node must have lost the right to start a task before anyone else gains it.

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -16,6 +17,14 @@ pub struct Span(pub Duration);
 /// A number of bytes. Every suffix is a power of 1024, as in Slurm and Docker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Size(pub u64);
+
+impl Span {
+    pub fn within(self, range: RangeInclusive<Duration>) -> Result<Self, String> {
+        let remedy =
+            || format!("give a duration from {} to {}", Self(*range.start()), Self(*range.end()));
+        range.contains(&self.0).then_some(self).ok_or_else(remedy)
+    }
+}
 
 impl FromStr for Span {
     type Err = String;

@@ -1,14 +1,26 @@
 //! Workloads: lists of tasks with arrival times, and the figures reported after running one.
 
+mod archives;
+mod generator;
 mod summary;
 mod table;
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_protocol::Resources;
+use dunlin_protocol::api::Submit;
+use dunlin_protocol::units::Size;
+use flate2::read::MultiGzDecoder;
 
+pub use crate::generator::Shape;
 pub use crate::summary::{Percentiles, Summary};
+
+/// The most that a workload may hold.
+pub const TASKS_MAX: usize = 20_000_000;
+pub const BYTES_MAX: u64 = 1 << 30;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Arrival {
@@ -31,6 +43,10 @@ pub struct Workload(Vec<Arrival>);
 pub enum WorkloadError {
     #[error("line {line}: {cause}")]
     Line { line: u64, cause: String },
+    #[error("it is not a whole gzip file: {0}")]
+    Gzip(String),
+    #[error("it has over {TASKS_MAX} tasks or {}; use a part of it", Size(BYTES_MAX))]
+    TooLarge,
     #[error("it has no tasks")]
     Empty,
     #[error("the load cannot be set: {0}")]
@@ -38,12 +54,30 @@ pub enum WorkloadError {
 }
 
 impl Workload {
-    /// Reads Dunlin's CSV format, as `docs/workloads.md` describes it.
-    pub fn parse(file: &[u8]) -> Result<Self, WorkloadError> {
-        Self::new(table::parse(&encoding_rs::UTF_8.decode(file).0)?)
+    /// Reads a file in the format that its name implies, as `docs/workloads.md` describes.
+    pub fn parse(name: &str, file: &[u8]) -> Result<Self, WorkloadError> {
+        let name = name.to_lowercase();
+        if let Some(name) = name.strip_suffix(".gz") {
+            let mut plain = Vec::new();
+            let read = MultiGzDecoder::new(file).take(BYTES_MAX + 1).read_to_end(&mut plain);
+            read.map_err(|error| WorkloadError::Gzip(error.to_string()))?;
+            return Self::parse(name, &plain);
+        }
+        if file.len() as u64 > BYTES_MAX {
+            return Err(WorkloadError::TooLarge);
+        }
+        let text = encoding_rs::UTF_8.decode(file).0;
+        Self::new(match name.rsplit('.').next() {
+            Some("swf") => archives::parse_swf(&text)?,
+            Some("tr") => archives::parse_hawk(&text)?,
+            _ => table::parse(&text)?,
+        })
     }
 
     pub fn new(mut tasks: Vec<Arrival>) -> Result<Self, WorkloadError> {
+        if tasks.len() > TASKS_MAX {
+            return Err(WorkloadError::TooLarge);
+        }
         tasks.sort_by_key(|task| task.at);
         let first = tasks.first().ok_or(WorkloadError::Empty)?.at;
         tasks.iter_mut().for_each(|task| task.at -= first);
@@ -52,6 +86,46 @@ impl Workload {
 
     pub fn tasks(&self) -> &[Arrival] {
         &self.0
+    }
+
+    /// Each task as a job of its own that sleeps for its duration. The tasks of one of the
+    /// workload's jobs are one group, and so share the cluster as one.
+    pub fn submissions(&self) -> impl Iterator<Item = Submit> {
+        let mut sizes = BTreeMap::<u32, u32>::new();
+        self.0.iter().for_each(|task| *sizes.entry(task.job).or_default() += 1);
+        sizes.retain(|_, size| *size > 1);
+        self.0.iter().map(move |task| Submit {
+            command: vec!["sleep".into(), format!("{:.6}", task.duration.as_secs_f64())],
+            cpus: Some(task.needs.cpus()),
+            memory: Some(Size(task.needs.memory)),
+            cwd: Some("/".into()),
+            priority: task.priority,
+            group: sizes.contains_key(&task.job).then(|| format!("replay-{}", task.job)),
+            kind: Some(task.kind.as_deref().unwrap_or("replay").to_owned()),
+            ..Submit::default()
+        })
+    }
+
+    /// The first task that fits none of `nodes`.
+    pub fn misfit(&self, nodes: &[Resources]) -> Option<&Arrival> {
+        let sizes: BTreeSet<_> = nodes.iter().collect();
+        self.0.iter().find(|task| !sizes.iter().any(|size| task.needs.fits_in(size)))
+    }
+
+    /// In CPU-seconds.
+    fn work(&self) -> f64 {
+        self.0.iter().map(|task| task.duration.as_secs_f64() * task.needs.cpus()).sum()
+    }
+
+    /// As CSV that [`parse`](Self::parse) reads, with the columns that the generator fills.
+    pub fn write(&self, out: impl io::Write) -> io::Result<()> {
+        let mut out = csv::Writer::from_writer(out);
+        out.write_record(["arrival", "duration", "cpus", "job", "kind"]).map_err(into_io)?;
+        for Arrival { at, duration, needs, job, kind, .. } in &self.0 {
+            out.serialize((at.as_secs_f64(), duration.as_secs_f64(), needs.cpus(), job, kind))
+                .map_err(into_io)?;
+        }
+        out.flush()
     }
 
     /// Keeps the earliest.
@@ -71,14 +145,20 @@ impl Workload {
                 "all tasks arrive at once, so there is no span to stretch",
             ));
         }
-        let work: f64 =
-            self.0.iter().map(|task| task.duration.as_secs_f64() * task.needs.cpus()).sum();
-        let span = Duration::try_from_secs_f64(work / (load * cpus));
-        let factor = span
-            .map_err(|_| WorkloadError::Load("it must be above zero"))?
-            .div_duration_f64(self.span());
+        let span = Duration::try_from_secs_f64(self.work() / (load * cpus)).ok();
+        let span = span.filter(|span| span.as_secs_f64() <= table::SECONDS_MAX);
+        let factor =
+            span.ok_or(WorkloadError::Load("it must be above zero"))?.div_duration_f64(self.span());
         self.0.iter_mut().for_each(|task| task.at = task.at.mul_f64(factor));
         Ok(())
+    }
+}
+
+/// Keeps the kind of error, by which a closed pipe is known.
+fn into_io(error: csv::Error) -> io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => unreachable!("numbers and text can be written: {other:?}"),
     }
 }
 
@@ -87,9 +167,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_written_workload_reads_back_the_same() {
+        let (workload, mut file) = (Shape::Jobs.generate(2000, dunlin_policy::Seed(1)), Vec::new());
+        workload.write(&mut file).unwrap();
+        assert_eq!(Workload::parse("w.csv", &file), Ok(workload));
+    }
+
+    #[test]
     fn the_load_is_work_over_span_and_cpus() {
         let mut workload =
-            Workload::parse(b"arrival,duration,cpus\n11,1,2\n10,3,1\n14,1,3\n").unwrap();
+            Workload::parse("w.csv", b"arrival,duration,cpus\n11,1,2\n10,3,1\n14,1,3\n").unwrap();
         workload.set_load(0.5, 2.0).unwrap();
         let arrivals: Vec<_> = workload.tasks().iter().map(|task| task.at.as_secs_f64()).collect();
         assert_eq!(arrivals, [0.0, 2.0, 8.0]);

@@ -47,8 +47,7 @@ impl Summary {
         Self {
             tasks: tasks.len(),
             finished: finished().count(),
-            messages_per_task: (counters.messages as f64 / tasks.len() as f64 * 100.0).round()
-                / 100.0,
+            messages_per_task: per_task(counters.messages, tasks),
             wait_ms: Percentiles::of(finished().map(|(_, wait)| wait).collect()),
             job_delay_ms: Percentiles::of(
                 ends.into_values().map(|(ideal, actual)| actual - ideal).collect(),
@@ -56,6 +55,31 @@ impl Summary {
             counters,
         }
     }
+
+    /// With the waits of tasks that arrive in the first `warm_up` left out.
+    pub fn after(
+        warm_up: Duration,
+        tasks: &[Arrival],
+        waits: &[Option<Duration>],
+        counters: Counters,
+    ) -> Self {
+        let early = tasks.partition_point(|task| task.at < warm_up);
+        let Self { wait_ms, job_delay_ms, .. } =
+            Self::new(&tasks[early..], &waits[early..], counters);
+        let finished = waits.iter().flatten().count();
+        Self {
+            tasks: tasks.len(),
+            finished,
+            messages_per_task: per_task(counters.messages, tasks),
+            wait_ms,
+            job_delay_ms,
+            counters,
+        }
+    }
+}
+
+fn per_task(count: u64, tasks: &[Arrival]) -> f64 {
+    (count as f64 / tasks.len() as f64 * 100.0).round() / 100.0
 }
 
 impl fmt::Display for Summary {
@@ -116,7 +140,8 @@ mod tests {
 
     #[test]
     fn a_wait_delays_a_job_only_if_it_moves_the_last_finish() {
-        let workload = Workload::parse(b"arrival,duration,job\n0,1,a\n0,5,a\n0,1,b\n").unwrap();
+        let workload =
+            Workload::parse("w.csv", b"arrival,duration,job\n0,1,a\n0,5,a\n0,1,b\n").unwrap();
         let waits = [Some(Duration::from_secs(3)), Some(Duration::from_secs(1)), None];
         let summary =
             Summary::new(workload.tasks(), &waits, Counters { messages: 6, ..Counters::default() });

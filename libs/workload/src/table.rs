@@ -1,4 +1,4 @@
-//! Dunlin's own workload format: CSV with a header.
+//! CSV with a header: Dunlin's own columns, or those of the Azure Functions trace of 2021.
 
 use std::collections::{BTreeSet, HashMap};
 use std::str::FromStr;
@@ -12,8 +12,10 @@ use crate::{Arrival, WorkloadError};
 
 const COLUMNS: [&str; 9] =
     ["arrival", "duration", "cpus", "memory_mb", "gpus", "job", "kind", "priority", "deadline"];
+/// What the Azure trace has in place of `arrival`.
+const END: &str = "end_timestamp";
 /// The latest time that a file may name: generous to Unix times, and far from any overflow.
-const SECONDS_MAX: f64 = 1e10;
+pub(crate) const SECONDS_MAX: f64 = 1e10;
 
 pub(crate) fn parse(text: &str) -> Result<Vec<Arrival>, WorkloadError> {
     let (header, rows) = find_header(text)?;
@@ -26,8 +28,10 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Arrival>, WorkloadError> {
         if let Some(job) = row.text("job") {
             task.job = *jobs.entry(job.to_owned()).or_insert(task.job);
         }
-        task.kind =
-            row.text("kind").map(|kind| kinds.get(kind).cloned().unwrap_or_else(|| kind.into()));
+        task.kind = row
+            .text("kind")
+            .or_else(|| row.text("func"))
+            .map(|kind| kinds.get(kind).cloned().unwrap_or_else(|| kind.into()));
         kinds.extend(task.kind.clone());
         tasks.push(task);
     }
@@ -43,7 +47,8 @@ fn find_header(
         let mut rows = rows(text, separator);
         let names = |fields: StringRecord| fields.iter().map(str::to_lowercase).collect::<Vec<_>>();
         let is_header = |(_, names): &(u64, Vec<String>)| {
-            COLUMNS[..2].iter().all(|column| names.iter().any(|name| name == column))
+            let has = |column: &str| names.iter().any(|name| name == column);
+            has("duration") && (has("arrival") || has(END))
         };
         let found =
             rows.by_ref().take(20).map(|(line, fields)| (line, names(fields))).find(is_header);
@@ -52,7 +57,9 @@ fn find_header(
             return Ok((header, rows));
         }
     }
-    let cause = "there is no header that names the columns `arrival` and `duration`".into();
+    let cause = "there is no header that names the columns `arrival` and `duration`; \
+        other formats need a name that ends in .swf or .tr"
+        .into();
     Err(WorkloadError::Line { line: 1, cause })
 }
 
@@ -109,12 +116,18 @@ impl Row<'_> {
                 .ok_or_else(|| format!("`{column}` is empty"))?;
             Ok::<_, String>(Duration::from_secs_f64(value))
         };
+        let duration = seconds("duration")?;
+        let at = match self.header.iter().any(|name| name == "arrival") {
+            true => seconds("arrival")?,
+            // Arrivals count from the first, so this offset only keeps them from being negative.
+            false => seconds(END)? + Duration::from_secs_f64(SECONDS_MAX) - duration,
+        };
         let memory = self.amount("memory_mb", 0.0, 1e12)?.unwrap_or(0.0) * f64::from(1 << 20);
         let needs =
             Resources::new(self.amount("cpus", 0.001, limits::CPUS)?.unwrap_or(1.0), memory as u64);
         Ok(Arrival {
-            at: seconds("arrival")?,
-            duration: seconds("duration")?,
+            at,
+            duration,
             needs: needs.with("gpus", self.amount("gpus", 0.0, 1e6)?.unwrap_or(0.0).ceil() as u64),
             job: 0,
             kind: None,
@@ -147,12 +160,12 @@ mod tests {
     const CLEAN: &str = "arrival,duration,cpus,job,kind\n0,0.5,2,a,x\n0.25,1,,b,y\n1,2,1,a,x\n";
 
     fn error(file: &str) -> String {
-        Workload::parse(file.as_bytes()).unwrap_err().to_string()
+        Workload::parse("w.csv", file.as_bytes()).unwrap_err().to_string()
     }
 
     #[test]
     fn defaults_fill_what_is_left_out() {
-        let workload = Workload::parse(CLEAN.as_bytes()).unwrap();
+        let workload = Workload::parse("w.csv", CLEAN.as_bytes()).unwrap();
         let tasks: Vec<_> =
             workload.tasks().iter().map(|task| (task.needs.cpus(), task.job)).collect();
         assert_eq!(tasks, [(2.0, 0), (1.0, 1), (1.0, 0)]);
@@ -161,7 +174,20 @@ mod tests {
     #[test]
     fn a_file_from_a_spreadsheet_reads_like_a_clean_one() {
         let saved = "\u{feff}My trace;;;;\r\n\r\nArrival; Duration;CPUs;Job;Kind;Note\r\n0;0.5;2;a;\"x\";\r\n;;;;\r\n0.25;1;;b;y\r\n1;2;1;a;x;\"a;b\"";
-        assert_eq!(Workload::parse(saved.as_bytes()), Workload::parse(CLEAN.as_bytes()));
+        assert_eq!(
+            Workload::parse("w.csv", saved.as_bytes()),
+            Workload::parse("w.csv", CLEAN.as_bytes())
+        );
+    }
+
+    #[test]
+    fn an_azure_invocation_arrives_its_duration_before_its_end() {
+        let workload =
+            Workload::parse("a.csv", b"app,func,end_timestamp,duration\na,f,5,1\na,g,6,8\n")
+                .unwrap();
+        let tasks: Vec<_> =
+            workload.tasks().iter().map(|task| (task.at.as_secs(), task.kind.as_deref())).collect();
+        assert_eq!(tasks, [(0, Some("g")), (6, Some("f"))]);
     }
 
     #[test]

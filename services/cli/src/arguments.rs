@@ -5,7 +5,8 @@ use dunlin_protocol::api::{JobRef, TaskState};
 
 use crate::cluster::{dev, init, inspect, models, services};
 use crate::settings::Global;
-use crate::{replay, work};
+use crate::work;
+use crate::workloads::{generate, replay, simulate};
 
 /// Runs very many short tasks on a fleet, with no central scheduler
 #[derive(Debug, Parser)]
@@ -31,6 +32,10 @@ pub struct Cli {
 pub enum Command {
     #[command(flatten)]
     Client(ClientCommand),
+    /// Run a workload file in virtual time, and report the waits
+    Simulate(simulate::Options),
+    /// Print a synthetic workload, as CSV
+    Generate(generate::Options),
     /// Run a whole cluster on this machine, until interrupted
     Dev(dev::Options),
     /// Fetch nats-server, Redis and ONNX Runtime where they are missing

@@ -1,10 +1,15 @@
 //! From an error to a message and an exit status.
 
+use std::fmt::Display;
 use std::io;
+use std::path::Path;
 use std::process::ExitCode;
 
 use dunlin_protocol::api::{ApiError, ErrorCode};
 use dunlin_transport::ConnectError;
+use serde_json::json;
+
+use crate::print::Printer;
 
 pub const FAILED: u8 = 1;
 const BAD_REQUEST: u8 = 2;
@@ -18,7 +23,14 @@ pub enum Failure {
     NoCluster(String),
 }
 
-pub fn report(error: &anyhow::Error) -> ExitCode {
+impl Failure {
+    pub fn unusable(file: &Path, cause: impl Display) -> Self {
+        Self::Usage(format!("cannot use {}: {cause}", file.display()))
+    }
+}
+
+/// Under `--json` the error is also the one document on standard output.
+pub fn report(error: &anyhow::Error, print: Printer) -> ExitCode {
     // Whoever was reading, such as `head`, has what it wanted.
     if error
         .downcast_ref::<io::Error>()
@@ -27,6 +39,10 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     eprintln!("error: {error:#}");
+    let _ = print.show(
+        &json!({ "error": { "status": status(error), "message": format!("{error:#}") } }),
+        "",
+    );
     status(error).into()
 }
 

@@ -3,22 +3,26 @@
 mod arguments;
 mod cluster;
 mod failure;
+mod files;
 mod print;
-mod replay;
 mod settings;
+mod signals;
 mod work;
+mod workloads;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::arguments::{Cli, ClientCommand, Command};
 use crate::cluster::{dev, init, inspect, models, services, setup};
 use crate::print::Printer;
+use crate::workloads::{generate, replay, simulate};
 
 fn main() -> ExitCode {
-    settings::parse().and_then(run).unwrap_or_else(|error| failure::report(&error))
+    let cli = settings::parse();
+    let print = Printer::new(cli.as_ref().is_ok_and(|cli| cli.global.json));
+    cli.and_then(run).unwrap_or_else(|error| failure::report(&error, print))
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
@@ -48,6 +52,8 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<ExitCode> {
         Command::Service(service) => services::run(service, &global).await?,
         Command::Dev(options) => dev::run(options, &global.home()?, print).await?,
         Command::Init(options) => init::run(&options, &global.home()?, print)?,
+        Command::Simulate(options) => simulate::run(&options, print)?,
+        Command::Generate(options) => generate::run(options)?,
         Command::Setup => setup::run(print)?,
         Command::Supervisor { user } => dunlin_executor::supervisor::run(user.as_deref()).await?,
     }
@@ -82,16 +88,4 @@ async fn dispatch_client(
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Completes at SIGINT or SIGTERM. From this call on, neither ends the process.
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }

@@ -97,7 +97,7 @@ pub fn parse() -> Result<Cli> {
                 command.mut_subcommand(role, |service| service.mut_arg(&key, preset))
             } else {
                 let message = format!(
-                    "{}: `{key}` is not a setting of a {role}; see `dunlin {subcommand} --help`",
+                    "{}: `{key}` is not one of the {role}'s settings; see `dunlin {subcommand} --help`",
                     path.display()
                 );
                 return Err(Failure::Usage(message).into());

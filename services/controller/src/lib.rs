@@ -2,6 +2,7 @@
 
 mod caller;
 mod leader;
+mod models;
 mod reading;
 mod routes;
 

@@ -2,23 +2,19 @@
 
 use std::time::{Duration, SystemTime};
 
-use async_nats::{Message, RequestErrorKind};
+use async_nats::Message;
 use dunlin_backlog::{Event, Reply, Request};
-use dunlin_protocol::api::{
-    self, ApiError, Done, Encoding, ErrorCode, JobRef, ModelView, Submit, Submitted,
-};
+use dunlin_protocol::api::{self, ApiError, Done, Encoding, ErrorCode, JobRef, Submit, Submitted};
 use dunlin_protocol::journal::Timestamp;
-use dunlin_protocol::message::BlobRef;
+use dunlin_protocol::message::{BlobRef, Commission};
 use dunlin_protocol::units::Size;
 use dunlin_protocol::{JobId, limits, subjects};
-use dunlin_transport::Bus;
 use dunlin_transport::blobs::{Blobs, Chunk};
 use serde::Serialize;
 
 use crate::caller::{Caller, unavailable};
 use crate::leader::Leader;
-
-const TRAINING_TIME: Duration = Duration::from_mins(5);
+use crate::models;
 
 impl Leader {
     pub async fn route(&mut self, caller: Caller, message: &Message) -> Result<(), ApiError> {
@@ -43,6 +39,7 @@ impl Leader {
             subjects::MODEL_ROLLBACK => {
                 Request::RollBack { from: encoding.decode::<api::RollBack>(payload)?.from }
             }
+            subjects::MODEL_PIN => Request::Pin(encoding.decode::<api::Pin>(payload)?.pinned),
             subject => return self.look_up(caller, subject, payload).await,
         };
         self.handle(Event::Request(caller, request));
@@ -103,7 +100,17 @@ impl Leader {
             subjects::UPLOAD => self
                 .send_later(caller, store_piece(self.uploads.clone(), encoding.decode(payload)?)),
             subjects::MODEL_TRAIN => {
-                self.send_later(caller, train(self.bus.clone(), encoding.decode(payload)?))
+                let api::Train {} = encoding.decode(payload)?;
+                self.send_later(caller, models::commission(self.bus.clone(), Commission::Train))
+            }
+            subjects::MODEL_IMPORT => {
+                let import = Commission::Import(encoding.decode(payload)?);
+                self.send_later(caller, models::commission(self.bus.clone(), import))
+            }
+            subjects::MODEL_EXPORT => {
+                let api::Export { version, from } = encoding.decode(payload)?;
+                let file = self.backlog.model_file(version)?.file;
+                self.send_later(caller, models::export(self.models.clone(), file, from))
             }
             _ => Err(ErrorCode::Invalid.because(format!(
                 "there is no request `{subject}`; use one of {}",
@@ -122,13 +129,7 @@ impl Leader {
                 .await
             }
             Reply::Status(job) => self.send_status(caller, job).await,
-            Reply::Model(version) => {
-                self.send(
-                    caller,
-                    self.backlog.models().models.iter().find(|model| model.version == version),
-                )
-                .await
-            }
+            Reply::Model(version) => self.send(caller, self.backlog.models().get(version)?).await,
             Reply::Models => self.send(caller, self.backlog.models()).await,
             Reply::Done => self.send(caller, Done {}).await,
         }
@@ -170,11 +171,11 @@ impl Leader {
         let (bus, uploads, late) = (self.bus.clone(), self.uploads.clone(), self.late.clone());
         self.aside(async move {
             let request = async {
-                let missing = || {
-                    ErrorCode::NotFound
-                        .because("the upload is incomplete or has expired; send it again")
-                };
-                let whole = uploads.get(upload).await.map_err(unavailable)?.ok_or_else(missing)?;
+                let whole = uploads
+                    .get(upload)
+                    .await
+                    .map_err(unavailable)?
+                    .ok_or_else(ApiError::no_upload)?;
                 // Millions of lines take long enough to check that heartbeats would notice.
                 let checked = tokio::task::spawn_blocking(move || {
                     submission(Encoding::of(&whole).decode(&whole)?)
@@ -217,18 +218,6 @@ fn check_size(bytes: u64) -> Result<(), ApiError> {
             .because(format!("an upload may be at most {}; split the job", Size(limit))));
     }
     Ok(())
-}
-
-async fn train(bus: Bus, _: api::Train) -> Result<ModelView, ApiError> {
-    let request = async_nats::Request::new().timeout(Some(TRAINING_TIME));
-    match bus.nats().send_request(subjects::TRAIN, request).await {
-        Ok(reply) => Encoding::MessagePack.decode_reply(&reply.payload),
-        Err(error) if error.kind() == RequestErrorKind::NoResponders => {
-            Err(ErrorCode::Conflict
-                .because("no trainer is running; start one with `dunlin trainer`"))
-        }
-        Err(error) => Err(unavailable(format_args!("the trainer did not answer: {error}"))),
-    }
 }
 
 fn timestamp() -> Timestamp {

@@ -23,7 +23,7 @@ use tokio::process::Command;
 use tokio::sync::{mpsc, watch};
 use tracing::info;
 
-pub use crate::options::{Options, detect_cpus, detect_memory, parse_cpus};
+pub use crate::options::{Options, detect_cpus, detect_memory, parse_cpus, parse_period};
 
 /// How long a stopping agent waits for its tasks to end and the controller to hear of it.
 const LEAVING_TIME: Duration = Duration::from_secs(4);

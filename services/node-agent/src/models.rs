@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use dunlin_inference::Runtime;
+use dunlin_inference::{BUILT_IN, Runtime};
 use dunlin_node::Event;
 use dunlin_protocol::message::ModelRef;
 use dunlin_transport::blobs::Blobs;
@@ -25,7 +25,11 @@ pub async fn fetch(
     };
     while wanted.changed().await.is_ok() {
         let Some(ModelRef { version, file }) = *wanted.borrow_and_update() else { continue };
-        let file = match files.get(file).await {
+        let file = match file {
+            Some(file) => files.get(file).await,
+            None => Ok(Some(BUILT_IN.to_vec())),
+        };
+        let file = match file {
             Ok(Some(file)) => file,
             Ok(None) => {
                 warn!("model {version} is missing from the store");

@@ -104,8 +104,6 @@ fn parse_share(text: &str) -> Result<f32, &'static str> {
     text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("give a number from 0 to 1")
 }
 
-fn parse_period(text: &str) -> Result<Span, String> {
-    let span: Span = text.parse()?;
-    let is_fit = (Duration::from_millis(1)..=Duration::from_secs(2)).contains(&span.0);
-    is_fit.then_some(span).ok_or_else(|| "give a duration from 1ms to 2s".into())
+pub fn parse_period(text: &str) -> Result<Span, String> {
+    text.parse::<Span>()?.within(Duration::from_millis(1)..=Duration::from_secs(2))
 }

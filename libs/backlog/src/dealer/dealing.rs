@@ -17,6 +17,9 @@ use crate::fleet::Fleet;
 const WEIGHT_MIN: Weight = 4;
 /// The plain method has no window. This one is there only to bound memory.
 const PLAIN_WEIGHT: Weight = 16;
+/// A task dealt at this load only tops the window up, with no hope of room soon. A load just over 1
+/// is not enough: that comes and goes while large tasks look for gaps.
+const AHEAD: f64 = 1.1;
 /// Bounds the work, and the queue, that one parcel makes for a node.
 const PARCEL_TASKS_MAX: f64 = 4096.0;
 /// Bounds the number of tasks out when they are tiny in both size and time.
@@ -90,6 +93,7 @@ impl Dealer {
             self.order.group_usage(&job.spec.group)
         };
         let share = (usage as f64 / fleet.capacity().millicpus as f64).min(1.0);
+        let load = self.window.load(&job.spec.template.needs, fleet);
         let mut attempt = self.last_deal;
         attempt.serial += 1;
         Ticket {
@@ -97,10 +101,11 @@ impl Dealer {
             run: 1 + self.runs(task),
             policy,
             held: now - job.admitted,
-            handicap: self.settings.handicap.mul_f64(share),
+            handicap: self.settings.handicap.mul_f64(share) + job.deference,
             expected: self.predictor.predict(&job.spec.kind),
-            ahead: !policy.is_plain()
-                && self.window.idle_slots(&job.spec.template.needs, fleet) == 0,
+            load: load as f32,
+            compared: self.settings.deal_sample.try_into().unwrap_or(u8::MAX),
+            ahead: !policy.is_plain() && load >= AHEAD,
             ..Ticket::default()
         }
     }
@@ -162,7 +167,7 @@ impl Dealer {
         let count = if ticket.ahead {
             needs.copies_in(&fleet.member(node).capacity) * (depth - 1.0) / 4.0
         } else {
-            spare.min(self.window.idle_slots(needs, fleet) as f64)
+            spare
         };
         // Chunks shrink towards the end of an array, so that all nodes finish it together.
         let taper = f64::from(job.unfinished - job.leased) / (2 * able.len()) as f64;

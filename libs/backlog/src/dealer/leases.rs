@@ -98,7 +98,7 @@ impl Dealer {
                 Ending::Returned => None,
                 Ending::Stopped => {
                     past.runs = result.run;
-                    None
+                    Some(Record::Retried(result))
                 }
                 Ending::Unstartable(cause) => {
                     if job.lacking.len() >= LACKS_MAX {

@@ -6,9 +6,12 @@ mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use dunlin_policy::{Predictor, Random};
-use dunlin_protocol::{Attempt, Epoch, JobId, JobSpec, NodeId, TaskId, TaskResult, Time, Timing};
+use dunlin_protocol::{
+    Attempt, Epoch, JobId, JobSpec, NodeId, Policy, TaskId, TaskResult, Time, Timing,
+};
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
@@ -18,6 +21,11 @@ use self::window::Window;
 use crate::Settings;
 use crate::fair::{FairOrder, Standing};
 use crate::ledger::Ledger;
+
+/// A job counts as this much younger for each CPU-second that its tasks are expected to take. So in
+/// a burst the few long tasks wait for the many short ones, but not for ever.
+const DEFERENCE: f64 = 2.0;
+const DEFERENCE_MAX: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(crate) struct Dealer {
@@ -38,6 +46,8 @@ pub(crate) struct Dealer {
 struct Active {
     spec: Arc<JobSpec>,
     admitted: Time,
+    /// How much younger than that it counts.
+    deference: Duration,
     /// The ordinals that wait here.
     waiting: RangeSet<u32>,
     /// How many tasks have no final result, and how many of those are out.
@@ -74,7 +84,7 @@ impl Active {
 impl Dealer {
     pub fn new(epoch: Epoch, settings: Settings, random: Random) -> Self {
         Self {
-            window: Window::new(settings.window),
+            window: Window::default(),
             settings,
             jobs: FxHashMap::default(),
             leases: BTreeMap::new(),
@@ -86,10 +96,16 @@ impl Dealer {
         }
     }
 
-    pub fn admit(&mut self, id: JobId, spec: &Arc<JobSpec>, now: Time) {
+    pub fn admit(&mut self, id: JobId, spec: &Arc<JobSpec>, policy: Policy, now: Time) {
+        let expected = self
+            .predictor
+            .predict(&spec.kind)
+            .filter(|_| !spec.policy.unwrap_or(policy).is_plain());
+        let work = expected.unwrap_or_default().as_secs_f64() * spec.template.needs.cpus();
         let job = Active {
             spec: Arc::clone(spec),
             admitted: now,
+            deference: Duration::from_secs_f64((DEFERENCE * work).min(DEFERENCE_MAX.as_secs_f64())),
             waiting: RangeSet::new(),
             unfinished: spec.inputs.count(),
             leased: 0,
@@ -107,7 +123,7 @@ impl Dealer {
     pub fn resume(&mut self, ledger: &Ledger, now: Time) {
         let mut inherited = Vec::new();
         for (id, known) in ledger.jobs_from(JobId(1)).filter(|(_, job)| !job.is_over()) {
-            self.admit(id, &known.spec, now);
+            self.admit(id, &known.spec, ledger.policy(), now);
             self.change(id, |job| {
                 job.on_hold = true;
                 for ordinal in
@@ -171,7 +187,7 @@ impl Dealer {
         let job = self.jobs.get_mut(&id)?;
         let before = job.standing();
         let outcome = change(job);
-        self.order.update(id, &job.spec, before, job.standing());
+        self.order.update(id, job.admitted + job.deference, &job.spec, before, job.standing());
         if job.unfinished == 0 {
             assert_eq!(job.standing(), Standing::default(), "job {id} ended with tasks out");
             self.window.remove_job(&job.spec.template.needs);

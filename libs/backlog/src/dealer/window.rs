@@ -1,8 +1,8 @@
 //! How much may be out with nodes at once.
 //!
-//! The window is a little more than the cluster can run, both in all and for each size of task,
-//! so that tasks which fit few nodes cannot fill it for the rest. A short task takes up only a
-//! fraction of its size, which deepens the window as tasks get shorter.
+//! The window is what the cluster can run, both in all and for each size of task, so that tasks
+//! which fit few nodes cannot fill it for the rest. A short task takes up only a fraction of its
+//! size, which deepens the window as tasks get shorter.
 
 use std::collections::BTreeMap;
 
@@ -14,9 +14,8 @@ use crate::fleet::Fleet;
 pub(super) type Weight = u16;
 pub(super) const FULL_WEIGHT: Weight = 1000;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Window {
-    factor: f64,
     /// The tasks that are out: by weight at each priority, and at their full size.
     booked: BTreeMap<i32, Resources>,
     out: Resources,
@@ -36,15 +35,6 @@ pub(super) struct Class {
 }
 
 impl Window {
-    pub fn new(factor: f64) -> Self {
-        Self {
-            factor,
-            booked: BTreeMap::new(),
-            out: Resources::default(),
-            classes: BTreeMap::new(),
-        }
-    }
-
     pub fn add_job(&mut self, needs: &Resources) {
         // Idle classes are kept, as the same sizes keep coming, until they are many.
         if self.classes.len() > 256 && !self.classes.contains_key(needs) {
@@ -60,7 +50,6 @@ impl Window {
     /// How many more tasks of full weight the window has room for. Any room at all admits one,
     /// or large tasks would starve behind small ones; and lower priorities take up none of it.
     pub fn room(&mut self, needs: &Resources, priority: i32, fleet: &Fleet) -> f64 {
-        let factor = self.factor;
         let class = self.class_mut(needs);
         if class.fleet_version != fleet.version() {
             class.fleet_version = fleet.version();
@@ -68,21 +57,20 @@ impl Window {
             class.slots =
                 fleet.able(needs).map(|(_, member)| needs.copies_in(&member.capacity) as u64).sum();
         }
-        let in_class = class.slots as f64 * factor
+        let in_class = class.slots as f64
             - class.booked.range(priority..).map(|(_, weight)| weight).sum::<u64>() as f64
                 / f64::from(FULL_WEIGHT);
         let mut booked = Resources::default();
         self.booked.range(priority..).for_each(|(_, needs)| booked += needs);
-        in_class.min(needs.copies_after(&fleet.capacity().scaled(factor), &booked))
+        in_class.min(needs.copies_after(fleet.capacity(), &booked))
     }
 
-    /// How many more tasks could start at once, if all that are out were running.
-    pub fn idle_slots(&self, needs: &Resources, fleet: &Fleet) -> u64 {
-        let class = self.class(needs);
-        class
-            .slots
-            .saturating_sub(class.out)
-            .min(needs.copies_after(fleet.capacity(), &self.out) as u64)
+    /// The share of the cluster, or of the nodes that it fits, that is spoken for as far as a
+    /// task with these needs is concerned.
+    pub fn load(&self, needs: &Resources, fleet: &Fleet) -> f64 {
+        let (class, capacity) = (self.class(needs), fleet.capacity());
+        let of_cluster = 1.0 - needs.copies_after(capacity, &self.out) / needs.copies_in(capacity);
+        of_cluster.max(class.out as f64 / class.slots as f64)
     }
 
     /// As of the last call of [`room`](Self::room).

@@ -5,13 +5,13 @@ mod models;
 mod recovery;
 mod results;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use dunlin_policy::Seed;
 use dunlin_protocol::api::{ApiError, Counts, ErrorCode, Submit, TaskState};
 use dunlin_protocol::journal::{Record, Space};
-use dunlin_protocol::message::{Answer, Claim, Heartbeat, NodeState, Order, Report, ToNode};
+use dunlin_protocol::message::{Answer, Claim, Heartbeat, NodeState, Order, Report, Tally, ToNode};
 use dunlin_protocol::*;
 
 use crate::{Backlog, Effect, Event, Ledger, Reply, Request, Settings};
@@ -32,6 +32,9 @@ struct Cluster {
     answers: Vec<Answer>,
     acknowledged: usize,
     refused_model: Option<(ModelVersion, String)>,
+    /// The model that each node was last told to run, and what a task costs under each model.
+    models: BTreeMap<usize, ModelVersion>,
+    costs: BTreeMap<ModelVersion, f64>,
     replies: Vec<Result<Reply, ApiError>>,
 }
 
@@ -56,6 +59,8 @@ impl Cluster {
             answers: Vec::new(),
             acknowledged: 0,
             refused_model: None,
+            models: BTreeMap::new(),
+            costs: BTreeMap::new(),
             replies: Vec::new(),
         };
         cluster.restart();
@@ -76,9 +81,7 @@ impl Cluster {
         (1..)
             .zip(&self.journal)
             .for_each(|(position, entry)| ledger.replay(position, entry.clone(), self.now));
-        // A window of exactly the cluster's size makes the stories easy to follow.
-        let settings =
-            Settings { window: 1.0, lookahead: Duration::from_millis(20), ..Settings::default() };
+        let settings = Settings { lookahead: Duration::from_millis(20), ..Settings::default() };
         self.backlog = Backlog::new(ledger, self.space, settings, Seed(1), self.now);
         (self.writing, self.stalled) = (None, false);
     }
@@ -154,10 +157,22 @@ impl Cluster {
                 claims: claims.collect(),
                 model: None,
                 refused: self.refused_model.clone(),
+                tallies: self.tallies(node),
                 counters: Default::default(),
             };
             self.report(node, Vec::new(), Some(heartbeat));
         }
+    }
+
+    /// Tasks cost more on some nodes than on others, whichever model they run.
+    fn tallies(&self, node: usize) -> Vec<(ModelVersion, Tally)> {
+        let model = self.models.get(&node).and_then(|version| self.costs.get_key_value(version));
+        model
+            .map(|(version, cost)| {
+                (*version, Tally { tasks: 10, cost: 10.0 * (cost + 0.02 * node as f64) })
+            })
+            .into_iter()
+            .collect()
     }
 
     fn report(&mut self, node: usize, results: Vec<TaskResult>, heartbeat: Option<Heartbeat>) {
@@ -215,7 +230,10 @@ impl Cluster {
             Order::Deal(parcel, _) => {
                 self.held.extend(parcel.into_tasks().map(|task| (node, task)))
             }
-            Order::Answer(answer) => self.answers.push(answer),
+            Order::Answer(answer) => {
+                self.models.insert(node, answer.model.version);
+                self.answers.push(answer);
+            }
             Order::Recorded(_) => self.acknowledged += 1,
             Order::Cancel(_) | Order::RollCall => {}
         }

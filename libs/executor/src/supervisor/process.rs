@@ -150,7 +150,7 @@ fn explain(error: &io::Error, spawn: &Spawn, folder: &Path) -> String {
         (Err(error), _) => format!(
             "cannot enter the folder `{:.200}` ({}); choose another with --cwd",
             folder.to_string_lossy(),
-            error.kind()
+            error
         ),
         (_, ErrorKind::NotFound) if program.contains(' ') => {
             format!(

@@ -4,12 +4,13 @@ mod proto;
 
 use dunlin_policy::ACTIONS;
 use dunlin_policy::features::{CONTRACT, CONTRACT_KEY, FEATURES, INPUT, OUTPUT};
-use ndarray::{Array, Dimension};
+use ndarray::{Array, Array2, Dimension};
 use prost::Message;
 
 use self::proto::Graph;
 use crate::DualNetwork;
-use crate::network::Network;
+use crate::dual::{self, INPUTS, NODES, OUTPUTS};
+use crate::network::{Layer, Network};
 
 const IR_VERSION: i64 = 8;
 const OPSET: i64 = 17;
@@ -21,9 +22,14 @@ pub fn export(model: &DualNetwork) -> Vec<u8> {
         output: vec![rows_of(OUTPUT, ACTIONS)],
         ..Graph::default()
     };
-    let good = graph.network("good", &model.good);
-    let bad = graph.network("bad", &model.bad);
+    let columns =
+        graph.integers("columns", dual::view_columns().map(|column| column as i64).collect());
+    let gathered = graph.operation("Gather", vec![INPUT.into(), columns], "gathered".into());
+    let views = graph.reshape(gathered, INPUTS, "views");
+    let good = graph.network("good", &model.good, &views);
+    let bad = graph.network("bad", &model.bad, &views);
     let both = graph.operation("Concat", vec![good, bad], "both".into());
+    let both = graph.reshape(both, NODES * 2 * OUTPUTS, "logits");
     let fusion = graph.constant("fusion".into(), &model.fusion());
     let fused = graph.operation("Gemm", vec![both, fusion], "fused".into());
     graph.operation("Softmax", vec![fused], OUTPUT.into());
@@ -41,10 +47,38 @@ pub fn export(model: &DualNetwork) -> Vec<u8> {
     file.encode_to_vec()
 }
 
+/// The weights in a file that [`export`] wrote. `None` for any other.
+pub fn import(file: &[u8]) -> Option<DualNetwork> {
+    let graph = proto::Model::decode(file).ok()?.graph?;
+    let values = |name: String| {
+        graph
+            .initializer
+            .iter()
+            .find(|tensor| tensor.name == name)
+            .map(|tensor| tensor.float_data.clone())
+    };
+    let network = |name: &str| {
+        let layers =
+            DualNetwork::WIDTHS.array_windows().enumerate().map(|(depth, &[inputs, outputs])| {
+                let weights = Array2::from_shape_vec(
+                    (inputs, outputs),
+                    values(format!("{name}.{depth}.weights"))?,
+                )
+                .ok()?;
+                let bias =
+                    values(format!("{name}.{depth}.bias")).filter(|bias| bias.len() == outputs)?;
+                Some(Layer { weights, bias: bias.into() })
+            });
+        layers.collect::<Option<_>>().map(|layers| Network { layers })
+    };
+    let lambda = -*values("fusion".into())?.get(OUTPUTS * ACTIONS)?;
+    Some(DualNetwork { good: network("good")?, bad: network("bad")?, lambda })
+}
+
 /// Each method returns the name of the value that it adds.
 impl Graph {
-    fn network(&mut self, name: &str, network: &Network) -> String {
-        let mut value = INPUT.to_owned();
+    fn network(&mut self, name: &str, network: &Network, input: &str) -> String {
+        let mut value = input.to_owned();
         for (depth, layer) in network.layers.iter().enumerate() {
             if depth > 0 {
                 value = self.operation("Relu", vec![value], format!("{name}.{depth}.input"));
@@ -63,7 +97,8 @@ impl Graph {
     fn operation(&mut self, operator: &str, input: Vec<String>, output: String) -> String {
         let along_rows =
             proto::Attribute { name: "axis".into(), i: 1, r#type: proto::ATTRIBUTE_INT };
-        let attribute = if operator == "Concat" { vec![along_rows] } else { Vec::new() };
+        let attribute =
+            if ["Concat", "Gather"].contains(&operator) { vec![along_rows] } else { Vec::new() };
         self.node.push(proto::Node {
             input,
             output: vec![output.clone()],
@@ -73,12 +108,31 @@ impl Graph {
         output
     }
 
+    /// Into rows of `width`.
+    fn reshape(&mut self, input: String, width: usize, output: &str) -> String {
+        let shape = self.integers(&format!("{output}.shape"), vec![-1, width as i64]);
+        self.operation("Reshape", vec![input, shape], output.into())
+    }
+
+    fn integers(&mut self, name: &str, int64_data: Vec<i64>) -> String {
+        let dims = vec![int64_data.len() as i64];
+        self.initializer.push(proto::Tensor {
+            dims,
+            data_type: proto::INT64,
+            int64_data,
+            name: name.into(),
+            ..Default::default()
+        });
+        name.into()
+    }
+
     fn constant<D: Dimension>(&mut self, name: String, values: &Array<f32, D>) -> String {
         self.initializer.push(proto::Tensor {
             dims: values.shape().iter().map(|length| *length as i64).collect(),
             data_type: proto::FLOAT,
             float_data: values.iter().copied().collect(),
             name: name.clone(),
+            ..proto::Tensor::default()
         });
         name
     }

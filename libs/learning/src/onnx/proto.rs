@@ -3,6 +3,7 @@
 use prost::Message;
 
 pub const FLOAT: i32 = 1;
+pub const INT64: i32 = 7;
 pub const ATTRIBUTE_INT: i32 = 2;
 
 #[derive(Message)]
@@ -77,6 +78,8 @@ pub struct Tensor {
     pub data_type: i32,
     #[prost(float, repeated, tag = "4")]
     pub float_data: Vec<f32>,
+    #[prost(int64, repeated, tag = "7")]
+    pub int64_data: Vec<i64>,
     #[prost(string, tag = "8")]
     pub name: String,
 }

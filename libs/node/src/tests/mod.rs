@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use dunlin_policy::Seed;
 use dunlin_protocol::log::LogRecord;
-use dunlin_protocol::message::{Answer, Claim, Note, Order, Permit, ToNode};
+use dunlin_protocol::message::{Answer, Claim, ModelRef, Note, Order, Permit, ToNode};
 use dunlin_protocol::*;
 
 use crate::{Effect, Event, Identity, Node, Settings};
@@ -188,7 +188,7 @@ impl Flock {
                 renews: true,
                 void,
                 neighbours: neighbours.collect(),
-                model: None,
+                model: ModelRef::BUILT_IN,
             }),
         );
     }
@@ -205,7 +205,7 @@ impl Flock {
                 Effect::Start(launch) => self.started.push((node, launch)),
                 Effect::Stop(run) => self.stopped.push((node, run)),
                 Effect::Log(records) => self.log.extend(records),
-                Effect::Fetch(_) => unreachable!("no model is offered"),
+                Effect::Fetch(_) => {}
                 Effect::Exchange(_, wanted) => {
                     let states = wanted
                         .into_iter()

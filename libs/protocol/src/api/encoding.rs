@@ -68,7 +68,19 @@ impl Encoding {
 }
 
 fn traced<'de, T: Deserialize<'de>>(deserializer: impl Deserializer<'de>) -> Result<T, String> {
-    serde_path_to_error::deserialize(deserializer).map_err(|error| error.to_string())
+    serde_path_to_error::deserialize(deserializer).map_err(|error| {
+        let names = [
+            ("a sequence", "a list"),
+            ("u32", "a whole number"),
+            ("u64", "a whole number"),
+            ("i32", "a whole number"),
+            ("f64", "a number"),
+        ];
+        let reword = |text: String, (rust, plain)| {
+            text.replace(&format!("expected {rust}"), &format!("expected {plain}"))
+        };
+        names.into_iter().fold(error.to_string(), reword)
+    })
 }
 
 /// Exact bytes. Text if they are valid UTF-8; if not, binary in MessagePack and

@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::ModelVersion;
+
 /// Sent as `{"error": {"code": ..., "message": ...}}`. The message names the cause and the remedy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
@@ -26,6 +28,17 @@ pub enum ErrorCode {
     Full,
     /// The cluster cannot answer now. The same request may succeed later.
     Unavailable,
+}
+
+impl ApiError {
+    pub fn no_upload() -> Self {
+        ErrorCode::NotFound.because("the upload is incomplete or has expired; send it again")
+    }
+
+    pub fn no_model(version: ModelVersion) -> Self {
+        ErrorCode::NotFound
+            .because(format!("there is no model {version}; `dunlin model list` shows the versions"))
+    }
 }
 
 impl ErrorCode {

@@ -59,5 +59,8 @@ requests! {
     MODEL_LIST: GetModels => Models,
     MODEL_ROLLOUT: RollOut => Models,
     MODEL_ROLLBACK: RollBack => Models,
+    MODEL_PIN: Pin => Models,
     MODEL_TRAIN: Train => ModelView,
+    MODEL_IMPORT: Import => ModelView,
+    MODEL_EXPORT: Export => Exported,
 }

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
-use super::{Cursor, Data, JobRef};
-use crate::journal::Origin;
+use super::{ApiError, Cursor, Data, JobRef};
+use crate::journal::{Comparison, Origin};
 use crate::message::Counters;
 use crate::{ActionKind, ModelVersion, Policy};
 
@@ -120,7 +120,7 @@ pub struct TaskView {
     pub reason: Option<String>,
     #[serde(flatten)]
     pub exit: ExitView,
-    /// The decisions that placed it. Repeats are merged, and only the last 16 kept.
+    /// The decisions that placed it. Repeats are merged, and only the first and the last 15 kept.
     pub path: Vec<StepView>,
 }
 
@@ -213,8 +213,20 @@ pub struct Models {
 }
 
 impl Models {
-    pub fn active(&self) -> Option<&ModelView> {
-        self.models.iter().find(|model| model.state == ModelState::Active)
+    pub fn active(&self) -> &ModelView {
+        let active = self.models.iter().find(|model| model.state == ModelState::Active);
+        active.expect("the built-in model is active when no other is")
+    }
+
+    pub fn get(&self, version: ModelVersion) -> Result<&ModelView, ApiError> {
+        self.models
+            .iter()
+            .find(|model| model.version == version)
+            .ok_or_else(|| ApiError::no_model(version))
+    }
+
+    pub fn canary(&self) -> Option<&ModelView> {
+        self.models.iter().find(|model| model.state == ModelState::Canary)
     }
 }
 
@@ -222,17 +234,29 @@ impl Models {
 pub struct ModelView {
     pub version: ModelVersion,
     pub state: ModelState,
-    /// RFC 3339, by the controller's clock.
-    pub created: String,
+    /// It is active, and only an operator can change that.
+    pub pinned: bool,
+    /// RFC 3339, by the controller's clock. Null for the built-in model.
+    pub created: Option<String>,
     pub origin: Origin,
-    /// Why it was rejected.
+    /// How it did as a canary, or is doing so far.
+    pub canary: Option<Comparison>,
+    /// Why it was rejected, or never tried.
     pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Exported {
+    pub data: Data,
+    pub next: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ModelState {
     Active,
+    /// On trial on a share of the nodes.
+    Canary,
     Rejected,
     Retired,
 }

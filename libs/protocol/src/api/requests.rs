@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Data, TaskState};
+use crate::message::BlobRef;
 use crate::units::{Span, TextOrNumber};
 use crate::{Attempt, JobId, ModelVersion, Policy, Stream};
 
@@ -133,7 +134,7 @@ pub struct SetPolicy {
 #[serde(deny_unknown_fields)]
 pub struct GetModels {}
 
-/// Makes a version the active model.
+/// Makes a version the active model, whatever the evidence against it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RollOut {
@@ -146,6 +147,34 @@ pub struct RollOut {
 pub struct RollBack {
     /// Act only if this version is still the active one, which makes resending safe.
     pub from: Option<ModelVersion>,
+}
+
+/// Stops, or lets resume, the automatic promotion of new models.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Pin {
+    pub pinned: bool,
+}
+
+/// Adds an ONNX file as a candidate, and replies with the new version.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Import {
+    /// The file, sent through `dunlin.upload`.
+    pub upload: BlobRef,
+    /// Try it as a canary even if it does worse on logged decisions.
+    #[serde(default)]
+    pub force: bool,
+}
+
+/// Reads a version's ONNX file, a piece at a time.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Export {
+    pub version: ModelVersion,
+    /// The `next` of the piece before.
+    #[serde(default)]
+    pub from: u64,
 }
 
 /// Trains now, and replies with the new version.

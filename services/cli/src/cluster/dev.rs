@@ -27,6 +27,8 @@ use crate::print::Printer;
 use crate::settings::read_table;
 
 const POLL: Duration = Duration::from_millis(10);
+/// Held while `dev` runs. It also marks the folder as that of `dev`.
+pub const LOCK: &str = "dev.lock";
 const SERVERS: [&str; 2] = ["nats", "redis"];
 /// Variables that would point a child at some other cluster.
 const ELSEWHERE: [&str; 5] =
@@ -47,7 +49,7 @@ pub struct Options {
 
 pub async fn run(options: Options, home: &Path, print: Printer) -> Result<()> {
     services::start_logging();
-    let stop = crate::stop_signal()?;
+    let stop = crate::signals::shut_down()?;
     init::create_home(home)?;
     let _lock = lock(home)?;
     let mut children = Children::default();
@@ -102,7 +104,14 @@ async fn keep_running(
 }
 
 fn lock(home: &Path) -> Result<File> {
-    let file = File::create(home.join("dev.lock"))
+    if home.join("nats.conf").exists() && !home.join(LOCK).exists() {
+        let message = format!(
+            "{} holds a cluster that `dunlin init` set up; give `dev` a folder of its own with --home",
+            home.display()
+        );
+        return Err(Failure::Usage(message).into());
+    }
+    let file = File::create(home.join(LOCK))
         .with_context(|| format!("cannot write in {}", home.display()))?;
     match file.try_lock() {
         Ok(()) => Ok(file),

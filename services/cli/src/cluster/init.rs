@@ -15,16 +15,18 @@ use serde_json::json;
 use toml::Table;
 
 use super::services::ROLES;
+use super::{dev, tools};
+use crate::failure::Failure;
 use crate::print::Printer;
 use crate::settings::read_table;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
     /// The name or address by which other hosts reach NATS and Redis
-    #[arg(long)]
+    #[arg(long, value_parser = parse_host)]
     pub host: String,
     /// The host of Redis, if that is another
-    #[arg(long, value_name = "HOST")]
+    #[arg(long, value_name = "HOST", value_parser = parse_host)]
     pub redis_host: Option<String>,
     /// The address that the servers listen on
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0")]
@@ -36,14 +38,34 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, home: &Path, print: Printer) -> Result<()> {
+    if home.join(dev::LOCK).exists() {
+        let message = format!(
+            "{} holds the cluster of `dunlin dev`; give this one a folder of its own with --home",
+            home.display()
+        );
+        return Err(Failure::Usage(message).into());
+    }
     write_settings(options, home, Table::new())?;
+    let [nats, redis] = [tools::NATS, tools::REDIS]
+        .map(|server| server.find().map_or(server.package.into(), |found| found.to_string()));
     let text = format!(
-        "wrote settings to {}\n  servers:   nats-server -c nats.conf; redis-server redis.conf\n  \
+        "wrote settings to {}\n  servers:   {nats} -c nats.conf\n             {redis} redis.conf\n  \
          services:  dunlin ROLE --config ROLE.toml, for {}\n  clients:   dunlin --config client.toml ...",
         home.display(),
         ROLES.join(", "),
     );
     Ok(print.show(&json!({ "home": home }), text)?)
+}
+
+/// As it stands in a URL.
+fn parse_host(text: &str) -> Result<String, &'static str> {
+    let is_name =
+        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    match text.parse() {
+        Ok(IpAddr::V6(address)) => Ok(format!("[{address}]")),
+        _ if is_name => Ok(text.to_owned()),
+        _ => Err("give a host's name or address alone, with no scheme or port"),
+    }
 }
 
 /// Only its owner may enter it, if it is new.

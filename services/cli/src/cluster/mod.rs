@@ -6,6 +6,6 @@ pub mod inspect;
 pub mod models;
 pub mod services;
 pub mod setup;
+pub mod tools;
 
 mod children;
-mod tools;

@@ -39,7 +39,7 @@ pub async fn run(service: Service, global: &Global) -> Result<()> {
         Service::Labeller(_) => 3,
         Service::Trainer(_) => 4,
     }];
-    let mut stop = Box::pin(crate::stop_signal()?);
+    let mut stop = Box::pin(crate::signals::shut_down()?);
     let credentials = global.credentials()?;
     let bus = tokio::select! {
         bus = Bus::join(&credentials, role) => bus?,

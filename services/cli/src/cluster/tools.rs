@@ -1,8 +1,8 @@
 //! Finding the programs and the library that a cluster needs besides `dunlin`.
 
-use std::env;
 use std::path::PathBuf;
 use std::process::Command;
+use std::{env, fmt};
 
 use anyhow::{Result, bail};
 
@@ -66,6 +66,16 @@ impl Found {
             String::from_utf8(self.command().arg("--version").output().ok()?.stdout).ok()?;
         let mut numbers = banner.trim_start_matches(|c: char| !c.is_ascii_digit()).split('.');
         Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+    }
+}
+
+/// As a shell command.
+impl fmt::Display for Found {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(libraries) = self.libraries.as_ref().filter(|folder| folder.exists()) {
+            write!(f, "LD_LIBRARY_PATH={libraries:?} ")?;
+        }
+        write!(f, "{:?}", self.program)
     }
 }
 

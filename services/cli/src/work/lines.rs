@@ -1,30 +1,15 @@
 //! Reading the file of `--each-line`.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 
 use dunlin_protocol::limits;
-use dunlin_protocol::units::Size;
 
 use crate::failure::Failure;
+use crate::files;
 
-/// `-` is standard input.
 pub fn read(path: &Path) -> Result<Vec<String>, Failure> {
-    let limit = limits::SUBMISSION_BYTES as u64;
-    let mut bytes = Vec::new();
-    let read = match path.to_str() {
-        Some("-") => io::stdin().take(limit + 1).read_to_end(&mut bytes),
-        _ => File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)),
-    };
-    let lines = match read {
-        Ok(length) if length as u64 > limit => {
-            Err(format!("it is over {}; split it into several jobs", Size(limit)))
-        }
-        Ok(_) => parse(&bytes),
-        Err(error) => Err(error.to_string()),
-    };
-    lines.map_err(|cause| Failure::Usage(format!("cannot use {}: {cause}", path.display())))
+    parse(&files::read(path, limits::SUBMISSION_BYTES as u64)?)
+        .map_err(|cause| Failure::unusable(path, cause))
 }
 
 /// Blank lines are no tasks. Others are kept exactly, since a file's name may end in a space.

@@ -9,43 +9,47 @@ use dunlin_client::Client;
 use dunlin_protocol::Stream;
 use dunlin_protocol::api::{Cancel, Data, ExitView, Status, Submit, Submitted, TaskState};
 use dunlin_protocol::units::Span;
+use tokio::time::timeout;
 
 use super::{TaskOptions, logs};
 use crate::failure::FAILED;
 use crate::print::{Printer, printable};
 use crate::settings::Global;
+use crate::signals::{self, SIGNALLED};
 
 /// A task that ends this soon needs only one request.
 const QUICK: Duration = Duration::from_millis(100);
 /// As `timeout` and shells have them.
 const TIMED_OUT: u8 = 124;
 const NOT_STARTED: u8 = 127;
-const SIGNALLED: u8 = 128;
-const INTERRUPTED: u8 = SIGNALLED + 2;
 
 pub async fn run(options: TaskOptions, global: &Global, print: Printer) -> Result<ExitCode> {
-    let request = Submit { wait: true, wait_timeout: Some(Span(QUICK)), ..options.into_request()? };
-    let client = global.client().await?;
-    let interrupted = crate::stop_signal()?;
-    let submitted = client.submit(request).await?;
-    let job = submitted.job();
-
+    let mut request = options.into_request()?;
+    request.key.get_or_insert_with(dunlin_client::new_key);
+    let (client, stop) = (global.client().await?, signals::stop()?);
     let outcome = tokio::select! {
-        status = see_through(submitted, &client, print) => status.map(Some),
-        () = interrupted => Ok(None),
+        status = see_through(request.clone(), &client, print) => status.map(Ok),
+        exit = stop => Ok(Err(exit)),
     };
-    let Ok(Some(status)) = outcome else {
-        // Nobody is left to read the task's output.
-        if outcome.as_ref().err().is_none_or(anyhow::Error::is::<io::Error>) {
-            client.request(&Cancel { job }).await?;
+    // If nobody is left to read the task's output, it is cancelled. Its key finds it.
+    if outcome.as_ref().map_or_else(anyhow::Error::is::<io::Error>, Result::is_err) {
+        let cancel =
+            async { client.request(&Cancel { job: client.submit(request).await?.job() }).await };
+        if !matches!(timeout(signals::TIDYING, cancel).await, Ok(Ok(_))) {
+            eprintln!(
+                "dunlin: the cluster does not answer, so the task may still run; see `dunlin jobs`"
+            );
         }
-        return outcome.map(|_| INTERRUPTED.into());
+    }
+    let status = match outcome? {
+        Ok(status) => status,
+        Err(exit) => return Ok(exit),
     };
 
     print.show(&status, "")?;
     let exit = status.exit.unwrap_or_default();
     if status.state == TaskState::Cancelled {
-        eprintln!("dunlin: job {job} was cancelled");
+        eprintln!("dunlin: job {} was cancelled", status.job);
         return Ok(FAILED.into());
     }
     if let (None, Some(reason)) = (exit.exit_code, status.reason) {
@@ -60,7 +64,9 @@ pub async fn run(options: TaskOptions, global: &Global, print: Printer) -> Resul
 }
 
 /// Shows the task's output as it comes, unless the reply is to be JSON, and returns its end.
-async fn see_through(submitted: Submitted, client: &Client, print: Printer) -> Result<Status> {
+async fn see_through(request: Submit, client: &Client, print: Printer) -> Result<Status> {
+    let submitted =
+        client.submit(Submit { wait: true, wait_timeout: Some(Span(QUICK)), ..request }).await?;
     let job = submitted.job();
     if let Submitted::Awaited(status) = submitted {
         match &status.exit {

@@ -1,5 +1,6 @@
 //! `dunlin wait`, and the progress bar.
 
+use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -16,6 +17,8 @@ use crate::print::{Printer, printable};
 
 /// How often progress is shown. The end of a job is heard of at once.
 pub const REFRESH: Duration = Duration::from_millis(200);
+/// How long an answer may take before the user is told.
+const SILENCE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, clap::Args)]
 pub struct WaitOptions {
@@ -52,7 +55,7 @@ pub async fn follow(
     let mut obstacle = None;
     while !status.state.is_final() && !left().is_zero() {
         if status.reason != obstacle {
-            obstacle = status.reason;
+            obstacle = status.reason.clone();
             obstacle
                 .iter()
                 .for_each(|reason| bar.suspend(|| eprintln!("job {job} is waiting: {reason}")));
@@ -61,7 +64,16 @@ pub async fn follow(
             bar.set_message(format!("{} failed", status.counts.failed));
         }
         bar.set_position(status.counts.over().into());
-        status = client.wait_at_most(job, left().min(REFRESH)).await?;
+        let mut asking = pin!(client.wait_at_most(job, left().min(REFRESH)));
+        let answer = match tokio::time::timeout(SILENCE, &mut asking).await {
+            Ok(answer) => answer,
+            Err(_) => {
+                bar.suspend(|| eprintln!("the cluster does not answer; still trying"));
+                let Ok(answer) = tokio::time::timeout(left(), asking).await else { break };
+                answer
+            }
+        };
+        status = answer?;
     }
     bar.finish_and_clear();
 

@@ -1,0 +1,289 @@
+//! Dunlin itself: the controller's and the nodes' state machines, with this file for a network, a
+//! journal, Redis and an executor.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dunlin_backlog::{self as backlog, Backlog, Ledger, Request};
+use dunlin_node::{self as node, Identity, Node};
+use dunlin_protocol::api::Submit;
+use dunlin_protocol::journal::{Position, Record, Space};
+use dunlin_protocol::log::LogRecord;
+use dunlin_protocol::message::{Counters, NodeState, Report};
+use dunlin_protocol::{Ending, Exit, NodeId, Policy, RunId, Time};
+use dunlin_workload::{Arrival, Workload};
+use rand::RngExt;
+
+use crate::agenda::Agenda;
+use crate::timeline::{Milestone, Timeline};
+use crate::{Cluster, Run};
+
+/// Nodes boot at random within this time, so that their periodic work is not in step.
+const BOOTING: Duration = Duration::from_secs(1);
+
+enum Happening {
+    Report(Box<Report>),
+    Stored,
+    ControllerAlarm,
+    AtNode(usize, node::Event),
+    NodeAlarm(usize),
+    AtRedis(usize, NodeState, Vec<NodeId>),
+}
+
+/// A state machine, and when its alarm is set for.
+struct Timed<M> {
+    machine: M,
+    alarm: Time,
+}
+
+struct World<'a, L> {
+    cluster: &'a Cluster,
+    tasks: &'a [Arrival],
+    timeline: Timeline,
+    agenda: Agenda<Happening>,
+    controller: Timed<Backlog<()>>,
+    nodes: Vec<Timed<Node>>,
+    redis: Vec<Option<NodeState>>,
+    journal_end: Position,
+    log: L,
+    waits: Vec<Option<Duration>>,
+    finished: usize,
+    node_effects: Vec<node::Effect>,
+    controller_effects: Vec<backlog::Effect<()>>,
+}
+
+pub(crate) fn run(
+    cluster: &Cluster,
+    workload: &Workload,
+    policy: Policy,
+    log: impl FnMut(LogRecord),
+) -> Run {
+    let mut world = World::new(cluster, workload.tasks(), log);
+    let mut submissions = workload.submissions();
+    let mut before = Default::default();
+    while world.finished < world.tasks.len() {
+        let limit = world.timeline.next(world.agenda.now());
+        if let Some(happening) = world.agenda.advance_before(limit) {
+            world.happen(happening);
+            continue;
+        }
+        match world.timeline.take(world.agenda.now()) {
+            Milestone::Arrival(task) => {
+                if task == 0 {
+                    before = world.counters();
+                }
+                world.arrive(
+                    task,
+                    Submit {
+                        policy: Some(policy),
+                        ..submissions.next().expect("there is one for each task")
+                    },
+                );
+            }
+            Milestone::Exit { task, node, run } => {
+                let exit = Exit {
+                    ran: world.tasks[task].duration,
+                    ..Exit::without_running(Ending::Exited(0))
+                };
+                world.tell_node(
+                    node,
+                    node::Event::Exited { run, exit, startup: cluster.spawn_time },
+                );
+            }
+        }
+    }
+    Run { counters: world.counters().since(&before), waits: world.waits }
+}
+
+impl<'a, L: FnMut(LogRecord)> World<'a, L> {
+    fn new(cluster: &'a Cluster, tasks: &'a [Arrival], log: L) -> Self {
+        let mut ledger = Ledger::default();
+        ledger.replay(1, vec![Record::Takeover(1)], Time::ZERO);
+        let controller = Backlog::new(
+            ledger,
+            Space::Ample,
+            cluster.controller.clone(),
+            cluster.seed,
+            Time::ZERO,
+        );
+
+        let (mut agenda, mut boots) = (Agenda::new(), cluster.seed.stream("boots"));
+        let nodes = cluster.nodes.iter().enumerate().map(|(place, capacity)| {
+            let identity = Identity {
+                id: NodeId(place as u64),
+                name: place.to_string(),
+                pid: 0,
+                capacity: capacity.clone(),
+            };
+            let boot = Time::ZERO + BOOTING.mul_f64(boots.random());
+            agenda.at(boot, Happening::NodeAlarm(place));
+            Timed {
+                machine: Node::new(identity, cluster.node.clone(), cluster.seed, boot),
+                alarm: boot,
+            }
+        });
+        let nodes: Vec<_> = nodes.collect();
+
+        // By then every node knows its neighbours and has read their state.
+        let origin = Time::ZERO + 2 * (BOOTING + cluster.node.exchange) + 20 * cluster.delay;
+        let settling = 8 * cluster.node.tick
+            + 2 * (cluster.node.exchange + cluster.store_time)
+            + 20 * cluster.delay;
+        Self {
+            cluster,
+            tasks,
+            timeline: Timeline::new(origin, settling),
+            agenda,
+            controller: Timed { machine: controller, alarm: Time::MAX },
+            redis: vec![None; nodes.len()],
+            nodes,
+            journal_end: 1,
+            log,
+            waits: vec![None; tasks.len()],
+            finished: 0,
+            node_effects: Vec::new(),
+            controller_effects: Vec::new(),
+        }
+    }
+
+    fn happen(&mut self, happening: Happening) {
+        let now = self.agenda.now();
+        match happening {
+            Happening::Report(report) => self.tell_controller(backlog::Event::Report(report)),
+            Happening::Stored => {
+                self.journal_end += 1;
+                self.tell_controller(backlog::Event::Stored(self.journal_end, Space::Ample));
+            }
+            Happening::ControllerAlarm if self.controller.rings(now) => {
+                self.controller.alarm = Time::MAX;
+                self.tell_controller(backlog::Event::Tick);
+            }
+            Happening::NodeAlarm(node) if self.nodes[node].rings(now) => {
+                self.nodes[node].alarm = Time::MAX;
+                self.tell_node(node, node::Event::Tick);
+            }
+            Happening::ControllerAlarm | Happening::NodeAlarm(_) => {}
+            Happening::AtNode(node, event) => self.tell_node(node, event),
+            Happening::AtRedis(node, state, wanted) => self.exchange(node, state, wanted),
+        }
+    }
+
+    /// Task `n` becomes job `n + 1`, as jobs are numbered in order of submission.
+    fn arrive(&mut self, task: usize, submit: Submit) {
+        if let Some(next) = self.tasks.get(task + 1) {
+            self.timeline.add(next.at, Milestone::Arrival(task + 1), self.agenda.now());
+        }
+        let mut spec = submit.into_spec().expect("a workload's tasks are valid");
+        Arc::make_mut(&mut spec.template).needs = self.tasks[task].needs.clone();
+        self.tell_controller(backlog::Event::Request(
+            (),
+            Request::Submit { spec, at: 0, wait: None },
+        ));
+    }
+
+    fn tell_controller(&mut self, event: backlog::Event<()>) {
+        let mut effects = mem::take(&mut self.controller_effects);
+        self.controller.machine.handle(self.agenda.now(), event, &mut effects);
+        for effect in effects.drain(..) {
+            match effect {
+                backlog::Effect::Append(records) => {
+                    self.finished += records
+                        .iter()
+                        .filter(|record| matches!(record, Record::Finished(_)))
+                        .count();
+                    self.agenda.after(self.cluster.store_time, Happening::Stored);
+                }
+                backlog::Effect::Send(to, message) => {
+                    self.send(to.0 as usize, node::Event::Message(message))
+                }
+                // Only roll calls, which no node has booted in time for or needs.
+                backlog::Effect::Broadcast(_) => {}
+                backlog::Effect::Reply((), reply) => assert!(reply.is_ok(), "{reply:?}"),
+                backlog::Effect::Discard(_) => {}
+            }
+        }
+        self.controller_effects = effects;
+        if let Some(time) =
+            self.controller.set_alarm(self.controller.machine.next_deadline(), self.agenda.now())
+        {
+            self.agenda.at(time, Happening::ControllerAlarm);
+        }
+    }
+
+    fn tell_node(&mut self, node: usize, event: node::Event) {
+        let (mut effects, delay) = (mem::take(&mut self.node_effects), self.cluster.delay);
+        self.nodes[node].machine.handle(self.agenda.now(), event, &mut effects);
+        for effect in effects.drain(..) {
+            match effect {
+                node::Effect::Send(to, message) => {
+                    self.send(to.0 as usize, node::Event::Message(message))
+                }
+                node::Effect::Report(report) => self.agenda.after(delay, Happening::Report(report)),
+                node::Effect::Exchange(state, wanted) => {
+                    self.agenda.after(delay, Happening::AtRedis(node, state, wanted))
+                }
+                node::Effect::Log(records) => records.into_iter().for_each(&mut self.log),
+                node::Effect::Start(launch) => {
+                    self.start(node, launch.id, launch.task.job.0 as usize - 1)
+                }
+                node::Effect::Stop(_) => unreachable!("nothing is cancelled or lost"),
+                node::Effect::Fetch(wanted) => {
+                    if let Some(model) = &self.cluster.model {
+                        self.send(
+                            node,
+                            node::Event::Model(wanted.version, Ok(Box::new(model.clone()))),
+                        );
+                    }
+                }
+            }
+        }
+        self.node_effects = effects;
+        let deadline = self.nodes[node].machine.next_deadline();
+        if let Some(time) = self.nodes[node].set_alarm(deadline, self.agenda.now()) {
+            self.agenda.at(time, Happening::NodeAlarm(node));
+        }
+    }
+
+    fn start(&mut self, node: usize, run: RunId, task: usize) {
+        let (now, Arrival { at, duration, .. }) = (self.agenda.now(), &self.tasks[task]);
+        let start = self.timeline.elapsed(now) + self.cluster.spawn_time;
+        let earlier = self.waits[task].replace(start - *at);
+        assert!(earlier.is_none(), "task {task} started twice");
+        self.timeline.add(start + *duration, Milestone::Exit { task, node, run }, now);
+    }
+
+    fn exchange(&mut self, node: usize, state: NodeState, wanted: Vec<NodeId>) {
+        self.redis[node] = Some(state);
+        let states =
+            wanted.into_iter().filter_map(|id| Some((id, self.redis[id.0 as usize].clone()?)));
+        self.send(node, node::Event::States(states.collect()));
+    }
+
+    fn send(&mut self, node: usize, event: node::Event) {
+        self.agenda.after(self.cluster.delay, Happening::AtNode(node, event));
+    }
+
+    fn counters(&self) -> Counters {
+        self.nodes.iter().fold(Default::default(), |mut sum, node| {
+            sum += node.machine.counters();
+            sum
+        })
+    }
+}
+
+impl<M> Timed<M> {
+    /// The time for which a new alarm is needed, if the one that is set is too late.
+    fn set_alarm(&mut self, deadline: Time, now: Time) -> Option<Time> {
+        let time = deadline.max(now);
+        (time < self.alarm).then(|| {
+            self.alarm = time;
+            time
+        })
+    }
+
+    /// Whether an alarm that goes off now is still the one that counts.
+    fn rings(&self, now: Time) -> bool {
+        self.alarm == now
+    }
+}

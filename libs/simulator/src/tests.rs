@@ -1,0 +1,73 @@
+use dunlin_workload::{Shape, Summary};
+
+use super::*;
+
+const RULE: Scheduler = Scheduler::Dunlin(Policy::Rule);
+const HEURISTIC: Scheduler = Scheduler::Dunlin(Policy::Heuristic);
+const SPARROW: Scheduler = Scheduler::Sparrow(Sampling::LateBinding);
+
+fn unequal_nodes(seed: u64) -> Cluster {
+    Cluster::new(
+        [4.0, 8.0, 16.0, 32.0].repeat(3).into_iter().map(|cpus| Resources::new(cpus, 0)).collect(),
+        Seed(seed),
+    )
+}
+
+fn run(cluster: &Cluster, shape: Shape, load: f64, scheduler: Scheduler) -> Summary {
+    let mut workload = shape.generate(2000, Seed(1));
+    workload.set_load(load, cluster.cpus()).unwrap();
+    let Run { waits, counters } = cluster.run(&workload, scheduler);
+    Summary::new(workload.tasks(), &waits, counters)
+}
+
+#[test]
+fn every_scheduler_finishes_every_shape_and_a_seed_fixes_how() {
+    for (_, shape) in Shape::ALL {
+        for scheduler in [RULE, SPARROW, Scheduler::Central] {
+            assert_eq!(run(&unequal_nodes(1), shape, 0.8, scheduler).finished, 2000);
+        }
+    }
+    let with_seed = |seed| run(&unequal_nodes(seed), Shape::Mixed, 0.8, HEURISTIC);
+    assert_eq!(with_seed(1), with_seed(1));
+    assert_ne!(with_seed(1), with_seed(2));
+}
+
+#[test]
+fn the_rule_has_a_far_shorter_tail_than_the_baseline() {
+    let p99 = |scheduler| run(&unequal_nodes(1), Shape::Mixed, 0.6, scheduler).wait_ms.p99;
+    assert!(5.0 * p99(RULE) < p99(HEURISTIC));
+}
+
+#[test]
+fn an_overloaded_cluster_is_quiet() {
+    assert!(run(&unequal_nodes(1), Shape::Mixed, 3.0, RULE).messages_per_task < 12.0);
+}
+
+#[test]
+fn a_wait_is_the_sum_of_its_stated_parts_however_long_the_trace() {
+    let workload =
+        Workload::parse("w.csv", b"arrival,duration\n0,1000000\n500000,1\n9000000,1\n").unwrap();
+    let [store_time, delay, spawn_time] = [1, 2, 4].map(Duration::from_millis);
+    let cluster = Cluster {
+        store_time,
+        delay,
+        spawn_time,
+        ..Cluster::new(vec![Resources::new(1.0, 0)], Seed(1))
+    };
+    let waits: Vec<_> = cluster.run(&workload, RULE).waits.into_iter().flatten().collect();
+    assert_eq!([waits[0], waits[2]], [Duration::from_millis(7); 2]);
+    assert_eq!(waits[1].as_secs(), 500_000);
+}
+
+#[test]
+fn two_choices_give_the_supermarket_models_figure() {
+    let time = published::supermarket(2, 0.7, 20_000, Seed(1));
+    assert!((time / 1.615 - 1.0).abs() < 0.03, "{time}");
+}
+
+#[test]
+fn each_step_towards_sparrow_shortens_jobs() {
+    let steps = [Sampling::PerTask, Sampling::Batch, Sampling::LateBinding].map(Scheduler::Sparrow);
+    let times = steps.map(|scheduler| published::sparrow(scheduler, 1000, 1000, Seed(1)));
+    assert!(times[0] > 1.2 * times[1] && times[1] > 1.2 * times[2], "{times:?}");
+}

@@ -1,0 +1,25 @@
+//! Reading the files that users name.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use dunlin_protocol::units::Size;
+
+use crate::failure::Failure;
+
+/// `-` is standard input.
+pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>, Failure> {
+    let mut bytes = Vec::new();
+    let read = match path.to_str() {
+        Some("-") => io::stdin().take(limit + 1).read_to_end(&mut bytes),
+        _ => File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)),
+    };
+    match read {
+        Ok(length) if length as u64 > limit => {
+            Err(Failure::unusable(path, format_args!("it is over the limit of {}", Size(limit))))
+        }
+        Ok(_) => Ok(bytes),
+        Err(error) => Err(Failure::unusable(path, error)),
+    }
+}
