@@ -6,6 +6,7 @@ target := env("CARGO_TARGET_DIR", justfile_directory() / "target")
 release := target / "release/dunlin"
 debug := target / "debug/dunlin"
 study := "ORT_DISABLE_TELEMETRY=1 cargo run --release --locked --package dunlin-study -- --onnxruntime \"$(" + quote(release) + " setup | sed -n 's/^ONNX Runtime *//p')\""
+venv := justfile_directory() / ".tools/venv"
 python_packages := justfile_directory() / ".tools/python"
 
 [private]
@@ -18,7 +19,7 @@ demo: build
 
 # Run every test; those that need containers only where a Docker engine answers
 test *arguments: python-packages
-    cargo test --workspace --locked --no-run
+    cargo build --workspace --all-targets --locked
     {{ quote(debug) }} setup
     PYTHONPATH={{ quote(python_packages) }} scripts/test {{ quote(debug) }} "$@"
 
@@ -28,7 +29,7 @@ lint: python-packages
     cargo clippy --workspace --all-targets --locked -- --deny warnings
     {{ quote(python_packages / "bin/ruff") }} format --check .
     {{ quote(python_packages / "bin/ruff") }} check .
-    PYTHONPATH={{ quote(python_packages) }} python3 -m mypy --strict examples
+    PYTHONPATH={{ quote(python_packages) }} python3 -m mypy
 
 # All that CI runs
 check: lint test
@@ -42,8 +43,22 @@ build:
 images: build
     scripts/build-images {{ quote(release) }} local
 
-# Time spawned tasks beside xargs -P
-bench *arguments: build
+# Make .tools/venv, with the Python package and the dunlin command in it
+python: build
+    test -d {{ quote(venv) }} || python3 -m venv {{ quote(venv) }}
+    {{ quote(venv / "bin/pip") }} install --quiet ./libs/python
+    ln --symbolic --force {{ quote(release) }} {{ quote(venv / "bin/dunlin") }}
+
+# Time Dunlin beside HyperQueue, Ray, Dask and Celery; needs root, and about 15 minutes
+bench *arguments: peers
+    PATH={{ quote(venv / "bin") }}:$PATH {{ quote(venv / "bin/python") }} benchmarks/peers/compare.py "$@"
+
+# Time Dunlin alone: other inputs, many requests, many agents, and idling
+bench-live *arguments: peers
+    {{ quote(venv / "bin/python") }} benchmarks/live.py "$@"
+
+# Time spawned tasks from the command line, beside xargs -P
+bench-xargs *arguments: build
     benchmarks/spawn {{ quote(release) }} "$@"
 
 # Print the simulator's tables; `--trace FILE` adds a real trace
@@ -57,6 +72,14 @@ model: build
 # Write schemas/ afresh from the types
 schemas:
     UPDATE_SCHEMAS=1 cargo test --workspace --test integration schemas
+
+[private]
+peers: python
+    {{ quote(venv / "bin/pip") }} install --quiet --requirement benchmarks/peers/requirements.txt
+    {{ quote(release) }} setup --json | python3 -c 'import json, shlex, sys; found = json.load(sys.stdin); \
+        print("#!/bin/sh\nLD_LIBRARY_PATH=%s exec %s \"$@\"" % tuple(shlex.quote(found[key] or "") for key in ("redis_libraries", "redis_server")))' \
+        > {{ quote(venv / "bin/redis-server") }}
+    chmod +x {{ quote(venv / "bin/redis-server") }}
 
 [private]
 python-packages:

@@ -3,6 +3,7 @@
 
 mod bad_input;
 mod bare_nats;
+mod calls;
 mod containers;
 mod dev;
 mod faults;

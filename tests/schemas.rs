@@ -31,7 +31,7 @@ fn subjects() -> Value {
         "clients": api::SUBJECTS,
         "services": [REPORT, format!("{NODE}.NODE"), ALL_NODES, LEADER, TRAIN, MODEL_PUBLISH, LOG],
         "stored": [JOURNAL, DECISIONS, SAMPLES],
-        "blobs": ([OUTPUT_BLOBS, UPLOAD_BLOBS, MODEL_BLOBS].map(|prefix| format!("{prefix}.>"))),
+        "blobs": ([OUTPUT_BLOBS, UPLOAD_BLOBS, VALUE_BLOBS, MODEL_BLOBS].map(|prefix| format!("{prefix}.>"))),
     })
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use dunlin_protocol::api::Health;
 use dunlin_protocol::message::{Counters, Heartbeat, NodeState, Permit};
-use dunlin_protocol::{Attempt, ModelVersion, NodeId, Resources, Time, Timing};
+use dunlin_protocol::{Attempt, ModelVersion, NodeId, PoolId, Resources, Time, Timing};
 
 use crate::rings::Rings;
 
@@ -59,6 +59,7 @@ pub(crate) struct Profile {
     pub name: String,
     pub pid: u32,
     pub model: Option<ModelVersion>,
+    pub warm: Vec<PoolId>,
     pub running: u32,
     pub queued: u32,
     pub counters: Counters,
@@ -127,6 +128,7 @@ impl Fleet {
             name: heartbeat.name.clone(),
             pid: heartbeat.pid,
             model: heartbeat.model,
+            warm: heartbeat.warm.clone(),
             running: count(true),
             queued: count(false),
             counters: heartbeat.counters,

@@ -7,7 +7,8 @@ use dunlin_protocol::api::{ApiError, ErrorCode, TaskState};
 use dunlin_protocol::journal::{Position, Record, Timestamp};
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::{
-    Attempt, Ending, Epoch, JobId, JobSpec, ModelVersion, NodeId, Policy, TaskResult, Time,
+    Attempt, Body, Call, Ending, Epoch, JobId, JobSpec, ModelVersion, NodeId, Policy, Pool, TaskId,
+    TaskResult, Time,
 };
 use rustc_hash::FxHashMap;
 
@@ -25,6 +26,9 @@ pub struct Ledger {
     keys: FxHashMap<String, JobId>,
     pub(crate) names: Names,
     pub(crate) catalogue: Catalogue,
+    pub(crate) pools: BTreeMap<String, Arc<Pool>>,
+    /// Counts the changes to `pools`.
+    pub(crate) pools_revision: u64,
 }
 
 #[derive(Debug)]
@@ -35,6 +39,10 @@ pub(crate) struct Job {
     pub succeeded: u32,
     pub failed: u32,
     pub cancelled: bool,
+    /// How many tasks were cancelled on their own.
+    pub withdrawn: u32,
+    /// The entries that hold its results, in order.
+    pub entries: Vec<Position>,
     /// By ordinal, as far as the last task that has a result.
     results: Vec<Slot>,
     /// Unfinished tasks that have run before.
@@ -60,7 +68,11 @@ pub(crate) enum Change {
     JobAdded(JobId),
     /// Its key belongs to this job already.
     JobRepeated(JobId),
+    /// It has its first result in this entry.
+    JobAdvanced(JobId),
     JobOver(JobId),
+    TaskWithdrawn(TaskId),
+    Pools,
     JobCancelled(JobId),
     Model {
         version: ModelVersion,
@@ -111,6 +123,27 @@ impl Ledger {
                     return Ok(Change::JobCancelled(id));
                 }
             }
+            Record::Withdrawn(task) => {
+                let job = self.job_mut(task.job)?;
+                if !job.cancelled && job.is_open(task.ordinal) {
+                    job.withdrawn += 1;
+                    job.close(task.ordinal, TaskState::Cancelled, Slot::NOWHERE);
+                    return Ok(Change::TaskWithdrawn(task));
+                }
+            }
+            Record::PoolSet(pool) => {
+                self.pools_revision += 1;
+                self.pools.insert(
+                    pool.name.clone(),
+                    Arc::new(Pool { revision: self.pools_revision, ..pool }),
+                );
+                return Ok(Change::Pools);
+            }
+            Record::PoolRemoved(name) => {
+                self.pools_revision += 1;
+                self.pools.remove(&name);
+                return Ok(Change::Pools);
+            }
             Record::Model(record) => return self.catalogue.apply(record),
         }
         Ok(Change::None)
@@ -128,6 +161,17 @@ impl Ledger {
             return Err(ErrorCode::Conflict.because(message));
         }
         Ok(Some(*id))
+    }
+
+    /// Gives a call the present definition of the pool that it names.
+    pub(crate) fn define_pool(&self, spec: &mut JobSpec) -> Result<(), ApiError> {
+        if let Body::Call(Call { pool, .. }) = &mut Arc::make_mut(&mut spec.template).body
+            && !pool.name.is_empty()
+        {
+            *pool =
+                self.pools.get(&pool.name).cloned().ok_or_else(|| ApiError::no_pool(&pool.name))?;
+        }
+        Ok(())
     }
 
     pub(crate) fn job(&self, id: JobId) -> Result<&Job, ApiError> {
@@ -167,6 +211,8 @@ impl Ledger {
             succeeded: 0,
             failed: 0,
             cancelled: false,
+            withdrawn: 0,
+            entries: Vec::new(),
             results: Vec::new(),
             retried: BTreeMap::new(),
         });
@@ -176,11 +222,16 @@ impl Ledger {
 
 impl Job {
     pub fn is_over(&self) -> bool {
-        self.cancelled || self.succeeded + self.failed == self.spec.inputs.count()
+        self.cancelled || self.left() == 0
     }
 
-    /// The task's final state and the position of its result, if it has one.
-    pub fn result(&self, ordinal: u32) -> Option<(TaskState, Position)> {
+    /// How many tasks have neither finished nor been withdrawn.
+    pub fn left(&self) -> u32 {
+        self.spec.inputs.count() - self.succeeded - self.failed - self.withdrawn
+    }
+
+    /// The task's final state, and the position of its result unless it was withdrawn.
+    pub fn result(&self, ordinal: u32) -> Option<(TaskState, Option<Position>)> {
         self.results.get(ordinal as usize)?.unpack()
     }
 
@@ -192,7 +243,7 @@ impl Job {
     /// The first result stands. One that comes after a cancel is kept for its output alone.
     fn finish(&mut self, result: &TaskResult, position: Position) -> Change {
         let ordinal = result.task.ordinal;
-        if ordinal >= self.spec.inputs.count() || self.result(ordinal).is_some() {
+        if !self.is_open(ordinal) {
             return Change::None;
         }
         let state = if self.cancelled {
@@ -204,10 +255,24 @@ impl Job {
             self.failed += 1;
             TaskState::Failed
         };
+        self.close(ordinal, state, position);
+        let is_first = self.entries.last() != Some(&position);
+        self.entries.extend(is_first.then_some(position));
+        match self.is_over() {
+            true => Change::JobOver(result.task.job),
+            false if is_first => Change::JobAdvanced(result.task.job),
+            false => Change::None,
+        }
+    }
+
+    fn is_open(&self, ordinal: u32) -> bool {
+        ordinal < self.spec.inputs.count() && self.result(ordinal).is_none()
+    }
+
+    fn close(&mut self, ordinal: u32, state: TaskState, position: Position) {
         self.results.resize(self.results.len().max(ordinal as usize + 1), Slot::default());
         self.results[ordinal as usize] = Slot::pack(state, position);
         self.retried.remove(&ordinal);
-        if self.is_over() { Change::JobOver(result.task.job) } else { Change::None }
     }
 
     fn retry(&mut self, &TaskResult { task, attempt, run, ref exit, .. }: &TaskResult) {
@@ -218,6 +283,8 @@ impl Job {
 }
 
 impl Slot {
+    /// Positions count from 1.
+    const NOWHERE: Position = 0;
     const STATES: [TaskState; 3] = [TaskState::Succeeded, TaskState::Failed, TaskState::Cancelled];
 
     fn pack(state: TaskState, position: Position) -> Self {
@@ -226,9 +293,12 @@ impl Slot {
         Self(position << 2 | (tag as u64 + 1))
     }
 
-    fn unpack(self) -> Option<(TaskState, Position)> {
+    fn unpack(self) -> Option<(TaskState, Option<Position>)> {
         let tag = (self.0 & 3).checked_sub(1)?;
-        Some((Self::STATES[tag as usize], self.0 >> 2))
+        Some((
+            Self::STATES[tag as usize],
+            Some(self.0 >> 2).filter(|position| *position != Self::NOWHERE),
+        ))
     }
 }
 

@@ -30,17 +30,17 @@ use dunlin_policy::Seed;
 use dunlin_protocol::api::ApiError;
 use dunlin_protocol::journal::{Position, Record, Space};
 use dunlin_protocol::message::{BlobRef, Order, Report, ToNode};
-use dunlin_protocol::{Epoch, JobId, NodeId, Time, wire};
+use dunlin_protocol::{Epoch, JobId, NodeId, TaskId, Time, wire};
 
 use crate::dealer::{Dealer, Dealt};
 use crate::fleet::Fleet;
-use crate::ledger::Change;
+use crate::ledger::{Change, Job};
 pub use crate::ledger::{Ledger, Names};
 use crate::pending::{Pending, Then};
 pub use crate::requests::{Reply, Request};
 pub use crate::settings::Settings;
 use crate::trial::Trial;
-pub use crate::views::{Draft, OutputSource, Recorded, describe};
+pub use crate::views::{Draft, Harvest, OutputSource, Recorded, describe, reason};
 use crate::waiters::Waiters;
 
 /// How often leases and silent nodes are looked at.
@@ -67,8 +67,9 @@ pub enum Effect<C> {
     Send(NodeId, ToNode),
     Broadcast(ToNode),
     Reply(C, Result<Reply, ApiError>),
-    /// Delete a model's file.
-    Discard(BlobRef),
+    DiscardModel(BlobRef),
+    /// Delete the arguments of calls that are over.
+    DiscardValues(Vec<BlobRef>),
 }
 
 #[derive(Debug)]
@@ -77,7 +78,9 @@ pub struct Backlog<C> {
     ledger: Ledger,
     pending: Pending<C>,
     space: Space,
-    waiters: Waiters<C>,
+    /// Those who wait for a job's end, and those who wait for its next results.
+    waiters: Waiters<(C, Reply)>,
+    collectors: Waiters<(C, Reply)>,
     fleet: Fleet,
     dealer: Dealer,
     trial: Option<Trial>,
@@ -101,6 +104,7 @@ impl<C> Backlog<C> {
             pending: Pending::default(),
             space,
             waiters: Waiters::default(),
+            collectors: Waiters::default(),
             fleet,
             dealer,
             trial: None,
@@ -130,7 +134,7 @@ impl<C> Backlog<C> {
 
     /// When the controller next needs an [`Event::Tick`]. That may be now, or in the past.
     pub fn next_deadline(&self) -> Time {
-        [self.stirred, self.waiters.next_deadline()]
+        [self.stirred, self.waiters.next_deadline(), self.collectors.next_deadline()]
             .into_iter()
             .flatten()
             .fold(self.next_sweep, Time::min)
@@ -141,9 +145,9 @@ impl<C> Backlog<C> {
         if self.next_sweep <= now {
             self.sweep(now);
         }
-        for (caller, job) in self.waiters.take_expired(now) {
-            effects.push(Effect::Reply(caller, Ok(Reply::Status(job))));
-        }
+        effects.extend(
+            self.waiters.take_expired(now).chain(self.collectors.take_expired(now)).map(reply),
+        );
 
         let dealt = match self.space {
             Space::Full => Dealt::default(),
@@ -182,14 +186,19 @@ impl<C> Backlog<C> {
                 Ok(Change::JobAdded(job)) => {
                     self.dealer.admit(job, self.ledger.spec(job), self.ledger.policy(), now)
                 }
-                Ok(Change::JobOver(job)) => self.wake(job, effects),
+                Ok(Change::JobAdvanced(job)) => {
+                    effects.extend(self.collectors.take(job).map(reply))
+                }
+                Ok(Change::JobOver(job)) => self.end(job, effects),
+                Ok(Change::TaskWithdrawn(task)) => self.withdraw(task, effects),
+                Ok(Change::Pools) => self.broadcast.push(self.pools_order()),
                 Ok(Change::JobCancelled(job)) => {
                     self.dealer.drop_job(job);
                     self.broadcast.push(Order::Cancel(job));
-                    self.wake(job, effects);
+                    self.end(job, effects);
                 }
                 Ok(Change::Model { evicted, .. }) => {
-                    effects.extend(evicted.map(Effect::Discard));
+                    effects.extend(evicted.map(Effect::DiscardModel));
                     self.run_trial(now);
                     self.broadcast.push(Order::RollCall);
                 }
@@ -207,10 +216,26 @@ impl<C> Backlog<C> {
         }
     }
 
-    fn wake(&mut self, job: JobId, effects: &mut Vec<Effect<C>>) {
-        effects.extend(
-            self.waiters.take(job).map(|caller| Effect::Reply(caller, Ok(Reply::Status(job)))),
-        );
+    fn end(&mut self, job: JobId, effects: &mut Vec<Effect<C>>) {
+        effects.extend(self.waiters.take(job).chain(self.collectors.take(job)).map(reply));
+        let values: Vec<_> = self.ledger.spec(job).inputs.stored().collect();
+        if !values.is_empty() {
+            effects.push(Effect::DiscardValues(values));
+        }
+    }
+
+    /// Whoever holds the task hears of this in the answer to its next heartbeat.
+    fn withdraw(&mut self, task: TaskId, effects: &mut Vec<Effect<C>>) {
+        if let Some(holder) = self.dealer.drop_task(task) {
+            self.order(holder, Order::RollCall);
+        }
+        if self.ledger.job(task.job).is_ok_and(Job::is_over) {
+            self.end(task.job, effects);
+        }
+    }
+
+    fn pools_order(&self) -> Order {
+        Order::Pools(self.ledger.pools_revision, self.ledger.pools.values().cloned().collect())
     }
 
     fn order(&mut self, node: NodeId, order: Order) {
@@ -223,6 +248,7 @@ impl<C> Backlog<C> {
             let size_of = |order: &Order| match order {
                 Order::Deal(parcel, _) => parcel.bytes(),
                 Order::Answer(answer) => 512 + 40 * answer.void.len(),
+                Order::Pools(..) => wire::MESSAGE_BYTES,
                 _ => 16,
             };
             let batches = wire::batches(orders, wire::MESSAGE_BYTES, size_of);
@@ -235,4 +261,8 @@ impl<C> Backlog<C> {
             effects.extend(messages(mem::take(&mut self.broadcast)).map(Effect::Broadcast));
         }
     }
+}
+
+fn reply<C>((caller, reply): (C, Reply)) -> Effect<C> {
+    Effect::Reply(caller, Ok(reply))
 }

@@ -93,9 +93,8 @@ impl<C> Pending<C> {
 fn bytes(record: &Record) -> usize {
     128 + match record {
         Record::Submitted { spec, .. } => spec.template.body.bytes() + spec.inputs.bytes(),
-        Record::Finished(result) | Record::Retried(result) => {
-            result.exit.stdout.tail.len() + result.exit.stderr.tail.len() + 24 * result.path.len()
-        }
+        Record::Finished(result) | Record::Retried(result) => result.bytes(),
+        Record::PoolSet(pool) => pool.worker.bytes(),
         _ => 0,
     }
 }

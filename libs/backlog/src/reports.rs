@@ -56,6 +56,9 @@ impl<C> Backlog<C> {
 
     fn answer_heartbeat(&mut self, node: NodeId, heartbeat: Heartbeat, stamp: Time, now: Time) {
         let model = self.model_for(node, &heartbeat);
+        if heartbeat.pools != self.ledger.pools_revision {
+            self.order(node, self.pools_order());
+        }
         let answer = Answer {
             heartbeat: heartbeat.number,
             stamp,

@@ -6,10 +6,11 @@ use std::time::Duration;
 use dunlin_protocol::api::{ApiError, ErrorCode};
 use dunlin_protocol::journal::{ModelRecord, Record, Space, Timestamp};
 use dunlin_protocol::message::Publish;
-use dunlin_protocol::{JobId, JobSpec, ModelVersion, Policy, Time};
+use dunlin_protocol::{JobId, JobSpec, ModelVersion, Policy, Pool, TaskId, Time, limits};
 
 use crate::ledger::Change;
 use crate::pending::Then;
+use crate::views::ordinal_of;
 use crate::{Backlog, Effect};
 
 /// The longest wait. The caller then gets the status so far, and may ask again.
@@ -27,7 +28,12 @@ pub enum Request {
         wait: Option<Duration>,
     },
     Wait(JobId, Duration),
-    Cancel(JobId),
+    /// Wait for results beyond those in this many entries.
+    Collect(JobId, usize, Duration),
+    /// The whole job, or the task with this index.
+    Cancel(JobId, Option<u64>),
+    SetPool(Pool),
+    RemovePool(String),
     SetPolicy(Policy),
     Publish(Publish, Timestamp),
     RollOut(ModelVersion),
@@ -42,6 +48,7 @@ pub enum Request {
 pub enum Reply {
     Stored(JobId),
     Status(JobId),
+    Collected(JobId, usize),
     Model(ModelVersion),
     Models,
     Done,
@@ -66,9 +73,9 @@ impl<C> Backlog<C> {
         effects: &mut Vec<Effect<C>>,
     ) {
         let (record, answer) = match request {
-            Request::Submit { spec, at, wait } => {
+            Request::Submit { mut spec, at, wait } => {
                 let answer = Answer::Created { wait };
-                match self.admissible(&spec).transpose() {
+                match self.admissible(&mut spec).transpose() {
                     Some(known) => {
                         return self.answer(
                             caller,
@@ -81,11 +88,26 @@ impl<C> Backlog<C> {
                     None => (Record::Submitted { spec: Arc::new(spec), at }, answer),
                 }
             }
-            Request::Wait(job, timeout) => return self.wait(caller, job, timeout, now, effects),
-            Request::Cancel(job) => match self.ledger.job(job) {
-                Ok(_) => (Record::Cancelled(job), Answer::Fixed(Reply::Status(job))),
+            Request::Wait(job, timeout) => {
+                return self.wait(caller, Reply::Status(job), job, timeout, now, effects);
+            }
+            Request::Collect(job, from, timeout) => {
+                return self.wait(caller, Reply::Collected(job, from), job, timeout, now, effects);
+            }
+            Request::Cancel(job, index) => match self.cancellation(job, index) {
+                Ok(record) => (record, Answer::Fixed(Reply::Status(job))),
                 Err(error) => return effects.push(Effect::Reply(caller, Err(error))),
             },
+            Request::SetPool(pool)
+                if self.ledger.pools.len() >= limits::POOLS
+                    && !self.ledger.pools.contains_key(&pool.name) =>
+            {
+                let error = ErrorCode::Full
+                    .because(format!("there are {} pools; remove one", limits::POOLS));
+                return effects.push(Effect::Reply(caller, Err(error)));
+            }
+            Request::SetPool(pool) => (Record::PoolSet(pool), Answer::Fixed(Reply::Done)),
+            Request::RemovePool(name) => (Record::PoolRemoved(name), Answer::Fixed(Reply::Done)),
             Request::SetPolicy(policy) => (Record::PolicySet(policy), Answer::Fixed(Reply::Done)),
             Request::Publish(Publish { file, origin, objection }, at) => (
                 Record::Model(ModelRecord::Added { file, origin, objection, at }),
@@ -123,7 +145,9 @@ impl<C> Backlog<C> {
             (Answer::Fixed(reply), Ok(_)) => Ok(reply),
             (Answer::Created { wait }, Ok(Change::JobAdded(job) | Change::JobRepeated(job))) => {
                 match wait {
-                    Some(timeout) => return self.wait(caller, job, timeout, now, effects),
+                    Some(timeout) => {
+                        return self.wait(caller, Reply::Status(job), job, timeout, now, effects);
+                    }
                     None => Ok(Reply::Stored(job)),
                 }
             }
@@ -136,7 +160,7 @@ impl<C> Backlog<C> {
     }
 
     /// The job that a submission repeats, or `None` if it is new and there is room for it.
-    fn admissible(&self, spec: &JobSpec) -> Result<Option<JobId>, ApiError> {
+    fn admissible(&self, spec: &mut JobSpec) -> Result<Option<JobId>, ApiError> {
         match self.ledger.find_repeat(spec)? {
             None if self.space != Space::Ample => Err(ErrorCode::Full.because(
                 "the journal is nearly full; restart the controller with a larger --journal-size",
@@ -145,25 +169,38 @@ impl<C> Backlog<C> {
                 .because(
                     "submissions are arriving faster than they can be stored; send this one again",
                 )),
+            None => self.ledger.define_pool(spec).map(|()| None),
             repeated => Ok(repeated),
         }
     }
 
+    fn cancellation(&self, job: JobId, index: Option<u64>) -> Result<Record, ApiError> {
+        let known = self.ledger.job(job)?;
+        let Some(index) = index else { return Ok(Record::Cancelled(job)) };
+        Ok(Record::Withdrawn(TaskId { job, ordinal: ordinal_of(job, known, index)? }))
+    }
+
+    /// Gives `reply` once it has news in it, or at the timeout.
     fn wait(
         &mut self,
         caller: C,
+        reply: Reply,
         job: JobId,
         timeout: Duration,
         now: Time,
         effects: &mut Vec<Effect<C>>,
     ) {
+        let (waiters, seen) = match reply {
+            Reply::Collected(_, from) => (&mut self.collectors, from),
+            _ => (&mut self.waiters, usize::MAX),
+        };
         let reply = match self.ledger.job(job) {
             Err(error) => Err(error),
-            Ok(known) if known.is_over() => Ok(Reply::Status(job)),
-            Ok(_) if self.waiters.len() >= WAITERS_MAX => Err(ErrorCode::Full.because(format!(
+            Ok(known) if known.is_over() || known.entries.len() > seen => Ok(reply),
+            Ok(_) if waiters.len() >= WAITERS_MAX => Err(ErrorCode::Full.because(format!(
                 "too many requests are waiting; job {job} is stored, so ask later"
             ))),
-            Ok(_) => return self.waiters.add(caller, job, now + timeout.min(WAIT_MAX)),
+            Ok(_) => return waiters.add((caller, reply), job, now + timeout.min(WAIT_MAX)),
         };
         effects.push(Effect::Reply(caller, reply));
     }

@@ -1,16 +1,19 @@
 //! Answers to questions. They change nothing, and cost no more than the page that they fill.
 
+use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use dunlin_protocol::api::{
-    ApiError, Counts, ErrorCode, ExitView, GetResults, JobRef, Jobs, ModelState, Models,
+    ApiError, Counts, ErrorCode, ExitView, Form, GetResults, Health, JobRef, Jobs, ModelState,
+    Models, PoolView, Pools,
 };
 use dunlin_protocol::api::{NodeView, Nodes, Status, StepView, TaskState, TaskView};
 use dunlin_protocol::journal::{Position, Space, Timestamp};
 use dunlin_protocol::message::ModelRef;
 use dunlin_protocol::units::milliseconds;
 use dunlin_protocol::{
-    Attempt, Body, Ending, JobId, ModelVersion, NodeId, TaskId, TaskResult, Time, limits,
+    Attempt, Body, Ending, Exit, JobId, JobSpec, ModelVersion, NodeId, TaskId, TaskResult, Time,
+    limits,
 };
 
 use crate::Backlog;
@@ -20,6 +23,7 @@ use crate::trial::Trial;
 const TASKS_PER_PAGE: u32 = 1000;
 /// How many tasks one page looks through for those in some state.
 const TASKS_SCANNED: u32 = 1 << 20;
+const ENTRIES_PER_PAGE: usize = 32;
 const ROWS_PER_PAGE: usize = 256;
 const COMMAND_CHARACTERS: usize = 200;
 
@@ -34,7 +38,17 @@ pub struct Recorded {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Draft {
     pub view: TaskView,
+    pub form: Form,
     pub recorded: Option<Recorded>,
+}
+
+/// Where a job's further results are.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Harvest {
+    pub spec: Arc<JobSpec>,
+    pub entries: Vec<Position>,
+    /// No entry will ever follow these.
+    pub is_last: bool,
 }
 
 /// Where to read a task's output.
@@ -88,7 +102,7 @@ impl<C> Backlog<C> {
                 || bytes >= limits::CHUNK_BYTES / 4
                 || ordinal - first == TASKS_SCANNED
             {
-                return Ok((drafts, Some(job.spec.inputs.get(ordinal).index)));
+                return Ok((drafts, Some(job.spec.inputs.index(ordinal))));
             }
             if request.state.is_none_or(|state| state == self.state_of(id, job, ordinal)) {
                 let draft = self.draft(id, job, ordinal);
@@ -99,11 +113,39 @@ impl<C> Backlog<C> {
         Ok((drafts, None))
     }
 
+    pub fn harvest(&self, id: JobId, from: usize) -> Result<Harvest, ApiError> {
+        let job = self.ledger.job(id)?;
+        let entries = job.entries.get(from..).unwrap_or_default();
+        Ok(Harvest {
+            spec: Arc::clone(&job.spec),
+            entries: entries.iter().take(ENTRIES_PER_PAGE).copied().collect(),
+            is_last: job.is_over() && entries.len() <= ENTRIES_PER_PAGE,
+        })
+    }
+
+    pub fn pools(&self) -> Pools {
+        let pools = self.ledger.pools.values().map(|pool| {
+            let (id, ready) = (
+                pool.id(),
+                self.fleet.members().filter(|(_, member)| member.health == Health::Ready),
+            );
+            let warm_nodes = ready.filter(|(_, member)| member.profile.warm.contains(&id)).count();
+            PoolView {
+                name: pool.name.clone(),
+                command: pool.worker.argv.clone(),
+                min_warm: pool.min_warm,
+                warm_nodes,
+            }
+        });
+        Pools { pools: pools.collect() }
+    }
+
     pub fn output_source(&self, id: JobId, index: u64) -> Result<OutputSource, ApiError> {
         let job = self.ledger.job(id)?;
         let task = TaskId { job: id, ordinal: ordinal_of(id, job, index)? };
         Ok(match (job.result(task.ordinal), self.dealer.lease(task)) {
-            (Some((_, position)), _) => OutputSource::Recorded(Recorded { task, position }),
+            (Some((_, Some(position))), _) => OutputSource::Recorded(Recorded { task, position }),
+            (Some((_, None)), _) => OutputSource::Nothing { done: true },
             (None, Some(lease)) => OutputSource::Live(task, lease.attempt),
             (None, None) => OutputSource::Nothing { done: job.cancelled },
         })
@@ -113,6 +155,8 @@ impl<C> Backlog<C> {
         let mut jobs = self.ledger.jobs_from(from.map_or(JobId(1), |from| from.0));
         let page = jobs
             .by_ref()
+            .take(TASKS_SCANNED as usize)
+            .filter(|(_, job)| !job.spec.hidden)
             .take(ROWS_PER_PAGE)
             .map(|(id, job)| self.status_of(id, job, now))
             .collect();
@@ -160,9 +204,10 @@ impl<C> Backlog<C> {
     }
 
     fn status_of(&self, id: JobId, job: &Job, now: Time) -> Status {
-        let left = job.spec.inputs.count() - job.succeeded - job.failed;
+        let left = job.left();
         let running = self.dealer.leases_of(id).filter(|(_, lease)| lease.started).count() as u32;
-        let (pending, cancelled) = if job.cancelled { (0, left) } else { (left - running, 0) };
+        let (pending, cancelled) =
+            if job.cancelled { (0, left + job.withdrawn) } else { (left - running, job.withdrawn) };
         let counts = Counts {
             pending,
             running,
@@ -172,18 +217,22 @@ impl<C> Backlog<C> {
             lost: 0,
         };
         let state = match job.is_over() {
-            true if job.cancelled => TaskState::Cancelled,
+            true if cancelled > 0 => TaskState::Cancelled,
             true if job.failed > 0 => TaskState::Failed,
             true => TaskState::Succeeded,
             false if pending == counts.total() => TaskState::Pending,
             false => TaskState::Running,
         };
-        let Body::Command(command) = &job.spec.template.body;
-        let words = command.argv.iter().flat_map(|word| [' '].into_iter().chain(word.chars()));
+        let words = match &job.spec.template.body {
+            Body::Command(command) => &command.argv[..],
+            Body::Call(_) => std::slice::from_ref(&job.spec.kind),
+        };
+        let words = words.iter().flat_map(|word| [' '].into_iter().chain(word.chars()));
         Status {
             job: JobRef(id),
             state,
             counts,
+            form: Form::of(&job.spec),
             command: words.skip(1).take(COMMAND_CHARACTERS).collect(),
             submitted: rfc3339(job.submitted),
             age_ms: milliseconds(now - job.known_since),
@@ -207,10 +256,11 @@ impl<C> Backlog<C> {
         let (task, input) = (TaskId { job: id, ordinal }, job.spec.inputs.get(ordinal));
         let lease = self.dealer.lease(task).filter(|lease| lease.started);
         let node = lease.map(|lease| name_of(lease.holder, &self.ledger.names));
+        let form = Form::of(&job.spec);
         let view = TaskView {
             index: input.index,
             state: self.state_of(id, job, ordinal),
-            input: input.line,
+            input: input.text().filter(|_| form != Form::Code).map(str::to_owned),
             attempts: lease.map_or_else(|| self.dealer.runs(task), |lease| lease.run),
             reason: None,
             exit: ExitView { node, ..ExitView::default() },
@@ -218,13 +268,16 @@ impl<C> Backlog<C> {
         };
         Draft {
             view,
-            recorded: job.result(ordinal).map(|(_, position)| Recorded { task, position }),
+            form,
+            recorded: job
+                .result(ordinal)
+                .and_then(|(_, position)| Some(Recorded { task, position: position? })),
         }
     }
 }
 
 /// Completes a task's view from its result, but for the output itself.
-pub fn describe(view: &mut TaskView, result: &TaskResult, names: &Names) {
+pub fn describe(view: &mut TaskView, form: Form, result: &TaskResult, names: &Names) {
     let exit = &result.exit;
     let started = !matches!(exit.ending, Ending::Unstartable(_) | Ending::Returned);
     view.attempts = result.run;
@@ -236,22 +289,13 @@ pub fn describe(view: &mut TaskView, result: &TaskResult, names: &Names) {
         stderr_bytes: exit.stderr.length,
         ..ExitView::default()
     };
-    view.reason = match &exit.ending {
-        Ending::Exited(code) => {
-            view.exit.exit_code = Some(*code);
-            (*code != 0).then(|| format!("exited with status {code}"))
-        }
-        Ending::Signalled(signal) => {
-            view.exit.signal = Some(*signal);
-            Some(format!("killed by signal {signal}"))
-        }
-        Ending::TimedOut => {
-            view.exit.timed_out = true;
-            Some("timed out".into())
-        }
-        Ending::Stopped | Ending::Returned => Some("cancelled".into()),
-        Ending::Unstartable(cause) => Some(format!("no node could start it: {cause}")),
-    };
+    view.reason = reason(exit, form);
+    match exit.ending {
+        Ending::Exited(code) => view.exit.exit_code = Some(code),
+        Ending::Signalled(signal) => view.exit.signal = Some(signal),
+        Ending::TimedOut => view.exit.timed_out = true,
+        _ => {}
+    }
     let steps = result.path.iter().map(|step| StepView {
         node: name_of(step.node, names),
         action: step.action,
@@ -259,6 +303,26 @@ pub fn describe(view: &mut TaskView, result: &TaskResult, names: &Names) {
         score: step.scored.map(|(_, score)| score),
     });
     view.path = steps.collect();
+}
+
+/// Why a task did not succeed.
+pub fn reason(exit: &Exit, form: Form) -> Option<String> {
+    Some(match &exit.ending {
+        Ending::Exited(0) => return None,
+        Ending::Exited(code) if form == Form::Command => format!("exited with status {code}"),
+        Ending::Exited(_) => {
+            let error = str::from_utf8(&exit.stderr.tail).ok().filter(|_| form == Form::Named);
+            let gist = error.and_then(|error| error.trim_end().lines().next_back());
+            gist.map_or("the function failed".into(), |gist| {
+                format!("the function failed: {gist:.200}")
+            })
+        }
+        Ending::Signalled(signal) => format!("killed by signal {signal}"),
+        Ending::TimedOut => "timed out".into(),
+        Ending::Crashed(cause) => cause.clone(),
+        Ending::Stopped | Ending::Returned => "cancelled".into(),
+        Ending::Unstartable(cause) => format!("no node could start it: {cause}"),
+    })
 }
 
 pub(crate) fn rfc3339(timestamp: Timestamp) -> String {
@@ -269,10 +333,10 @@ fn name_of(node: NodeId, names: &Names) -> String {
     names.get(&node).cloned().unwrap_or_else(|| node.to_string())
 }
 
-fn ordinal_of(id: JobId, job: &Job, index: u64) -> Result<u32, ApiError> {
+pub(crate) fn ordinal_of(id: JobId, job: &Job, index: u64) -> Result<u32, ApiError> {
     let inputs = &job.spec.inputs;
     inputs.ordinal_of(index).ok_or_else(|| {
-        let (first, last) = (inputs.get(0).index, inputs.get(inputs.count() - 1).index);
+        let (first, last) = (inputs.index(0), inputs.index(inputs.count() - 1));
         ErrorCode::NotFound
             .because(format!("job {id} has no task {index}; its tasks are {first} to {last}"))
     })

@@ -1,4 +1,4 @@
-//! Callers who are waiting for a job to end.
+//! Callers who are waiting for news of a job.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
@@ -33,11 +33,11 @@ impl<C> Waiters<C> {
         })
     }
 
-    pub fn take_expired(&mut self, now: Time) -> impl Iterator<Item = (C, JobId)> {
+    pub fn take_expired(&mut self, now: Time) -> impl Iterator<Item = C> {
         iter::from_fn(move || {
             self.next_deadline().filter(|deadline| *deadline <= now)?;
             let (_, job, number) = self.by_deadline.pop_first()?;
-            self.by_job.remove(&(job, number)).map(|(_, caller)| (caller, job))
+            self.by_job.remove(&(job, number)).map(|(_, caller)| caller)
         })
     }
 

@@ -1,22 +1,45 @@
 //! The async Rust client.
 //!
+//! ```no_run
+//! use dunlin_client::{Client, api::Submit};
+//!
+//! # async fn example() -> Result<(), dunlin_client::Error> {
+//! let client = Client::find().await?;
+//! let status = client.run(Submit { command: vec!["hostname".into()], ..Submit::default() }).await?;
+//! println!("job {} {}", status.job, status.state);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! [`Client::request`] makes any request of the [`api`]. [`Client::collect`] follows a job's results
+//! as they come, and a [`Batcher`] turns many single calls into few jobs.
+//!
 //! Every request is safe to repeat, so the client rides out a restart of NATS or of the
 //! controller by sending it again.
+
+mod batcher;
+mod collector;
+pub mod settings;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use async_nats::RequestErrorKind;
+use async_nats::{RequestErrorKind, Subject};
+use bytes::Bytes;
+pub use dunlin_protocol::api;
 use dunlin_protocol::api::{ApiError, Data, Encoding, ErrorCode, GetNodes, JobRef, Nodes, Request};
-use dunlin_protocol::api::{Export, Status, Submit, Submitted, Upload, Wait};
+use dunlin_protocol::api::{Export, GetOutput, Status, Submit, Submitted, Upload, Wait};
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::units::{Size, Span};
-use dunlin_protocol::{ModelVersion, limits, wire};
+use dunlin_protocol::{ModelVersion, Stream, limits, wire};
 pub use dunlin_transport::Credentials;
 use dunlin_transport::{Bus, ConnectError, blobs};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
+
+pub use crate::batcher::{Batcher, CallId, News, Target};
+pub use crate::collector::{Collector, Failure, Outcome};
 
 /// How long an answer may take, beyond any wait that the request asks for.
 const ANSWER_TIME: Duration = Duration::from_secs(3);
@@ -29,6 +52,9 @@ const POLL: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// No cluster is set up, or its settings cannot be read.
+    #[error("{0}")]
+    Settings(String),
     #[error(transparent)]
     Connect(#[from] ConnectError),
     #[error("no controller answers ({0}); start one with `dunlin dev` or `dunlin controller`")]
@@ -51,14 +77,21 @@ pub struct Client {
 }
 
 impl Client {
+    /// Connects to the cluster that the `dunlin` command would.
+    pub async fn find() -> Result<Self, Error> {
+        Self::connect(&settings::credentials(None, None)?).await
+    }
+
     pub async fn connect(credentials: &Credentials) -> Result<Self, Error> {
         Ok(Self::over(Bus::connect(credentials).await?))
     }
 
+    /// Uses a connection that a service already has.
     pub fn over(bus: Bus) -> Self {
         Self { bus, answered: Arc::default() }
     }
 
+    /// Makes a request, and returns its reply.
     pub async fn request<R: Request>(&self, request: &R) -> Result<R::Reply, Error> {
         self.request_within(request, Duration::ZERO).await
     }
@@ -69,26 +102,36 @@ impl Client {
         request: &R,
         time: Duration,
     ) -> Result<R::Reply, Error> {
-        let payload = Encoding::MessagePack.encode(request);
+        self.exchange(R::SUBJECT, Encoding::MessagePack.encode(request), time).await
+    }
+
+    /// For a request that is encoded already. Its reply comes in the same encoding.
+    pub async fn exchange<T: DeserializeOwned>(
+        &self,
+        subject: &'static str,
+        payload: Bytes,
+        time: Duration,
+    ) -> Result<T, Error> {
         let mut failing_since = None;
         loop {
             let sent = Instant::now();
             let message = async_nats::Request::new()
                 .payload(payload.clone())
                 .timeout(Some(time + ANSWER_TIME));
-            let error = match self.bus.nats().send_request(R::SUBJECT, message).await {
-                Ok(reply) => {
-                    self.answered.store(true, Ordering::Relaxed);
-                    match Encoding::MessagePack.decode_reply(&reply.payload) {
-                        Err(error) if error.code == ErrorCode::Unavailable => error.into(),
-                        reply => return Ok(reply?),
+            let error =
+                match self.bus.nats().send_request(Subject::from_static(subject), message).await {
+                    Ok(reply) => {
+                        self.answered.store(true, Ordering::Relaxed);
+                        match Encoding::of(&payload).decode_reply(&reply.payload) {
+                            Err(error) if error.code == ErrorCode::Unavailable => error.into(),
+                            reply => return Ok(reply?),
+                        }
                     }
-                }
-                Err(error) if error.kind() == RequestErrorKind::MaxPayloadExceeded => {
-                    return Err(ErrorCode::Invalid.because(error.to_string()).into());
-                }
-                Err(error) => Error::Unanswered(error.kind().to_string()),
-            };
+                    Err(error) if error.kind() == RequestErrorKind::MaxPayloadExceeded => {
+                        return Err(ErrorCode::Invalid.because(error.to_string()).into());
+                    }
+                    Err(error) => Error::Unanswered(error.kind().to_string()),
+                };
             // Someone listening but slow is not a cluster that is missing.
             let is_there = self.answered.load(Ordering::Relaxed) || sent.elapsed() >= ANSWER_TIME;
             if failing_since.get_or_insert(sent).elapsed()
@@ -114,14 +157,18 @@ impl Client {
         if whole.len() > limits::SUBMISSION_BYTES {
             let limit = Size(limits::SUBMISSION_BYTES as u64);
             return Err(ErrorCode::Invalid
-                .because(format!("the job exceeds {limit}; split its lines"))
+                .because(format!("the job exceeds {limit}; split it"))
                 .into());
         }
-        if whole.len() > wire::MESSAGE_BYTES {
-            time += Duration::from_secs(whole.len() as u64 >> 22);
-            submit = Submit { upload: Some(self.upload(whole.into()).await?), ..Submit::default() };
+        if whole.len() <= wire::MESSAGE_BYTES {
+            return self.exchange(Submit::SUBJECT, whole, time).await;
         }
-        self.request_within(&submit, time).await
+        time += Duration::from_secs(whole.len() as u64 >> 22);
+        self.request_within(
+            &Submit { upload: Some(self.upload(whole).await?), ..Submit::default() },
+            time,
+        )
+        .await
     }
 
     /// Submits a job, and returns when it is over.
@@ -147,6 +194,28 @@ impl Client {
         self.request_within(&Wait { job, timeout: Some(Span(time)) }, time).await
     }
 
+    /// Follows a job's results from the first.
+    pub fn collect(&self, job: JobRef) -> Collector {
+        Collector::new(self.clone(), job)
+    }
+
+    /// All that a task has written to one stream so far.
+    pub async fn output(&self, job: JobRef, task: u64, stream: Stream) -> Result<Bytes, Error> {
+        let (mut all, mut cursor) = (Vec::new(), None);
+        loop {
+            let page = self.request(&GetOutput { job, task, stream, cursor }).await?;
+            // The page of a later attempt starts over.
+            all.truncate(
+                page.cursor.map_or(0, |cursor| cursor.offset as usize - page.data.0.len()),
+            );
+            all.extend_from_slice(&page.data.0);
+            if page.done || page.data.0.is_empty() {
+                return Ok(all.into());
+            }
+            cursor = page.cursor;
+        }
+    }
+
     /// Every page of nodes.
     pub async fn nodes(&self) -> Result<Nodes, Error> {
         let mut all = self.request(&GetNodes::default()).await?;
@@ -170,17 +239,15 @@ impl Client {
     }
 
     /// Puts bytes where a later request can name them. They are kept for ten minutes.
-    pub async fn upload(&self, bytes: Vec<u8>) -> Result<BlobRef, Error> {
-        let (blob, pieces) = blobs::split(bytes.into());
-        let uploads = stream::iter(pieces).map(|(offset, piece)| Upload {
-            id: blob.id,
-            offset,
-            data: Data(piece),
-        });
-        uploads
-            .then(|upload| async move { self.request(&upload).await.map(drop) })
-            .try_collect::<()>()
-            .await?;
+    pub async fn upload(&self, bytes: Bytes) -> Result<BlobRef, Error> {
+        self.send_pieces(bytes, false).await
+    }
+
+    async fn send_pieces(&self, bytes: Bytes, keep: bool) -> Result<BlobRef, Error> {
+        let (blob, pieces) = blobs::split(bytes);
+        for (offset, piece) in pieces {
+            self.request(&Upload { id: blob.id, offset, keep, data: Data(piece) }).await?;
+        }
         Ok(blob)
     }
 }

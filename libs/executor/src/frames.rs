@@ -2,10 +2,11 @@
 
 use std::io;
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use dunlin_protocol::{Exit, RunId, Stream, wire};
+use dunlin_protocol::message::BlobRef;
+use dunlin_protocol::{Launch, Pool, PoolId, RunId, wire};
 use futures_util::{SinkExt, StreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -13,24 +14,23 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::mpsc;
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum ToSupervisor {
-    Start(RunId, Spawn),
-    Stop(RunId),
-}
+use crate::{Finished, OutputChunk};
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Spawn {
-    pub argv: Vec<String>,
-    pub env: Vec<(String, String)>,
-    pub cwd: Option<String>,
-    pub timeout: Option<Duration>,
+pub(crate) enum ToSupervisor {
+    Start(Launch),
+    Stop(RunId),
+    Pools(Vec<Arc<Pool>>),
+    /// The answer to [`FromSupervisor::Fetch`]: `None` if the value is no longer stored.
+    Fetched(BlobRef, Option<Bytes>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum FromSupervisor {
-    Output { id: RunId, stream: Stream, offset: u64, bytes: Bytes },
-    Exited(RunId, Exit),
+    Output(OutputChunk),
+    Finished(Vec<Finished>),
+    Fetch(BlobRef),
+    Warm(Vec<PoolId>),
 }
 
 #[derive(Debug)]

@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
 use dunlin_protocol::{Attempt, Stream, TaskId, limits};
+use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use crate::Finished;
@@ -17,7 +18,7 @@ const PLACES: u64 = 512;
 const CHUNKS_PER_WRITE: usize = 16;
 
 /// Part of what one attempt wrote to one stream.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OutputChunk {
     pub task: TaskId,
     pub attempt: Attempt,

@@ -20,12 +20,15 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_policy::{Decider, Model, ModelError, Random, Seed};
 use dunlin_protocol::log::LogRecord;
 use dunlin_protocol::message::{Counters, ModelRef, NodeState, Note, Report, ToNode};
-use dunlin_protocol::{Epoch, Exit, Launch, ModelVersion, NodeId, Resources, RunId, Time, wire};
+use dunlin_protocol::{
+    Epoch, Exit, Launch, ModelVersion, NodeId, Pool, PoolId, Resources, RunId, Time, wire,
+};
 
 use crate::arrivals::{Delivery, Memory};
 use crate::deciding::Demand;
@@ -61,6 +64,8 @@ pub enum Event {
     States(Vec<(NodeId, NodeState)>),
     /// The answer to [`Effect::Fetch`].
     Model(ModelVersion, Result<Box<dyn Model>, ModelError>),
+    /// These pools now have workers here.
+    Warm(Vec<PoolId>),
     /// Stop all tasks and give them back.
     Leave,
     /// The [deadline](Node::next_deadline) has come.
@@ -71,13 +76,15 @@ pub enum Event {
 pub enum Effect {
     Send(NodeId, ToNode),
     Report(Box<Report>),
-    /// To be answered by exactly one [`Event::Exited`].
+    /// Each of its runs is to be answered by exactly one [`Event::Exited`].
     Start(Launch),
     Stop(RunId),
     /// Publish this node's state and read these neighbours'. It may go unanswered.
     Exchange(NodeState, Vec<NodeId>),
     /// Load this model. It is asked for again with each heartbeat until it arrives.
     Fetch(ModelRef),
+    /// These are now the named pools.
+    Pools(Vec<Arc<Pool>>),
     Log(Vec<LogRecord>),
 }
 
@@ -95,6 +102,8 @@ pub struct Node {
     queue: Queue,
     running: BTreeMap<RunId, Running>,
     runs: RunId,
+    /// How many runs of each launch are not over, by its first.
+    launches: BTreeMap<RunId, usize>,
     reservations: Vec<Reservation>,
     moves: Vec<Move>,
     memory: Memory,
@@ -128,6 +137,7 @@ impl Node {
             queue: Queue::default(),
             running: BTreeMap::new(),
             runs: 0,
+            launches: BTreeMap::new(),
             reservations: Vec::new(),
             moves: Vec::new(),
             memory: Memory::default(),
@@ -170,6 +180,10 @@ impl Node {
                 self.decider.swap(version, model);
                 self.reporter.hurry();
             }
+            Event::Warm(pools) => {
+                self.reporter.warm = pools;
+                self.reporter.hurry();
+            }
             Event::Leave => self.leave(now, effects),
         }
         self.stirred.get_or_insert(now);
@@ -183,7 +197,7 @@ impl Node {
             [self.stirred, round, self.queue.next_deadline(), self.next_expiry, exchange]
                 .into_iter()
                 .flatten();
-        deadlines.fold(self.reporter.next_heartbeat(), Time::min)
+        deadlines.fold(self.reporter.next_report(), Time::min)
     }
 
     /// Whether the node answers for no task, so that its agent can exit without delaying any.

@@ -11,7 +11,7 @@ use dunlin_protocol::{NodeId, TaskId, Time};
 
 use crate::Node;
 use crate::neighbours::Sighting;
-use crate::queue::{Entry, Owned, Rank};
+use crate::queue::{Owned, Rank};
 
 const RESEND: Duration = Duration::from_millis(100);
 pub(crate) const PATIENCE: Duration = Duration::from_secs(1);
@@ -47,7 +47,7 @@ impl Node {
         confirms: Option<ProbeId>,
         now: Time,
     ) {
-        let Entry::Task(owned, _) = self.dequeue(rank) else { unreachable!("only tasks move") };
+        let owned = self.dequeue_task(rank);
         if confirms.is_none() {
             self.neighbours.expect(to, owned.needs());
         }

@@ -32,6 +32,11 @@ impl Node {
                     self.memory.insert(Spent::Job(job), now);
                     self.end_where(|owned| owned.task.id.job == job, now, effects);
                 }
+                Order::Pools(revision, pools) if revision > self.reporter.pools => {
+                    self.reporter.pools = revision;
+                    effects.push(Effect::Pools(pools));
+                }
+                Order::Pools(..) => {}
                 Order::RollCall => self.reporter.hurry(),
             }
         }

@@ -9,7 +9,7 @@ use dunlin_protocol::message::{Note, Probe, ProbeId, Refusal};
 use dunlin_protocol::{NodeId, Resources, Time};
 
 use crate::Node;
-use crate::queue::{Entry, Parked, Rank, Stage};
+use crate::queue::{Entry, Owned, Parked, Rank, Stage};
 
 /// How long an answer may take before it is given up as lost.
 const ANSWER_PATIENCE: Duration = Duration::from_millis(100);
@@ -92,6 +92,11 @@ impl Node {
             self.withdraw(stage);
         }
         entry
+    }
+
+    pub(crate) fn dequeue_task(&mut self, rank: Rank) -> Owned {
+        let Entry::Task(owned, _) = self.dequeue(rank) else { unreachable!("{rank:?} is a probe") };
+        owned
     }
 
     fn withdraw(&mut self, stage: &Stage) {

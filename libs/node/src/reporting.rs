@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use dunlin_protocol::log::LogRecord;
 use dunlin_protocol::message::{Claim, Heartbeat, Report, Tally};
-use dunlin_protocol::{Attempt, Exit, ModelVersion, NodeId, TaskResult, Time, Timing};
+use dunlin_protocol::{
+    Attempt, Exit, ModelVersion, NodeId, PoolId, TaskResult, Time, Timing, wire,
+};
 
 use crate::queue::Owned;
 use crate::{Effect, Node};
@@ -15,8 +17,8 @@ use crate::{Effect, Node};
 const BUSY_HEARTBEAT: Duration = Duration::from_millis(100);
 /// The least time between heartbeats, however many things call for one.
 const HURRIED_HEARTBEAT: Duration = Duration::from_millis(2);
-/// Bounds a report's size: each result may carry 2 KiB of output.
-const RESULTS_PER_REPORT: usize = 200;
+/// How long a node with a deep queue lets results gather. Each report costs a synced write.
+const GATHERING: Duration = Duration::from_millis(10);
 /// No more tasks are traced once the log holds this many records for the next heartbeat.
 const TRACING_RECORDS_MAX: usize = 64;
 /// Records past this many between two heartbeats are dropped.
@@ -35,6 +37,11 @@ pub(crate) struct Reporter {
     next_heartbeat: Time,
     last_deal: Attempt,
     round_trip: Option<Duration>,
+    /// When results that are being held back must be sent.
+    send_by: Option<Time>,
+    /// The revision of the named pools, and the pools that have workers here.
+    pub pools: u64,
+    pub warm: Vec<PoolId>,
     log: Vec<LogRecord>,
     tallies: BTreeMap<ModelVersion, Tally>,
 }
@@ -51,6 +58,9 @@ impl Reporter {
             next_heartbeat: now,
             last_deal: Attempt::default(),
             round_trip: None,
+            send_by: None,
+            pools: 0,
+            warm: Vec::new(),
             log: Vec::new(),
             tallies: BTreeMap::new(),
         }
@@ -98,8 +108,8 @@ impl Reporter {
         self.heartbeats + 1
     }
 
-    pub fn next_heartbeat(&self) -> Time {
-        self.next_heartbeat
+    pub fn next_report(&self) -> Time {
+        self.send_by.map_or(self.next_heartbeat, |time| time.min(self.next_heartbeat))
     }
 
     pub fn claims_changed(&mut self) {
@@ -134,14 +144,25 @@ impl Reporter {
         }
     }
 
-    /// One report of results is in flight at a time, so a busy node's batch grows by itself.
-    fn results_due(&mut self, now: Time) -> Vec<TaskResult> {
+    /// One report of results is in flight at a time, so a busy node's batch grows by itself. It
+    /// goes at once unless more tasks are `queued` than have ended, so that no slot waits for the
+    /// deal that it brings.
+    fn results_due(&mut self, queued: usize, now: Time) -> Vec<TaskResult> {
         let is_in_flight = self.recorded < self.sent && now - self.sent_at < Timing::HEARTBEAT;
-        if is_in_flight {
+        let send_by = self.send_by.take().unwrap_or(self.sent_at + GATHERING);
+        if is_in_flight || self.results.is_empty() {
             return Vec::new();
         }
-        let due = self.results.iter().take(RESULTS_PER_REPORT);
-        let due: Vec<_> = due.map(|(result, _)| result.clone()).collect();
+        if queued > self.results.len() && now < send_by {
+            self.send_by = Some(send_by);
+            return Vec::new();
+        }
+        let mut bytes = 0;
+        let due = self.results.iter().map(|(result, _)| result).take_while(|result| {
+            bytes += result.bytes();
+            bytes <= wire::MESSAGE_BYTES
+        });
+        let due: Vec<_> = due.cloned().collect();
         (self.sent, self.sent_at) = (self.recorded + due.len() as u64, now);
         due
     }
@@ -149,7 +170,7 @@ impl Reporter {
 
 impl Node {
     pub(crate) fn report(&mut self, now: Time, effects: &mut Vec<Effect>) {
-        let results = self.reporter.results_due(now);
+        let results = self.reporter.results_due(self.queue.len(), now);
         let heartbeat = (self.reporter.next_heartbeat <= now).then(|| self.heartbeat(now));
         if heartbeat.is_some() && !self.reporter.log.is_empty() {
             effects.push(Effect::Log(mem::take(&mut self.reporter.log)));
@@ -175,6 +196,8 @@ impl Node {
         reporter.next_heartbeat = now + if is_known { Timing::HEARTBEAT } else { BUSY_HEARTBEAT };
         Heartbeat {
             number: reporter.heartbeats,
+            pools: reporter.pools,
+            warm: reporter.warm.clone(),
             tallies: mem::take(&mut reporter.tallies).into_iter().collect(),
             name: self.identity.name.clone(),
             pid: self.identity.pid,

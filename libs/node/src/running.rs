@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dunlin_policy::cost;
 use dunlin_protocol::log::{LogRecord, Outcome};
-use dunlin_protocol::{Ending, Exit, Launch, Resources, RunId, Time};
+use dunlin_protocol::{Ending, Exit, Launch, Resources, Run, RunId, Task, Time, Timing};
 
 use crate::queue::{Entry, Owned, Rank, Stage};
 use crate::{Effect, Node};
@@ -14,12 +14,17 @@ pub(crate) const LOOKAHEAD: usize = 64;
 
 /// The time in which a running task's share of the blame falls by a factor of e.
 const BLAME_FADES: Duration = Duration::from_millis(200);
+/// How much work one launch may be expected to hold, and how many tasks besides its first.
+const LAUNCH_TIME: Duration = Duration::from_millis(10);
+const FOLLOWERS_MAX: usize = 255;
 /// The share of tasks that start late follows roughly this many.
 const LATE_MEMORY: f32 = 500.0;
 
 #[derive(Debug)]
 pub(crate) struct Running {
     pub owned: Owned,
+    /// The first run of its launch.
+    launch: RunId,
     started: Time,
     /// It came here because a probe was accepted.
     by_probe: bool,
@@ -52,8 +57,9 @@ impl Node {
             }
         }
         self.offered = room;
-        for rank in served {
-            match self.dequeue(rank) {
+        // All leave the queue before any starts, so that none is taken as another's follower.
+        for entry in served.into_iter().map(|rank| self.dequeue(rank)).collect::<Vec<_>>() {
+            match entry {
                 Entry::Task(owned, _) => self.start(owned, false, now, effects),
                 Entry::Probe(parked) => self.offer(parked, now),
             }
@@ -98,25 +104,45 @@ impl Node {
         effects: &mut Vec<Effect>,
     ) {
         assert!(owned.needs().fits_in(&self.free), "{} would overfill the node", owned.task.id);
-        assert!(now < owned.start_by, "{} has no permit", owned.task.id);
         self.free -= owned.needs();
-        self.runs += 1;
-        let is_late = owned.age(now) > self.settings.tick / 2;
-        self.late_share += (f32::from(is_late) - self.late_share) / LATE_MEMORY;
-        let task = &owned.task;
-        effects.push(Effect::Start(Launch {
-            id: self.runs,
-            task: task.id,
-            attempt: task.ticket.attempt,
-            run: task.ticket.run,
-            template: task.template.clone(),
-            input: task.input.clone(),
-        }));
-        self.running.insert(
-            self.runs,
-            Running { owned, started: now, by_probe, stopping: false, harm: 0.0 },
-        );
+        let (template, launch) = (owned.task.template.clone(), self.runs + 1);
+        let followers = self.take_followers(&owned, now);
+        let runs = [owned].into_iter().chain(followers).map(|owned| {
+            assert!(now < owned.start_by, "{} has no permit", owned.task.id);
+            let is_late = owned.age(now) > self.settings.tick / 2 && !owned.task.ticket.ahead;
+            self.late_share += (f32::from(is_late) - self.late_share) / LATE_MEMORY;
+            self.runs += 1;
+            let Task { id: task, input, ticket, .. } = &owned.task;
+            let run = Run {
+                id: self.runs,
+                task: *task,
+                attempt: ticket.attempt,
+                number: ticket.run,
+                input: input.clone(),
+            };
+            self.running.insert(
+                run.id,
+                Running { owned, launch, started: now, by_probe, stopping: false, harm: 0.0 },
+            );
+            run
+        });
+        let runs: Vec<_> = runs.collect();
+        self.launches.insert(launch, runs.len());
+        effects.push(Effect::Start(Launch { template, runs }));
         self.changed(now);
+    }
+
+    /// The very short tasks that are to run after `first` in its room: the next in the queue, while
+    /// they are of its job, and no more than that room's share of them.
+    fn take_followers(&mut self, first: &Owned, now: Time) -> Vec<Owned> {
+        let Some(expected) = first.task.ticket.expected else { return Vec::new() };
+        let by_time = (LAUNCH_TIME.as_nanos() / expected.as_nanos().max(1)) as usize;
+        let by_share = self.queue.len() / first.needs().copies_in(&self.identity.capacity) as usize;
+        let follows = |(_, entry): &(Rank, &Entry)| matches!(entry, Entry::Task(next, Stage::Waiting) if next.task.id.job == first.task.id.job && now + Timing::TURN < next.start_by);
+        let count = by_time.saturating_sub(1).min(by_share).min(FOLLOWERS_MAX);
+        let ranks: Vec<_> =
+            self.queue.iter().take(count).take_while(follows).map(|(rank, _)| rank).collect();
+        ranks.into_iter().map(|rank| self.dequeue_task(rank)).collect()
     }
 
     /// Charges each smaller task without which one with these needs could have started. The charge
@@ -146,14 +172,24 @@ impl Node {
     }
 
     pub(crate) fn finish(&mut self, run: RunId, exit: Exit, startup: Duration, now: Time) {
-        let Running { owned, started, by_probe, harm, .. } =
+        let Running { owned, launch, started, by_probe, harm, stopping } =
             self.running.remove(&run).expect("the executor reports each run once");
-        self.free += owned.needs();
+        let left = self.launches.get_mut(&launch).expect("a launch outlasts its runs");
+        *left -= 1;
+        if *left == 0 {
+            self.launches.remove(&launch);
+            self.free += owned.needs();
+        }
+        // It did not get its turn, so it waits again, here or wherever there is room.
+        if exit.ending == Ending::Returned && !stopping {
+            self.queue.push(Entry::Task(owned, Stage::Undecided), now);
+            return self.changed(now);
+        }
         let (ticket, age) = (&owned.task.ticket, owned.age(started));
         if let Some((model, _)) = ticket.path.iter().find_map(|step| step.scored) {
             self.reporter.tally(model, cost(age, harm));
         }
-        if ticket.traced && exit.ending != Ending::Stopped {
+        if ticket.traced && !matches!(exit.ending, Ending::Stopped | Ending::Returned) {
             self.reporter.log(LogRecord::Outcome(Outcome {
                 task: owned.task.id,
                 attempt: ticket.attempt,

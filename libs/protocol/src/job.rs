@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +9,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Resources;
+use crate::{Call, Inputs, Resources};
 
 /// A valid submission, as the journal keeps it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +26,8 @@ pub struct JobSpec {
     pub policy: Option<Policy>,
     /// Makes resending the submission safe.
     pub key: Option<String>,
+    /// It is left out of the list of jobs, as calls are.
+    pub hidden: bool,
 }
 
 /// What all tasks of a job have in common, and a node needs to know.
@@ -43,9 +44,10 @@ pub struct Template {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Body {
     Command(Command),
+    Call(Call),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Command {
     /// The program and its arguments, with placeholders unfilled.
     pub argv: Vec<String>,
@@ -59,87 +61,49 @@ impl JobSpec {
     pub fn difference(&self, other: &Self) -> Option<&'static str> {
         let (ours, theirs) = (&self.template, &other.template);
         let parts = [
-            ("command, variables or folder", ours.body == theirs.body),
+            ("command, variables or folder", ours.body.is_like(&theirs.body)),
             ("inputs", self.inputs == other.inputs),
             ("resources", ours.needs == theirs.needs),
-            ("options", self == other),
+            (
+                "timeout or priority",
+                (ours.timeout, ours.priority) == (theirs.timeout, theirs.priority),
+            ),
+            ("options", self.options() == other.options()),
         ];
         parts.into_iter().find(|(_, is_same)| !is_same).map(|(part, _)| part)
+    }
+
+    fn options(&self) -> impl PartialEq {
+        (&self.kind, &self.group, self.retries, self.policy, self.hidden)
+    }
+}
+
+impl Command {
+    /// Roughly its encoded size.
+    pub fn bytes(&self) -> usize {
+        let texts =
+            self.argv.iter().chain(self.env.keys()).chain(self.env.values()).chain(&self.cwd);
+        texts.map(|text| text.len() + 3).sum()
     }
 }
 
 impl Body {
     /// Roughly its encoded size.
     pub fn bytes(&self) -> usize {
-        let Self::Command(Command { argv, env, cwd }) = self;
-        let texts = argv.iter().chain(env.keys()).chain(env.values()).chain(cwd);
-        texts.map(|text| text.len() + 3).sum()
-    }
-}
-
-/// A run of consecutive indices, each with a line of text or none of them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Inputs {
-    first_index: u64,
-    count: u32,
-    lines: Vec<String>,
-}
-
-/// What sets one task apart from the rest of its job.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Input {
-    pub index: u64,
-    pub line: Option<String>,
-}
-
-impl Inputs {
-    pub fn range(first_index: u64, count: u32) -> Self {
-        Self { first_index, count, lines: Vec::new() }
-    }
-
-    pub fn lines(lines: Vec<String>) -> Self {
-        Self { first_index: 0, count: lines.len() as u32, lines }
-    }
-
-    pub fn count(&self) -> u32 {
-        self.count
-    }
-
-    pub fn get(&self, ordinal: u32) -> Input {
-        let line = self.lines.get(ordinal as usize).cloned();
-        Input { index: self.first_index.wrapping_add(ordinal.into()), line }
-    }
-
-    pub fn ordinal_of(&self, index: u64) -> Option<u32> {
-        let ordinal = index.checked_sub(self.first_index)?.try_into().ok()?;
-        (ordinal < self.count).then_some(ordinal)
-    }
-
-    /// The inputs at `ordinals`; fewer, but at least one, if their lines exceed `bytes`.
-    pub fn slice(&self, ordinals: Range<u32>, bytes: usize) -> Self {
-        let first_index = self.first_index + u64::from(ordinals.start);
-        if self.lines.is_empty() {
-            return Self::range(first_index, ordinals.len() as u32);
+        match self {
+            Self::Command(command) => command.bytes(),
+            Self::Call(call) => call.pool.worker.bytes() + call.function.bytes(),
         }
-        let mut taken = 0;
-        let lines = self.lines[ordinals.start as usize..ordinals.end as usize].iter();
-        let lines = lines.take_while(|line| {
-            let before = taken;
-            taken += line.len() + 3;
-            before < bytes
-        });
-        Self { first_index, ..Self::lines(lines.cloned().collect()) }
     }
 
-    /// Roughly their encoded size.
-    pub fn bytes(&self) -> usize {
-        self.lines.iter().map(|line| line.len() + 3).sum()
-    }
-}
-
-impl From<Input> for Inputs {
-    fn from(input: Input) -> Self {
-        Self { first_index: input.index, count: 1, lines: input.line.into_iter().collect() }
+    /// Whether a user asked for the same. A pool may have been set again in between.
+    fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Call(ours), Self::Call(theirs)) => {
+                ours.function == theirs.function && ours.pool.id() == theirs.pool.id()
+            }
+            _ => self == other,
+        }
     }
 }
 

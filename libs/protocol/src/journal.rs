@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::message::BlobRef;
-use crate::{Epoch, JobId, JobSpec, ModelVersion, NodeId, Policy, TaskResult};
+use crate::{Epoch, JobId, JobSpec, ModelVersion, NodeId, Policy, Pool, TaskId, TaskResult};
 
 /// Where an entry, a list of records written at once, begins in the journal.
 pub type Position = u64;
@@ -42,7 +42,12 @@ pub enum Record {
     /// A run after which the task waits again: a failure with a retry left, or an interruption.
     Retried(TaskResult),
     Cancelled(JobId),
+    /// One task, whose job carries on.
+    Withdrawn(TaskId),
     PolicySet(Policy),
+    /// Its revision is given when this is applied.
+    PoolSet(Pool),
+    PoolRemoved(String),
     Model(ModelRecord),
 }
 

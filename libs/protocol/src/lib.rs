@@ -13,16 +13,20 @@ pub mod subjects;
 pub mod units;
 pub mod wire;
 
+mod call;
 mod ids;
+mod inputs;
 mod job;
 mod parcel;
 mod resources;
 mod result;
 mod time;
 
+pub use call::{Call, Function, Pool, PoolId};
 pub use ids::{Attempt, Epoch, JobId, ModelVersion, NodeId, RunId, TaskId};
-pub use job::{Body, Command, Input, Inputs, JobSpec, Policy, Template};
-pub use parcel::{Launch, Parcel, Task, Ticket};
+pub use inputs::{Input, Inputs, Value};
+pub use job::{Body, Command, JobSpec, Policy, Template};
+pub use parcel::{Launch, Parcel, Run, Task, Ticket};
 pub use resources::Resources;
 pub use result::{ActionKind, Ending, Exit, Output, Step, Stream, TaskResult};
 pub use time::{Time, Timing};

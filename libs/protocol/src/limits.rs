@@ -8,6 +8,12 @@ pub const SUBMISSION_BYTES: usize = 128 << 20;
 pub const COMMAND_BYTES: usize = 128 << 10;
 /// Bytes in one input line.
 pub const LINE_BYTES: usize = 32 << 10;
+/// Bytes in a call's function or arguments that travel with it. More must be uploaded.
+pub const INLINE_VALUE_BYTES: usize = 64 << 10;
+/// Bytes in a call's function, its arguments or its result.
+pub const VALUE_BYTES: u64 = OUTPUT_BYTES;
+/// Pools that have names.
+pub const POOLS: usize = 256;
 /// Bytes in a key, kind, group or node name.
 pub const NAME_BYTES: usize = 256;
 /// CPUs that one task may ask for, or one node offer.
@@ -15,11 +21,13 @@ pub const CPUS: f64 = 65_536.0;
 /// Bytes kept of each of a task's two output streams.
 pub const OUTPUT_BYTES: u64 = 256 << 20;
 /// Output up to this size travels inside the result, and needs no write of its own.
-pub const OUTPUT_INLINE_BYTES: usize = 1 << 10;
+pub const OUTPUT_INLINE_BYTES: usize = 16 << 10;
 /// Output up to this size is included in replies that describe a task.
 pub const OUTPUT_REPLY_BYTES: u64 = 64 << 10;
 /// Bytes in a model file.
 pub const MODEL_BYTES: usize = 8 << 20;
+/// The most that one request may upload.
+pub const UPLOAD_PIECE_BYTES: usize = 768 << 10;
 /// The piece in which anything large travels. Even escaped as JSON, one stays under NATS's
 /// default payload limit of 1 MiB.
 pub const CHUNK_BYTES: usize = 128 << 10;

@@ -4,6 +4,7 @@
 //! loses a task or runs it twice.
 
 use std::ops::{AddAssign, Range};
+use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::api::{Import, ModelView, Request};
 use crate::journal::Origin;
 use crate::{Attempt, Epoch, JobId, ModelVersion, NodeId, Parcel, Policy, Resources};
-use crate::{TaskId, TaskResult, Time, subjects};
+use crate::{Pool, PoolId, TaskId, TaskResult, Time, subjects};
 
 /// Everything that arrives on a node's subject.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,6 +31,8 @@ pub enum Order {
     Answer(Answer),
     /// End every task of this job, and any that arrives late.
     Cancel(JobId),
+    /// Every named pool, as of this revision.
+    Pools(u64, Vec<Arc<Pool>>),
     /// Send a heartbeat now: the controller is new, or has news for the answer.
     RollCall,
 }
@@ -73,7 +76,7 @@ impl ModelRef {
 }
 
 /// A complete blob.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BlobRef {
     /// A random number, chosen by whoever wrote the blob.
@@ -182,6 +185,9 @@ pub struct Heartbeat {
     pub model: Option<ModelVersion>,
     /// The last model that it would not run, and why.
     pub refused: Option<(ModelVersion, String)>,
+    /// The revision of the last [`Order::Pools`], and the pools that have workers here.
+    pub pools: u64,
+    pub warm: Vec<PoolId>,
     /// The tasks that have ended here since the last heartbeat, by the model that first decided.
     pub tallies: Vec<(ModelVersion, Tally)>,
     pub counters: Counters,

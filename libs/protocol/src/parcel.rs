@@ -25,15 +25,24 @@ pub struct Task {
     pub ticket: Ticket,
 }
 
-/// What an executor needs in order to run a task.
-#[derive(Clone, Debug, PartialEq)]
+/// Tasks of one job, for an executor to run one after another in the room that one needs.
+///
+/// There are several only if they are very short, to spare each a round trip. Any that has not
+/// started within [`Timing::TURN`](crate::Timing::TURN) is returned, so none is stuck behind one
+/// that turns out to be long.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
+    pub template: Arc<Template>,
+    pub runs: Vec<Run>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
     pub id: RunId,
     pub task: TaskId,
     pub attempt: Attempt,
     /// As in [`Ticket::run`].
-    pub run: u32,
-    pub template: Arc<Template>,
+    pub number: u32,
     pub input: Input,
 }
 

@@ -14,7 +14,7 @@ pub fn fill(argument: &str, input: &Input) -> String {
     let mut filled = String::with_capacity(argument.len());
     let mut copied = 0;
     for (start, name) in braced(argument) {
-        let value = match (name, &input.line) {
+        let value = match (name, input.text()) {
             ("index", _) => &input.index.to_string(),
             ("line", Some(line)) => line,
             _ => continue,
@@ -104,14 +104,14 @@ mod tests {
 
     #[test]
     fn values_are_filled_in_once() {
-        let input = Input { index: 7, line: Some("a b {index}".into()) };
+        let input = Input { index: 7, value: Some(String::from("a b {index}").into()) };
         assert_eq!(fill("{index}:{line}.gz", &input), "7:a b {index}.gz");
         assert_eq!(fill("{{index}}", &input), "{7}");
     }
 
     #[test]
     fn other_braces_stay_as_typed() {
-        let input = Input { index: 7, line: None };
+        let input = Input { index: 7, value: None };
         for text in ["{print $1}", "{}", "${index}", "{line}", "{", "}{", "{é}"] {
             assert_eq!(fill(text, &input), text);
         }

@@ -35,6 +35,8 @@ pub enum Ending {
     Exited(i32),
     Signalled(i32),
     TimedOut,
+    /// The worker died while it had this call.
+    Crashed(String),
     /// The node ended it: its job was cancelled, its attempt is stale or the node is leaving.
     Stopped,
     /// The node could not start it, for this reason. Another node may be able to.
@@ -77,6 +79,20 @@ pub enum ActionKind {
     Wait,
     Forward,
     Hop,
+}
+
+impl TaskResult {
+    /// Roughly its encoded size.
+    pub fn bytes(&self) -> usize {
+        let cause = match &self.exit.ending {
+            Ending::Crashed(cause) | Ending::Unstartable(cause) => cause.len(),
+            _ => 0,
+        };
+        96 + cause
+            + self.exit.stdout.tail.len()
+            + self.exit.stderr.tail.len()
+            + 24 * self.path.len()
+    }
 }
 
 impl Exit {

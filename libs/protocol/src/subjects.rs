@@ -11,11 +11,15 @@ pub const UPLOAD: &str = "dunlin.upload";
 pub const STATUS: &str = "dunlin.status";
 pub const WAIT: &str = "dunlin.wait";
 pub const RESULTS: &str = "dunlin.results";
+pub const COLLECT: &str = "dunlin.collect";
 pub const OUTPUT: &str = "dunlin.output";
 pub const CANCEL: &str = "dunlin.cancel";
 pub const JOBS: &str = "dunlin.jobs";
 pub const NODES: &str = "dunlin.nodes";
 pub const POLICY_SET: &str = "dunlin.policy.set";
+pub const POOL_SET: &str = "dunlin.pool.set";
+pub const POOL_LIST: &str = "dunlin.pool.list";
+pub const POOL_REMOVE: &str = "dunlin.pool.remove";
 pub const MODEL_LIST: &str = "dunlin.model.list";
 pub const MODEL_ROLLOUT: &str = "dunlin.model.rollout";
 pub const MODEL_ROLLBACK: &str = "dunlin.model.rollback";
@@ -44,6 +48,7 @@ pub const DECISIONS: &str = "flock.store.decisions";
 pub const SAMPLES: &str = "flock.store.samples";
 pub const OUTPUT_BLOBS: &str = "flock.store.output";
 pub const UPLOAD_BLOBS: &str = "flock.store.upload";
+pub const VALUE_BLOBS: &str = "flock.store.value";
 pub const MODEL_BLOBS: &str = "flock.store.model";
 
 /// Orders and notes for one node.

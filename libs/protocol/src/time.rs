@@ -50,6 +50,8 @@ impl Timing {
     pub const PERMIT: Duration = Duration::from_secs(2);
     /// How long the controller waits for a claim before it deals a task again.
     pub const LEASE: Duration = Duration::from_secs(3);
+    /// How long a task of a [`Launch`](crate::Launch) may wait for its turn.
+    pub const TURN: Duration = Duration::from_millis(50);
     /// How long a trainer has to answer.
     pub const TRAINING: Duration = Duration::from_mins(5);
 }

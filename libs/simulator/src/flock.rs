@@ -200,7 +200,7 @@ impl<'a, L: FnMut(LogRecord)> World<'a, L> {
                 // Only roll calls, which no node has booted in time for or needs.
                 backlog::Effect::Broadcast(_) => {}
                 backlog::Effect::Reply((), reply) => assert!(reply.is_ok(), "{reply:?}"),
-                backlog::Effect::Discard(_) => {}
+                backlog::Effect::DiscardModel(_) | backlog::Effect::DiscardValues(_) => {}
             }
         }
         self.controller_effects = effects;
@@ -225,9 +225,12 @@ impl<'a, L: FnMut(LogRecord)> World<'a, L> {
                 }
                 node::Effect::Log(records) => records.into_iter().for_each(&mut self.log),
                 node::Effect::Start(launch) => {
-                    self.start(node, launch.id, launch.task.job.0 as usize - 1)
+                    let [run] = &launch.runs[..] else { unreachable!("each task is a job") };
+                    self.start(node, run.id, run.task.job.0 as usize - 1);
                 }
-                node::Effect::Stop(_) => unreachable!("nothing is cancelled or lost"),
+                node::Effect::Stop(_) | node::Effect::Pools(_) => {
+                    unreachable!("there are no cancels or calls")
+                }
                 node::Effect::Fetch(wanted) => {
                     if let Some(model) = &self.cluster.model {
                         self.send(

@@ -43,6 +43,8 @@ pub struct Cluster {
     pub controller: ControllerSettings,
     /// Without one, `learned` is `rule`.
     pub model: Option<SharedModel>,
+    /// For Sparrow. Its paper has 2; with 4 it uses all the messages that Dunlin allows itself.
+    pub probes_per_task: usize,
     pub seed: Seed,
 }
 
@@ -77,6 +79,7 @@ impl Cluster {
             node: NodeSettings::default(),
             controller: ControllerSettings::default(),
             model: None,
+            probes_per_task: 4,
             seed,
         }
     }

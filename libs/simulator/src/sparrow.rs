@@ -1,5 +1,5 @@
 //! Sparrow (Ousterhout et al., SOSP 2013), and the two simpler designs that its paper builds on.
-//! Each sends two probes a task, and nodes serve their queues in order.
+//! Each sends a few probes a task, and nodes serve their queues in order.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -12,13 +12,11 @@ use rand::seq::IndexedRandom;
 use crate::agenda::Agenda;
 use crate::{Cluster, Run};
 
-const PROBES_PER_TASK: usize = 2;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sampling {
-    /// Each task goes to the less loaded of its own two nodes.
+    /// Each task goes to the least loaded of its own nodes.
     PerTask,
-    /// Tasks that arrive together share their probes, and go to the least loaded half.
+    /// Tasks that arrive together share their probes, and go to the least loaded.
     Batch,
     /// Each probe waits in a queue, and at the front asks for any task of its batch. This is
     /// Sparrow.
@@ -118,7 +116,7 @@ impl World<'_> {
         let able = self.able.entry(&head.needs).or_insert_with(|| {
             (0..nodes.len()).filter(|node| head.needs.fits_in(&nodes[*node])).collect()
         });
-        let count = PROBES_PER_TASK * batch.len();
+        let count = self.cluster.probes_per_task * batch.len();
         let chosen: Vec<usize> = able.sample(&mut self.random, count).copied().collect();
         let probed: Vec<usize> = chosen.into_iter().cycle().take(count).collect();
         self.run.counters.messages += count as u64;
@@ -140,7 +138,7 @@ impl World<'_> {
             |node: &usize| self.workers[*node].load * 1000 / self.cluster.nodes[*node].millicpus;
         if self.sampling == Sampling::PerTask {
             probed = probed
-                .chunks(PROBES_PER_TASK)
+                .chunks(self.cluster.probes_per_task)
                 .filter_map(|own| own.iter().copied().min_by_key(load))
                 .collect();
         } else {

@@ -119,6 +119,16 @@ impl Blobs {
         self.read_all(&blob.id.to_string(), blob.length).await
     }
 
+    /// Like [`get`](Self::get), but outlasts any outage.
+    pub async fn get_patiently(&self, blob: BlobRef) -> Option<Vec<u8>> {
+        loop {
+            match self.get(blob).await {
+                Ok(found) => return found,
+                Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
+            }
+        }
+    }
+
     pub async fn delete(&self, blob: BlobRef) -> Result<(), StoreError> {
         let purge = self.stream.purge().filter(self.subject(&blob.id.to_string()));
         purge.await.map(drop).map_err(|error| self.store.error(error))
@@ -132,11 +142,11 @@ impl Blobs {
 /// A name for a new blob of these bytes, and its pieces with their offsets.
 pub fn split(bytes: Bytes) -> (BlobRef, impl Iterator<Item = (u64, Bytes)>) {
     let blob = BlobRef { id: rand::random(), length: bytes.len() as u64 };
-    let starts = (0..bytes.len()).step_by(limits::CHUNK_BYTES);
+    let starts = (0..bytes.len()).step_by(limits::UPLOAD_PIECE_BYTES);
     (
         blob,
         starts.map(move |start| {
-            (start as u64, bytes.slice(start..bytes.len().min(start + limits::CHUNK_BYTES)))
+            (start as u64, bytes.slice(start..bytes.len().min(start + limits::UPLOAD_PIECE_BYTES)))
         }),
     )
 }

@@ -44,6 +44,12 @@ impl Store {
         ..Self::new("DUNLIN_UPLOADS", subjects::UPLOAD_BLOBS, 1 << 30, true)
     };
 
+    /// Calls' large arguments, until their jobs are over, and their large functions.
+    pub const VALUES: Self = Self {
+        keeps: Duration::from_hours(7 * 24),
+        ..Self::new("DUNLIN_VALUES", subjects::VALUE_BLOBS, 8 << 30, false)
+    };
+
     const fn new(name: &'static str, subject: &'static str, bytes: u64, sheds: bool) -> Self {
         Self { name, subject, bytes, sheds, keeps: Duration::ZERO }
     }

@@ -99,6 +99,7 @@ impl Workload {
             cpus: Some(task.needs.cpus()),
             memory: Some(Size(task.needs.memory)),
             cwd: Some("/".into()),
+            hidden: true,
             priority: task.priority,
             group: sizes.contains_key(&task.job).then(|| format!("replay-{}", task.job)),
             kind: Some(task.kind.as_deref().unwrap_or("replay").to_owned()),

@@ -3,7 +3,7 @@
 use clap::{Parser, Subcommand};
 use dunlin_protocol::api::{JobRef, TaskState};
 
-use crate::cluster::{dev, init, inspect, models, services};
+use crate::cluster::{dev, init, inspect, models, pools, services};
 use crate::settings::Global;
 use crate::work;
 use crate::workloads::{generate, replay, simulate};
@@ -63,7 +63,12 @@ pub enum ClientCommand {
     /// Show how far a job has come
     Status { job: JobRef },
     /// End every task of a job that is not over
-    Cancel { job: JobRef },
+    Cancel {
+        job: JobRef,
+        /// Only the task with this index
+        #[arg(long, value_name = "INDEX")]
+        task: Option<u64>,
+    },
     /// List jobs, oldest first
     Jobs,
     /// List a job's tasks
@@ -77,6 +82,9 @@ pub enum ClientCommand {
     Logs(work::LogsOptions),
     /// List nodes
     Nodes,
+    /// Define pools of warm workers, for calls
+    #[command(subcommand)]
+    Pool(pools::PoolCommand),
     /// Choose how nodes place tasks
     #[command(subcommand)]
     Policy(inspect::PolicyCommand),

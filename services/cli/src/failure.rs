@@ -49,7 +49,7 @@ pub fn report(error: &anyhow::Error, print: Printer) -> ExitCode {
 fn status(error: &anyhow::Error) -> u8 {
     use dunlin_client::Error;
     match (error.downcast_ref(), error.downcast_ref(), error.downcast_ref()) {
-        (Some(Failure::Usage(_)), ..) => BAD_REQUEST,
+        (Some(Failure::Usage(_)), ..) | (_, Some(Error::Settings(_)), _) => BAD_REQUEST,
         (Some(Failure::NoCluster(_)), ..)
         | (_, Some(Error::Connect(_) | Error::Unanswered(_)), _) => NO_CLUSTER,
         (_, Some(Error::Refused(ApiError { code, .. })), _) | (.., Some(ApiError { code, .. })) => {

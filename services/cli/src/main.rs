@@ -15,7 +15,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::arguments::{Cli, ClientCommand, Command};
-use crate::cluster::{dev, init, inspect, models, services, setup};
+use crate::cluster::{dev, init, inspect, models, pools, services, setup};
 use crate::print::Printer;
 use crate::workloads::{generate, replay, simulate};
 
@@ -73,13 +73,16 @@ async fn dispatch_client(
             return work::wait(options, &global.client().await?, print).await;
         }
         ClientCommand::Status { job } => work::status(job, &global.client().await?, print).await?,
-        ClientCommand::Cancel { job } => work::cancel(job, &global.client().await?, print).await?,
+        ClientCommand::Cancel { job, task } => {
+            work::cancel(job, task, &global.client().await?, print).await?
+        }
         ClientCommand::Jobs => work::jobs(&global.client().await?, print).await?,
         ClientCommand::Tasks { job, state } => {
             work::tasks(job, state, &global.client().await?, print).await?
         }
         ClientCommand::Logs(options) => work::logs(options, &global.client().await?, print).await?,
         ClientCommand::Nodes => inspect::nodes(&global.client().await?, print).await?,
+        ClientCommand::Pool(command) => pools::run(command, &global.client().await?, print).await?,
         ClientCommand::Policy(command) => {
             inspect::policy(command, &global.client().await?, print).await?
         }

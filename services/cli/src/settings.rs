@@ -1,10 +1,10 @@
 //! Where settings come from: flags, then `DUNLIN_*` variables, then a TOML file.
 
-use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Subcommand};
+use dunlin_client::settings::{home, read_table};
 use dunlin_client::{Client, Credentials};
 
 use crate::arguments::Cli;
@@ -39,7 +39,7 @@ pub struct Global {
 
 impl Global {
     pub fn home(&self) -> Result<PathBuf> {
-        Ok(std::path::absolute(home_or_default(self.home.as_ref())?)?)
+        Ok(std::path::absolute(home(self.home.as_deref())?)?)
     }
 
     pub fn credentials(&self) -> Result<Credentials> {
@@ -79,7 +79,8 @@ pub fn parse() -> Result<Cli> {
                 })?,
             ),
             None => {
-                let path = home_or_default(first.get_one("home"))?.join(format!("{role}.toml"));
+                let path =
+                    home(first.get_one("home").map(PathBuf::as_path))?.join(format!("{role}.toml"));
                 (path.clone(), read_table(&path)?.unwrap_or_default())
             }
         };
@@ -105,23 +106,4 @@ pub fn parse() -> Result<Cli> {
         }
     }
     Ok(Cli::from_arg_matches(&command.get_matches())?)
-}
-
-/// `None` if there is no such file.
-pub fn read_table(path: &Path) -> Result<Option<toml::Table>> {
-    let unreadable = |cause: &dyn std::fmt::Display| {
-        Failure::Usage(format!("cannot read {}: {cause}", path.display()))
-    };
-    match fs::read_to_string(path) {
-        Ok(text) => Ok(Some(text.parse().map_err(|error| unreadable(&error))?)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(unreadable(&error).into()),
-    }
-}
-
-fn home_or_default(given: Option<&PathBuf>) -> Result<PathBuf> {
-    given
-        .cloned()
-        .or_else(|| Some(env::home_dir()?.join(".dunlin")))
-        .context("there is no home folder; set DUNLIN_HOME")
 }

@@ -7,7 +7,7 @@ use dunlin_backlog::{Backlog, Effect, Event, Ledger, Settings};
 use dunlin_policy::Seed;
 use dunlin_protocol::api::ApiError;
 use dunlin_protocol::journal::Record;
-use dunlin_protocol::message::ToNode;
+use dunlin_protocol::message::{BlobRef, ToNode};
 use dunlin_protocol::{Epoch, subjects};
 use dunlin_transport::blobs::Blobs;
 use dunlin_transport::journal::{Deposed, Writer};
@@ -37,6 +37,7 @@ pub struct Leader {
     pub backlog: Backlog<Caller>,
     pub archive: Archive,
     pub uploads: Blobs,
+    pub values: Blobs,
     pub models: Blobs,
     pub late: mpsc::UnboundedSender<Late>,
     epoch: Epoch,
@@ -81,6 +82,7 @@ impl Leader {
             epoch: ledger.epoch(),
             backlog: Backlog::new(ledger, space, settings, Seed(rand::random()), clock.now()),
             uploads: Blobs::new(&bus, Store::UPLOADS).await,
+            values: Blobs::new(&bus, Store::VALUES).await,
             models: Blobs::new(&bus, Store::MODELS).await,
             effects: Vec::new(),
             unpackers: Arc::new(Semaphore::new(2)),
@@ -180,15 +182,19 @@ impl Leader {
                     caller.refuse(&self.bus, error).await;
                 }
             }
-            Effect::Discard(file) => {
-                let models = self.models.clone();
-                self.aside(async move {
-                    if let Err(error) = models.delete(file).await {
-                        warn!("an old model was not deleted: {error}");
-                    }
-                });
-            }
+            Effect::DiscardModel(file) => self.discard(self.models.clone(), vec![file]),
+            Effect::DiscardValues(values) => self.discard(self.values.clone(), values),
         }
+    }
+
+    fn discard(&mut self, store: Blobs, blobs: Vec<BlobRef>) {
+        self.aside(async move {
+            for blob in blobs {
+                if let Err(error) = store.delete(blob).await {
+                    warn!("something that is no longer needed was not deleted: {error}");
+                }
+            }
+        });
     }
 }
 

@@ -1,10 +1,12 @@
 //! The controller: the I/O around a [`Backlog`](dunlin_backlog::Backlog).
 
 mod caller;
+mod collecting;
 mod leader;
 mod models;
 mod reading;
 mod routes;
+mod uploads;
 
 use std::time::Duration;
 
@@ -76,9 +78,13 @@ pub async fn run(bus: Bus, options: Options) -> anyhow::Result<()> {
 /// Makes sure of the streams, and reads the journal.
 async fn open(bus: &Bus, options: &Options, clock: Clock) -> Result<(Ledger, Writer), StoreError> {
     let journal = Store::JOURNAL.with_budget(options.journal_size.0);
-    for store in
-        [journal, Store::OUTPUT.with_budget(options.output_size.0), Store::UPLOADS, Store::MODELS]
-    {
+    for store in [
+        journal,
+        Store::OUTPUT.with_budget(options.output_size.0),
+        Store::UPLOADS,
+        Store::VALUES,
+        Store::MODELS,
+    ] {
         store.ensure(bus).await?;
     }
     let mut ledger = Ledger::default();

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use dunlin_backlog::{Draft, Names, OutputSource, Recorded, describe};
 use dunlin_protocol::api::{
-    ApiError, Cursor, Data, ErrorCode, OutputPage, Results, Status, TaskView,
+    ApiError, Cursor, Data, ErrorCode, Form, OutputPage, Results, Status, TaskView,
 };
 use dunlin_protocol::journal::{Position, Record};
 use dunlin_protocol::{Attempt, Stream, TaskId, TaskResult, limits, subjects};
@@ -25,7 +25,7 @@ const READS: usize = 32;
 const ROW_BYTES: usize = 64;
 
 /// The results in one entry of the journal.
-type Entry = Arc<[TaskResult]>;
+pub type Entry = Arc<[TaskResult]>;
 
 #[derive(Clone, Debug)]
 pub struct Archive {
@@ -88,9 +88,9 @@ impl Archive {
             self.look_up(drafts.iter().filter_map(|draft| draft.recorded).collect()).await?;
 
         let (mut rows, mut bytes) = (Vec::new(), 0);
-        for Draft { mut view, recorded } in drafts {
+        for Draft { mut view, form, recorded } in drafts {
             let result = recorded.and_then(|recorded| results.remove(&recorded.task));
-            result.iter().for_each(|result| describe(&mut view, result, &names));
+            result.iter().for_each(|result| describe(&mut view, form, result, &names));
             let lengths = result
                 .iter()
                 .flat_map(|result| streams.iter().map(|stream| result.exit.output(*stream).length));
@@ -102,10 +102,10 @@ impl Archive {
                 next = Some(view.index);
                 break;
             }
-            rows.push((view, result));
+            rows.push((view, form, result));
         }
-        let tasks =
-            stream::iter(rows).map(|(view, result)| self.with_output(view, result, &streams));
+        let tasks = stream::iter(rows)
+            .map(|(view, form, result)| self.with_output(view, form, result, &streams));
         Ok(Results { tasks: tasks.buffered(READS).try_collect().await?, next })
     }
 
@@ -170,6 +170,7 @@ impl Archive {
     async fn with_output(
         &self,
         mut view: TaskView,
+        form: Form,
         result: Option<TaskResult>,
         streams: &[Stream],
     ) -> Result<TaskView, ApiError> {
@@ -187,6 +188,8 @@ impl Archive {
                 Stream::Stderr => view.exit.stderr = whole,
             }
         }
+        let returned = view.exit.stdout.as_ref().filter(|_| form == Form::Named);
+        view.exit.result = returned.and_then(|json| serde_json::from_slice(&json.0).ok());
         Ok(view)
     }
 
@@ -209,7 +212,7 @@ impl Archive {
         Ok(found)
     }
 
-    async fn entry(&self, position: Position) -> Result<(Position, Entry), ApiError> {
+    pub async fn entry(&self, position: Position) -> Result<(Position, Entry), ApiError> {
         let recent = self
             .recent
             .lock()

@@ -4,15 +4,13 @@ use std::time::{Duration, SystemTime};
 
 use async_nats::Message;
 use dunlin_backlog::{Event, Reply, Request};
-use dunlin_protocol::api::{self, ApiError, Done, Encoding, ErrorCode, JobRef, Submit, Submitted};
+use dunlin_protocol::api::{self, ApiError, Done, ErrorCode, JobRef, Submit, Submitted};
 use dunlin_protocol::journal::Timestamp;
-use dunlin_protocol::message::{BlobRef, Commission};
-use dunlin_protocol::units::Size;
-use dunlin_protocol::{JobId, limits, subjects};
-use dunlin_transport::blobs::{Blobs, Chunk};
+use dunlin_protocol::message::Commission;
+use dunlin_protocol::{JobId, subjects};
 use serde::Serialize;
 
-use crate::caller::{Caller, unavailable};
+use crate::caller::Caller;
 use crate::leader::Leader;
 use crate::models;
 
@@ -28,7 +26,19 @@ impl Leader {
                 let api::Wait { job, timeout } = encoding.decode(payload)?;
                 Request::Wait(job.0, timeout.map_or(Duration::MAX, |span| span.0))
             }
-            subjects::CANCEL => Request::Cancel(encoding.decode::<api::Cancel>(payload)?.job.0),
+            subjects::COLLECT => {
+                let api::Collect { job, from, timeout } = encoding.decode(payload)?;
+                Request::Collect(job.0, from, timeout.map_or(Duration::MAX, |span| span.0))
+            }
+            subjects::CANCEL => encoding
+                .decode(payload)
+                .map(|api::Cancel { job, task }| Request::Cancel(job.0, task))?,
+            subjects::POOL_SET => {
+                Request::SetPool(encoding.decode::<api::SetPool>(payload)?.into_pool()?)
+            }
+            subjects::POOL_REMOVE => {
+                Request::RemovePool(encoding.decode::<api::RemovePool>(payload)?.name)
+            }
             subjects::POLICY_SET => {
                 Request::SetPolicy(encoding.decode::<api::SetPolicy>(payload)?.policy)
             }
@@ -97,8 +107,14 @@ impl Leader {
                     archive.output(source, request.stream, request.cursor).await
                 })
             }
-            subjects::UPLOAD => self
-                .send_later(caller, store_piece(self.uploads.clone(), encoding.decode(payload)?)),
+            subjects::UPLOAD => self.store_piece(caller, encoding.decode(payload)?),
+            subjects::POOL_LIST => {
+                self.send(
+                    caller,
+                    encoding.decode(payload).map(|api::GetPools {}| self.backlog.pools())?,
+                )
+                .await
+            }
             subjects::MODEL_TRAIN => {
                 let api::Train {} = encoding.decode(payload)?;
                 self.send_later(caller, models::commission(self.bus.clone(), Commission::Train))
@@ -130,6 +146,16 @@ impl Leader {
             }
             Reply::Status(job) => self.send_status(caller, job).await,
             Reply::Model(version) => self.send(caller, self.backlog.models().get(version)?).await,
+            Reply::Collected(job, from) => {
+                let (archive, harvest, reason) = (
+                    self.archive.clone(),
+                    self.backlog.harvest(job, from)?,
+                    self.backlog.obstacle(job),
+                );
+                self.send_later(caller, async move {
+                    Ok(api::Collected { reason, ..archive.collect(job, from, harvest).await? })
+                })
+            }
             Reply::Models => self.send(caller, self.backlog.models()).await,
             Reply::Done => self.send(caller, Done {}).await,
         }
@@ -150,7 +176,7 @@ impl Leader {
         Ok(())
     }
 
-    fn send_later<T: Serialize + Send + Sync>(
+    pub fn send_later<T: Serialize + Send + Sync>(
         &mut self,
         caller: Caller,
         reply: impl Future<Output = Result<T, ApiError>> + Send + 'static,
@@ -160,64 +186,11 @@ impl Leader {
         self.aside(async move { caller.reply(&bus, reply.await).await });
         Ok(())
     }
-
-    fn submit_upload(&mut self, caller: Caller, upload: BlobRef) -> Result<(), ApiError> {
-        check_size(upload.length)?;
-        self.check_not_swamped()?;
-        let turn = self.unpackers.clone().try_acquire_owned();
-        let turn = turn.map_err(|_| {
-            unavailable("other large submissions are being read; send this one again")
-        })?;
-        let (bus, uploads, late) = (self.bus.clone(), self.uploads.clone(), self.late.clone());
-        self.aside(async move {
-            let request = async {
-                let whole = uploads
-                    .get(upload)
-                    .await
-                    .map_err(unavailable)?
-                    .ok_or_else(ApiError::no_upload)?;
-                // Millions of lines take long enough to check that heartbeats would notice.
-                let checked = tokio::task::spawn_blocking(move || {
-                    submission(Encoding::of(&whole).decode(&whole)?)
-                });
-                checked.await.map_err(unavailable)?
-            };
-            let request = request.await;
-            drop(turn);
-            match request {
-                Ok(request) => drop(late.send(Ok(Event::Request(caller, request)))),
-                Err(error) => caller.refuse(&bus, error).await,
-            }
-        });
-        Ok(())
-    }
 }
 
-fn submission(submit: Submit) -> Result<Request, ApiError> {
+pub fn submission(submit: Submit) -> Result<Request, ApiError> {
     let wait = submit.wait.then(|| submit.wait_timeout.map_or(Duration::MAX, |span| span.0));
     Ok(Request::Submit { spec: submit.into_spec()?, at: timestamp(), wait })
-}
-
-async fn store_piece(
-    uploads: Blobs,
-    api::Upload { id, offset, data }: api::Upload,
-) -> Result<Done, ApiError> {
-    check_size(offset.saturating_add(data.0.len() as u64))?;
-    if data.0.len() > limits::CHUNK_BYTES {
-        return Err(ErrorCode::Invalid
-            .because(format!("a piece may be at most {}", Size(limits::CHUNK_BYTES as u64))));
-    }
-    let chunk = Chunk { key: id.to_string(), offset, bytes: data.0 };
-    uploads.append(&[chunk]).await.map(|()| Done {}).map_err(unavailable)
-}
-
-fn check_size(bytes: u64) -> Result<(), ApiError> {
-    let limit = limits::SUBMISSION_BYTES as u64;
-    if bytes > limit {
-        return Err(ErrorCode::Invalid
-            .because(format!("an upload may be at most {}; split the job", Size(limit))));
-    }
-    Ok(())
 }
 
 fn timestamp() -> Timestamp {

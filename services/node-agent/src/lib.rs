@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use async_nats::Message;
-use dunlin_executor::{Executor, Finished, OutputChunk};
+use dunlin_executor::{Executor, Finished, News, OutputChunk};
 use dunlin_node::{Effect, Event, Node};
 use dunlin_policy::Seed;
 use dunlin_protocol::message::{ModelRef, NodeState};
@@ -36,6 +36,7 @@ struct Agent {
     node: Node,
     effects: Vec<Effect>,
     executor: Executor,
+    values: Blobs,
     sieve: Sieve,
     /// Only the latest request of each kind matters.
     exchange: watch::Sender<(NodeState, Vec<NodeId>)>,
@@ -60,7 +61,7 @@ pub async fn run(
 
     let output = Blobs::new(&bus, Store::OUTPUT).await;
     supervisor.args(options.task_user());
-    let executor = Executor::new(identity.name.clone(), supervisor, move |chunks| {
+    let executor = Executor::new(&identity.name, supervisor, move |chunks| {
         store_output(output.clone(), chunks)
     })?;
     let (events, mut late_events) = mpsc::channel(4);
@@ -77,6 +78,7 @@ pub async fn run(
     info!("{} offers {}", identity.name, identity.capacity);
     let node = Node::new(identity, options.settings(), Seed(rand::random()), clock.now());
     let mut agent = Agent {
+        values: Blobs::new(&bus, Store::VALUES).await,
         bus,
         clock,
         node,
@@ -95,13 +97,13 @@ pub async fn run(
                 agent.handle(Event::Leave);
             }
             Some(event) = late_events.recv() => agent.handle(event),
-            finished = agent.executor.next() => agent.finished(finished?),
+            news = agent.executor.next() => agent.hear(news?),
             Some(message) = inbox.next() => agent.receive(&message),
             () = clock.sleep_until(agent.node.next_deadline()) => {}
         }
         for _ in 0..EVENTS_PER_TICK {
-            let Some(finished) = agent.executor.next().now_or_never() else { break };
-            agent.finished(finished?);
+            let Some(news) = agent.executor.next().now_or_never() else { break };
+            agent.hear(news?);
         }
         for _ in 0..EVENTS_PER_TICK {
             let Some(Some(message)) = inbox.next().now_or_never() else { break };
@@ -121,8 +123,25 @@ impl Agent {
         self.node.handle(self.clock.now(), event, &mut self.effects);
     }
 
-    fn finished(&mut self, Finished { id, exit, startup }: Finished) {
-        self.handle(Event::Exited { run: id, exit, startup });
+    fn hear(&mut self, news: News) {
+        match news {
+            News::Finished(all) => {
+                let now = self.clock.now();
+                for Finished { id, exit, startup } in all {
+                    self.node.handle(
+                        now,
+                        Event::Exited { run: id, exit, startup },
+                        &mut self.effects,
+                    );
+                }
+            }
+            News::Wanted(blob) => {
+                let values = self.values.clone();
+                self.executor
+                    .supply(blob, async move { values.get_patiently(blob).await.map(Into::into) });
+            }
+            News::Warm(pools) => self.handle(Event::Warm(pools)),
+        }
     }
 
     fn receive(&mut self, message: &Message) {
@@ -137,6 +156,7 @@ impl Agent {
         for effect in self.effects.drain(..) {
             match effect {
                 Effect::Start(launch) => self.executor.start(launch),
+                Effect::Pools(pools) => self.executor.set_pools(pools),
                 Effect::Stop(run) => self.executor.stop(run),
                 Effect::Send(node, message) => self.bus.send(subjects::node(node), &message).await,
                 Effect::Report(report) => self.bus.send(subjects::REPORT, &report).await,

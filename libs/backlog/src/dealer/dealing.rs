@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use dunlin_protocol::message::Permit;
 use dunlin_protocol::{
-    Ending, JobId, NodeId, Parcel, Policy, Resources, TaskId, TaskResult, Ticket, Time, limits,
+    Ending, JobId, NodeId, Parcel, Policy, PoolId, Resources, TaskId, TaskResult, Ticket, Time,
+    limits,
 };
 use rand::seq::{IndexedRandom, IteratorRandom};
 
@@ -159,7 +160,7 @@ impl Dealer {
         let sample = self.settings.deal_sample;
         let fresh = reporters.iter().filter(|node| sample > 1 && able.binary_search(node).is_ok());
         let candidates = able.sample(&mut self.random, sample).chain(fresh);
-        let Some((node, spare)) = best_fit(candidates.copied(), needs, fleet) else {
+        let Some((node, spare)) = best_fit(candidates.copied(), needs, job.pool, fleet) else {
             return Target::Nobody;
         };
 
@@ -199,13 +200,18 @@ impl Dealer {
 }
 
 /// The fullest candidate that has room, which keeps larger gaps open for larger tasks; or, if
-/// none has, the least overbooked. With how many copies it has room for.
+/// none has, the least overbooked. Among those with room, one that is warm comes first. With how many copies it has room for.
 fn best_fit(
     candidates: impl Iterator<Item = NodeId>,
     needs: &Resources,
+    pool: Option<PoolId>,
     fleet: &Fleet,
 ) -> Option<(NodeId, f64)> {
-    let merit = |spare: f64| if spare >= 1.0 { 1.0 + 1.0 / spare } else { spare };
-    let candidates = candidates.map(|node| (node, fleet.member(node).spare(needs)));
-    candidates.max_by(|(_, a), (_, b)| merit(*a).total_cmp(&merit(*b)))
+    let rated = candidates.map(|node| {
+        let member = fleet.member(node);
+        let (spare, is_warm) =
+            (member.spare(needs), pool.is_some_and(|pool| member.profile.warm.contains(&pool)));
+        (node, spare, if spare >= 1.0 { 1.0 + 1.0 / spare + f64::from(is_warm) } else { spare })
+    });
+    rated.max_by(|(.., a), (.., b)| a.total_cmp(b)).map(|(node, spare, _)| (node, spare))
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use dunlin_policy::{Predictor, Random};
 use dunlin_protocol::{
-    Attempt, Epoch, JobId, JobSpec, NodeId, Policy, TaskId, TaskResult, Time, Timing,
+    Attempt, Body, Epoch, JobId, JobSpec, NodeId, Policy, PoolId, TaskId, TaskResult, Time, Timing,
 };
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
@@ -45,6 +45,7 @@ pub(crate) struct Dealer {
 #[derive(Debug)]
 struct Active {
     spec: Arc<JobSpec>,
+    pool: Option<PoolId>,
     admitted: Time,
     /// How much younger than that it counts.
     deference: Duration,
@@ -104,6 +105,10 @@ impl Dealer {
         let work = expected.unwrap_or_default().as_secs_f64() * spec.template.needs.cpus();
         let job = Active {
             spec: Arc::clone(spec),
+            pool: match &spec.template.body {
+                Body::Call(call) => Some(call.pool.id()),
+                Body::Command(_) => None,
+            },
             admitted: now,
             deference: Duration::from_secs_f64((DEFERENCE * work).min(DEFERENCE_MAX.as_secs_f64())),
             waiting: RangeSet::new(),
@@ -162,6 +167,21 @@ impl Dealer {
             job.waiting.clear();
             job.unfinished = 0;
         });
+    }
+
+    /// Returns the node that holds it.
+    pub fn drop_task(&mut self, task: TaskId) -> Option<NodeId> {
+        let holder = self.lease(task).map(|lease| lease.holder);
+        self.release(task);
+        self.change(task.job, |job| {
+            // If it is neither out nor waiting, its result is on its way to the journal.
+            if holder.is_some() || job.waiting.contains(&task.ordinal) {
+                job.waiting.remove(task.ordinal..task.ordinal + 1);
+                job.history.remove(&task.ordinal);
+                job.unfinished -= 1;
+            }
+        });
+        holder
     }
 
     pub fn lease(&self, task: TaskId) -> Option<&Lease> {

@@ -157,6 +157,8 @@ impl Cluster {
                 claims: claims.collect(),
                 model: None,
                 refused: self.refused_model.clone(),
+                pools: 0,
+                warm: Vec::new(),
                 tallies: self.tallies(node),
                 counters: Default::default(),
             };
@@ -216,7 +218,10 @@ impl Cluster {
                 Effect::Send(node, ToNode::Orders { orders, .. }) => {
                     orders.into_iter().for_each(|order| self.obey(node.0 as usize, order))
                 }
-                Effect::Send(..) | Effect::Broadcast(_) | Effect::Discard(_) => {}
+                Effect::Send(..)
+                | Effect::Broadcast(_)
+                | Effect::DiscardModel(_)
+                | Effect::DiscardValues(_) => {}
             }
         }
         if let Some(entry) = self.writing.take_if(|_| !self.stalled) {
@@ -235,7 +240,7 @@ impl Cluster {
                 self.answers.push(answer);
             }
             Order::Recorded(_) => self.acknowledged += 1,
-            Order::Cancel(_) | Order::RollCall => {}
+            Order::Cancel(_) | Order::Pools(..) | Order::RollCall => {}
         }
     }
 }

@@ -99,7 +99,7 @@ fn retries_used_and_cancels_survive_a_restart() {
     let mut cluster = Cluster::new(&[1.0]);
     let (flaky, cancelled) =
         (cluster.submit(1, Submit { retries: 1, ..cpus(1.0) }), cluster.submit(9, cpus(1.0)));
-    cluster.request(Request::Cancel(cancelled));
+    cluster.request(Request::Cancel(cancelled, None));
     cluster.end_oldest(Ending::Exited(1));
     cluster.restart();
     cluster.end_oldest(Ending::Exited(1));

@@ -78,7 +78,7 @@ fn a_cancel_wakes_waiters_voids_claims_and_outranks_a_late_success() {
     let job = cluster.submit(5, cpus(1.0));
     cluster.end_oldest(SUCCESS);
     assert_eq!(cluster.request(Request::Wait(job, Duration::MAX)), None);
-    cluster.request(Request::Cancel(job));
+    cluster.request(Request::Cancel(job, None));
     assert_eq!(cluster.replies, [Ok(Reply::Status(job))]);
 
     cluster.end_oldest(SUCCESS);
@@ -90,7 +90,7 @@ fn a_cancel_wakes_waiters_voids_claims_and_outranks_a_late_success() {
 #[test]
 fn an_unknown_id_is_an_error() {
     let mut cluster = Cluster::new(&[1.0]);
-    for request in [Request::Wait(JobId(0), Duration::MAX), Request::Cancel(JobId(1))] {
+    for request in [Request::Wait(JobId(0), Duration::MAX), Request::Cancel(JobId(1), None)] {
         assert_eq!(cluster.request(request).unwrap().unwrap_err().code, ErrorCode::NotFound);
     }
 }
@@ -119,5 +119,5 @@ fn a_filling_journal_stops_new_jobs_and_then_dealing_but_never_a_cancel() {
         cluster.held.is_empty()
             && cluster.backlog.obstacle(job).unwrap().contains("--journal-size")
     );
-    assert_eq!(cluster.request(Request::Cancel(job)), Some(Ok(Reply::Status(job))));
+    assert_eq!(cluster.request(Request::Cancel(job, None)), Some(Ok(Reply::Status(job))));
 }

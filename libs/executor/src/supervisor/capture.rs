@@ -1,4 +1,4 @@
-//! Reading one of a task's output streams.
+//! One of a task's output streams.
 //!
 //! The little that most tasks write stays here, and leaves with the result. Anything longer or
 //! older is sent ahead in chunks, so that memory is bounded and output can be followed live.
@@ -7,16 +7,18 @@ use std::convert::Infallible;
 use std::fs::File;
 use std::future::pending;
 use std::io::Read;
-use std::mem;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use dunlin_protocol::{Output, RunId, Stream, limits};
+use bytes::{Bytes, BytesMut};
+use dunlin_protocol::{Attempt, Output, Run, Stream, TaskId, limits};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
+use super::Surroundings;
+use crate::OutputChunk;
 use crate::frames::FromSupervisor;
 
 /// How long output is kept back in the hope that the task is about to end.
@@ -24,63 +26,91 @@ const LINGER: Duration = Duration::from_millis(100);
 /// The most that a pipe can hold. More than this after the end is from a stray process.
 const PIPE_BYTES_MAX: u64 = 1 << 20;
 
+/// Reads a pipe into an outlet.
 #[derive(Debug)]
 pub(super) struct Capture<'a> {
-    id: RunId,
-    stream: Stream,
-    agent: &'a mpsc::Sender<FromSupervisor>,
     /// `None` once it has ended.
     pipe: Option<pipe::Receiver>,
-    unsent: Vec<u8>,
+    outlet: Outlet<'a>,
+}
+
+#[derive(Debug)]
+pub(super) struct Outlet<'a> {
+    task: TaskId,
+    attempt: Attempt,
+    stream: Stream,
+    agent: &'a mpsc::Sender<FromSupervisor>,
+    unsent: BytesMut,
     sent: u64,
     cut: u64,
 }
 
 impl<'a> Capture<'a> {
-    pub fn new(
-        id: RunId,
-        stream: Stream,
-        pipe: Option<OwnedFd>,
-        agent: &'a mpsc::Sender<FromSupervisor>,
-    ) -> Self {
-        let pipe = pipe.and_then(|pipe| pipe::Receiver::from_owned_fd(pipe).ok());
-        Self { id, stream, agent, pipe, unsent: Vec::new(), sent: 0, cut: 0 }
+    pub fn new(pipe: Option<OwnedFd>, outlet: Outlet<'a>) -> Self {
+        let pipe = pipe.filter(|pipe| rustix::io::ioctl_fionbio(pipe, true).is_ok());
+        Self {
+            pipe: pipe.and_then(|pipe| pipe::Receiver::from_owned_fd_unchecked(pipe).ok()),
+            outlet,
+        }
     }
 
     /// Reads for as long as it is polled. Safe to cancel.
     pub async fn pump(&mut self) -> Infallible {
-        let mut send_by = Instant::now();
+        let (mut send_by, outlet) = (Instant::now(), &mut self.outlet);
         while let Some(pipe) = &mut self.pipe {
             // A task that has written much will write more, and gets reads to match.
-            if self.sent > 0 || !self.unsent.is_empty() {
-                self.unsent.reserve(self.sent.clamp(4096, 1 << 16) as usize);
+            if outlet.sent > 0 || !outlet.unsent.is_empty() {
+                outlet
+                    .unsent
+                    .reserve((outlet.sent as usize + outlet.unsent.len()).clamp(4096, 1 << 16));
             }
-            let read = if self.unsent.is_empty() {
-                let read = pipe.read_buf(&mut self.unsent).await;
+            let read = if outlet.unsent.is_empty() {
+                let read = pipe.read_buf(&mut outlet.unsent).await;
                 send_by = Instant::now() + LINGER;
                 Ok(read)
             } else {
-                timeout_at(send_by, pipe.read_buf(&mut self.unsent)).await
+                timeout_at(send_by, pipe.read_buf(&mut outlet.unsent)).await
             };
             match read {
                 Ok(Ok(0) | Err(_)) => self.pipe = None,
-                Ok(Ok(_)) => self.send_down_to(limits::CHUNK_BYTES - 1).await,
-                Err(_lingered) => self.send_down_to(0).await,
+                Ok(Ok(_)) => outlet.send_down_to(limits::CHUNK_BYTES - 1).await,
+                Err(_lingered) => outlet.send_down_to(0).await,
             }
         }
         pending().await
     }
 
     /// Takes what is left in the pipe, without waiting for whoever else may hold it open.
-    pub async fn finish(mut self) -> Output {
-        if let Some(pipe) = self.pipe.take().and_then(|pipe| pipe.into_nonblocking_fd().ok()) {
-            let _would_block = File::from(pipe).take(PIPE_BYTES_MAX).read_to_end(&mut self.unsent);
+    pub async fn finish(self) -> Output {
+        let mut rest = Vec::new();
+        if let Some(pipe) = self.pipe.and_then(|pipe| pipe.into_nonblocking_fd().ok()) {
+            let _would_block = File::from(pipe).take(PIPE_BYTES_MAX).read_to_end(&mut rest);
         }
+        self.outlet.close(Bytes::from(rest).into()).await
+    }
+}
+
+impl<'a> Outlet<'a> {
+    pub fn new(&Run { task, attempt, .. }: &Run, stream: Stream, around: &'a Surroundings) -> Self {
+        Self {
+            task,
+            attempt,
+            stream,
+            agent: &around.agent,
+            unsent: BytesMut::new(),
+            sent: 0,
+            cut: 0,
+        }
+    }
+
+    /// Ends the stream with `last`.
+    pub async fn close(mut self, last: BytesMut) -> Output {
+        self.unsent.unsplit(last);
         self.send_down_to(limits::OUTPUT_INLINE_BYTES).await;
         Output {
             length: self.sent + self.unsent.len() as u64,
             cut: self.cut,
-            tail: self.unsent.into(),
+            tail: self.unsent.freeze(),
         }
     }
 
@@ -91,16 +121,10 @@ impl<'a> Capture<'a> {
         self.unsent.truncate(allowed);
         while self.unsent.len() > bytes {
             let Ok(slot) = self.agent.reserve().await else { return self.unsent.clear() };
-            let rest = self.unsent.split_off(self.unsent.len().min(limits::CHUNK_BYTES));
-            let chunk = mem::replace(&mut self.unsent, rest);
-            let offset = self.sent;
-            self.sent += chunk.len() as u64;
-            slot.send(FromSupervisor::Output {
-                id: self.id,
-                stream: self.stream,
-                offset,
-                bytes: chunk.into(),
-            });
+            let bytes = self.unsent.split_to(self.unsent.len().min(limits::CHUNK_BYTES)).freeze();
+            let Self { task, attempt, stream, sent: offset, .. } = *self;
+            self.sent += bytes.len() as u64;
+            slot.send(FromSupervisor::Output(OutputChunk { task, attempt, stream, offset, bytes }));
         }
     }
 }

@@ -1,30 +1,53 @@
 //! The process that spawns an agent's tasks, and sees that none outlives the agent.
 
+mod calls;
 mod capture;
+mod pools;
 mod process;
 mod tree;
+mod turns;
+mod values;
+mod worker;
 
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::AsFd;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
+use dunlin_protocol::{Body, Launch, RunId};
 use nix::unistd::{self, User};
-use rustc_hash::FxHashMap;
 use rustix::process::{Resource, Rlimit, getpid, getrlimit, set_child_subreaper, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinSet;
+use tokio::sync::mpsc;
+use tokio::task::{JoinSet, LocalSet, spawn_local};
 use tokio::time::Instant;
 
-use self::process::Surroundings;
+use self::pools::Pools;
 use self::tree::Reaper;
-use crate::frames::{self, ToSupervisor};
+use self::turns::Turns;
+use self::values::Values;
+use crate::frames::{self, FromSupervisor, ToSupervisor};
 
 /// Each running task takes two descriptors.
 const DESCRIPTORS: u64 = 65_536;
 /// How many frames may wait for the agent before tasks' pipes are left unread.
 const OUTBOX_FRAMES: usize = 64;
+
+/// What all tasks share.
+#[derive(Debug)]
+struct Surroundings {
+    agent: mpsc::Sender<FromSupervisor>,
+    reaper: Reaper,
+    pools: Pools,
+    values: Values,
+    scratch: PathBuf,
+    /// The tasks' user's, if that is not the agent's.
+    home: Option<String>,
+    /// When this process got SIGTERM or SIGINT.
+    signalled: OnceCell<Instant>,
+}
 
 /// Serves the agent at the other end of standard input until it goes, as `user` if one is given.
 pub async fn run(user: Option<&str>) -> io::Result<()> {
@@ -40,7 +63,7 @@ pub async fn run(user: Option<&str>) -> io::Result<()> {
     let home = user.map(become_user).transpose()?.flatten();
     let scratch = tempfile::Builder::new().prefix("dunlin-").tempdir()?;
 
-    let served = serve(scratch.path(), home).await;
+    let served = LocalSet::new().run_until(serve(scratch.path(), home)).await;
     tree::kill_all_children();
     served
 }
@@ -54,34 +77,59 @@ async fn serve(scratch: &Path, home: Option<String>) -> io::Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
-    let surroundings = Arc::new(Surroundings {
+    let (reaper, pools, values, signalled) = Default::default();
+    let around = Rc::new(Surroundings {
         agent,
-        reaper: Reaper::default(),
+        reaper,
+        pools,
+        values,
         scratch: scratch.to_owned(),
         home,
-        signalled: Default::default(),
+        signalled,
     });
-    let mut stoppers = FxHashMap::default();
-    let mut tasks = JoinSet::new();
+    spawn_local(pools::tend(Rc::clone(&around)));
+    // A launch's runs are numbered consecutively, and it is known by the first.
+    let mut stoppers = BTreeMap::new();
+    let mut launches = JoinSet::new();
     loop {
         tokio::select! {
             biased;
-            _ = terminate.recv() => { surroundings.signalled.get_or_init(Instant::now); }
-            _ = interrupt.recv() => { surroundings.signalled.get_or_init(Instant::now); }
+            _ = terminate.recv() => { around.signalled.get_or_init(Instant::now); }
+            _ = interrupt.recv() => { around.signalled.get_or_init(Instant::now); }
             request = requests.next() => match request {
-                Ok(Some(ToSupervisor::Start(id, spawn))) => {
-                    let (stopper, stop) = oneshot::channel::<()>();
-                    stoppers.insert(id, stopper);
-                    tasks.spawn(process::run(id, spawn, stop, Arc::clone(&surroundings)));
+                Ok(Some(ToSupervisor::Start(launch))) => {
+                    let (stopper, stops) = mpsc::unbounded_channel();
+                    stoppers.insert(launch.runs[0].id, stopper);
+                    launches.spawn_local(carry_out(launch, stops, Rc::clone(&around)));
                 }
-                Ok(Some(ToSupervisor::Stop(id))) => drop(stoppers.remove(&id)),
+                Ok(Some(ToSupervisor::Stop(id))) => {
+                    stoppers.range(..=id).next_back().map(|(_, stopper)| stopper.send(id));
+                }
+                Ok(Some(ToSupervisor::Pools(pools))) => around.pools.define(pools),
+                Ok(Some(ToSupervisor::Fetched(blob, value))) => around.values.supply(blob, value),
                 Err(error) if error.kind() != io::ErrorKind::ConnectionReset => return Err(error),
                 Ok(None) | Err(_) => return Ok(()),
             },
-            _ = exits.recv() => surroundings.reaper.reap(),
-            Some(ended) = tasks.join_next() => drop(stoppers.remove(&ended?)),
+            _ = exits.recv() => around.reaper.reap(),
+            Some(ended) = launches.join_next() => drop(stoppers.remove(&ended?)),
         }
     }
+}
+
+async fn carry_out(
+    Launch { template, runs }: Launch,
+    stops: mpsc::UnboundedReceiver<RunId>,
+    around: Rc<Surroundings>,
+) -> RunId {
+    let (first, mut turns) = (runs[0].id, Turns::new(runs, stops, &around));
+    match &template.body {
+        Body::Command(command) => {
+            process::run_all(command, template.timeout, &mut turns, &around).await
+        }
+        Body::Call(call) => calls::run_all(call, template.timeout, &mut turns, &around).await,
+    }
+    turns.report().await;
+    first
 }
 
 /// Drops privileges for good. Returns the user's home, unless nothing changed.

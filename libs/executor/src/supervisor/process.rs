@@ -1,126 +1,122 @@
-//! One task's process, from spawn to exit.
+//! Commands: a process for each, from spawn to exit.
 
 use std::fs;
-use std::future::pending;
 use std::io::{self, ErrorKind};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, OnceLock};
+use std::pin::pin;
+use std::process::{self, Child, ExitStatus, Stdio};
 use std::time::Duration;
 
-use dunlin_protocol::{Ending, Exit, RunId, Stream};
+use dunlin_protocol::{Command, Ending, Exit, Run, Stream, placeholder};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
-use super::capture::Capture;
-use super::tree::{self, Reaper};
-use crate::frames::{FromSupervisor, Spawn};
+use super::Surroundings;
+use super::capture::{Capture, Outlet};
+use super::tree;
+use super::turns::Turns;
 
 /// How long to let other tasks finish when the system is out of processes or descriptors.
 const THROTTLE: Duration = Duration::from_millis(50);
 
-/// A service manager signals every process of a unit, so a task that fails this soon after the
-/// supervisor was signalled has been interrupted, and is not to blame.
-const SHUTDOWN: Duration = Duration::from_secs(5);
-
-/// What all tasks share.
+/// Where a process runs. A scratch folder is deleted when this is dropped.
 #[derive(Debug)]
-pub(super) struct Surroundings {
-    pub agent: mpsc::Sender<FromSupervisor>,
-    pub reaper: Reaper,
-    pub scratch: PathBuf,
-    /// The tasks' user's, if that is not the agent's.
-    pub home: Option<String>,
-    /// When this process got SIGTERM or SIGINT.
-    pub signalled: OnceLock<Instant>,
+pub(super) struct Folder {
+    path: PathBuf,
+    is_scratch: bool,
 }
 
-/// Runs a task and reports its end. Dropping the other end of `stop` stops it.
-pub(super) async fn run(
-    id: RunId,
-    spawn: Spawn,
-    mut stop: oneshot::Receiver<()>,
-    around: Arc<Surroundings>,
-) -> RunId {
-    let folder =
-        spawn.cwd.as_ref().map_or_else(|| around.scratch.join(id.to_string()), PathBuf::from);
-    let mut exit = loop {
-        let started = Instant::now();
-        match launch(&spawn, &folder, &around) {
-            Ok(child) => break watch(id, child, started, spawn.timeout, stop, &around).await,
+pub(super) async fn run_all(
+    command: &Command,
+    timeout: Option<Duration>,
+    turns: &mut Turns<'_>,
+    around: &Surroundings,
+) {
+    while let Some(run) = turns.runs.front().cloned() {
+        if let Some(ending) = turns.objection() {
+            turns.skip(ending);
+            continue;
+        }
+        let folder = Folder::new(command, &run.id.to_string(), around);
+        turns.since = Instant::now();
+        match spawn(command, &run, &folder, around) {
+            Ok(child) => watch(child, &run, timeout, turns, around).await,
             Err(error) if is_passing(&error) => tokio::select! {
                 () = sleep(THROTTLE) => {}
-                _ = &mut stop => break Exit::without_running(Ending::Stopped),
+                ending = turns.interruption(None) => turns.skip(ending),
             },
             Err(error) => {
-                break Exit::without_running(Ending::Unstartable(explain(&error, &spawn, &folder)));
+                let program = placeholder::fill(&command.argv[0], &run.input);
+                turns.skip(Ending::Unstartable(folder.explain(&error, &program)));
             }
         }
-    };
-    let is_shutting_down = around.signalled.get().is_some_and(|at| at.elapsed() < SHUTDOWN);
-    if is_shutting_down && matches!(exit.ending, Ending::Signalled(_) | Ending::Exited(1..)) {
-        exit.ending = Ending::Stopped;
+        if Instant::now() > turns.deadline()
+            && turns.runs.front().is_some_and(|next| next.id != run.id)
+        {
+            turns.give_back(0);
+        }
     }
-    let _ = around.agent.send(FromSupervisor::Exited(id, exit)).await;
-    if spawn.cwd.is_none() && fs::remove_dir(&folder).is_err() {
-        tokio::task::spawn_blocking(|| fs::remove_dir_all(folder));
-    }
-    id
 }
 
-/// Nothing here forces the standard library to fork, which is many times slower than its vfork.
-fn launch(spawn: &Spawn, folder: &Path, around: &Surroundings) -> io::Result<Child> {
-    if spawn.cwd.is_none() {
-        fs::create_dir_all(folder)?;
-    }
-    let (program, arguments) = spawn.argv.split_first().ok_or(ErrorKind::InvalidInput)?;
-    Command::new(program)
-        .args(arguments)
-        .envs(around.home.iter().map(|home| ("HOME", home)))
-        .envs(spawn.env.iter().map(|(name, value)| (name, value)))
-        .current_dir(folder)
-        .process_group(0)
+fn spawn(
+    command: &Command,
+    run: &Run,
+    folder: &Folder,
+    around: &Surroundings,
+) -> io::Result<Child> {
+    let argv = command.argv.iter().map(|argument| placeholder::fill(argument, &run.input));
+    prepare(command, argv, folder, around)?
+        .env("DUNLIN_JOB", run.task.job.to_string())
+        .env("DUNLIN_INDEX", run.input.index.to_string())
+        .env("DUNLIN_ATTEMPT", run.number.to_string())
+        .env("DUNLIN_INPUT", run.input.text().unwrap_or_default())
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()
 }
 
-async fn watch(
-    id: RunId,
-    mut child: Child,
-    started: Instant,
-    timeout: Option<Duration>,
-    stop: oneshot::Receiver<()>,
+/// Nothing here forces the standard library to fork, which is many times slower than its vfork.
+pub(super) fn prepare(
+    command: &Command,
+    mut argv: impl Iterator<Item = String>,
+    folder: &Folder,
     around: &Surroundings,
-) -> Exit {
+) -> io::Result<process::Command> {
+    if folder.is_scratch {
+        fs::create_dir_all(&folder.path)?;
+    }
+    let mut process = process::Command::new(argv.next().ok_or(ErrorKind::InvalidInput)?);
+    process.args(argv).envs(around.home.iter().map(|home| ("HOME", home))).envs(&command.env);
+    process.current_dir(&folder.path).process_group(0);
+    Ok(process)
+}
+
+async fn watch(
+    mut child: Child,
+    run: &Run,
+    timeout: Option<Duration>,
+    turns: &mut Turns<'_>,
+    around: &Surroundings,
+) {
     let leader = Pid::from_child(&child);
     let exited = around.reaper.watch(leader);
     let mut stdout =
-        Capture::new(id, Stream::Stdout, child.stdout.take().map(Into::into), &around.agent);
+        Capture::new(child.stdout.take().map(Into::into), Outlet::new(run, Stream::Stdout, around));
     let mut stderr =
-        Capture::new(id, Stream::Stderr, child.stderr.take().map(Into::into), &around.agent);
+        Capture::new(child.stderr.take().map(Into::into), Outlet::new(run, Stream::Stderr, around));
 
     let life = async {
-        let mut exited = std::pin::pin!(exited);
-        let overdue = async {
-            match timeout {
-                Some(timeout) => sleep(timeout).await,
-                None => pending().await,
-            }
-        };
+        let mut exited = pin!(exited);
         let ending = tokio::select! {
             biased;
-            Ok(status) = &mut exited => {
-                return status.code().map_or_else(|| Ending::Signalled(status.signal().unwrap_or(0)), Ending::Exited);
-            }
-            _ = stop => Ending::Stopped,
-            () = overdue => Ending::TimedOut,
+            Ok(status) = &mut exited => return ending_of(status),
+            ending = turns.interruption(timeout) => ending,
         };
-        tree::terminate(leader).await;
+        turns.give_back(1);
+        tokio::join!(turns.report(), tree::terminate(leader));
         let _ = exited.await;
         ending
     };
@@ -130,10 +126,15 @@ async fn watch(
         never = stdout.pump() => match never {},
         never = stderr.pump() => match never {},
     };
-    let ran = started.elapsed();
+    let ended = Instant::now();
     // The task is its first process. What that left running would hold room that is now free.
     let _ = kill_process_group(leader, Signal::KILL);
-    Exit { ending, ran, stdout: stdout.finish().await, stderr: stderr.finish().await }
+    let (stdout, stderr) = (stdout.finish().await, stderr.finish().await);
+    turns.finish(Exit { stdout, stderr, ..Exit::without_running(ending) }, ended);
+}
+
+fn ending_of(status: ExitStatus) -> Ending {
+    status.code().map_or_else(|| Ending::Signalled(status.signal().unwrap_or(0)), Ending::Exited)
 }
 
 fn is_passing(error: &io::Error) -> bool {
@@ -143,23 +144,39 @@ fn is_passing(error: &io::Error) -> bool {
     )
 }
 
-fn explain(error: &io::Error, spawn: &Spawn, folder: &Path) -> String {
-    let program = spawn.argv.first().map_or("", String::as_str);
-    // Looking inside the folder takes the same rights as entering it.
-    match (fs::metadata(folder.join(".")), error.kind()) {
-        (Err(error), _) => format!(
-            "cannot enter the folder `{:.200}` ({}); choose another with --cwd",
-            folder.to_string_lossy(),
-            error
-        ),
-        (_, ErrorKind::NotFound) if program.contains(' ') => {
-            format!(
-                "the program `{program:.200}` was not found; give each argument separately, or use sh -c"
-            )
+impl Folder {
+    pub fn new(command: &Command, scratch_name: &str, around: &Surroundings) -> Self {
+        let path =
+            command.cwd.as_ref().map_or_else(|| around.scratch.join(scratch_name), PathBuf::from);
+        Self { path, is_scratch: command.cwd.is_none() }
+    }
+
+    /// Why `program` did not start here.
+    pub fn explain(&self, error: &io::Error, program: &str) -> String {
+        // Looking inside the folder takes the same rights as entering it.
+        match (fs::metadata(self.path.join(Path::new("."))), error.kind()) {
+            (Err(error), _) => format!(
+                "cannot enter the folder `{:.200}`: {error}; choose another with --cwd",
+                self.path.to_string_lossy()
+            ),
+            (_, ErrorKind::NotFound) if program.contains(' ') => {
+                format!(
+                    "the program `{program:.200}` was not found; give each argument separately, or use sh -c"
+                )
+            }
+            (_, ErrorKind::NotFound) => format!(
+                "the program `{program:.200}` was not found; install it or give its full path"
+            ),
+            _ => format!("cannot run `{program:.200}`: {error}"),
         }
-        (_, ErrorKind::NotFound) => {
-            format!("the program `{program:.200}` was not found; install it or give its full path")
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        if self.is_scratch && fs::remove_dir(&self.path).is_err() {
+            let path = std::mem::take(&mut self.path);
+            tokio::task::spawn_blocking(|| fs::remove_dir_all(path));
         }
-        _ => format!("cannot run `{program:.200}`: {error}"),
     }
 }

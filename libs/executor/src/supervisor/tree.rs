@@ -1,10 +1,10 @@
 //! Finding, ending and reaping the processes below this one.
 
+use std::cell::RefCell;
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -17,19 +17,19 @@ const GRACE: Duration = Duration::from_secs(2);
 
 /// Waits for all children in one place, since orphans are among them.
 #[derive(Debug, Default)]
-pub(super) struct Reaper(Mutex<FxHashMap<Pid, oneshot::Sender<ExitStatus>>>);
+pub(super) struct Reaper(RefCell<FxHashMap<Pid, oneshot::Sender<ExitStatus>>>);
 
 impl Reaper {
     /// Must be called before the runtime's one thread next yields, or the exit could be missed.
     pub fn watch(&self, child: Pid) -> oneshot::Receiver<ExitStatus> {
         let (sender, receiver) = oneshot::channel();
-        self.0.lock().expect("no holder panics").insert(child, sender);
+        self.0.borrow_mut().insert(child, sender);
         receiver
     }
 
     pub fn reap(&self) {
         while let Ok(Some((child, status))) = process::wait(WaitOptions::NOHANG) {
-            if let Some(watcher) = self.0.lock().expect("no holder panics").remove(&child) {
+            if let Some(watcher) = self.0.borrow_mut().remove(&child) {
                 let _ = watcher.send(ExitStatus::from_raw(status.as_raw()));
             }
         }

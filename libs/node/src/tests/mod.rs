@@ -23,7 +23,7 @@ struct Flock {
     nodes: Vec<Node>,
     /// Messages that are sent, with their receivers. They arrive when the test says so.
     in_flight: VecDeque<(usize, ToNode)>,
-    started: Vec<(usize, Launch)>,
+    started: Vec<(usize, Run)>,
     stopped: Vec<(usize, RunId)>,
     results: Vec<TaskResult>,
     log: Vec<LogRecord>,
@@ -202,10 +202,12 @@ impl Flock {
         for effect in effects {
             match effect {
                 Effect::Send(to, message) => self.in_flight.push_back((to.0 as usize, message)),
-                Effect::Start(launch) => self.started.push((node, launch)),
+                Effect::Start(launch) => {
+                    self.started.extend(launch.runs.into_iter().map(|run| (node, run)))
+                }
                 Effect::Stop(run) => self.stopped.push((node, run)),
                 Effect::Log(records) => self.log.extend(records),
-                Effect::Fetch(_) => {}
+                Effect::Fetch(_) | Effect::Pools(_) => {}
                 Effect::Exchange(_, wanted) => {
                     let states = wanted
                         .into_iter()

@@ -46,6 +46,16 @@ impl Encoding {
 
     /// An empty payload stands for `{}`. An error names the field at fault.
     pub fn decode<T: DeserializeOwned>(self, payload: &[u8]) -> Result<T, ApiError> {
+        // Tracing the path is slow, so it is left for a second pass over what is known to be bad.
+        let quick = match self {
+            Self::MessagePack => rmp_serde::from_slice(payload).ok(),
+            Self::Json => {
+                serde_json::from_slice(payload).ok().filter(|_| payload.starts_with(b"{"))
+            }
+        };
+        if let Some(value) = quick {
+            return Ok(value);
+        }
         let decoded = match (self, payload.trim_ascii()) {
             (Self::MessagePack, _) => traced(&mut rmp_serde::Deserializer::from_read_ref(payload)),
             (Self::Json, []) => traced(&mut serde_json::Deserializer::from_slice(b"{}")),
@@ -60,9 +70,14 @@ impl Encoding {
     }
 
     pub fn decode_reply<T: DeserializeOwned>(self, payload: &[u8]) -> Result<T, ApiError> {
-        match self.decode::<Failure<Option<ApiError>>>(payload)?.error {
-            Some(error) => Err(error),
-            None => self.decode(payload),
+        let failure: &[u8] = match self {
+            Self::Json => br#"{"error":"#,
+            Self::MessagePack => b"\x81\xa5error",
+        };
+        if payload.starts_with(failure) {
+            Err(self.decode::<Failure<_>>(payload)?.error)
+        } else {
+            self.decode(payload)
         }
     }
 }
@@ -120,6 +135,30 @@ impl<'de> Deserialize<'de> for Data {
     }
 }
 
+/// Exact bytes: binary in MessagePack, and base64 text in JSON.
+#[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema)]
+#[schemars(with = "String")]
+pub struct Binary(pub Bytes);
+
+impl Serialize for Binary {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match serializer.is_human_readable() {
+            true => serializer.serialize_str(&BASE64_STANDARD.encode(&self.0)),
+            false => serializer.serialize_bytes(&self.0),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Binary {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if !deserializer.is_human_readable() {
+            return Bytes::deserialize(deserializer).map(Self);
+        }
+        let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?);
+        bytes.map(|bytes| Self(bytes.into())).map_err(de::Error::custom)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -129,7 +168,7 @@ mod tests {
     fn bytes_survive_both_encodings() {
         for encoding in [Encoding::Json, Encoding::MessagePack] {
             for bytes in [&b"plain\n"[..], b"\xff\x00\xfe", b""] {
-                let sent = Upload { id: 1, offset: 0, data: Data(bytes.into()) };
+                let sent = Upload { id: 1, offset: 0, keep: false, data: Data(bytes.into()) };
                 let payload = encoding.encode(&sent);
                 assert_eq!(Encoding::of(&payload), encoding);
                 assert_eq!(encoding.decode::<Upload>(&payload).unwrap().data, sent.data);

@@ -31,6 +31,11 @@ pub enum ErrorCode {
 }
 
 impl ApiError {
+    pub fn no_pool(name: &str) -> Self {
+        ErrorCode::NotFound
+            .because(format!("there is no pool `{name}`; `dunlin pool set` defines one"))
+    }
+
     pub fn no_upload() -> Self {
         ErrorCode::NotFound.because("the upload is incomplete or has expired; send it again")
     }

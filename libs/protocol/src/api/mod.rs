@@ -2,6 +2,7 @@
 
 mod encoding;
 mod error;
+mod pools;
 mod replies;
 mod requests;
 mod submit;
@@ -10,8 +11,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use encoding::{Data, Encoding};
+pub use encoding::{Binary, Data, Encoding};
 pub use error::{ApiError, ErrorCode};
+pub use pools::*;
 pub use replies::*;
 pub use requests::*;
 pub use submit::Submit;
@@ -51,11 +53,15 @@ requests! {
     STATUS: GetStatus => Status,
     WAIT: Wait => Status,
     RESULTS: GetResults => Results,
+    COLLECT: Collect => Collected,
     OUTPUT: GetOutput => OutputPage,
     CANCEL: Cancel => Status,
     JOBS: GetJobs => Jobs,
     NODES: GetNodes => Nodes,
     POLICY_SET: SetPolicy => Done,
+    POOL_SET: SetPool => Done,
+    POOL_LIST: GetPools => Pools,
+    POOL_REMOVE: RemovePool => Done,
     MODEL_LIST: GetModels => Models,
     MODEL_ROLLOUT: RollOut => Models,
     MODEL_ROLLBACK: RollBack => Models,

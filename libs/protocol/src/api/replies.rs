@@ -7,10 +7,10 @@ use schemars::JsonSchema;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
-use super::{ApiError, Cursor, Data, JobRef};
+use super::{ApiError, Binary, Cursor, Data, JobRef};
 use crate::journal::{Comparison, Origin};
 use crate::message::Counters;
-use crate::{ActionKind, ModelVersion, Policy};
+use crate::{ActionKind, Body, Call, Function, JobSpec, ModelVersion, Policy};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Done {}
@@ -43,7 +43,8 @@ pub struct Status {
     /// Once every task is over: `cancelled` if any was, else `failed` if any did not succeed.
     pub state: TaskState,
     pub counts: Counts,
-    /// The start of the command, for display.
+    pub form: Form,
+    /// The start of the command, or a call's kind, for display.
     pub command: String,
     /// RFC 3339, by the controller's clock.
     pub submitted: String,
@@ -87,6 +88,27 @@ pub enum TaskState {
     Cancelled,
 }
 
+/// What a job's tasks are, and so what their output means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Form {
+    Command,
+    /// Calls whose arguments and results are JSON, and whose errors are text.
+    Named,
+    /// Calls in a client library's own encoding.
+    Code,
+}
+
+impl Form {
+    pub fn of(spec: &JobSpec) -> Self {
+        match &spec.template.body {
+            Body::Command(_) => Self::Command,
+            Body::Call(Call { function: Function::Named(_), .. }) => Self::Named,
+            Body::Call(_) => Self::Code,
+        }
+    }
+}
+
 impl TaskState {
     pub fn is_final(self) -> bool {
         !matches!(self, Self::Pending | Self::Running)
@@ -108,11 +130,32 @@ pub struct Results {
     pub next: Option<u64>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Collected {
+    /// The index and value of each task that succeeded: a call's result, or a command's standard
+    /// output. A value is null if it is long: read it through `dunlin.output`.
+    pub values: Vec<(u64, Option<Binary>)>,
+    pub failures: Vec<Failed>,
+    /// Null once the job is over and all is told. Any task that was not named was cancelled.
+    pub next: Option<usize>,
+    /// Why its tasks cannot start, if they cannot.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Failed {
+    pub index: u64,
+    pub reason: String,
+    pub timed_out: bool,
+    /// A call's error, or a command's standard error. Null if it is long.
+    pub error: Option<Binary>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TaskView {
     pub index: u64,
     pub state: TaskState,
-    /// Its line, in a job of lines.
+    /// Its line, or the arguments of a named function.
     pub input: Option<String>,
     /// How many times it has been run.
     pub attempts: u32,
@@ -140,6 +183,9 @@ pub struct ExitView {
     pub stdout: Option<Data>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stderr: Option<Data>,
+    /// What a named function returned, which is also its `stdout`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<serde_json::Value>,
     /// Bytes kept.
     pub stdout_bytes: u64,
     pub stderr_bytes: u64,
@@ -271,4 +317,4 @@ macro_rules! display_as_serialized {
     )*};
 }
 
-display_as_serialized!(TaskState, Health, ModelState, ActionKind, JobRef);
+display_as_serialized!(TaskState, Health, ModelState, ActionKind, JobRef, super::ErrorCode);

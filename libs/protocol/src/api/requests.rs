@@ -44,6 +44,9 @@ pub struct Upload {
     /// A random number, the same for every piece.
     pub id: u64,
     pub offset: u64,
+    /// It is a call's function or arguments, to be kept until the call has run.
+    #[serde(default)]
+    pub keep: bool,
     pub data: Data,
 }
 
@@ -66,6 +69,20 @@ pub struct Wait {
 #[serde(deny_unknown_fields)]
 pub struct Cancel {
     pub job: JobRef,
+    /// Only the task with this index.
+    pub task: Option<u64>,
+}
+
+/// Waits for a job's results, and gives them in the order in which they were recorded.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Collect {
+    pub job: JobRef,
+    /// The `next` of the reply before.
+    #[serde(default)]
+    pub from: usize,
+    /// Reply after this long even if there is nothing new.
+    pub timeout: Option<Span>,
 }
 
 /// Lists a job's tasks in order, a page at a time.

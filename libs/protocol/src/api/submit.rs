@@ -1,6 +1,7 @@
 //! A submission, and the checks that make a job of it. Every interface goes through these.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::{ApiError, ErrorCode};
 use crate::message::BlobRef;
 use crate::units::{Size, Span};
-use crate::{Body, Command, Inputs, JobSpec, Policy, Resources, Template, limits, placeholder};
+use crate::{Body, Call, Command, Function, Inputs, JobSpec, Policy, Pool};
+use crate::{Resources, Template, Value, limits, placeholder};
 
 /// Stores a job. The reply comes once it is on disk, or with `wait` once it is over.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -22,6 +24,20 @@ pub struct Submit {
     pub array: Option<String>,
     /// One task for each of these lines.
     pub each_line: Option<Vec<String>>,
+    /// Makes this a job of calls, on the workers of this pool.
+    pub pool: Option<String>,
+    /// Makes this a job of calls, on workers that `command`, `env` and `cwd` start.
+    pub worker: bool,
+    /// The function to call.
+    pub function: Option<String>,
+    /// Its arguments: a list, or a map of them by name.
+    pub args: Option<serde_json::Value>,
+    /// One call for each of these.
+    pub each_args: Option<Vec<serde_json::Value>>,
+    /// In place of `function`, for client libraries: a function in the worker's own encoding.
+    pub code: Option<Value>,
+    /// In place of `each_args`: each call's arguments, already encoded.
+    pub payloads: Option<Vec<Value>>,
     /// CPUs for each task; 1 by default.
     pub cpus: Option<f64>,
     /// Memory set aside for each task; none by default.
@@ -43,6 +59,8 @@ pub struct Submit {
     pub policy: Option<Policy>,
     /// Repeating a request with its key gives the same job, not a new one.
     pub key: Option<String>,
+    /// Leave it out of the list of jobs, as calls always are.
+    pub hidden: bool,
     /// Reply when the job is over, with its status.
     pub wait: bool,
     /// With `wait`: reply after this long even if the job is not over.
@@ -53,22 +71,19 @@ pub struct Submit {
 }
 
 impl Submit {
+    /// A named pool is left undefined, for the controller to fill in.
     pub fn into_spec(self) -> Result<JobSpec, ApiError> {
         self.checked().map_err(|message| ErrorCode::Invalid.because(message))
     }
 
-    fn checked(self) -> Result<JobSpec, String> {
-        let command = Command { argv: self.command, env: self.env, cwd: self.cwd };
-        check_command(&command)?;
-        if self.array.is_some() || self.each_line.is_some() {
-            placeholder::check_sweep(&command.argv, self.each_line.is_some())?;
-        }
-        let inputs = match (self.array, self.each_line) {
-            (None, None) => Inputs::range(0, 1),
-            (Some(array), None) => parse_array(&array)?,
-            (None, Some(lines)) => check_lines(lines)?,
-            (Some(_), Some(_)) => return Err("give `array` or `each_line`, not both".into()),
+    fn checked(mut self) -> Result<JobSpec, String> {
+        let command = Command {
+            argv: mem::take(&mut self.command),
+            env: mem::take(&mut self.env),
+            cwd: self.cwd.take(),
         };
+        let is_call = self.pool.is_some() || self.worker;
+        let (body, inputs) = if is_call { self.calls(command)? } else { self.commands(command)? };
         let cpus = self.cpus.unwrap_or(1.0);
         if !(0.001..=limits::CPUS).contains(&cpus) {
             return Err(format!("`cpus` is {cpus}; give a number from 0.001 to {}", limits::CPUS));
@@ -77,20 +92,16 @@ impl Submit {
             return Err("`timeout` is zero; leave it out to let tasks run for any time".into());
         }
         for (field, name) in [("key", &self.key), ("kind", &self.kind), ("group", &self.group)] {
-            if name.as_ref().is_some_and(|name| !(1..=limits::NAME_BYTES).contains(&name.len())) {
-                return Err(format!("`{field}` must be 1 to {} bytes long", limits::NAME_BYTES));
-            }
+            name.as_ref().map_or(Ok(()), |name| check_name(field, name))?;
         }
-        let program = &command.argv[0];
-        let program = &program[..program.floor_char_boundary(limits::NAME_BYTES)];
-        let kind = self.kind.unwrap_or_else(|| program.to_owned());
-        let body = Body::Command(command);
-        if body.bytes() > limits::COMMAND_BYTES {
-            let limit = Size(limits::COMMAND_BYTES as u64);
-            return Err(format!(
-                "the command and its environment exceed {limit}; use a script file"
-            ));
-        }
+        let kind = self.kind.unwrap_or_else(|| {
+            let name = match &body {
+                Body::Command(command) => &command.argv[0],
+                Body::Call(Call { function: Function::Named(name), .. }) => name,
+                Body::Call(_) => "call",
+            };
+            name[..name.floor_char_boundary(limits::NAME_BYTES)].to_owned()
+        });
         let template = Template {
             body,
             needs: Resources::new(cpus, self.memory.map_or(0, |size| size.0)),
@@ -105,11 +116,95 @@ impl Submit {
             retries: self.retries,
             policy: self.policy,
             key: self.key,
+            hidden: self.hidden || is_call,
         })
+    }
+
+    fn commands(&mut self, command: Command) -> Result<(Body, Inputs), String> {
+        if self.function.is_some()
+            || self.code.is_some()
+            || self.args.is_some()
+            || self.each_args.is_some()
+            || self.payloads.is_some()
+        {
+            return Err("a call needs a `pool`; `dunlin pool set` defines one".into());
+        }
+        check_command(&command)?;
+        if self.array.is_some() || self.each_line.is_some() {
+            placeholder::check_sweep(&command.argv, self.each_line.is_some())?;
+        }
+        let inputs = match (self.array.take(), self.each_line.take()) {
+            (None, None) => Inputs::range(0, 1),
+            (Some(array), None) => parse_array(&array)?,
+            (None, Some(lines)) => check_lines(lines)?,
+            (Some(_), Some(_)) => return Err("give `array` or `each_line`, not both".into()),
+        };
+        Ok((Body::Command(command), inputs))
+    }
+
+    fn calls(&mut self, worker: Command) -> Result<(Body, Inputs), String> {
+        match &self.pool {
+            None => check_command(&worker)?,
+            Some(name) if worker == Command::default() => check_name("pool", name)?,
+            Some(_) => {
+                return Err(
+                    "a call's `command`, `env` and `cwd` are its pool's; leave them out".into()
+                );
+            }
+        }
+        let function = match (self.function.take(), self.code.take()) {
+            (Some(name), None) => check_name("function", &name).map(|()| Function::Named(name))?,
+            (None, Some(code)) => check_value(&code).map(|()| Function::Code(code))?,
+            _ => return Err("a call needs a `function`".into()),
+        };
+        let encode = |args: serde_json::Value| match args.is_array() || args.is_object() {
+            true => Ok(Value::from(args.to_string())),
+            false => Err("a call's arguments must be a list, or a map of them by name".to_owned()),
+        };
+        let values = match (self.args.take(), self.each_args.take(), self.payloads.take()) {
+            _ if self.array.is_some() || self.each_line.is_some() => {
+                Err("for many calls give `each_args`".into())
+            }
+            (args, None, None) => Ok(vec![encode(args.unwrap_or(serde_json::json!([])))?]),
+            (None, Some(each), None) => each.into_iter().map(encode).collect(),
+            (None, None, Some(payloads)) => Ok(payloads),
+            _ => Err("give `args` or `each_args`, not both".into()),
+        }?;
+        values.iter().try_for_each(check_value)?;
+        let pool = Arc::new(Pool {
+            name: self.pool.take().unwrap_or_default(),
+            worker,
+            ..Pool::default()
+        });
+        Ok((Body::Call(Call { pool, function }), check_count(values)?))
     }
 }
 
-fn check_command(Command { argv, env, cwd }: &Command) -> Result<(), String> {
+pub(super) fn check_name(field: &str, name: &str) -> Result<(), String> {
+    let is_fit = (1..=limits::NAME_BYTES).contains(&name.len());
+    is_fit
+        .then_some(())
+        .ok_or_else(|| format!("`{field}` must be 1 to {} bytes long", limits::NAME_BYTES))
+}
+
+fn check_value(value: &Value) -> Result<(), String> {
+    match value {
+        Value::Inline(bytes) if bytes.len() > limits::INLINE_VALUE_BYTES => Err(format!(
+            "a call's arguments exceed {}; upload them, and name the upload in `payloads`",
+            Size(limits::INLINE_VALUE_BYTES as u64)
+        )),
+        Value::Stored(blob) if blob.length > limits::VALUE_BYTES => {
+            Err(format!("a call's arguments exceed {}", Size(limits::VALUE_BYTES)))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn check_command(command @ Command { argv, env, cwd }: &Command) -> Result<(), String> {
+    if command.bytes() > limits::COMMAND_BYTES {
+        let limit = Size(limits::COMMAND_BYTES as u64);
+        return Err(format!("the command and its environment exceed {limit}; use a script file"));
+    }
     if argv.first().is_none_or(String::is_empty) {
         return Err(r#"`command` needs a program, as in ["echo", "hi"]"#.into());
     }
@@ -142,9 +237,6 @@ fn check_lines(lines: Vec<String>) -> Result<Inputs, String> {
     if lines.is_empty() {
         return Err("there are no lines, so there would be no tasks".into());
     }
-    if lines.len() > limits::TASKS_PER_JOB as usize {
-        return Err(too_many_tasks());
-    }
     for (number, line) in (1..).zip(&lines) {
         if line.len() > limits::LINE_BYTES {
             let limit = Size(limits::LINE_BYTES as u64);
@@ -156,7 +248,15 @@ fn check_lines(lines: Vec<String>) -> Result<Inputs, String> {
             ));
         }
     }
-    Ok(Inputs::lines(lines))
+    check_count(lines.into_iter().map(Value::from).collect())
+}
+
+fn check_count(values: Vec<Value>) -> Result<Inputs, String> {
+    match values.len() {
+        0 => Err("there are no arguments, so there would be no calls".into()),
+        count if count > limits::TASKS_PER_JOB as usize => Err(too_many_tasks()),
+        _ => Ok(Inputs::values(values)),
+    }
 }
 
 fn too_many_tasks() -> String {
@@ -204,6 +304,11 @@ mod tests {
             (r#"{"command": ["a\u0000"]}"#, "NUL"),
             (r#"{"command": ["a"]} and more"#, "trailing"),
             (r#"{"command": ["a"#, "EOF"),
+            (r#"{"function": "f"}"#, "needs a `pool`"),
+            (r#"{"pool": "p"}"#, "needs a `function`"),
+            (r#"{"pool": "p", "function": "f", "args": 3}"#, "must be a list"),
+            (r#"{"pool": "p", "function": "f", "each_args": []}"#, "no calls"),
+            (r#"{"pool": "p", "function": "f", "cwd": "/"}"#, "are its pool's"),
             ("echo hi", "JSON object"),
         ] {
             let error = spec(request).unwrap_err();

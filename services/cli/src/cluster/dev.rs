@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
+use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use dunlin_client::settings::read_table;
 use dunlin_client::{Client, Credentials};
 use dunlin_inference::Runtime;
 use dunlin_node_agent::{detect_cpus, detect_memory, parse_cpus};
@@ -16,6 +18,7 @@ use dunlin_protocol::units::Size;
 use nix::unistd::{User, geteuid};
 use serde_json::json;
 use tokio::net::TcpStream;
+use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tracing::warn;
 
@@ -24,7 +27,6 @@ use super::services::{self, ROLES};
 use super::{init, tools};
 use crate::failure::Failure;
 use crate::print::Printer;
-use crate::settings::read_table;
 
 const POLL: Duration = Duration::from_millis(10);
 /// Held while `dev` runs. It also marks the folder as that of `dev`.
@@ -45,6 +47,9 @@ pub struct Options {
     /// Memory that each offers [default: this machine's, shared out]
     #[arg(long)]
     memory: Option<Size>,
+    /// Also stop when standard input ends, as it does when the program at its other end dies
+    #[arg(long)]
+    until_eof: bool,
 }
 
 pub async fn run(options: Options, home: &Path, print: Printer) -> Result<()> {
@@ -56,6 +61,7 @@ pub async fn run(options: Options, home: &Path, print: Printer) -> Result<()> {
     let outcome = tokio::select! {
         outcome = keep_running(&options, home, &mut children, print) => outcome,
         () = stop => Ok(()),
+        _ = async { spawn_blocking(|| io::copy(&mut io::stdin(), &mut io::sink())).await }, if options.until_eof => Ok(()),
     };
     // Agents go first, while there is a controller to take their tasks back.
     children.stop(|name| name.starts_with("node-")).await;

@@ -10,6 +10,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use dunlin_client::Credentials;
+use dunlin_client::settings::read_table;
 use dunlin_protocol::subjects;
 use serde_json::json;
 use toml::Table;
@@ -18,7 +19,6 @@ use super::services::ROLES;
 use super::{dev, tools};
 use crate::failure::Failure;
 use crate::print::Printer;
-use crate::settings::read_table;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {

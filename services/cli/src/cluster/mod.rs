@@ -4,6 +4,7 @@ pub mod dev;
 pub mod init;
 pub mod inspect;
 pub mod models;
+pub mod pools;
 pub mod services;
 pub mod setup;
 pub mod tools;

@@ -66,7 +66,8 @@ pub async fn run(command: ModelCommand, client: &Client, print: Printer) -> Resu
         }
         ModelCommand::Train => client.request_within(&Train {}, Timing::TRAINING).await?,
         ModelCommand::Import { file, force } => {
-            let upload = client.upload(files::read(&file, limits::MODEL_BYTES as u64)?).await?;
+            let upload =
+                client.upload(files::read(&file, limits::MODEL_BYTES as u64)?.into()).await?;
             client.request_within(&Import { upload, force }, Timing::TRAINING).await?
         }
         ModelCommand::Rollout { version } => {

@@ -12,8 +12,8 @@ pub async fn status(job: JobRef, client: &Client, print: Printer) -> Result<()> 
     Ok(print.show(&status, summarise(&status) + &reason.unwrap_or_default())?)
 }
 
-pub async fn cancel(job: JobRef, client: &Client, print: Printer) -> Result<()> {
-    let status = client.request(&Cancel { job }).await?;
+pub async fn cancel(job: JobRef, task: Option<u64>, client: &Client, print: Printer) -> Result<()> {
+    let status = client.request(&Cancel { job, task }).await?;
     Ok(print.show(&status, summarise(&status))?)
 }
 

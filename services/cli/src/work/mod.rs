@@ -10,5 +10,5 @@ mod wait;
 pub use lists::{cancel, jobs, status, tasks};
 pub use logs::{LogsOptions, logs};
 pub use run::run;
-pub use submit::{SubmitOptions, TaskOptions, submit};
+pub use submit::{SubmitOptions, TaskOptions, folder, parse_variable, submit};
 pub use wait::{WaitOptions, wait};

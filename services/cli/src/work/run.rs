@@ -33,8 +33,9 @@ pub async fn run(options: TaskOptions, global: &Global, print: Printer) -> Resul
     };
     // If nobody is left to read the task's output, it is cancelled. Its key finds it.
     if outcome.as_ref().map_or_else(anyhow::Error::is::<io::Error>, Result::is_err) {
-        let cancel =
-            async { client.request(&Cancel { job: client.submit(request).await?.job() }).await };
+        let cancel = async {
+            client.request(&Cancel { job: client.submit(request).await?.job(), task: None }).await
+        };
         if !matches!(timeout(signals::TIDYING, cancel).await, Ok(Ok(_))) {
             eprintln!(
                 "dunlin: the cluster does not answer, so the task may still run; see `dunlin jobs`"

@@ -70,19 +70,12 @@ pub struct SubmitOptions {
 
 impl TaskOptions {
     pub(super) fn into_request(self) -> Result<Submit> {
-        let cwd = path::absolute(self.cwd.unwrap_or_else(|| ".".into()))
-            .context("this folder is gone; give --cwd")?;
-        let not_text = |cwd| {
-            Failure::Usage(format!(
-                "the folder {cwd:?} has a name that is not UTF-8; give another with --cwd"
-            ))
-        };
         Ok(Submit {
             command: self.command,
             cpus: self.cpus,
             memory: self.memory,
             env: self.env.into_iter().collect(),
-            cwd: Some(cwd.into_os_string().into_string().map_err(not_text)?),
+            cwd: Some(folder(self.cwd)?),
             timeout: self.timeout,
             retries: self.retries,
             priority: self.priority,
@@ -119,7 +112,19 @@ pub async fn submit(options: SubmitOptions, global: &Global, print: Printer) -> 
     }
 }
 
-fn parse_variable(text: &str) -> Result<(String, String), &'static str> {
+/// The value of `--cwd`, as an absolute path.
+pub fn folder(given: Option<PathBuf>) -> Result<String> {
+    let path = path::absolute(given.unwrap_or_else(|| ".".into()))
+        .context("this folder is gone; give --cwd")?;
+    let not_text = |path| {
+        Failure::Usage(format!(
+            "the folder {path:?} has a name that is not UTF-8; give another with --cwd"
+        ))
+    };
+    Ok(path.into_os_string().into_string().map_err(not_text)?)
+}
+
+pub fn parse_variable(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(name, value)| (name.to_owned(), value.to_owned()))
         .ok_or("write NAME=VALUE")

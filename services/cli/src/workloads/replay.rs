@@ -108,7 +108,7 @@ async fn wait_of(
         Submitted::Awaited(status) if status.state.is_final() => *status,
         submitted => match stopped.run_until_cancelled(client.wait(submitted.job())).await {
             Some(status) => status?,
-            None => client.request(&Cancel { job: submitted.job() }).await?,
+            None => client.request(&Cancel { job: submitted.job(), task: None }).await?,
         },
     };
     let outside = (milliseconds(planned.elapsed()) - status.age_ms).max(0.0);

@@ -1,0 +1,207 @@
+"""Measurements of Dunlin alone, on clusters of their own, printed as Markdown."""
+
+import argparse
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import tomllib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import dunlin
+import psutil
+
+ROUNDS = 3
+
+
+def timed(action: Callable[[], object], after: float = 0) -> float:
+    time.sleep(after)
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def rate(count: int, action: Callable[[], object]) -> str:
+    return f"{count / median(timed(action) for _ in range(ROUNDS)):,.0f}"
+
+
+def echo(value: Any) -> Any:
+    return value
+
+
+def command(cluster: dunlin.LocalCluster, *arguments: str) -> bytes:
+    program = os.path.join(os.path.dirname(sys.executable), "dunlin")
+    whole = [program, f"--home={cluster.home}", *arguments]
+    return subprocess.run(whole, check=True, capture_output=True).stdout
+
+
+def inputs() -> None:
+    """Inputs that the comparison with peers does not have, on 2 nodes of 4 slots."""
+    with dunlin.LocalCluster(agents=2, cpus=4) as cluster:
+        client = cluster.client()
+        crowd = [cluster.client() for _ in range(50)]
+
+        def calls(function: Callable[..., object], value: object, count: int) -> None:
+            assert len(list(client.map(function, [value] * count))) == count
+
+        def lambdas() -> None:
+            futures = [client.submit(lambda step=step: step) for step in range(5000)]
+            assert [future.result() for future in futures] == list(range(5000))
+
+        def together() -> None:
+            with ThreadPoolExecutor(len(crowd)) as threads:
+                sums = threads.map(lambda one: sum(one.map(echo, range(1000))), crowd)
+                assert set(sums) == {sum(range(1000))}
+
+        def chatty(lines: int, count: int) -> None:
+            job = command(cluster, "submit", "--wait", f"--array=1-{count}", "seq", str(lines))
+            assert command(cluster, "logs", job.decode().strip()).count(b"\n") == lines * count
+
+        def bare(lines: int, count: int) -> None:
+            tasks = f"{lines}\n".encode() * count
+            subprocess.run(
+                ["xargs", "-P8", "-n1", "seq"], input=tasks, capture_output=True, check=True
+            )
+
+        calls(time.sleep, 0.3, 16)
+        cases: list[tuple[str, int, Callable[[], object]]] = [
+            ("Calls that echo 1 KiB", 20_000, partial(calls, echo, os.urandom(1 << 10), 20_000)),
+            ("Calls that echo 100 KiB", 1000, partial(calls, echo, os.urandom(100 << 10), 1000)),
+            ("Calls that echo 10 MiB", 20, partial(calls, echo, os.urandom(10 << 20), 20)),
+            ("Calls that sleep for 1 ms", 10_000, partial(calls, time.sleep, 0.001, 10_000)),
+            ("Calls of a different lambda each", 5000, lambdas),
+            ("Calls from 50 clients at once", 50_000, together),
+            ("Commands that print 4 KB, with `logs`", 2000, partial(chatty, 1000, 2000)),
+            ("The same through `xargs`", 2000, partial(bare, 1000, 2000)),
+            ("Commands that print 590 KB, with `logs`", 200, partial(chatty, 100_000, 200)),
+            ("The same through `xargs`", 200, partial(bare, 100_000, 200)),
+        ]
+        print("| Input | Tasks a second |\n|---|---|")
+        for title, count, action in cases:
+            print(f"| {title} | {rate(count, action)} |", flush=True)
+
+
+def ingest() -> None:
+    """Single-task JSON requests from a bare socket, 256 in flight, while agents run them."""
+    count, body = 100_000, b'{"command": ["/bin/true"]}'
+    request = b"PUB dunlin.submit _INBOX.ingest %d\r\n%b\r\n" % (len(body), body)
+
+    def once() -> float:
+        with dunlin.LocalCluster(agents=2, cpus=4) as cluster:
+            settings = tomllib.loads((cluster.home / "client.toml").read_text())
+            login = json.dumps(
+                {"user": settings["user"], "pass": settings["password"], "verbose": False}
+            )
+            port = int(settings["nats_url"].rpartition(":")[2])
+            with socket.create_connection(("127.0.0.1", port)) as nats:
+                nats.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+                nats.sendall(f"CONNECT {login}\r\nSUB _INBOX.ingest 1\r\n".encode())
+                began, sent, stored, rest = time.perf_counter(), 0, 0, b""
+                while stored < count:
+                    more = min(count, stored + 256) - sent
+                    nats.sendall(request * more)
+                    sent += more
+                    lines, _, rest = (rest + nats.recv(1 << 16)).rpartition(b"\n")
+                    assert b'{"error"' not in lines
+                    stored += lines.count(b'{"job"')
+                    nats.sendall(b"PONG\r\n" * lines.count(b"PING"))
+                return count / (time.perf_counter() - began)
+
+    print(f"Requests are stored at {median(once() for _ in range(ROUNDS)):,.0f} a second.")
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads, to the nanosecond."""
+    threads = [f"/proc/{pid}/task/{thread}/schedstat" for thread in os.listdir(f"/proc/{pid}/task")]
+    return sum(int(Path(thread).read_text().split()[0]) for thread in threads) / 1e9
+
+
+def spent(pids: dict[str, int], action: Callable[[], object]) -> dict[str, float]:
+    before = {name: cpu_seconds(pid) for name, pid in pids.items()}
+    action()
+    return {name: cpu_seconds(pid) - before[name] for name, pid in pids.items()}
+
+
+def fleet() -> None:
+    """CPU per task in microseconds, with few agents and with many."""
+    print("| Agents | Tasks | A second | Controller | NATS | Redis |\n" + "|---" * 6 + "|")
+    for agents in (2, 100):
+        with dunlin.LocalCluster(agents=agents, cpus=4) as cluster:
+            client = cluster.client()
+            servers = {name: cluster.pids[name] for name in ("controller", "nats", "redis")}
+
+            def spawns(client: dunlin.Client = client) -> None:
+                status = client.submit_command(["/bin/true"], array=range(30_000)).wait()
+                assert status["counts"]["succeeded"] == 30_000
+
+            def calls(client: dunlin.Client = client) -> None:
+                assert sum(client.map(echo, range(1_000_000))) == sum(range(1_000_000))
+
+            list(client.map(time.sleep, [1] * 8 * agents))
+            for title, count, action in [("commands", 30_000, spawns), ("calls", 1_000_000, calls)]:
+                began = time.perf_counter()
+                each = [f"{1e6 * cpu / count:.1f}" for cpu in spent(servers, action).values()]
+                pace = count / (time.perf_counter() - began)
+                print(
+                    f"| {agents} | {count:,} {title} | {pace:,.0f} | {' | '.join(each)} |",
+                    flush=True,
+                )
+            time.sleep(2)
+            idle = [
+                f"{1e5 * cpu / agents:.0f}"
+                for cpu in spent(servers, partial(time.sleep, 10)).values()
+            ]
+            print(f"| {agents} | none: for each agent and second | | {' | '.join(idle)} |")
+
+
+def idle() -> None:
+    """What an agent costs when it has nothing to do, and how soon a new cluster answers."""
+    began = time.perf_counter()
+    with dunlin.LocalCluster(agents=2, cpus=4) as cluster:
+        command(cluster, "run", "true")
+        print(f"`dev` gives its first result after {time.perf_counter() - began:.2f} s.")
+        command(cluster, "submit", "--wait", "--array=1-5000", "true")
+        time.sleep(2)
+        agent = psutil.Process(cluster.pids["node-1"])
+        both = {"agent": agent.pid, "supervisor": agent.children()[0].pid}
+        for name, cpu in spent(both, partial(time.sleep, 20)).items():
+            size = psutil.Process(both[name]).memory_info().rss / 2**20
+            print(f"An idle {name} holds {size:.1f} MiB and uses {cpu / 20:.2%} of a core.")
+
+
+def floors() -> None:
+    """What no scheduler that syncs both a task and its result could beat."""
+    with tempfile.TemporaryFile(buffering=0) as file:
+
+        def write() -> None:
+            file.write(b"x" * 200)
+            os.fsync(file.fileno())
+
+        def spawn() -> None:
+            os.waitpid(os.posix_spawn("/bin/true", ["true"], {}), 0)
+
+        for title, action in [("A synced write", write), ("A spawn", spawn)]:
+            busy = median(timed(action) for _ in range(300))
+            lone = median(timed(action, after=0.1) for _ in range(50))
+            print(f"{title} takes {1e3 * busy:.2f} ms, or {1e3 * lone:.2f} ms after a pause.")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (inputs, ingest, fleet, idle, floors)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)} (default: all)")
+    for name in parser.parse_args().parts or parts:
+        print(f"\n### {name}\n", flush=True)
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+//! A job's results, as they come.
+
+use bytes::Bytes;
+use dunlin_protocol::Stream;
+use dunlin_protocol::api::{Binary, Collect, Failed, JobRef};
+use dunlin_protocol::units::Span;
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use crate::{Client, Error, POLL};
+
+/// How many long values are read at once.
+const READS: usize = 8;
+
+/// A call's result or a command's standard output, or else why there is none.
+pub type Outcome = Result<Bytes, Failure>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Failure {
+    /// `error` is a call's error, or a command's standard error.
+    #[error("{reason}")]
+    Failed { reason: String, timed_out: bool, error: Bytes },
+    #[error("it was cancelled")]
+    Cancelled,
+    /// It could not be submitted, or its result could not be had.
+    #[error(transparent)]
+    Cluster(std::sync::Arc<Error>),
+}
+
+/// Made by [`Client::collect`].
+#[derive(Debug)]
+pub struct Collector {
+    client: Client,
+    job: JobRef,
+    next: Option<usize>,
+    obstacle: Option<String>,
+}
+
+impl Collector {
+    pub(crate) fn new(client: Client, job: JobRef) -> Self {
+        Self { client, job, next: Some(0), obstacle: None }
+    }
+
+    /// The next results with their tasks' indices, or none after a few seconds without any. `None`
+    /// once the job is over: a task that was never named was cancelled.
+    pub async fn next(&mut self) -> Result<Option<Vec<(u64, Outcome)>>, Error> {
+        let Some(from) = self.next else { return Ok(None) };
+        let (client, job) = (&self.client, self.job);
+        let collected =
+            client.request_within(&Collect { job, from, timeout: Some(Span(POLL)) }, POLL).await?;
+
+        let (mut outcomes, mut long) = (Vec::with_capacity(collected.values.len()), Vec::new());
+        for (index, value) in collected.values {
+            match value {
+                Some(Binary(value)) => outcomes.push((index, Ok(value))),
+                None => long.push(index),
+            }
+        }
+        let long = stream::iter(long).map(|index| async move {
+            Ok::<_, Error>((index, Ok(client.output(job, index, Stream::Stdout).await?)))
+        });
+        outcomes.extend(long.buffer_unordered(READS).try_collect::<Vec<_>>().await?);
+        for Failed { index, reason, timed_out, error } in collected.failures {
+            let error = match error {
+                Some(Binary(error)) => error,
+                None => client.output(job, index, Stream::Stderr).await?,
+            };
+            outcomes.push((index, Err(Failure::Failed { reason, timed_out, error })));
+        }
+        (self.next, self.obstacle) = (collected.next, collected.reason);
+        Ok(Some(outcomes))
+    }
+
+    /// Why the job's tasks cannot start, if they could not at the last look.
+    pub fn obstacle(&self) -> Option<&str> {
+        self.obstacle.as_deref()
+    }
+}

@@ -1,0 +1,235 @@
+//! One warm worker, and the protocol that `docs/workers.md` describes.
+
+use std::cell::RefCell;
+use std::fs;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::ExitStatus;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, BytesMut};
+use dunlin_protocol::units::Size;
+use dunlin_protocol::{Function, Pool, limits};
+use futures_util::StreamExt;
+use rustix::process::Pid;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf, pipe};
+use tokio::sync::oneshot::{self, error::TryRecvError};
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{Instant, timeout};
+use tokio_util::codec::{FramedRead, LengthDelimitedCodec, LengthDelimitedCodecError};
+
+use super::process::{self, Folder};
+use super::{Surroundings, tree};
+
+/// How long a worker may take to say that it is ready.
+const STARTING_TIME: Duration = Duration::from_mins(2);
+/// A worker that has grown by this much since its first calls is taken to leak.
+const GROWTH_MAX: u64 = 256 << 20;
+/// How much of what a worker printed last is quoted when it dies.
+const LAST_WORDS_BYTES: usize = 400;
+
+#[derive(Debug)]
+pub(super) enum Answer {
+    Result(BytesMut),
+    Error(BytesMut),
+    Skipped,
+    /// It starts no more calls, and exits.
+    Quit,
+}
+
+/// Its processes are ended when it is dropped.
+#[derive(Debug)]
+pub(super) struct Worker {
+    pub pool: Arc<Pool>,
+    /// It understands deadlines, and so may be sent calls ahead.
+    pub takes_turns: bool,
+    pub function: Option<Function>,
+    answers: FramedRead<OwnedReadHalf, LengthDelimitedCodec>,
+    requests: OwnedWriteHalf,
+    unsent: BytesMut,
+    leader: Pid,
+    exited: oneshot::Receiver<ExitStatus>,
+    printed: Rc<RefCell<Vec<u8>>>,
+    printing: JoinHandle<()>,
+    first_size: Option<u64>,
+    _folder: Folder,
+}
+
+impl Worker {
+    /// Returns once it is ready, or else says why it never was.
+    pub async fn start(pool: Arc<Pool>, around: &Surroundings) -> Result<Self, String> {
+        let folder =
+            Folder::new(&pool.worker, &format!("worker-{}", around.pools.next_number()), around);
+        let spawn = || {
+            let ((ours, theirs), (prints, output)) = (UnixStream::pair()?, io::pipe()?);
+            let mut command =
+                process::prepare(&pool.worker, pool.worker.argv.iter().cloned(), &folder, around)?;
+            let child = command
+                .stdin(OwnedFd::from(theirs))
+                .stdout(output.try_clone()?)
+                .stderr(output)
+                .spawn()?;
+            ours.set_nonblocking(true)?;
+            Ok((
+                Pid::from_child(&child),
+                tokio::net::UnixStream::from_std(ours)?,
+                pipe::Receiver::from_owned_fd(prints.into())?,
+            ))
+        };
+        let (leader, socket, prints) =
+            spawn().map_err(|error| folder.explain(&error, &pool.worker.argv[0]))?;
+        let ((answers, requests), printed) = (socket.into_split(), Rc::default());
+        let mut codec = LengthDelimitedCodec::new();
+        codec.set_max_frame_length(1 + limits::VALUE_BYTES as usize);
+        let mut worker = Self {
+            pool,
+            takes_turns: false,
+            function: None,
+            answers: FramedRead::new(answers, codec),
+            requests,
+            unsent: BytesMut::new(),
+            leader,
+            exited: around.reaper.watch(leader),
+            printing: spawn_local(pass_on(prints, Rc::clone(&printed))),
+            printed,
+            first_size: None,
+            _folder: folder,
+        };
+        match timeout(STARTING_TIME, worker.answers.next()).await {
+            Ok(Some(Ok(hello))) if hello == b"H1"[..] || hello == b"H1 turns"[..] => {
+                worker.takes_turns = hello.ends_with(b"turns");
+                Ok(worker)
+            }
+            Ok(None) => {
+                Err(format!("the worker ended before it was ready: {}", worker.fate().await))
+            }
+            Ok(Some(_)) => {
+                Err("the worker's first frame is not that of version 1 of the worker protocol"
+                    .into())
+            }
+            Err(_) => Err(format!("the worker was not ready within {STARTING_TIME:?}")),
+        }
+    }
+
+    pub fn set_function(&mut self, function: &Function, bytes: &[u8]) {
+        self.function = Some(function.clone());
+        self.push(if matches!(function, Function::Named(_)) { b'F' } else { b'P' }, &[], bytes);
+    }
+
+    /// `deadline` is by [`clock`].
+    pub fn call(&mut self, arguments: &[u8], deadline: Option<u64>) {
+        match deadline {
+            None => self.push(b'C', &[], arguments),
+            Some(deadline) => self.push(b'T', &deadline.to_be_bytes(), arguments),
+        }
+    }
+
+    fn push(&mut self, kind: u8, head: &[u8], body: &[u8]) {
+        self.unsent.put_u32((1 + head.len() + body.len()) as u32);
+        self.unsent.put_u8(kind);
+        self.unsent.put_slice(head);
+        self.unsent.put_slice(body);
+    }
+
+    /// Sends what is waiting, until there is an answer. An error says what the worker did in its
+    /// place, unless that was to close its socket. Safe to cancel.
+    pub async fn answer(&mut self) -> Result<Answer, Option<String>> {
+        let frame = loop {
+            tokio::select! {
+                biased;
+                sent = self.requests.write_all_buf(&mut self.unsent), if !self.unsent.is_empty() => {
+                    // A large buffer is let go. If the worker is gone, reading will say so.
+                    if sent.is_err() || self.unsent.try_reclaim(1 << 20) {
+                        self.unsent = BytesMut::new();
+                    }
+                }
+                frame = self.answers.next() => break frame,
+            }
+        };
+        let mut frame = frame.ok_or(None)?.map_err(|error| {
+            let is_long =
+                error.get_ref().is_some_and(|cause| cause.is::<LengthDelimitedCodecError>());
+            is_long.then(|| {
+                format!(
+                    "the worker's answer is over {}, or is not a frame",
+                    Size(limits::VALUE_BYTES)
+                )
+            })
+        })?;
+        match frame.try_get_u8() {
+            Ok(b'R') => Ok(Answer::Result(frame)),
+            Ok(b'E') => Ok(Answer::Error(frame)),
+            Ok(b'S') => Ok(Answer::Skipped),
+            Ok(b'Q') => Ok(Answer::Quit),
+            _ => Err(Some("the worker's answer is not one of the worker protocol".into())),
+        }
+    }
+
+    /// Whether an answer has reached the socket, though the runtime may not have noticed.
+    pub fn has_answered(&self) -> bool {
+        !self.answers.read_buffer().is_empty()
+            || rustix::io::ioctl_fionread(self.answers.get_ref().as_ref())
+                .is_ok_and(|bytes| bytes > 0)
+    }
+
+    pub fn is_alive(&mut self) -> bool {
+        self.exited.try_recv() == Err(TryRecvError::Empty)
+    }
+
+    pub fn has_leaked(&mut self) -> bool {
+        let pages = fs::read_to_string(format!("/proc/{}/statm", self.leader)).ok();
+        let pages: u64 = pages.and_then(|pages| pages.split(' ').nth(1)?.parse().ok()).unwrap_or(0);
+        let size = pages * rustix::param::page_size() as u64;
+        size > *self.first_size.get_or_insert(size) + GROWTH_MAX
+    }
+
+    /// Ends it if need be, and says how it ended and what it printed last.
+    pub async fn fate(&mut self) -> String {
+        let status = match timeout(Duration::from_millis(200), &mut self.exited).await {
+            Ok(status) => status,
+            Err(_) => self.end().await,
+        };
+        let _ = rustix::process::kill_process_group(self.leader, rustix::process::Signal::KILL);
+        let _ = timeout(Duration::from_millis(100), &mut self.printing).await;
+        let printed = String::from_utf8_lossy(&self.printed.borrow()).trim().to_owned();
+        let status = status.map_or("unknown status".into(), |status| status.to_string());
+        if printed.is_empty() { status } else { format!("{status}, after printing: {printed}") }
+    }
+
+    /// Returns when its processes are gone.
+    pub async fn end(&mut self) -> Result<ExitStatus, oneshot::error::RecvError> {
+        tree::terminate(self.leader).await;
+        (&mut self.exited).await
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        if self.is_alive() {
+            tokio::spawn(tree::terminate(self.leader));
+        }
+    }
+}
+
+/// `time` by the clock that workers read, in nanoseconds. It errs on the early side.
+pub(super) fn clock(time: Instant) -> u64 {
+    let now = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
+    (now + time.duration_since(Instant::now())).as_nanos() as u64
+}
+
+/// Whatever a worker prints goes to the agent's log.
+async fn pass_on(mut prints: pipe::Receiver, printed: Rc<RefCell<Vec<u8>>>) {
+    let mut buffer = Vec::with_capacity(4096);
+    while let Ok(1..) = prints.read_buf(&mut buffer).await {
+        let _ = io::stderr().write_all(&buffer);
+        let mut printed = printed.borrow_mut();
+        printed.append(&mut buffer);
+        let excess = printed.len().saturating_sub(LAST_WORDS_BYTES);
+        printed.drain(..excess);
+    }
+}

@@ -1,0 +1,33 @@
+"""Run very many short calls and commands on a Dunlin cluster.
+
+with dunlin.Client() as client:
+    squares = list(client.map(square, range(100_000)))
+"""
+
+from .client import Client, Executor, Options
+from .errors import (
+    ClusterUnavailable,
+    DunlinError,
+    RemoteError,
+    RequestRefused,
+    TaskFailed,
+    TaskTimedOut,
+)
+from .job import Job
+from .local import LocalCluster
+from .session import Future
+
+__all__ = [
+    "Client",
+    "ClusterUnavailable",
+    "DunlinError",
+    "Executor",
+    "Future",
+    "Job",
+    "LocalCluster",
+    "Options",
+    "RemoteError",
+    "RequestRefused",
+    "TaskFailed",
+    "TaskTimedOut",
+]

@@ -1,0 +1,39 @@
+"""The Rust client. Requests and replies are JSON text. Whatever blocks releases the GIL."""
+
+from os import PathLike
+from typing import final
+
+@final
+class Target:
+    """A submission with all but its calls' arguments."""
+
+    def __new__(cls, body: str, code: bytes | None) -> Target: ...
+
+@final
+class Collector:
+    def next(self) -> list[tuple[int, bytes | BaseException]] | None:
+        """The next results by index, or None once the job is over."""
+
+@final
+class Connection:
+    def __new__(
+        cls, home: str | PathLike[str] | None, config: str | PathLike[str] | None
+    ) -> Connection: ...
+    def request(self, subject: str, body: str) -> str: ...
+    def submit(self, body: str) -> int: ...
+    def output(self, job: int, task: int, stderr: bool) -> bytes: ...
+    def collect(self, job: int) -> Collector: ...
+    def store(self, target: Target, arguments: list[bytes]) -> int:
+        """Stores one job of calls, and returns its id."""
+
+    def call(self, first: int, target: Target, arguments: list[bytes]) -> None:
+        """Makes calls with consecutive ids, whose outcomes come as news."""
+
+    def cancel(self, first: int, count: int) -> None: ...
+    def watch(self, id: int, job: int) -> None:
+        """Has the job's last status come as news, under this id."""
+
+    def news(self) -> tuple[list[tuple[int, bytes | BaseException]], str | None] | None:
+        """Outcomes by id, and why calls cannot start; or None after `close`."""
+
+    def close(self) -> None: ...

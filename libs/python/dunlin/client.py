@@ -1,0 +1,221 @@
+"""The executor."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import json
+import operator
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from time import monotonic
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+
+from . import _native, pickling
+from .job import Job, load_json
+from .session import Future, Loader, Session, Stream
+
+if TYPE_CHECKING:
+    from typing import Self
+
+    from typing_extensions import Unpack
+
+T = TypeVar("T")
+Path = str | os.PathLike[str]
+
+# `map` hands over its calls this many at a time, so that the first run while the rest are pickled.
+CALLS_AT_ONCE = 1024
+# How many functions are remembered, so that their calls can share jobs and uploads.
+TARGETS_MAX = 32
+
+
+class Options(TypedDict, total=False):
+    """As on the command line. Durations are seconds or text, and sizes bytes or text."""
+
+    cpus: float
+    memory: int | str
+    timeout: float | str
+    retries: int
+    priority: int
+    group: str
+    kind: str
+    key: str
+    policy: str
+    env: Mapping[str, str]
+    cwd: Path
+
+
+class Executor(concurrent.futures.Executor):
+    """Runs calls and commands with one set of options.
+
+    A function is any callable, which is pickled, or the name of one that the pool's workers know,
+    whose arguments and result are JSON.
+    """
+
+    def __init__(self, session: Session, pool: str | None, options: Options) -> None:
+        if unknown := options.keys() - Options.__annotations__:
+            known = ", ".join(Options.__annotations__)
+            raise TypeError(f"there is no option {unknown.pop()!r}; there are {known}")
+        self._session = session
+        self._pool = pool
+        self._options = options
+        self._latest: tuple[list[object], _native.Target] | None = None
+
+    def options(self, **options: Unpack[Options]) -> Executor:
+        """An executor with these options too, on the same connection."""
+        return Executor(self._session, self._pool, self._options | options)
+
+    def submit(self, fn: Callable[..., T] | str, /, *args: Any, **kwargs: Any) -> Future[T]:
+        dump, load = _coding(fn)
+        future: Future[T] = Future(self._session, load)
+        future._id = self._session.call(future, self._target(fn), [dump(args, kwargs)])
+        return future
+
+    def map(
+        self,
+        fn: Callable[..., T] | str,
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[T]:
+        """Submits all the calls, and yields their results in order.
+
+        If one fails or the iterator is closed, the rest are cancelled. `chunksize` and `buffersize`
+        are ignored.
+        """
+        deadline = None if timeout is None else monotonic() + timeout
+        (dump, load), target, stream = _coding(fn), self._target(fn), Stream(self._session)
+        calls = zip(*iterables, strict=False)
+        try:
+            while arguments := [dump(args, {}) for args in islice(calls, CALLS_AT_ONCE)]:
+                stream.call(target, arguments)
+        except BaseException:
+            stream.cancel()
+            raise
+        return stream.results(load, deadline)
+
+    def submit_map(self, fn: Callable[..., object] | str, *iterables: Iterable[Any]) -> Job:
+        """Like `map`, but as one job that outlives this client. It is on disk on return."""
+        dump, _ = _coding(fn)
+        arguments = [dump(args, {}) for args in zip(*iterables, strict=False)]
+        target = _native.Target(self._body(fn), _code(fn))
+        return Job(self._session, self._session.connection.store(target, arguments))
+
+    def submit_command(
+        self,
+        command: Sequence[Path],
+        *,
+        lines: Iterable[Path] | None = None,
+        array: range | str | None = None,
+    ) -> Job:
+        """Runs a command once, or for each `{line}` or `{index}`. It is on disk on return."""
+        if isinstance(command, str) or isinstance(lines, str):
+            raise TypeError("give a list of arguments or lines, not one string")
+        if isinstance(array, range):
+            if array.step != 1 or not array:
+                raise ValueError("`array` must be a range of one or more, in steps of 1")
+            array = f"{array[0]}-{array[-1]}"
+        each_line = None if lines is None else list(lines)
+        body = self._options | {"command": list(command), "array": array, "each_line": each_line}
+        body["cwd"] = os.path.abspath(self._options.get("cwd", "."))
+        return Job(self._session, self._session.connection.submit(_encode(body)))
+
+    def job(self, id: str | int) -> Job:
+        """Attaches to a job that any client submitted."""
+        job = Job(self._session, int(id))
+        job.status()
+        return job
+
+    def _target(self, fn: Callable[..., object] | str) -> _native.Target:
+        marks: list[object] | None = [fn] if isinstance(fn, str) else pickling.fingerprint(fn)
+        if marks and (latest := self._latest) and _are_same(marks, latest[0]):
+            return latest[1]
+        if "key" in self._options:
+            raise TypeError("a key names one job; use it with submit_map or submit_command")
+        targets, key = self._session.targets, (self._body(fn), _code(fn))
+        if (target := targets.get(key)) is None:
+            if len(targets) >= TARGETS_MAX:
+                targets.clear()
+            target = targets[key] = _native.Target(*key)
+        self._latest = (marks, target) if marks else None
+        return target
+
+    def _body(self, fn: Callable[..., object] | str) -> str:
+        body: dict[str, Any] = dict(self._options)
+        if isinstance(fn, str):
+            body["function"] = fn
+        else:
+            inner = getattr(fn, "func", fn)
+            name = getattr(inner, "__qualname__", type(inner).__qualname__)
+            body.setdefault("kind", f"{getattr(inner, '__module__', '')}.{name}"[-60:])
+        if self._pool is not None:
+            return _encode(body | {"pool": self._pool})
+        # The workers are to import what this process can.
+        installed = (sys.prefix + os.sep, sys.base_prefix + os.sep)
+        paths = [path for path in map(os.path.abspath, sys.path) if not path.startswith(installed)]
+        body["env"] = {"PYTHONPATH": os.pathsep.join(paths), **body.get("env", {})}
+        body["cwd"] = os.path.abspath(body.get("cwd", "."))
+        return _encode(body | {"worker": True, "command": [sys.executable, "-m", "dunlin.worker"]})
+
+
+class Client(Executor):
+    """A connection to the cluster that the `dunlin` command would use, or to that in `home` or
+    `config`.
+
+    Calls go to the workers of `pool`; without one, to workers that run this interpreter's path.
+    """
+
+    def __init__(
+        self,
+        pool: str | None = None,
+        *,
+        home: Path | None = None,
+        config: Path | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(Session(home, config), pool, options)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._session.close(wait, cancel_futures)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None and not issubclass(kind, Exception):
+            self._session.abandon()
+        else:
+            self.shutdown()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.__exit__, kind)
+
+
+def _coding(fn: object) -> tuple[Callable[[tuple[Any, ...], dict[str, Any]], bytes], Loader]:
+    if isinstance(fn, str):
+        return _dump_json, load_json
+    return pickling.dump_arguments, pickling.load
+
+
+def _code(fn: Callable[..., object] | str) -> bytes | None:
+    return None if isinstance(fn, str) else pickling.dump_function(fn)
+
+
+def _dump_json(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+    if args and kwargs:
+        raise TypeError("a named function takes its arguments all by position or all by name")
+    return json.dumps(kwargs or args).encode()
+
+
+def _encode(body: Mapping[str, object]) -> str:
+    return json.dumps(
+        body, default=lambda value: dict(value) if isinstance(value, Mapping) else os.fspath(value)
+    )
+
+
+def _are_same(ours: Sequence[object], theirs: Sequence[object]) -> bool:
+    return len(ours) == len(theirs) and all(map(operator.is_, ours, theirs))

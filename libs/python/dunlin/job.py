@@ -1,0 +1,94 @@
+"""A job, which lives in the cluster whether or not any client is attached."""
+
+import concurrent.futures
+import json
+from collections.abc import Generator, Iterator
+from typing import Any
+
+from . import pickling
+from .session import Future, Outcome, Session
+
+# A reply of the NATS API.
+Reply = dict[str, Any]
+
+
+def load_json(outcome: Outcome) -> Any:
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return json.loads(outcome)
+
+
+class Job:
+    """Awaiting it gives its last status."""
+
+    def __init__(self, session: Session, id: int) -> None:
+        self._session = session
+        self._id = id
+        self._ending: Future[Reply] | None = None
+
+    @property
+    def id(self) -> str:
+        return str(self._id)
+
+    def __repr__(self) -> str:
+        return f"Job({self.id!r})"
+
+    def status(self) -> Reply:
+        return self._request("status")
+
+    def future(self) -> Future[Reply]:
+        """Gives its last status, whether or not it succeeded."""
+        if self._ending is None or self._ending.cancelled():
+            self._ending = Future(self._session, load_json)
+            self._session.watch(self._ending, self._id)
+        return self._ending
+
+    def wait(self, timeout: float | None = None) -> Reply:
+        return self.future().result(timeout)
+
+    def __await__(self) -> Generator[Any, None, Reply]:
+        return self.future().__await__()
+
+    def cancel(self, task: int | None = None) -> Reply:
+        return self._request("cancel", task=task)
+
+    def tasks(self, state: str | None = None) -> Iterator[Reply]:
+        page: Reply = {"from": None}
+        while True:
+            reply = self._request("results", state=state, output=[], **page)
+            yield from reply["tasks"]
+            if reply["next"] is None:
+                return
+            page["from"] = reply["next"]
+
+    def output(self, task: int = 0, *, stderr: bool = False) -> bytes:
+        """What one task has written so far."""
+        return self._session.connection.output(self._id, task, stderr)
+
+    def results(self) -> Iterator[Any]:
+        """Each task's result in order: a call's value, or a command's standard output.
+
+        It waits for each, and raises at the first that failed or was cancelled.
+        """
+        status = self.status()
+        first = self._request("results", limit=1, output=[])["tasks"][0]["index"]
+        load = {"command": _load_output, "named": load_json, "code": pickling.load}[status["form"]]
+        collector = self._session.connection.collect(self._id)
+        outcomes: dict[int, Outcome] = {}
+        for index in range(first, first + sum(status["counts"].values())):
+            while index not in outcomes:
+                if (more := collector.next()) is None:
+                    raise concurrent.futures.CancelledError
+                outcomes.update(more)
+            yield load(outcomes.pop(index))
+
+    def _request(self, name: str, **fields: object) -> Reply:
+        body = json.dumps({"job": self.id, **fields})
+        reply: Reply = json.loads(self._session.connection.request(f"dunlin.{name}", body))
+        return reply
+
+
+def _load_output(outcome: Outcome) -> bytes:
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome

@@ -1,0 +1,32 @@
+//! From the client's errors to the package's exceptions.
+
+use dunlin_client::api::{ApiError, ErrorCode};
+use dunlin_client::{Error, Failure};
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+pyo3::import_exception!(dunlin.errors, ClusterUnavailable);
+pyo3::import_exception!(dunlin.errors, RequestRefused);
+pyo3::import_exception!(dunlin.errors, TaskFailed);
+pyo3::import_exception!(dunlin.errors, TaskTimedOut);
+pyo3::import_exception!(concurrent.futures, CancelledError);
+
+pub fn of_error(error: &Error) -> PyErr {
+    match error {
+        Error::Refused(ApiError { code, message }) if *code != ErrorCode::Unavailable => {
+            RequestRefused::new_err((message.clone(), code.to_string()))
+        }
+        _ => ClusterUnavailable::new_err(error.to_string()),
+    }
+}
+
+pub fn of_failure(py: Python<'_>, failure: Failure) -> PyErr {
+    match failure {
+        Failure::Failed { reason, timed_out: true, .. } => TaskTimedOut::new_err(reason),
+        Failure::Failed { reason, error, .. } => {
+            TaskFailed::new_err((reason, PyBytes::new(py, &error).unbind()))
+        }
+        Failure::Cancelled => CancelledError::new_err(()),
+        Failure::Cluster(error) => of_error(&error),
+    }
+}
