@@ -12,7 +12,6 @@ import tomllib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -119,9 +118,8 @@ def ingest() -> None:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of all its threads, to the nanosecond."""
-    threads = [f"/proc/{pid}/task/{thread}/schedstat" for thread in os.listdir(f"/proc/{pid}/task")]
-    return sum(int(Path(thread).read_text().split()[0]) for thread in threads) / 1e9
+    """By the clock that Linux keeps for each process, which counts nanoseconds."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def spent(pids: dict[str, int], action: Callable[[], object]) -> dict[str, float]:

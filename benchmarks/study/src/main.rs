@@ -40,6 +40,10 @@ enum Command {
     },
 }
 
+/// As in the `dunlin` binary, so that the simulator is as fast as it is there.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> anyhow::Result<()> {
     let Options { onnxruntime, command } = Options::parse();
     let runtime = Runtime::load(&onnxruntime)?;

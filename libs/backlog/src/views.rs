@@ -99,7 +99,7 @@ impl<C> Backlog<C> {
         let (mut drafts, mut bytes) = (Vec::new(), 0);
         for ordinal in first..job.spec.inputs.count() {
             if drafts.len() == limit
-                || bytes >= limits::CHUNK_BYTES / 4
+                || bytes >= limits::PAGE_BYTES / 4
                 || ordinal - first == TASKS_SCANNED
             {
                 return Ok((drafts, Some(job.spec.inputs.index(ordinal))));

@@ -13,8 +13,8 @@ use tokio::sync::mpsc;
 
 use crate::Finished;
 
-/// The ring has a place for each chunk, whatever its length: 64 MiB in all.
-const PLACES: u64 = 512;
+/// The ring has a place for each chunk, whatever its length: 192 MiB at most.
+const PLACES: u64 = 256;
 const CHUNKS_PER_WRITE: usize = 16;
 
 /// Part of what one attempt wrote to one stream.

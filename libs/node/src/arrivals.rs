@@ -66,7 +66,7 @@ impl Node {
         let is_dealt = ticket.moves == 0;
         ticket.age = ticket.age.saturating_add(delay);
         self.demand.observe(&parcel.template.needs, now);
-        self.changed(now);
+        self.changed();
 
         let start_by = permit.since + permit.valid_for;
         let is_permitted = now < start_by;

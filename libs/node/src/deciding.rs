@@ -207,7 +207,7 @@ impl Node {
         now: Time,
     ) {
         let rank = class.ranks.pop_front().expect("a class is never empty");
-        self.record(rank, case, &verdict, now);
+        self.record(rank, case, &verdict);
         if class.freedom == Freedom::Searching && !class.needs.fits_in(&self.free) {
             self.blame(&class.needs, now);
         }
@@ -234,7 +234,7 @@ impl Node {
         }
     }
 
-    fn record(&mut self, rank: Rank, case: &Case, verdict: &Verdict, now: Time) {
+    fn record(&mut self, rank: Rank, case: &Case, verdict: &Verdict) {
         let action = verdict.action.kind();
         match action {
             ActionKind::Wait => self.counters.waits += 1,
@@ -266,6 +266,6 @@ impl Node {
             }));
         }
         ticket.turns = ticket.turns.saturating_add(1);
-        self.changed(now);
+        self.changed();
     }
 }

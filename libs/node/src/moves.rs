@@ -56,7 +56,8 @@ impl Node {
         self.post(to, sent.note(now));
         self.moves.push(sent);
         self.expire_at(now + RESEND);
-        self.changed(now);
+        self.neighbours.keep_fresh(now);
+        self.changed();
     }
 
     pub(crate) fn on_received(&mut self, from: NodeId, task: TaskId, moves: u16) {

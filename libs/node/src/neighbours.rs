@@ -8,7 +8,7 @@ use dunlin_protocol::message::NodeState;
 use dunlin_protocol::{NodeId, Resources, Time, Timing};
 use rand::seq::SliceRandom;
 
-/// How long after its last activity a node goes on exchanging state at the full rate.
+/// How long after it last needed its neighbours a node goes on reading their state at the full rate.
 const BUSY_FOR: Duration = Duration::from_secs(1);
 /// A clock may run fast or slow by one part in this many without its messages seeming late.
 const DRIFT: u32 = 1000;
@@ -20,6 +20,8 @@ pub(crate) struct Neighbours {
     gain: bool,
     exchanged: Time,
     busy_until: Time,
+    /// This node's own state has changed since.
+    has_news: bool,
 }
 
 #[derive(Debug)]
@@ -116,13 +118,17 @@ impl Neighbours {
         mem::take(&mut self.gain)
     }
 
-    /// Something is going on here, so state is worth exchanging at the full rate.
+    pub fn note_change(&mut self) {
+        self.has_news = true;
+    }
+
+    /// A task has had to wait or move, so neighbours' state is worth reading at the full rate.
     pub fn keep_fresh(&mut self, now: Time) {
         self.busy_until = now + BUSY_FOR;
     }
 
     pub fn next_exchange(&self, period: Duration) -> Option<Time> {
-        let is_busy = self.exchanged < self.busy_until;
+        let is_busy = self.has_news || self.exchanged < self.busy_until;
         let period = if is_busy { period } else { period.max(Timing::HEARTBEAT) };
         (!self.links.is_empty()).then_some(self.exchanged + period)
     }
@@ -130,7 +136,7 @@ impl Neighbours {
     /// Whose state to read, if it is time to.
     pub fn exchange_due(&mut self, period: Duration, now: Time) -> Option<Vec<NodeId>> {
         self.next_exchange(period).filter(|due| *due <= now)?;
-        self.exchanged = now;
+        (self.exchanged, self.has_news) = (now, false);
         Some(self.links.iter().map(|link| link.id).collect())
     }
 

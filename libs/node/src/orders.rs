@@ -30,7 +30,7 @@ impl Node {
                 Order::Answer(answer) => self.on_answer(answer, now, effects),
                 Order::Cancel(job) => {
                     self.memory.insert(Spent::Job(job), now);
-                    self.end_where(|owned| owned.task.id.job == job, now, effects);
+                    self.end_where(|owned| owned.task.id.job == job, effects);
                 }
                 Order::Pools(revision, pools) if revision > self.reporter.pools => {
                     self.reporter.pools = revision;
@@ -47,7 +47,6 @@ impl Node {
         if !answer.void.is_empty() {
             self.end_where(
                 |owned| answer.void.iter().any(|claim| owned.is_named_by(claim)),
-                now,
                 effects,
             );
         }
@@ -74,12 +73,7 @@ impl Node {
     }
 
     /// Drops tasks that the controller no longer wants from this node, wherever they are.
-    fn end_where(
-        &mut self,
-        unwanted: impl Fn(&Owned) -> bool,
-        now: Time,
-        effects: &mut Vec<Effect>,
-    ) {
+    fn end_where(&mut self, unwanted: impl Fn(&Owned) -> bool, effects: &mut Vec<Effect>) {
         for rank in self
             .queue
             .ranks_where(|entry| matches!(entry, Entry::Task(owned, _) if unwanted(owned)))
@@ -88,7 +82,7 @@ impl Node {
         }
         self.moves.retain(|sent| !unwanted(&sent.owned));
         self.stop_where(unwanted, effects);
-        self.changed(now);
+        self.changed();
     }
 
     pub(crate) fn leave(&mut self, now: Time, effects: &mut Vec<Effect>) {
@@ -100,6 +94,6 @@ impl Node {
         }
         self.stop_where(|_| true, effects);
         self.reporter.hurry();
-        self.changed(now);
+        self.changed();
     }
 }

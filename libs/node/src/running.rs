@@ -129,7 +129,7 @@ impl Node {
         let runs: Vec<_> = runs.collect();
         self.launches.insert(launch, runs.len());
         effects.push(Effect::Start(Launch { template, runs }));
-        self.changed(now);
+        self.changed();
     }
 
     /// The very short tasks that are to run after `first` in its room: the next in the queue, while
@@ -183,7 +183,7 @@ impl Node {
         // It did not get its turn, so it waits again, here or wherever there is room.
         if exit.ending == Ending::Returned && !stopping {
             self.queue.push(Entry::Task(owned, Stage::Undecided), now);
-            return self.changed(now);
+            return self.changed();
         }
         let (ticket, age) = (&owned.task.ticket, owned.age(started));
         if let Some((model, _)) = ticket.path.iter().find_map(|step| step.scored) {
@@ -200,12 +200,12 @@ impl Node {
             }));
         }
         self.reporter.add_result(self.identity.id, owned, age.saturating_add(startup), exit);
-        self.changed(now);
+        self.changed();
     }
 
     /// The node's load is not what others last heard.
-    pub(crate) fn changed(&mut self, now: Time) {
-        self.neighbours.keep_fresh(now);
+    pub(crate) fn changed(&mut self) {
+        self.neighbours.note_change();
         self.reporter.claims_changed();
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 pub struct Settings {
     /// How often a waiting task is decided about again.
     pub tick: Duration,
-    /// How often a busy node publishes its state and reads its neighbours'.
+    /// How often a node publishes its state and reads its neighbours', while either matters.
     pub exchange: Duration,
     /// How long a first probe waits for room. Zero has a full node decline at once.
     pub probe_timeout: Duration,

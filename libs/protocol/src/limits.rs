@@ -26,8 +26,8 @@ pub const OUTPUT_INLINE_BYTES: usize = 16 << 10;
 pub const OUTPUT_REPLY_BYTES: u64 = 64 << 10;
 /// Bytes in a model file.
 pub const MODEL_BYTES: usize = 8 << 20;
-/// The most that one request may upload.
-pub const UPLOAD_PIECE_BYTES: usize = 768 << 10;
-/// The piece in which anything large travels. Even escaped as JSON, one stays under NATS's
-/// default payload limit of 1 MiB.
-pub const CHUNK_BYTES: usize = 128 << 10;
+/// The piece in which anything large travels and is stored. Each costs a synced write.
+pub const CHUNK_BYTES: usize = 768 << 10;
+/// The most in one reply that may be JSON. Even escaped, it stays under NATS's default payload limit
+/// of 1 MiB.
+pub const PAGE_BYTES: usize = 128 << 10;

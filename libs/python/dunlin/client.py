@@ -211,10 +211,11 @@ def _dump_json(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
     return json.dumps(kwargs or args).encode()
 
 
-def _encode(body: Mapping[str, object]) -> str:
-    return json.dumps(
-        body, default=lambda value: dict(value) if isinstance(value, Mapping) else os.fspath(value)
-    )
+def _simplify(value: Any) -> object:
+    return dict(value) if isinstance(value, Mapping) else os.fspath(value)
+
+
+_encode = json.JSONEncoder(default=_simplify).encode
 
 
 def _are_same(ours: Sequence[object], theirs: Sequence[object]) -> bool:

@@ -37,14 +37,18 @@ class Job:
         return self._request("status")
 
     def future(self) -> Future[Reply]:
-        """Gives its last status, whether or not it succeeded."""
+        """A future of what `wait` gives."""
         if self._ending is None or self._ending.cancelled():
             self._ending = Future(self._session, load_json)
             self._session.watch(self._ending, self._id)
         return self._ending
 
     def wait(self, timeout: float | None = None) -> Reply:
-        return self.future().result(timeout)
+        """Gives its last status, whether or not it succeeded."""
+        if timeout is not None:
+            return self.future().result(timeout)
+        status: Reply = json.loads(self._session.connection.wait(self._id))
+        return status
 
     def __await__(self) -> Generator[Any, None, Reply]:
         return self.future().__await__()

@@ -84,6 +84,10 @@ impl Connection {
         })
     }
 
+    fn wait(&self, py: Python<'_>, job: u64) -> PyResult<String> {
+        block(py, self.client.wait(job_ref(job))).map(json)
+    }
+
     fn output<'py>(
         &self,
         py: Python<'py>,

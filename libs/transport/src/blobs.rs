@@ -1,7 +1,7 @@
 //! The blob store: byte strings of any length, which can be read while they are being written.
 //!
 //! A blob is a subject, and each message on it is a chunk that states its offset. A writer that
-//! is unsure sends chunks again; a reader takes only the chunk that continues what it has.
+//! is unsure sends chunks again; a reader takes only a chunk that continues what it has.
 
 use async_nats::jetstream::Context;
 use async_nats::jetstream::stream::{DirectGetErrorKind, Stream};
@@ -70,11 +70,12 @@ impl Blobs {
         }
     }
 
-    /// The bytes at `bookmark`, which moves past them. `None` if they are not there, or not yet.
+    /// Up to `limit` bytes at `bookmark`, which moves past them. `None` if they are not there, or not yet.
     pub async fn read(
         &self,
         key: &str,
         bookmark: &mut Bookmark,
+        limit: usize,
     ) -> Result<Option<Bytes>, StoreError> {
         let mut sequence = bookmark.sequence.max(1);
         loop {
@@ -88,10 +89,19 @@ impl Blobs {
                 Err(error) => return Err(self.store.error(error)),
             };
             sequence = message.sequence + 1;
-            if message.payload.try_get_u64() == Ok(bookmark.offset) {
-                *bookmark =
-                    Bookmark { offset: bookmark.offset + message.payload.len() as u64, sequence };
-                return Ok(Some(message.payload));
+            let behind = message
+                .payload
+                .try_get_u64()
+                .ok()
+                .and_then(|start| bookmark.offset.checked_sub(start));
+            if let Some(behind) = behind.filter(|behind| *behind < message.payload.len() as u64) {
+                let mut rest = message.payload.split_off(behind as usize);
+                let bytes = rest.split_to(rest.len().min(limit));
+                *bookmark = Bookmark {
+                    offset: bookmark.offset + bytes.len() as u64,
+                    sequence: sequence - u64::from(!rest.is_empty()),
+                };
+                return Ok(Some(bytes));
             }
         }
     }
@@ -100,7 +110,9 @@ impl Blobs {
     pub async fn read_all(&self, key: &str, length: u64) -> Result<Option<Vec<u8>>, StoreError> {
         let (mut all, mut bookmark) = (Vec::new(), Bookmark::default());
         while bookmark.offset < length {
-            let Some(bytes) = self.read(key, &mut bookmark).await? else { return Ok(None) };
+            let Some(bytes) = self.read(key, &mut bookmark, usize::MAX).await? else {
+                return Ok(None);
+            };
             all.extend_from_slice(&bytes);
         }
         all.truncate(length as usize);
@@ -142,11 +154,11 @@ impl Blobs {
 /// A name for a new blob of these bytes, and its pieces with their offsets.
 pub fn split(bytes: Bytes) -> (BlobRef, impl Iterator<Item = (u64, Bytes)>) {
     let blob = BlobRef { id: rand::random(), length: bytes.len() as u64 };
-    let starts = (0..bytes.len()).step_by(limits::UPLOAD_PIECE_BYTES);
+    let starts = (0..bytes.len()).step_by(limits::CHUNK_BYTES);
     (
         blob,
         starts.map(move |start| {
-            (start as u64, bytes.slice(start..bytes.len().min(start + limits::UPLOAD_PIECE_BYTES)))
+            (start as u64, bytes.slice(start..bytes.len().min(start + limits::CHUNK_BYTES)))
         }),
     )
 }

@@ -19,6 +19,9 @@ use crate::cluster::{dev, init, inspect, models, pools, services, setup};
 use crate::print::Printer;
 use crate::workloads::{generate, replay, simulate};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let cli = settings::parse();
     let print = Printer::new(cli.as_ref().is_ok_and(|cli| cli.global.json));

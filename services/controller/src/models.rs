@@ -29,7 +29,7 @@ pub async fn export(models: Blobs, file: Option<BlobRef>, from: u64) -> Result<E
         None => dunlin_inference::BUILT_IN.into(),
     };
     let start = whole.len().min(from as usize);
-    let end = whole.len().min(start + limits::CHUNK_BYTES);
+    let end = whole.len().min(start + limits::PAGE_BYTES);
     Ok(Exported {
         data: Data(whole.slice(start..end)),
         next: (end < whole.len()).then_some(end as u64),

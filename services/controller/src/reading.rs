@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use dunlin_backlog::{Draft, Names, OutputSource, Recorded, describe};
 use dunlin_protocol::api::{
-    ApiError, Cursor, Data, ErrorCode, Form, OutputPage, Results, Status, TaskView,
+    ApiError, Cursor, Data, Encoding, ErrorCode, Form, OutputPage, Results, Status, TaskView,
 };
 use dunlin_protocol::journal::{Position, Record};
 use dunlin_protocol::{Attempt, Stream, TaskId, TaskResult, limits, subjects};
@@ -98,7 +98,7 @@ impl Archive {
                 as usize;
             bytes += ROW_BYTES * (1 + view.path.len())
                 + [&view.input, &view.reason].into_iter().flatten().map(String::len).sum::<usize>();
-            if bytes > limits::CHUNK_BYTES && !rows.is_empty() {
+            if bytes > limits::PAGE_BYTES && !rows.is_empty() {
                 next = Some(view.index);
                 break;
             }
@@ -114,6 +114,7 @@ impl Archive {
         source: OutputSource,
         stream: Stream,
         cursor: Option<Cursor>,
+        encoding: Encoding,
     ) -> Result<OutputPage, ApiError> {
         let (task, attempt, output) = match source {
             OutputSource::Nothing { done } => {
@@ -140,7 +141,7 @@ impl Archive {
                 bookmark.offset = output.length;
                 rest
             }
-            _ => match self.read(task, attempt, stream, &mut bookmark).await? {
+            _ => match self.read(task, attempt, stream, &mut bookmark, encoding).await? {
                 None if output.is_some() => return Err(expired(task)),
                 data => data.unwrap_or_default(),
             },
@@ -159,9 +160,11 @@ impl Archive {
         attempt: Attempt,
         stream: Stream,
         bookmark: &mut Bookmark,
+        encoding: Encoding,
     ) -> Result<Option<Bytes>, ApiError> {
+        let limit = if encoding == Encoding::Json { limits::PAGE_BYTES } else { usize::MAX };
         self.output
-            .read(&subjects::output_key(task, attempt, stream), bookmark)
+            .read(&subjects::output_key(task, attempt, stream), bookmark, limit)
             .await
             .map_err(unavailable)
     }

@@ -104,7 +104,7 @@ impl Leader {
                     self.backlog.output_source(request.job.0, request.task)?,
                 );
                 self.send_later(caller, async move {
-                    archive.output(source, request.stream, request.cursor).await
+                    archive.output(source, request.stream, request.cursor, encoding).await
                 })
             }
             subjects::UPLOAD => self.store_piece(caller, encoding.decode(payload)?),

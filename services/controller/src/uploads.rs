@@ -23,7 +23,7 @@ impl Leader {
             (&self.uploads, limits::SUBMISSION_BYTES as u64)
         };
         check_size("an upload", offset.saturating_add(data.0.len() as u64), limit)?;
-        check_size("a piece", data.0.len() as u64, limits::UPLOAD_PIECE_BYTES as u64)?;
+        check_size("a piece", data.0.len() as u64, limits::CHUNK_BYTES as u64)?;
         let (store, chunk) = (store.clone(), Chunk { key: id.to_string(), offset, bytes: data.0 });
         self.send_later(caller, async move {
             store.append(&[chunk]).await.map(|()| Done {}).map_err(unavailable)

@@ -71,7 +71,7 @@ impl Dealer {
                 }
             };
             let inputs =
-                spec.inputs.slice(first.ordinal..first.ordinal + count, limits::CHUNK_BYTES);
+                spec.inputs.slice(first.ordinal..first.ordinal + count, limits::PAGE_BYTES);
             let permit = fleet.member_mut(node).book(
                 ticket.attempt,
                 needs.scaled(inputs.count().into()),
@@ -115,6 +115,8 @@ impl Dealer {
         match ticket.expected {
             _ if ticket.policy.is_plain() => PLAIN_WEIGHT,
             None => FULL_WEIGHT,
+            // A round trip is little beside such a task, and one dealt ahead may wait in the wrong place.
+            Some(run) if run > 5 * self.settings.lookahead => FULL_WEIGHT,
             Some(run) => {
                 let busy = run.div_duration_f64(
                     run.saturating_add(self.settings.lookahead).max(Duration::from_nanos(1)),

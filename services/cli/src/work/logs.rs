@@ -6,14 +6,18 @@ use std::time::Duration;
 use anyhow::Result;
 use dunlin_client::Client;
 use dunlin_protocol::Stream;
-use dunlin_protocol::api::{Data, GetOutput, GetResults, JobRef, TaskState};
+use dunlin_protocol::api::{Data, GetOutput, GetResults, JobRef, TaskState, TaskView};
 use dunlin_protocol::units::Size;
+use futures_util::{StreamExt, stream};
 use serde_json::json;
 
 use crate::print::Printer;
 
 /// How often a running task is asked for more.
 const POLL: Duration = Duration::from_millis(50);
+/// How many tasks' output is read ahead, if each is no longer than this.
+const READS: usize = 8;
+const READ_AHEAD_BYTES: u64 = 4 << 20;
 
 #[derive(Debug, clap::Args)]
 pub struct LogsOptions {
@@ -57,9 +61,11 @@ pub async fn logs(
         };
         let page = client.request(&request).await?;
         from = page.next;
-        for (place, view) in page.tasks.iter().enumerate() {
-            match if stderr { &view.exit.stderr } else { &view.exit.stdout } {
-                Some(whole) => emit(view.index, whole, false)?,
+        let wholes = stream::iter(&page.tasks).map(|view| whole(client, job, view, stream));
+        let mut wholes = wholes.buffered(READS).zip(stream::iter(page.tasks.iter().enumerate()));
+        while let Some((whole, (place, view))) = wholes.next().await {
+            match whole? {
+                Some(whole) => emit(view.index, &whole, false)?,
                 None if !follow && view.state == TaskState::Pending && task.is_none() => {}
                 None if view.state == TaskState::Cancelled && view.exit.node.is_none() => {}
                 None => {
@@ -82,6 +88,23 @@ pub async fn logs(
             return Ok(out.flush()?);
         }
     }
+}
+
+/// The stream of a task that is over, unless it is too long to hold.
+async fn whole(
+    client: &Client,
+    job: JobRef,
+    view: &TaskView,
+    stream: Stream,
+) -> Result<Option<Data>> {
+    let (included, length) = match stream {
+        Stream::Stdout => (&view.exit.stdout, view.exit.stdout_bytes),
+        Stream::Stderr => (&view.exit.stderr, view.exit.stderr_bytes),
+    };
+    if included.is_some() || !(1..=READ_AHEAD_BYTES).contains(&length) {
+        return Ok(included.clone());
+    }
+    Ok(Some(Data(client.output(job, view.index, stream).await?)))
 }
 
 /// Gives `emit` one task's stream: all of it, or unless `follow` what there is so far.
