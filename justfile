@@ -65,6 +65,11 @@ bench-xargs *arguments: build
 study *arguments: build
     {{ study }} tables "$@"
 
+# Set the simulator beside a live cluster, and watch one retrain after its workload changes
+bench-learning: build
+    {{ study }} model --only uniform {{ quote(target / "uniform.onnx") }}
+    benchmarks/learning {{ quote(release) }} {{ quote(target / "uniform.onnx") }}
+
 # Train the built-in model afresh
 model: build
     {{ study }} model libs/inference/built-in.onnx

@@ -44,7 +44,12 @@ pub fn print(runtime: &Runtime, tables: &[Table], traces: &[PathBuf]) -> Result<
         println!("\n### {table:?}\n");
         match table {
             Table::Published => against_published(),
-            Table::Policies => tails(&[HEURISTIC, SPARROW, RULE, learned, CENTRAL], &CASES, |_| {}),
+            Table::Policies => {
+                tails(&[HEURISTIC, RULE, learned, CENTRAL, SPARROW], &CASES, |_| {});
+                tail_row(("`sparrow`, 4 probes", SPARROW.1), &CASES, |cluster| {
+                    cluster.probes_per_task = 4
+                });
+            }
             Table::Ablation => ablation(runtime)?,
             Table::Blind => {
                 tails(&[RULE, learned], &CASES, |cluster| cluster.controller.deal_sample = 1)
@@ -105,10 +110,16 @@ fn tails(contenders: &[(&str, Contender)], cases: &[(Shape, f64)], adjust: fn(&m
         iter::once(String::new())
             .chain(cases.iter().map(|(shape, load)| format!("{shape:?}, {:.0}%", load * 100.0))),
     );
-    for (name, contender) in contenders {
-        row(iter::once(name.to_string())
-            .chain(cases.iter().map(|case| tail(&contender.measure(*case, adjust)))));
-    }
+    contenders.iter().for_each(|contender| tail_row(*contender, cases, adjust));
+}
+
+fn tail_row(
+    (name, contender): (&str, Contender),
+    cases: &[(Shape, f64)],
+    adjust: fn(&mut Cluster),
+) {
+    row(iter::once(name.to_owned())
+        .chain(cases.iter().map(|case| tail(&contender.measure(*case, adjust)))));
 }
 
 fn ablation(runtime: &Runtime) -> Result<()> {

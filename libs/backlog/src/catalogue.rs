@@ -99,7 +99,8 @@ impl Catalogue {
                 version
             }
             ModelRecord::RolledBack(version) => {
-                if self.reigns.pop_if(|active| *active == version).is_some() {
+                if self.active().version == version {
+                    self.reigns.pop();
                     self.end_trial("a rollback ended its trial");
                 }
                 version
@@ -116,8 +117,8 @@ impl Catalogue {
     }
 
     /// Whether a rollback would change anything.
-    pub fn has_predecessor(&self) -> bool {
-        self.reigns.iter().any(|version| *version != BUILT_IN)
+    pub fn can_roll_back(&self) -> bool {
+        self.canary.is_some() || self.reigns.iter().any(|version| *version != BUILT_IN)
     }
 
     pub fn views(&self) -> impl Iterator<Item = ModelView> {

@@ -1,6 +1,6 @@
 //! What the journal says. Replaying it after a restart and following it live are the same code.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dunlin_protocol::api::{ApiError, ErrorCode, TaskState};
@@ -39,8 +39,12 @@ pub(crate) struct Job {
     pub succeeded: u32,
     pub failed: u32,
     pub cancelled: bool,
-    /// How many tasks were cancelled on their own.
-    pub withdrawn: u32,
+    /// The tasks that were cancelled on their own.
+    pub withdrawn: BTreeSet<u32>,
+    /// Its arguments that are in the blob store.
+    pub stored: Vec<BlobRef>,
+    /// Of the function and arguments that it has let go of.
+    digest: Option<u64>,
     /// The entries that hold its results, in order.
     pub entries: Vec<Position>,
     /// By ordinal, as far as the last task that has a result.
@@ -120,13 +124,14 @@ impl Ledger {
                 if !job.is_over() {
                     job.cancelled = true;
                     job.retried.clear();
+                    job.shed_if_over();
                     return Ok(Change::JobCancelled(id));
                 }
             }
             Record::Withdrawn(task) => {
                 let job = self.job_mut(task.job)?;
                 if !job.cancelled && job.is_open(task.ordinal) {
-                    job.withdrawn += 1;
+                    job.withdrawn.insert(task.ordinal);
                     job.close(task.ordinal, TaskState::Cancelled, Slot::NOWHERE);
                     return Ok(Change::TaskWithdrawn(task));
                 }
@@ -154,7 +159,7 @@ impl Ledger {
         let Some((key, id)) = spec.key.as_ref().and_then(|key| self.keys.get_key_value(key)) else {
             return Ok(None);
         };
-        if let Some(part) = self.spec(*id).difference(spec) {
+        if let Some(part) = self.jobs[place(*id)].difference(spec) {
             let message = format!(
                 "the key `{key}` belongs to job {id}, which differs in its {part}; use a new key"
             );
@@ -205,13 +210,15 @@ impl Ledger {
         let id = JobId(self.jobs.len() as u64 + 1);
         self.keys.extend(spec.key.clone().map(|key| (key, id)));
         self.jobs.push(Job {
+            stored: spec.inputs.stored().collect(),
+            digest: None,
             spec,
             submitted,
             known_since: now,
             succeeded: 0,
             failed: 0,
             cancelled: false,
-            withdrawn: 0,
+            withdrawn: BTreeSet::new(),
             entries: Vec::new(),
             results: Vec::new(),
             retried: BTreeMap::new(),
@@ -227,7 +234,7 @@ impl Job {
 
     /// How many tasks have neither finished nor been withdrawn.
     pub fn left(&self) -> u32 {
-        self.spec.inputs.count() - self.succeeded - self.failed - self.withdrawn
+        self.spec.inputs.count() - self.succeeded - self.failed - self.withdrawn.len() as u32
     }
 
     /// The task's final state, and the position of its result unless it was withdrawn.
@@ -273,6 +280,26 @@ impl Job {
         self.results.resize(self.results.len().max(ordinal as usize + 1), Slot::default());
         self.results[ordinal as usize] = Slot::pack(state, position);
         self.retried.remove(&ordinal);
+        self.shed_if_over();
+    }
+
+    /// Pickled functions and arguments are of no more use, and can be most of a controller's memory.
+    fn shed_if_over(&mut self) {
+        if self.is_over()
+            && self.digest.is_none()
+            && let Some((husk, digest)) = self.spec.husk()
+        {
+            (self.spec, self.digest) = (Arc::new(husk), Some(digest));
+        }
+    }
+
+    /// Which part of a submission with its key is not the same.
+    fn difference(&self, spec: &JobSpec) -> Option<&'static str> {
+        match self.digest.and_then(|ours| Some((ours, spec.husk()?))) {
+            Some((ours, (_, theirs))) if ours != theirs => Some("function or inputs"),
+            Some((_, (husk, _))) => self.spec.difference(&husk),
+            None => self.spec.difference(spec),
+        }
     }
 
     fn retry(&mut self, &TaskResult { task, attempt, run, ref exit, .. }: &TaskResult) {

@@ -218,7 +218,7 @@ impl<C> Backlog<C> {
 
     fn end(&mut self, job: JobId, effects: &mut Vec<Effect<C>>) {
         effects.extend(self.waiters.take(job).chain(self.collectors.take(job)).map(reply));
-        let values: Vec<_> = self.ledger.spec(job).inputs.stored().collect();
+        let values: Vec<_> = self.ledger.job(job).map(|job| job.stored.clone()).unwrap_or_default();
         if !values.is_empty() {
             effects.push(Effect::DiscardValues(values));
         }

@@ -119,7 +119,7 @@ impl<C> Backlog<C> {
             Request::RollBack { from } => {
                 let active = self.ledger.catalogue.active().version;
                 let from = from.unwrap_or(active);
-                if from == active && !self.ledger.catalogue.has_predecessor() {
+                if from == active && !self.ledger.catalogue.can_roll_back() {
                     let error = ErrorCode::Conflict.because("the built-in model is active and replaced none; `dunlin policy set rule` does without a model");
                     return effects.push(Effect::Reply(caller, Err(error)));
                 }

@@ -1,5 +1,6 @@
 //! Answers to questions. They change nothing, and cost no more than the page that they fill.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -47,6 +48,8 @@ pub struct Draft {
 pub struct Harvest {
     pub spec: Arc<JobSpec>,
     pub entries: Vec<Position>,
+    /// The tasks whose results came too late to count.
+    pub withdrawn: BTreeSet<u32>,
     /// No entry will ever follow these.
     pub is_last: bool,
 }
@@ -119,6 +122,7 @@ impl<C> Backlog<C> {
         Ok(Harvest {
             spec: Arc::clone(&job.spec),
             entries: entries.iter().take(ENTRIES_PER_PAGE).copied().collect(),
+            withdrawn: job.withdrawn.clone(),
             is_last: job.is_over() && entries.len() <= ENTRIES_PER_PAGE,
         })
     }
@@ -204,10 +208,10 @@ impl<C> Backlog<C> {
     }
 
     fn status_of(&self, id: JobId, job: &Job, now: Time) -> Status {
-        let left = job.left();
+        let (left, withdrawn) = (job.left(), job.withdrawn.len() as u32);
         let running = self.dealer.leases_of(id).filter(|(_, lease)| lease.started).count() as u32;
         let (pending, cancelled) =
-            if job.cancelled { (0, left + job.withdrawn) } else { (left - running, job.withdrawn) };
+            if job.cancelled { (0, left + withdrawn) } else { (left - running, withdrawn) };
         let counts = Counts {
             pending,
             running,

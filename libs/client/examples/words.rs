@@ -19,7 +19,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let printed = status.exit.and_then(|exit| exit.stdout).ok_or("it printed nothing")?;
 
     let each_args =
-        str::from_utf8(&printed.0)?.split_whitespace().map(|word| json!([word])).collect();
+        str::from_utf8(&printed.0)?.split_whitespace().map(|word| json!([word]).into()).collect();
     let calls = Submit {
         pool: Some("shout".into()),
         function: Some("upper".into()),

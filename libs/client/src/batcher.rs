@@ -4,6 +4,7 @@
 //! gather into one job, so nothing waits for a batch to fill.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -73,8 +74,8 @@ impl Target {
 
     /// Stores one job, with a call for each of `arguments`.
     pub async fn submit(&self, client: &Client, arguments: Vec<Bytes>) -> Result<JobRef, Error> {
-        let values =
-            stream::iter(arguments).map(|bytes| place(client, bytes, limits::INLINE_VALUE_BYTES));
+        let values = stream::iter(arguments)
+            .map(|bytes| self.place(client, bytes, limits::INLINE_VALUE_BYTES));
         let payloads = Some(values.buffered(4).try_collect().await?);
         let submit = Submit { code: self.code(client).await?, payloads, ..self.submit.clone() };
         Ok(client.submit(submit).await?.job())
@@ -87,17 +88,26 @@ impl Target {
         let mut uploaded = self.uploaded.lock().await;
         if uploaded.as_ref().is_none_or(|(at, _)| at.elapsed() > UPLOAD_LIFE) {
             *uploaded =
-                Some((Instant::now(), place(client, code.clone(), INLINE_CODE_BYTES).await?));
+                Some((Instant::now(), self.place(client, code.clone(), INLINE_CODE_BYTES).await?));
         }
         Ok(uploaded.as_ref().map(|(_, code)| code.clone()))
     }
-}
 
-async fn place(client: &Client, bytes: Bytes, inline_bytes: usize) -> Result<Value, Error> {
-    if bytes.len() <= inline_bytes {
-        return Ok(Value::Inline(bytes));
+    async fn place(
+        &self,
+        client: &Client,
+        bytes: Bytes,
+        inline_bytes: usize,
+    ) -> Result<Value, Error> {
+        if bytes.len() <= inline_bytes {
+            return Ok(Value::Inline(bytes));
+        }
+        // A job with a key must be the same each time that it is sent.
+        let repeatable =
+            |key| BuildHasherDefault::<DefaultHasher>::new().hash_one((key, inline_bytes, &bytes));
+        let id = self.submit.key.as_ref().map_or_else(rand::random, repeatable);
+        client.send_pieces(id, bytes, true).await.map(Value::Stored)
     }
-    client.send_pieces(bytes, true).await.map(Value::Stored)
 }
 
 impl Batcher {
@@ -208,7 +218,7 @@ async fn follow(
                     tell(News::Waiting(reason.to_owned()));
                 }
             }
-            Ok(())
+            Ok::<_, Error>(())
         };
         let cancelling = async {
             while let Some(calls) = cancels.recv().await {
@@ -228,9 +238,7 @@ async fn follow(
             ending = cancelling => ending,
         }
     };
-    let failure = ending
-        .await
-        .map_or_else(|error| Failure::Cluster(Arc::new(error)), |()| Failure::Cancelled);
+    let failure = ending.await.map_or_else(Failure::from, |()| Failure::Cancelled);
     let rest: Vec<_> = (first..)
         .zip(is_open)
         .filter(|(_, is_open)| *is_open)

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use dunlin_protocol::Stream;
 use dunlin_protocol::api::{Binary, Collect, Failed, JobRef};
 use dunlin_protocol::units::Span;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 
 use crate::{Client, Error, POLL};
 
@@ -24,6 +24,12 @@ pub enum Failure {
     /// It could not be submitted, or its result could not be had.
     #[error(transparent)]
     Cluster(std::sync::Arc<Error>),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Cluster(error.into())
+    }
 }
 
 /// Made by [`Client::collect`].
@@ -56,15 +62,22 @@ impl Collector {
             }
         }
         let long = stream::iter(long).map(|index| async move {
-            Ok::<_, Error>((index, Ok(client.output(job, index, Stream::Stdout).await?)))
+            (index, client.output(job, index, Stream::Stdout).await.map_err(Failure::from))
         });
-        outcomes.extend(long.buffer_unordered(READS).try_collect::<Vec<_>>().await?);
+        outcomes.extend(long.buffer_unordered(READS).collect::<Vec<_>>().await);
         for Failed { index, reason, timed_out, error } in collected.failures {
             let error = match error {
-                Some(Binary(error)) => error,
-                None => client.output(job, index, Stream::Stderr).await?,
+                Some(Binary(error)) => Ok(error),
+                None => client.output(job, index, Stream::Stderr).await,
             };
-            outcomes.push((index, Err(Failure::Failed { reason, timed_out, error })));
+            outcomes.push((
+                index,
+                Err(error.map_or_else(Failure::from, |error| Failure::Failed {
+                    reason,
+                    timed_out,
+                    error,
+                })),
+            ));
         }
         (self.next, self.obstacle) = (collected.next, collected.reason);
         Ok(Some(outcomes))

@@ -240,11 +240,11 @@ impl Client {
 
     /// Puts bytes where a later request can name them. They are kept for ten minutes.
     pub async fn upload(&self, bytes: Bytes) -> Result<BlobRef, Error> {
-        self.send_pieces(bytes, false).await
+        self.send_pieces(rand::random(), bytes, false).await
     }
 
-    async fn send_pieces(&self, bytes: Bytes, keep: bool) -> Result<BlobRef, Error> {
-        let (blob, pieces) = blobs::split(bytes);
+    async fn send_pieces(&self, id: u64, bytes: Bytes, keep: bool) -> Result<BlobRef, Error> {
+        let (blob, pieces) = blobs::split(id, bytes);
         for (offset, piece) in pieces {
             self.request(&Upload { id: blob.id, offset, keep, data: Data(piece) }).await?;
         }

@@ -23,12 +23,15 @@ pub fn split<'a>(
     (training, held_back)
 }
 
-/// `None` if the log has no decision in which one of the two would have acted as the node did.
+/// `None` if the log is too short, or has no decision in which one of the two would have acted as the node did.
 pub fn compare(
     candidate: &mut dyn Model,
     (against, active): (ModelVersion, &mut dyn Model),
     samples: &[&Sample],
 ) -> Result<Option<Comparison>, ModelError> {
+    if samples.len() < RUN {
+        return Ok(None);
+    }
     let Some((candidate, active)) = estimate(candidate, samples)?.zip(estimate(active, samples)?)
     else {
         return Ok(None);

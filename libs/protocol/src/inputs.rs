@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::message::BlobRef;
 
 /// A run of consecutive indices, each with a value or none of them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Inputs {
     first_index: u64,
     count: u32,
@@ -24,7 +24,7 @@ pub struct Input {
 }
 
 /// Bytes, or where to find them if they are too many to travel with a task.
-#[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, JsonSchema)]
 #[serde(untagged)]
 pub enum Value {
     Inline(#[schemars(with = "String")] Bytes),

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, Inputs, Resources};
+use crate::{Call, Function, Inputs, Resources, Value};
 
 /// A valid submission, as the journal keeps it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,7 +63,7 @@ impl JobSpec {
     pub fn difference(&self, other: &Self) -> Option<&'static str> {
         let (ours, theirs) = (&self.template, &other.template);
         let parts = [
-            ("command, variables or folder", ours.body.is_like(&theirs.body)),
+            ("command, function, variables or folder", ours.body.is_like(&theirs.body)),
             ("inputs", self.inputs == other.inputs),
             ("resources", ours.needs == theirs.needs),
             (
@@ -71,6 +73,28 @@ impl JobSpec {
             ("options", self.options() == other.options()),
         ];
         parts.into_iter().find(|(_, is_same)| !is_same).map(|(part, _)| part)
+    }
+
+    /// A job of a client's own code without that or its arguments, and a digest of those.
+    pub fn husk(&self) -> Option<(Self, u64)> {
+        let Body::Call(Call { pool, function: Function::Code(code) }) = &self.template.body else {
+            return None;
+        };
+        let digest =
+            BuildHasherDefault::<DefaultHasher>::new().hash_one((pool.id(), code, &self.inputs));
+        let call =
+            Call { pool: Arc::default(), function: Function::Code(Value::Inline(Bytes::new())) };
+        let Self { template, inputs, kind, group, key, .. } = self;
+        let template = Arc::new(Template {
+            body: Body::Call(call),
+            needs: template.needs.clone(),
+            ..**template
+        });
+        let (kind, group, key) = (kind.clone(), group.clone(), key.clone());
+        Some((
+            Self { template, inputs: Inputs::range(0, inputs.count()), kind, group, key, ..*self },
+            digest,
+        ))
     }
 
     fn options(&self) -> impl PartialEq {

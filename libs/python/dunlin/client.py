@@ -8,7 +8,9 @@ import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
 from itertools import islice
+from numbers import Integral, Real
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
@@ -35,7 +37,7 @@ class Options(TypedDict, total=False):
 
     cpus: float
     memory: int | str
-    timeout: float | str
+    timeout: float | str | timedelta
     retries: int
     priority: int
     group: str
@@ -100,7 +102,7 @@ class Executor(concurrent.futures.Executor):
         """Like `map`, but as one job that outlives this client. It is on disk on return."""
         dump, _ = _coding(fn)
         arguments = [dump(args, {}) for args in zip(*iterables, strict=False)]
-        target = _native.Target(self._body(fn), _code(fn))
+        target = _native.Target(self._body(fn), self._code(fn))
         return Job(self._session, self._session.connection.store(target, arguments))
 
     def submit_command(
@@ -134,13 +136,16 @@ class Executor(concurrent.futures.Executor):
             return latest[1]
         if "key" in self._options:
             raise TypeError("a key names one job; use it with submit_map or submit_command")
-        targets, key = self._session.targets, (self._body(fn), _code(fn))
+        targets, key = self._session.targets, (self._body(fn), self._code(fn))
         if (target := targets.get(key)) is None:
             if len(targets) >= TARGETS_MAX:
                 targets.clear()
             target = targets[key] = _native.Target(*key)
         self._latest = (marks, target) if marks else None
         return target
+
+    def _code(self, fn: Callable[..., object] | str) -> bytes | None:
+        return None if isinstance(fn, str) else pickling.dump_function(fn, self._options.get("key"))
 
     def _body(self, fn: Callable[..., object] | str) -> str:
         body: dict[str, Any] = dict(self._options)
@@ -201,10 +206,6 @@ def _coding(fn: object) -> tuple[Callable[[tuple[Any, ...], dict[str, Any]], byt
     return pickling.dump_arguments, pickling.load
 
 
-def _code(fn: Callable[..., object] | str) -> bytes | None:
-    return None if isinstance(fn, str) else pickling.dump_function(fn)
-
-
 def _dump_json(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
     if args and kwargs:
         raise TypeError("a named function takes its arguments all by position or all by name")
@@ -212,7 +213,15 @@ def _dump_json(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
 
 
 def _simplify(value: Any) -> object:
-    return dict(value) if isinstance(value, Mapping) else os.fspath(value)
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Real):
+        return int(value) if isinstance(value, Integral) else float(value)
+    raise TypeError(f"{value!r} cannot be an option, an argument of a command or a line")
 
 
 _encode = json.JSONEncoder(default=_simplify).encode

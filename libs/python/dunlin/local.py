@@ -82,5 +82,9 @@ class LocalCluster:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            for client in self._clients if kind is None else []:
+                client.shutdown()
+        finally:
+            self.close()

@@ -31,8 +31,9 @@ def dump_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> bytes
     return dump([args, kwargs] if kwargs else args)
 
 
-def dump_function(function: Callable[..., object]) -> bytes:
-    return pickle.dumps((PYTHON, SENDER, dump(function)), PROTOCOL)
+def dump_function(function: Callable[..., object], key: str | None) -> bytes:
+    """A job with a key must be the same whichever process sends it."""
+    return pickle.dumps((PYTHON, key.encode() if key else SENDER, dump(function)), PROTOCOL)
 
 
 def open_function(code: bytes) -> tuple[bytes, bytes]:
@@ -88,16 +89,24 @@ def dump_error(error: BaseException) -> bytes:
 def load(outcome: bytes | BaseException) -> Any:
     """Returns a call's result, or raises its exception."""
     if isinstance(outcome, bytes):
-        return pickle.loads(outcome)
+        return _load_value(outcome)
     if not (isinstance(outcome, TaskFailed) and outcome.error.startswith(pickle.PROTO)):
         raise outcome
     text, pickled = pickle.loads(outcome.error)
     remote = RemoteError(f"in a worker:\n{text}")
     try:
-        error = pickle.loads(pickled)
+        error = _load_value(pickled)
     except Exception:
         raise remote from None
-    # An exit or an interrupt there is no reason for one here.
-    if not isinstance(error, Exception):
+    # An exit there is no reason for one here, and StopIteration cannot pass through a future.
+    if not isinstance(error, Exception) or isinstance(error, StopIteration):
         raise remote
     raise error from remote
+
+
+def _load_value(pickled: bytes) -> Any:
+    if b"cloudpickle" not in pickled:
+        return pickle.loads(pickled)
+    from . import _cloud
+
+    return _cloud.loads(pickled)

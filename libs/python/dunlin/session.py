@@ -3,6 +3,7 @@
 import atexit
 import concurrent.futures
 import logging
+import os
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
@@ -35,6 +36,7 @@ class Session:
         self._sinks: dict[int, Sink] = {}
         self._next_id = 0
         self._is_open = True
+        self._pid = os.getpid()
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._deliver, name="dunlin", daemon=True)
         self._thread.start()
@@ -56,7 +58,8 @@ class Session:
         with self._lock:
             self._is_open = False
         if cancel:
-            self._cancel_all()
+            self.connection.cancel(0, self._next_id)
+        self._stop_watching()
         if not self._sinks:
             self.connection.close()
         if wait and threading.current_thread() is not self._thread:
@@ -77,15 +80,16 @@ class Session:
         else:
             self.close(wait=True, cancel=False)
 
-    def _cancel_all(self) -> None:
-        self.connection.cancel(0, self._next_id)
-        # Jobs carry on, but are no longer watched.
+    def _stop_watching(self) -> None:
+        """Jobs carry on without this client."""
         for id, sink in self._sinks.copy().items():
             if isinstance(sink, Future) and sink._id is None:
                 self._sinks.pop(id, None)
                 sink._settle(id, concurrent.futures.CancelledError())
 
     def _enter(self, sink: Sink, count: int) -> int:
+        if os.getpid() != self._pid:
+            raise RuntimeError("dunlin cannot be used after a fork; use the `spawn` start method")
         if not self._is_open:
             raise RuntimeError("the client has been shut down")
         first = self._next_id

@@ -20,6 +20,7 @@ from . import pickling
 
 HEADER = struct.Struct(">Ic")
 DEADLINE = struct.Struct(">Q")
+RESULT_BYTES = 256 << 20
 
 # From a call's encoded arguments to the kind and the body of its answer.
 Handler = Callable[[bytes], tuple[bytes, bytes]]
@@ -30,9 +31,10 @@ class Outdated(Exception):
 
 
 class Functions:
-    def __init__(self, modules: list[ModuleType]) -> None:
-        self.modules = modules
+    def __init__(self, modules: list[str]) -> None:
         self.began = time.time()
+        self.modules = list(map(importlib.import_module, modules))
+        self.ready = time.monotonic()
         self.senders: set[bytes] = set()
 
     def named(self, name: str) -> Handler:
@@ -51,7 +53,7 @@ class Functions:
 
         return handle
 
-    def sent(self, code: bytes) -> Handler:
+    def sent(self, code: bytes, is_retry: bool = False) -> Handler:
         try:
             sender, pickled = pickling.open_function(code)
             self.meet(sender)
@@ -60,7 +62,9 @@ class Functions:
             raise
         except Exception as error:
             failure = pickling.dump_error(error)
-            return lambda _: (b"E", failure)
+            if is_retry:
+                return lambda _: (b"E", failure)
+            return self.retrying(code)
 
         def handle(payload: bytes) -> tuple[bytes, bytes]:
             try:
@@ -72,12 +76,22 @@ class Functions:
 
         return handle
 
+    def retrying(self, code: bytes) -> Handler:
+        """For a function that did not load: what it lacks may be installed by the next call."""
+
+        def handle(payload: bytes) -> tuple[bytes, bytes]:
+            importlib.invalidate_caches()
+            return self.sent(code, is_retry=True)(payload)
+
+        return handle
+
     def meet(self, sender: bytes) -> None:
         """A program that has just been started expects its modules as they are now."""
         if sender in self.senders:
             return
         importlib.invalidate_caches()
-        if self.senders and any(map(self.has_changed, list(sys.modules.values()))):
+        is_new = not self.senders and time.monotonic() - self.ready < 1
+        if not is_new and any(map(self.has_changed, list(sys.modules.values()))):
             raise Outdated
         self.senders.add(sender)
 
@@ -104,10 +118,17 @@ def settle(result: object) -> object:
 
 def serve(connection: socket.socket, functions: Functions) -> None:
     def send(kind: bytes, body: bytes = b"") -> None:
+        # A process that a function forked has found its way back here.
+        if forked:
+            os._exit(0)
+        if len(body) > RESULT_BYTES:
+            kind, body = b"E", b"the result is over the limit of 256 MiB"
         connection.sendall(HEADER.pack(1 + len(body), kind) + body)
 
+    forked: list[bool] = []
+    os.register_at_fork(after_in_child=lambda: forked.append(True))
     read = connection.makefile("rb", 1 << 16).read
-    handle = functions.named("")
+    handle, folder = functions.named(""), os.getcwd()
     send(b"H", b"1 turns")
     while header := read(HEADER.size):
         length, kind = HEADER.unpack(header)
@@ -118,8 +139,10 @@ def serve(connection: socket.socket, functions: Functions) -> None:
         elif kind == b"C":
             send(*handle(body))
         elif kind == b"F":
+            os.chdir(folder)
             handle = functions.named(body.decode())
         else:
+            os.chdir(folder)
             try:
                 handle = functions.sent(body)
             except Outdated:
@@ -134,9 +157,7 @@ def main() -> None:
     # A function that reads its standard input must not get calls there.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.stdout = sys.stderr
-    functions = Functions([])
-    functions.modules += map(importlib.import_module, sys.argv[1:])
-    serve(connection, functions)
+    serve(connection, Functions(sys.argv[1:]))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,9 @@ pyo3::import_exception!(concurrent.futures, CancelledError);
 pub fn of_error(error: &Error) -> PyErr {
     match error {
         Error::Refused(ApiError { code, message }) if *code != ErrorCode::Unavailable => {
-            RequestRefused::new_err((message.clone(), code.to_string()))
+            // A position would be in JSON that the user never saw.
+            let message = message.split(" at line 1 column ").next().unwrap_or_default();
+            RequestRefused::new_err((message.to_owned(), code.to_string()))
         }
         _ => ClusterUnavailable::new_err(error.to_string()),
     }

@@ -126,12 +126,7 @@ impl Connection {
         let (client, sender) = (self.client.clone(), self.sender.clone());
         RUNTIME.0.spawn(async move {
             let status = client.wait(job_ref(job)).await.map(|status| json(status).into());
-            sender
-                .send(Some(News::Settled(vec![(
-                    id,
-                    status.map_err(|error| Failure::Cluster(error.into())),
-                )])))
-                .is_ok()
+            sender.send(Some(News::Settled(vec![(id, status.map_err(Failure::from))]))).is_ok()
         });
     }
 
@@ -175,7 +170,7 @@ fn block<T: Send>(
 ) -> PyResult<T> {
     if RUNTIME.1 != process::id() {
         return Err(PyRuntimeError::new_err(
-            "dunlin cannot be used after a fork; start processes with the `spawn` method",
+            "dunlin cannot be used after a fork; use the `spawn` start method",
         ));
     }
     let mut work = pin!(work);

@@ -4,6 +4,9 @@ import asyncio
 import concurrent.futures
 import os
 import pickle
+import random
+import subprocess
+import sys
 import threading
 from dataclasses import dataclass
 
@@ -133,3 +136,48 @@ def test_another_client_attaches_to_a_job_by_its_id(client, cli):
     listed = [line.split()[0] for line in cli("jobs").splitlines()]
     assert commands in listed
     assert calls not in listed
+
+
+def test_a_key_gives_the_same_job_to_another_process_even_when_it_is_over(client):
+    script = """
+import dunlin, sys
+big = b"x" * 100_000
+client = dunlin.Client(key="once")
+job = client.submit_map(lambda data: len(big + data), [big, sys.argv[1].encode()])
+print(job.id, list(job.results()))
+"""
+    first, again, other = (
+        subprocess.run([sys.executable, "-c", script, word], capture_output=True, text=True)
+        for word in ("a", "a", "b")
+    )
+    assert first.stdout == again.stdout
+    assert first.stdout.endswith("[200000, 100001]\n")
+    assert "differs in its function or inputs" in other.stderr
+
+
+def test_a_job_does_not_keep_its_client_from_closing(client):
+    with dunlin.Client() as own, pytest.raises(concurrent.futures.TimeoutError):
+        job = own.submit_command(["sleep", "1000"])
+        job.wait(timeout=0)
+    assert client.job(job.id).cancel()["state"] == "cancelled"
+
+
+def test_a_class_that_comes_back_does_not_overwrite_the_clients(client):
+    class Settings:
+        rate = 1
+
+    job = client.submit_map(lambda settings: settings, [Settings()])
+    Settings.rate = 2
+    assert type(next(job.results())) is Settings
+    assert Settings.rate == 2
+
+
+def test_workers_draw_their_own_random_numbers(client):
+    draw = random.random
+    futures = [client.submit(lambda salt=salt: draw()) for salt in range(20)]
+    assert len({future.result() for future in futures}) == 20
+
+
+def test_a_change_of_folder_does_not_reach_another_function(client):
+    list(client.map(os.chdir, ["/"] * 50))
+    assert set(client.map(lambda _: os.getcwd(), range(50))) == {os.getcwd()}

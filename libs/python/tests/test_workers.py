@@ -64,6 +64,25 @@ def test_a_call_that_hangs_times_out_alone(odd_one_out):
         odd_one_out(signal.pause, timeout=2).result()
 
 
+def test_a_forked_child_answers_no_call(odd_one_out):
+    assert (
+        odd_one_out(lambda: "child" if os.fork() == 0 else (os.wait(), "parent")[1]).result()
+        == "parent"
+    )
+
+
+def test_a_worker_that_dies_takes_its_children_with_it(client, tmp_path, eventually):
+    def orphan():
+        if (child := os.fork()) == 0:
+            signal.pause()
+        (tmp_path / "pid").write_text(str(child))
+        os._exit(3)
+
+    with pytest.raises(dunlin.TaskFailed, match="exit status: 3"):
+        client.submit(orphan).result()
+    eventually(lambda: not is_alive((tmp_path / "pid").read_text()))
+
+
 def test_printing_and_reading_garble_nothing(client, cluster, eventually):
     def noisy(number):
         os.write(1, b"\0\0\0\2Rx noise\n")

@@ -43,7 +43,7 @@ pub struct Cluster {
     pub controller: ControllerSettings,
     /// Without one, `learned` is `rule`.
     pub model: Option<SharedModel>,
-    /// For Sparrow. Its paper has 2; with 4 it uses all the messages that Dunlin allows itself.
+    /// For Sparrow, whose paper has 2.
     pub probes_per_task: usize,
     pub seed: Seed,
 }
@@ -79,7 +79,7 @@ impl Cluster {
             node: NodeSettings::default(),
             controller: ControllerSettings::default(),
             model: None,
-            probes_per_task: 4,
+            probes_per_task: 2,
             seed,
         }
     }

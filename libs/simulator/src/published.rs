@@ -35,8 +35,7 @@ pub fn supermarket(choices: usize, load: f64, tasks: usize, seed: Seed) -> f64 {
 /// The simulation in Sparrow's paper: nodes of 4 slots at 80% load, and jobs of 100 tasks that
 /// share one duration. Gives the median response time of a job, in milliseconds.
 pub fn sparrow(scheduler: Scheduler, nodes: usize, jobs: usize, seed: Seed) -> f64 {
-    let cluster =
-        Cluster { probes_per_task: 2, ..Cluster::new(vec![Resources::new(4.0, 0); nodes], seed) };
+    let cluster = Cluster::new(vec![Resources::new(4.0, 0); nodes], seed);
     let workload = exponential_jobs(jobs, 100, Duration::from_millis(100), 0.8, &cluster);
     let waits = cluster.run(&workload, scheduler).waits;
     let responses = workload.tasks().chunks(100).zip(waits.chunks(100)).skip(jobs / 4);

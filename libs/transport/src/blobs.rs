@@ -120,7 +120,7 @@ impl Blobs {
     }
 
     pub async fn put(&self, bytes: Bytes) -> Result<BlobRef, StoreError> {
-        let (blob, pieces) = split(bytes);
+        let (blob, pieces) = split(rand::random(), bytes);
         let chunks: Vec<_> = pieces
             .map(|(offset, bytes)| Chunk { key: blob.id.to_string(), offset, bytes })
             .collect();
@@ -151,9 +151,9 @@ impl Blobs {
     }
 }
 
-/// A name for a new blob of these bytes, and its pieces with their offsets.
-pub fn split(bytes: Bytes) -> (BlobRef, impl Iterator<Item = (u64, Bytes)>) {
-    let blob = BlobRef { id: rand::random(), length: bytes.len() as u64 };
+/// A blob of these bytes, and its pieces with their offsets.
+pub fn split(id: u64, bytes: Bytes) -> (BlobRef, impl Iterator<Item = (u64, Bytes)>) {
+    let blob = BlobRef { id, length: bytes.len() as u64 };
     let starts = (0..bytes.len()).step_by(limits::CHUNK_BYTES);
     (
         blob,

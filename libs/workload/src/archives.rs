@@ -55,7 +55,7 @@ fn parse(
     job_of: impl Fn(&[f64]) -> Result<Job, String>,
 ) -> Result<Vec<Arrival>, WorkloadError> {
     let mut tasks = Vec::new();
-    for (line, text) in (1..).zip(text.lines().map(str::trim)) {
+    for (line, text) in (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim)) {
         if text.is_empty() || text.starts_with([';', '#']) {
             continue;
         }

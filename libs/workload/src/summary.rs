@@ -92,7 +92,7 @@ impl fmt::Display for Summary {
         )?;
         for (name, figures) in [("wait, ms", self.wait_ms), ("job delay, ms", self.job_delay_ms)] {
             let Percentiles { mean, p50, p90, p99, p999 } = figures;
-            writeln!(f, "{name:14}{mean:10.2}{p50:10.2}{p90:10.2}{p99:10.2}{p999:10.2}")?;
+            writeln!(f, "{name:14} {mean:9.2} {p50:9.2} {p90:9.2} {p99:9.2} {p999:9.2}")?;
         }
         let Counters { waits, forwards, hops, by_model, .. } = self.counters;
         writeln!(

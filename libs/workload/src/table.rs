@@ -119,6 +119,7 @@ impl Row<'_> {
         let duration = seconds("duration")?;
         let at = match self.header.iter().any(|name| name == "arrival") {
             true => seconds("arrival")?,
+            false if self.text("func").is_none() => return Err("`func` is empty".into()),
             // Arrivals count from the first, so this offset only keeps them from being negative.
             false => seconds(END)? + Duration::from_secs_f64(SECONDS_MAX) - duration,
         };

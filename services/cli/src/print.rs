@@ -46,14 +46,18 @@ impl Table {
             }
             return self.out.flush();
         }
-        let mut aligned = TabWriter::new(&mut self.out);
+        let mut text = Vec::new();
+        let mut aligned = TabWriter::new(&mut text);
         let header =
             self.header.take().map(|names| names.iter().map(|name| name.to_uppercase()).collect());
         for row in header.into_iter().chain(rows.iter().map(cells)) {
             let row: Vec<_> = row.iter().map(|cell| printable(cell)).collect();
-            writeln!(aligned, "{}", row.join("\t").trim_end())?;
+            writeln!(aligned, "{}", row.join("\t"))?;
         }
         aligned.flush()?;
+        for line in String::from_utf8_lossy(&text).lines() {
+            writeln!(self.out, "{}", line.trim_end())?;
+        }
         self.out.flush()
     }
 }

@@ -14,7 +14,7 @@ impl Archive {
         &self,
         job: JobId,
         from: usize,
-        Harvest { spec, entries, is_last }: Harvest,
+        Harvest { spec, entries, withdrawn, is_last }: Harvest,
     ) -> Result<Collected, ApiError> {
         let (mut collected, mut bytes) = (Collected::default(), 0);
         let whole = |output: &Output| (output.stored() == 0).then(|| Binary(output.tail.clone()));
@@ -29,6 +29,7 @@ impl Archive {
                 let index = spec.inputs.index(task.ordinal);
                 match reason(exit, Form::of(&spec)) {
                     _ if matches!(exit.ending, Ending::Stopped | Ending::Returned) => {}
+                    _ if withdrawn.contains(&task.ordinal) => {}
                     None => {
                         bytes += 16 + exit.stdout.tail.len();
                         collected.values.push((index, whole(&exit.stdout)));

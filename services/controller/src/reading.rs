@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use dunlin_backlog::{Draft, Names, OutputSource, Recorded, describe};
 use dunlin_protocol::api::{
-    ApiError, Cursor, Data, Encoding, ErrorCode, Form, OutputPage, Results, Status, TaskView,
+    ApiError, Cursor, Data, Encoding, ErrorCode, Form, Json, OutputPage, Results, Status, TaskView,
 };
 use dunlin_protocol::journal::{Position, Record};
 use dunlin_protocol::{Attempt, Stream, TaskId, TaskResult, limits, subjects};
@@ -192,7 +192,7 @@ impl Archive {
             }
         }
         let returned = view.exit.stdout.as_ref().filter(|_| form == Form::Named);
-        view.exit.result = returned.and_then(|json| serde_json::from_slice(&json.0).ok());
+        view.exit.result = returned.and_then(|json| Json::parse(&json.0));
         Ok(view)
     }
 

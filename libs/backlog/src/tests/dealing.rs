@@ -80,3 +80,18 @@ fn a_window_full_of_lower_priorities_does_not_hold_back_urgent_work() {
     let urgent = cluster.submit(1, Submit { priority: 1, ..cpus(1.0) });
     assert_eq!(cluster.held_of(urgent), 1);
 }
+
+#[test]
+fn in_a_full_cluster_short_work_overtakes_long_but_not_for_ever() {
+    let mut cluster = Cluster::new(&[1.0]);
+    let of_kind = |kind: &str| Submit { kind: Some(kind.into()), ..Submit::default() };
+    cluster.submit(1, of_kind("long"));
+    cluster.end_oldest(SUCCESS);
+
+    cluster.submit(1, of_kind("first"));
+    let (long, soon) = (cluster.submit(1, of_kind("long")), cluster.submit(1, of_kind("short")));
+    cluster.pass(Duration::from_secs(11));
+    let late = cluster.submit(1, of_kind("short"));
+    let order = [(); 4].map(|()| cluster.end_oldest(SUCCESS).1.id.job);
+    assert_eq!(order[1..], [soon, long, late]);
+}

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use dunlin_protocol::{Call, Ending, Exit, Function, Stream, Value};
+use dunlin_protocol::{Call, Ending, Exit, Function, Stream, Timing, Value};
 use tokio::time::Instant;
 
 use super::Surroundings;
@@ -62,8 +62,13 @@ pub(super) async fn run_all(
             Parting::Quit => turns.skip(Ending::Unstartable("a new worker quit at once".into())),
             Parting::Lost(fault) => {
                 let (ended, fate) = (Instant::now(), loan.worker.fate().await);
+                // One that was still alive may have gone on to any call that it had been sent.
+                let reached =
+                    if fault.is_some() && loan.worker.takes_turns { turns.runs.len() } else { 1 };
                 let cause = fault.unwrap_or_else(|| format!("the worker died: {fate}"));
-                turns.finish(Exit::without_running(Ending::Crashed(cause)), ended);
+                for _ in 0..reached {
+                    turns.finish(Exit::without_running(Ending::Crashed(cause.clone())), ended);
+                }
             }
             Parting::Interrupted(ending) => {
                 let _ = tokio::join!(turns.report(), loan.worker.end());
@@ -128,6 +133,10 @@ async fn converse(
         if unanswered == 0 {
             return Parting::Done;
         }
+        if turns.runs.is_empty() {
+            turns.report().await;
+            return catch_up(worker, unanswered).await;
+        }
         let answer = tokio::select! {
             biased;
             answer = worker.answer() => answer,
@@ -141,9 +150,6 @@ async fn converse(
         };
         unanswered -= 1;
         match answer {
-            // What becomes of a call that was given back is of no interest.
-            Ok(Answer::Skipped) if turns.runs.is_empty() => {}
-            _ if turns.runs.is_empty() => return Parting::Quit,
             Ok(Answer::Skipped) => turns.skip(Ending::Returned),
             Ok(Answer::Result(value)) => finish(Stream::Stdout, value, turns, around).await,
             Ok(Answer::Error(error)) => finish(Stream::Stderr, error, turns, around).await,
@@ -151,6 +157,19 @@ async fn converse(
             Err(fault) => return Parting::Lost(fault),
         }
     }
+}
+
+/// Lets the worker skip the calls that were given back. One that does not is let go.
+async fn catch_up(worker: &mut Worker, unanswered: usize) -> Parting {
+    for _ in 0..unanswered {
+        if !matches!(
+            tokio::time::timeout(Timing::HEARTBEAT, worker.answer()).await,
+            Ok(Ok(Answer::Skipped))
+        ) {
+            return Parting::Quit;
+        }
+    }
+    Parting::Done
 }
 
 /// Makes sure that no call but the first can start, and gives the others back; unless an answer

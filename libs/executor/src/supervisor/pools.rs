@@ -65,7 +65,7 @@ impl Pools {
     /// An idle worker, or else a new one.
     pub async fn borrow(&self, pool: &Arc<Pool>, around: &Surroundings) -> Result<Loan, String> {
         let idle = self.with_shelf(pool, |shelf| {
-            while let Some((_, mut worker)) = shelf.idle.pop() {
+            while let Some((_, worker)) = shelf.idle.pop() {
                 if worker.is_alive() {
                     return Some(Loan { worker, is_new: false, _busy: Rc::clone(&shelf.busy) });
                 }
@@ -134,7 +134,7 @@ impl Pools {
         });
         let mut lacking = Vec::new();
         for (place, shelf) in by_use.into_iter().enumerate() {
-            shelf.idle.retain_mut(|(_, worker)| worker.is_alive());
+            shelf.idle.retain(|(_, worker)| worker.is_alive());
             let stale = shelf.idle.partition_point(|(since, _)| {
                 place >= IDLE_POOLS_MAX || since.elapsed() > IDLE_TIME
             });

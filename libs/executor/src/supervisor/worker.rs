@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::fs;
 use std::io::{self, Write};
+use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::ExitStatus;
@@ -14,11 +15,11 @@ use bytes::{Buf, BufMut, BytesMut};
 use dunlin_protocol::units::Size;
 use dunlin_protocol::{Function, Pool, limits};
 use futures_util::StreamExt;
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal, kill_process_group};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf, pipe};
-use tokio::sync::oneshot::{self, error::TryRecvError};
+use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, timeout};
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec, LengthDelimitedCodecError};
@@ -30,6 +31,8 @@ use super::{Surroundings, tree};
 const STARTING_TIME: Duration = Duration::from_mins(2);
 /// A worker that has grown by this much since its first calls is taken to leak.
 const GROWTH_MAX: u64 = 256 << 20;
+/// Small, so that a first frame with its length in the wrong byte order is refused at once.
+const HELLO_BYTES: usize = 64;
 /// How much of what a worker printed last is quoted when it dies.
 const LAST_WORDS_BYTES: usize = 400;
 
@@ -53,7 +56,7 @@ pub(super) struct Worker {
     requests: OwnedWriteHalf,
     unsent: BytesMut,
     leader: Pid,
-    exited: oneshot::Receiver<ExitStatus>,
+    ended: watch::Receiver<Option<ExitStatus>>,
     printed: Rc<RefCell<Vec<u8>>>,
     printing: JoinHandle<()>,
     first_size: Option<u64>,
@@ -74,18 +77,21 @@ impl Worker {
                 .stdout(output.try_clone()?)
                 .stderr(output)
                 .spawn()?;
+            let (leader, (status, ended)) = (Pid::from_child(&child), watch::channel(None));
+            spawn_local(mourn(leader, around.reaper.watch(leader), ours.try_clone()?, status));
             ours.set_nonblocking(true)?;
             Ok((
-                Pid::from_child(&child),
+                leader,
+                ended,
                 tokio::net::UnixStream::from_std(ours)?,
                 pipe::Receiver::from_owned_fd(prints.into())?,
             ))
         };
-        let (leader, socket, prints) =
+        let (leader, ended, socket, prints) =
             spawn().map_err(|error| folder.explain(&error, &pool.worker.argv[0]))?;
         let ((answers, requests), printed) = (socket.into_split(), Rc::default());
         let mut codec = LengthDelimitedCodec::new();
-        codec.set_max_frame_length(1 + limits::VALUE_BYTES as usize);
+        codec.set_max_frame_length(HELLO_BYTES);
         let mut worker = Self {
             pool,
             takes_turns: false,
@@ -94,7 +100,7 @@ impl Worker {
             requests,
             unsent: BytesMut::new(),
             leader,
-            exited: around.reaper.watch(leader),
+            ended,
             printing: spawn_local(pass_on(prints, Rc::clone(&printed))),
             printed,
             first_size: None,
@@ -102,6 +108,7 @@ impl Worker {
         };
         match timeout(STARTING_TIME, worker.answers.next()).await {
             Ok(Some(Ok(hello))) if hello == b"H1"[..] || hello == b"H1 turns"[..] => {
+                worker.answers.decoder_mut().set_max_frame_length(1 + limits::VALUE_BYTES as usize);
                 worker.takes_turns = hello.ends_with(b"turns");
                 Ok(worker)
             }
@@ -177,8 +184,8 @@ impl Worker {
                 .is_ok_and(|bytes| bytes > 0)
     }
 
-    pub fn is_alive(&mut self) -> bool {
-        self.exited.try_recv() == Err(TryRecvError::Empty)
+    pub fn is_alive(&self) -> bool {
+        self.ended.borrow().is_none()
     }
 
     pub fn has_leaked(&mut self) -> bool {
@@ -190,11 +197,8 @@ impl Worker {
 
     /// Ends it if need be, and says how it ended and what it printed last.
     pub async fn fate(&mut self) -> String {
-        let status = match timeout(Duration::from_millis(200), &mut self.exited).await {
-            Ok(status) => status,
-            Err(_) => self.end().await,
-        };
-        let _ = rustix::process::kill_process_group(self.leader, rustix::process::Signal::KILL);
+        let _ = timeout(Duration::from_millis(200), self.ended.wait_for(Option::is_some)).await;
+        let status = self.end().await;
         let _ = timeout(Duration::from_millis(100), &mut self.printing).await;
         let printed = String::from_utf8_lossy(&self.printed.borrow()).trim().to_owned();
         let status = status.map_or("unknown status".into(), |status| status.to_string());
@@ -202,9 +206,11 @@ impl Worker {
     }
 
     /// Returns when its processes are gone.
-    pub async fn end(&mut self) -> Result<ExitStatus, oneshot::error::RecvError> {
-        tree::terminate(self.leader).await;
-        (&mut self.exited).await
+    pub async fn end(&mut self) -> Option<ExitStatus> {
+        if self.is_alive() {
+            tree::terminate(self.leader).await;
+        }
+        *self.ended.wait_for(Option::is_some).await.ok()?
     }
 }
 
@@ -214,6 +220,19 @@ impl Drop for Worker {
             tokio::spawn(tree::terminate(self.leader));
         }
     }
+}
+
+/// A worker is its first process. What that leaves must neither run on nor keep its socket open.
+async fn mourn(
+    leader: Pid,
+    exited: oneshot::Receiver<ExitStatus>,
+    socket: UnixStream,
+    status: watch::Sender<Option<ExitStatus>>,
+) {
+    let exited = exited.await;
+    let _ = kill_process_group(leader, Signal::KILL);
+    let _ = socket.shutdown(Shutdown::Both);
+    status.send_replace(exited.ok());
 }
 
 /// `time` by the clock that workers read, in nanoseconds. It errs on the early side.

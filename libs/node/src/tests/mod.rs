@@ -1,5 +1,6 @@
 //! Stories about nodes, told in virtual time. The test plays the controller and the network.
 
+mod launches;
 mod permits;
 mod placing;
 mod room;

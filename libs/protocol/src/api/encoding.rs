@@ -6,6 +6,7 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::{ApiError, ErrorCode};
 
@@ -156,6 +157,60 @@ impl<'de> Deserialize<'de> for Binary {
         }
         let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?);
         bytes.map(|bytes| Self(bytes.into())).map_err(de::Error::custom)
+    }
+}
+
+/// Any JSON value. Between JSON clients and workers its text is kept, so no number loses digits.
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(with = "serde_json::Value")]
+pub struct Json(Box<RawValue>);
+
+impl Json {
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        serde_json::from_slice(text).ok().map(Self)
+    }
+
+    pub fn text(&self) -> &str {
+        self.0.get()
+    }
+
+    /// For a field that is flattened, and so cannot be read as text.
+    pub(super) fn through_value<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<Self>, D::Error> {
+        serde_json::Value::deserialize(deserializer).map(|value| Some(value.into()))
+    }
+}
+
+impl From<serde_json::Value> for Json {
+    fn from(value: serde_json::Value) -> Self {
+        Self(to_raw_value(&value).expect("a JSON value is JSON"))
+    }
+}
+
+impl PartialEq for Json {
+    fn eq(&self, other: &Self) -> bool {
+        self.text() == other.text()
+    }
+}
+
+impl Serialize for Json {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match serializer.is_human_readable() {
+            true => self.0.serialize(serializer),
+            false => serde_json::from_str::<serde_json::Value>(self.text())
+                .unwrap_or_default()
+                .serialize(serializer),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match deserializer.is_human_readable() {
+            true => Box::deserialize(deserializer).map(Self),
+            false => serde_json::Value::deserialize(deserializer).map(Self::from),
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use encoding::{Binary, Data, Encoding};
+pub use encoding::{Binary, Data, Encoding, Json};
 pub use error::{ApiError, ErrorCode};
 pub use pools::*;
 pub use replies::*;

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
-use super::{ApiError, Binary, Cursor, Data, JobRef};
+use super::{ApiError, Binary, Cursor, Data, JobRef, Json};
 use crate::journal::{Comparison, Origin};
 use crate::message::Counters;
 use crate::{ActionKind, Body, Call, Function, JobSpec, ModelVersion, Policy};
@@ -184,8 +184,12 @@ pub struct ExitView {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stderr: Option<Data>,
     /// What a named function returned, which is also its `stdout`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub result: Option<serde_json::Value>,
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "Json::through_value"
+    )]
+    pub result: Option<Json>,
     /// Bytes kept.
     pub stdout_bytes: u64,
     pub stderr_bytes: u64,

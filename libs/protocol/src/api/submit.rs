@@ -8,7 +8,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ApiError, ErrorCode};
+use super::{ApiError, ErrorCode, Json};
 use crate::message::BlobRef;
 use crate::units::{Size, Span};
 use crate::{Body, Call, Command, Function, Inputs, JobSpec, Policy, Pool};
@@ -31,9 +31,9 @@ pub struct Submit {
     /// The function to call.
     pub function: Option<String>,
     /// Its arguments: a list, or a map of them by name.
-    pub args: Option<serde_json::Value>,
+    pub args: Option<Json>,
     /// One call for each of these.
-    pub each_args: Option<Vec<serde_json::Value>>,
+    pub each_args: Option<Vec<Json>>,
     /// In place of `function`, for client libraries: a function in the worker's own encoding.
     pub code: Option<Value>,
     /// In place of `each_args`: each call's arguments, already encoded.
@@ -157,15 +157,17 @@ impl Submit {
             (None, Some(code)) => check_value(&code).map(|()| Function::Code(code))?,
             _ => return Err("a call needs a `function`".into()),
         };
-        let encode = |args: serde_json::Value| match args.is_array() || args.is_object() {
-            true => Ok(Value::from(args.to_string())),
+        let encode = |args: Json| match args.text().starts_with(['[', '{']) {
+            true => Ok(Value::from(args.text().to_owned())),
             false => Err("a call's arguments must be a list, or a map of them by name".to_owned()),
         };
         let values = match (self.args.take(), self.each_args.take(), self.payloads.take()) {
             _ if self.array.is_some() || self.each_line.is_some() => {
                 Err("for many calls give `each_args`".into())
             }
-            (args, None, None) => Ok(vec![encode(args.unwrap_or(serde_json::json!([])))?]),
+            (args, None, None) => {
+                Ok(vec![encode(args.unwrap_or_else(|| serde_json::json!([]).into()))?])
+            }
             (None, Some(each), None) => each.into_iter().map(encode).collect(),
             (None, None, Some(payloads)) => Ok(payloads),
             _ => Err("give `args` or `each_args`, not both".into()),
@@ -285,6 +287,13 @@ mod tests {
         assert_eq!(spec.inputs, Inputs::range(5, 10_000_000));
         assert_eq!(spec.inputs.ordinal_of(7), Some(2));
         assert_eq!(spec.inputs.ordinal_of(4), None);
+    }
+
+    #[test]
+    fn a_calls_arguments_lose_no_digit() {
+        let spec =
+            spec(r#"{"pool": "p", "function": "f", "args": [1180591620717411303425]}"#).unwrap();
+        assert_eq!(spec.inputs.get(0).text(), Some("[1180591620717411303425]"));
     }
 
     #[test]

@@ -68,7 +68,13 @@ pub async fn run(command: ModelCommand, client: &Client, print: Printer) -> Resu
         ModelCommand::Import { file, force } => {
             let upload =
                 client.upload(files::read(&file, limits::MODEL_BYTES as u64)?.into()).await?;
-            client.request_within(&Import { upload, force }, Timing::TRAINING).await?
+            let model = client.request_within(&Import { upload, force }, Timing::TRAINING).await?;
+            if model.state == ModelState::Rejected {
+                eprintln!(
+                    "`dunlin model show` has the evidence; --force would try it as a canary all the same"
+                );
+            }
+            model
         }
         ModelCommand::Rollout { version } => {
             client.request(&RollOut { version }).await?.active().clone()

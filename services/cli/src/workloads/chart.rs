@@ -52,7 +52,10 @@ pub fn distribution(mut waits: Vec<Duration>) -> Curve {
     points.collect()
 }
 
+/// At the highest load.
 pub fn cdf(outcomes: &[Outcome]) -> Result<String> {
+    let highest = outcomes.iter().filter_map(|outcome| outcome.load).reduce(f64::max);
+    let outcomes = outcomes.iter().filter(|outcome| outcome.load == highest);
     let name = |Outcome { policy, load, .. }: &Outcome| {
         load.map_or(policy.to_string(), |load| format!("{policy}, load {load}"))
     };
@@ -61,7 +64,7 @@ pub fn cdf(outcomes: &[Outcome]) -> Result<String> {
     };
     let share = Axis { title: "tasks that waited no longer", label, is_whole: true };
     draw(
-        outcomes.iter().map(|outcome| (name(outcome), outcome.curve.clone())).collect(),
+        outcomes.map(|outcome| (name(outcome), outcome.curve.clone())).collect(),
         [time_axis("wait"), share],
     )
 }

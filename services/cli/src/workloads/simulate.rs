@@ -41,7 +41,7 @@ pub struct Options {
     /// Stretch arrivals so that the work is this share of the CPUs; a list makes a sweep
     #[arg(long, value_delimiter = ',', value_parser = super::parse_load, allow_negative_numbers = true)]
     load: Vec<f64>,
-    /// learned, rule, heuristic, sparrow or central; a list compares them
+    /// learned, rule, heuristic, central, sparrow, batch-sampling or per-task-sampling; a list compares them
     #[arg(long, default_value = "learned", value_delimiter = ',')]
     policy: Vec<Scheduler>,
     /// An ONNX file for `learned` [default: the built-in model]
@@ -67,11 +67,11 @@ pub struct Options {
     /// Leave the tasks that arrive in this time out of the percentiles
     #[arg(long, default_value = "0")]
     warm_up: Span,
-    /// Draw the distribution of waits, as SVG
-    #[arg(long, value_name = "FILE")]
+    /// Draw the distribution of waits at the highest load, as SVG
+    #[arg(long, value_name = "FILE", value_parser = parse_svg)]
     cdf: Option<PathBuf>,
     /// Draw p99 wait against load, as SVG
-    #[arg(long, value_name = "FILE", requires = "load")]
+    #[arg(long, value_name = "FILE", requires = "load", value_parser = parse_svg)]
     sweep: Option<PathBuf>,
 }
 
@@ -205,4 +205,11 @@ fn report(outcomes: &[Outcome], print: Printer) -> Result<()> {
 /// Any slower, and permits would lapse on their way.
 fn parse_delay(text: &str) -> Result<Span, String> {
     text.parse::<Span>()?.within(Duration::ZERO..=Duration::from_millis(100))
+}
+
+fn parse_svg(name: &str) -> Result<PathBuf, &'static str> {
+    name.to_lowercase()
+        .ends_with(".svg")
+        .then(|| name.into())
+        .ok_or("give a name that ends in .svg")
 }
