@@ -19,12 +19,24 @@ pub struct Predictor {
 #[derive(Clone, Copy, Debug, Default)]
 struct Mean {
     value: Duration,
+    /// What `value` was when it last moved by a factor of two.
+    steady: Duration,
     runs: u32,
 }
 
 impl Predictor {
     pub fn predict(&self, kind: &str) -> Option<Duration> {
-        self.recent.get(kind).or_else(|| self.older.get(kind)).map(|mean| mean.value)
+        self.mean(kind).map(|mean| mean.value)
+    }
+
+    /// A rougher prediction that seldom changes. Ordering by the mean itself would shuffle tasks
+    /// of one kind as it wanders.
+    pub fn steady(&self, kind: &str) -> Option<Duration> {
+        self.mean(kind).map(|mean| mean.steady)
+    }
+
+    fn mean(&self, kind: &str) -> Option<&Mean> {
+        self.recent.get(kind).or_else(|| self.older.get(kind))
     }
 
     pub fn observe(&mut self, kind: &str, ran: Duration) {
@@ -44,6 +56,9 @@ impl Mean {
     fn add(&mut self, ran: Duration) {
         self.runs = MEMORY.min(self.runs + 1);
         self.value = (self.value - self.value / self.runs).saturating_add(ran / self.runs);
+        if self.value / 2 > self.steady || self.value < self.steady / 2 {
+            self.steady = self.value;
+        }
     }
 }
 
@@ -59,6 +74,16 @@ mod tests {
         }
         assert_eq!(predictor.predict("a"), Some(Duration::from_millis(20)));
         assert_eq!(predictor.predict("c"), None);
+    }
+
+    #[test]
+    fn the_steady_prediction_moves_only_by_large_steps() {
+        let mut predictor = Predictor::default();
+        let steady = [100, 200, 60, 640].map(|millis| {
+            predictor.observe("a", Duration::from_millis(millis));
+            predictor.steady("a").unwrap().as_millis()
+        });
+        assert_eq!(steady, [100, 100, 100, 250]);
     }
 
     #[test]

@@ -98,10 +98,8 @@ impl Dealer {
     }
 
     pub fn admit(&mut self, id: JobId, spec: &Arc<JobSpec>, policy: Policy, now: Time) {
-        let expected = self
-            .predictor
-            .predict(&spec.kind)
-            .filter(|_| !spec.policy.unwrap_or(policy).is_plain());
+        let expected =
+            self.predictor.steady(&spec.kind).filter(|_| !spec.policy.unwrap_or(policy).is_plain());
         let work = expected.unwrap_or_default().as_secs_f64() * spec.template.needs.cpus();
         let job = Active {
             spec: Arc::clone(spec),
