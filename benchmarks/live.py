@@ -143,8 +143,12 @@ def fleet() -> None:
             def calls(client: dunlin.Client = client) -> None:
                 assert sum(client.map(echo, range(1_000_000))) == sum(range(1_000_000))
 
-            list(client.map(time.sleep, [1] * 8 * agents))
-            for title, count, action in [("commands", 30_000, spawns), ("calls", 1_000_000, calls)]:
+            cases = [("commands", 30_000, spawns)]
+            # Busy workers that far outnumber the cores starve the agents and the controller.
+            if agents <= (os.cpu_count() or 1):
+                list(client.map(time.sleep, [1] * 8 * agents))
+                cases.append(("calls", 1_000_000, calls))
+            for title, count, action in cases:
                 began = time.perf_counter()
                 each = [f"{1e6 * cpu / count:.1f}" for cpu in spent(servers, action).values()]
                 pace = count / (time.perf_counter() - began)
