@@ -15,7 +15,7 @@ services:
   # Generates the passwords, once, and writes every other container's settings.
   init:
     image: dunlin:${DUNLIN_TAG:-local}
-    command: [init, --host, nats, --redis-host, redis]
+    command: [init, --host, nats, --redis-host, redis, --no-tls]
     volumes: ["home:/var/lib/dunlin"]
 
   nats:

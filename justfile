@@ -57,6 +57,11 @@ bench *arguments: peers
 bench-live *arguments: peers
     {{ quote(venv / "bin/python") }} benchmarks/live.py "$@"
 
+# Run 10,000 fault seeds; then kill a live cluster's processes, time failover and watch it level off
+bench-faults *arguments: peers
+    {{ quote(release) }} simulate-faults --seeds 10000
+    {{ quote(venv / "bin/python") }} benchmarks/faults.py "$@"
+
 # Time spawned tasks from the command line, beside xargs -P
 bench-xargs *arguments: build
     benchmarks/spawn {{ quote(release) }} "$@"

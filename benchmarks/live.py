@@ -19,6 +19,7 @@ import dunlin
 import psutil
 
 ROUNDS = 3
+PROGRAM = os.path.join(os.path.dirname(sys.executable), "dunlin")
 
 
 def timed(action: Callable[[], object], after: float = 0) -> float:
@@ -37,8 +38,7 @@ def echo(value: Any) -> Any:
 
 
 def command(cluster: dunlin.LocalCluster, *arguments: str) -> bytes:
-    program = os.path.join(os.path.dirname(sys.executable), "dunlin")
-    whole = [program, f"--home={cluster.home}", *arguments]
+    whole = [PROGRAM, f"--home={cluster.home}", *arguments]
     return subprocess.run(whole, check=True, capture_output=True).stdout
 
 

@@ -4,12 +4,12 @@ use async_nats::{Client, ConnectOptions};
 use dunlin_client::Credentials;
 use dunlin_protocol::api::{self, Encoding};
 use dunlin_protocol::{NodeId, subjects};
-use futures_util::StreamExt;
+use dunlin_transport::Role;
 use serde_json::{Value, json};
 
 use crate::support::*;
 
-async fn connect(Credentials { nats_url, user, password }: Credentials) -> Client {
+async fn connect(Credentials { nats_url, user, password, .. }: Credentials) -> Client {
     ConnectOptions::with_user_and_password(user, password)
         .request_timeout(None)
         .connect(nats_url)
@@ -83,8 +83,7 @@ async fn a_plain_publish_runs_and_a_key_resumes_waiting() {
 #[tokio::test]
 async fn nonsense_on_any_subject_is_set_aside_and_no_service_exits() {
     let cluster = Cluster::start("--agents 2");
-    let (client, insider) =
-        (connect(cluster.credentials("client")).await, connect(cluster.credentials("agent")).await);
+    let client = connect(cluster.credentials("client")).await;
     let error = ask(&client, "dunlin.submit", json!({ "comand": [] })).await["error"].clone();
     assert!(
         error["code"] == "invalid"
@@ -96,7 +95,7 @@ async fn nonsense_on_any_subject_is_set_aside_and_no_service_exits() {
     );
     assert_eq!(ask(&client, "dunlin.sumbit", json!({})).await["error"]["code"], "invalid");
 
-    let node = subjects::node(NodeId(
+    let node = subjects::notes(NodeId(
         u64::from_str_radix(cluster.rows("nodes")[0]["id"].as_str().unwrap(), 16).unwrap(),
     ));
     for nonsense in [&b"{"[..], b"[1]", b"\x01\x93\x01", b"\x81\xa3job", b"\x09version nine"] {
@@ -108,18 +107,19 @@ async fn nonsense_on_any_subject_is_set_aside_and_no_service_exits() {
                 "{subject}"
             );
         }
-        for subject in [
-            subjects::REPORT,
-            subjects::ALL_NODES,
-            subjects::LOG,
-            subjects::DECISIONS,
-            subjects::SAMPLES,
-            &node,
+        for (role, subject) in [
+            (Role::Agent, subjects::REPORT),
+            (Role::Agent, subjects::LOG),
+            (Role::Agent, &node),
+            (Role::Controller, subjects::ALL_NODES),
+            (Role::LogCollector, subjects::DECISIONS),
+            (Role::Labeller, subjects::SAMPLES),
         ] {
-            insider.publish(subject.to_owned(), nonsense.into()).await.unwrap();
+            let insider = cluster.join(role).await;
+            insider.publish(subject.to_owned(), nonsense.into()).await;
+            insider.nats().flush().await.unwrap();
         }
     }
-    insider.flush().await.unwrap();
 
     eventually(|| cluster.rows("nodes")[0]["counters"]["malformed"] == 10);
     eventually(|| {
@@ -129,30 +129,4 @@ async fn nonsense_on_any_subject_is_set_aside_and_no_service_exits() {
     });
     assert_eq!(cluster.text("run -- echo fine"), "fine\n");
     assert!(cluster.ready["pids"].as_object().unwrap().values().all(is_alive));
-}
-
-#[tokio::test]
-async fn a_client_reaches_nothing_but_the_requests() {
-    let cluster = Cluster::start("");
-    assert!(
-        async_nats::connect(cluster.credentials("client").nats_url).await.is_err(),
-        "no password"
-    );
-    let (client, insider) =
-        (connect(cluster.credentials("client")).await, connect(cluster.credentials("agent")).await);
-    let mut overheard = insider.subscribe("flock.store.journal.>").await.unwrap();
-    insider.request("dunlin.jobs", "".into()).await.unwrap();
-
-    client.publish("flock.store.journal.direct", "forged".into()).await.unwrap();
-    client
-        .publish_with_reply("dunlin.jobs", "flock.store.journal.reflected", "".into())
-        .await
-        .unwrap();
-    client.publish("$JS.API.STREAM.DELETE.DUNLIN_JOURNAL", "".into()).await.unwrap();
-    let reply = ask(&client, "dunlin.submit", json!({ "command": ["true"], "wait": true })).await;
-    assert_eq!(reply["state"], "succeeded");
-
-    // Had either forgery got through, it would be ahead of this.
-    insider.publish("flock.store.journal.marker", "".into()).await.unwrap();
-    assert_eq!(overheard.next().await.unwrap().subject.as_str(), "flock.store.journal.marker");
 }

@@ -12,7 +12,7 @@ use crate::support::*;
 #[tokio::test]
 async fn a_job_runs_against_nats_and_redis_containers() {
     let home = Home::new();
-    home.text("init --host 127.0.0.1");
+    home.text("init --host 127.0.0.1 --listen 0.0.0.0 --no-tls");
     let nats = GenericImage::new("dunlin-nats", "test")
         .with_exposed_port(4222.tcp())
         .with_wait_for(WaitFor::message_on_stderr("Server is ready"))
@@ -26,7 +26,10 @@ async fn a_job_runs_against_nats_and_redis_containers() {
     let (nats, redis) = tokio::try_join!(nats.start(), redis.start()).unwrap();
     let ports =
         tokio::try_join!(nats.get_host_port_ipv4(4222), redis.get_host_port_ipv4(6379)).unwrap();
-    home.text(&format!("init --host 127.0.0.1 --nats-port {} --redis-port {}", ports.0, ports.1));
+    home.text(&format!(
+        "init --host 127.0.0.1 --listen 0.0.0.0 --no-tls --nats-port {} --redis-port {}",
+        ports.0, ports.1
+    ));
 
     let _services = ["controller", "agent --name a --cpus 1", "agent --name b --cpus 1"]
         .map(|service| home.spawn(service, service));

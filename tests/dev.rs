@@ -67,8 +67,8 @@ fn its_children_and_their_tasks_die_with_it() {
 #[test]
 fn a_smaller_journal_budget_deletes_nothing() {
     let cluster = Cluster::start("");
-    cluster.submit("--array 1-100 --wait -- seq 200");
+    cluster.submit("--array 1-150 --wait -- seq 2000");
     let (logs, home) = (cluster.text("logs 1"), cluster.stop());
-    home.write("home/controller.toml", "journal_size = \"10K\"");
+    home.write("home/controller.toml", "journal_size = \"1M\"");
     assert_eq!(Cluster::start_in(home, "").text("logs 1"), logs);
 }

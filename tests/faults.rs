@@ -49,7 +49,7 @@ fn a_standby_takes_over_from_a_paused_controller_which_then_stands_by() {
     cluster.await_lines("ran", 4);
 
     signal(cluster.pid("controller"), Signal::STOP);
-    eventually(|| cluster.read("standby.log").contains("in charge, in epoch 2"));
+    eventually(|| cluster.read("standby.log").contains("in charge"));
     signal(cluster.pid("controller"), Signal::CONT);
     eventually(|| cluster.read("dev.log").contains("standing by"));
     cluster.write("go", "");
@@ -84,4 +84,39 @@ fn a_node_that_comes_back_stops_the_attempt_that_was_replaced() {
     signal(cluster.pid(node), Signal::CONT);
     eventually(|| !is_alive(pid));
     assert_eq!(cluster.text("logs 1"), "2\n");
+}
+
+#[test]
+fn an_at_most_once_task_whose_agent_dies_is_reported_lost_and_the_rest_run() {
+    let cluster = Cluster::start("--cpus 1");
+    cluster.submit(&format!("--at-most-once {}", gated(5)));
+    cluster.await_lines("ran", 1);
+    signal(cluster.pid("node-1"), Signal::KILL);
+    eventually(|| cluster.rows("nodes").iter().any(|node| node["pid"] != cluster.pid("node-1")));
+    cluster.write("go", "");
+    cluster.fails("wait 1", 1, "4 succeeded, 1 lost");
+    assert_eq!(
+        (cluster.read("ran").lines().count(), &cluster.json("tasks 1 --state lost")["index"]),
+        (5, &1.into())
+    );
+}
+
+#[test]
+fn work_resumes_unaided_after_nats_is_bounced_three_times_and_frozen() {
+    let cluster = Cluster::start("--agents 2 --cpus 2");
+    cluster.submit(&gated(20));
+    cluster.await_lines("ran", 4);
+    for _ in 0..3 {
+        signal(cluster.current_pid("nats-server"), Signal::KILL);
+        eventually(|| cluster.output("status 1").status.success());
+    }
+    let nats = cluster.current_pid("nats-server");
+    let disconnections = || cluster.read("dev.log").matches("NATS: disconnected").count();
+    let before = disconnections();
+    signal(nats, Signal::STOP);
+    eventually(|| disconnections() > before);
+    signal(nats, Signal::CONT);
+    cluster.write("go", "");
+    eventually(|| cluster.output("wait 1").status.success());
+    assert_each_ran_once(&cluster, 20);
 }

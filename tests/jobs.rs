@@ -85,7 +85,7 @@ fn each_way_of_failing_is_told_apart() {
 fn failures_are_retried_and_then_listed() {
     let cluster = Cluster::start("--agents 2");
     cluster.fails(
-        "submit --array 1-4 --retries 2 --wait -- sh -c 'test $DUNLIN_ATTEMPT -ge {index}'",
+        "submit --array 1-4 --retries 2 --retry-delay 10ms --wait -- sh -c 'test $DUNLIN_ATTEMPT -ge {index}'",
         1,
         "3 succeeded, 1 failed",
     );

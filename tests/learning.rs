@@ -12,7 +12,7 @@ use dunlin_policy::{ACTIONS, Seed};
 use dunlin_protocol::log::{Choice, Labelled, Sample};
 use dunlin_protocol::message::Publish;
 use dunlin_transport::blobs::Blobs;
-use dunlin_transport::{Bus, Store, feed};
+use dunlin_transport::{Role, Store, feed};
 use rand::RngExt;
 use serde_json::Value;
 
@@ -48,10 +48,8 @@ fn small_model() -> DualNetwork {
 
 /// A cluster whose trainer has these settings, and whose nodes log every task.
 fn learning_cluster(trainer: &str) -> Cluster {
-    let home = Home::new();
-    std::fs::create_dir(home.path("home")).unwrap();
-    home.write("home/trainer.toml", trainer);
-    home.write("home/agent.toml", "trace_rate = 1.0\nexplore_rate = 0.2");
+    let home =
+        Home::new().with("trainer", trainer).with("agent", "trace_rate = 1.0\nexplore_rate = 0.2");
     let rows: String = (0..300).map(|task| format!("{},0.01,{}\n", task, 1 + task % 2)).collect();
     home.write("trace.csv", format!("arrival,duration,cpus\n{rows}"));
     Cluster::start_in(home, "--agents 3 --cpus 2")
@@ -118,9 +116,7 @@ fn a_model_trained_on_the_clusters_own_log_is_swapped_in_everywhere() {
 #[tokio::test]
 async fn the_trainer_rests_at_its_target_and_resumes_above_it() {
     let cluster = learning_cluster("interval = \"20ms\"\ntarget_p99 = \"5ms\"");
-    let feed = feed::samples(&Bus::connect(&cluster.credentials("labeller")).await.unwrap())
-        .await
-        .unwrap();
+    let feed = feed::samples(&cluster.join(Role::Labeller).await).await;
     // Waits from before a trainer started do not count, so one that is still starting may miss some.
     let report = async |millis, until: &str, times| {
         while cluster.read("dev.log").matches(until).count() < times {
@@ -143,7 +139,7 @@ async fn the_trainer_rests_at_its_target_and_resumes_above_it() {
 #[tokio::test]
 async fn a_bad_model_is_refused_and_the_old_one_stays() {
     let cluster = Cluster::start("--agents 2");
-    let bus = Bus::connect(&cluster.credentials("trainer")).await.unwrap();
+    let bus = cluster.join(Role::Trainer).await;
     let publish = async |file: Vec<u8>| {
         let file = Blobs::new(&bus, Store::MODELS).await.put(file.into()).await.unwrap();
         Client::over(bus.clone())

@@ -1,15 +1,20 @@
 //! The tests that run the `dunlin` binary against real NATS, Redis and ONNX Runtime. They are one
 //! program so that they link once.
 
+mod access;
 mod bad_input;
 mod bare_nats;
 mod calls;
 mod containers;
 mod dev;
 mod faults;
+mod fuzz;
+mod hosts;
 mod jobs;
+mod keeping;
 mod learning;
 mod output;
 mod schemas;
 mod simulate;
+mod supervision;
 mod support;

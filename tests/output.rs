@@ -62,9 +62,7 @@ fn output_can_be_followed_while_the_task_runs() {
 
 #[test]
 fn output_that_was_dropped_for_room_is_reported_and_the_result_stays() {
-    let home = Home::new();
-    std::fs::create_dir(home.path("home")).unwrap();
-    home.write("home/controller.toml", "output_size = \"1M\"");
+    let home = Home::new().with("controller", "output_size = \"1M\"");
     let cluster = Cluster::start_in(home, "");
     cluster.submit("--wait -- head -c 3000000 /dev/zero");
     cluster.fails("logs 1", 2, "dropped to make room");

@@ -29,7 +29,7 @@ fn subjects() -> Value {
         "protocol_version": wire::PROTOCOL.version,
         "storage_version": wire::STORED.version,
         "clients": api::SUBJECTS,
-        "services": [REPORT, format!("{NODE}.NODE"), ALL_NODES, LEADER, TRAIN, MODEL_PUBLISH, LOG],
+        "services": [REPORT, format!("{ORDERS}.NODE"), ALL_NODES, format!("{NOTES}.NODE"), LEADER, TRAIN, MODEL_PUBLISH, LOG],
         "stored": [JOURNAL, DECISIONS, SAMPLES],
         "blobs": ([OUTPUT_BLOBS, UPLOAD_BLOBS, VALUE_BLOBS, MODEL_BLOBS].map(|prefix| format!("{prefix}.>"))),
     })

@@ -8,6 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use dunlin_client::Credentials;
+use dunlin_transport::{Bus, Role};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -126,6 +127,17 @@ impl Home {
     pub fn credentials(&self, role: &str) -> Credentials {
         toml::from_str(&self.read(&format!("home/{role}.toml"))).unwrap()
     }
+
+    pub async fn join(&self, role: Role) -> Bus {
+        Bus::join(&self.credentials(role.name()), role).await.unwrap()
+    }
+
+    /// Adds settings to a role's file, before a cluster is started here.
+    pub fn with(self, role: &str, settings: &str) -> Self {
+        fs::create_dir_all(self.path("home")).unwrap();
+        self.write(&format!("home/{role}.toml"), settings);
+        self
+    }
 }
 
 impl Cluster {
@@ -159,6 +171,16 @@ impl Cluster {
     /// The process that `dev` first started under this name.
     pub fn pid(&self, name: &str) -> u32 {
         self.ready["pids"][name].as_u64().unwrap() as u32
+    }
+
+    /// The child of `dev` that now runs this program.
+    pub fn current_pid(&self, program: &str) -> u32 {
+        let children =
+            fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.dev_pid())).unwrap();
+        let runs_it = |pid: &&str| {
+            fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name.trim() == program)
+        };
+        children.split_whitespace().find(runs_it).unwrap().parse().unwrap()
     }
 
     pub fn dev_pid(&self) -> u32 {

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::time::Duration;
 
-use dunlin_protocol::api::Health;
-use dunlin_protocol::message::{Counters, Heartbeat, NodeState, Permit};
+use dunlin_protocol::api::{Health, NodeAction};
+use dunlin_protocol::message::{Counters, Duty, Heartbeat, NodeState, Permit, Progress};
 use dunlin_protocol::{Attempt, ModelVersion, NodeId, PoolId, Resources, Time, Timing};
 
+use crate::conduct::Conduct;
 use crate::rings::Rings;
 
 /// A node is dealt nothing once it has been silent this long, well before it is judged lost.
@@ -33,13 +34,17 @@ pub(crate) struct Fleet {
     /// Nobody is judged before this.
     grace_until: Time,
     outage_since: Option<Time>,
-    /// When there was last no node to deal to.
+    /// When no node was last to be heard.
     deserted_at: Time,
 }
 
 #[derive(Debug)]
 pub(crate) struct Member {
-    pub health: Health,
+    /// `Ready`, `Leaving` or `Lost`: only whether it is there.
+    pub presence: Health,
+    pub conduct: Conduct,
+    is_drained: bool,
+    is_dismissed: bool,
     pub profile: Profile,
     pub state: NodeState,
     pub capacity: Resources,
@@ -62,11 +67,31 @@ pub(crate) struct Profile {
     pub warm: Vec<PoolId>,
     pub running: u32,
     pub queued: u32,
+    /// It holds no task, and knows that it is to take none.
+    is_empty_for_good: bool,
     pub counters: Counters,
     pub at: Time,
 }
 
 impl Member {
+    pub fn duty(&self, now: Time) -> Duty {
+        match self.health(now) {
+            Health::Ready | Health::Lost => Duty::Serve,
+            Health::Draining | Health::Drained | Health::Quarantined => Duty::Drain,
+            Health::Leaving => Duty::Leave,
+        }
+    }
+
+    pub fn health(&self, now: Time) -> Health {
+        match self.presence {
+            Health::Ready if self.is_dismissed => Health::Leaving,
+            Health::Ready if self.is_drained && self.profile.is_empty_for_good => Health::Drained,
+            Health::Ready if self.is_drained => Health::Draining,
+            Health::Ready if now < self.conduct.quarantined_until => Health::Quarantined,
+            presence => presence,
+        }
+    }
+
     /// How many more copies of a task it is thought to have room for. Negative if overbooked.
     pub fn spare(&self, needs: &Resources) -> f64 {
         let mut booked = self.state.queued.clone();
@@ -83,7 +108,7 @@ impl Member {
 }
 
 impl Fleet {
-    pub fn new(neighbours: usize) -> Self {
+    pub fn new(neighbours: usize, now: Time) -> Self {
         Self {
             members: BTreeMap::new(),
             rings: Rings::new(neighbours),
@@ -93,7 +118,7 @@ impl Fleet {
             reporters: Vec::new(),
             grace_until: Time::ZERO,
             outage_since: None,
-            deserted_at: Time::ZERO,
+            deserted_at: now,
         }
     }
 
@@ -103,17 +128,22 @@ impl Fleet {
         node: NodeId,
         heartbeat: &Heartbeat,
         state: &NodeState,
+        is_drained: bool,
         now: Time,
     ) -> bool {
         if !self.members.contains_key(&node) {
-            self.members
-                .retain(|_, old| old.health == Health::Ready || old.profile.name != heartbeat.name);
+            self.members.retain(|_, old| {
+                old.presence == Health::Ready || old.profile.name != heartbeat.name
+            });
         }
         let member = self.members.entry(node).or_insert_with(|| Member {
-            health: Health::Lost,
+            presence: Health::Lost,
+            conduct: Conduct::default(),
+            is_drained,
+            is_dismissed: false,
             profile: Profile::default(),
             state: state.clone(),
-            capacity: state.capacity.clone(),
+            capacity: heartbeat.capacity.clone(),
             open: false,
             heard: now,
             state_at: now,
@@ -121,7 +151,10 @@ impl Fleet {
             unseen_needs: Resources::default(),
         });
         let count = |started| {
-            let claims = heartbeat.claims.iter().filter(|claim| claim.started == started);
+            let claims = heartbeat
+                .claims
+                .iter()
+                .filter(|claim| (claim.progress == Progress::Started) == started);
             claims.map(|claim| claim.ordinals.len() as u32).fold(0, u32::saturating_add)
         };
         member.profile = Profile {
@@ -131,13 +164,19 @@ impl Fleet {
             warm: heartbeat.warm.clone(),
             running: count(true),
             queued: count(false),
+            is_empty_for_good: heartbeat.claims.is_empty()
+                && state.capacity == Resources::default(),
             counters: heartbeat.counters,
             at: now,
         };
-        let leaving = heartbeat.leaving || member.health == Health::Leaving;
-        let before =
-            mem::replace(&mut member.health, if leaving { Health::Leaving } else { Health::Ready });
-        self.set_open(node, !leaving);
+        let leaving = heartbeat.leaving || member.presence == Health::Leaving;
+        let before = mem::replace(
+            &mut member.presence,
+            if leaving { Health::Leaving } else { Health::Ready },
+        );
+        member.is_drained = is_drained;
+        let is_open = member.health(now) == Health::Ready;
+        self.set_open(node, is_open);
         before == Health::Lost && !leaving
     }
 
@@ -166,6 +205,24 @@ impl Fleet {
         true
     }
 
+    /// Says whether any node has this name. A drain takes hold at a node's next heartbeat.
+    pub fn steer(&mut self, name: &str, action: NodeAction) -> bool {
+        let mut is_known = false;
+        self.members.retain(|_, member| {
+            if member.profile.name != name {
+                return true;
+            }
+            is_known = true;
+            match action {
+                NodeAction::Drain => {}
+                NodeAction::Resume => member.conduct = Conduct::default(),
+                NodeAction::Remove => member.is_dismissed = true,
+            }
+            !(member.is_dismissed && member.presence == Health::Lost)
+        });
+        is_known
+    }
+
     /// Gives every node a whole lease from now to be heard in.
     pub fn grant_grace(&mut self, now: Time) {
         self.grace_until = now + Timing::LEASE;
@@ -174,27 +231,28 @@ impl Fleet {
     /// Marks silent nodes as lost, and says whether unclaimed tasks may be taken back just now.
     /// When most nodes fall silent together, the likelier cause is NATS.
     pub fn judge(&mut self, now: Time) -> bool {
-        let ready = || self.members.iter().filter(|(_, member)| member.health == Health::Ready);
+        let ready = || self.members.iter().filter(|(_, member)| member.presence == Health::Ready);
         let silent = ready().filter(|(_, member)| now - member.heard > SUSPECT_AFTER);
         let silent: Vec<_> = silent.map(|(node, _)| *node).collect();
+        let is_deserted = silent.len() == ready().count();
         if silent.len() < 2 || 2 * silent.len() <= ready().count() {
             self.outage_since = None;
         } else if now - *self.outage_since.get_or_insert(now) < OUTAGE_PATIENCE {
             self.grant_grace(now);
         }
         silent.into_iter().for_each(|node| self.set_open(node, false));
-        if self.open == 0 {
+        if is_deserted {
             self.deserted_at = now;
         }
         if now < self.grace_until {
             return false;
         }
-        self.members.retain(|_, member| match (member.health, now - member.heard) {
+        self.members.retain(|_, member| match (member.presence, now - member.heard) {
             (Health::Lost, silence) => silence < REMEMBER_LOST,
             (_, silence) if silence <= Timing::LEASE => true,
             (Health::Leaving, _) => false,
-            (Health::Ready, _) => {
-                member.health = Health::Lost;
+            _ => {
+                member.presence = Health::Lost;
                 true
             }
         });
@@ -224,6 +282,10 @@ impl Fleet {
         self.members.get_mut(&node).expect("the fleet named this node")
     }
 
+    pub fn get_mut(&mut self, node: NodeId) -> Option<&mut Member> {
+        self.members.get_mut(&node)
+    }
+
     pub fn take_reporters(&mut self) -> Vec<NodeId> {
         mem::take(&mut self.reporters)
     }
@@ -240,7 +302,7 @@ impl Fleet {
         &self.capacity
     }
 
-    fn set_open(&mut self, node: NodeId, open: bool) {
+    pub fn set_open(&mut self, node: NodeId, open: bool) {
         let Some(member) = self.members.get_mut(&node).filter(|member| member.open != open) else {
             return;
         };

@@ -5,7 +5,9 @@
 //! confirmed; clients are answered from it, so they never hear of anything that a crash could
 //! undo. The dealer runs ahead of the journal, so that no slot waits for a disk.
 
-mod catalogue;
+pub mod journal;
+
+mod conduct;
 mod dealer;
 mod fair;
 mod fleet;
@@ -19,6 +21,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod upkeep;
 mod views;
 mod waiters;
 
@@ -28,18 +31,19 @@ use std::time::Duration;
 
 use dunlin_policy::Seed;
 use dunlin_protocol::api::ApiError;
-use dunlin_protocol::journal::{Position, Record, Space};
 use dunlin_protocol::message::{BlobRef, Order, Report, ToNode};
-use dunlin_protocol::{Epoch, JobId, NodeId, TaskId, Time, wire};
+use dunlin_protocol::{Epoch, JobId, NodeId, Position, TaskId, Time, Timing, wire};
 
 use crate::dealer::{Dealer, Dealt};
 use crate::fleet::Fleet;
+use crate::journal::{Entry, Extent, Record};
 use crate::ledger::{Change, Job};
 pub use crate::ledger::{Ledger, Names};
 use crate::pending::{Pending, Then};
 pub use crate::requests::{Reply, Request};
 pub use crate::settings::Settings;
 use crate::trial::Trial;
+use crate::upkeep::Upkeep;
 pub use crate::views::{Draft, Harvest, OutputSource, Recorded, describe, reason};
 use crate::waiters::Waiters;
 
@@ -47,6 +51,9 @@ use crate::waiters::Waiters;
 const SWEEP: Duration = Duration::from_millis(250);
 /// A write or a sweep this late means that the trouble is here, not on the nodes.
 const STALL: Duration = Duration::from_secs(1);
+/// A controller gives permits only for this long after it began a write that succeeded. So all of
+/// them have lapsed by the time that a successor, which waits for a lease, deals those tasks again.
+const AUTHORITY: Duration = Timing::LEASE.saturating_sub(Timing::PERMIT);
 
 /// `C` is whatever the driver needs in order to answer a caller.
 #[derive(Debug)]
@@ -54,7 +61,10 @@ pub enum Event<C> {
     Request(C, Request),
     Report(Box<Report>),
     /// The last [`Effect::Append`] is on disk.
-    Stored(Position, Space),
+    Stored(Position, Extent),
+    /// The answer to [`Effect::Read`]. An entry that is damaged is `None`.
+    Read(Vec<(Position, Option<Entry>)>),
+    Trimmed(Extent),
     /// The [deadline](Backlog::next_deadline) has come.
     Tick,
 }
@@ -63,13 +73,19 @@ pub enum Event<C> {
 pub enum Effect<C> {
     /// Write one journal entry. There is at most one at a time, and it is retried until it is
     /// stored or another controller has taken over.
-    Append(Vec<Record>),
+    Append(Entry),
+    /// Read these entries in order, stopping early once they come to this many bytes.
+    Read(Vec<Position>, u64),
+    /// Delete the journal's entries before this one.
+    Trim(Position),
     Send(NodeId, ToNode),
     Broadcast(ToNode),
     Reply(C, Result<Reply, ApiError>),
-    DiscardModel(BlobRef),
+    DiscardModels(Vec<BlobRef>),
     /// Delete the arguments of calls that are over.
     DiscardValues(Vec<BlobRef>),
+    /// No job that is kept has output from before this time.
+    DiscardBefore(Time),
 }
 
 #[derive(Debug)]
@@ -77,7 +93,9 @@ pub struct Backlog<C> {
     epoch: Epoch,
     ledger: Ledger,
     pending: Pending<C>,
-    space: Space,
+    upkeep: Upkeep,
+    /// See [`AUTHORITY`].
+    authority_until: Time,
     /// Those who wait for a job's end, and those who wait for its next results.
     waiters: Waiters<(C, Reply)>,
     collectors: Waiters<(C, Reply)>,
@@ -93,16 +111,18 @@ pub struct Backlog<C> {
 
 impl<C> Backlog<C> {
     /// Takes charge. The last record in `ledger` must be this controller's own takeover.
-    pub fn new(ledger: Ledger, space: Space, settings: Settings, seed: Seed, now: Time) -> Self {
+    pub fn new(ledger: Ledger, extent: Extent, settings: Settings, seed: Seed, now: Time) -> Self {
         let epoch = ledger.epoch();
-        let fleet = Fleet::new(settings.neighbours);
+        let (fleet, upkeep) =
+            (Fleet::new(settings.neighbours, now), Upkeep::new(&settings, extent, now));
         let mut dealer = Dealer::new(epoch, settings, seed.stream("dealer"));
         dealer.resume(&ledger, now);
         Self {
             epoch,
             ledger,
             pending: Pending::default(),
-            space,
+            upkeep,
+            authority_until: Time::ZERO,
             waiters: Waiters::default(),
             collectors: Waiters::default(),
             fleet,
@@ -124,9 +144,18 @@ impl<C> Backlog<C> {
             Event::Tick => return self.tick(now, effects),
             Event::Request(caller, request) => self.on_request(caller, request, now, effects),
             Event::Report(report) => self.on_report(*report, now),
-            Event::Stored(position, space) => {
-                self.space = space;
+            Event::Stored(position, extent) => {
                 self.on_stored(position, now, effects);
+                self.upkeep.on_stored(extent, self.ledger.checkpoint == position);
+            }
+            Event::Read(entries) => {
+                let records = self.upkeep.on_read(entries, &mut self.ledger);
+                records.into_iter().for_each(|record| self.pending.record(record));
+                self.pending.then(Then::Resume);
+            }
+            Event::Trimmed(extent) => {
+                self.upkeep.extent = extent;
+                self.upkeep.on_done();
             }
         }
         self.stirred.get_or_insert(now);
@@ -134,7 +163,8 @@ impl<C> Backlog<C> {
 
     /// When the controller next needs an [`Event::Tick`]. That may be now, or in the past.
     pub fn next_deadline(&self) -> Time {
-        [self.stirred, self.waiters.next_deadline(), self.collectors.next_deadline()]
+        let waits = [self.waiters.next_deadline(), self.collectors.next_deadline()];
+        [self.stirred, self.dealer.next_deadline(), waits[0], waits[1]]
             .into_iter()
             .flatten()
             .fold(self.next_sweep, Time::min)
@@ -143,48 +173,71 @@ impl<C> Backlog<C> {
     fn tick(&mut self, now: Time, effects: &mut Vec<Effect<C>>) {
         self.stirred = None;
         if self.next_sweep <= now {
-            self.sweep(now);
+            self.sweep(now, effects);
         }
         effects.extend(
             self.waiters.take_expired(now).chain(self.collectors.take_expired(now)).map(reply),
         );
 
-        let dealt = match self.space {
-            Space::Full => Dealt::default(),
-            _ => self.dealer.deal(&mut self.fleet, self.ledger.policy(), now),
+        self.dealer.wake(now);
+        let dealt = match now < self.authority_until && !self.upkeep.extent.is_full() {
+            true => self.dealer.deal(&mut self.fleet, self.ledger.cluster.policy, now),
+            false => Dealt::default(),
         };
         for (node, parcel, permit) in dealt.parcels {
             self.order(node, Order::Deal(parcel, permit));
         }
         for result in dealt.hopeless {
-            self.pending.push(Some(Record::Finished(result)), None);
+            self.pending.record(Record::Finished(result));
         }
 
         for (node, through) in self.pending.take_settled() {
             self.order(node, Order::Recorded(through));
         }
-        effects.extend(self.pending.begin_write(now).map(Effect::Append));
+        if self.pending.writing_since().is_none() {
+            self.write(now, effects);
+        }
         self.send_orders(effects);
     }
 
-    fn sweep(&mut self, now: Time) {
+    fn write(&mut self, now: Time, effects: &mut Vec<Effect<C>>) {
+        let needs_authority = self.dealer.is_active() && self.authority_until - now < AUTHORITY / 2;
+        let records = match self.upkeep.step(&self.ledger, now, effects) {
+            Some(record) => Some(self.pending.jump_in(Some(record), now)),
+            None => self.pending.begin_write(now),
+        };
+        let records = records.or_else(|| {
+            (needs_authority && !self.upkeep.extent.is_full())
+                .then(|| self.pending.jump_in(None, now))
+        });
+        effects.extend(records.map(|records| Effect::Append(self.ledger.entry(records, now))));
+    }
+
+    fn sweep(&mut self, now: Time, effects: &mut Vec<Effect<C>>) {
         self.next_sweep = now + SWEEP;
         if self.pending.writing_since().is_some_and(|since| now - since > STALL) {
             self.fleet.grant_grace(now);
         }
         if self.fleet.judge(now) {
-            self.dealer.expire_leases(now);
+            self.dealer
+                .expire_leases(now)
+                .into_iter()
+                .for_each(|record| self.pending.record(record));
         }
+        self.upkeep.sweep(&self.ledger, now, effects);
         self.run_trial(now);
     }
 
     fn on_stored(&mut self, position: Position, now: Time, effects: &mut Vec<Effect<C>>) {
-        for (record, then) in self.pending.finish_write() {
-            let change =
-                record.map_or(Ok(Change::None), |record| self.ledger.apply(record, position, now));
-            match change {
+        let (began, items) = self.pending.finish_write();
+        self.authority_until = began + AUTHORITY;
+        for (record, then) in items {
+            let change = record
+                .map_or(Ok(Change::None), |record| self.ledger.apply(record, position, began));
+            match change.clone() {
                 Ok(Change::JobAdded(job)) => {
-                    self.dealer.admit(job, self.ledger.spec(job), self.ledger.policy(), now)
+                    let known = self.ledger.job(job).expect("it was just added");
+                    self.dealer.admit(job, known, self.ledger.cluster.policy);
                 }
                 Ok(Change::JobAdvanced(job)) => {
                     effects.extend(self.collectors.take(job).map(reply))
@@ -192,13 +245,14 @@ impl<C> Backlog<C> {
                 Ok(Change::JobOver(job)) => self.end(job, effects),
                 Ok(Change::TaskWithdrawn(task)) => self.withdraw(task, effects),
                 Ok(Change::Pools) => self.broadcast.push(self.pools_order()),
+                Ok(Change::Drains) => self.broadcast.push(Order::RollCall),
                 Ok(Change::JobCancelled(job)) => {
                     self.dealer.drop_job(job);
                     self.broadcast.push(Order::Cancel(job));
                     self.end(job, effects);
                 }
                 Ok(Change::Model { evicted, .. }) => {
-                    effects.extend(evicted.map(Effect::DiscardModel));
+                    effects.push(Effect::DiscardModels(evicted));
                     self.run_trial(now);
                     self.broadcast.push(Order::RollCall);
                 }
@@ -211,6 +265,8 @@ impl<C> Backlog<C> {
                 Some(Then::Answer(caller, answer)) => {
                     self.answer(caller, answer, change, now, effects)
                 }
+                Some(Then::Order(node, order)) => self.order(node, *order),
+                Some(Then::Resume) => self.upkeep.on_done(),
                 None => {}
             }
         }
@@ -235,7 +291,8 @@ impl<C> Backlog<C> {
     }
 
     fn pools_order(&self) -> Order {
-        Order::Pools(self.ledger.pools_revision, self.ledger.pools.values().cloned().collect())
+        let cluster = &self.ledger.cluster;
+        Order::Pools(cluster.pools_revision, cluster.pools.values().cloned().collect())
     }
 
     fn order(&mut self, node: NodeId, order: Order) {
@@ -248,6 +305,7 @@ impl<C> Backlog<C> {
             let size_of = |order: &Order| match order {
                 Order::Deal(parcel, _) => parcel.bytes(),
                 Order::Answer(answer) => 512 + 40 * answer.void.len(),
+                Order::Cleared(_, claims) => 16 + 40 * claims.len(),
                 Order::Pools(..) => wire::MESSAGE_BYTES,
                 _ => 16,
             };

@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use dunlin_protocol::journal::Record;
+use dunlin_protocol::message::Order;
 use dunlin_protocol::{NodeId, Time, wire};
 
+use crate::journal::Record;
 use crate::requests::Answer;
 
 /// With no record, what follows waits only for the records ahead of it.
@@ -15,7 +16,10 @@ type Item<C> = (Option<Record>, Option<Then<C>>);
 pub(crate) enum Then<C> {
     /// Tell a node that its results are recorded, up to this count.
     Acknowledge(NodeId, u64),
+    Order(NodeId, Box<Order>),
     Answer(C, Answer),
+    /// The upkeep may go on.
+    Resume,
 }
 
 #[derive(Debug)]
@@ -39,8 +43,16 @@ impl<C> Default for Pending<C> {
 
 impl<C> Pending<C> {
     pub fn push(&mut self, record: Option<Record>, then: Option<Then<C>>) {
-        self.waiting_bytes += record.as_ref().map_or(0, bytes);
+        self.waiting_bytes += record.as_ref().map_or(0, Record::bytes);
         self.waiting.push_back((record, then));
+    }
+
+    pub fn record(&mut self, record: Record) {
+        self.push(Some(record), None);
+    }
+
+    pub fn then(&mut self, then: Then<C>) {
+        self.push(None, Some(then));
     }
 
     pub fn bytes(&self) -> usize {
@@ -71,7 +83,7 @@ impl<C> Pending<C> {
         }
         let mut filled = 0;
         while let Some((record, _)) = self.waiting.front() {
-            let size = record.as_ref().map_or(0, bytes);
+            let size = record.as_ref().map_or(0, Record::bytes);
             if filled > 0 && size > 0 && filled + size > wire::MESSAGE_BYTES {
                 break;
             }
@@ -83,18 +95,15 @@ impl<C> Pending<C> {
         Some(self.writing.iter().filter_map(|(record, _)| record.clone()).collect())
     }
 
-    pub fn finish_write(&mut self) -> Vec<Item<C>> {
-        self.writing_since = None;
-        mem::take(&mut self.writing)
+    /// Writes this ahead of all that is waiting. No write may be under way.
+    pub fn jump_in(&mut self, record: Option<Record>, now: Time) -> Vec<Record> {
+        self.writing_since = Some(now);
+        self.writing.push((record.clone(), None));
+        record.into_iter().collect()
     }
-}
 
-/// Roughly its encoded size.
-fn bytes(record: &Record) -> usize {
-    128 + match record {
-        Record::Submitted { spec, .. } => spec.template.body.bytes() + spec.inputs.bytes(),
-        Record::Finished(result) | Record::Retried(result) => result.bytes(),
-        Record::PoolSet(pool) => pool.worker.bytes(),
-        _ => 0,
+    /// Also returns when it began.
+    pub fn finish_write(&mut self) -> (Time, Vec<Item<C>>) {
+        (self.writing_since.take().expect("a write was under way"), mem::take(&mut self.writing))
     }
 }

@@ -1,33 +1,35 @@
 //! Taking in what nodes report, and answering their heartbeats.
 
-use dunlin_protocol::journal::Record;
 use dunlin_protocol::message::{Answer, Heartbeat, Order, Report};
 use dunlin_protocol::{Ending, NodeId, TaskResult, Time};
 
 use crate::Backlog;
+use crate::dealer::Renewal;
+use crate::journal::Record;
 use crate::pending::Then;
 
 impl<C> Backlog<C> {
     pub(crate) fn on_report(&mut self, report: Report, now: Time) {
         let Report { node, state, last_deal, results, results_through, heartbeat } = report;
         let stamp = state.stamp;
-        let joined = heartbeat
-            .as_ref()
-            .is_some_and(|heartbeat| self.fleet.on_heartbeat(node, heartbeat, &state, now));
+        if let Some(heartbeat) = &heartbeat {
+            let is_drained = self.ledger.cluster.drained.contains(&heartbeat.name);
+            if self.fleet.on_heartbeat(node, heartbeat, &state, is_drained, now) {
+                self.welcome(node, &heartbeat.name);
+            }
+        }
         if !self.fleet.on_report(node, state, last_deal, now) {
             self.order(node, Order::RollCall);
         }
-        if let Some(heartbeat) = heartbeat.as_ref().filter(|_| joined) {
-            self.welcome(node, &heartbeat.name);
-        }
 
         if !results.is_empty() {
+            self.watch_conduct(node, &results, now);
             for result in results {
-                if let Some(record) = self.settle(result) {
-                    self.pending.push(Some(record), None);
+                if let Some(record) = self.settle(result, now) {
+                    self.pending.record(record);
                 }
             }
-            self.pending.push(None, Some(Then::Acknowledge(node, results_through)));
+            self.pending.then(Then::Acknowledge(node, results_through));
         }
         if let Some(heartbeat) = heartbeat {
             self.answer_heartbeat(node, heartbeat, stamp, now);
@@ -35,8 +37,8 @@ impl<C> Backlog<C> {
     }
 
     fn welcome(&mut self, node: NodeId, name: &str) {
-        if !self.ledger.names.contains_key(&node) {
-            self.pending.push(Some(Record::Joined { node, name: name.to_owned() }), None);
+        if !self.ledger.cluster.names.contains_key(&node) {
+            self.pending.record(Record::Joined(node, name.to_owned()));
         }
         for neighbour in self.fleet.neighbours(node) {
             self.order(neighbour, Order::RollCall);
@@ -44,10 +46,10 @@ impl<C> Backlog<C> {
     }
 
     /// What the journal should say of a result, if anything.
-    fn settle(&mut self, result: TaskResult) -> Option<Record> {
-        let job = self.ledger.job(result.task.job).ok()?;
+    fn settle(&mut self, result: TaskResult, now: Time) -> Option<Record> {
+        let job = self.ledger.loose_job(result.task.job)?;
         if !job.cancelled {
-            return self.dealer.settle(result);
+            return self.dealer.settle(result, now);
         }
         let has_output =
             result.exit.ending != Ending::Returned && job.result(result.task.ordinal).is_none();
@@ -56,16 +58,22 @@ impl<C> Backlog<C> {
 
     fn answer_heartbeat(&mut self, node: NodeId, heartbeat: Heartbeat, stamp: Time, now: Time) {
         let model = self.model_for(node, &heartbeat);
-        if heartbeat.pools != self.ledger.pools_revision {
+        if heartbeat.pools != self.ledger.cluster.pools_revision {
             self.order(node, self.pools_order());
+        }
+        let Renewal { void, cleared, starts } = self.dealer.renew(node, heartbeat.claims, now);
+        starts.into_iter().for_each(|record| self.pending.record(record));
+        if !cleared.is_empty() {
+            self.pending.then(Then::Order(node, Order::Cleared(stamp, cleared).into()));
         }
         let answer = Answer {
             heartbeat: heartbeat.number,
             stamp,
-            renews: !self.dealer.is_collecting_claims(),
-            void: self.dealer.renew(node, heartbeat.claims, now),
+            renews: now < self.authority_until && !self.dealer.is_collecting_claims(),
+            void,
             neighbours: self.fleet.neighbours(node),
             model,
+            duty: self.fleet.member(node).duty(now),
         };
         self.order(node, Order::Answer(answer));
     }

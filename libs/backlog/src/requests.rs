@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin_protocol::api::{ApiError, ErrorCode};
-use dunlin_protocol::journal::{ModelRecord, Record, Space, Timestamp};
+use dunlin_protocol::api::{ApiError, ErrorCode, NodeAction, SetNode};
 use dunlin_protocol::message::Publish;
 use dunlin_protocol::{JobId, JobSpec, ModelVersion, Policy, Pool, TaskId, Time, limits};
 
-use crate::ledger::Change;
+use crate::journal::{ModelRecord, Record};
+use crate::ledger::{Change, spec_bytes};
 use crate::pending::Then;
 use crate::views::ordinal_of;
 use crate::{Backlog, Effect};
@@ -24,7 +24,6 @@ pub enum Request {
     /// With `wait`, as if followed by [`Request::Wait`].
     Submit {
         spec: JobSpec,
-        at: Timestamp,
         wait: Option<Duration>,
     },
     Wait(JobId, Duration),
@@ -35,7 +34,8 @@ pub enum Request {
     SetPool(Pool),
     RemovePool(String),
     SetPolicy(Policy),
-    Publish(Publish, Timestamp),
+    SetNode(SetNode),
+    Publish(Publish),
     RollOut(ModelVersion),
     RollBack {
         from: Option<ModelVersion>,
@@ -73,7 +73,7 @@ impl<C> Backlog<C> {
         effects: &mut Vec<Effect<C>>,
     ) {
         let (record, answer) = match request {
-            Request::Submit { mut spec, at, wait } => {
+            Request::Submit { mut spec, wait } => {
                 let answer = Answer::Created { wait };
                 match self.admissible(&mut spec).transpose() {
                     Some(known) => {
@@ -85,7 +85,7 @@ impl<C> Backlog<C> {
                             effects,
                         );
                     }
-                    None => (Record::Submitted { spec: Arc::new(spec), at }, answer),
+                    None => (Record::Submitted(Arc::new(spec)), answer),
                 }
             }
             Request::Wait(job, timeout) => {
@@ -99,8 +99,8 @@ impl<C> Backlog<C> {
                 Err(error) => return effects.push(Effect::Reply(caller, Err(error))),
             },
             Request::SetPool(pool)
-                if self.ledger.pools.len() >= limits::POOLS
-                    && !self.ledger.pools.contains_key(&pool.name) =>
+                if self.ledger.cluster.pools.len() >= limits::POOLS
+                    && !self.ledger.cluster.pools.contains_key(&pool.name) =>
             {
                 let error = ErrorCode::Full
                     .because(format!("there are {} pools; remove one", limits::POOLS));
@@ -108,18 +108,27 @@ impl<C> Backlog<C> {
             }
             Request::SetPool(pool) => (Record::PoolSet(pool), Answer::Fixed(Reply::Done)),
             Request::RemovePool(name) => (Record::PoolRemoved(name), Answer::Fixed(Reply::Done)),
+            Request::SetNode(SetNode { name, action }) => {
+                if !self.fleet.steer(&name, action) && !self.ledger.cluster.drained.contains(&name)
+                {
+                    let error = ErrorCode::NotFound
+                        .because(format!("there is no node `{name}`; `dunlin nodes` lists them"));
+                    return effects.push(Effect::Reply(caller, Err(error)));
+                }
+                (Record::Drained(name, action == NodeAction::Drain), Answer::Fixed(Reply::Done))
+            }
             Request::SetPolicy(policy) => (Record::PolicySet(policy), Answer::Fixed(Reply::Done)),
-            Request::Publish(Publish { file, origin, objection }, at) => (
-                Record::Model(ModelRecord::Added { file, origin, objection, at }),
+            Request::Publish(Publish { file, origin, objection }) => (
+                Record::Model(ModelRecord::Added { file, origin, objection }),
                 Answer::Created { wait: None },
             ),
             Request::RollOut(version) => {
                 (Record::Model(ModelRecord::Activated(version)), Answer::Fixed(Reply::Models))
             }
             Request::RollBack { from } => {
-                let active = self.ledger.catalogue.active().version;
+                let active = self.ledger.cluster.catalogue.active().version;
                 let from = from.unwrap_or(active);
-                if from == active && !self.ledger.catalogue.can_roll_back() {
+                if from == active && !self.ledger.cluster.catalogue.can_roll_back() {
                     let error = ErrorCode::Conflict.because("the built-in model is active and replaced none; `dunlin policy set rule` does without a model");
                     return effects.push(Effect::Reply(caller, Err(error)));
                 }
@@ -161,17 +170,28 @@ impl<C> Backlog<C> {
 
     /// The job that a submission repeats, or `None` if it is new and there is room for it.
     fn admissible(&self, spec: &mut JobSpec) -> Result<Option<JobId>, ApiError> {
-        match self.ledger.find_repeat(spec)? {
-            None if self.space != Space::Ample => Err(ErrorCode::Full.because(
-                "the journal is nearly full; restart the controller with a larger --journal-size",
-            )),
-            None if self.pending.bytes() > PENDING_BYTES_MAX => Err(ErrorCode::Unavailable
-                .because(
-                    "submissions are arriving faster than they can be stored; send this one again",
-                )),
-            None => self.ledger.define_pool(spec).map(|()| None),
-            repeated => Ok(repeated),
+        if let Some(repeated) = self.ledger.find_repeat(spec)? {
+            return Ok(Some(repeated));
         }
+        spec.key.as_ref().map_or(Ok(()), |_| self.ledger.check_recalled())?;
+        if self.pending.bytes() > PENDING_BYTES_MAX {
+            return Err(ErrorCode::Unavailable.because(
+                "submissions are arriving faster than they can be stored; send this one again",
+            ));
+        }
+        let weight = self.ledger.loose_weight + self.pending.bytes() as u64 + spec_bytes(spec);
+        let lack = match () {
+            () if self.upkeep.extent.is_crowded() => {
+                "the journal is nearly full of unfinished or recent jobs"
+            }
+            () if weight > self.upkeep.unfinished_weight_max() => {
+                "there is no room for more unfinished work"
+            }
+            () => return self.ledger.define_pool(spec).map(|()| None),
+        };
+        Err(ErrorCode::Full.because(format!(
+            "{lack}; let some finish or cancel them, or restart the controller with a larger --journal-size"
+        )))
     }
 
     fn cancellation(&self, job: JobId, index: Option<u64>) -> Result<Record, ApiError> {

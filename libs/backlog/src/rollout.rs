@@ -1,16 +1,17 @@
 //! Telling each node which model to run, and acting on what comes of that.
 
-use dunlin_protocol::journal::{ModelRecord, Record};
 use dunlin_protocol::message::{Heartbeat, ModelRef};
 use dunlin_protocol::{NodeId, Resources, Time};
 
 use crate::Backlog;
+use crate::journal::{ModelRecord, Record};
 use crate::trial::Trial;
 
 impl<C> Backlog<C> {
     /// Takes in what a heartbeat says of models, and returns the one that its node should run.
     pub(crate) fn model_for(&mut self, node: NodeId, heartbeat: &Heartbeat) -> ModelRef {
-        let (active, canary) = (self.ledger.catalogue.active(), self.ledger.catalogue.canary());
+        let (active, canary) =
+            (self.ledger.cluster.catalogue.active(), self.ledger.cluster.catalogue.canary());
         // A node that cannot run the built-in model has a fault of its own.
         let is_in_use = |version| {
             canary
@@ -22,7 +23,7 @@ impl<C> Backlog<C> {
             heartbeat.refused.as_ref().filter(|(version, _)| is_in_use(*version))
         {
             let cause = format!("{} refused it: {cause}", heartbeat.name);
-            self.pending.push(Some(Record::Model(ModelRecord::Refused(*version, cause))), None);
+            self.pending.record(Record::Model(ModelRecord::Refused(*version, cause)));
         }
         let Some(trial) = &mut self.trial else { return active };
         heartbeat.tallies.iter().for_each(|(version, tally)| trial.count(*version, *tally));
@@ -31,7 +32,7 @@ impl<C> Backlog<C> {
 
     /// A trial is not journalled until its verdict, so after a takeover it begins again.
     pub(crate) fn run_trial(&mut self, now: Time) {
-        let catalogue = &self.ledger.catalogue;
+        let catalogue = &self.ledger.cluster.catalogue;
         let versions =
             catalogue.canary().map(|canary| [canary.version, catalogue.active().version]);
         if self.trial.as_ref().map(|trial| trial.versions) != versions {
@@ -41,8 +42,7 @@ impl<C> Backlog<C> {
         if let Some(trial) = &mut self.trial
             && let Some(verdict) = trial.advance(self.fleet.able(&any).map(|(node, _)| node), now)
         {
-            self.pending
-                .push(Some(Record::Model(ModelRecord::Judged(trial.versions[0], verdict))), None);
+            self.pending.record(Record::Model(ModelRecord::Judged(trial.versions[0], verdict)));
         }
     }
 }

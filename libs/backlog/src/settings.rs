@@ -12,6 +12,9 @@ pub struct Settings {
     pub lookahead: Duration,
     /// How much younger a task counts in nodes' queues if its job has the whole cluster.
     pub handicap: Duration,
+    /// How long after their end jobs are kept, and how long calls are.
+    pub keep_jobs: Duration,
+    pub keep_calls: Duration,
 }
 
 impl Default for Settings {
@@ -21,6 +24,8 @@ impl Default for Settings {
             deal_sample: 64,
             lookahead: Duration::from_millis(10),
             handicap: Duration::from_secs(1),
+            keep_jobs: Duration::from_hours(30 * 24),
+            keep_calls: Duration::from_hours(24),
         }
     }
 }

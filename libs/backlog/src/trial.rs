@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::time::Duration;
 
-use dunlin_protocol::journal::Comparison;
+use dunlin_protocol::evidence::Comparison;
 use dunlin_protocol::message::Tally;
 use dunlin_protocol::{ModelVersion, NodeId, Time};
 

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use dunlin_protocol::api::{
     ApiError, Counts, ErrorCode, ExitView, Form, GetResults, Health, JobRef, Jobs, ModelState,
     Models, PoolView, Pools,
 };
 use dunlin_protocol::api::{NodeView, Nodes, Status, StepView, TaskState, TaskView};
-use dunlin_protocol::journal::{Position, Space, Timestamp};
 use dunlin_protocol::message::ModelRef;
 use dunlin_protocol::units::milliseconds;
 use dunlin_protocol::{
@@ -18,6 +17,7 @@ use dunlin_protocol::{
 };
 
 use crate::Backlog;
+use crate::journal::Place;
 use crate::ledger::{Job, Names};
 use crate::trial::Trial;
 
@@ -32,7 +32,7 @@ const COMMAND_CHARACTERS: usize = 200;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Recorded {
     pub task: TaskId,
-    pub position: Position,
+    pub place: Place,
 }
 
 /// A task's view, still to be completed by [`describe`] if it has a result.
@@ -47,7 +47,7 @@ pub struct Draft {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Harvest {
     pub spec: Arc<JobSpec>,
-    pub entries: Vec<Position>,
+    pub entries: Vec<Place>,
     /// The tasks whose results came too late to count.
     pub withdrawn: BTreeSet<u32>,
     /// No entry will ever follow these.
@@ -67,7 +67,7 @@ pub enum OutputSource {
 
 impl<C> Backlog<C> {
     pub fn names(&self) -> Names {
-        self.ledger.names.clone()
+        self.ledger.cluster.names.clone()
     }
 
     /// The job's status, and its task if it has only one and that has a result.
@@ -81,13 +81,15 @@ impl<C> Backlog<C> {
     /// Why none of a job's tasks can start, if none can.
     pub fn obstacle(&self, id: JobId) -> Option<String> {
         let needs = &self.ledger.job(id).ok().filter(|job| !job.is_over())?.spec.template.needs;
-        if self.space == Space::Full {
+        if self.upkeep.extent.is_full() {
             return Some(
                 "the journal is full; restart the controller with a larger --journal-size".into(),
             );
         }
         if self.fleet.open() == 0 {
-            return Some("no node is connected; start one with `dunlin agent`".into());
+            return Some(
+                "no node takes tasks; see `dunlin nodes`, or start one with `dunlin agent`".into(),
+            );
         }
         let is_too_large = self.fleet.able(needs).next().is_none();
         is_too_large
@@ -121,17 +123,21 @@ impl<C> Backlog<C> {
         let entries = job.entries.get(from..).unwrap_or_default();
         Ok(Harvest {
             spec: Arc::clone(&job.spec),
-            entries: entries.iter().take(ENTRIES_PER_PAGE).copied().collect(),
+            entries: entries
+                .iter()
+                .take(ENTRIES_PER_PAGE)
+                .map(|entry| self.ledger.history.place(*entry))
+                .collect(),
             withdrawn: job.withdrawn.clone(),
             is_last: job.is_over() && entries.len() <= ENTRIES_PER_PAGE,
         })
     }
 
     pub fn pools(&self) -> Pools {
-        let pools = self.ledger.pools.values().map(|pool| {
+        let pools = self.ledger.cluster.pools.values().map(|pool| {
             let (id, ready) = (
                 pool.id(),
-                self.fleet.members().filter(|(_, member)| member.health == Health::Ready),
+                self.fleet.members().filter(|(_, member)| member.presence == Health::Ready),
             );
             let warm_nodes = ready.filter(|(_, member)| member.profile.warm.contains(&id)).count();
             PoolView {
@@ -148,14 +154,18 @@ impl<C> Backlog<C> {
         let job = self.ledger.job(id)?;
         let task = TaskId { job: id, ordinal: ordinal_of(id, job, index)? };
         Ok(match (job.result(task.ordinal), self.dealer.lease(task)) {
-            (Some((_, Some(position))), _) => OutputSource::Recorded(Recorded { task, position }),
+            (Some((_, Some(position))), _) => OutputSource::Recorded(Recorded {
+                task,
+                place: self.ledger.history.place(position),
+            }),
             (Some((_, None)), _) => OutputSource::Nothing { done: true },
             (None, Some(lease)) => OutputSource::Live(task, lease.attempt),
             (None, None) => OutputSource::Nothing { done: job.cancelled },
         })
     }
 
-    pub fn jobs(&self, from: Option<JobRef>, now: Time) -> Jobs {
+    pub fn jobs(&self, from: Option<JobRef>, now: Time) -> Result<Jobs, ApiError> {
+        self.ledger.check_recalled()?;
         let mut jobs = self.ledger.jobs_from(from.map_or(JobId(1), |from| from.0));
         let page = jobs
             .by_ref()
@@ -164,7 +174,7 @@ impl<C> Backlog<C> {
             .take(ROWS_PER_PAGE)
             .map(|(id, job)| self.status_of(id, job, now))
             .collect();
-        Jobs { jobs: page, next: jobs.next().map(|(id, _)| JobRef(id)) }
+        Ok(Jobs { jobs: page, next: jobs.next().map(|(id, _)| JobRef(id)) })
     }
 
     pub fn nodes(&self, from: usize, now: Time) -> Nodes {
@@ -175,7 +185,7 @@ impl<C> Backlog<C> {
             NodeView {
                 name: profile.name.clone(),
                 id: node.to_string(),
-                state: member.health,
+                state: member.health(now),
                 cpus: member.capacity.cpus(),
                 cpus_free: member.state.free.cpus(),
                 memory: member.capacity.memory,
@@ -192,11 +202,11 @@ impl<C> Backlog<C> {
             }
         });
         let next = Some(from.saturating_add(ROWS_PER_PAGE)).filter(|next| *next < members.len());
-        Nodes { policy: self.ledger.policy(), nodes: page.collect(), next }
+        Nodes { policy: self.ledger.cluster.policy, nodes: page.collect(), next }
     }
 
     pub fn models(&self) -> Models {
-        let mut models: Vec<_> = self.ledger.catalogue.views().collect();
+        let mut models: Vec<_> = self.ledger.cluster.catalogue.views().collect();
         if let Some(canary) = models.iter_mut().find(|model| model.state == ModelState::Canary) {
             canary.canary = self.trial.as_ref().and_then(Trial::so_far);
         }
@@ -204,7 +214,7 @@ impl<C> Backlog<C> {
     }
 
     pub fn model_file(&self, version: ModelVersion) -> Result<ModelRef, ApiError> {
-        self.ledger.catalogue.get(version)
+        self.ledger.cluster.catalogue.get(version)
     }
 
     fn status_of(&self, id: JobId, job: &Job, now: Time) -> Status {
@@ -218,11 +228,11 @@ impl<C> Backlog<C> {
             succeeded: job.succeeded,
             failed: job.failed,
             cancelled,
-            lost: 0,
+            lost: job.lost,
         };
         let state = match job.is_over() {
             true if cancelled > 0 => TaskState::Cancelled,
-            true if job.failed > 0 => TaskState::Failed,
+            true if job.failed + job.lost > 0 => TaskState::Failed,
             true => TaskState::Succeeded,
             false if pending == counts.total() => TaskState::Pending,
             false => TaskState::Running,
@@ -239,7 +249,7 @@ impl<C> Backlog<C> {
             form: Form::of(&job.spec),
             command: words.skip(1).take(COMMAND_CHARACTERS).collect(),
             submitted: rfc3339(job.submitted),
-            age_ms: milliseconds(now - job.known_since),
+            age_ms: milliseconds(now - job.submitted),
             reason: self.obstacle(id),
             exit: None,
         }
@@ -259,7 +269,7 @@ impl<C> Backlog<C> {
     fn draft(&self, id: JobId, job: &Job, ordinal: u32) -> Draft {
         let (task, input) = (TaskId { job: id, ordinal }, job.spec.inputs.get(ordinal));
         let lease = self.dealer.lease(task).filter(|lease| lease.started);
-        let node = lease.map(|lease| name_of(lease.holder, &self.ledger.names));
+        let node = lease.map(|lease| name_of(lease.holder, &self.ledger.cluster.names));
         let form = Form::of(&job.spec);
         let view = TaskView {
             index: input.index,
@@ -273,9 +283,9 @@ impl<C> Backlog<C> {
         Draft {
             view,
             form,
-            recorded: job
-                .result(ordinal)
-                .and_then(|(_, position)| Some(Recorded { task, position: position? })),
+            recorded: job.result(ordinal).and_then(|(_, position)| {
+                Some(Recorded { task, place: self.ledger.history.place(position?) })
+            }),
         }
     }
 }
@@ -283,7 +293,7 @@ impl<C> Backlog<C> {
 /// Completes a task's view from its result, but for the output itself.
 pub fn describe(view: &mut TaskView, form: Form, result: &TaskResult, names: &Names) {
     let exit = &result.exit;
-    let started = !matches!(exit.ending, Ending::Unstartable(_) | Ending::Returned);
+    let started = !matches!(exit.ending, Ending::Unstartable(_) | Ending::Returned | Ending::Lost);
     view.attempts = result.run;
     view.exit = ExitView {
         node: Some(name_of(result.node, names)),
@@ -323,18 +333,22 @@ pub fn reason(exit: &Exit, form: Form) -> Option<String> {
         }
         Ending::Signalled(signal) => format!("killed by signal {signal}"),
         Ending::TimedOut => "timed out".into(),
+        Ending::OutOfMemory => "ran out of memory; give it more with --memory".into(),
+        Ending::Lost => {
+            "its node was lost or stopped, so it may have run in part or in whole".into()
+        }
         Ending::Crashed(cause) => cause.clone(),
         Ending::Stopped | Ending::Returned => "cancelled".into(),
         Ending::Unstartable(cause) => format!("no node could start it: {cause}"),
     })
 }
 
-pub(crate) fn rfc3339(timestamp: Timestamp) -> String {
-    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(timestamp)).to_string()
+pub(crate) fn rfc3339(time: Time) -> String {
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + (time - Time::ZERO)).to_string()
 }
 
 fn name_of(node: NodeId, names: &Names) -> String {
-    names.get(&node).cloned().unwrap_or_else(|| node.to_string())
+    names.get(&node).map_or_else(|| node.to_string(), |(_, name)| name.clone())
 }
 
 pub(crate) fn ordinal_of(id: JobId, job: &Job, index: u64) -> Result<u32, ApiError> {

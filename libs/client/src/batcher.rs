@@ -4,7 +4,6 @@
 //! gather into one job, so nothing waits for a batch to fill.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -103,8 +102,7 @@ impl Target {
             return Ok(Value::Inline(bytes));
         }
         // A job with a key must be the same each time that it is sent.
-        let repeatable =
-            |key| BuildHasherDefault::<DefaultHasher>::new().hash_one((key, inline_bytes, &bytes));
+        let repeatable = |key| wire::digest(&(key, inline_bytes, &bytes));
         let id = self.submit.key.as_ref().map_or_else(rand::random, repeatable);
         client.send_pieces(id, bytes, true).await.map(Value::Stored)
     }

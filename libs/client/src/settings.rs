@@ -27,15 +27,17 @@ pub fn credentials(home: Option<&Path>, config: Option<&Path>) -> Result<Credent
         .unwrap_or_else(|| home.join("client.toml"));
     let file = read_table(&path)?.unwrap_or_default();
     let setting = |name| variable(name).or_else(|| Some(file.get(name)?.as_str()?.to_owned()));
+    let Some(nats_url) = setting("nats_url") else {
+        let message =
+            format!("no cluster is set up in {}; start one with `dunlin dev`", path.display());
+        return Err(Error::Settings(message));
+    };
     Ok(Credentials {
-        nats_url: setting("nats_url").ok_or_else(|| {
-            Error::Settings(format!(
-                "no cluster is set up in {}; start one with `dunlin dev`",
-                path.display()
-            ))
-        })?,
+        nats_url,
         user: setting("user").unwrap_or_default(),
         password: setting("password").unwrap_or_default(),
+        creds_file: setting("creds_file").map(Into::into),
+        tls_ca: setting("tls_ca"),
     })
 }
 

@@ -26,6 +26,7 @@ use tokio::sync::{Semaphore, mpsc};
 use crate::frames::{FrameReader, FromSupervisor, ToSupervisor};
 pub use crate::spool::OutputChunk;
 use crate::spool::Spool;
+pub use crate::supervisor::cgroups::own_cgroup;
 
 #[derive(Debug)]
 pub enum News {
@@ -108,8 +109,20 @@ impl Executor {
         });
     }
 
-    /// An error means that the supervisor is gone. Safe to cancel.
+    /// An error means that the supervisor is gone, and its tasks have been ended. Safe to cancel.
     pub async fn next(&mut self) -> io::Result<News> {
+        let news = self.listen().await;
+        if news.is_err() {
+            let _ = self.supervisor.start_kill();
+            while let Ok(None) = self.supervisor.try_wait() {
+                std::thread::yield_now();
+            }
+            supervisor::marks::end_leftovers();
+        }
+        news
+    }
+
+    async fn listen(&mut self) -> io::Result<News> {
         loop {
             if let Some(chunk) = self.held.take() {
                 self.held = self.spool.push(chunk)?;

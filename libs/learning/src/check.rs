@@ -2,7 +2,7 @@
 
 use dunlin_policy::{ACTIONS, Legal, Model, ModelError};
 use dunlin_protocol::ModelVersion;
-use dunlin_protocol::journal::Comparison;
+use dunlin_protocol::evidence::Comparison;
 use dunlin_protocol::log::Sample;
 
 use crate::train::{is_usable, weight};

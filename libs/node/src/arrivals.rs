@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use dunlin_protocol::message::Permit;
+use dunlin_protocol::message::{Duty, Permit};
 use dunlin_protocol::{Attempt, Ending, Exit, JobId, Parcel, Resources, TaskId, Time, Timing};
 use rand::RngExt;
 use rustc_hash::FxHashSet;
@@ -13,6 +13,9 @@ use crate::{Effect, Node, moves};
 
 /// More than any window that the controller deals. Further tasks go back to it.
 const QUEUE_MAX: usize = 1 << 15;
+
+/// A parcel whose permit lapsed longer ago than this is dropped, and so dealt again.
+const LATENESS_MAX: Duration = Duration::from_secs(2);
 
 /// A parcel, as it reached this node.
 #[derive(Debug)]
@@ -32,8 +35,7 @@ pub(crate) enum Spent {
     Job(JobId),
 }
 
-/// Remembers each parcel and cancelled job until any copy still on its way must have lost its
-/// permit. A later one cannot start without the controller's word, and will not get it.
+/// Remembers each parcel and cancelled job until any copy still on its way is too late.
 #[derive(Debug, Default)]
 pub(crate) struct Memory {
     spent: FxHashSet<Spent>,
@@ -43,7 +45,7 @@ pub(crate) struct Memory {
 impl Memory {
     /// Says whether it is new.
     pub fn insert(&mut self, spent: Spent, now: Time) -> bool {
-        let span = Timing::LEASE + moves::PATIENCE;
+        let span = moves::PATIENCE + Timing::PERMIT + LATENESS_MAX;
         while let Some((_, old)) = self.by_age.pop_front_if(|(at, _)| now - *at > span) {
             self.spent.remove(&old);
         }
@@ -60,7 +62,11 @@ impl Node {
         let Delivery { mut parcel, permit, delay, reserved } = delivery;
         let (first, ticket) = (parcel.first, &mut parcel.ticket);
         let is_new = self.memory.insert(Spent::Parcel(first, ticket.attempt, ticket.moves), now);
-        if !is_new || self.memory.spent.contains(&Spent::Job(first.job)) {
+        let start_by = permit.since + permit.valid_for;
+        if !is_new
+            || now - start_by > LATENESS_MAX
+            || self.memory.spent.contains(&Spent::Job(first.job))
+        {
             return;
         }
         let is_dealt = ticket.moves == 0;
@@ -68,12 +74,10 @@ impl Node {
         self.demand.observe(&parcel.template.needs, now);
         self.changed();
 
-        let start_by = permit.since + permit.valid_for;
         let is_permitted = now < start_by;
         if !is_permitted {
             self.reporter.hurry();
         }
-        let held = if is_permitted { Vec::new() } else { self.claims() };
         for mut task in parcel.into_tasks().take(QUEUE_MAX) {
             if is_dealt {
                 self.counters.messages += 1;
@@ -82,9 +86,6 @@ impl Node {
             }
             let claimed_from = self.reporter.next_number();
             let owned = Owned { task, arrived: now, start_by, claimed_from, probings: 0 };
-            if held.iter().any(|claim| owned.is_named_by(claim)) {
-                continue;
-            }
             if !self.could_run(owned.needs()) || self.queue.len() >= QUEUE_MAX {
                 self.give_back(owned, now);
             } else if reserved && is_permitted && owned.needs().fits_in(&self.free) {
@@ -96,7 +97,7 @@ impl Node {
     }
 
     pub(crate) fn could_run(&self, needs: &Resources) -> bool {
-        !self.leaving && needs.fits_in(&self.identity.capacity)
+        self.duty == Duty::Serve && needs.fits_in(&self.identity.capacity)
     }
 
     pub(crate) fn give_back(&mut self, owned: Owned, now: Time) {

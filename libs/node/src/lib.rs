@@ -6,6 +6,7 @@
 //! together, and nothing waits for a batch to fill.
 
 mod arrivals;
+mod clearing;
 mod deciding;
 mod moves;
 mod neighbours;
@@ -25,7 +26,7 @@ use std::time::Duration;
 
 use dunlin_policy::{Decider, Model, ModelError, Random, Seed};
 use dunlin_protocol::log::LogRecord;
-use dunlin_protocol::message::{Counters, ModelRef, NodeState, Note, Report, ToNode};
+use dunlin_protocol::message::{Counters, Duty, ModelRef, NodeState, Note, Report, ToNode};
 use dunlin_protocol::{
     Epoch, Exit, Launch, ModelVersion, NodeId, Pool, PoolId, Resources, RunId, Time, wire,
 };
@@ -35,7 +36,7 @@ use crate::deciding::Demand;
 use crate::moves::Move;
 use crate::neighbours::Neighbours;
 use crate::probing::Reservation;
-use crate::queue::Queue;
+use crate::queue::{Owned, Queue};
 use crate::reporting::Reporter;
 use crate::running::Running;
 pub use crate::settings::Settings;
@@ -93,7 +94,7 @@ pub struct Node {
     identity: Identity,
     settings: Settings,
     epoch: Epoch,
-    leaving: bool,
+    duty: Duty,
 
     /// Capacity less what is running or reserved.
     free: Resources,
@@ -102,11 +103,15 @@ pub struct Node {
     queue: Queue,
     running: BTreeMap<RunId, Running>,
     runs: RunId,
-    /// How many runs of each launch are not over, by its first.
-    launches: BTreeMap<RunId, usize>,
+    /// Guarded tasks that have their room, and wait to be cleared.
+    asking: Vec<Owned>,
     reservations: Vec<Reservation>,
     moves: Vec<Move>,
     memory: Memory,
+
+    /// The revision of the named pools, and the pools that have workers here.
+    pools: u64,
+    warm: Vec<PoolId>,
 
     neighbours: Neighbours,
     decider: Decider,
@@ -131,16 +136,18 @@ impl Node {
     pub fn new(identity: Identity, settings: Settings, seed: Seed, now: Time) -> Self {
         Self {
             epoch: 0,
-            leaving: false,
+            duty: Duty::Serve,
             free: identity.capacity.clone(),
             offered: identity.capacity.clone(),
             queue: Queue::default(),
             running: BTreeMap::new(),
             runs: 0,
-            launches: BTreeMap::new(),
+            asking: Vec::new(),
             reservations: Vec::new(),
             moves: Vec::new(),
             memory: Memory::default(),
+            pools: 0,
+            warm: Vec::new(),
             neighbours: Neighbours::default(),
             decider: Decider::new(seed.stream(("decider", identity.id))),
             demand: Demand::default(),
@@ -181,10 +188,10 @@ impl Node {
                 self.reporter.hurry();
             }
             Event::Warm(pools) => {
-                self.reporter.warm = pools;
+                self.warm = pools;
                 self.reporter.hurry();
             }
-            Event::Leave => self.leave(now, effects),
+            Event::Leave => self.take_up(Duty::Leave, now, effects),
         }
         self.stirred.get_or_insert(now);
     }
@@ -204,8 +211,18 @@ impl Node {
     pub fn is_idle(&self) -> bool {
         self.queue.is_empty()
             && self.running.is_empty()
+            && self.asking.is_empty()
             && self.moves.is_empty()
             && self.reporter.is_idle()
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.duty == Duty::Leave
+    }
+
+    /// Whether it has said that it is leaving, and is idle.
+    pub fn may_exit(&self) -> bool {
+        self.reporter.has_said_goodbye && self.is_idle()
     }
 
     pub fn counters(&self) -> &Counters {
@@ -260,8 +277,8 @@ impl Node {
     }
 
     fn state(&self, now: Time) -> NodeState {
-        // A node that is leaving shows no capacity, so that its neighbours rule it out.
-        if self.leaving {
+        // A node that takes no tasks shows no capacity, so that its neighbours rule it out.
+        if self.duty != Duty::Serve {
             return NodeState { stamp: now, ..NodeState::default() };
         }
         NodeState {

@@ -1,6 +1,6 @@
 //! Doing what the controller says.
 
-use dunlin_protocol::message::{Answer, Order};
+use dunlin_protocol::message::{Answer, Duty, Order};
 use dunlin_protocol::{Epoch, Time, Timing};
 
 use crate::arrivals::{Delivery, Spent};
@@ -28,12 +28,13 @@ impl Node {
                 }
                 Order::Recorded(through) => self.reporter.recorded(through),
                 Order::Answer(answer) => self.on_answer(answer, now, effects),
+                Order::Cleared(stamp, claims) => self.on_cleared(stamp, &claims, now, effects),
                 Order::Cancel(job) => {
                     self.memory.insert(Spent::Job(job), now);
                     self.end_where(|owned| owned.task.id.job == job, effects);
                 }
-                Order::Pools(revision, pools) if revision > self.reporter.pools => {
-                    self.reporter.pools = revision;
+                Order::Pools(revision, pools) if revision > self.pools => {
+                    self.pools = revision;
                     effects.push(Effect::Pools(pools));
                 }
                 Order::Pools(..) => {}
@@ -65,6 +66,7 @@ impl Node {
             owned.start_by = owned.start_by.max(start_by);
         }
 
+        self.take_up(answer.duty, now, effects);
         self.neighbours.assign(answer.neighbours, now);
         let refused = self.decider.refused().map(|(version, _)| *version);
         if !self.decider.switch_to(answer.model.version) && refused != Some(answer.model.version) {
@@ -81,19 +83,30 @@ impl Node {
             self.dequeue(rank);
         }
         self.moves.retain(|sent| !unwanted(&sent.owned));
+        self.stop_asking(&unwanted);
         self.stop_where(unwanted, effects);
         self.changed();
     }
 
-    pub(crate) fn leave(&mut self, now: Time, effects: &mut Vec<Effect>) {
-        self.leaving = true;
+    /// A node that is leaving never goes back on it.
+    pub(crate) fn take_up(&mut self, duty: Duty, now: Time, effects: &mut Vec<Effect>) {
+        if self.duty == duty || self.is_leaving() {
+            return;
+        }
+        self.duty = duty;
+        self.reporter.hurry();
+        self.changed();
+        if duty == Duty::Serve {
+            return;
+        }
         for rank in self.queue.ranks_where(|_| true) {
             if let Entry::Task(owned, _) = self.dequeue(rank) {
                 self.give_back(owned, now);
             }
         }
-        self.stop_where(|_| true, effects);
-        self.reporter.hurry();
-        self.changed();
+        for owned in self.stop_asking(|_| true) {
+            self.give_back(owned, now);
+        }
+        self.stop_where(|_| duty == Duty::Leave, effects);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::mem;
 use std::time::Duration;
 
-use dunlin_protocol::message::{Claim, Probe, ProbeId};
+use dunlin_protocol::message::{Claim, Probe, ProbeId, Progress};
 use dunlin_protocol::{NodeId, Policy, Resources, Task, Time};
 use rustc_hash::FxHashMap;
 
@@ -92,10 +92,10 @@ impl Owned {
         self.task.ticket.age.saturating_add(now - self.arrived)
     }
 
-    pub fn claim(&self, started: bool) -> Claim {
+    pub fn claim(&self, progress: Progress) -> Claim {
         let Task { id, ticket, .. } = &self.task;
         let ordinals = id.ordinal..id.ordinal.saturating_add(1);
-        Claim { job: id.job, ordinals, attempt: ticket.attempt, moves: ticket.moves, started }
+        Claim { job: id.job, ordinals, attempt: ticket.attempt, moves: ticket.moves, progress }
     }
 
     pub fn is_named_by(&self, claim: &Claim) -> bool {

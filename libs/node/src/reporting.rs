@@ -5,10 +5,8 @@ use std::mem;
 use std::time::Duration;
 
 use dunlin_protocol::log::LogRecord;
-use dunlin_protocol::message::{Claim, Heartbeat, Report, Tally};
-use dunlin_protocol::{
-    Attempt, Exit, ModelVersion, NodeId, PoolId, TaskResult, Time, Timing, wire,
-};
+use dunlin_protocol::message::{Claim, Heartbeat, Progress, Report, Tally};
+use dunlin_protocol::{Attempt, Exit, ModelVersion, NodeId, TaskResult, Time, Timing, wire};
 
 use crate::queue::Owned;
 use crate::{Effect, Node};
@@ -39,9 +37,7 @@ pub(crate) struct Reporter {
     round_trip: Option<Duration>,
     /// When results that are being held back must be sent.
     send_by: Option<Time>,
-    /// The revision of the named pools, and the pools that have workers here.
-    pub pools: u64,
-    pub warm: Vec<PoolId>,
+    pub has_said_goodbye: bool,
     log: Vec<LogRecord>,
     tallies: BTreeMap<ModelVersion, Tally>,
 }
@@ -59,8 +55,7 @@ impl Reporter {
             last_deal: Attempt::default(),
             round_trip: None,
             send_by: None,
-            pools: 0,
-            warm: Vec::new(),
+            has_said_goodbye: false,
             log: Vec::new(),
             tallies: BTreeMap::new(),
         }
@@ -68,7 +63,7 @@ impl Reporter {
 
     /// `age` is how long the task had been with nodes when it started.
     pub fn add_result(&mut self, node: NodeId, owned: Owned, age: Duration, exit: Exit) {
-        let claim = owned.claim(true);
+        let claim = owned.claim(Progress::Started);
         let (task, ticket) = (owned.task.id, owned.task.ticket);
         let wait = ticket.held.saturating_add(age);
         let result = TaskResult {
@@ -189,6 +184,7 @@ impl Node {
     }
 
     fn heartbeat(&mut self, now: Time) -> Heartbeat {
+        self.reporter.has_said_goodbye = self.is_leaving();
         let reporter = &mut self.reporter;
         let is_known = reporter.round_trip.is_some();
         reporter.heartbeats += 1;
@@ -196,12 +192,13 @@ impl Node {
         reporter.next_heartbeat = now + if is_known { Timing::HEARTBEAT } else { BUSY_HEARTBEAT };
         Heartbeat {
             number: reporter.heartbeats,
-            pools: reporter.pools,
-            warm: reporter.warm.clone(),
+            pools: self.pools,
+            warm: self.warm.clone(),
             tallies: mem::take(&mut reporter.tallies).into_iter().collect(),
             name: self.identity.name.clone(),
             pid: self.identity.pid,
-            leaving: self.leaving,
+            capacity: self.identity.capacity.clone(),
+            leaving: self.is_leaving(),
             claims: self.claims(),
             model: self.decider.version(),
             refused: self.decider.refused().cloned(),
@@ -210,12 +207,14 @@ impl Node {
     }
 
     /// Every task that this node answers for.
-    pub(crate) fn claims(&self) -> Vec<Claim> {
+    fn claims(&self) -> Vec<Claim> {
         let finished = self.reporter.results.iter().map(|(_, claim)| claim.clone());
-        let running = self.running.values().map(|running| running.owned.claim(true));
+        let running = self.running.values().map(|running| running.owned.claim(Progress::Started));
+        let asking = self.asking.iter().map(|owned| owned.claim(Progress::Asking));
         let waiting = self.queue.tasks().chain(self.moves.iter().map(|sent| &sent.owned));
+        let waiting = waiting.map(|owned| owned.claim(Progress::Waiting));
         let mut claims = Vec::new();
-        for claim in finished.chain(running).chain(waiting.map(|owned| owned.claim(false))) {
+        for claim in finished.chain(running).chain(asking).chain(waiting) {
             claim.merge_into(&mut claims);
         }
         claims

@@ -1,5 +1,6 @@
 //! Giving out room, and getting it back.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use dunlin_policy::cost;
@@ -23,8 +24,8 @@ const LATE_MEMORY: f32 = 500.0;
 #[derive(Debug)]
 pub(crate) struct Running {
     pub owned: Owned,
-    /// The first run of its launch.
-    launch: RunId,
+    /// The runs that share its room.
+    launch: RangeInclusive<RunId>,
     started: Time,
     /// It came here because a probe was accepted.
     by_probe: bool,
@@ -103,10 +104,25 @@ impl Node {
         now: Time,
         effects: &mut Vec<Effect>,
     ) {
+        if owned.task.ticket.guarded {
+            return self.ask(owned);
+        }
+        let followers = self.take_followers(&owned, now);
+        self.launch(owned, followers, by_probe, now, effects);
+    }
+
+    pub(crate) fn launch(
+        &mut self,
+        owned: Owned,
+        followers: Vec<Owned>,
+        by_probe: bool,
+        now: Time,
+        effects: &mut Vec<Effect>,
+    ) {
         assert!(owned.needs().fits_in(&self.free), "{} would overfill the node", owned.task.id);
         self.free -= owned.needs();
-        let (template, launch) = (owned.task.template.clone(), self.runs + 1);
-        let followers = self.take_followers(&owned, now);
+        let template = owned.task.template.clone();
+        let launch = self.runs + 1..=self.runs + 1 + followers.len() as u64;
         let runs = [owned].into_iter().chain(followers).map(|owned| {
             assert!(now < owned.start_by, "{} has no permit", owned.task.id);
             let is_late = owned.age(now) > self.settings.tick / 2 && !owned.task.ticket.ahead;
@@ -122,13 +138,18 @@ impl Node {
             };
             self.running.insert(
                 run.id,
-                Running { owned, launch, started: now, by_probe, stopping: false, harm: 0.0 },
+                Running {
+                    owned,
+                    launch: launch.clone(),
+                    started: now,
+                    by_probe,
+                    stopping: false,
+                    harm: 0.0,
+                },
             );
             run
         });
-        let runs: Vec<_> = runs.collect();
-        self.launches.insert(launch, runs.len());
-        effects.push(Effect::Start(Launch { template, runs }));
+        effects.push(Effect::Start(Launch { template, runs: runs.collect() }));
         self.changed();
     }
 
@@ -138,7 +159,14 @@ impl Node {
         let Some(expected) = first.task.ticket.expected else { return Vec::new() };
         let by_time = (LAUNCH_TIME.as_nanos() / expected.as_nanos().max(1)) as usize;
         let by_share = self.queue.len() / first.needs().copies_in(&self.identity.capacity) as usize;
-        let follows = |(_, entry): &(Rank, &Entry)| matches!(entry, Entry::Task(next, Stage::Waiting) if next.task.id.job == first.task.id.job && now + Timing::TURN < next.start_by);
+        let follows = |(_, entry): &(Rank, &Entry)| {
+            let Entry::Task(Owned { task, start_by, .. }, Stage::Waiting) = entry else {
+                return false;
+            };
+            task.id.job == first.task.id.job
+                && !task.ticket.guarded
+                && now + Timing::TURN < *start_by
+        };
         let count = by_time.saturating_sub(1).min(by_share).min(FOLLOWERS_MAX);
         let ranks: Vec<_> =
             self.queue.iter().take(count).take_while(follows).map(|(rank, _)| rank).collect();
@@ -174,14 +202,11 @@ impl Node {
     pub(crate) fn finish(&mut self, run: RunId, exit: Exit, startup: Duration, now: Time) {
         let Running { owned, launch, started, by_probe, harm, stopping } =
             self.running.remove(&run).expect("the executor reports each run once");
-        let left = self.launches.get_mut(&launch).expect("a launch outlasts its runs");
-        *left -= 1;
-        if *left == 0 {
-            self.launches.remove(&launch);
+        if self.running.range(launch).next().is_none() {
             self.free += owned.needs();
         }
         // It did not get its turn, so it waits again, here or wherever there is room.
-        if exit.ending == Ending::Returned && !stopping {
+        if exit.ending == Ending::Returned && !stopping && self.could_run(owned.needs()) {
             self.queue.push(Entry::Task(owned, Stage::Undecided), now);
             return self.changed();
         }

@@ -1,10 +1,10 @@
 //! Calls, and the pools of warm workers that carry them out.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::wire::digest;
 use crate::{Command, Value};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,9 +38,7 @@ pub type PoolId = u64;
 
 impl Pool {
     pub fn id(&self) -> PoolId {
-        let mut hasher = DefaultHasher::new();
-        (&self.name, self.name.is_empty().then_some(&self.worker)).hash(&mut hasher);
-        hasher.finish()
+        digest(&(&self.name, self.name.is_empty().then_some(&self.worker)))
     }
 }
 

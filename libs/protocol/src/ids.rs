@@ -4,8 +4,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Counts controller takeovers. Nodes refuse orders from any epoch but the newest they know.
+/// Rises with each controller's takeover. Nodes refuse orders from any epoch but the newest they know.
 pub type Epoch = u32;
+
+/// Where an entry begins in the journal, from 1.
+pub type Position = u64;
 
 /// Counts the tasks that one node has started.
 pub type RunId = u64;
@@ -14,7 +17,9 @@ pub type RunId = u64;
 pub type ModelVersion = u32;
 
 /// A job's place in the journal's order of submissions, from 1. Never reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct JobId(pub u64);
 
 /// One task of a job.

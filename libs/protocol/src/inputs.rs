@@ -74,6 +74,10 @@ impl Inputs {
         Self { first_index, ..Self::values(values.cloned().collect()) }
     }
 
+    pub fn value_count(&self) -> usize {
+        self.values.len()
+    }
+
     pub fn stored(&self) -> impl Iterator<Item = BlobRef> {
         self.values.iter().filter_map(Value::stored)
     }

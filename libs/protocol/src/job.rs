@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +10,7 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::wire::digest;
 use crate::{Call, Function, Inputs, Resources, Value};
 
 /// A valid submission, as the journal keeps it.
@@ -24,6 +24,10 @@ pub struct JobSpec {
     pub group: String,
     /// How many times each task may fail and run again.
     pub retries: u32,
+    /// How long a task rests after its first failure. That doubles with each further one.
+    pub retry_delay: Duration,
+    /// A task that may have started is never started again.
+    pub at_most_once: bool,
     /// Overrides the cluster's policy.
     pub policy: Option<Policy>,
     /// Makes resending the submission safe.
@@ -80,8 +84,7 @@ impl JobSpec {
         let Body::Call(Call { pool, function: Function::Code(code) }) = &self.template.body else {
             return None;
         };
-        let digest =
-            BuildHasherDefault::<DefaultHasher>::new().hash_one((pool.id(), code, &self.inputs));
+        let digest = digest(&(pool.id(), code, &self.inputs));
         let call =
             Call { pool: Arc::default(), function: Function::Code(Value::Inline(Bytes::new())) };
         let Self { template, inputs, kind, group, key, .. } = self;
@@ -97,8 +100,15 @@ impl JobSpec {
         ))
     }
 
+    /// Roughly its encoded size.
+    pub fn bytes(&self) -> usize {
+        let names = self.kind.len() + self.group.len() + self.key.as_ref().map_or(0, String::len);
+        64 + names + self.template.body.bytes() + self.inputs.bytes()
+    }
+
     fn options(&self) -> impl PartialEq {
-        (&self.kind, &self.group, self.retries, self.policy, self.hidden)
+        let retrying = (self.retries, self.retry_delay, self.at_most_once);
+        (&self.kind, &self.group, retrying, self.policy, self.hidden)
     }
 }
 

@@ -4,7 +4,7 @@
 //! [`wire`].
 
 pub mod api;
-pub mod journal;
+pub mod evidence;
 pub mod limits;
 pub mod log;
 pub mod message;
@@ -23,7 +23,7 @@ mod result;
 mod time;
 
 pub use call::{Call, Function, Pool, PoolId};
-pub use ids::{Attempt, Epoch, JobId, ModelVersion, NodeId, RunId, TaskId};
+pub use ids::{Attempt, Epoch, JobId, ModelVersion, NodeId, Position, RunId, TaskId};
 pub use inputs::{Input, Inputs, Value};
 pub use job::{Body, Command, JobSpec, Policy, Template};
 pub use parcel::{Launch, Parcel, Run, Task, Ticket};

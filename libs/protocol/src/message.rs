@@ -11,11 +11,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::api::{Import, ModelView, Request};
-use crate::journal::Origin;
+use crate::evidence::Origin;
 use crate::{Attempt, Epoch, JobId, ModelVersion, NodeId, Parcel, Policy, Resources};
 use crate::{Pool, PoolId, TaskId, TaskResult, Time, subjects};
 
-/// Everything that arrives on a node's subject.
+/// Everything that arrives on a node's subjects.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToNode {
     Orders { epoch: Epoch, orders: Vec<Order> },
@@ -29,6 +29,8 @@ pub enum Order {
     /// The node's results are in the journal, up to this [count](Report::results_through).
     Recorded(u64),
     Answer(Answer),
+    /// The starts that the heartbeat with this stamp asked for are in the journal.
+    Cleared(Time, Vec<Claim>),
     /// End every task of this job, and any that arrives late.
     Cancel(JobId),
     /// Every named pool, as of this revision.
@@ -61,6 +63,24 @@ pub struct Answer {
     pub neighbours: Vec<NodeId>,
     /// The model that this node should run.
     pub model: ModelRef,
+    pub duty: Duty,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Duty {
+    Serve,
+    /// Finish what runs, give back the rest and take no more.
+    Drain,
+    /// Give everything back, and exit.
+    Leave,
+}
+
+/// What the active controller says of itself, to whoever asks. It is a JSON object in every version.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Greeting {
+    pub epoch: Epoch,
+    /// The versions of the protocol that it speaks.
+    pub protocols: Vec<u8>,
 }
 
 /// Where to fetch a model.
@@ -178,6 +198,7 @@ pub struct Heartbeat {
     pub number: u64,
     pub name: String,
     pub pid: u32,
+    pub capacity: Resources,
     /// It is giving its tasks back, and wants no more.
     pub leaving: bool,
     /// Every task that the node answers for.
@@ -215,7 +236,15 @@ pub struct Claim {
     pub attempt: Attempt,
     /// As in [`Ticket::moves`](crate::Ticket::moves): the highest claim is the current owner's.
     pub moves: u16,
-    pub started: bool,
+    pub progress: Progress,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Progress {
+    Waiting,
+    /// It is [guarded](crate::Ticket::guarded), has its room, and asks to be cleared.
+    Asking,
+    Started,
 }
 
 impl Claim {
@@ -224,13 +253,18 @@ impl Claim {
         self.ordinals.clone().map(move |ordinal| TaskId { job, ordinal })
     }
 
+    /// The part of it that is about one task.
+    pub fn only(&self, task: TaskId) -> Self {
+        Self { ordinals: task.ordinal..task.ordinal + 1, ..*self }
+    }
+
     /// Appends `self` to `claims`, as part of the last one if it continues that.
     pub fn merge_into(self, claims: &mut Vec<Self>) {
         match claims.last_mut() {
             Some(last)
                 if last.ordinals.end == self.ordinals.start
-                    && (last.job, last.attempt, last.moves, last.started)
-                        == (self.job, self.attempt, self.moves, self.started) =>
+                    && (last.job, last.attempt, last.moves, last.progress)
+                        == (self.job, self.attempt, self.moves, self.progress) =>
             {
                 last.ordinals.end = self.ordinals.end;
             }

@@ -69,6 +69,8 @@ pub struct Ticket {
     pub ahead: bool,
     /// It may run only on the node that it was dealt to.
     pub pinned: bool,
+    /// It may start only once the journal says so: see [`Order::Cleared`](crate::message::Order).
+    pub guarded: bool,
     /// How many times it changed owner. This numbers its moves, and caps them: a count kept by
     /// each node would let two busy neighbours trade it forever.
     pub moves: u16,

@@ -35,8 +35,11 @@ pub enum Ending {
     Exited(i32),
     Signalled(i32),
     TimedOut,
-    /// The worker died while it had this call.
+    OutOfMemory,
+    /// It took its worker or its node down with it.
     Crashed(String),
+    /// Its node was lost after it was cleared to start. Only the controller says this.
+    Lost,
     /// The node ended it: its job was cancelled, its attempt is stale or the node is leaving.
     Stopped,
     /// The node could not start it, for this reason. Another node may be able to.
@@ -112,6 +115,15 @@ impl Exit {
 impl Ending {
     pub fn is_success(&self) -> bool {
         *self == Self::Exited(0)
+    }
+
+    /// Whether it ran, and went wrong by itself. That costs it a retry.
+    pub fn is_failure(&self) -> bool {
+        match self {
+            Self::Exited(code) => *code != 0,
+            Self::Signalled(_) | Self::TimedOut | Self::OutOfMemory | Self::Crashed(_) => true,
+            Self::Lost | Self::Stopped | Self::Unstartable(_) | Self::Returned => false,
+        }
     }
 }
 

@@ -16,6 +16,7 @@ pub const OUTPUT: &str = "dunlin.output";
 pub const CANCEL: &str = "dunlin.cancel";
 pub const JOBS: &str = "dunlin.jobs";
 pub const NODES: &str = "dunlin.nodes";
+pub const NODE_SET: &str = "dunlin.node.set";
 pub const POLICY_SET: &str = "dunlin.policy.set";
 pub const POOL_SET: &str = "dunlin.pool.set";
 pub const POOL_LIST: &str = "dunlin.pool.list";
@@ -30,11 +31,12 @@ pub const MODEL_TRAIN: &str = "dunlin.model.train";
 
 /// Nodes' reports, to the active controller.
 pub const REPORT: &str = "flock.report";
-/// What the subject of each [`node`] begins with.
-pub const NODE: &str = "flock.node";
-/// Orders for every node.
-pub const ALL_NODES: &str = "flock.nodes";
-/// Answered by the active controller, so that others stand by.
+/// What the subjects begin with on which only controllers may send to nodes.
+pub const ORDERS: &str = "flock.orders";
+pub const ALL_NODES: &str = "flock.orders.all";
+/// What the subjects begin with on which nodes send to each other.
+pub const NOTES: &str = "flock.notes";
+/// Answered by the active controller, with a [`Greeting`](crate::message::Greeting).
 pub const LEADER: &str = "flock.leader";
 /// Requests to train or to import, which the controller passes on to a trainer.
 pub const TRAIN: &str = "flock.model.train";
@@ -43,7 +45,12 @@ pub const MODEL_PUBLISH: &str = "flock.model.publish";
 /// Nodes' decisions and outcomes, to a log-collector.
 pub const LOG: &str = "flock.log";
 
+/// Where other accounts find the parts of the controllers' JetStream API that they may use.
+pub const LENT_API: &str = "flock.js";
+
 pub const JOURNAL: &str = "flock.store.journal";
+/// The journal's messages that complete a checkpoint.
+pub const CHECKPOINT: &str = "flock.store.journal.checkpoint";
 pub const DECISIONS: &str = "flock.store.decisions";
 pub const SAMPLES: &str = "flock.store.samples";
 pub const OUTPUT_BLOBS: &str = "flock.store.output";
@@ -51,9 +58,12 @@ pub const UPLOAD_BLOBS: &str = "flock.store.upload";
 pub const VALUE_BLOBS: &str = "flock.store.value";
 pub const MODEL_BLOBS: &str = "flock.store.model";
 
-/// Orders and notes for one node.
-pub fn node(id: NodeId) -> String {
-    format!("{NODE}.{id}")
+pub fn orders(node: NodeId) -> String {
+    format!("{ORDERS}.{node}")
+}
+
+pub fn notes(node: NodeId) -> String {
+    format!("{NOTES}.{node}")
 }
 
 /// The key, under [`OUTPUT_BLOBS`], of what one attempt wrote to one stream.

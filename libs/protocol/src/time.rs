@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// A reading of one process's monotonic clock, or of the simulator's.
+/// A reading of one process's monotonic clock, or of the simulator's. A controller sets its clock to
+/// the time since 1970 as it takes charge, so the readings in the journal are dates.
 ///
 /// A reading that appears in a message is a *stamp*: the receiver may echo it or compare it with
 /// the same sender's other stamps, but it says nothing about the receiver's own clock.
@@ -18,6 +19,11 @@ impl Time {
 
     pub fn as_nanos(self) -> u64 {
         self.0
+    }
+
+    /// The reading `span` before this one.
+    pub fn less(self, span: Duration) -> Self {
+        Self::ZERO + (self - Self::ZERO).saturating_sub(span)
     }
 }
 
@@ -38,8 +44,8 @@ impl Sub for Time {
     }
 }
 
-/// The periods that processes agree on. "A task runs once" rests on the first three. They are constants so that no two processes
-/// can be configured to disagree.
+/// The periods that processes agree on. "A task runs once" rests on the first three. They are
+/// constants so that no two processes can be configured to disagree.
 #[derive(Debug)]
 pub struct Timing;
 

@@ -47,6 +47,11 @@ impl Format {
     }
 }
 
+/// A checksum that is the same in every build, and so may be stored.
+pub fn digest(value: &impl Serialize) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(&STORED.encode(value)[1..])
+}
+
 /// Splits `items` into messages of at most about `bytes`, in order. An item is never split.
 pub fn batches<T>(items: Vec<T>, bytes: usize, size_of: impl Fn(&T) -> usize) -> Vec<Vec<T>> {
     if items.iter().map(&size_of).sum::<usize>() <= bytes {

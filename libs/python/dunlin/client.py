@@ -39,6 +39,8 @@ class Options(TypedDict, total=False):
     memory: int | str
     timeout: float | str | timedelta
     retries: int
+    retry_delay: float | str | timedelta
+    at_most_once: bool
     priority: int
     group: str
     kind: str

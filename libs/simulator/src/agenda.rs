@@ -83,6 +83,32 @@ impl<E> Agenda<E> {
     }
 }
 
+/// When a state machine's alarm is set for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Alarm(pub Time);
+
+impl Alarm {
+    pub const OFF: Self = Self(Time::MAX);
+
+    /// The time for which a new alarm is needed, if the one that is set is too late.
+    pub fn set(&mut self, deadline: Time, now: Time) -> Option<Time> {
+        let time = deadline.max(now);
+        (time < self.0).then(|| {
+            self.0 = time;
+            time
+        })
+    }
+
+    /// Whether an alarm that goes off now is still the one that counts. If so, it is now off.
+    pub fn rings(&mut self, now: Time) -> bool {
+        let rings = self.0 <= now;
+        if rings {
+            *self = Self::OFF;
+        }
+        rings
+    }
+}
+
 impl<E> Ord for Entry<E> {
     fn cmp(&self, other: &Self) -> Ordering {
         self.turn.cmp(&other.turn)

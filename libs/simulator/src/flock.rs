@@ -5,17 +5,17 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
+use dunlin_backlog::journal::{Extent, Record};
 use dunlin_backlog::{self as backlog, Backlog, Ledger, Request};
 use dunlin_node::{self as node, Identity, Node};
 use dunlin_protocol::api::Submit;
-use dunlin_protocol::journal::{Position, Record, Space};
 use dunlin_protocol::log::LogRecord;
 use dunlin_protocol::message::{Counters, NodeState, Report};
-use dunlin_protocol::{Ending, Exit, NodeId, Policy, RunId, Time};
+use dunlin_protocol::{Ending, Exit, NodeId, Policy, Position, RunId, Time};
 use dunlin_workload::{Arrival, Workload};
 use rand::RngExt;
 
-use crate::agenda::Agenda;
+use crate::agenda::{Agenda, Alarm};
 use crate::timeline::{Milestone, Timeline};
 use crate::{Cluster, Run};
 
@@ -34,7 +34,7 @@ enum Happening {
 /// A state machine, and when its alarm is set for.
 struct Timed<M> {
     machine: M,
-    alarm: Time,
+    alarm: Alarm,
 }
 
 struct World<'a, L> {
@@ -99,10 +99,10 @@ pub(crate) fn run(
 impl<'a, L: FnMut(LogRecord)> World<'a, L> {
     fn new(cluster: &'a Cluster, tasks: &'a [Arrival], log: L) -> Self {
         let mut ledger = Ledger::default();
-        ledger.replay(1, vec![Record::Takeover(1)], Time::ZERO);
+        ledger.replay(1, ledger.takeover(Time::ZERO));
         let controller = Backlog::new(
             ledger,
-            Space::Ample,
+            Extent::EMPTY,
             cluster.controller.clone(),
             cluster.seed,
             Time::ZERO,
@@ -120,7 +120,7 @@ impl<'a, L: FnMut(LogRecord)> World<'a, L> {
             agenda.at(boot, Happening::NodeAlarm(place));
             Timed {
                 machine: Node::new(identity, cluster.node.clone(), cluster.seed, boot),
-                alarm: boot,
+                alarm: Alarm(boot),
             }
         });
         let nodes: Vec<_> = nodes.collect();
@@ -135,7 +135,7 @@ impl<'a, L: FnMut(LogRecord)> World<'a, L> {
             tasks,
             timeline: Timeline::new(origin, settling),
             agenda,
-            controller: Timed { machine: controller, alarm: Time::MAX },
+            controller: Timed { machine: controller, alarm: Alarm::OFF },
             redis: vec![None; nodes.len()],
             nodes,
             journal_end: 1,
@@ -153,17 +153,18 @@ impl<'a, L: FnMut(LogRecord)> World<'a, L> {
             Happening::Report(report) => self.tell_controller(backlog::Event::Report(report)),
             Happening::Stored => {
                 self.journal_end += 1;
-                self.tell_controller(backlog::Event::Stored(self.journal_end, Space::Ample));
+                self.tell_controller(backlog::Event::Stored(self.journal_end, Extent::EMPTY));
             }
-            Happening::ControllerAlarm if self.controller.rings(now) => {
-                self.controller.alarm = Time::MAX;
-                self.tell_controller(backlog::Event::Tick);
+            Happening::ControllerAlarm => {
+                if self.controller.alarm.rings(now) {
+                    self.tell_controller(backlog::Event::Tick);
+                }
             }
-            Happening::NodeAlarm(node) if self.nodes[node].rings(now) => {
-                self.nodes[node].alarm = Time::MAX;
-                self.tell_node(node, node::Event::Tick);
+            Happening::NodeAlarm(node) => {
+                if self.nodes[node].alarm.rings(now) {
+                    self.tell_node(node, node::Event::Tick);
+                }
             }
-            Happening::ControllerAlarm | Happening::NodeAlarm(_) => {}
             Happening::AtNode(node, event) => self.tell_node(node, event),
             Happening::AtRedis(node, state, wanted) => self.exchange(node, state, wanted),
         }
@@ -176,10 +177,7 @@ impl<'a, L: FnMut(LogRecord)> World<'a, L> {
         }
         let mut spec = submit.into_spec().expect("a workload's tasks are valid");
         Arc::make_mut(&mut spec.template).needs = self.tasks[task].needs.clone();
-        self.tell_controller(backlog::Event::Request(
-            (),
-            Request::Submit { spec, at: 0, wait: None },
-        ));
+        self.tell_controller(backlog::Event::Request((), Request::Submit { spec, wait: None }));
     }
 
     fn tell_controller(&mut self, event: backlog::Event<()>) {
@@ -187,8 +185,9 @@ impl<'a, L: FnMut(LogRecord)> World<'a, L> {
         self.controller.machine.handle(self.agenda.now(), event, &mut effects);
         for effect in effects.drain(..) {
             match effect {
-                backlog::Effect::Append(records) => {
-                    self.finished += records
+                backlog::Effect::Append(entry) => {
+                    self.finished += entry
+                        .records
                         .iter()
                         .filter(|record| matches!(record, Record::Finished(_)))
                         .count();
@@ -200,12 +199,13 @@ impl<'a, L: FnMut(LogRecord)> World<'a, L> {
                 // Only roll calls, which no node has booted in time for or needs.
                 backlog::Effect::Broadcast(_) => {}
                 backlog::Effect::Reply((), reply) => assert!(reply.is_ok(), "{reply:?}"),
-                backlog::Effect::DiscardModel(_) | backlog::Effect::DiscardValues(_) => {}
+                // Nothing is stored here, and so nothing needs reading or deleting.
+                _ => {}
             }
         }
         self.controller_effects = effects;
         if let Some(time) =
-            self.controller.set_alarm(self.controller.machine.next_deadline(), self.agenda.now())
+            self.controller.alarm.set(self.controller.machine.next_deadline(), self.agenda.now())
         {
             self.agenda.at(time, Happening::ControllerAlarm);
         }
@@ -243,7 +243,7 @@ impl<'a, L: FnMut(LogRecord)> World<'a, L> {
         }
         self.node_effects = effects;
         let deadline = self.nodes[node].machine.next_deadline();
-        if let Some(time) = self.nodes[node].set_alarm(deadline, self.agenda.now()) {
+        if let Some(time) = self.nodes[node].alarm.set(deadline, self.agenda.now()) {
             self.agenda.at(time, Happening::NodeAlarm(node));
         }
     }
@@ -272,21 +272,5 @@ impl<'a, L: FnMut(LogRecord)> World<'a, L> {
             sum += node.machine.counters();
             sum
         })
-    }
-}
-
-impl<M> Timed<M> {
-    /// The time for which a new alarm is needed, if the one that is set is too late.
-    fn set_alarm(&mut self, deadline: Time, now: Time) -> Option<Time> {
-        let time = deadline.max(now);
-        (time < self.alarm).then(|| {
-            self.alarm = time;
-            time
-        })
-    }
-
-    /// Whether an alarm that goes off now is still the one that counts.
-    fn rings(&self, now: Time) -> bool {
-        self.alarm == now
     }
 }

@@ -4,6 +4,7 @@
 //! services use, so a result here is a statement about the product. Two other schedulers are
 //! modelled for comparison.
 
+pub mod faults;
 pub mod published;
 
 mod agenda;

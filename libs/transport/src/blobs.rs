@@ -3,26 +3,19 @@
 //! A blob is a subject, and each message on it is a chunk that states its offset. A writer that
 //! is unsure sends chunks again; a reader takes only a chunk that continues what it has.
 
-use async_nats::jetstream::Context;
-use async_nats::jetstream::stream::{DirectGetErrorKind, Stream};
 use bytes::{Buf, Bytes};
 use dunlin_protocol::limits;
 use dunlin_protocol::message::BlobRef;
 use futures_util::future::try_join_all;
-use tracing::warn;
 
-use crate::store::{self, RETRY_PAUSE};
+use crate::store::{Handle, patiently};
 use crate::{Bus, Store, StoreError};
 
 /// How many chunks are written at once.
 const WINDOW: usize = 16;
 
 #[derive(Clone, Debug)]
-pub struct Blobs {
-    store: Store,
-    context: Context,
-    stream: Stream<()>,
-}
+pub struct Blobs(Handle);
 
 #[derive(Clone, Debug)]
 pub struct Chunk {
@@ -42,7 +35,7 @@ pub struct Bookmark {
 
 impl Blobs {
     pub async fn new(bus: &Bus, store: Store) -> Self {
-        Self { store, context: store::context(bus), stream: store.stream(bus).await }
+        Self(store.open(bus).await)
     }
 
     /// Returns once all are on disk.
@@ -51,23 +44,18 @@ impl Blobs {
             let mut acknowledgements = Vec::new();
             for Chunk { key, offset, bytes } in window {
                 let payload = [&offset.to_be_bytes(), &bytes[..]].concat();
-                let sent = self.context.publish(self.subject(key), payload.into()).await;
-                acknowledgements.push(sent.map_err(|error| self.store.error(error))?.into_future());
+                let sent = self.0.context.publish(self.subject(key), payload.into()).await;
+                acknowledgements
+                    .push(sent.map_err(|error| self.0.store.error(error))?.into_future());
             }
-            try_join_all(acknowledgements).await.map_err(|error| self.store.error(error))?;
+            try_join_all(acknowledgements).await.map_err(|error| self.0.store.error(error))?;
         }
         Ok(())
     }
 
     /// Like [`append`](Self::append), but outlasts any outage.
     pub async fn append_patiently(&self, chunks: &[Chunk]) {
-        let mut has_warned = false;
-        while let Err(error) = self.append(chunks).await {
-            if !std::mem::replace(&mut has_warned, true) {
-                warn!("output is waiting to be stored: {error}");
-            }
-            tokio::time::sleep(RETRY_PAUSE).await;
-        }
+        patiently("output is waiting to be stored", || self.append(chunks)).await
     }
 
     /// Up to `limit` bytes at `bookmark`, which moves past them. `None` if they are not there, or not yet.
@@ -79,14 +67,8 @@ impl Blobs {
     ) -> Result<Option<Bytes>, StoreError> {
         let mut sequence = bookmark.sequence.max(1);
         loop {
-            let mut message = match self
-                .stream
-                .direct_get_next_for_subject(self.subject(key), Some(sequence))
-                .await
-            {
-                Ok(message) => message,
-                Err(error) if error.kind() == DirectGetErrorKind::NotFound => return Ok(None),
-                Err(error) => return Err(self.store.error(error)),
+            let Some(mut message) = self.0.get(sequence, Some(&self.subject(key))).await? else {
+                return Ok(None);
             };
             sequence = message.sequence + 1;
             let behind = message
@@ -133,21 +115,16 @@ impl Blobs {
 
     /// Like [`get`](Self::get), but outlasts any outage.
     pub async fn get_patiently(&self, blob: BlobRef) -> Option<Vec<u8>> {
-        loop {
-            match self.get(blob).await {
-                Ok(found) => return found,
-                Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
-            }
-        }
+        patiently("a task is waiting for its input", || self.get(blob)).await
     }
 
     pub async fn delete(&self, blob: BlobRef) -> Result<(), StoreError> {
-        let purge = self.stream.purge().filter(self.subject(&blob.id.to_string()));
-        purge.await.map(drop).map_err(|error| self.store.error(error))
+        let purge = self.0.stream.purge().filter(self.subject(&blob.id.to_string()));
+        purge.await.map(drop).map_err(|error| self.0.store.error(error))
     }
 
     fn subject(&self, key: &str) -> String {
-        format!("{}.{key}", self.store.subject)
+        format!("{}.{key}", self.0.store.subject)
     }
 }
 

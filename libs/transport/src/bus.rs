@@ -1,6 +1,5 @@
 //! The connection to NATS.
 
-use std::fmt;
 use std::time::Duration;
 
 use async_nats::connection::State;
@@ -8,22 +7,16 @@ use async_nats::subject::ToSubject;
 use async_nats::{ConnectErrorKind, ConnectOptions, Event, Message, SubscribeError, Subscriber};
 use bytes::Bytes;
 use dunlin_protocol::wire;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
+
+use crate::{Credentials, Role};
 
 /// Short enough that a node is back well within its lease.
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 /// A connection that is frozen but not closed is noticed after a few of these.
-const PING_INTERVAL: Duration = Duration::from_secs(5);
-
-/// Where NATS is, and who we are there.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Credentials {
-    pub nats_url: String,
-    pub user: String,
-    pub password: String,
-}
+const PING_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -33,26 +26,33 @@ pub enum ConnectError {
     Refused { url: String, user: String },
     #[error("`{0}` is not a NATS address; write one like nats://127.0.0.1:4222")]
     Address(String),
+    #[error("{0}")]
+    Settings(String),
+    #[error("cannot trust NATS at {url} ({cause}); check `tls_ca` and the host's name")]
+    Untrusted { url: String, cause: String },
     #[error("nats-server {0} is too old: Dunlin needs 2.10 or later, which `dunlin setup` fetches")]
     TooOld(String),
 }
 
 #[derive(Clone, Debug)]
-pub struct Bus(async_nats::Client);
+pub struct Bus {
+    nats: async_nats::Client,
+    /// `None` for a client.
+    pub(crate) role: Option<Role>,
+}
 
 impl Bus {
     /// Connects as a client, failing at once if nothing is there.
     pub async fn connect(credentials: &Credentials) -> Result<Self, ConnectError> {
-        Self::open(credentials, ConnectOptions::new()).await
+        Self::open(credentials, None, ConnectOptions::new()).await
     }
 
     /// Connects as a service, waiting for as long as NATS takes to come up.
-    pub async fn join(credentials: &Credentials, role: &str) -> Result<Self, ConnectError> {
+    pub async fn join(credentials: &Credentials, role: Role) -> Result<Self, ConnectError> {
         let mut has_warned = false;
         loop {
-            let options =
-                ConnectOptions::new().name(role).custom_inbox_prefix(format!("_INBOX_{role}"));
-            match Self::open(credentials, options.event_callback(log_event)).await {
+            let options = ConnectOptions::new().name(role.name()).custom_inbox_prefix(role.inbox());
+            match Self::open(credentials, Some(role), options.event_callback(log_event)).await {
                 Err(ConnectError::Unreachable { url, cause }) if !has_warned => {
                     warn!("waiting for NATS at {url}: {cause}");
                     has_warned = true;
@@ -65,38 +65,47 @@ impl Bus {
 
     async fn open(
         credentials: &Credentials,
+        role: Option<Role>,
         options: ConnectOptions,
     ) -> Result<Self, ConnectError> {
-        let Credentials { nats_url: url, user, password } = credentials.clone();
-        let options = options
-            .user_and_password(user.clone(), password)
+        let Credentials { nats_url: url, user, .. } = credentials.clone();
+        let options = credentials
+            .apply(options)
+            .await?
             .ping_interval(PING_INTERVAL)
             .reconnect_delay_callback(
                 |attempts| if attempts > 1 { RECONNECT_PAUSE } else { Duration::ZERO },
             );
-        let client = options.connect(&url).await.map_err(|error| match error.kind() {
+        let servers: Vec<_> = credentials.nats_url.split(',').map(str::trim).collect();
+        let client = options.connect(servers).await.map_err(|error| match error.kind() {
             ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
                 ConnectError::Refused { url, user }
             }
             ConnectErrorKind::ServerParse => ConnectError::Address(url),
+            ConnectErrorKind::Tls => ConnectError::Untrusted { url, cause: error.to_string() },
             _ => ConnectError::Unreachable { url, cause: error.to_string() },
         })?;
         if !client.is_server_compatible(2, 10, 0) {
             return Err(ConnectError::TooOld(client.server_info().version));
         }
-        Ok(Self(client))
+        Ok(Self { nats: client, role })
     }
 
     pub fn nats(&self) -> &async_nats::Client {
-        &self.0
+        &self.nats
     }
 
     pub fn is_connected(&self) -> bool {
-        self.0.connection_state() == State::Connected
+        self.nats.connection_state() == State::Connected
+    }
+
+    /// Whether the server is one of several.
+    pub fn is_clustered(&self) -> bool {
+        self.nats.server_info().cluster.is_some()
     }
 
     pub async fn subscribe(&self, subject: impl ToSubject) -> Result<Subscriber, SubscribeError> {
-        self.0.subscribe(subject).await
+        self.nats.subscribe(subject).await
     }
 
     /// Sends a message between services. It may be lost, like any other.
@@ -108,7 +117,7 @@ impl Bus {
     /// sender and then arrive stale.
     pub async fn publish(&self, subject: impl ToSubject, payload: Bytes) {
         if self.is_connected()
-            && let Err(error) = self.0.publish(subject, payload).await
+            && let Err(error) = self.nats.publish(subject, payload).await
         {
             warn!("a message was not sent: {error}");
         }
@@ -121,12 +130,6 @@ async fn log_event(event: Event) {
         // There is one of these for every attempt to reconnect.
         Event::ClientError(_) => {}
         other => warn!("NATS: {other}"),
-    }
-}
-
-impl fmt::Debug for Credentials {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at {}", self.user, self.nats_url)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The clock that live services give their state machines.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use dunlin_protocol::Time;
 use rustix::time::{ClockId, clock_gettime};
@@ -8,15 +8,26 @@ use rustix::time::{ClockId, clock_gettime};
 /// Unlike the usual monotonic clock, it runs on while the machine is suspended: a node that wakes
 /// must find that its permits have lapsed.
 #[derive(Clone, Copy, Debug)]
-pub struct Clock(Duration);
+pub struct Clock {
+    started: Duration,
+    origin: Time,
+}
 
 impl Clock {
     pub fn start() -> Self {
-        Self(since_boot())
+        Self { started: since_boot(), origin: Time::ZERO }
+    }
+
+    /// It starts at the time since 1970, and takes no notice of later steps of the system's clock.
+    pub fn start_at_date() -> Self {
+        Self {
+            origin: Time::ZERO + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            ..Self::start()
+        }
     }
 
     pub fn now(self) -> Time {
-        Time::ZERO + (since_boot() - self.0)
+        self.origin + (since_boot() - self.started)
     }
 
     pub async fn sleep_until(self, time: Time) {

@@ -3,9 +3,8 @@
 use std::future::ready;
 use std::marker::PhantomData;
 
+use async_nats::jetstream::Message;
 use async_nats::jetstream::consumer::{AckPolicy, pull};
-use async_nats::jetstream::stream::Stream as JetStream;
-use async_nats::jetstream::{Context, Message};
 use dunlin_protocol::log::{Labelled, LogRecord};
 use dunlin_protocol::wire;
 use futures_util::{Stream, StreamExt};
@@ -13,42 +12,40 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
-use crate::{Bus, Store, StoreError, store};
+use crate::store::Handle;
+use crate::{Bus, Store, StoreError};
 
 #[derive(Debug)]
 pub struct Feed<T> {
-    store: Store,
-    context: Context,
-    stream: JetStream<()>,
+    handle: Handle,
     item: PhantomData<fn() -> T>,
 }
 
-pub async fn decisions(bus: &Bus) -> Result<Feed<Vec<LogRecord>>, StoreError> {
+pub async fn decisions(bus: &Bus) -> Feed<Vec<LogRecord>> {
     Feed::open(bus, Store::DECISIONS).await
 }
 
-pub async fn samples(bus: &Bus) -> Result<Feed<Labelled>, StoreError> {
+pub async fn samples(bus: &Bus) -> Feed<Labelled> {
     Feed::open(bus, Store::SAMPLES).await
 }
 
 impl<T: Serialize + DeserializeOwned> Feed<T> {
-    async fn open(bus: &Bus, store: Store) -> Result<Self, StoreError> {
-        store.ensure(bus).await?;
-        Ok(Self {
-            store,
-            context: store::context(bus),
-            stream: store.stream(bus).await,
-            item: PhantomData,
-        })
+    async fn open(bus: &Bus, store: Store) -> Self {
+        store.ensure(bus).await;
+        Self { handle: store.open(bus).await, item: PhantomData }
     }
 
     /// An item that cannot be stored is dropped, with a warning: learning can do without it.
     pub async fn append(&self, item: &T) {
         let written = async {
-            self.context.publish(self.store.subject, wire::STORED.encode(item)).await?.await
+            self.handle
+                .context
+                .publish(self.handle.store.subject, wire::STORED.encode(item))
+                .await?
+                .await
         };
         if let Err(error) = written.await {
-            warn!("dropped a batch: {}", self.store.error(error));
+            warn!("dropped a batch: {}", self.handle.store.error(error));
         }
     }
 
@@ -59,19 +56,22 @@ impl<T: Serialize + DeserializeOwned> Feed<T> {
             ack_policy: AckPolicy::None,
             ..Default::default()
         };
-        let consumer =
-            self.stream.create_consumer(config).await.map_err(|error| self.store.error(error))?;
-        let messages = consumer.messages().await.map_err(|error| self.store.error(error))?;
-        let store = self.store;
+        let consumer = self
+            .handle
+            .stream
+            .create_consumer(config)
+            .await
+            .map_err(|error| self.handle.store.error(error))?;
+        let messages = consumer.messages().await.map_err(|error| self.handle.store.error(error))?;
+        let store = self.handle.store;
         Ok(messages.filter_map(move |message| ready(decode(store, message).map(|(item, _)| item))))
     }
 
     /// Every item that is kept and all later ones, each with whether it is one of the later.
     pub async fn replay(&self) -> Result<impl Stream<Item = (T, bool)> + use<T>, StoreError> {
-        let store = self.store;
-        let last =
-            self.stream.get_info().await.map_err(|error| store.error(error))?.state.last_sequence;
-        let consumer = self.stream.create_consumer(pull::OrderedConfig::default()).await;
+        let store = self.handle.store;
+        let last = self.handle.info().await?.state.last_sequence;
+        let consumer = self.handle.stream.create_consumer(pull::OrderedConfig::default()).await;
         let messages = consumer
             .map_err(|error| store.error(error))?
             .messages()

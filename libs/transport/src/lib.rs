@@ -7,8 +7,10 @@ pub mod states;
 
 mod bus;
 mod clock;
+mod credentials;
 mod store;
 
-pub use bus::{Bus, ConnectError, Credentials, Sieve};
+pub use bus::{Bus, ConnectError, Sieve};
 pub use clock::Clock;
+pub use credentials::{Credentials, Role};
 pub use store::{Store, StoreError};

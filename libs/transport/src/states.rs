@@ -6,7 +6,7 @@ use dunlin_protocol::message::NodeState;
 use dunlin_protocol::{NodeId, Timing, wire};
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
-use redis::{Client, IntoConnectionInfo, RedisResult};
+use redis::{Client, IntoConnectionInfo, RedisResult, TlsCertificates};
 
 const LIFETIME: Duration = Timing::LEASE;
 
@@ -18,10 +18,17 @@ pub struct States {
 
 impl States {
     /// Checks the address. It is connected to when first needed, and again after any failure.
-    pub fn new(url: &str) -> RedisResult<Self> {
+    pub fn new(url: &str, tls_ca: Option<&str>) -> RedisResult<Self> {
         let address =
             url.into_connection_info()?.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        Ok(Self { client: Client::open(address)?, connection: None })
+        let client = match tls_ca.filter(|_| url.starts_with("rediss:")) {
+            Some(pem) => Client::build_with_tls(
+                address,
+                TlsCertificates { client_tls: None, root_cert: Some(pem.into()) },
+            )?,
+            None => Client::open(address)?,
+        };
+        Ok(Self { client, connection: None })
     }
 
     /// Publishes one node's state and reads its neighbours', in one round trip.

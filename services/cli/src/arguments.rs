@@ -6,7 +6,7 @@ use dunlin_protocol::api::{JobRef, TaskState};
 use crate::cluster::{dev, init, inspect, models, pools, services};
 use crate::settings::Global;
 use crate::work;
-use crate::workloads::{generate, replay, simulate};
+use crate::workloads::{faults, generate, replay, simulate};
 
 /// Runs very many short tasks on a fleet, with no central scheduler
 #[derive(Debug, Parser)]
@@ -34,6 +34,8 @@ pub enum Command {
     Client(ClientCommand),
     /// Run a workload file in virtual time, and report the waits
     Simulate(simulate::Options),
+    /// Put simulated clusters through random faults, and check that the promises hold
+    SimulateFaults(faults::Options),
     /// Print a synthetic workload, as CSV
     Generate(generate::Options),
     /// Run a whole cluster on this machine, until interrupted
@@ -74,7 +76,7 @@ pub enum ClientCommand {
     /// List a job's tasks
     Tasks {
         job: JobRef,
-        /// Only those that are pending, running, succeeded, failed or cancelled
+        /// Only those that are pending, running, succeeded, failed, cancelled or lost
         #[arg(long)]
         state: Option<TaskState>,
     },
@@ -82,6 +84,9 @@ pub enum ClientCommand {
     Logs(work::LogsOptions),
     /// List nodes
     Nodes,
+    /// Drain, resume or remove a node
+    #[command(subcommand)]
+    Node(inspect::NodeCommand),
     /// Define pools of warm workers, for calls
     #[command(subcommand)]
     Pool(pools::PoolCommand),

@@ -17,7 +17,7 @@ use anyhow::Result;
 use crate::arguments::{Cli, ClientCommand, Command};
 use crate::cluster::{dev, init, inspect, models, pools, services, setup};
 use crate::print::Printer;
-use crate::workloads::{generate, replay, simulate};
+use crate::workloads::{faults, generate, replay, simulate};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -56,6 +56,7 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<ExitCode> {
         Command::Dev(options) => dev::run(options, &global.home()?, print).await?,
         Command::Init(options) => init::run(&options, &global.home()?, print)?,
         Command::Simulate(options) => simulate::run(&options, print)?,
+        Command::SimulateFaults(options) => faults::run(&options, print)?,
         Command::Generate(options) => generate::run(options)?,
         Command::Setup => setup::run(print)?,
         Command::Supervisor { user } => dunlin_executor::supervisor::run(user.as_deref()).await?,
@@ -85,6 +86,9 @@ async fn dispatch_client(
         }
         ClientCommand::Logs(options) => work::logs(options, &global.client().await?, print).await?,
         ClientCommand::Nodes => inspect::nodes(&global.client().await?, print).await?,
+        ClientCommand::Node(command) => {
+            inspect::node(command, &global.client().await?, print).await?
+        }
         ClientCommand::Pool(command) => pools::run(command, &global.client().await?, print).await?,
         ClientCommand::Policy(command) => {
             inspect::policy(command, &global.client().await?, print).await?

@@ -11,9 +11,6 @@ use crate::arguments::Cli;
 use crate::cluster::services::Service;
 use crate::failure::Failure;
 
-/// The settings that any file may give, whichever role it is for.
-const CONNECTION: [&str; 3] = ["nats_url", "user", "password"];
-
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Options of every command")]
 pub struct Global {
@@ -26,7 +23,7 @@ pub struct Global {
     /// A settings file [default: client.toml, or a service's own, in the home folder]
     #[arg(long, global = true, env = "DUNLIN_CONFIG")]
     config: Option<PathBuf>,
-    /// Where NATS is
+    /// Where NATS is; commas separate the servers of a cluster
     #[arg(long, global = true, env = "DUNLIN_NATS_URL", hide_env_values = true)]
     nats_url: Option<String>,
     /// The NATS user
@@ -35,6 +32,19 @@ pub struct Global {
     /// That user's password
     #[arg(long, global = true, env = "DUNLIN_PASSWORD", hide_env_values = true)]
     password: Option<String>,
+    /// A NATS credentials file, in place of those two
+    #[arg(long, global = true, env = "DUNLIN_CREDS_FILE", value_name = "FILE")]
+    creds_file: Option<PathBuf>,
+    /// The certificate of the servers' authority, as PEM text; TLS is then required
+    #[arg(
+        long,
+        global = true,
+        env = "DUNLIN_TLS_CA",
+        value_name = "PEM",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
+    tls_ca: Option<String>,
 }
 
 impl Global {
@@ -55,6 +65,8 @@ impl Global {
             nats_url,
             user: self.user.clone().unwrap_or_default(),
             password: self.password.clone().unwrap_or_default(),
+            creds_file: self.creds_file.clone(),
+            tls_ca: self.tls_ca.clone(),
         })
     }
 
@@ -92,7 +104,7 @@ pub fn parse() -> Result<Cli> {
             let takes = |service: &clap::Command| {
                 service.get_arguments().any(|argument| argument.get_id() == &key)
             };
-            command = if CONNECTION.contains(&key.as_str()) {
+            command = if Credentials::KEYS.contains(&key.as_str()) {
                 command.mut_arg(&key, preset)
             } else if command.find_subcommand(role).is_some_and(takes) {
                 command.mut_subcommand(role, |service| service.mut_arg(&key, preset))

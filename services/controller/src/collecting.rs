@@ -18,13 +18,14 @@ impl Archive {
     ) -> Result<Collected, ApiError> {
         let (mut collected, mut bytes) = (Collected::default(), 0);
         let whole = |output: &Output| (output.stored() == 0).then(|| Binary(output.tail.clone()));
-        for (read, position) in entries.iter().enumerate() {
+        for (read, place) in entries.iter().enumerate() {
             if bytes > REPLY_BYTES {
                 return Ok(Collected { next: Some(from + read), ..collected });
             }
-            let (_, entry) = self.entry(*position).await?;
-            for TaskResult { task, exit, .. } in
-                entry.iter().filter(|result| result.task.job == job)
+            let batch = self.batch(place.current).await?;
+            for (_, TaskResult { task, exit, .. }) in batch
+                .iter()
+                .filter(|(original, result)| (*original, result.task.job) == (place.original, job))
             {
                 let index = spec.inputs.index(task.ordinal);
                 match reason(exit, Form::of(&spec)) {

@@ -1,14 +1,14 @@
 //! The active controller's loop.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_nats::{Message, SubscribeError, Subscriber};
 use dunlin_backlog::{Backlog, Effect, Event, Ledger, Settings};
 use dunlin_policy::Seed;
 use dunlin_protocol::api::ApiError;
-use dunlin_protocol::journal::Record;
-use dunlin_protocol::message::{BlobRef, ToNode};
-use dunlin_protocol::{Epoch, subjects};
+use dunlin_protocol::message::{BlobRef, Greeting, ToNode};
+use dunlin_protocol::{Epoch, Time, subjects, wire};
 use dunlin_transport::blobs::Blobs;
 use dunlin_transport::journal::{Deposed, Writer};
 use dunlin_transport::{Bus, Clock, Sieve, Store};
@@ -21,11 +21,14 @@ use tracing::warn;
 
 use crate::caller::{Caller, unavailable};
 use crate::reading::Archive;
+use crate::writing::{self, Change};
 
 /// How many messages are taken in before the backlog gets to act on them.
 const MESSAGES_PER_TICK: usize = 1024;
 /// How many requests may be reading from JetStream at once.
 const READERS: usize = 256;
+/// How long before its job a value may have been uploaded.
+const UPLOADED_AHEAD: Duration = Duration::from_hours(2);
 
 /// What comes back from the tasks that do the slow work.
 pub type Late = Result<Event<Caller>, Deposed>;
@@ -43,7 +46,7 @@ pub struct Leader {
     epoch: Epoch,
     effects: Vec<Effect<Caller>>,
     late_events: mpsc::UnboundedReceiver<Late>,
-    entries: mpsc::UnboundedSender<Vec<Record>>,
+    journal: mpsc::UnboundedSender<Change>,
     /// Dropped with the leader, which ends them.
     tasks: JoinSet<()>,
     readers: Arc<Semaphore>,
@@ -74,13 +77,13 @@ impl Leader {
     ) -> Self {
         // Neither grows: the backlog has one entry in flight, and readers are limited.
         let (late, late_events) = mpsc::unbounded_channel();
-        let (entries, to_write) = mpsc::unbounded_channel();
+        let (journal, changes) = mpsc::unbounded_channel();
         let archive = Archive::new(&bus).await;
-        let (mut tasks, space) = (JoinSet::new(), writer.space());
-        tasks.spawn(write_journal(writer, to_write, archive.clone(), late.clone()));
+        let (mut tasks, extent) = (JoinSet::new(), writing::extent(&writer));
+        tasks.spawn(writing::write(writer, changes, archive.clone(), late.clone()));
         Self {
             epoch: ledger.epoch(),
-            backlog: Backlog::new(ledger, space, settings, Seed(rand::random()), clock.now()),
+            backlog: Backlog::new(ledger, extent, settings, Seed(rand::random()), clock.now()),
             uploads: Blobs::new(&bus, Store::UPLOADS).await,
             values: Blobs::new(&bus, Store::VALUES).await,
             models: Blobs::new(&bus, Store::MODELS).await,
@@ -93,7 +96,7 @@ impl Leader {
             archive,
             late,
             late_events,
-            entries,
+            journal,
             tasks,
         }
     }
@@ -161,7 +164,11 @@ impl Leader {
                 Some(ToNode::Orders { epoch, .. }) if epoch > self.epoch => return Err(Deposed),
                 _ => {}
             },
-            subjects::LEADER => Caller::of(&message).reply(&self.bus, Ok(self.epoch)).await,
+            subjects::LEADER => {
+                let greeting =
+                    Greeting { epoch: self.epoch, protocols: vec![wire::PROTOCOL.version] };
+                Caller::of(&message).reply(&self.bus, Ok(greeting)).await
+            }
             _ => {
                 let caller = Caller::of(&message);
                 if let Err(error) = self.route(caller.clone(), &message).await {
@@ -174,17 +181,37 @@ impl Leader {
 
     async fn carry_out(&mut self, effect: Effect<Caller>) {
         match effect {
-            Effect::Append(records) => drop(self.entries.send(records)),
-            Effect::Send(node, message) => self.bus.send(subjects::node(node), &message).await,
+            Effect::Append(entry) => drop(self.journal.send(Change::Append(entry))),
+            Effect::Trim(position) => drop(self.journal.send(Change::Trim(position))),
+            Effect::Read(positions, bytes) => {
+                let (journal, late) = (self.archive.journal.clone(), self.late.clone());
+                self.tasks.spawn(async move {
+                    let _ = late.send(Ok(Event::Read(journal.read_some(positions, bytes).await)));
+                });
+            }
+            Effect::Send(node, message) => self.bus.send(subjects::orders(node), &message).await,
             Effect::Broadcast(message) => self.bus.send(subjects::ALL_NODES, &message).await,
             Effect::Reply(caller, reply) => {
                 if let Err(error) = async { self.reply(caller.clone(), reply?).await }.await {
                     caller.refuse(&self.bus, error).await;
                 }
             }
-            Effect::DiscardModel(file) => self.discard(self.models.clone(), vec![file]),
+            Effect::DiscardModels(files) => self.discard(self.models.clone(), files),
             Effect::DiscardValues(values) => self.discard(self.values.clone(), values),
+            Effect::DiscardBefore(time) => self.discard_before(time),
         }
+    }
+
+    fn discard_before(&mut self, time: Time) {
+        let bus = self.bus.clone();
+        self.aside(async move {
+            for (store, time) in [(Store::OUTPUT, time), (Store::VALUES, time.less(UPLOADED_AHEAD))]
+            {
+                if let Err(error) = store.discard_before(&bus, time).await {
+                    warn!("what has expired was not deleted: {error}");
+                }
+            }
+        });
     }
 
     fn discard(&mut self, store: Blobs, blobs: Vec<BlobRef>) {
@@ -195,20 +222,5 @@ impl Leader {
                 }
             }
         });
-    }
-}
-
-async fn write_journal(
-    mut writer: Writer,
-    mut entries: mpsc::UnboundedReceiver<Vec<Record>>,
-    archive: Archive,
-    late: mpsc::UnboundedSender<Late>,
-) {
-    while let Some(records) = entries.recv().await {
-        let stored = writer.append(&records).await.map(|position| {
-            archive.remember(position, records);
-            Event::Stored(position, writer.space())
-        });
-        let _ = late.send(stored);
     }
 }

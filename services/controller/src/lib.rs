@@ -7,16 +7,16 @@ mod models;
 mod reading;
 mod routes;
 mod uploads;
+mod writing;
 
 use std::time::Duration;
 
 use async_nats::RequestErrorKind;
 use dunlin_backlog::{Ledger, Settings};
-use dunlin_protocol::journal::Record;
 use dunlin_protocol::subjects;
-use dunlin_protocol::units::Size;
+use dunlin_protocol::units::{Size, Span};
 use dunlin_transport::journal::Writer;
-use dunlin_transport::{Bus, Clock, Store, StoreError};
+use dunlin_transport::{Bus, Clock, Store};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
@@ -36,35 +36,45 @@ pub struct Options {
     #[arg(long, env = "DUNLIN_DEAL_SAMPLE", default_value_t = Settings::default().deal_sample as u8,
           value_parser = clap::value_parser!(u8).range(1..))]
     deal_sample: u8,
-    /// Disk for jobs and results, which can only be raised; at three quarters, new jobs are refused
-    #[arg(long, env = "DUNLIN_JOURNAL_SIZE", default_value = "8GiB")]
+    /// How long a job is kept after its end, with its results and output
+    #[arg(long, env = "DUNLIN_KEEP_JOBS", value_name = "DURATION", default_value_t = Span(Settings::default().keep_jobs), value_parser = parse_keep)]
+    keep_jobs: Span,
+    /// The same for calls
+    #[arg(long, env = "DUNLIN_KEEP_CALLS", value_name = "DURATION", default_value_t = Span(Settings::default().keep_calls), value_parser = parse_keep)]
+    keep_calls: Span,
+    /// Disk for jobs and results, which can only be raised; the oldest that are over give way
+    #[arg(long, env = "DUNLIN_JOURNAL_SIZE", default_value = "8GiB", value_parser = parse_budget)]
     journal_size: Size,
     /// Disk for output; the oldest is dropped to make room
-    #[arg(long, env = "DUNLIN_OUTPUT_SIZE", default_value = "8GiB")]
+    #[arg(long, env = "DUNLIN_OUTPUT_SIZE", default_value = "8GiB", value_parser = parse_budget)]
     output_size: Size,
 }
 
 /// Stands by while another controller is active, and takes charge whenever none is.
 pub async fn run(bus: Bus, options: Options) -> anyhow::Result<()> {
     let (neighbours, deal_sample) = (options.neighbours.into(), options.deal_sample.into());
-    let settings = Settings { neighbours, deal_sample, ..Settings::default() };
+    let (keep_jobs, keep_calls) = (options.keep_jobs.0, options.keep_calls.0);
+    let settings =
+        Settings { neighbours, deal_sample, keep_jobs, keep_calls, ..Settings::default() };
     loop {
+        ensure_streams(&bus, &options).await;
         stand_by(&bus).await;
-        let clock = Clock::start();
-        let (mut ledger, mut writer) = match open(&bus, &options, clock).await {
-            Ok(opened) => opened,
-            Err(error) if error.is_permanent => return Err(error.into()),
-            Err(error) => {
-                warn!("cannot take charge yet: {error}");
-                sleep(SILENCE).await;
-                continue;
-            }
-        };
+        let mut ledger = Ledger::default();
+        let mut writer =
+            match Writer::open(&bus, |position, entry| ledger.replay(position, entry)).await {
+                Ok(writer) => writer,
+                Err(error) if error.is_permanent => return Err(error.into()),
+                Err(error) => {
+                    warn!("cannot take charge yet: {error}");
+                    sleep(ASK_EVERY).await;
+                    continue;
+                }
+            };
         // Subscribed to first, so that no standby finds the post empty just after it is filled.
-        let inbox = leader::inbox(&bus).await?;
-        let takeover = vec![Record::Takeover(ledger.epoch() + 1)];
-        let Ok(position) = writer.append(&takeover).await else { continue };
-        ledger.replay(position, takeover, clock.now());
+        let (inbox, clock) = (leader::inbox(&bus).await?, Clock::start_at_date());
+        let takeover = ledger.takeover(clock.now());
+        let Ok(position) = writer.append(&takeover, false).await else { continue };
+        ledger.replay(position, takeover);
 
         info!("in charge, in epoch {}", ledger.epoch());
         let deposed = Leader::new(bus.clone(), clock, ledger, settings.clone(), writer)
@@ -75,24 +85,12 @@ pub async fn run(bus: Bus, options: Options) -> anyhow::Result<()> {
     }
 }
 
-/// Makes sure of the streams, and reads the journal.
-async fn open(bus: &Bus, options: &Options, clock: Clock) -> Result<(Ledger, Writer), StoreError> {
-    let journal = Store::JOURNAL.with_budget(options.journal_size.0);
-    for store in [
-        journal,
-        Store::OUTPUT.with_budget(options.output_size.0),
-        Store::UPLOADS,
-        Store::VALUES,
-        Store::MODELS,
-    ] {
-        store.ensure(bus).await?;
+async fn ensure_streams(bus: &Bus, options: &Options) {
+    let (journal, output) = (options.journal_size.0, options.output_size.0);
+    let sized = [Store::JOURNAL.with_budget(journal), Store::OUTPUT.with_budget(output)];
+    for store in sized.into_iter().chain([Store::UPLOADS, Store::VALUES, Store::MODELS]) {
+        store.ensure(bus).await;
     }
-    let mut ledger = Ledger::default();
-    let writer = Writer::open(bus, journal, |position, records| {
-        ledger.replay(position, records, clock.now())
-    })
-    .await?;
-    Ok((ledger, writer))
 }
 
 /// Returns when no controller answers. Being wrong costs only a takeover: the journal's
@@ -113,4 +111,12 @@ async fn stand_by(bus: &Bus) {
         }
         sleep(ASK_EVERY).await;
     }
+}
+
+fn parse_keep(text: &str) -> Result<Span, String> {
+    text.parse::<Span>()?.within(Duration::from_secs(1)..=Duration::from_hours(100 * 8766))
+}
+
+fn parse_budget(text: &str) -> Result<Size, String> {
+    Some(text.parse::<Size>()?).filter(|size| size.0 >= 1 << 20).ok_or("give at least 1M".into())
 }

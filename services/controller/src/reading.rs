@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use dunlin_backlog::journal::{Entry, Record};
 use dunlin_backlog::{Draft, Names, OutputSource, Recorded, describe};
 use dunlin_protocol::api::{
     ApiError, Cursor, Data, Encoding, ErrorCode, Form, Json, OutputPage, Results, Status, TaskView,
 };
-use dunlin_protocol::journal::{Position, Record};
-use dunlin_protocol::{Attempt, Stream, TaskId, TaskResult, limits, subjects};
+use dunlin_protocol::{Attempt, Position, Stream, TaskId, TaskResult, limits, subjects};
 use dunlin_transport::blobs::{Blobs, Bookmark};
 use dunlin_transport::journal::Reader;
 use dunlin_transport::{Bus, Store};
@@ -24,14 +24,14 @@ const READS: usize = 32;
 /// What a page allows for each task and each step of its path, apart from input and output.
 const ROW_BYTES: usize = 64;
 
-/// The results in one entry of the journal.
-pub type Entry = Arc<[TaskResult]>;
+/// The results in one entry of the journal, each with where it was first written.
+pub type Batch = Arc<[(Position, TaskResult)]>;
 
 #[derive(Clone, Debug)]
 pub struct Archive {
-    journal: Reader,
+    pub journal: Reader,
     output: Blobs,
-    recent: Arc<Mutex<VecDeque<(Position, Entry)>>>,
+    recent: Arc<Mutex<VecDeque<(Position, Batch)>>>,
 }
 
 impl Archive {
@@ -43,12 +43,12 @@ impl Archive {
         }
     }
 
-    pub fn remember(&self, position: Position, records: Vec<Record>) -> Entry {
-        let results = records.into_iter().filter_map(|record| match record {
-            Record::Finished(result) => Some(result),
+    pub fn remember(&self, position: Position, entry: Entry) -> Batch {
+        let results = entry.unpack(position).filter_map(|(original, record)| match record {
+            Record::Finished(result) => Some((original, result)),
             _ => None,
         });
-        let entry: Entry = results.collect();
+        let entry: Batch = results.collect();
         if !entry.is_empty() {
             let mut recent = self.recent.lock().expect("no holder panics");
             recent.truncate(RECENT_ENTRIES - 1);
@@ -122,11 +122,8 @@ impl Archive {
             }
             OutputSource::Live(task, attempt) => (task, attempt, None),
             OutputSource::Recorded(recorded) => {
-                let result = self
-                    .look_up(vec![recorded])
-                    .await?
-                    .remove(&recorded.task)
-                    .ok_or_else(|| unavailable("the journal lacks the result"))?;
+                let result =
+                    self.look_up(vec![recorded]).await?.remove(&recorded.task).ok_or_else(lost)?;
                 (recorded.task, result.attempt, Some(result.exit.output(stream).clone()))
             }
         };
@@ -201,21 +198,23 @@ impl Archive {
         &self,
         wanted: Vec<Recorded>,
     ) -> Result<BTreeMap<TaskId, TaskResult>, ApiError> {
-        let positions: BTreeSet<_> = wanted.iter().map(|recorded| recorded.position).collect();
+        let positions: BTreeSet<_> = wanted.iter().map(|recorded| recorded.place.current).collect();
         let wanted: BTreeSet<_> =
-            wanted.iter().map(|recorded| (recorded.position, recorded.task)).collect();
-        let mut entries =
-            stream::iter(positions).map(|position| self.entry(position)).buffer_unordered(READS);
+            wanted.iter().map(|recorded| (recorded.place.original, recorded.task)).collect();
+        let mut batches =
+            stream::iter(positions).map(|position| self.batch(position)).buffer_unordered(READS);
         let mut found = BTreeMap::new();
-        while let Some((position, entry)) = entries.try_next().await? {
-            for result in entry.iter().filter(|result| wanted.contains(&(position, result.task))) {
+        while let Some(batch) = batches.try_next().await? {
+            for (_, result) in
+                batch.iter().filter(|(original, result)| wanted.contains(&(*original, result.task)))
+            {
                 found.entry(result.task).or_insert_with(|| result.clone());
             }
         }
         Ok(found)
     }
 
-    pub async fn entry(&self, position: Position) -> Result<(Position, Entry), ApiError> {
+    pub async fn batch(&self, position: Position) -> Result<Batch, ApiError> {
         let recent = self
             .recent
             .lock()
@@ -223,14 +222,21 @@ impl Archive {
             .iter()
             .find(|(at, _)| *at == position)
             .cloned();
-        match recent {
-            Some(found) => Ok(found),
-            None => Ok((
-                position,
-                self.remember(position, self.journal.read(position).await.map_err(unavailable)?),
-            )),
+        if let Some((_, batch)) = recent {
+            return Ok(batch);
+        }
+        match self.journal.read(position).await.map_err(unavailable)? {
+            Some((entry, _)) => Ok(self.remember(position, entry)),
+            None if self.journal.has_trimmed(position).await.map_err(unavailable)? => {
+                Err(unavailable("the results have just been moved; send this again"))
+            }
+            None => Err(lost()),
         }
     }
+}
+
+fn lost() -> ApiError {
+    ErrorCode::Expired.because("the part of the journal that held these results is damaged")
 }
 
 fn expired(task: TaskId) -> ApiError {

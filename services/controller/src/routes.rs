@@ -1,11 +1,10 @@
 //! From a client's request to the backlog, and from the backlog to a reply.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use async_nats::Message;
 use dunlin_backlog::{Event, Reply, Request};
 use dunlin_protocol::api::{self, ApiError, Done, ErrorCode, JobRef, Submit, Submitted};
-use dunlin_protocol::journal::Timestamp;
 use dunlin_protocol::message::Commission;
 use dunlin_protocol::{JobId, subjects};
 use serde::Serialize;
@@ -39,10 +38,11 @@ impl Leader {
             subjects::POOL_REMOVE => {
                 Request::RemovePool(encoding.decode::<api::RemovePool>(payload)?.name)
             }
+            subjects::NODE_SET => Request::SetNode(encoding.decode(payload)?),
             subjects::POLICY_SET => {
                 Request::SetPolicy(encoding.decode::<api::SetPolicy>(payload)?.policy)
             }
-            subjects::MODEL_PUBLISH => Request::Publish(encoding.decode(payload)?, timestamp()),
+            subjects::MODEL_PUBLISH => Request::Publish(encoding.decode(payload)?),
             subjects::MODEL_ROLLOUT => {
                 Request::RollOut(encoding.decode::<api::RollOut>(payload)?.version)
             }
@@ -78,7 +78,7 @@ impl Leader {
             subjects::JOBS => {
                 self.send(
                     caller,
-                    self.backlog.jobs(encoding.decode::<api::GetJobs>(payload)?.from, now),
+                    self.backlog.jobs(encoding.decode::<api::GetJobs>(payload)?.from, now)?,
                 )
                 .await
             }
@@ -190,9 +190,5 @@ impl Leader {
 
 pub fn submission(submit: Submit) -> Result<Request, ApiError> {
     let wait = submit.wait.then(|| submit.wait_timeout.map_or(Duration::MAX, |span| span.0));
-    Ok(Request::Submit { spec: submit.into_spec()?, at: timestamp(), wait })
-}
-
-fn timestamp() -> Timestamp {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs())
+    Ok(Request::Submit { spec: submit.into_spec()?, wait })
 }

@@ -17,8 +17,8 @@ pub struct Options {
 
 /// One labeller should run at a time, since it must see all of a task's records.
 pub async fn run(bus: Bus, options: Options) -> anyhow::Result<()> {
-    let samples = feed::samples(&bus).await?;
-    let mut log = pin!(feed::decisions(&bus).await?.resume("labeller").await?.ready_chunks(16));
+    let samples = feed::samples(&bus).await;
+    let mut log = pin!(feed::decisions(&bus).await.resume("labeller").await?.ready_chunks(16));
     let mut labeller = Labeller::new(options.labels);
     while let Some(batches) = log.next().await {
         let mut labelled = Labelled::default();

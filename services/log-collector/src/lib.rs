@@ -15,7 +15,7 @@ const PAUSE: Duration = Duration::from_secs(1);
 
 /// Several collectors share the work between them.
 pub async fn run(bus: Bus) -> anyhow::Result<()> {
-    let decisions = feed::decisions(&bus).await?;
+    let decisions = feed::decisions(&bus).await;
     let logs = bus.nats().queue_subscribe(subjects::LOG, "collectors".into()).await?;
     let mut logs = logs.ready_chunks(MESSAGES_PER_WRITE);
     let mut sieve = Sieve::default();

@@ -1,5 +1,6 @@
 //! The agent: the I/O around a [`Node`].
 
+mod greeting;
 mod models;
 mod neighbours;
 mod options;
@@ -13,7 +14,7 @@ use async_nats::Message;
 use dunlin_executor::{Executor, Finished, News, OutputChunk};
 use dunlin_node::{Effect, Event, Node};
 use dunlin_policy::Seed;
-use dunlin_protocol::message::{ModelRef, NodeState};
+use dunlin_protocol::message::{ModelRef, NodeState, ToNode};
 use dunlin_protocol::{NodeId, Time, subjects};
 use dunlin_transport::blobs::{Blobs, Chunk};
 use dunlin_transport::states::States;
@@ -48,16 +49,20 @@ struct Agent {
 pub async fn run(
     bus: Bus,
     options: Options,
+    tls_ca: Option<String>,
     mut supervisor: Command,
     onnxruntime: PathBuf,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let (identity, clock) = (options.identity(), Clock::start());
-    let states = States::new(&options.redis_url).context("--redis-url is not a Redis address")?;
-    let mut inbox = stream::select(
-        bus.subscribe(subjects::node(identity.id)).await?,
+    let states = States::new(&options.redis_url, tls_ca.as_deref())
+        .context("--redis-url is not a Redis address")?;
+    let mut inbox = stream::select_all([
+        bus.subscribe(subjects::orders(identity.id)).await?,
+        bus.subscribe(subjects::notes(identity.id)).await?,
         bus.subscribe(subjects::ALL_NODES).await?,
-    );
+    ]);
+    let mut mismatch = tokio::spawn(greeting::mismatch(bus.clone()));
 
     let output = Blobs::new(&bus, Store::OUTPUT).await;
     supervisor.args(options.task_user());
@@ -92,10 +97,8 @@ pub async fn run(
     loop {
         tokio::select! {
             biased;
-            () = &mut stop, if leave_by == Time::MAX => {
-                leave_by = clock.now() + LEAVING_TIME;
-                agent.handle(Event::Leave);
-            }
+            () = &mut stop, if leave_by == Time::MAX => agent.handle(Event::Leave),
+            error = &mut mismatch => return Err(error?),
             Some(event) = late_events.recv() => agent.handle(event),
             news = agent.executor.next() => agent.hear(news?),
             Some(message) = inbox.next() => agent.receive(&message),
@@ -110,7 +113,11 @@ pub async fn run(
             agent.receive(&message);
         }
         agent.act().await;
-        if leave_by != Time::MAX && (agent.node.is_idle() || clock.now() > leave_by) {
+        if !agent.node.is_leaving() {
+            continue;
+        }
+        leave_by = leave_by.min(clock.now() + LEAVING_TIME);
+        if agent.node.may_exit() || clock.now() > leave_by {
             let _ =
                 tokio::time::timeout(Duration::from_millis(200), agent.bus.nats().flush()).await;
             return Ok(agent.executor.close().await?);
@@ -145,7 +152,12 @@ impl Agent {
     }
 
     fn receive(&mut self, message: &Message) {
-        let event = self.sieve.decode(message).map_or(Event::Malformed, Event::Message);
+        // Only a controller can send on the subjects of orders, and so only those count.
+        let is_from_controller = message.subject.starts_with(subjects::ORDERS);
+        let is_in_place =
+            |message: &ToNode| matches!(message, ToNode::Orders { .. }) == is_from_controller;
+        let event =
+            self.sieve.decode(message).filter(is_in_place).map_or(Event::Malformed, Event::Message);
         self.handle(event);
     }
 
@@ -158,7 +170,7 @@ impl Agent {
                 Effect::Start(launch) => self.executor.start(launch),
                 Effect::Pools(pools) => self.executor.set_pools(pools),
                 Effect::Stop(run) => self.executor.stop(run),
-                Effect::Send(node, message) => self.bus.send(subjects::node(node), &message).await,
+                Effect::Send(node, message) => self.bus.send(subjects::notes(node), &message).await,
                 Effect::Report(report) => self.bus.send(subjects::REPORT, &report).await,
                 Effect::Log(records) => self.bus.send(subjects::LOG, &records).await,
                 Effect::Exchange(state, neighbours) => {

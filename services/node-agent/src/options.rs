@@ -79,12 +79,15 @@ pub fn detect_cpus() -> f64 {
     std::thread::available_parallelism().map_or(1.0, |cpus| cpus.get() as f64)
 }
 
-/// The machine's memory, or a container's limit if that is less.
+/// The machine's memory, or its control group's limit if that is less.
 pub fn detect_memory() -> u64 {
     let machine = rustix::system::sysinfo();
-    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-    let limits =
-        limits.into_iter().filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());
+    let own = dunlin_executor::own_cgroup().unwrap_or_default();
+    let files = own.ancestors().map(|cgroup| cgroup.join("memory.max"));
+    let limits = files
+        .chain(["/sys/fs/cgroup/memory/memory.limit_in_bytes".into()])
+        .filter(|path| path.is_absolute())
+        .filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());
     limits.fold(machine.totalram * u64::from(machine.mem_unit), u64::min)
 }
 

@@ -9,7 +9,7 @@ use dunlin_inference::{BUILT_IN, Runtime};
 use dunlin_learning::{Recipe, check, onnx, train};
 use dunlin_policy::Seed;
 use dunlin_protocol::api::{ApiError, ErrorCode, GetModels, Import, ModelView};
-use dunlin_protocol::journal::Origin;
+use dunlin_protocol::evidence::Origin;
 use dunlin_protocol::limits;
 use dunlin_protocol::log::Sample;
 use dunlin_protocol::message::{Commission, Publish};

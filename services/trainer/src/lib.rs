@@ -46,7 +46,7 @@ pub async fn run(bus: Bus, options: Options, onnxruntime: PathBuf) -> anyhow::Re
         recipe: Recipe { lambda: options.lambda, ..Recipe::default() },
         samples: Default::default(),
     };
-    let mut feed = pin!(feed::samples(&bus).await?.replay().await?);
+    let mut feed = pin!(feed::samples(&bus).await.replay().await?);
     let mut requests = bus.nats().queue_subscribe(subjects::TRAIN, "trainers".into()).await?;
     let mut reviews = interval_at(Instant::now() + period, period);
     reviews.set_missed_tick_behavior(MissedTickBehavior::Delay);

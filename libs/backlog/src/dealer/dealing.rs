@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use dunlin_protocol::message::Permit;
 use dunlin_protocol::{
-    Ending, JobId, NodeId, Parcel, Policy, PoolId, Resources, TaskId, TaskResult, Ticket, Time,
-    limits,
+    Ending, NodeId, Parcel, Policy, PoolId, Resources, TaskId, TaskResult, Ticket, Time,
 };
 use rand::seq::{IndexedRandom, IteratorRandom};
 
@@ -23,6 +22,7 @@ const PLAIN_WEIGHT: Weight = 16;
 const AHEAD: f64 = 1.1;
 /// Bounds the work, and the queue, that one parcel makes for a node.
 const PARCEL_TASKS_MAX: f64 = 4096.0;
+const PARCEL_BYTES_MAX: usize = 128 << 10;
 /// Bounds the number of tasks out when they are tiny in both size and time.
 const LEASES_PER_NODE: usize = 8192;
 
@@ -70,8 +70,7 @@ impl Dealer {
                     continue;
                 }
             };
-            let inputs =
-                spec.inputs.slice(first.ordinal..first.ordinal + count, limits::PAGE_BYTES);
+            let inputs = spec.inputs.slice(first.ordinal..first.ordinal + count, PARCEL_BYTES_MAX);
             let permit = fleet.member_mut(node).book(
                 ticket.attempt,
                 needs.scaled(inputs.count().into()),
@@ -107,6 +106,8 @@ impl Dealer {
             load: load as f32,
             compared: self.settings.deal_sample.try_into().unwrap_or(u8::MAX),
             ahead: !policy.is_plain() && load >= AHEAD,
+            guarded: job.spec.at_most_once
+                || job.history.get(&task.ordinal).is_some_and(|history| history.is_suspect),
             ..Ticket::default()
         }
     }
@@ -184,25 +185,14 @@ impl Dealer {
     }
 
     fn give_up(&mut self, task: TaskId) -> Option<TaskResult> {
-        let past = self.change(task.job, |job| {
-            job.waiting.remove(task.ordinal..task.ordinal + 1);
-            job.unfinished -= 1;
-            job.history.remove(&task.ordinal)
-        });
-        past.flatten().and_then(|past| past.unstarted).map(|result| *result)
-    }
-
-    /// Lets the jobs of a predecessor be dealt, once it is safe to.
-    pub(super) fn end_hold(&mut self, now: Time) {
-        let due: Option<(Time, Vec<JobId>)> = self.inherited.take_if(|(until, _)| *until <= now);
-        for id in due.into_iter().flat_map(|(_, jobs)| jobs) {
-            self.change(id, |job| job.on_hold = false);
-        }
+        let history = self.change(task.job, |job| job.close(task.ordinal));
+        history.flatten().and_then(|history| history.unstarted).map(|result| *result)
     }
 }
 
 /// The fullest candidate that has room, which keeps larger gaps open for larger tasks; or, if
-/// none has, the least overbooked. Among those with room, one that is warm comes first. With how many copies it has room for.
+/// none has, the least overbooked. Among those with room, one that is warm comes first. With how
+/// many copies it has room for.
 fn best_fit(
     candidates: impl Iterator<Item = NodeId>,
     needs: &Resources,

@@ -1,18 +1,15 @@
-//! Tasks that are out with nodes: the claims that keep them there, and the results and silences
-//! that bring them back.
+//! Tasks that are out with nodes, and the claims that keep them there.
 
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use dunlin_protocol::journal::Record;
-use dunlin_protocol::message::Claim;
-use dunlin_protocol::{Attempt, Ending, JobId, NodeId, TaskId, TaskResult, Ticket, Time, Timing};
+use dunlin_protocol::message::{Claim, Progress};
+use dunlin_protocol::{Attempt, JobId, NodeId, TaskId, Ticket, Time};
 
 use super::Dealer;
+use super::settling::LOSSES_MAX;
 use super::window::{FULL_WEIGHT, Weight};
-
-/// How many different reasons for not starting are remembered for one job.
-const LACKS_MAX: usize = 1 << 16;
+use crate::journal::Record;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Lease {
@@ -22,10 +19,19 @@ pub(crate) struct Lease {
     pub holder: NodeId,
     pub started: bool,
     moves: u16,
-    renewed: Time,
+    pub(super) renewed: Time,
     weight: Weight,
     /// It counts against its job's fair share. Under the plain method, first come is first served.
     shared: bool,
+}
+
+/// What comes of one heartbeat's claims.
+#[derive(Debug, Default)]
+pub(crate) struct Renewal {
+    pub void: Vec<Claim>,
+    /// Guarded tasks that may start, once `starts` and all before them are stored.
+    pub cleared: Vec<Claim>,
+    pub starts: Vec<Record>,
 }
 
 impl Lease {
@@ -36,114 +42,89 @@ impl Lease {
 }
 
 impl Dealer {
-    /// Renews the leases that `claims` are good for, and returns the claims that are not good.
-    pub fn renew(&mut self, node: NodeId, claims: Vec<Claim>, now: Time) -> Vec<Claim> {
-        let mut void = Vec::new();
+    pub fn renew(&mut self, node: NodeId, claims: Vec<Claim>, now: Time) -> Renewal {
+        let mut renewal = Renewal::default();
         for claim in claims {
             let count = self.jobs.get(&claim.job).map_or(0, |job| job.spec.inputs.count());
             if claim.ordinals.end > count {
-                void.push(claim);
+                renewal.void.push(claim);
                 continue;
             }
-            for task in claim.tasks().filter(|task| !self.renew_one(node, *task, &claim, now)) {
-                Claim { ordinals: task.ordinal..task.ordinal + 1, ..claim }.merge_into(&mut void);
+            for task in claim.tasks() {
+                if !self.renew_one(node, task, &claim, now) {
+                    claim.only(task).merge_into(&mut renewal.void);
+                } else if claim.progress == Progress::Asking
+                    && self.clear(task, claim.attempt, node, &mut renewal.starts)
+                {
+                    claim.only(task).merge_into(&mut renewal.cleared);
+                }
             }
         }
-        void
+        renewal
     }
 
     fn renew_one(&mut self, node: NodeId, task: TaskId, claim: &Claim, now: Time) -> bool {
+        let Some(job) =
+            self.jobs.get(&task.job).filter(|job| job.admits(task.ordinal, claim.attempt, node))
+        else {
+            return false;
+        };
+        let is_collecting = job.on_hold;
         // A task that waits here but is alive out there was dealt by a predecessor, or thought lost.
-        if self.is_waiting_for(task, claim.attempt) {
-            let ticket =
-                Ticket { attempt: claim.attempt, run: self.runs(task).max(1), ..Ticket::default() };
-            self.grant(
-                task.job,
-                task.ordinal..task.ordinal + 1,
-                &Lease::new(&ticket, node, FULL_WEIGHT, now),
-            );
+        if job.is_here(task.ordinal) {
+            let past =
+                job.history.get(&task.ordinal).map(|history| history.past).unwrap_or_default();
+            let run = past.runs.max(1 + past.failures + past.losses);
+            let ticket = Ticket { attempt: claim.attempt, run, ..Ticket::default() };
+            let lease = Lease::new(&ticket, node, FULL_WEIGHT, now);
+            self.grant(task.job, task.ordinal..task.ordinal + 1, &lease);
         }
         // While claims are being collected the latest attempt wins. After that the one that holds
         // the lease may have started, so it stays.
-        let is_collecting = self.jobs.get(&task.job).is_some_and(|job| job.on_hold);
         let is_current = |lease: &&mut Lease| match claim.attempt.cmp(&lease.attempt) {
             Ordering::Less => false,
             Ordering::Equal => claim.moves >= lease.moves,
             Ordering::Greater => is_collecting,
         };
         let Some(lease) = self.leases.get_mut(&task).filter(is_current) else { return false };
-        let Claim { attempt, moves, started, .. } = *claim;
-        *lease = Lease { attempt, moves, started, holder: node, renewed: now, ..*lease };
+        let (Claim { attempt, moves, .. }, started) = (claim, claim.progress == Progress::Started);
+        *lease = Lease {
+            attempt: *attempt,
+            moves: *moves,
+            started,
+            holder: node,
+            renewed: now,
+            ..*lease
+        };
         true
     }
 
-    /// Deals with a result, and says what the journal should record. That is nothing for one
-    /// that is stale or repeated, or whose task simply waits again.
-    pub fn settle(&mut self, result: TaskResult) -> Option<Record> {
-        let TaskResult { task, attempt, .. } = result;
-        if self.leases.get(&task).is_some_and(|lease| attempt >= lease.attempt) {
-            self.release(task);
-        } else if !self.is_waiting_for(task, attempt) {
-            return None;
+    /// Says whether a guarded task may start. Of the tasks that the next loss would end, a node runs
+    /// one at a time, so that the one that takes nodes down takes no other's last chance.
+    fn clear(
+        &mut self,
+        task: TaskId,
+        attempt: Attempt,
+        node: NodeId,
+        starts: &mut Vec<Record>,
+    ) -> bool {
+        let Some(job) = self.jobs.get_mut(&task.job).filter(|job| !job.on_hold) else {
+            return false;
+        };
+        let past = &mut job.history.entry(task.ordinal).or_default().past;
+        if past.cleared.is_none() {
+            if past.losses + 1 == LOSSES_MAX {
+                self.last_chances.retain(|node, task| {
+                    self.leases.get(task).is_some_and(|lease| lease.holder == *node)
+                });
+                if *self.last_chances.entry(node).or_insert(task) != task {
+                    return false;
+                }
+            }
+            past.cleared = Some((attempt, node));
+            starts.push(Record::Started(task, attempt, node));
         }
-        if let Ending::Exited(_) | Ending::Signalled(_) | Ending::TimedOut = result.exit.ending {
-            self.predictor.observe(&self.jobs[&task.job].spec.kind, result.exit.ran);
-        }
-
-        let only = task.ordinal..task.ordinal + 1;
-        self.change(task.job, |job| {
-            let mut past = job.history.remove(&task.ordinal).unwrap_or_default();
-            (past.ended, past.unstarted) = (attempt, None);
-            let record = match &result.exit.ending {
-                Ending::Returned => None,
-                Ending::Stopped => {
-                    past.runs = result.run;
-                    Some(Record::Retried(result))
-                }
-                Ending::Unstartable(cause) => {
-                    if job.lacking.len() >= LACKS_MAX {
-                        job.lacking.clear();
-                    }
-                    job.lacking.entry(cause.clone()).or_default().insert(result.node);
-                    past.tried.push(result.node);
-                    past.unstarted = Some(Box::new(result));
-                    None
-                }
-                ending if !ending.is_success() && past.failures < job.spec.retries => {
-                    (past.runs, past.failures) = (result.run, past.failures + 1);
-                    Some(Record::Retried(result))
-                }
-                _ => {
-                    job.waiting.remove(only);
-                    job.unfinished -= 1;
-                    return Some(Record::Finished(result));
-                }
-            };
-            job.history.insert(task.ordinal, past);
-            job.waiting.insert(only);
-            record
-        })?
-    }
-
-    /// Takes back every task that nobody has claimed for a lease.
-    pub fn expire_leases(&mut self, now: Time) {
-        let expired = self.leases.iter().filter(|(_, lease)| now - lease.renewed > Timing::LEASE);
-        for (task, run) in expired.map(|(task, lease)| (*task, lease.run)).collect::<Vec<_>>() {
-            self.release(task);
-            self.change(task.job, |job| {
-                job.history.entry(task.ordinal).or_default().runs = run;
-                job.waiting.insert(task.ordinal..task.ordinal + 1);
-            });
-        }
-        self.end_hold(now);
-    }
-
-    /// Whether the task waits here, and has not been seen to outlive `attempt`.
-    fn is_waiting_for(&self, task: TaskId, attempt: Attempt) -> bool {
-        self.jobs.get(&task.job).is_some_and(|job| {
-            job.waiting.contains(&task.ordinal)
-                && job.history.get(&task.ordinal).is_none_or(|past| past.ended < attempt)
-        })
+        true
     }
 
     pub(super) fn grant(&mut self, id: JobId, ordinals: Range<u32>, lease: &Lease) {
@@ -156,6 +137,7 @@ impl Dealer {
         self.change(id, |job| {
             job.leased += ordinals.len() as u32;
             job.usage += usage;
+            job.resting.remove(&ordinals.start);
             job.waiting.remove(ordinals);
         });
     }

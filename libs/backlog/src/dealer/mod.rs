@@ -2,6 +2,7 @@
 
 mod dealing;
 mod leases;
+mod settling;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,11 +17,11 @@ use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::dealing::Dealt;
-pub(crate) use self::leases::Lease;
+pub(crate) use self::leases::{Lease, Renewal};
 use self::window::Window;
 use crate::Settings;
 use crate::fair::{FairOrder, Standing};
-use crate::ledger::Ledger;
+use crate::ledger::{Job, Ledger, Past};
 
 /// A job counts as this much younger for each CPU-second that its tasks are expected to take. So in
 /// a burst the few long tasks wait for the many short ones, but not for ever.
@@ -37,6 +38,10 @@ pub(crate) struct Dealer {
     predictor: Predictor,
     random: Random,
     last_deal: Attempt,
+    /// When resting tasks may be dealt again.
+    alarms: BTreeSet<(Time, TaskId)>,
+    /// The last task that each node was cleared to start for the last time.
+    last_chances: BTreeMap<NodeId, TaskId>,
     /// Jobs from before the takeover. They are not dealt until this time, by which every node
     /// has either claimed its tasks or lost the right to start them.
     inherited: Option<(Time, Vec<JobId>)>,
@@ -45,12 +50,14 @@ pub(crate) struct Dealer {
 #[derive(Debug)]
 struct Active {
     spec: Arc<JobSpec>,
+    epoch: Epoch,
     pool: Option<PoolId>,
     admitted: Time,
     /// How much younger than that it counts.
     deference: Duration,
-    /// The ordinals that wait here.
+    /// The ordinals that wait here: to be dealt, or first to rest after a failure.
     waiting: RangeSet<u32>,
+    resting: BTreeSet<u32>,
     /// How many tasks have no final result, and how many of those are out.
     unfinished: u32,
     leased: u32,
@@ -65,11 +72,10 @@ struct Active {
 
 #[derive(Debug, Default)]
 struct History {
-    /// How many times it may have run.
-    runs: u32,
-    failures: u32,
-    /// No attempt up to this one may claim the task or finish it.
-    ended: Attempt,
+    /// What the journal says, or is about to.
+    past: Past,
+    /// Its lease has run out before, perhaps because it takes its node down.
+    is_suspect: bool,
     /// Its last result, if that was a failure to start. It stands if no node does better.
     unstarted: Option<Box<TaskResult>>,
     /// The nodes that could not start it, whatever their reasons.
@@ -77,6 +83,26 @@ struct History {
 }
 
 impl Active {
+    /// Whether this node's word on this attempt counts, as far as the task's past can tell.
+    fn admits(&self, ordinal: u32, attempt: Attempt, node: NodeId) -> bool {
+        let is_live = |History { past, .. }: &History| {
+            past.ended < attempt && past.cleared.is_none_or(|cleared| cleared == (attempt, node))
+        };
+        attempt.epoch >= self.epoch && self.history.get(&ordinal).is_none_or(is_live)
+    }
+
+    fn is_here(&self, ordinal: u32) -> bool {
+        self.waiting.contains(&ordinal) || self.resting.contains(&ordinal)
+    }
+
+    /// For a task that is not out, and has its final result.
+    fn close(&mut self, ordinal: u32) -> Option<History> {
+        self.waiting.remove(ordinal..ordinal + 1);
+        self.resting.remove(&ordinal);
+        self.unfinished -= 1;
+        self.history.remove(&ordinal)
+    }
+
     fn standing(&self) -> Standing {
         Standing { usage: self.usage, ready: !self.on_hold && !self.waiting.is_empty() }
     }
@@ -93,11 +119,14 @@ impl Dealer {
             predictor: Predictor::default(),
             random,
             last_deal: Attempt { epoch, serial: 0 },
+            alarms: BTreeSet::new(),
+            last_chances: BTreeMap::new(),
             inherited: None,
         }
     }
 
-    pub fn admit(&mut self, id: JobId, spec: &Arc<JobSpec>, policy: Policy, now: Time) {
+    pub fn admit(&mut self, id: JobId, known: &Job, policy: Policy) {
+        let spec = &known.spec;
         let expected =
             self.predictor.steady(&spec.kind).filter(|_| !spec.policy.unwrap_or(policy).is_plain());
         let work = expected.unwrap_or_default().as_secs_f64() * spec.template.needs.cpus();
@@ -107,9 +136,11 @@ impl Dealer {
                 Body::Call(call) => Some(call.pool.id()),
                 Body::Command(_) => None,
             },
-            admitted: now,
+            epoch: known.epoch,
+            admitted: known.submitted,
             deference: Duration::from_secs_f64((DEFERENCE * work).min(DEFERENCE_MAX.as_secs_f64())),
             waiting: RangeSet::new(),
+            resting: BTreeSet::new(),
             unfinished: spec.inputs.count(),
             leased: 0,
             usage: 0,
@@ -125,28 +156,17 @@ impl Dealer {
     /// Takes on the jobs that a predecessor left unfinished.
     pub fn resume(&mut self, ledger: &Ledger, now: Time) {
         let mut inherited = Vec::new();
-        for (id, known) in ledger.jobs_from(JobId(1)).filter(|(_, job)| !job.is_over()) {
-            self.admit(id, &known.spec, ledger.policy(), now);
+        for (id, known) in ledger.loose_jobs().filter(|(_, job)| !job.is_over()) {
+            self.admit(id, known, ledger.cluster.policy);
             self.change(id, |job| {
                 job.on_hold = true;
-                for ordinal in
-                    (0..known.results_end()).filter(|ordinal| known.result(*ordinal).is_some())
-                {
-                    job.waiting.remove(ordinal..ordinal + 1);
-                    job.unfinished -= 1;
-                }
-                job.history.extend(known.retried.iter().map(|(ordinal, past)| {
-                    (
-                        *ordinal,
-                        History {
-                            runs: past.run,
-                            failures: past.failures,
-                            ended: past.attempt,
-                            ..History::default()
-                        },
-                    )
-                }));
+                known.closed().for_each(|ordinal| drop(job.close(ordinal)));
             });
+            for (&ordinal, &past) in &known.pasts {
+                let is_suspect = past.losses > 0 || past.cleared.is_some();
+                let history = History { past, is_suspect, ..History::default() };
+                self.take_back(TaskId { job: id, ordinal }, history, now);
+            }
             inherited.push(id);
         }
         self.inherited = (!inherited.is_empty()).then_some((now + Timing::LEASE, inherited));
@@ -157,12 +177,22 @@ impl Dealer {
         self.inherited.is_some()
     }
 
+    /// Whether any job is unfinished.
+    pub fn is_active(&self) -> bool {
+        !self.jobs.is_empty()
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.alarms.first().map(|(at, _)| *at)
+    }
+
     pub fn drop_job(&mut self, id: JobId) {
         for task in self.leases_of(id).map(|(task, _)| task).collect::<Vec<_>>() {
             self.release(task);
         }
         self.change(id, |job| {
             job.waiting.clear();
+            job.resting.clear();
             job.unfinished = 0;
         });
     }
@@ -173,10 +203,8 @@ impl Dealer {
         self.release(task);
         self.change(task.job, |job| {
             // If it is neither out nor waiting, its result is on its way to the journal.
-            if holder.is_some() || job.waiting.contains(&task.ordinal) {
-                job.waiting.remove(task.ordinal..task.ordinal + 1);
-                job.history.remove(&task.ordinal);
-                job.unfinished -= 1;
+            if holder.is_some() || job.is_here(task.ordinal) {
+                job.close(task.ordinal);
             }
         });
         holder
@@ -196,7 +224,7 @@ impl Dealer {
         self.jobs
             .get(&task.job)
             .and_then(|job| job.history.get(&task.ordinal))
-            .map_or(0, |past| past.runs)
+            .map_or(0, |history| history.past.runs)
     }
 
     /// Changes a job if it is still active, keeps its place in the order true, and lets it go

@@ -1,7 +1,9 @@
 //! Stories about the controller, told in virtual time. The test plays the nodes and the journal.
 
 mod dealing;
+mod keeping;
 mod models;
+mod nodes;
 mod recovery;
 mod results;
 
@@ -10,20 +12,24 @@ use std::time::Duration;
 
 use dunlin_policy::Seed;
 use dunlin_protocol::api::{ApiError, Counts, ErrorCode, Submit, TaskState};
-use dunlin_protocol::journal::{Record, Space};
-use dunlin_protocol::message::{Answer, Claim, Heartbeat, NodeState, Order, Report, Tally, ToNode};
+use dunlin_protocol::message::{
+    Answer, Claim, Heartbeat, NodeState, Order, Progress, Report, Tally, ToNode,
+};
 use dunlin_protocol::*;
 
+use crate::journal::{Entry, Extent};
 use crate::{Backlog, Effect, Event, Ledger, Reply, Request, Settings};
 
 struct Cluster {
     now: Time,
     backlog: Backlog<()>,
-    journal: Vec<Vec<Record>>,
+    journal: Vec<Entry>,
     /// An entry that is being written. While `stalled`, it stays that way.
-    writing: Option<Vec<Record>>,
+    writing: Option<Entry>,
     stalled: bool,
-    space: Space,
+    extent: Extent,
+    /// How many entries the last restart replayed.
+    replayed: usize,
     cpus: Vec<f64>,
     /// The nodes that send no heartbeats.
     silent: BTreeSet<usize>,
@@ -44,7 +50,7 @@ impl Cluster {
             now: Time::ZERO,
             backlog: Backlog::new(
                 Ledger::default(),
-                Space::Ample,
+                Extent::EMPTY,
                 Settings::default(),
                 Seed(1),
                 Time::ZERO,
@@ -52,7 +58,8 @@ impl Cluster {
             journal: Vec::new(),
             writing: None,
             stalled: false,
-            space: Space::Ample,
+            extent: Extent::EMPTY,
+            replayed: 0,
             cpus: cpus.to_vec(),
             silent: BTreeSet::new(),
             held: Vec::new(),
@@ -70,19 +77,23 @@ impl Cluster {
 
     /// Replaces the controller with one that knows only the journal.
     fn restart(&mut self) {
-        let epoch = 1 + self
-            .journal
-            .iter()
-            .flatten()
-            .filter(|record| matches!(record, Record::Takeover(_)))
-            .count();
-        self.journal.push(vec![Record::Takeover(epoch as Epoch)]);
+        let checkpoint = self.journal.iter().rposition(Entry::is_checkpoint).unwrap_or(0);
         let mut ledger = Ledger::default();
-        (1..)
-            .zip(&self.journal)
-            .for_each(|(position, entry)| ledger.replay(position, entry.clone(), self.now));
-        let settings = Settings { lookahead: Duration::from_millis(20), ..Settings::default() };
-        self.backlog = Backlog::new(ledger, self.space, settings, Seed(1), self.now);
+        self.replayed = self.journal.len() - checkpoint;
+        for position in checkpoint as u64 + 1..=self.journal.len() as u64 {
+            ledger.replay(position, self.read(position));
+        }
+        let takeover = ledger.takeover(self.now);
+        self.extent.bytes += size(&takeover);
+        self.journal.push(takeover.clone());
+        ledger.replay(self.journal.len() as u64, takeover);
+        let settings = Settings {
+            lookahead: Duration::from_millis(20),
+            keep_calls: Duration::from_secs(2),
+            keep_jobs: Duration::from_mins(5),
+            ..Settings::default()
+        };
+        self.backlog = Backlog::new(ledger, self.extent, settings, Seed(1), self.now);
         (self.writing, self.stalled) = (None, false);
     }
 
@@ -92,8 +103,14 @@ impl Cluster {
     }
 
     fn try_submit(&mut self, submit: Submit) -> Option<Result<Reply, ApiError>> {
-        let spec = Submit { command: vec!["work".into()], ..submit }.into_spec().unwrap();
-        self.request(Request::Submit { spec, at: 0, wait: None })
+        let spec = Submit {
+            command: vec!["work".into()],
+            retry_delay: submit.retry_delay.or("0".parse().ok()),
+            ..submit
+        }
+        .into_spec()
+        .unwrap();
+        self.request(Request::Submit { spec, wait: None })
     }
 
     fn submit(&mut self, tasks: u32, submit: Submit) -> JobId {
@@ -147,12 +164,17 @@ impl Cluster {
                     ordinals: task.id.ordinal..task.id.ordinal + 1,
                     attempt: task.ticket.attempt,
                     moves: task.ticket.moves,
-                    started: true,
+                    progress: if task.ticket.guarded {
+                        Progress::Asking
+                    } else {
+                        Progress::Started
+                    },
                 });
             let heartbeat = Heartbeat {
                 number: 0,
                 name: format!("node-{node}"),
                 pid: 0,
+                capacity: Resources::new(self.cpus[node], 0),
                 leaving: false,
                 claims: claims.collect(),
                 model: None,
@@ -218,16 +240,30 @@ impl Cluster {
                 Effect::Send(node, ToNode::Orders { orders, .. }) => {
                     orders.into_iter().for_each(|order| self.obey(node.0 as usize, order))
                 }
-                Effect::Send(..)
-                | Effect::Broadcast(_)
-                | Effect::DiscardModel(_)
-                | Effect::DiscardValues(_) => {}
+                Effect::Trim(first) => {
+                    let trimmed = &self.journal[self.extent.first as usize - 1..first as usize - 1];
+                    self.extent.bytes -= trimmed.iter().map(size).sum::<u64>();
+                    self.extent.first = first;
+                    self.handle(Event::Trimmed(self.extent));
+                }
+                Effect::Read(positions, _) => {
+                    let entries =
+                        positions.into_iter().map(|position| (position, Some(self.read(position))));
+                    self.handle(Event::Read(entries.collect()));
+                }
+                _ => {}
             }
         }
         if let Some(entry) = self.writing.take_if(|_| !self.stalled) {
+            self.extent.bytes += size(&entry);
             self.journal.push(entry);
-            self.handle(Event::Stored(self.journal.len() as u64, self.space));
+            self.handle(Event::Stored(self.journal.len() as u64, self.extent));
         }
+    }
+
+    fn read(&self, position: Position) -> Entry {
+        assert!(position >= self.extent.first, "{position} has been trimmed");
+        self.journal[position as usize - 1].clone()
     }
 
     fn obey(&mut self, node: usize, order: Order) {
@@ -240,9 +276,13 @@ impl Cluster {
                 self.answers.push(answer);
             }
             Order::Recorded(_) => self.acknowledged += 1,
-            Order::Cancel(_) | Order::Pools(..) | Order::RollCall => {}
+            Order::Cancel(_) | Order::Cleared(..) | Order::Pools(..) | Order::RollCall => {}
         }
     }
+}
+
+fn size(entry: &Entry) -> u64 {
+    wire::STORED.encode(entry).len() as u64
 }
 
 fn cpus(cpus: f64) -> Submit {

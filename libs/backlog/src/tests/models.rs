@@ -13,7 +13,7 @@ impl Cluster {
             origin: Default::default(),
             objection: objection.map(Into::into),
         };
-        assert!(matches!(self.request(Request::Publish(publish, 0)), Some(Ok(Reply::Model(_)))));
+        assert!(matches!(self.request(Request::Publish(publish)), Some(Ok(Reply::Model(_)))));
     }
 
     fn told(&mut self) -> Vec<ModelVersion> {

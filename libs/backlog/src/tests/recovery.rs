@@ -141,3 +141,55 @@ fn a_successor_permits_neither_of_two_attempts_until_it_has_heard_both() {
     let last = &cluster.answers[cluster.answers.len() - 2..];
     assert!(last[new].renews && last[new].void.is_empty() && last[old].void.len() == 1);
 }
+
+impl Cluster {
+    /// Has the node that holds the oldest task lose all that it holds, after a heartbeat.
+    fn crash(&mut self) {
+        self.heartbeats();
+        let node = self.held[0].0;
+        self.held.retain(|(holder, _)| *holder != node);
+    }
+}
+
+#[test]
+fn an_at_most_once_task_is_lost_only_if_it_was_cleared_to_start() {
+    for restarts in [false, true] {
+        let mut cluster = Cluster::new(&[1.0]);
+        let job = cluster.submit(1, Submit { at_most_once: true, ..cpus(1.0) });
+        cluster.held.clear();
+        cluster.pass(A_WHILE);
+        cluster.crash();
+        if restarts {
+            cluster.restart();
+        }
+        cluster.pass(2 * A_WHILE);
+        assert_eq!((cluster.counts(job).lost, cluster.held.len()), (1, 0));
+    }
+}
+
+#[test]
+fn a_task_that_takes_nodes_down_fails_in_the_end_and_its_neighbour_does_not() {
+    let mut cluster = Cluster::new(&[2.0]);
+    let (killer, bystander) = (cluster.submit(1, cpus(1.0)), cluster.submit(1, cpus(1.0)));
+    for _ in 0..4 {
+        assert_eq!(cluster.held_of(killer), 1);
+        cluster.crash();
+        cluster.pass(A_WHILE);
+    }
+    cluster.end_oldest(SUCCESS);
+    assert_eq!(
+        [killer, bystander].map(|job| cluster.state(job)),
+        [TaskState::Failed, TaskState::Succeeded]
+    );
+}
+
+#[test]
+fn a_controller_that_cannot_write_gives_no_permits() {
+    let mut cluster = Cluster::new(&[1.0]);
+    cluster.submit(1, cpus(1.0));
+    cluster.pass(A_WHILE);
+    assert!(cluster.answers.last().unwrap().renews);
+    cluster.stalled = true;
+    cluster.pass(Timing::LEASE - Timing::PERMIT + Timing::HEARTBEAT);
+    assert!(!cluster.answers.last().unwrap().renews);
+}

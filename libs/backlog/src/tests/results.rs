@@ -44,7 +44,7 @@ fn a_key_gives_one_job_even_to_submissions_that_race() {
 
     cluster.restart();
     assert_eq!(cluster.try_submit(keyed(1.0)), Some(Ok(Reply::Stored(JobId(1)))));
-    assert_eq!(cluster.backlog.jobs(None, cluster.now).jobs.len(), 1);
+    assert_eq!(cluster.backlog.jobs(None, cluster.now).unwrap().jobs.len(), 1);
 }
 
 #[test]
@@ -109,10 +109,10 @@ fn nodes_that_cannot_start_a_task_for_different_reasons_do_not_trade_it() {
 fn a_filling_journal_stops_new_jobs_and_then_dealing_but_never_a_cancel() {
     let mut cluster = Cluster::new(&[1.0]);
     let job = cluster.submit(9, cpus(1.0));
-    cluster.space = Space::Crowded;
+    cluster.extent = Extent { first: 1, bytes: 800 << 20, budget: 1000 << 20 };
     cluster.end_oldest(SUCCESS);
     assert_eq!(cluster.try_submit(cpus(1.0)).unwrap().unwrap_err().code, ErrorCode::Full);
-    cluster.space = Space::Full;
+    cluster.extent.bytes = 900 << 20;
     cluster.end_oldest(SUCCESS);
     cluster.end_oldest(SUCCESS);
     assert!(
@@ -120,4 +120,18 @@ fn a_filling_journal_stops_new_jobs_and_then_dealing_but_never_a_cancel() {
             && cluster.backlog.obstacle(job).unwrap().contains("--journal-size")
     );
     assert_eq!(cluster.request(Request::Cancel(job, None)), Some(Ok(Reply::Status(job))));
+}
+
+#[test]
+fn each_retry_rests_twice_as_long_as_the_last_even_across_a_restart() {
+    let mut cluster = Cluster::new(&[1.0]);
+    cluster.submit(1, Submit { retries: 9, retry_delay: "10s".parse().ok(), ..cpus(1.0) });
+    for rest in [10, 20, 40, 60, 60].map(Duration::from_secs) {
+        cluster.end_oldest(Ending::Exited(1));
+        cluster.restart();
+        cluster.pass(rest - Timing::HEARTBEAT);
+        assert!(cluster.held.is_empty());
+        cluster.pass(rest / 4 + Timing::HEARTBEAT);
+        assert_eq!(cluster.held.len(), 1);
+    }
 }

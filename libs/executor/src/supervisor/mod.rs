@@ -1,7 +1,11 @@
 //! The process that spawns an agent's tasks, and sees that none outlives the agent.
 
+pub(crate) mod cgroups;
+pub(crate) mod marks;
+
 mod calls;
 mod capture;
+mod memory;
 mod pools;
 mod process;
 mod tree;
@@ -14,7 +18,9 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use dunlin_protocol::{Body, Launch, RunId};
 use nix::unistd::{self, User};
@@ -22,8 +28,10 @@ use rustix::process::{Resource, Rlimit, getpid, getrlimit, set_child_subreaper, 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, LocalSet, spawn_local};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
+use self::cgroups::Cgroups;
+use self::marks::Mark;
 use self::pools::Pools;
 use self::tree::Reaper;
 use self::turns::Turns;
@@ -34,12 +42,15 @@ use crate::frames::{self, FromSupervisor, ToSupervisor};
 const DESCRIPTORS: u64 = 65_536;
 /// How many frames may wait for the agent before tasks' pipes are left unread.
 const OUTBOX_FRAMES: usize = 64;
+/// How long after a process ends the daemons that it left are looked for.
+const SWEEP: Duration = Duration::from_millis(100);
 
 /// What all tasks share.
 #[derive(Debug)]
 struct Surroundings {
     agent: mpsc::Sender<FromSupervisor>,
     reaper: Reaper,
+    cgroups: Option<Cgroups>,
     pools: Pools,
     values: Values,
     scratch: PathBuf,
@@ -47,6 +58,8 @@ struct Surroundings {
     home: Option<String>,
     /// When this process got SIGTERM or SIGINT.
     signalled: OnceCell<Instant>,
+    /// Set once the log has said that tasks are being held back.
+    throttled: OnceCell<()>,
 }
 
 /// Serves the agent at the other end of standard input until it goes, as `user` if one is given.
@@ -60,15 +73,20 @@ pub async fn run(user: Option<&str>) -> io::Result<()> {
             maximum,
         },
     )?;
-    let home = user.map(become_user).transpose()?.flatten();
+    // Before any task is started, so that none shares its room with what a predecessor left.
+    marks::end_leftovers();
+    Mark::put_on(0);
+    let user = user.map(find_user).transpose()?.filter(|user| user.uid != unistd::geteuid());
+    let cgroups = Cgroups::claim(user.as_ref().map(|user| user.uid.as_raw()));
+    let home = user.map(become_user).transpose()?;
     let scratch = tempfile::Builder::new().prefix("dunlin-").tempdir()?;
 
-    let served = LocalSet::new().run_until(serve(scratch.path(), home)).await;
+    let served = LocalSet::new().run_until(serve(scratch.path(), home, cgroups)).await;
     tree::kill_all_children();
     served
 }
 
-async fn serve(scratch: &Path, home: Option<String>) -> io::Result<()> {
+async fn serve(scratch: &Path, home: Option<String>, cgroups: Option<Cgroups>) -> io::Result<()> {
     let (mut requests, writer) = frames::split(io::stdin().as_fd().try_clone_to_owned()?.into())?;
     let (agent, outbox) = mpsc::channel(OUTBOX_FRAMES);
     tokio::spawn(frames::send_all(outbox, writer));
@@ -77,7 +95,7 @@ async fn serve(scratch: &Path, home: Option<String>) -> io::Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
-    let (reaper, pools, values, signalled) = Default::default();
+    let (reaper, pools, values, signalled, throttled) = Default::default();
     let around = Rc::new(Surroundings {
         agent,
         reaper,
@@ -86,11 +104,14 @@ async fn serve(scratch: &Path, home: Option<String>) -> io::Result<()> {
         scratch: scratch.to_owned(),
         home,
         signalled,
+        throttled,
+        cgroups,
     });
     spawn_local(pools::tend(Rc::clone(&around)));
     // A launch's runs are numbered consecutively, and it is known by the first.
     let mut stoppers = BTreeMap::new();
     let mut launches = JoinSet::new();
+    let (mut sweep, mut has_reaped) = (pin!(sleep(SWEEP)), false);
     loop {
         tokio::select! {
             biased;
@@ -110,7 +131,16 @@ async fn serve(scratch: &Path, home: Option<String>) -> io::Result<()> {
                 Err(error) if error.kind() != io::ErrorKind::ConnectionReset => return Err(error),
                 Ok(None) | Err(_) => return Ok(()),
             },
-            _ = exits.recv() => around.reaper.reap(),
+            _ = exits.recv() => {
+                around.reaper.reap();
+                if !std::mem::replace(&mut has_reaped, true) {
+                    sweep.as_mut().reset(Instant::now() + SWEEP);
+                }
+            }
+            () = &mut sweep, if has_reaped => {
+                has_reaped = false;
+                around.reaper.sweep();
+            }
             Some(ended) = launches.join_next() => drop(stoppers.remove(&ended?)),
         }
     }
@@ -123,22 +153,21 @@ async fn carry_out(
 ) -> RunId {
     let (first, mut turns) = (runs[0].id, Turns::new(runs, stops, &around));
     match &template.body {
-        Body::Command(command) => {
-            process::run_all(command, template.timeout, &mut turns, &around).await
-        }
+        Body::Command(command) => process::run_all(command, &template, &mut turns, &around).await,
         Body::Call(call) => calls::run_all(call, template.timeout, &mut turns, &around).await,
     }
     turns.report().await;
     first
 }
 
-/// Drops privileges for good. Returns the user's home, unless nothing changed.
-fn become_user(name: &str) -> io::Result<Option<String>> {
-    let user = User::from_name(name)?
-        .ok_or_else(|| io::Error::other(format!("there is no user `{name}` to run tasks as")))?;
-    if user.uid == unistd::geteuid() {
-        return Ok(None);
-    }
+fn find_user(name: &str) -> io::Result<User> {
+    User::from_name(name)?
+        .ok_or_else(|| io::Error::other(format!("there is no user `{name}` to run tasks as")))
+}
+
+/// Drops privileges for good. Returns the user's home.
+fn become_user(user: User) -> io::Result<String> {
+    let name = user.name.as_str();
     let switch = || {
         unistd::initgroups(&std::ffi::CString::new(name)?, user.gid)?;
         unistd::setgid(user.gid)?;
@@ -147,5 +176,5 @@ fn become_user(name: &str) -> io::Result<Option<String>> {
     switch().map_err(|error| {
         io::Error::other(format!("cannot run tasks as `{name}` ({error}); that takes root"))
     })?;
-    Ok(Some(user.dir.display().to_string()))
+    Ok(user.dir.display().to_string())
 }

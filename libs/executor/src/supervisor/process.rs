@@ -8,15 +8,17 @@ use std::pin::pin;
 use std::process::{self, Child, ExitStatus, Stdio};
 use std::time::Duration;
 
-use dunlin_protocol::{Command, Ending, Exit, Run, Stream, placeholder};
+use dunlin_protocol::{Command, Ending, Exit, Run, Stream, Template, placeholder};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Signal, kill_process_group};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-use super::Surroundings;
 use super::capture::{Capture, Outlet};
-use super::tree;
+use super::cgroups::Cgroup;
+use super::tree::Tree;
 use super::turns::Turns;
+use super::{Surroundings, memory};
 
 /// How long to let other tasks finish when the system is out of processes or descriptors.
 const THROTTLE: Duration = Duration::from_millis(50);
@@ -28,9 +30,16 @@ pub(super) struct Folder {
     is_scratch: bool,
 }
 
+struct Started {
+    child: Child,
+    tree: Tree,
+    exited: oneshot::Receiver<ExitStatus>,
+    cgroup: Option<Cgroup>,
+}
+
 pub(super) async fn run_all(
     command: &Command,
-    timeout: Option<Duration>,
+    template: &Template,
     turns: &mut Turns<'_>,
     around: &Surroundings,
 ) {
@@ -41,12 +50,17 @@ pub(super) async fn run_all(
         }
         let folder = Folder::new(command, &run.id.to_string(), around);
         turns.since = Instant::now();
-        match spawn(command, &run, &folder, around) {
-            Ok(child) => watch(child, &run, timeout, turns, around).await,
-            Err(error) if is_passing(&error) => tokio::select! {
-                () = sleep(THROTTLE) => {}
-                ending = turns.interruption(None) => turns.skip(ending),
-            },
+        match spawn(command, template.needs.memory, &run, &folder, around) {
+            Ok(started) => watch(started, &run, template, turns, around).await,
+            Err(error) if is_passing(&error) => {
+                around.throttled.get_or_init(|| {
+                    eprintln!("dunlin: tasks are being held back ({error}); raise the agent's limits or offer fewer CPUs")
+                });
+                tokio::select! {
+                    () = sleep(THROTTLE) => {}
+                    ending = turns.interruption(None) => turns.skip(ending),
+                }
+            }
             Err(error) => {
                 let program = placeholder::fill(&command.argv[0], &run.input);
                 turns.skip(Ending::Unstartable(folder.explain(&error, &program)));
@@ -62,20 +76,26 @@ pub(super) async fn run_all(
 
 fn spawn(
     command: &Command,
+    memory: u64,
     run: &Run,
     folder: &Folder,
     around: &Surroundings,
-) -> io::Result<Child> {
+) -> io::Result<Started> {
     let argv = command.argv.iter().map(|argument| placeholder::fill(argument, &run.input));
-    prepare(command, argv, folder, around)?
+    let mut process = prepare(command, argv, folder, around)?;
+    process
         .env("DUNLIN_JOB", run.task.job.to_string())
         .env("DUNLIN_INDEX", run.input.index.to_string())
         .env("DUNLIN_ATTEMPT", run.number.to_string())
         .env("DUNLIN_INPUT", run.input.text().unwrap_or_default())
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
+        .stderr(Stdio::piped());
+    let cgroups = around.cgroups.as_ref().filter(|_| memory > 0);
+    let cgroup =
+        cgroups.map(|cgroups| cgroups.confine(&mut process, run.id, memory)).transpose()?;
+    let (child, tree, exited) = around.reaper.spawn(&mut process)?;
+    Ok(Started { child, tree, exited, cgroup })
 }
 
 /// Nothing here forces the standard library to fork, which is many times slower than its vfork.
@@ -95,28 +115,30 @@ pub(super) fn prepare(
 }
 
 async fn watch(
-    mut child: Child,
+    Started { mut child, tree, exited, cgroup }: Started,
     run: &Run,
-    timeout: Option<Duration>,
+    template: &Template,
     turns: &mut Turns<'_>,
     around: &Surroundings,
 ) {
-    let leader = Pid::from_child(&child);
-    let exited = around.reaper.watch(leader);
     let mut stdout =
         Capture::new(child.stdout.take().map(Into::into), Outlet::new(run, Stream::Stdout, around));
     let mut stderr =
         Capture::new(child.stderr.take().map(Into::into), Outlet::new(run, Stream::Stderr, around));
 
     let life = async {
-        let mut exited = pin!(exited);
+        let (mut exited, limit) = (pin!(exited), template.needs.memory);
         let ending = tokio::select! {
             biased;
             Ok(status) = &mut exited => return ending_of(status),
-            ending = turns.interruption(timeout) => ending,
+            ending = turns.interruption(template.timeout) => ending,
+            () = memory::exceeded(&tree, limit), if limit > 0 && cgroup.is_none() => {
+                tree.kill().await;
+                return Ending::OutOfMemory;
+            }
         };
         turns.give_back(1);
-        tokio::join!(turns.report(), tree::terminate(leader));
+        tokio::join!(turns.report(), tree.clone().terminate());
         let _ = exited.await;
         ending
     };
@@ -127,8 +149,10 @@ async fn watch(
         never = stderr.pump() => match never {},
     };
     let ended = Instant::now();
+    let ran_out = ending.is_failure() && cgroup.is_some_and(|cgroup| cgroup.ran_out());
+    let ending = if ran_out { Ending::OutOfMemory } else { ending };
     // The task is its first process. What that left running would hold room that is now free.
-    let _ = kill_process_group(leader, Signal::KILL);
+    let _ = kill_process_group(tree.leader, Signal::KILL);
     let (stdout, stderr) = (stdout.finish().await, stderr.finish().await);
     turns.finish(Exit { stdout, stderr, ..Exit::without_running(ending) }, ended);
 }

@@ -24,8 +24,9 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, timeout};
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec, LengthDelimitedCodecError};
 
+use super::Surroundings;
 use super::process::{self, Folder};
-use super::{Surroundings, tree};
+use super::tree::Tree;
 
 /// How long a worker may take to say that it is ready.
 const STARTING_TIME: Duration = Duration::from_mins(2);
@@ -55,7 +56,7 @@ pub(super) struct Worker {
     answers: FramedRead<OwnedReadHalf, LengthDelimitedCodec>,
     requests: OwnedWriteHalf,
     unsent: BytesMut,
-    leader: Pid,
+    tree: Tree,
     ended: watch::Receiver<Option<ExitStatus>>,
     printed: Rc<RefCell<Vec<u8>>>,
     printing: JoinHandle<()>,
@@ -72,22 +73,19 @@ impl Worker {
             let ((ours, theirs), (prints, output)) = (UnixStream::pair()?, io::pipe()?);
             let mut command =
                 process::prepare(&pool.worker, pool.worker.argv.iter().cloned(), &folder, around)?;
-            let child = command
-                .stdin(OwnedFd::from(theirs))
-                .stdout(output.try_clone()?)
-                .stderr(output)
-                .spawn()?;
-            let (leader, (status, ended)) = (Pid::from_child(&child), watch::channel(None));
-            spawn_local(mourn(leader, around.reaper.watch(leader), ours.try_clone()?, status));
+            command.stdin(OwnedFd::from(theirs)).stdout(output.try_clone()?).stderr(output);
+            let (spare, (status, ended)) = (ours.try_clone()?, watch::channel(None));
+            let (_, tree, exited) = around.reaper.spawn(&mut command)?;
+            spawn_local(mourn(tree.leader, exited, spare, status));
             ours.set_nonblocking(true)?;
             Ok((
-                leader,
+                tree,
                 ended,
                 tokio::net::UnixStream::from_std(ours)?,
                 pipe::Receiver::from_owned_fd(prints.into())?,
             ))
         };
-        let (leader, ended, socket, prints) =
+        let (tree, ended, socket, prints) =
             spawn().map_err(|error| folder.explain(&error, &pool.worker.argv[0]))?;
         let ((answers, requests), printed) = (socket.into_split(), Rc::default());
         let mut codec = LengthDelimitedCodec::new();
@@ -99,7 +97,7 @@ impl Worker {
             answers: FramedRead::new(answers, codec),
             requests,
             unsent: BytesMut::new(),
-            leader,
+            tree,
             ended,
             printing: spawn_local(pass_on(prints, Rc::clone(&printed))),
             printed,
@@ -189,7 +187,7 @@ impl Worker {
     }
 
     pub fn has_leaked(&mut self) -> bool {
-        let pages = fs::read_to_string(format!("/proc/{}/statm", self.leader)).ok();
+        let pages = fs::read_to_string(format!("/proc/{}/statm", self.tree.leader)).ok();
         let pages: u64 = pages.and_then(|pages| pages.split(' ').nth(1)?.parse().ok()).unwrap_or(0);
         let size = pages * rustix::param::page_size() as u64;
         size > *self.first_size.get_or_insert(size) + GROWTH_MAX
@@ -208,7 +206,7 @@ impl Worker {
     /// Returns when its processes are gone.
     pub async fn end(&mut self) -> Option<ExitStatus> {
         if self.is_alive() {
-            tree::terminate(self.leader).await;
+            self.tree.clone().terminate().await;
         }
         *self.ended.wait_for(Option::is_some).await.ok()?
     }
@@ -217,7 +215,7 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         if self.is_alive() {
-            tokio::spawn(tree::terminate(self.leader));
+            tokio::spawn(self.tree.clone().terminate());
         }
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use dunlin_policy::Seed;
 use dunlin_protocol::log::LogRecord;
-use dunlin_protocol::message::{Answer, Claim, ModelRef, Note, Order, Permit, ToNode};
+use dunlin_protocol::message::{Answer, Claim, Duty, ModelRef, Note, Order, Permit, ToNode};
 use dunlin_protocol::*;
 
 use crate::{Effect, Event, Identity, Node, Settings};
@@ -32,6 +32,7 @@ struct Flock {
     heartbeats: Vec<(u64, Time, Vec<Claim>)>,
     /// Whether heartbeats are answered.
     connected: bool,
+    duty: Duty,
     jobs: u64,
 }
 
@@ -57,6 +58,7 @@ impl Flock {
             log: Vec::new(),
             heartbeats: vec![Default::default(); cpus.len()],
             connected: true,
+            duty: Duty::Serve,
             jobs: 0,
         };
         flock.pass(20 * MILLISECOND);
@@ -190,6 +192,7 @@ impl Flock {
                 void,
                 neighbours: neighbours.collect(),
                 model: ModelRef::BUILT_IN,
+                duty: self.duty,
             }),
         );
     }

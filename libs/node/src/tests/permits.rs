@@ -94,3 +94,20 @@ fn a_result_is_sent_until_it_is_recorded() {
     flock.pass(Timing::LEASE);
     assert!(flock.results.is_empty() && flock.nodes[0].is_idle());
 }
+
+#[test]
+fn a_guarded_task_keeps_its_room_and_starts_only_on_a_fresh_clearance() {
+    let mut flock = Flock::new(&[1.0]);
+    let mut parcel = flock.task(Resources::new(1.0, 0), Policy::Rule);
+    parcel.ticket.guarded = true;
+    let (guarded, _behind) = (flock.deal(0, parcel), flock.pin_cpus(0, 1.0));
+    flock.pass(10 * MILLISECOND);
+    let (_, stale, claims) = flock.heartbeats[0].clone();
+    flock.pass(Timing::PERMIT);
+    flock.order(0, Order::Cleared(stale, claims[..1].to_vec()));
+    assert!(flock.started.is_empty());
+    for _ in 0..2 {
+        flock.order(0, Order::Cleared(flock.heartbeats[0].1, claims[..1].to_vec()));
+    }
+    assert_eq!((flock.starts(guarded), flock.started.len()), (vec![0], 1));
+}

@@ -77,3 +77,19 @@ fn a_leaving_node_stops_what_runs_and_gives_back_the_rest() {
     );
     assert!(flock.nodes[0].is_idle());
 }
+
+#[test]
+fn a_draining_node_finishes_what_runs_and_takes_nothing_until_it_is_resumed() {
+    let mut flock = Flock::new(&[1.0]);
+    let (running, queued) = (flock.pin_cpus(0, 1.0), flock.pin_cpus(0, 1.0));
+    flock.duty = Duty::Drain;
+    flock.pass(Timing::HEARTBEAT);
+    flock.finish(running);
+    let endings = flock.results.iter().map(|result| (result.task, result.exit.ending.clone()));
+    assert!(endings.eq([(queued, Ending::Returned), (running, Ending::Exited(0))]));
+
+    flock.duty = Duty::Serve;
+    flock.pass(Timing::HEARTBEAT);
+    let next = flock.pin_cpus(0, 1.0);
+    assert_eq!((flock.starts(next), flock.stopped.len()), (vec![0], 0));
+}

@@ -22,7 +22,7 @@ pub enum ErrorCode {
     NotFound,
     /// The request is at odds with the cluster's state, as when a key belongs to another job.
     Conflict,
-    /// What was asked for has been dropped to make room.
+    /// What was asked for has been dropped, for its age or to make room.
     Expired,
     /// A limit on storage or on waiting requests is reached.
     Full,

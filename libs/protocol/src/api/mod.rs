@@ -58,6 +58,7 @@ requests! {
     CANCEL: Cancel => Status,
     JOBS: GetJobs => Jobs,
     NODES: GetNodes => Nodes,
+    NODE_SET: SetNode => Done,
     POLICY_SET: SetPolicy => Done,
     POOL_SET: SetPool => Done,
     POOL_LIST: GetPools => Pools,

@@ -8,7 +8,7 @@ use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
 use super::{ApiError, Binary, Cursor, Data, JobRef, Json};
-use crate::journal::{Comparison, Origin};
+use crate::evidence::{Comparison, Origin};
 use crate::message::Counters;
 use crate::{ActionKind, Body, Call, Function, JobSpec, ModelVersion, Policy};
 
@@ -86,6 +86,8 @@ pub enum TaskState {
     Succeeded,
     Failed,
     Cancelled,
+    /// It was to run at most once, and its node was lost: it may have run in part or in whole.
+    Lost,
 }
 
 /// What a job's tasks are, and so what their output means.
@@ -252,6 +254,11 @@ pub struct NodeView {
 #[serde(rename_all = "lowercase")]
 pub enum Health {
     Ready,
+    /// It takes no tasks, and is finishing those that it has.
+    Draining,
+    Drained,
+    /// It takes no tasks for a while, having failed many that other nodes did not.
+    Quarantined,
     Leaving,
     Lost,
 }

@@ -140,6 +140,25 @@ pub struct GetNodes {
     pub from: usize,
 }
 
+/// Takes the nodes of one name out of service, or puts them back.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SetNode {
+    pub name: String,
+    pub action: NodeAction,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum NodeAction {
+    /// Let running tasks finish, and start no others. This outlasts restarts.
+    Drain,
+    /// End a drain or a quarantine.
+    Resume,
+    /// Have the agent give its tasks back and exit, and drop it from the list.
+    Remove,
+}
+
 /// Sets the policy of tasks dealt from now on.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -40,7 +41,7 @@ pub struct Submit {
     pub payloads: Option<Vec<Value>>,
     /// CPUs for each task; 1 by default.
     pub cpus: Option<f64>,
-    /// Memory set aside for each task; none by default.
+    /// Memory set aside for each task. A command that takes more is killed.
     pub memory: Option<Size>,
     pub env: BTreeMap<String, String>,
     /// An absolute path. By default each task gets a scratch folder.
@@ -49,6 +50,10 @@ pub struct Submit {
     pub timeout: Option<Span>,
     /// How many times a task that fails is run again.
     pub retries: u32,
+    /// The pause before a task's first retry, which doubles for each further one; 1 s by default.
+    pub retry_delay: Option<Span>,
+    /// Report a task as lost, rather than run it again, if its node is lost after it starts.
+    pub at_most_once: bool,
     /// Higher first.
     pub priority: i32,
     /// Groups share the cluster equally.
@@ -91,6 +96,9 @@ impl Submit {
         if self.timeout.is_some_and(|timeout| timeout.0.is_zero()) {
             return Err("`timeout` is zero; leave it out to let tasks run for any time".into());
         }
+        if self.at_most_once && self.retries > 0 {
+            return Err("a task cannot both run at most once and be retried; drop one".into());
+        }
         for (field, name) in [("key", &self.key), ("kind", &self.kind), ("group", &self.group)] {
             name.as_ref().map_or(Ok(()), |name| check_name(field, name))?;
         }
@@ -114,6 +122,8 @@ impl Submit {
             kind,
             group: self.group.unwrap_or_default(),
             retries: self.retries,
+            retry_delay: self.retry_delay.map_or(Duration::from_secs(1), |span| span.0),
+            at_most_once: self.at_most_once,
             policy: self.policy,
             key: self.key,
             hidden: self.hidden || is_call,

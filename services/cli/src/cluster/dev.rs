@@ -15,6 +15,7 @@ use dunlin_inference::Runtime;
 use dunlin_node_agent::{detect_cpus, detect_memory, parse_cpus};
 use dunlin_protocol::api::Health;
 use dunlin_protocol::units::Size;
+use dunlin_transport::Role;
 use nix::unistd::{User, geteuid};
 use serde_json::json;
 use tokio::net::TcpStream;
@@ -23,8 +24,7 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use super::children::Children;
-use super::services::{self, ROLES};
-use super::{init, tools};
+use super::{init, services, tools};
 use crate::failure::Failure;
 use crate::print::Printer;
 
@@ -32,9 +32,6 @@ const POLL: Duration = Duration::from_millis(10);
 /// Held while `dev` runs. It also marks the folder as that of `dev`.
 pub const LOCK: &str = "dev.lock";
 const SERVERS: [&str; 2] = ["nats", "redis"];
-/// Variables that would point a child at some other cluster.
-const ELSEWHERE: [&str; 5] =
-    ["DUNLIN_CONFIG", "DUNLIN_NATS_URL", "DUNLIN_USER", "DUNLIN_PASSWORD", "DUNLIN_REDIS_URL"];
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -80,7 +77,7 @@ async fn keep_running(
     start_servers(home, children)?;
     unless_one_dies(children, home, async {
         for port in [network.nats_port, network.redis_port] {
-            while TcpStream::connect((network.listen, port)).await.is_err() {
+            while TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.is_err() {
                 sleep(POLL).await;
             }
         }
@@ -110,7 +107,7 @@ async fn keep_running(
 }
 
 fn lock(home: &Path) -> Result<File> {
-    if home.join("nats.conf").exists() && !home.join(LOCK).exists() {
+    if home.join("redis.conf").exists() && !home.join(LOCK).exists() {
         let message = format!(
             "{} holds a cluster that `dunlin init` set up; give `dev` a folder of its own with --home",
             home.display()
@@ -140,9 +137,11 @@ fn write_settings(home: &Path) -> Result<(init::Options, Credentials)> {
     };
     let (nats, redis) = (reserve("nats_url")?, reserve("redis_url")?);
     let network = init::Options {
-        host: Ipv4Addr::LOCALHOST.to_string(),
+        hosts: vec![Ipv4Addr::LOCALHOST.to_string()],
         redis_host: None,
-        listen: Ipv4Addr::LOCALHOST.into(),
+        listen: None,
+        route_port: 0,
+        no_tls: true,
         nats_port: nats.local_addr()?.port(),
         redis_port: redis.local_addr()?.port(),
     };
@@ -174,13 +173,14 @@ fn start_services(options: &Options, home: &Path, children: &mut Children) -> Re
     let service = |role: &str| {
         let mut command = Command::new(&program);
         command.arg(role).env("DUNLIN_HOME", home).stdin(Stdio::null()).stdout(Stdio::null());
-        for name in ELSEWHERE {
-            command.env_remove(name);
+        // These would point it at some other cluster.
+        for key in Credentials::KEYS.into_iter().chain(["config", "redis_url"]) {
+            command.env_remove(format!("DUNLIN_{}", key.to_uppercase()));
         }
         command
     };
-    for role in ROLES.into_iter().filter(|role| *role != "agent") {
-        children.start(role, service(role))?;
+    for role in Role::ALL.into_iter().filter(|role| *role != Role::Agent) {
+        children.start(role.name(), service(role.name()))?;
     }
     for number in 1..=options.agents {
         let cpus =
@@ -201,7 +201,7 @@ async fn await_agents(credentials: &Credentials, pids: Vec<u32>) -> Result<()> {
         match client.nodes().await {
             Ok(all)
                 if pids.iter().all(|pid| {
-                    all.nodes.iter().any(|node| node.pid == *pid && node.state == Health::Ready)
+                    all.nodes.iter().any(|node| node.pid == *pid && node.state != Health::Lost)
                 }) =>
             {
                 return Ok(());

@@ -3,7 +3,7 @@
 use std::io;
 
 use anyhow::Result;
-use dunlin_transport::Bus;
+use dunlin_transport::{Bus, Role};
 use tokio::process::Command;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -26,19 +26,16 @@ pub enum Service {
     Trainer(dunlin_trainer::Options),
 }
 
-/// Each service's subcommand, which is also its NATS user and the name of its settings file.
-pub const ROLES: [&str; 5] = ["controller", "agent", "log-collector", "labeller", "trainer"];
-
 /// Runs until SIGINT or SIGTERM.
 pub async fn run(service: Service, global: &Global) -> Result<()> {
     start_logging();
-    let role = ROLES[match service {
-        Service::Controller(_) => 0,
-        Service::Agent(_) => 1,
-        Service::LogCollector => 2,
-        Service::Labeller(_) => 3,
-        Service::Trainer(_) => 4,
-    }];
+    let role = match service {
+        Service::Controller(_) => Role::Controller,
+        Service::Agent(_) => Role::Agent,
+        Service::LogCollector => Role::LogCollector,
+        Service::Labeller(_) => Role::Labeller,
+        Service::Trainer(_) => Role::Trainer,
+    };
     let mut stop = Box::pin(crate::signals::shut_down()?);
     let credentials = global.credentials()?;
     let bus = tokio::select! {
@@ -48,8 +45,15 @@ pub async fn run(service: Service, global: &Global) -> Result<()> {
     // All but the agent keep everything in JetStream as they go, and can stop anywhere.
     let work: std::pin::Pin<Box<dyn Future<Output = Result<()>>>> = match service {
         Service::Agent(options) => {
-            return dunlin_node_agent::run(bus, options, supervisor()?, tools::onnxruntime(), stop)
-                .await;
+            return dunlin_node_agent::run(
+                bus,
+                options,
+                credentials.tls_ca,
+                supervisor()?,
+                tools::onnxruntime(),
+                stop,
+            )
+            .await;
         }
         Service::Controller(options) => Box::pin(dunlin_controller::run(bus, options)),
         Service::LogCollector => Box::pin(dunlin_log_collector::run(bus)),

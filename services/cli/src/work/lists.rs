@@ -94,7 +94,7 @@ pub fn summarise(Status { job, state, counts, .. }: &Status) -> String {
         .collect();
     let verb = match state {
         TaskState::Pending | TaskState::Running => "is ",
-        TaskState::Cancelled => "was ",
+        TaskState::Cancelled | TaskState::Lost => "was ",
         TaskState::Succeeded | TaskState::Failed => "",
     };
     format!("job {job} {verb}{state}: {}", counts.join(", "))

@@ -60,7 +60,8 @@ pub async fn run(options: TaskOptions, global: &Global, print: Printer) -> Resul
         ExitView { exit_code: Some(code), .. } => code as u8,
         ExitView { signal: Some(signal), .. } => SIGNALLED + signal as u8,
         ExitView { timed_out: true, .. } => TIMED_OUT,
-        _ => NOT_STARTED,
+        ExitView { run_ms: None, .. } if status.counts.lost == 0 => NOT_STARTED,
+        _ => FAILED,
     }))
 }
 

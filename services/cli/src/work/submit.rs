@@ -18,7 +18,7 @@ pub struct TaskOptions {
     /// CPUs for each task [default: 1]
     #[arg(long, allow_negative_numbers = true)]
     cpus: Option<f64>,
-    /// Memory set aside for each task, such as 512M
+    /// Memory for each task, such as 512M; one that takes more is killed
     #[arg(long, allow_hyphen_values = true)]
     memory: Option<Size>,
     /// Set a variable; tasks get none of yours otherwise
@@ -33,6 +33,12 @@ pub struct TaskOptions {
     /// How many times to run a task again if it fails
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
+    /// The pause before the first retry, which doubles for each further one [default: 1s]
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
+    retry_delay: Option<Span>,
+    /// If a task's node is lost, report it as lost rather than run it again
+    #[arg(long)]
+    at_most_once: bool,
     /// Higher goes first
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     priority: i32,
@@ -78,6 +84,8 @@ impl TaskOptions {
             cwd: Some(folder(self.cwd)?),
             timeout: self.timeout,
             retries: self.retries,
+            retry_delay: self.retry_delay,
+            at_most_once: self.at_most_once,
             priority: self.priority,
             group: self.group,
             kind: self.kind,

@@ -82,11 +82,14 @@ pub async fn follow(
     match (status.state, &status.reason) {
         (TaskState::Succeeded, _) => return Ok(ExitCode::SUCCESS),
         (TaskState::Failed, Some(reason)) => eprintln!("{}", printable(reason)),
+        (TaskState::Failed, None) if status.counts.failed == 0 => {
+            eprintln!("`dunlin tasks {job} --state lost` shows which")
+        }
         (TaskState::Failed, None) => eprintln!("`dunlin tasks {job} --state failed` shows why"),
         (TaskState::Pending | TaskState::Running, _) => {
             eprintln!("gave up waiting; the job carries on")
         }
-        (TaskState::Cancelled, _) => {}
+        (TaskState::Cancelled | TaskState::Lost, _) => {}
     }
     Ok(FAILED.into())
 }

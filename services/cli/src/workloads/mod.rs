@@ -1,5 +1,6 @@
 //! The commands that make workloads, and run them live or in virtual time.
 
+pub mod faults;
 pub mod generate;
 pub mod replay;
 pub mod simulate;

@@ -1,20 +1,24 @@
 //! The versions of the model: which is active, and which is on trial.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use dunlin_protocol::ModelVersion;
 use dunlin_protocol::api::{ApiError, ErrorCode, ModelState, ModelView};
-use dunlin_protocol::journal::{Comparison, ModelRecord, Origin, Timestamp};
+use dunlin_protocol::evidence::{Comparison, Origin};
 use dunlin_protocol::message::{BlobRef, ModelRef};
+use dunlin_protocol::{ModelVersion, Time};
+use serde::{Deserialize, Serialize};
 
-use crate::ledger::Change;
+use super::Change;
+use crate::journal::ModelRecord;
 use crate::views::rfc3339;
 
-/// Past this many published versions, the oldest that is not in use is deleted.
+/// As a version is added, those past this many or this age are deleted, unless they are in use.
 const VERSIONS_MAX: usize = 100;
+const AGE_MAX: Duration = Duration::from_hours(90 * 24);
 const BUILT_IN: ModelVersion = ModelRef::BUILT_IN.version;
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Catalogue {
     versions: BTreeMap<ModelVersion, Version>,
     /// The active version is last, and a rollback returns to the one before it. Before them all
@@ -24,19 +28,19 @@ pub(crate) struct Catalogue {
     pinned: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Version {
     file: Option<BlobRef>,
     origin: Origin,
-    created: Option<Timestamp>,
+    created: Option<Time>,
     trial: Option<Comparison>,
     setback: Option<Setback>,
 }
 
 /// Why a version is not in use.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Setback {
-    Untried(&'static str),
+    Untried(String),
     /// The evidence is against it. An operator may overrule that.
     Outdone(String),
     Unusable(String),
@@ -64,10 +68,10 @@ impl Catalogue {
         Ok(ModelRef { version, file: known.file })
     }
 
-    pub fn apply(&mut self, record: ModelRecord) -> Result<Change, ApiError> {
-        let mut evicted = None;
+    pub fn apply(&mut self, record: ModelRecord, at: Time) -> Result<Change, ApiError> {
+        let mut evicted = Vec::new();
         let version = match record {
-            ModelRecord::Added { file, origin, objection, at } => {
+            ModelRecord::Added { file, origin, objection } => {
                 let known = self.versions.iter().find(|(_, known)| known.file == Some(file));
                 known.map(|(version, _)| *version).unwrap_or_else(|| {
                     let setback = objection.map(Setback::Outdone);
@@ -78,7 +82,7 @@ impl Catalogue {
                         trial: None,
                         setback,
                     });
-                    evicted = self.evict();
+                    evicted.extend(std::iter::from_fn(|| self.evict(at)));
                     version
                 })
             }
@@ -127,7 +131,7 @@ impl Catalogue {
                 _ if self.active().version == version => (ModelState::Active, None),
                 _ if self.canary == Some(version) => (ModelState::Canary, None),
                 None => (ModelState::Retired, None),
-                Some(Setback::Untried(cause)) => (ModelState::Retired, Some(cause.to_string())),
+                Some(Setback::Untried(cause)) => (ModelState::Retired, Some(cause.clone())),
                 Some(Setback::Outdone(cause) | Setback::Unusable(cause)) => {
                     (ModelState::Rejected, Some(cause.clone()))
                 }
@@ -147,7 +151,7 @@ impl Catalogue {
     fn add(&mut self, mut new: Version) -> ModelVersion {
         let version = self.versions.last_key_value().map_or(1, |(last, _)| last + 1);
         if self.pinned {
-            new.setback.get_or_insert(Setback::Untried("another version was pinned"));
+            new.setback.get_or_insert(Setback::Untried("another version was pinned".into()));
         }
         if new.setback.is_none() {
             self.end_trial("a newer version ended its trial");
@@ -180,9 +184,9 @@ impl Catalogue {
         Ok(())
     }
 
-    fn end_trial(&mut self, cause: &'static str) {
+    fn end_trial(&mut self, cause: &str) {
         if let Some(canary) = self.canary.take().and_then(|canary| self.versions.get_mut(&canary)) {
-            canary.setback = Some(Setback::Untried(cause));
+            canary.setback = Some(Setback::Untried(cause.into()));
         }
     }
 
@@ -190,12 +194,15 @@ impl Catalogue {
         self.versions.get_mut(&version).ok_or_else(|| ApiError::no_model(version))
     }
 
-    fn evict(&mut self) -> Option<BlobRef> {
+    fn evict(&mut self, now: Time) -> Option<BlobRef> {
         let spared = &self.reigns[self.reigns.len().saturating_sub(2)..];
         let mut published = self.versions.keys().copied().filter(|version| *version != BUILT_IN);
         let oldest =
             published.find(|version| !spared.contains(version) && self.canary != Some(*version));
-        let oldest = oldest.filter(|_| self.versions.len() > 1 + VERSIONS_MAX)?;
+        let is_old = |version| self.versions[version].created.is_some_and(|at| now - at > AGE_MAX);
+        let oldest = *oldest
+            .as_ref()
+            .filter(|oldest| self.versions.len() > 1 + VERSIONS_MAX || is_old(*oldest))?;
         self.reigns.retain(|other| *other != oldest);
         self.versions.remove(&oldest)?.file
     }

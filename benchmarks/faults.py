@@ -1,0 +1,174 @@
+"""Dunlin while it is being killed, and under a long load. Prints Markdown; fails if a promise does."""
+
+import argparse
+import json
+import os
+import random
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import dunlin
+import psutil
+from live import PROGRAM, command
+
+TASKS, JOBS, KILLS = 100_000, 100, 50
+ROUNDS = 5
+
+
+def rows(cluster: dunlin.LocalCluster, *arguments: str) -> list[Any]:
+    return [json.loads(line) for line in command(cluster, "--json", *arguments).splitlines()]
+
+
+def until(condition: Callable[[], object]) -> float:
+    """How many seconds it took to hold."""
+    began = time.monotonic()
+    while not condition():
+        time.sleep(0.01)
+    return time.monotonic() - began
+
+
+def role(process: psutil.Process) -> str:
+    return process.cmdline()[1] if process.name() == "dunlin" else process.name()
+
+
+def kills() -> None:
+    """Each task appends its index, its supervisor and itself to one file, and prints the same."""
+    with dunlin.LocalCluster(agents=4, cpus=2) as cluster, tempfile.TemporaryDirectory() as folder:
+        script = 'line="{index} $PPID $$"; echo $line >> ran; echo $line'
+        dev, size = psutil.Process(cluster.pids["nats"]).parent(), TASKS // JOBS
+        assert dev is not None
+        jobs: list[str] = []
+
+        def submit() -> None:
+            for first in range(0, TASKS, size):
+                options = [f"--array={first}-{first + size - 1}", f"--cwd={folder}"]
+                jobs.append(command(cluster, "submit", *options, "sh", "-c", script).decode())
+                if len(jobs) > 2:
+                    command(cluster, "wait", jobs[-3].strip())
+
+        submitter, began = threading.Thread(target=submit), time.monotonic()
+        submitter.start()
+        ran, chance = Path(folder, "ran"), random.Random(1)
+        victims: defaultdict[str, int] = defaultdict(int)
+        orphaned: set[str] = set()
+        for kill in range(KILLS):
+            due = (kill + chance.random()) * 0.98 * TASKS / KILLS
+            while not ran.exists() or ran.read_bytes().count(b"\n") < due:
+                time.sleep(0.05)
+            victim = chance.choice([one for one in dev.children() if one.status() != "zombie"])
+            victims[role(victim)] += 1
+            orphaned.update(str(supervisor.pid) for supervisor in victim.children())
+            victim.kill()
+        submitter.join()
+
+        results = []
+        for job in map(str.strip, jobs):
+            command(cluster, "wait", job)
+            results += command(cluster, "logs", job).decode().splitlines()
+        assert [int(line.split()[0]) for line in results] == list(range(TASKS))
+        runs = ran.read_text().splitlines()
+        repeats = set(runs) - set(results)
+        assert len(runs) == TASKS + len(repeats)
+        unexcused = [line for line in repeats if line.split()[1] not in orphaned]
+        print(f"{KILLS} kills in {time.monotonic() - began:.0f} s: {dict(victims)}.")
+        print(f"{len(results):,} tasks have one result each, and {len(repeats)} other runs were seen,")
+        print(f"of which {len(unexcused)} were not on an agent that was killed.\n")
+        assert not unexcused
+
+
+def failover() -> None:
+    seconds = defaultdict(list)
+    for _ in range(ROUNDS):
+        with dunlin.LocalCluster(agents=3) as cluster, tempfile.TemporaryDirectory() as folder:
+            ran = Path(folder, "ran")
+            ran.touch()
+            script = "echo $DUNLIN_NODE >> ran; exec sleep 600"
+            command(cluster, "submit", f"--cwd={folder}", "sh", "-c", script)
+            time.sleep(4 + random.random())
+            os.kill(cluster.pids[ran.read_text().strip()], signal.SIGKILL)
+            took = until(lambda ran=ran: len(ran.read_text().split()) == 2)  # type: ignore[misc]
+            seconds["A killed agent's task starts again"].append(took)
+
+            active = cluster.pids["controller"]
+            for harm, name in (signal.SIGSTOP, "paused"), (signal.SIGKILL, "killed"):
+                arguments = [PROGRAM, f"--home={cluster.home}", "controller"]
+                standby = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True)
+                assert standby.stderr is not None
+                next(line for line in standby.stderr if "standing by" in line)
+                time.sleep(random.random())
+                os.kill(active, harm)
+                began = time.monotonic()
+                next(line for line in standby.stderr if "in charge" in line)
+                command(cluster, "run", "true")
+                took = time.monotonic() - began
+                seconds[f"A standby takes over from a {name} controller and runs a task"].append(took)
+                active = standby.pid
+            time.sleep(4)
+            assert len(ran.read_text().split()) == 2, "a running task was started again"
+            standby.kill()
+            os.kill(cluster.pids["controller"], signal.SIGCONT)
+    print("| Seconds until | Median | Longest |\n|---|---|---|")
+    for name, times in seconds.items():
+        print(f"| {name} | {median(times):.2f} | {max(times):.2f} |")
+    print()
+
+
+def levels() -> None:
+    """Calls in jobs of 10 with 200 bytes each way, kept for 2 s, beside one job that never ends."""
+    with tempfile.TemporaryDirectory() as home:
+        Path(home, "controller.toml").write_text('keep_calls = "2s"')
+        with dunlin.LocalCluster(agents=2, cpus=4, home=home) as cluster:
+            client = cluster.client()
+            script = "[ {index} = 1 ] || exec sleep 6000"
+            client.submit_command(["sh", "-c", script], array="1-2")
+            executors = [client.options(kind=f"kind {number}") for number in range(100)]
+            watched = [psutil.Process(cluster.pids[name]) for name in ("controller", "node-1", "nats")]
+            print("| Tasks | Controller, MiB | Agent | NATS | Journal on disk | Files |\n|" + "---|" * 6)
+            for thousand in range(1, 1501):
+                for results in [one.map(bytes, [b"x" * 200] * 10) for one in executors]:
+                    assert len(list(results)) == 10
+                if thousand % 250 == 0:
+                    files = [path for path in Path(home).rglob("*") if path.is_file()]
+                    journal = sum(path.stat().st_size for path in files if "JOURNAL" in str(path))
+                    sizes = [process.memory_info().rss for process in watched] + [journal]
+                    cells = " | ".join(str(size >> 20) for size in sizes)
+                    print(f"| {1000 * thousand:,} | {cells} | {len(files)} |", flush=True)
+    print()
+
+
+def restarts() -> None:
+    """With default retention, and history in jobs of 10 calls."""
+    print("| Tasks kept | Seconds until it takes charge | Until history is back |\n|---|---|---|")
+    with dunlin.LocalCluster(agents=2, cpus=4) as cluster:
+        executors = [cluster.client(kind=f"kind {number}") for number in range(10)]
+        dev, kept = psutil.Process(cluster.pids["nats"]).parent(), 0
+        assert dev is not None
+        for goal in 10_000, 1_000_000:
+            for _ in range((goal - kept) // 100):
+                for results in [one.map(abs, range(10)) for one in executors]:
+                    list(results)
+            kept = goal
+            time.sleep(1)
+            next(child for child in dev.children() if role(child) == "controller").kill()
+            began = time.monotonic()
+            rows(cluster, "nodes")
+            charge = time.monotonic() - began
+            rows(cluster, "status", "1")
+            print(f"| {kept:,} | {charge:.2f} | {time.monotonic() - began:.2f} |")
+    print()
+
+
+if __name__ == "__main__":
+    sections = {section.__name__: section for section in (kills, failover, levels, restarts)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"of {', '.join(sections)}; all by default")
+    for name in parser.parse_args().sections or sections:
+        sections[name]()

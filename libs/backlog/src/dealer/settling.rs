@@ -1,0 +1,138 @@
+//! The results and the silences that bring tasks back from nodes.
+
+use std::time::Duration;
+
+use dunlin_protocol::{Ending, Exit, TaskId, TaskResult, Time, Timing};
+use rand::RngExt;
+
+use super::{Dealer, History};
+use crate::journal::Record;
+
+/// A task fails once its node has been lost this many times after it was cleared to start.
+pub(super) const LOSSES_MAX: u32 = 3;
+/// The pause between retries grows to this, unless the first is longer.
+const REST_MAX: Duration = Duration::from_mins(1);
+/// How many different reasons for not starting are remembered for one job.
+const LACKS_MAX: usize = 1 << 16;
+
+impl Dealer {
+    /// Deals with a result, and says what the journal should record. That is nothing for one
+    /// that is stale or repeated, or whose task was never tried.
+    pub fn settle(&mut self, mut result: TaskResult, now: Time) -> Option<Record> {
+        let TaskResult { task, attempt, node, .. } = result;
+        let job = self.jobs.get(&task.job).filter(|job| job.admits(task.ordinal, attempt, node))?;
+        match self.leases.get(&task) {
+            Some(lease) if attempt >= lease.attempt => self.release(task),
+            None if job.is_here(task.ordinal) => {}
+            _ => return None,
+        }
+        let job = self.jobs.get_mut(&task.job).expect("the task is unfinished");
+        let mut history = job.history.remove(&task.ordinal).unwrap_or_default();
+        let (before, ending) = (history.past, &mut result.exit.ending);
+        let is_final = match ending {
+            Ending::Returned => false,
+            Ending::Unstartable(cause) => {
+                if job.lacking.len() >= LACKS_MAX {
+                    job.lacking.clear();
+                }
+                job.lacking.entry(cause.clone()).or_default().insert(node);
+                history.tried.push(node);
+                false
+            }
+            Ending::Stopped | Ending::Lost if job.spec.at_most_once => {
+                *ending = Ending::Lost;
+                true
+            }
+            Ending::Lost if before.losses + 1 >= LOSSES_MAX => {
+                *ending =
+                    Ending::Crashed(format!("its node was lost {LOSSES_MAX} times while it ran"));
+                true
+            }
+            Ending::Stopped | Ending::Lost => false,
+            _ => {
+                self.predictor.observe(&job.spec.kind, result.exit.ran);
+                ending.is_success() || before.failures >= job.spec.retries
+            }
+        };
+        if is_final {
+            self.change(task.job, |job| job.close(task.ordinal));
+            return Some(Record::Finished(result));
+        }
+        history.past.add(&result, now);
+        let is_unstartable = matches!(result.exit.ending, Ending::Unstartable(_));
+        let has_run = !is_unstartable && result.exit.ending != Ending::Returned;
+        history.unstarted = is_unstartable.then(|| Box::new(result.clone()));
+        self.take_back(task, history, now);
+        (has_run || before.cleared.is_some()).then_some(Record::Retried(result))
+    }
+
+    /// Takes back every task that nobody has claimed for a lease, and ends any hold that is over.
+    pub fn expire_leases(&mut self, now: Time) -> Vec<Record> {
+        let expired = self.leases.iter().filter(|(_, lease)| now - lease.renewed > Timing::LEASE);
+        let mut unclaimed: Vec<_> = expired.map(|(task, lease)| (*task, lease.run)).collect();
+        let inherited = self.inherited.take_if(|(until, _)| *until <= now);
+        for id in inherited.into_iter().flat_map(|(_, jobs)| jobs) {
+            self.change(id, |job| {
+                job.on_hold = false;
+                let cleared = job.history.iter().filter(|(ordinal, history)| {
+                    history.past.cleared.is_some() && job.is_here(**ordinal)
+                });
+                unclaimed.extend(cleared.map(|(&ordinal, history)| {
+                    (TaskId { job: id, ordinal }, history.past.runs + 1)
+                }));
+            });
+        }
+        unclaimed.into_iter().filter_map(|(task, run)| self.give_up_on(task, run, now)).collect()
+    }
+
+    /// Lets the tasks that have rested long enough be dealt.
+    pub fn wake(&mut self, now: Time) {
+        while let Some(&(_, task)) = self.alarms.first().filter(|(at, _)| *at <= now) {
+            self.alarms.pop_first();
+            self.change(task.job, |job| {
+                if job.resting.remove(&task.ordinal) {
+                    job.waiting.insert(task.ordinal..task.ordinal + 1);
+                }
+            });
+        }
+    }
+
+    /// Only a task that was cleared to start is known to have been lost with its node.
+    fn give_up_on(&mut self, task: TaskId, run: u32, now: Time) -> Option<Record> {
+        self.release(task);
+        let job = self.jobs.get_mut(&task.job)?;
+        let mut history = job.history.remove(&task.ordinal).unwrap_or_default();
+        let cleared = history.past.cleared;
+        if cleared.is_none() && !history.is_suspect && !job.spec.at_most_once {
+            history.past.runs = run;
+        }
+        history.is_suspect = true;
+        self.take_back(task, history, now);
+        let ((attempt, node), exit) = (cleared?, Exit::without_running(Ending::Lost));
+        let (wait, path) = Default::default();
+        self.settle(TaskResult { task, attempt, run, node, wait, exit, path }, now)
+    }
+
+    /// Has a task that is not out wait here, after whatever is left of its rest. Each rest is up to a
+    /// quarter longer at random, so that tasks which failed together do not return together.
+    pub(super) fn take_back(&mut self, task: TaskId, history: History, now: Time) {
+        let first = self.jobs[&task.job].spec.retry_delay;
+        let due = history.past.failures.checked_sub(1).map(|doublings| {
+            let rest = first.saturating_mul(1 << doublings.min(30)).min(REST_MAX.max(first));
+            history.past.failed_at + rest + (rest / 4).mul_f64(self.random.random())
+        });
+        let due = due.filter(|due| now < *due);
+        self.alarms.extend(due.map(|due| (due, task)));
+        self.change(task.job, |job| {
+            let only = task.ordinal..task.ordinal + 1;
+            job.history.insert(task.ordinal, history);
+            job.resting.remove(&task.ordinal);
+            if due.is_some() {
+                job.waiting.remove(only);
+                job.resting.insert(task.ordinal);
+            } else {
+                job.waiting.insert(only);
+            }
+        });
+    }
+}

@@ -1,0 +1,216 @@
+//! What the journal says of one job.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use dunlin_protocol::api::TaskState;
+use dunlin_protocol::message::BlobRef;
+use dunlin_protocol::{Attempt, Ending, Epoch, JobSpec, NodeId, Position, TaskResult, Time};
+use serde::{Deserialize, Serialize};
+
+/// What a job takes in memory apart from its text and its tasks, what each value takes apart from its
+/// bytes, and what the journal adds to each entry.
+const JOB_BYTES: u64 = 640;
+const VALUE_BYTES: u64 = 48;
+const ENTRY_BYTES: u64 = 144;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub(crate) spec: Arc<JobSpec>,
+    /// No attempt of an earlier epoch is at this job, even if a damaged journal gave its id twice.
+    pub(crate) epoch: Epoch,
+    pub(crate) submitted: Time,
+    pub(crate) ended: Option<Time>,
+    pub(crate) succeeded: u32,
+    pub(crate) failed: u32,
+    pub(crate) lost: u32,
+    pub(crate) cancelled: bool,
+    /// The tasks that were cancelled on their own.
+    pub(crate) withdrawn: BTreeSet<u32>,
+    /// Its arguments that are in the blob store.
+    pub(crate) stored: Vec<BlobRef>,
+    /// Of the function and arguments that it has let go of.
+    digest: Option<u64>,
+    /// Where the entries that hold its results were first written, in order.
+    pub(crate) entries: Vec<Position>,
+    /// By ordinal, as far as the last task that has a result.
+    results: Vec<Slot>,
+    /// Unfinished tasks that have been tried.
+    pub(crate) pasts: BTreeMap<u32, Past>,
+    spec_bytes: u64,
+    /// What its results take in the journal.
+    pub(crate) result_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Past {
+    /// How many times it may have run.
+    pub runs: u32,
+    pub failures: u32,
+    /// When the last of those was.
+    pub failed_at: Time,
+    /// How many times its node was lost after it was cleared to start.
+    pub losses: u32,
+    /// No attempt up to this one may claim the task or finish it.
+    pub ended: Attempt,
+    /// The attempt that is cleared to start, and where.
+    pub cleared: Option<(Attempt, NodeId)>,
+}
+
+/// A task's final state, and which of the job's entries has its result. Results themselves stay in
+/// the journal, so a finished task costs these four bytes of memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Slot(u32);
+
+impl Job {
+    pub(super) fn new(spec: Arc<JobSpec>, epoch: Epoch, submitted: Time) -> Self {
+        Self {
+            stored: spec.inputs.stored().collect(),
+            spec_bytes: spec_bytes(&spec),
+            spec,
+            epoch,
+            submitted,
+            ended: None,
+            succeeded: 0,
+            failed: 0,
+            lost: 0,
+            cancelled: false,
+            withdrawn: BTreeSet::new(),
+            digest: None,
+            entries: Vec::new(),
+            results: Vec::new(),
+            pasts: BTreeMap::new(),
+            result_bytes: 0,
+        }
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.ended.is_some()
+    }
+
+    /// How many tasks have neither finished nor been withdrawn.
+    pub(crate) fn left(&self) -> u32 {
+        let finished = self.succeeded + self.failed + self.lost;
+        self.spec.inputs.count() - finished - self.withdrawn.len() as u32
+    }
+
+    /// Roughly the memory that it takes, which is more than it takes in a checkpoint or on a shelf.
+    pub(crate) fn weight(&self) -> u64 {
+        let lists = 4 * self.results.len() + 8 * self.entries.len() + 16 * self.stored.len();
+        self.spec_bytes + (lists + 80 * self.pasts.len() + 8 * self.withdrawn.len()) as u64
+    }
+
+    /// The task's final state, and where its result was first written unless it was withdrawn.
+    pub(crate) fn result(&self, ordinal: u32) -> Option<(TaskState, Option<Position>)> {
+        let (state, entry) = self.results.get(ordinal as usize)?.unpack()?;
+        Some((state, entry.map(|entry| self.entries[entry])))
+    }
+
+    /// The ordinals of the tasks that have a final state.
+    pub(crate) fn closed(&self) -> impl Iterator<Item = u32> {
+        (0..)
+            .zip(&self.results)
+            .filter(|(_, slot)| slot.unpack().is_some())
+            .map(|(ordinal, _)| ordinal)
+    }
+
+    /// The first result stands. One that comes after a cancel is kept for its output alone.
+    pub(super) fn finish(&mut self, result: &TaskResult, position: Position) {
+        if !self.is_open(result.task.ordinal) {
+            return;
+        }
+        let (state, count) = match &result.exit.ending {
+            _ if self.cancelled => (TaskState::Cancelled, &mut 0),
+            Ending::Exited(0) => (TaskState::Succeeded, &mut self.succeeded),
+            Ending::Lost => (TaskState::Lost, &mut self.lost),
+            _ => (TaskState::Failed, &mut self.failed),
+        };
+        *count += 1;
+        if self.entries.last() != Some(&position) {
+            self.entries.push(position);
+            self.result_bytes += ENTRY_BYTES;
+        }
+        self.result_bytes += result.bytes() as u64;
+        self.close(result.task.ordinal, Slot::pack(state, self.entries.len()));
+    }
+
+    pub(super) fn withdraw(&mut self, ordinal: u32) {
+        if !self.cancelled && self.is_open(ordinal) {
+            self.withdrawn.insert(ordinal);
+            self.close(ordinal, Slot::pack(TaskState::Cancelled, 0));
+        }
+    }
+
+    /// `None` if the task is over.
+    pub(super) fn past_mut(&mut self, ordinal: u32) -> Option<&mut Past> {
+        (!self.is_over() && self.is_open(ordinal)).then(|| self.pasts.entry(ordinal).or_default())
+    }
+
+    /// Says whether this is what ends it.
+    pub(super) fn end_if_over(&mut self, now: Time) -> bool {
+        if self.is_over() || !(self.cancelled || self.left() == 0) {
+            return false;
+        }
+        self.ended = Some(now);
+        self.pasts.clear();
+        // Pickled functions and arguments are of no more use, and can be most of the memory.
+        if let Some((husk, digest)) = self.spec.husk() {
+            (self.spec_bytes, self.digest) = (spec_bytes(&husk), Some(digest));
+            self.spec = Arc::new(husk);
+        }
+        true
+    }
+
+    /// Which part of a submission with its key is not the same.
+    pub(super) fn difference(&self, spec: &JobSpec) -> Option<&'static str> {
+        match self.digest.and_then(|ours| Some((ours, spec.husk()?))) {
+            Some((ours, (_, theirs))) if ours != theirs => Some("function or inputs"),
+            Some((_, (husk, _))) => self.spec.difference(&husk),
+            None => self.spec.difference(spec),
+        }
+    }
+
+    fn is_open(&self, ordinal: u32) -> bool {
+        ordinal < self.spec.inputs.count() && self.result(ordinal).is_none()
+    }
+
+    fn close(&mut self, ordinal: u32, slot: Slot) {
+        self.results.resize(self.results.len().max(ordinal as usize + 1), Slot::default());
+        self.results[ordinal as usize] = slot;
+        self.pasts.remove(&ordinal);
+    }
+}
+
+impl Past {
+    /// Takes note of an attempt after which the task waits again.
+    pub fn add(&mut self, TaskResult { attempt, run, exit, .. }: &TaskResult, now: Time) {
+        (self.ended, self.cleared) = (*attempt, None);
+        match &exit.ending {
+            Ending::Returned | Ending::Unstartable(_) => return,
+            Ending::Stopped => {}
+            Ending::Lost => self.losses += 1,
+            _ => (self.failures, self.failed_at) = (self.failures + 1, now),
+        }
+        self.runs = *run;
+    }
+}
+
+impl Slot {
+    const STATES: [TaskState; 4] =
+        [TaskState::Succeeded, TaskState::Failed, TaskState::Cancelled, TaskState::Lost];
+
+    /// `entry` counts from 1, and is 0 for none.
+    fn pack(state: TaskState, entry: usize) -> Self {
+        let tag = Self::STATES.iter().position(|other| *other == state).expect("it is final");
+        Self((entry << 3 | (tag + 1)) as u32)
+    }
+
+    fn unpack(self) -> Option<(TaskState, Option<usize>)> {
+        let state = Self::STATES.get((self.0 as usize & 7).checked_sub(1)?)?;
+        Some((*state, (self.0 as usize >> 3).checked_sub(1)))
+    }
+}
+
+pub(crate) fn spec_bytes(spec: &JobSpec) -> u64 {
+    JOB_BYTES + spec.bytes() as u64 + VALUE_BYTES * spec.inputs.value_count() as u64
+}

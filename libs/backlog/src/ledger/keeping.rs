@@ -1,0 +1,129 @@
+//! The ledger's part in keeping the journal short: checkpoints, shelves, and what is still wanted.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dunlin_protocol::api::{ApiError, ErrorCode};
+use dunlin_protocol::{Position, Time};
+use serde::{Deserialize, Serialize};
+
+use super::{Cluster, History, Jobs, Ledger, Shelf, Sort};
+use crate::journal::Record;
+
+/// How long a cancelled job stays off the shelves, for the output of the tasks that were stopped.
+const LAST_WORDS: Duration = Duration::from_secs(10);
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    cluster: Cluster,
+    history: History,
+    loose: Jobs,
+}
+
+impl Ledger {
+    /// It shares the jobs, which are copied only if they change before it has been written.
+    pub(crate) fn checkpoint(&self) -> Checkpoint {
+        let loose = self.loose_jobs().map(|(id, job)| (id, Arc::clone(job))).collect();
+        Checkpoint { cluster: self.cluster.clone(), history: self.history.clone(), loose }
+    }
+
+    pub(super) fn restore(Checkpoint { cluster, history, loose }: &Checkpoint) -> Self {
+        let mut ledger =
+            Self { cluster: cluster.clone(), history: history.clone(), ..Self::default() };
+        loose.iter().for_each(|(id, job)| ledger.insert_loose(*id, Arc::clone(job)));
+        ledger
+    }
+
+    /// The jobs that could go on a shelf, those that ended first up to about this weight, and
+    /// whether that was reached.
+    pub(crate) fn shelvable(&self, sort: Sort, mut weight: u64, now: Time) -> (Jobs, bool) {
+        let mut jobs = Vec::new();
+        for (ended, id) in &self.ended[sort] {
+            let job = &self.jobs[id];
+            if weight > 0 && (!job.cancelled || now - *ended > LAST_WORDS) {
+                weight = weight.saturating_sub(job.weight());
+                jobs.push((*id, Arc::clone(job)));
+            }
+        }
+        (jobs, weight == 0)
+    }
+
+    pub(super) fn shelve(&mut self, sort: Sort, jobs: Jobs, position: Position) {
+        for (id, _) in &jobs {
+            if self.loose.remove(id) {
+                let job = &self.jobs[id];
+                self.loose_weight -= job.weight();
+                self.loose_result_bytes -= job.result_bytes;
+                self.ended[sort].remove(&(job.ended.unwrap_or_default(), *id));
+            }
+        }
+        self.history.shelves[sort].push_back(Shelf::of(&jobs, position));
+        self.recall(position, jobs);
+    }
+
+    /// Takes in the jobs of the shelf that was first written at `position`.
+    pub(crate) fn recall(&mut self, position: Position, jobs: Jobs) {
+        self.contents.insert(position, jobs.iter().map(|(id, _)| *id).collect());
+        jobs.into_iter().for_each(|(id, job)| self.insert(id, job));
+    }
+
+    pub(super) fn forget(&mut self, sort: Sort) {
+        let shelf = self.history.shelves[sort].pop_front();
+        for id in shelf.and_then(|shelf| self.contents.remove(&shelf.position)).unwrap_or_default()
+        {
+            let job = self.jobs.remove(&id);
+            job.and_then(|job| self.keys.remove(job.spec.key.as_ref()?));
+        }
+    }
+
+    /// Where the shelves that have not been read were first written.
+    pub(crate) fn unrecalled(&self) -> impl Iterator<Item = Position> {
+        let positions = self.history.all().map(|shelf| shelf.position);
+        positions.filter(|position| !self.contents.contains_key(position))
+    }
+
+    /// Until every shelf has been read, a job or a key that is not known may yet be.
+    pub(crate) fn check_recalled(&self) -> Result<(), ApiError> {
+        let shelves: usize = self.history.shelves.0.iter().map(|shelves| shelves.len()).sum();
+        (self.contents.len() == shelves).then_some(()).ok_or_else(|| {
+            ErrorCode::Unavailable.because("the controller is reading its history; send this again")
+        })
+    }
+
+    /// Roughly what the journal would take if it held only what is wanted.
+    pub(crate) fn wanted_bytes(&self) -> u64 {
+        let shelved: u64 = self.history.all().map(|shelf| shelf.weight + shelf.result_bytes).sum();
+        shelved + self.loose_weight + self.loose_result_bytes
+    }
+
+    /// Nothing before this position is wanted.
+    pub(crate) fn horizon(&self) -> Position {
+        let loose = self.loose_jobs().filter_map(|(_, job)| job.entries.first().copied());
+        let first = loose.chain(self.history.all().map(|shelf| shelf.first_position)).min();
+        first.unwrap_or(Position::MAX).max(self.history.carried_to).min(self.checkpoint)
+    }
+
+    /// No job that is kept was submitted before this.
+    pub(crate) fn first_submitted(&self) -> Option<Time> {
+        let loose = self.loose_jobs().next().map(|(_, job)| job.submitted);
+        loose.into_iter().chain(self.history.all().map(|shelf| shelf.first_submitted)).min()
+    }
+
+    /// The entries before the last checkpoint that hold something wanted.
+    pub(crate) fn wanted_entries(&self) -> BTreeSet<Position> {
+        let results = self.jobs.values().flat_map(|job| &job.entries);
+        let places =
+            results.chain(self.contents.keys()).map(|position| self.history.place(*position));
+        places.map(|place| place.current).filter(|current| *current < self.checkpoint).collect()
+    }
+
+    /// For a record that was first written at `position`.
+    pub(crate) fn wants(&self, position: Position, record: &Record) -> bool {
+        match record {
+            Record::Finished(result) => self.jobs.contains_key(&result.task.job),
+            Record::Shelved(..) => self.contents.contains_key(&position),
+            _ => false,
+        }
+    }
+}

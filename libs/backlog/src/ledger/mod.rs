@@ -1,0 +1,299 @@
+//! What the journal says. Replaying it after a restart and following it live are the same code.
+
+mod catalogue;
+mod history;
+mod job;
+mod keeping;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use dunlin_protocol::api::{ApiError, ErrorCode};
+use dunlin_protocol::message::BlobRef;
+use dunlin_protocol::{
+    Body, Call, Epoch, JobId, JobSpec, ModelVersion, NodeId, Policy, Pool, Position, TaskId, Time,
+};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use self::catalogue::Catalogue;
+pub use self::history::Sort;
+pub(crate) use self::history::{BySort, Shelf};
+use self::history::{Contents, History};
+pub use self::job::Job;
+pub(crate) use self::job::{Past, spec_bytes};
+pub use self::keeping::Checkpoint;
+use crate::journal::{Entry, Record};
+
+/// How many boots of agents are remembered by name. The results of earlier ones show their ids.
+const NAMES_MAX: usize = 1 << 16;
+
+/// The name of each node that has joined, after when it did.
+pub type Names = Arc<BTreeMap<NodeId, (Time, String)>>;
+pub type Jobs = Vec<(JobId, Arc<Job>)>;
+
+#[derive(Debug, Default)]
+pub struct Ledger {
+    pub(crate) cluster: Cluster,
+    pub(crate) history: History,
+    /// Every job that is kept, but for those on shelves that have not been read yet.
+    jobs: BTreeMap<JobId, Arc<Job>>,
+    keys: FxHashMap<String, JobId>,
+    contents: Contents,
+    /// The jobs that are on no shelf, what they take in memory and what their results take in the
+    /// journal; and those of them that are over, by when they ended.
+    loose: BTreeSet<JobId>,
+    pub(crate) loose_weight: u64,
+    loose_result_bytes: u64,
+    ended: BySort<BTreeSet<(Time, JobId)>>,
+    /// Where the last checkpoint is.
+    pub(crate) checkpoint: Position,
+}
+
+/// All that is not about one job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cluster {
+    pub epoch: Epoch,
+    pub last_job: JobId,
+    pub policy: Policy,
+    pub names: Names,
+    pub drained: BTreeSet<String>,
+    pub catalogue: Catalogue,
+    pub pools: BTreeMap<String, Arc<Pool>>,
+    /// Changes whenever `pools` does.
+    pub pools_revision: u64,
+}
+
+/// What applying a record did.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Change {
+    None,
+    JobAdded(JobId),
+    /// Its key belongs to this job already.
+    JobRepeated(JobId),
+    /// It has its first result in this entry.
+    JobAdvanced(JobId),
+    JobOver(JobId),
+    TaskWithdrawn(TaskId),
+    Pools,
+    Drains,
+    JobCancelled(JobId),
+    Model {
+        version: ModelVersion,
+        evicted: Vec<BlobRef>,
+    },
+}
+
+impl Ledger {
+    /// Takes in the entry at `position`. Entries come in the journal's order, from any checkpoint.
+    pub fn replay(&mut self, position: Position, entry: Entry) {
+        self.cluster.last_job = entry.last_job;
+        for record in entry.records {
+            if let Record::Checkpoint(checkpoint) = &record {
+                *self = Self::restore(checkpoint);
+            }
+            // A record that was refused when it was written is refused again, to the same effect.
+            let _ = self.apply(record, position, entry.at);
+        }
+    }
+
+    /// What a controller must write in order to take charge. Epochs keep up with the date, so that
+    /// they rise even if the journal is restored from a backup.
+    pub fn takeover(&self, now: Time) -> Entry {
+        let epoch = (self.cluster.epoch + 1).max((now - Time::ZERO).as_secs() as Epoch);
+        self.entry(vec![Record::Takeover(epoch)], now)
+    }
+
+    /// The epoch of the last takeover.
+    pub fn epoch(&self) -> Epoch {
+        self.cluster.epoch
+    }
+
+    pub(crate) fn entry(&self, records: Vec<Record>, at: Time) -> Entry {
+        Entry { at, last_job: self.cluster.last_job, records }
+    }
+
+    pub(crate) fn apply(
+        &mut self,
+        record: Record,
+        position: Position,
+        at: Time,
+    ) -> Result<Change, ApiError> {
+        let cluster = &mut self.cluster;
+        match record {
+            Record::Takeover(epoch) => cluster.epoch = epoch,
+            Record::Joined(node, name) => cluster.add_name(node, name, at),
+            Record::PolicySet(policy) => cluster.policy = policy,
+            Record::Drained(name, is_drained) => {
+                cluster.drained.remove(&name);
+                cluster.drained.extend(is_drained.then_some(name));
+                return Ok(Change::Drains);
+            }
+            Record::PoolSet(pool) => {
+                let revision = cluster.revise_pools(at);
+                cluster.pools.insert(pool.name.clone(), Arc::new(Pool { revision, ..pool }));
+                return Ok(Change::Pools);
+            }
+            Record::PoolRemoved(name) => {
+                cluster.revise_pools(at);
+                cluster.pools.remove(&name);
+                return Ok(Change::Pools);
+            }
+            Record::Model(record) => return cluster.catalogue.apply(record, at),
+
+            Record::Submitted(spec) => return self.add_job(spec, at),
+            Record::Started(task, attempt, node) => {
+                _ = self.change(task.job, at, |job| {
+                    job.past_mut(task.ordinal).map(|past| past.cleared = Some((attempt, node)))
+                })
+            }
+            Record::Retried(result) => {
+                _ = self.change(result.task.job, at, |job| {
+                    job.past_mut(result.task.ordinal).map(|past| past.add(&result, at))
+                })
+            }
+            Record::Finished(result) => {
+                let id = result.task.job;
+                let (is_first, is_last) = self.change(id, at, |job| {
+                    let entries = job.entries.len();
+                    job.finish(&result, position);
+                    job.entries.len() > entries
+                })?;
+                if is_first || is_last {
+                    return Ok(if is_last { Change::JobOver(id) } else { Change::JobAdvanced(id) });
+                }
+            }
+            Record::Cancelled(id) if !self.job(id)?.is_over() => {
+                self.change(id, at, |job| job.cancelled = true)?;
+                return Ok(Change::JobCancelled(id));
+            }
+            Record::Withdrawn(task) if !self.job(task.job)?.is_over() => {
+                self.change(task.job, at, |job| job.withdraw(task.ordinal))?;
+                return Ok(Change::TaskWithdrawn(task));
+            }
+            Record::Cancelled(_) | Record::Withdrawn(_) => {}
+
+            Record::Checkpoint(_) => self.checkpoint = position,
+            Record::Shelved(sort, jobs) => self.shelve(sort, jobs, position),
+            Record::Forgotten(sort) => self.forget(sort),
+            Record::Carried(from, carried) => {
+                self.history.carry(from, !carried.is_empty(), position)
+            }
+        }
+        Ok(Change::None)
+    }
+
+    /// The job that `spec` repeats, if its key has been used.
+    pub(crate) fn find_repeat(&self, spec: &JobSpec) -> Result<Option<JobId>, ApiError> {
+        let Some((key, id)) = spec.key.as_ref().and_then(|key| self.keys.get_key_value(key)) else {
+            return Ok(None);
+        };
+        if let Some(part) = self.jobs[id].difference(spec) {
+            let message = format!(
+                "the key `{key}` belongs to job {id}, which differs in its {part}; use a new key"
+            );
+            return Err(ErrorCode::Conflict.because(message));
+        }
+        Ok(Some(*id))
+    }
+
+    /// Gives a call the present definition of the pool that it names.
+    pub(crate) fn define_pool(&self, spec: &mut JobSpec) -> Result<(), ApiError> {
+        if let Body::Call(Call { pool, .. }) = &mut Arc::make_mut(&mut spec.template).body
+            && !pool.name.is_empty()
+        {
+            let defined = self.cluster.pools.get(&pool.name);
+            *pool = defined.cloned().ok_or_else(|| ApiError::no_pool(&pool.name))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn job(&self, id: JobId) -> Result<&Job, ApiError> {
+        self.jobs.get(&id).map(Arc::as_ref).ok_or_else(|| self.absence(id))
+    }
+
+    /// A job that can still take results.
+    pub(crate) fn loose_job(&self, id: JobId) -> Option<&Job> {
+        self.jobs.get(&id).map(Arc::as_ref).filter(|job| !job.is_over() || self.loose.contains(&id))
+    }
+
+    pub(crate) fn loose_jobs(&self) -> impl Iterator<Item = (JobId, &Arc<Job>)> {
+        self.loose.iter().map(|id| (*id, &self.jobs[id]))
+    }
+
+    pub(crate) fn jobs_from(&self, first: JobId) -> impl Iterator<Item = (JobId, &Job)> {
+        self.jobs.range(first..).map(|(id, job)| (*id, job.as_ref()))
+    }
+
+    fn absence(&self, id: JobId) -> ApiError {
+        if !(JobId(1)..=self.cluster.last_job).contains(&id) {
+            return ErrorCode::NotFound
+                .because(format!("there is no job {id}; `dunlin jobs` lists them"));
+        }
+        self.check_recalled().err().unwrap_or_else(|| {
+            ErrorCode::Expired.because(format!(
+                "job {id} is no longer kept; the controller's --keep-jobs, --keep-calls and \
+                 --journal-size set how long jobs are"
+            ))
+        })
+    }
+
+    /// Changes a job that is on no shelf. Also says whether that ended it.
+    fn change<T>(
+        &mut self,
+        id: JobId,
+        at: Time,
+        change: impl FnOnce(&mut Job) -> T,
+    ) -> Result<(T, bool), ApiError> {
+        let job = self.jobs.get_mut(&id).filter(|job| !job.is_over() || self.loose.contains(&id));
+        let Some(job) = job.map(Arc::make_mut) else { return Err(self.absence(id)) };
+        let (weight, result_bytes) = (job.weight(), job.result_bytes);
+        let (outcome, has_ended) = (change(job), job.end_if_over(at));
+        if has_ended {
+            self.ended[Sort::of(&job.spec)].insert((at, id));
+        }
+        self.loose_weight = self.loose_weight + job.weight() - weight;
+        self.loose_result_bytes += job.result_bytes - result_bytes;
+        Ok((outcome, has_ended))
+    }
+
+    fn add_job(&mut self, spec: Arc<JobSpec>, at: Time) -> Result<Change, ApiError> {
+        if let Some(id) = self.find_repeat(&spec)? {
+            return Ok(Change::JobRepeated(id));
+        }
+        self.cluster.last_job.0 += 1;
+        let id = self.cluster.last_job;
+        self.insert_loose(id, Arc::new(Job::new(spec, self.cluster.epoch, at)));
+        Ok(Change::JobAdded(id))
+    }
+
+    fn insert_loose(&mut self, id: JobId, job: Arc<Job>) {
+        self.loose.insert(id);
+        self.loose_weight += job.weight();
+        self.loose_result_bytes += job.result_bytes;
+        self.ended[Sort::of(&job.spec)].extend(job.ended.map(|at| (at, id)));
+        self.insert(id, job);
+    }
+
+    fn insert(&mut self, id: JobId, job: Arc<Job>) {
+        self.keys.extend(job.spec.key.clone().map(|key| (key, id)));
+        self.jobs.insert(id, job);
+    }
+}
+
+impl Cluster {
+    fn add_name(&mut self, node: NodeId, name: String, at: Time) {
+        let names = Arc::make_mut(&mut self.names);
+        names.insert(node, (at, name));
+        if names.len() > NAMES_MAX {
+            let oldest = names.iter().min_by_key(|(_, (at, _))| *at).map(|(node, _)| *node);
+            oldest.map(|node| names.remove(&node));
+        }
+    }
+
+    /// Revisions keep up with the date, as epochs do.
+    fn revise_pools(&mut self, at: Time) -> u64 {
+        self.pools_revision = (self.pools_revision + 1).max((at - Time::ZERO).as_secs());
+        self.pools_revision
+    }
+}

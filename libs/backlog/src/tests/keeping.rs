@@ -1,0 +1,90 @@
+//! How long jobs are kept, and what that costs.
+
+use dunlin_protocol::api::{GetResults, JobRef};
+
+use super::*;
+use crate::journal::Record;
+
+const BUDGET: u64 = 1 << 20;
+
+fn small_cluster() -> Cluster {
+    let mut cluster = Cluster::new(&[2.0]);
+    cluster.extent.budget = BUDGET;
+    cluster.restart();
+    cluster.heartbeats();
+    cluster
+}
+
+impl Cluster {
+    /// Runs this many calls, ten a second, behind whatever else is held.
+    fn churn(&mut self, calls: usize) {
+        for _ in 0..calls {
+            self.submit(1, Submit { hidden: true, ..cpus(1.0) });
+            self.held.rotate_right(1);
+            self.end_oldest(SUCCESS);
+            self.pass(Duration::from_millis(100));
+        }
+    }
+
+    fn first_result(&self, job: JobId) -> Result<TaskResult, ErrorCode> {
+        let request =
+            GetResults { job: JobRef(job), from: None, limit: None, state: None, output: None };
+        let recorded =
+            self.backlog.tasks(&request).map_err(|error| error.code)?.0[0].recorded.unwrap();
+        let mut records = self.read(recorded.place.current).unpack(recorded.place.current);
+        Ok(records
+            .find_map(|(_, record)| match record {
+                Record::Finished(result) if result.task == recorded.task => Some(result),
+                _ => None,
+            })
+            .unwrap())
+    }
+}
+
+#[test]
+fn an_old_unfinished_job_keeps_its_results_and_holds_up_no_trimming() {
+    let mut cluster = small_cluster();
+    let job = cluster.submit(2, cpus(1.0));
+    cluster.end_oldest(SUCCESS);
+    let result = cluster.first_result(job);
+    cluster.churn(6000);
+    assert!(
+        cluster.journal.iter().map(size).sum::<u64>() > BUDGET && cluster.extent.bytes < BUDGET / 4
+    );
+
+    cluster.restart();
+    assert!(cluster.replayed < cluster.journal.len() / 20, "{}", cluster.replayed);
+    assert_eq!((cluster.first_result(job), cluster.counts(job).succeeded), (result, 1));
+}
+
+#[test]
+fn a_job_and_its_key_are_kept_for_their_time_and_a_late_message_then_runs_nothing() {
+    let mut cluster = small_cluster();
+    let keyed = || Submit { key: Some("k".into()), ..cpus(1.0) };
+    let job = cluster.submit(1, keyed());
+    let (node, task) = cluster.end_oldest(SUCCESS);
+    cluster.churn(2900);
+    cluster.restart();
+    assert_eq!(cluster.try_submit(keyed()).unwrap().unwrap_err().code, ErrorCode::Unavailable);
+    assert!(cluster.submit(1, keyed()) == job && cluster.first_result(job).is_ok());
+
+    cluster.pass(Duration::from_secs(40));
+    assert_eq!(cluster.first_result(job), Err(ErrorCode::Expired));
+    cluster.send_result(node, &task, Ending::Stopped, Duration::ZERO);
+    cluster.held.push((node, task));
+    cluster.heartbeats();
+    assert_eq!((cluster.held.len(), cluster.answers.last().unwrap().void.len()), (1, 1));
+    assert!(cluster.submit(1, keyed()) > job);
+}
+
+#[test]
+fn submissions_that_outrun_the_cluster_are_refused_until_it_catches_up() {
+    let mut cluster = small_cluster();
+    let refusal = (0..1000).find_map(|_| cluster.try_submit(cpus(1.0)).unwrap().err()).unwrap();
+    assert!(refusal.code == ErrorCode::Full && refusal.message.contains("--journal-size"));
+    while !cluster.held.is_empty() {
+        cluster.end_oldest(SUCCESS);
+    }
+    cluster.pass(Timing::HEARTBEAT);
+    assert!(cluster.try_submit(cpus(1.0)).unwrap().is_ok());
+}

@@ -1,0 +1,179 @@
+//! The promises, checked against what really runs and what the journal really holds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use dunlin_backlog::journal::{Entry, Record};
+use dunlin_protocol::api::Submit;
+use dunlin_protocol::{Attempt, Ending, JobId, NodeId, Run, RunId, TaskId, Time, Timing};
+
+use super::Tally;
+
+/// The longest that a task may start after it was cancelled or had its result: by the last permit of a
+/// deposed controller, and at the end of its launch.
+const LAST_START: Duration = Timing::LEASE.saturating_add(Timing::TURN);
+
+#[derive(Debug, Default)]
+pub(super) struct Judge {
+    pub tally: Tally,
+    /// With how many tasks each has.
+    acknowledged: BTreeMap<JobId, u32>,
+    cancelled: BTreeMap<JobId, Time>,
+    /// When each task got its final state, and by which attempt unless it was withdrawn.
+    finals: BTreeMap<TaskId, (Time, Option<Attempt>)>,
+    starts: BTreeMap<TaskId, Vec<Start>>,
+    /// The tasks with a start on each node whose result is not recorded.
+    open: BTreeSet<(NodeId, TaskId)>,
+    /// Since when the controller in charge has been able to hear heartbeats.
+    listening: Option<Time>,
+}
+
+#[derive(Debug)]
+struct Start {
+    node: NodeId,
+    run: RunId,
+    attempt: Attempt,
+    at: Time,
+    /// Its lease was renewed no earlier than this.
+    vouched: Time,
+    has_failed: bool,
+    /// Its node was lost or cut off before its result was recorded.
+    is_excused: bool,
+}
+
+impl Judge {
+    pub fn on_acknowledged(&mut self, job: JobId, tasks: u32) {
+        self.acknowledged.insert(job, tasks);
+    }
+
+    pub fn on_start(&mut self, node: NodeId, run: &Run, submit: &Submit, now: Time) {
+        let task = run.task;
+        let over = self.finals.get(&task).map(|(at, _)| at).or(self.cancelled.get(&task.job));
+        assert!(over.is_none_or(|at| now - *at <= LAST_START), "{task} started long after its end");
+        self.excuse_the_silent(|other| other.1 == task, now);
+        let starts = self.starts.entry(task).or_default();
+        assert!(starts.is_empty() || !submit.at_most_once, "{task} was to run at most once");
+        for earlier in starts.iter() {
+            assert!(
+                earlier.is_excused || (earlier.has_failed && submit.retries > 0),
+                "{task} started on {node} as {}, though it had started on {} as {}, which was neither lost nor cut off",
+                run.attempt,
+                earlier.node,
+                earlier.attempt,
+            );
+        }
+        self.tally.reruns += u64::from(starts.last().is_some_and(|earlier| earlier.is_excused));
+        let vouched = now.less(Timing::PERMIT);
+        starts.push(Start {
+            node,
+            run: run.id,
+            attempt: run.attempt,
+            at: now,
+            vouched,
+            has_failed: false,
+            is_excused: false,
+        });
+        self.open.insert((node, task));
+    }
+
+    pub fn on_end(&mut self, node: NodeId, run: &Run, ending: &Ending) {
+        let starts = self.starts.get_mut(&run.task).into_iter().flatten();
+        starts
+            .filter(|start| (start.node, start.run) == (node, run.id))
+            .for_each(|start| start.has_failed = ending.is_failure());
+    }
+
+    pub fn on_lost(&mut self, node: NodeId) {
+        self.update_open(|other| other.0 == node, |start| start.is_excused = true);
+    }
+
+    /// The controller in charge has got a heartbeat.
+    pub fn on_heard(&mut self, node: NodeId, sent: Time, now: Time) {
+        self.excuse_the_silent(|other| other.0 == node, now);
+        self.update_open(
+            |other| other.0 == node,
+            |start| {
+                if sent >= start.at {
+                    start.vouched = start.vouched.max(sent);
+                }
+            },
+        );
+    }
+
+    /// A controller that is down, or paused for long, may hold its deafness against nobody.
+    pub fn on_listening(&mut self, since: Option<Time>, now: Time) {
+        self.excuse_the_silent(|_| true, now);
+        self.listening = since;
+    }
+
+    pub fn on_stored(&mut self, entry: &Entry, now: Time) {
+        for record in &entry.records {
+            match record {
+                Record::Finished(result) => {
+                    let task = result.task;
+                    let earlier = self.finals.get(&task).and_then(|(_, attempt)| *attempt);
+                    assert!(
+                        earlier.is_none() || self.cancelled.contains_key(&task.job),
+                        "{task} has two results"
+                    );
+                    let has_run = self.starts.get(&task).is_some_and(|starts| {
+                        starts.iter().any(|start| start.attempt == result.attempt)
+                    });
+                    assert!(
+                        has_run || !result.exit.ending.is_success(),
+                        "{task} succeeded without running"
+                    );
+                    self.finals.entry(task).or_insert((now, Some(result.attempt)));
+                    self.excuse_the_silent(|other| other.1 == task, now);
+                    self.open.remove(&(result.node, task));
+                    self.tally.results += 1;
+                    self.tally.lost += u64::from(result.exit.ending == Ending::Lost);
+                }
+                Record::Withdrawn(task) => _ = self.finals.entry(*task).or_insert((now, None)),
+                Record::Cancelled(job) => _ = self.cancelled.entry(*job).or_insert(now),
+                Record::Checkpoint(_) => self.tally.checkpoints += 1,
+                Record::Carried(..) => self.tally.carries += 1,
+                _ => {}
+            }
+        }
+    }
+
+    pub fn acknowledged(&self) -> impl Iterator<Item = JobId> {
+        self.acknowledged.keys().copied()
+    }
+
+    pub fn is_complete(&self, job: JobId) -> bool {
+        let finals =
+            self.finals.range(TaskId { job, ordinal: 0 }..TaskId { job, ordinal: u32::MAX });
+        self.cancelled.contains_key(&job)
+            || self.acknowledged.get(&job) == Some(&(finals.count() as u32))
+    }
+
+    pub fn final_attempt(&self, task: TaskId) -> Option<Attempt> {
+        self.finals.get(&task)?.1
+    }
+
+    /// A node is cut off once a controller that was listening has had no claim from it for a lease.
+    fn excuse_the_silent(&mut self, chosen: impl Fn(&(NodeId, TaskId)) -> bool, now: Time) {
+        let Some(since) = self.listening else { return };
+        self.update_open(chosen, |start| {
+            start.is_excused |=
+                now - start.vouched.max(since) >= Timing::LEASE.saturating_sub(Timing::TURN)
+        });
+    }
+
+    fn update_open(
+        &mut self,
+        chosen: impl Fn(&(NodeId, TaskId)) -> bool,
+        change: impl Fn(&mut Start),
+    ) {
+        for (node, task) in self.open.iter().filter(|open| chosen(open)) {
+            self.starts
+                .get_mut(task)
+                .into_iter()
+                .flatten()
+                .filter(|start| start.node == *node)
+                .for_each(&change);
+        }
+    }
+}

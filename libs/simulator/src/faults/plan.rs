@@ -1,0 +1,166 @@
+//! What a seed stands for: a cluster, its clients' errands and its faults.
+
+use std::time::Duration;
+
+use dunlin_policy::{Random, Seed};
+use dunlin_protocol::api::{NodeAction, Submit};
+use dunlin_protocol::units::Span;
+use dunlin_protocol::{JobId, Policy, Time};
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+
+use super::STORM;
+
+#[derive(Debug)]
+pub(super) struct Plan {
+    /// Each host's.
+    pub cpus: Vec<f64>,
+    pub network: Network,
+    pub errands: Vec<Errand>,
+    pub faults: Vec<(Time, Fault)>,
+    /// Heartbeats arrive without their claims, which no real fault does. The judge must notice.
+    pub drops_claims: bool,
+}
+
+/// The share of messages that are lost, that come twice, and that may take seconds.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Network {
+    pub loss: f64,
+    pub repetition: f64,
+    pub lateness: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Fault {
+    /// No message gets through.
+    Outage(Duration),
+    /// The journal does not answer.
+    Election(Duration),
+    Agent(usize, Trouble),
+    Controller(Trouble),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Trouble {
+    /// With how long it is until another starts.
+    Crash(Duration),
+    Stop(Duration),
+    Pause(Duration),
+    Partition(Duration),
+    /// An agent's clock jumps ahead; a controller's successor has a date that is off by this.
+    ClockStep(Duration),
+}
+
+#[derive(Debug)]
+pub(super) struct Errand {
+    pub at: Time,
+    pub wish: Wish,
+    pub is_answered: bool,
+    /// The job that a submission was answered with.
+    pub job: Option<JobId>,
+}
+
+#[derive(Debug)]
+pub(super) enum Wish {
+    Submit(Box<Submit>, Behaviour),
+    /// The job of this errand, or one of its tasks.
+    Cancel(usize, Option<u64>),
+    Node(usize, NodeAction),
+}
+
+/// What a job's tasks do.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Behaviour {
+    pub tasks: u32,
+    pub takes: Duration,
+    pub failure_rate: f64,
+    pub kills_its_node: bool,
+}
+
+impl Plan {
+    pub fn draw(seed: Seed) -> Self {
+        let random = &mut seed.stream("plan");
+        let cpus: Vec<_> =
+            (0..random.random_range(1..=5)).map(|_| pick(random, [2.0, 4.0])).collect();
+        let network = Network {
+            loss: pick(random, [0.0, 0.02, 0.2]),
+            repetition: pick(random, [0.0, 0.1]),
+            lateness: pick(random, [0.0, 0.02, 0.2]),
+        };
+        let mut errands = Vec::new();
+        for _ in 0..random.random_range(5..30) {
+            let (at, number) = (moment(random), errands.len());
+            errands.push(Errand::new(at, submission(number, random)));
+            if random.random_bool(0.2) {
+                let task = random.random_bool(0.3).then_some(1);
+                errands.push(Errand::new(at + span(random, 2.0), Wish::Cancel(number, task)));
+            }
+        }
+        if random.random_bool(0.3) {
+            let (at, host) = (moment(random), random.random_range(0..cpus.len()));
+            errands.push(Errand::new(
+                at,
+                Wish::Node(host, pick(random, [NodeAction::Drain, NodeAction::Remove])),
+            ));
+        }
+        let faults =
+            (0..random.random_range(0..12)).map(|_| (moment(random), fault(cpus.len(), random)));
+        Self { faults: faults.collect(), cpus, network, errands, drops_claims: false }
+    }
+}
+
+impl Errand {
+    pub fn new(at: Time, wish: Wish) -> Self {
+        Self { at, wish, is_answered: false, job: None }
+    }
+}
+
+/// Its command is the number of its errand.
+fn submission(number: usize, random: &mut Random) -> Wish {
+    let kills_its_node = random.random_bool(0.01);
+    let (tasks, millis) = match kills_its_node {
+        true => (1, 100),
+        false => pick(random, [(1, 1), (1, 300), (80, 1), (20, 100), (6, 1500), (2, 9000)]),
+    };
+    let at_most_once = random.random_bool(0.25);
+    let submit = Submit {
+        command: vec![number.to_string()],
+        array: Some(format!("1-{tasks}")),
+        cpus: Some(pick(random, [0.5, 1.0, 1.0, 2.0])),
+        retries: if at_most_once { 0 } else { pick(random, [0, 0, 2]) },
+        retry_delay: Some(Span(span(random, 1.0))),
+        at_most_once,
+        priority: pick(random, [0, 0, 1]),
+        kind: Some(millis.to_string()),
+        policy: Some(pick(random, [Policy::Rule, Policy::Rule, Policy::Heuristic])),
+        key: Some(number.to_string()),
+        hidden: random.random_bool(0.7),
+        ..Submit::default()
+    };
+    let (takes, failure_rate) = (Duration::from_millis(millis), pick(random, [0.0, 0.0, 0.3]));
+    Wish::Submit(submit.into(), Behaviour { tasks, takes, failure_rate, kills_its_node })
+}
+
+fn fault(hosts: usize, random: &mut Random) -> Fault {
+    let kinds =
+        [Trouble::Crash, Trouble::Stop, Trouble::Pause, Trouble::Partition, Trouble::ClockStep];
+    let trouble = pick(random, kinds)(span(random, 10.0));
+    match random.random_range(0..10) {
+        0 => Fault::Outage(span(random, 20.0)),
+        1 => Fault::Election(span(random, 9.0)),
+        2..=4 => Fault::Controller(trouble),
+        _ => Fault::Agent(random.random_range(0..hosts), trouble),
+    }
+}
+
+fn pick<T: Copy, const N: usize>(random: &mut Random, choices: [T; N]) -> T {
+    *choices.choose(random).expect("there are choices")
+}
+
+fn moment(random: &mut Random) -> Time {
+    Time::ZERO + STORM.mul_f64(random.random())
+}
+
+fn span(random: &mut Random, seconds_max: f64) -> Duration {
+    Duration::from_secs_f64(seconds_max * random.random::<f64>())
+}

@@ -1,0 +1,90 @@
+//! Where NATS is, and who we are there.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use async_nats::ConnectOptions;
+use async_nats::rustls::crypto::ring;
+use async_nats::rustls::pki_types::CertificateDer;
+use async_nats::rustls::pki_types::pem::PemObject;
+use async_nats::rustls::{ClientConfig, RootCertStore};
+use serde::{Deserialize, Serialize};
+
+use crate::ConnectError;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Credentials {
+    /// One address, or several with commas between.
+    pub nats_url: String,
+    pub user: String,
+    pub password: String,
+    /// A NATS credentials file, in place of the user and password.
+    pub creds_file: Option<PathBuf>,
+    /// The certificate, as PEM text, of the authority that vouches for the servers. With one, only
+    /// TLS will do.
+    pub tls_ca: Option<String>,
+}
+
+/// One of the services. Its name is also its subcommand, its NATS user and its settings file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Controller,
+    Agent,
+    LogCollector,
+    Labeller,
+    Trainer,
+}
+
+impl Role {
+    pub const ALL: [Self; 5] =
+        [Self::Controller, Self::Agent, Self::LogCollector, Self::Labeller, Self::Trainer];
+
+    pub fn name(self) -> &'static str {
+        ["controller", "agent", "log-collector", "labeller", "trainer"][self as usize]
+    }
+
+    /// What the subjects of the replies to it begin with.
+    pub fn inbox(self) -> String {
+        format!("_INBOX_{}", self.name())
+    }
+}
+
+impl Credentials {
+    /// The names of the settings.
+    pub const KEYS: [&str; 5] = ["nats_url", "user", "password", "creds_file", "tls_ca"];
+
+    pub(crate) async fn apply(
+        &self,
+        options: ConnectOptions,
+    ) -> Result<ConnectOptions, ConnectError> {
+        let options = match &self.creds_file {
+            None => options.user_and_password(self.user.clone(), self.password.clone()),
+            Some(path) => options.credentials_file(path).await.map_err(|error| {
+                ConnectError::Settings(format!("cannot use {}: {error}", path.display()))
+            })?,
+        };
+        let Some(pem) = &self.tls_ca else { return Ok(options) };
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
+        if roots.is_empty() {
+            let message =
+                "`tls_ca` holds no certificate; give the PEM text itself, not a file's name";
+            return Err(ConnectError::Settings(message.into()));
+        }
+        #[expect(
+            deprecated,
+            reason = "for want of post-quantum ciphers, which NATS 2.10 lacks too"
+        )]
+        let tls = ClientConfig::builder_with_provider(ring::default_provider().into())
+            .with_safe_default_protocol_versions();
+        let tls = tls.expect("ring has them").with_root_certificates(roots).with_no_client_auth();
+        Ok(options.require_tls(true).tls_client_config(tls))
+    }
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {}", self.user, self.nats_url)
+    }
+}

@@ -1,0 +1,137 @@
+//! A cluster of several hosts, set up as the docs say: containers that share no file, which are killed,
+//! paused and cut off.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use futures_util::future::join_all;
+use testcontainers::runners::AsyncRunner;
+use testcontainers::{ContainerAsync, GenericImage, ImageExt};
+
+use crate::support::*;
+
+struct Hosts {
+    home: Home,
+    network: String,
+    containers: BTreeMap<&'static str, ContainerAsync<GenericImage>>,
+}
+
+impl Hosts {
+    async fn start() -> Self {
+        let (home, network) = (Home::new(), format!("dunlin-hosts-{}", std::process::id()));
+        let nats = [1, 2, 3].map(|number| format!("{network}-nats-{number}")).join(",");
+        home.text(&format!("init --host {nats} --redis-host {network}-redis"));
+        let path = |name: &str| home.path("home").join(name);
+        let start = async |name: &'static str| {
+            let (kind, _) = name.split_once('-').unwrap_or((name, ""));
+            let is_server = ["nats", "redis"].contains(&kind);
+            let image = if is_server { format!("dunlin-{kind}") } else { "dunlin".into() };
+            let request = GenericImage::new(image, "test".into()).with_network(&network);
+            let mut request = request.with_container_name(format!("{network}-{name}"));
+            let (settings, role) =
+                (path(&format!("{name}.conf")).display().to_string(), format!("{kind}.toml"));
+            if is_server {
+                for file in [&format!("{name}.conf"), "server.pem", "server-key.pem", "ca.pem"] {
+                    request = request.with_copy_to(path(file).display().to_string(), path(file));
+                }
+            } else {
+                request = request
+                    .with_copy_to(format!("/{role}"), path(&role))
+                    .with_copy_to("/client.toml", path("client.toml"));
+            }
+            let command = match kind {
+                "nats" => vec!["-c", &settings],
+                "redis" => vec![&settings[..]],
+                "agent" => vec![kind, "--config", &role, "--name", name, "--cpus", "2"],
+                _ => vec![kind, "--config", &role],
+            };
+            (name, request.with_cmd(command).start().await.unwrap())
+        };
+        let first = start("redis").await;
+        let rest = [
+            "nats-1",
+            "nats-2",
+            "nats-3",
+            "controller-1",
+            "controller-2",
+            "agent-1",
+            "agent-2",
+            "agent-3",
+            "labeller",
+        ];
+        let containers = join_all(rest.map(&start)).await.into_iter().chain([first]).collect();
+        Self { home, network, containers }
+    }
+
+    fn docker(&self, verb: &str, name: &str) -> String {
+        let output = Command::new("docker")
+            .args(verb.split(' '))
+            .arg(self.containers[name].id())
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{verb} {name}: {output:?}");
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    }
+
+    /// Runs a client on a host that nothing happens to.
+    fn client(&self, arguments: &str) -> String {
+        let mut command = Command::new("docker");
+        command.args([
+            "exec",
+            self.containers["labeller"].id(),
+            "dunlin",
+            "--config",
+            "/client.toml",
+        ]);
+        let output = command.args(self.home.command(arguments).get_args()).output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    }
+
+    fn active_controller(&self) -> &'static str {
+        let last_takeover = |name| {
+            self.docker("logs", name)
+                .lines()
+                .rfind(|line| line.contains("in charge, in"))
+                .map(str::to_owned)
+        };
+        ["controller-1", "controller-2"]
+            .into_iter()
+            .max_by_key(|name| last_takeover(*name))
+            .unwrap()
+    }
+
+    /// Strikes while tasks are running, sees them through, and then heals.
+    fn survive(&self, victim: &str, harm: &str, remedy: &str) {
+        eventually(|| self.client("nodes").matches(" ready ").count() == 3);
+        let job =
+            self.client("submit --cwd /tmp --array 1-12 -- sh -c 'echo {index}; sleep 1; id -un'");
+        let job = job.trim();
+        eventually(|| !self.client(&format!("status {job}")).contains("is pending"));
+        self.docker(harm, victim);
+        let expected: String = (1..=12).map(|index| format!("{index}\nnobody\n")).collect();
+        eventually(|| self.client(&format!("wait {job}")).contains("succeeded: 12 succeeded"));
+        assert_eq!(self.client(&format!("logs {job}")), expected, "after `{harm}` of {victim}");
+        self.docker(remedy, victim);
+    }
+}
+
+#[tokio::test]
+async fn containers_that_are_killed_paused_or_cut_off_lose_nothing() {
+    let hosts = Hosts::start().await;
+    let [cut, join] =
+        ["disconnect", "connect"].map(|verb| format!("network {verb} {}", hosts.network));
+    let harms = [("kill", "start"), ("pause", "unpause"), (&cut[..], &join[..])];
+    eventually(|| hosts.client("nodes").matches(" ready ").count() == 3);
+    assert!(!hosts.docker("logs", "agent-1").contains("without Redis"));
+    for (round, (harm, remedy)) in (1..).zip(harms) {
+        hosts.survive(&format!("agent-{round}"), harm, remedy);
+        hosts.survive(hosts.active_controller(), harm, remedy);
+        hosts.survive("redis", harm, remedy);
+        hosts.survive(&format!("nats-{round}"), harm, remedy);
+    }
+
+    let stranger = Home::new();
+    stranger.text("init --host elsewhere");
+    let foreign = stranger.credentials("client").tls_ca.unwrap();
+    assert!(hosts.client(&format!("jobs --tls-ca '{foreign}'")).contains("certificate"));
+}

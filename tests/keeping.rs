@@ -1,0 +1,71 @@
+//! What is stored: for how long, and what is left of it after damage.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use dunlin_transport::Role;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn jobs_expire_with_their_output_and_an_unfinished_one_outlasts_them_all() {
+    let settings = "keep_jobs = \"1s\"\njournal_size = \"1M\"";
+    let cluster = Cluster::start_in(Home::new().with("controller", settings), "--cpus 3");
+    let old = cluster.submit("--wait -- seq 100000");
+    let jetstream = async_nats::jetstream::new(cluster.join(Role::Controller).await.nats().clone());
+    eventually(|| cluster.output(&format!("status {old}")).status.code() == Some(2));
+    cluster.fails(&format!("logs {old}"), 2, "no longer kept");
+    while jetstream.get_stream("DUNLIN_OUTPUT").await.unwrap().cached_info().state.messages > 0 {
+        cluster.text("jobs");
+    }
+
+    let lasting = cluster
+        .submit(&format!("--array 1-2 -- sh -c 'echo {{index}}; [ {{index}} = 1 ] || {AWAIT_GO}'"));
+    // Three times the journal's budget.
+    for _ in 0..15 {
+        eventually(|| cluster.output("submit --array 1-15 --wait -- seq 3000").status.success());
+        eventually(|| cluster.rows("jobs").len() <= 2);
+    }
+    let cluster = Cluster::start_in(cluster.stop(), "");
+    assert_eq!(cluster.text(&format!("logs {lasting} --task 1")), "1\n");
+    cluster.write("go", "");
+    cluster.text(&format!("wait {lasting}"));
+}
+
+#[test]
+fn what_is_intact_of_a_damaged_store_loads_and_the_damage_is_reported() {
+    let damages: [fn(&mut Vec<u8>); 2] = [
+        |bytes| bytes.truncate(bytes.len() * 3 / 4),
+        |bytes| {
+            let start = bytes.len() * 3 / 4;
+            bytes[start..].iter_mut().take(64).for_each(|byte| *byte = 0);
+        },
+    ];
+    for damage in damages {
+        let cluster = Cluster::start("");
+        (0..8).for_each(|_| drop(cluster.submit("--wait -- seq 9000")));
+        let (logs, home) = (cluster.text("logs 1"), cluster.stop());
+        for block in blocks(&home.path("home/data")) {
+            let mut bytes = fs::read(&block).unwrap();
+            damage(&mut bytes);
+            fs::write(block, bytes).unwrap();
+        }
+
+        let cluster = Cluster::start_in(home, "");
+        assert_eq!(cluster.text("logs 1"), logs);
+        assert!(
+            cluster.read("dev.log").contains("the journal is damaged"),
+            "{}{}",
+            cluster.read("dev.log"),
+            cluster.read("home/nats.log")
+        );
+        assert_eq!(cluster.text("run -- echo fine"), "fine\n");
+    }
+}
+
+/// The files in which JetStream keeps messages.
+fn blocks(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let paths = paths.flat_map(|path| if path.is_dir() { blocks(&path) } else { vec![path] });
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "blk")).collect()
+}
