@@ -6,6 +6,7 @@ python nats_submit.py ~/.dunlin/client.toml echo hello
 import argparse
 import asyncio
 import json
+import ssl
 import sys
 import tomllib
 from pathlib import Path
@@ -13,8 +14,11 @@ from pathlib import Path
 import nats
 
 
-async def run(url: str, user: str, password: str, command: list[str]) -> int:
-    connection = await nats.connect(url, user=user, password=password)
+async def run(url: str, settings: dict[str, str], command: list[str]) -> int:
+    authority = settings.get("tls_ca")
+    tls = ssl.create_default_context(cadata=authority) if authority else None
+    user, password = settings["user"], settings["password"]
+    connection = await nats.connect(url.split(","), user=user, password=password, tls=tls)
     request = {"command": command, "wait": True}
     message = await connection.request("dunlin.submit", json.dumps(request).encode(), timeout=60)
     await connection.close()
@@ -38,7 +42,7 @@ def main() -> int:
     arguments = parser.parse_args()
     settings = tomllib.loads(arguments.settings.read_text())
     url = arguments.url or settings["nats_url"]
-    return asyncio.run(run(url, settings["user"], settings["password"], arguments.command))
+    return asyncio.run(run(url, settings, arguments.command))
 
 
 if __name__ == "__main__":

@@ -130,6 +130,7 @@ async fn containers_that_are_killed_paused_or_cut_off_lose_nothing() {
         hosts.survive(&format!("nats-{round}"), harm, remedy);
     }
 
+    assert_eq!(hosts.client("run --cwd /tmp -- head -c 3000000 /dev/zero").len(), 3_000_000);
     let stranger = Home::new();
     stranger.text("init --host elsewhere");
     let foreign = stranger.credentials("client").tls_ca.unwrap();

@@ -170,15 +170,13 @@ impl Handle {
         if let Some(subject) = subject {
             (direct, raw) = (direct.next_by_subject(subject), raw.next_by_subject(subject));
         }
-        match direct.sequence(sequence).send().await {
-            Ok(message) => return Ok(Some(message)),
-            Err(error) if error.kind() != DirectGetErrorKind::NotFound => {
-                return Err(self.store.error(error));
-            }
-            Err(_) if !self.is_replicated => return Ok(None),
-            Err(_) => {}
+        if !self.is_replicated {
+            return match direct.sequence(sequence).send().await {
+                Err(error) if error.kind() == DirectGetErrorKind::NotFound => Ok(None),
+                found => found.map(Some).map_err(|error| self.store.error(error)),
+            };
         }
-        // Any copy may answer a direct get, and that one may be behind. This asks the leader.
+        // A direct get is quicker, but goes to any copy, even one that is behind or frozen.
         match raw.sequence(sequence).send().await {
             Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
             found => found.map(Some).map_err(|error| self.store.error(error)),
