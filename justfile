@@ -62,6 +62,10 @@ bench-faults *arguments: peers
     {{ quote(release) }} simulate-faults --seeds 10000
     {{ quote(venv / "bin/python") }} benchmarks/faults.py "$@"
 
+# Time priorities, fair share, huge arrays and graphs, and every command on a million tasks
+bench-jobs *arguments: peers
+    {{ quote(venv / "bin/python") }} benchmarks/jobs.py "$@"
+
 # Time spawned tasks from the command line, beside xargs -P
 bench-xargs *arguments: build
     benchmarks/spawn {{ quote(release) }} "$@"

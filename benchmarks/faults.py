@@ -1,7 +1,5 @@
 """Dunlin while it is being killed, and under a long load. Prints Markdown; fails if a promise does."""
 
-import argparse
-import json
 import os
 import random
 import signal
@@ -13,18 +11,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import dunlin
 import psutil
-from live import PROGRAM, command
+from live import PROGRAM, command, main, rows
 
 TASKS, JOBS, KILLS = 100_000, 100, 50
 ROUNDS = 5
-
-
-def rows(cluster: dunlin.LocalCluster, *arguments: str) -> list[Any]:
-    return [json.loads(line) for line in command(cluster, "--json", *arguments).splitlines()]
 
 
 def until(condition: Callable[[], object]) -> float:
@@ -167,8 +160,4 @@ def restarts() -> None:
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (kills, failover, levels, restarts)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"of {', '.join(sections)}; all by default")
-    for name in parser.parse_args().sections or sections:
-        sections[name]()
+    main(kills, failover, levels, restarts)

@@ -42,6 +42,10 @@ def command(cluster: dunlin.LocalCluster, *arguments: str) -> bytes:
     return subprocess.run(whole, check=True, capture_output=True).stdout
 
 
+def rows(cluster: dunlin.LocalCluster, *arguments: str) -> list[Any]:
+    return [json.loads(line) for line in command(cluster, "--json", *arguments).splitlines()]
+
+
 def inputs() -> None:
     """Inputs that the comparison with peers does not have, on 2 nodes of 4 slots."""
     with dunlin.LocalCluster(agents=2, cpus=4) as cluster:
@@ -196,9 +200,9 @@ def floors() -> None:
             print(f"{title} takes {1e3 * busy:.2f} ms, or {1e3 * lone:.2f} ms after a pause.")
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (inputs, ingest, fleet, idle, floors)}
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(*all_parts: Callable[[], None]) -> None:
+    parts = {part.__name__: part for part in all_parts}
+    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)} (default: all)")
     for name in parser.parse_args().parts or parts:
         print(f"\n### {name}\n", flush=True)
@@ -206,4 +210,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(inputs, ingest, fleet, idle, floors)

@@ -63,6 +63,8 @@ fn submissions() {
     let json: [&[u8]; _] = [
         br#"{"command":["echo","{index}"],"array":"5-1000","cpus":0.5,"memory":"1.5G","timeout":"2m 3s"}"#,
         br#"{"command":["sh","-c","cat \"$1\"","sh","{line}"],"each_line":["a","b"],"retries":3,"retry_delay":1}"#,
+        br#"{"command":["a","{n}{m}"],"each_row":[{"n":"x"},{"n":2}],"param":{"m":"1-9:2,12"},"after":"last"}"#,
+        br#"{"tasks":[{"name":"a","command":["a"],"after":["b"]},{"name":"b","command":["b"],"gpus":1}]}"#,
         br#"{"pool":"p","function":"f","each_args":[[1],{"a":2}],"priority":-3,"key":"k"}"#,
     ];
     let packed = json
@@ -77,7 +79,9 @@ fn submissions() {
             let input = spec.inputs.get(ordinal);
             assert_eq!(spec.inputs.ordinal_of(input.index), Some(ordinal));
             if let Body::Command(command) = &spec.template.body {
-                command.argv.iter().for_each(|argument| drop(placeholder::fill(argument, &input)));
+                command.argv.iter().for_each(|argument| {
+                    drop(placeholder::fill(argument, &input, command.has_rows))
+                });
             }
         }
         true

@@ -6,6 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use dunlin_protocol::api::SetGroup;
 use dunlin_protocol::evidence::{Comparison, Origin};
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::{
@@ -40,10 +41,13 @@ pub enum Record {
     Finished(TaskResult),
     /// An attempt after which the task waits again.
     Retried(TaskResult),
-    Cancelled(JobId),
+    Cancelled(JobId, Cause),
+    /// The first job no longer waits for the second.
+    Met(JobId, JobId),
     /// One task, whose job carries on.
     Withdrawn(TaskId),
     PolicySet(Policy),
+    GroupSet(SetGroup),
     /// Its revision is given when this is applied.
     PoolSet(Pool),
     PoolRemoved(String),
@@ -58,6 +62,15 @@ pub enum Record {
     /// What is still wanted of the entries that were first written at these positions, so that the
     /// journal can be trimmed past them.
     Carried(Range<Position>, Vec<(Position, Record)>),
+}
+
+/// Why a job was stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Cause {
+    Asked,
+    /// This job, which it waited for, did not succeed.
+    After(JobId),
+    TooManyFailures,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,8 +9,12 @@ pub mod journal;
 
 mod conduct;
 mod dealer;
+mod dependencies;
+mod describing;
+mod explaining;
 mod fair;
 mod fleet;
+mod following;
 mod ledger;
 mod pending;
 mod reports;
@@ -32,19 +36,20 @@ use std::time::Duration;
 use dunlin_policy::Seed;
 use dunlin_protocol::api::ApiError;
 use dunlin_protocol::message::{BlobRef, Order, Report, ToNode};
-use dunlin_protocol::{Epoch, JobId, NodeId, Position, TaskId, Time, Timing, wire};
+use dunlin_protocol::{Epoch, NodeId, Position, Time, Timing, wire};
 
 use crate::dealer::{Dealer, Dealt};
+use crate::dependencies::Dependencies;
+pub use crate::describing::{describe, reason};
 use crate::fleet::Fleet;
 use crate::journal::{Entry, Extent, Record};
-use crate::ledger::{Change, Job};
 pub use crate::ledger::{Ledger, Names};
 use crate::pending::{Pending, Then};
 pub use crate::requests::{Reply, Request};
 pub use crate::settings::Settings;
 use crate::trial::Trial;
 use crate::upkeep::Upkeep;
-pub use crate::views::{Draft, Harvest, OutputSource, Recorded, describe, reason};
+pub use crate::views::{Draft, Harvest, OutputSource, Recorded};
 use crate::waiters::Waiters;
 
 /// How often leases and silent nodes are looked at.
@@ -101,6 +106,7 @@ pub struct Backlog<C> {
     collectors: Waiters<(C, Reply)>,
     fleet: Fleet,
     dealer: Dealer,
+    dependencies: Dependencies,
     trial: Option<Trial>,
     orders: BTreeMap<NodeId, Vec<Order>>,
     broadcast: Vec<Order>,
@@ -117,7 +123,9 @@ impl<C> Backlog<C> {
             (Fleet::new(settings.neighbours, now), Upkeep::new(&settings, extent, now));
         let mut dealer = Dealer::new(epoch, settings, seed.stream("dealer"));
         dealer.resume(&ledger, now);
-        Self {
+        let unfinished: Vec<_> =
+            ledger.loose_jobs().filter(|(_, job)| !job.is_over()).map(|(id, _)| id).collect();
+        let mut backlog = Self {
             epoch,
             ledger,
             pending: Pending::default(),
@@ -127,12 +135,15 @@ impl<C> Backlog<C> {
             collectors: Waiters::default(),
             fleet,
             dealer,
+            dependencies: Dependencies::default(),
             trial: None,
             orders: BTreeMap::new(),
             broadcast: vec![Order::RollCall],
             stirred: Some(now),
             next_sweep: now + SWEEP,
-        }
+        };
+        unfinished.into_iter().for_each(|job| backlog.watch_dependencies(job));
+        backlog
     }
 
     pub fn handle(&mut self, now: Time, event: Event<C>, effects: &mut Vec<Effect<C>>) {
@@ -151,6 +162,7 @@ impl<C> Backlog<C> {
             Event::Read(entries) => {
                 let records = self.upkeep.on_read(entries, &mut self.ledger);
                 records.into_iter().for_each(|record| self.pending.record(record));
+                self.review_dependencies();
                 self.pending.then(Then::Resume);
             }
             Event::Trimmed(extent) => {
@@ -214,6 +226,7 @@ impl<C> Backlog<C> {
     }
 
     fn sweep(&mut self, now: Time, effects: &mut Vec<Effect<C>>) {
+        self.dealer.order.rebalance(now - self.next_sweep + SWEEP, self.fleet.capacity().cpus());
         self.next_sweep = now + SWEEP;
         if self.pending.writing_since().is_some_and(|since| now - since > STALL) {
             self.fleet.grant_grace(now);
@@ -226,68 +239,6 @@ impl<C> Backlog<C> {
         }
         self.upkeep.sweep(&self.ledger, now, effects);
         self.run_trial(now);
-    }
-
-    fn on_stored(&mut self, position: Position, now: Time, effects: &mut Vec<Effect<C>>) {
-        let (began, items) = self.pending.finish_write();
-        self.authority_until = began + AUTHORITY;
-        for (record, then) in items {
-            let change = record
-                .map_or(Ok(Change::None), |record| self.ledger.apply(record, position, began));
-            match change.clone() {
-                Ok(Change::JobAdded(job)) => {
-                    let known = self.ledger.job(job).expect("it was just added");
-                    self.dealer.admit(job, known, self.ledger.cluster.policy);
-                }
-                Ok(Change::JobAdvanced(job)) => {
-                    effects.extend(self.collectors.take(job).map(reply))
-                }
-                Ok(Change::JobOver(job)) => self.end(job, effects),
-                Ok(Change::TaskWithdrawn(task)) => self.withdraw(task, effects),
-                Ok(Change::Pools) => self.broadcast.push(self.pools_order()),
-                Ok(Change::Drains) => self.broadcast.push(Order::RollCall),
-                Ok(Change::JobCancelled(job)) => {
-                    self.dealer.drop_job(job);
-                    self.broadcast.push(Order::Cancel(job));
-                    self.end(job, effects);
-                }
-                Ok(Change::Model { evicted, .. }) => {
-                    effects.push(Effect::DiscardModels(evicted));
-                    self.run_trial(now);
-                    self.broadcast.push(Order::RollCall);
-                }
-                Ok(Change::None | Change::JobRepeated(_)) | Err(_) => {}
-            }
-            match then {
-                Some(Then::Acknowledge(node, through)) => {
-                    self.order(node, Order::Recorded(through))
-                }
-                Some(Then::Answer(caller, answer)) => {
-                    self.answer(caller, answer, change, now, effects)
-                }
-                Some(Then::Order(node, order)) => self.order(node, *order),
-                Some(Then::Resume) => self.upkeep.on_done(),
-                None => {}
-            }
-        }
-    }
-
-    fn end(&mut self, job: JobId, effects: &mut Vec<Effect<C>>) {
-        effects.extend(self.waiters.take(job).chain(self.collectors.take(job)).map(reply));
-        let values: Vec<_> = self.ledger.job(job).map(|job| job.stored.clone()).unwrap_or_default();
-        if !values.is_empty() {
-            effects.push(Effect::DiscardValues(values));
-        }
-    }
-
-    /// Whoever holds the task hears of this in the answer to its next heartbeat.
-    fn withdraw(&mut self, task: TaskId, effects: &mut Vec<Effect<C>>) {
-        if let Some(holder) = self.dealer.drop_task(task) {
-            self.order(holder, Order::RollCall);
-        }
-        if self.ledger.job(task.job).is_ok_and(Job::is_over) {
-            self.end(task.job, effects);
-        }
     }
 
     fn pools_order(&self) -> Order {

@@ -48,7 +48,7 @@ impl<C> Backlog<C> {
     /// What the journal should say of a result, if anything.
     fn settle(&mut self, result: TaskResult, now: Time) -> Option<Record> {
         let job = self.ledger.loose_job(result.task.job)?;
-        if !job.cancelled {
+        if job.cancelled.is_none() {
             return self.dealer.settle(result, now);
         }
         let has_output =

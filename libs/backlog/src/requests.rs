@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin_protocol::api::{ApiError, ErrorCode, NodeAction, SetNode};
+use dunlin_protocol::api::{ApiError, ErrorCode, NodeAction, Retry, SetGroup, SetNode, TaskState};
 use dunlin_protocol::message::Publish;
 use dunlin_protocol::{JobId, JobSpec, ModelVersion, Policy, Pool, TaskId, Time, limits};
 
-use crate::journal::{ModelRecord, Record};
+use crate::journal::{Cause, ModelRecord, Record};
 use crate::ledger::{Change, spec_bytes};
 use crate::pending::Then;
 use crate::views::ordinal_of;
@@ -23,9 +23,10 @@ const PENDING_BYTES_MAX: usize = 256 << 20;
 pub enum Request {
     /// With `wait`, as if followed by [`Request::Wait`].
     Submit {
-        spec: JobSpec,
+        spec: Box<JobSpec>,
         wait: Option<Duration>,
     },
+    Retry(Retry),
     Wait(JobId, Duration),
     /// Wait for results beyond those in this many entries.
     Collect(JobId, usize, Duration),
@@ -35,6 +36,7 @@ pub enum Request {
     RemovePool(String),
     SetPolicy(Policy),
     SetNode(SetNode),
+    SetGroup(SetGroup),
     Publish(Publish),
     RollOut(ModelVersion),
     RollBack {
@@ -73,20 +75,11 @@ impl<C> Backlog<C> {
         effects: &mut Vec<Effect<C>>,
     ) {
         let (record, answer) = match request {
-            Request::Submit { mut spec, wait } => {
-                let answer = Answer::Created { wait };
-                match self.admissible(&mut spec).transpose() {
-                    Some(known) => {
-                        return self.answer(
-                            caller,
-                            answer,
-                            known.map(Change::JobRepeated),
-                            now,
-                            effects,
-                        );
-                    }
-                    None => (Record::Submitted(Arc::new(spec)), answer),
-                }
+            Request::Submit { spec, wait } => {
+                return self.submit(caller, Ok(*spec), wait, now, effects);
+            }
+            Request::Retry(retry) => {
+                return self.submit(caller, self.second_try(retry), None, now, effects);
             }
             Request::Wait(job, timeout) => {
                 return self.wait(caller, Reply::Status(job), job, timeout, now, effects);
@@ -116,6 +109,15 @@ impl<C> Backlog<C> {
                     return effects.push(Effect::Reply(caller, Err(error)));
                 }
                 (Record::Drained(name, action == NodeAction::Drain), Answer::Fixed(Reply::Done))
+            }
+            Request::SetGroup(group) => {
+                let groups = &self.ledger.cluster.groups;
+                if groups.len() >= limits::GROUPS && !groups.contains_key(&group.name) {
+                    let error = ErrorCode::Full
+                        .because(format!("{} groups are set; reset one", limits::GROUPS));
+                    return effects.push(Effect::Reply(caller, Err(error)));
+                }
+                (Record::GroupSet(group), Answer::Fixed(Reply::Done))
             }
             Request::SetPolicy(policy) => (Record::PolicySet(policy), Answer::Fixed(Reply::Done)),
             Request::Publish(Publish { file, origin, objection }) => (
@@ -168,12 +170,50 @@ impl<C> Backlog<C> {
         effects.push(Effect::Reply(caller, reply));
     }
 
+    fn submit(
+        &mut self,
+        caller: C,
+        spec: Result<JobSpec, ApiError>,
+        wait: Option<Duration>,
+        now: Time,
+        effects: &mut Vec<Effect<C>>,
+    ) {
+        let answer = Answer::Created { wait };
+        match spec.and_then(|mut spec| Ok((self.admissible(&mut spec)?, spec))) {
+            Ok((None, spec)) => self
+                .pending
+                .push(Some(Record::Submitted(Arc::new(spec))), Some(Then::Answer(caller, answer))),
+            Ok((Some(job), _)) => {
+                self.answer(caller, answer, Ok(Change::JobRepeated(job)), now, effects)
+            }
+            Err(error) => effects.push(Effect::Reply(caller, Err(error))),
+        }
+    }
+
+    fn second_try(&self, retry: Retry) -> Result<JobSpec, ApiError> {
+        let job = self.ledger.job(retry.job.0)?;
+        if !job.is_over() {
+            return Err(ErrorCode::Conflict
+                .because(format!("job {} is not over; wait for it, or cancel it", retry.job)));
+        }
+        let has_succeeded =
+            |ordinal: &u32| matches!(job.result(*ordinal), Some((TaskState::Succeeded, _)));
+        retry.into_spec(
+            &job.spec,
+            (0..job.spec.inputs.count()).filter(|ordinal| !has_succeeded(ordinal)),
+        )
+    }
+
     /// The job that a submission repeats, or `None` if it is new and there is room for it.
     fn admissible(&self, spec: &mut JobSpec) -> Result<Option<JobId>, ApiError> {
         if let Some(repeated) = self.ledger.find_repeat(spec)? {
             return Ok(Some(repeated));
         }
         spec.key.as_ref().map_or(Ok(()), |_| self.ledger.check_recalled())?;
+        for (other, _) in &mut spec.after {
+            *other = self.ledger.resolve(*other);
+            self.ledger.job(*other)?;
+        }
         if self.pending.bytes() > PENDING_BYTES_MAX {
             return Err(ErrorCode::Unavailable.because(
                 "submissions are arriving faster than they can be stored; send this one again",
@@ -196,7 +236,7 @@ impl<C> Backlog<C> {
 
     fn cancellation(&self, job: JobId, index: Option<u64>) -> Result<Record, ApiError> {
         let known = self.ledger.job(job)?;
-        let Some(index) = index else { return Ok(Record::Cancelled(job)) };
+        let Some(index) = index else { return Ok(Record::Cancelled(job, Cause::Asked)) };
         Ok(Record::Withdrawn(TaskId { job, ordinal: ordinal_of(job, known, index)? }))
     }
 

@@ -5,19 +5,19 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use dunlin_protocol::api::{
-    ApiError, Counts, ErrorCode, ExitView, Form, GetResults, Health, JobRef, Jobs, ModelState,
-    Models, PoolView, Pools,
+    ApiError, Counts, ErrorCode, ExitView, Form, GetResults, GroupView, Groups, Health, JobRef,
+    Jobs, ModelState, Models, NodeView, Nodes, PoolView, Pools, Status, TaskState, TaskView,
 };
-use dunlin_protocol::api::{NodeView, Nodes, Status, StepView, TaskState, TaskView};
 use dunlin_protocol::message::ModelRef;
+use dunlin_protocol::placeholder::Row;
 use dunlin_protocol::units::milliseconds;
-use dunlin_protocol::{
-    Attempt, Body, Ending, Exit, JobId, JobSpec, ModelVersion, NodeId, TaskId, TaskResult, Time,
-    limits,
-};
+use dunlin_protocol::{Attempt, Body, GPUS, JobId, JobSpec, ModelVersion, TaskId, Time, limits};
 
 use crate::Backlog;
-use crate::journal::Place;
+use crate::describing::name_of;
+use crate::explaining::task_name;
+use crate::fair::CPU;
+use crate::journal::{Cause, Place};
 use crate::ledger::{Job, Names};
 use crate::trial::Trial;
 
@@ -35,7 +35,7 @@ pub struct Recorded {
     pub place: Place,
 }
 
-/// A task's view, still to be completed by [`describe`] if it has a result.
+/// A task's view, still to be completed by [`describe`](crate::describe) if it has a result.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Draft {
     pub view: TaskView,
@@ -70,30 +70,27 @@ impl<C> Backlog<C> {
         self.ledger.cluster.names.clone()
     }
 
+    /// The job that a request means.
+    pub fn resolve(&self, job: JobRef) -> JobId {
+        self.ledger.resolve(job.0)
+    }
+
+    pub fn groups(&self) -> Groups {
+        let groups = self.ledger.cluster.groups.iter().map(|(name, share)| GroupView {
+            name: if name.is_empty() { "default".into() } else { name.clone() },
+            weight: share.weight,
+            max_cpus: share.max_cpus,
+            cpus: self.dealer.order.group_usage(name) as f64 / CPU,
+        });
+        Groups { groups: groups.collect() }
+    }
+
     /// The job's status, and its task if it has only one and that has a result.
     pub fn status(&self, id: JobId, now: Time) -> Result<(Status, Option<Draft>), ApiError> {
         let job = self.ledger.job(id)?;
         let only = (job.spec.inputs.count() == 1 && job.result(0).is_some())
             .then(|| self.draft(id, job, 0));
         Ok((self.status_of(id, job, now), only))
-    }
-
-    /// Why none of a job's tasks can start, if none can.
-    pub fn obstacle(&self, id: JobId) -> Option<String> {
-        let needs = &self.ledger.job(id).ok().filter(|job| !job.is_over())?.spec.template.needs;
-        if self.upkeep.extent.is_full() {
-            return Some(
-                "the journal is full; restart the controller with a larger --journal-size".into(),
-            );
-        }
-        if self.fleet.open() == 0 {
-            return Some(
-                "no node takes tasks; see `dunlin nodes`, or start one with `dunlin agent`".into(),
-            );
-        }
-        let is_too_large = self.fleet.able(needs).next().is_none();
-        is_too_large
-            .then(|| format!("no node has {needs}; it waits for one that has (see `dunlin nodes`)"))
     }
 
     /// A page of tasks, and the index at which the next begins.
@@ -128,7 +125,12 @@ impl<C> Backlog<C> {
                 .take(ENTRIES_PER_PAGE)
                 .map(|entry| self.ledger.history.place(*entry))
                 .collect(),
-            withdrawn: job.withdrawn.clone(),
+            withdrawn: job
+                .withdrawn
+                .iter()
+                .filter(|(_, cause)| cause.is_none())
+                .map(|(task, _)| *task)
+                .collect(),
             is_last: job.is_over() && entries.len() <= ENTRIES_PER_PAGE,
         })
     }
@@ -160,7 +162,7 @@ impl<C> Backlog<C> {
             }),
             (Some((_, None)), _) => OutputSource::Nothing { done: true },
             (None, Some(lease)) => OutputSource::Live(task, lease.attempt),
-            (None, None) => OutputSource::Nothing { done: job.cancelled },
+            (None, None) => OutputSource::Nothing { done: job.is_over() },
         })
     }
 
@@ -170,9 +172,9 @@ impl<C> Backlog<C> {
         let page = jobs
             .by_ref()
             .take(TASKS_SCANNED as usize)
-            .filter(|(_, job)| !job.spec.hidden)
+            .filter(|(_, job)| !job.spec.terms.hidden)
             .take(ROWS_PER_PAGE)
-            .map(|(id, job)| self.status_of(id, job, now))
+            .map(|(id, job)| Status { columns: Vec::new(), ..self.status_of(id, job, now) })
             .collect();
         Ok(Jobs { jobs: page, next: jobs.next().map(|(id, _)| JobRef(id)) })
     }
@@ -190,6 +192,18 @@ impl<C> Backlog<C> {
                 cpus_free: member.state.free.cpus(),
                 memory: member.capacity.memory,
                 memory_free: member.state.free.memory,
+                gpus: member.capacity.amount_of(GPUS),
+                resources: member
+                    .capacity
+                    .counted()
+                    .filter(|(name, _)| *name != GPUS)
+                    .map(|(name, amount)| (name.into(), amount))
+                    .collect(),
+                labels: member
+                    .capacity
+                    .labels()
+                    .map(|(key, value)| (key.into(), value.into()))
+                    .collect(),
                 running: profile.running,
                 queued: profile.queued,
                 model: profile.model,
@@ -221,7 +235,7 @@ impl<C> Backlog<C> {
         let (left, withdrawn) = (job.left(), job.withdrawn.len() as u32);
         let running = self.dealer.leases_of(id).filter(|(_, lease)| lease.started).count() as u32;
         let (pending, cancelled) =
-            if job.cancelled { (0, left + withdrawn) } else { (left - running, withdrawn) };
+            if job.is_over() { (0, left + withdrawn) } else { (left - running, withdrawn) };
         let counts = Counts {
             pending,
             running,
@@ -231,42 +245,49 @@ impl<C> Backlog<C> {
             lost: job.lost,
         };
         let state = match job.is_over() {
-            true if cancelled > 0 => TaskState::Cancelled,
+            true if job.cancelled.is_some_and(|cause| cause != Cause::TooManyFailures) => {
+                TaskState::Cancelled
+            }
             true if job.failed + job.lost > 0 => TaskState::Failed,
+            true if cancelled > 0 => TaskState::Cancelled,
             true => TaskState::Succeeded,
             false if pending == counts.total() => TaskState::Pending,
             false => TaskState::Running,
         };
         let words = match &job.spec.template.body {
+            _ if !job.spec.graph.is_empty() => &["(a graph)".to_owned()][..],
             Body::Command(command) => &command.argv[..],
-            Body::Call(_) => std::slice::from_ref(&job.spec.kind),
+            Body::Call(_) => std::slice::from_ref(&job.spec.terms.kind),
         };
         let words = words.iter().flat_map(|word| [' '].into_iter().chain(word.chars()));
+        let first = job.spec.has_rows().then(|| job.spec.inputs.get(0));
+        let row = first.as_ref().and_then(|input| Row::parse(input.text()?));
         Status {
             job: JobRef(id),
             state,
             counts,
             form: Form::of(&job.spec),
             command: words.skip(1).take(COMMAND_CHARACTERS).collect(),
+            columns: row.map_or_else(Vec::new, |row| row.columns().map(str::to_owned).collect()),
             submitted: rfc3339(job.submitted),
             age_ms: milliseconds(now - job.submitted),
-            reason: self.obstacle(id),
+            reason: self.obstacle(id, now),
             exit: None,
         }
     }
 
-    fn state_of(&self, id: JobId, job: &Job, ordinal: u32) -> TaskState {
+    pub(crate) fn state_of(&self, id: JobId, job: &Job, ordinal: u32) -> TaskState {
         let is_running =
             || self.dealer.lease(TaskId { job: id, ordinal }).is_some_and(|lease| lease.started);
         match job.result(ordinal) {
             Some((state, _)) => state,
-            None if job.cancelled => TaskState::Cancelled,
+            None if job.is_over() => TaskState::Cancelled,
             None if is_running() => TaskState::Running,
             None => TaskState::Pending,
         }
     }
 
-    fn draft(&self, id: JobId, job: &Job, ordinal: u32) -> Draft {
+    pub(crate) fn draft(&self, id: JobId, job: &Job, ordinal: u32) -> Draft {
         let (task, input) = (TaskId { job: id, ordinal }, job.spec.inputs.get(ordinal));
         let lease = self.dealer.lease(task).filter(|lease| lease.started);
         let node = lease.map(|lease| name_of(lease.holder, &self.ledger.cluster.names));
@@ -276,7 +297,10 @@ impl<C> Backlog<C> {
             state: self.state_of(id, job, ordinal),
             input: input.text().filter(|_| form != Form::Code).map(str::to_owned),
             attempts: lease.map_or_else(|| self.dealer.runs(task), |lease| lease.run),
-            reason: None,
+            reason: job.withdrawn.get(&ordinal).copied().flatten().map(|cause| {
+                format!("it was to follow {}, which did not succeed", task_name(job, cause))
+            }),
+            stderr_tail: None,
             exit: ExitView { node, ..ExitView::default() },
             path: Vec::new(),
         };
@@ -290,65 +314,8 @@ impl<C> Backlog<C> {
     }
 }
 
-/// Completes a task's view from its result, but for the output itself.
-pub fn describe(view: &mut TaskView, form: Form, result: &TaskResult, names: &Names) {
-    let exit = &result.exit;
-    let started = !matches!(exit.ending, Ending::Unstartable(_) | Ending::Returned | Ending::Lost);
-    view.attempts = result.run;
-    view.exit = ExitView {
-        node: Some(name_of(result.node, names)),
-        wait_ms: started.then(|| milliseconds(result.wait)),
-        run_ms: started.then(|| milliseconds(exit.ran)),
-        stdout_bytes: exit.stdout.length,
-        stderr_bytes: exit.stderr.length,
-        ..ExitView::default()
-    };
-    view.reason = reason(exit, form);
-    match exit.ending {
-        Ending::Exited(code) => view.exit.exit_code = Some(code),
-        Ending::Signalled(signal) => view.exit.signal = Some(signal),
-        Ending::TimedOut => view.exit.timed_out = true,
-        _ => {}
-    }
-    let steps = result.path.iter().map(|step| StepView {
-        node: name_of(step.node, names),
-        action: step.action,
-        model: step.scored.map(|(version, _)| version),
-        score: step.scored.map(|(_, score)| score),
-    });
-    view.path = steps.collect();
-}
-
-/// Why a task did not succeed.
-pub fn reason(exit: &Exit, form: Form) -> Option<String> {
-    Some(match &exit.ending {
-        Ending::Exited(0) => return None,
-        Ending::Exited(code) if form == Form::Command => format!("exited with status {code}"),
-        Ending::Exited(_) => {
-            let error = str::from_utf8(&exit.stderr.tail).ok().filter(|_| form == Form::Named);
-            let gist = error.and_then(|error| error.trim_end().lines().next_back());
-            gist.map_or("the function failed".into(), |gist| {
-                format!("the function failed: {gist:.200}")
-            })
-        }
-        Ending::Signalled(signal) => format!("killed by signal {signal}"),
-        Ending::TimedOut => "timed out".into(),
-        Ending::OutOfMemory => "ran out of memory; give it more with --memory".into(),
-        Ending::Lost => {
-            "its node was lost or stopped, so it may have run in part or in whole".into()
-        }
-        Ending::Crashed(cause) => cause.clone(),
-        Ending::Stopped | Ending::Returned => "cancelled".into(),
-        Ending::Unstartable(cause) => format!("no node could start it: {cause}"),
-    })
-}
-
 pub(crate) fn rfc3339(time: Time) -> String {
     humantime::format_rfc3339_seconds(UNIX_EPOCH + (time - Time::ZERO)).to_string()
-}
-
-fn name_of(node: NodeId, names: &Names) -> String {
-    names.get(&node).map_or_else(|| node.to_string(), |(_, name)| name.clone())
 }
 
 pub(crate) fn ordinal_of(id: JobId, job: &Job, index: u64) -> Result<u32, ApiError> {

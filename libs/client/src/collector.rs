@@ -46,7 +46,7 @@ impl Collector {
         Self { client, job, next: Some(0), obstacle: None }
     }
 
-    /// The next results with their tasks' indices, or none after a few seconds without any. `None`
+    /// The next results with their tasks' places in the job from 0, or none after a few seconds without any. `None`
     /// once the job is over: a task that was never named was cancelled.
     pub async fn next(&mut self) -> Result<Option<Vec<(u64, Outcome)>>, Error> {
         let Some(from) = self.next else { return Ok(None) };
@@ -55,23 +55,23 @@ impl Collector {
             client.request_within(&Collect { job, from, timeout: Some(Span(POLL)) }, POLL).await?;
 
         let (mut outcomes, mut long) = (Vec::with_capacity(collected.values.len()), Vec::new());
-        for (index, value) in collected.values {
+        for (index, value, place) in collected.values {
             match value {
-                Some(Binary(value)) => outcomes.push((index, Ok(value))),
-                None => long.push(index),
+                Some(Binary(value)) => outcomes.push((place.into(), Ok(value))),
+                None => long.push((index, place)),
             }
         }
-        let long = stream::iter(long).map(|index| async move {
-            (index, client.output(job, index, Stream::Stdout).await.map_err(Failure::from))
+        let long = stream::iter(long).map(|(index, place)| async move {
+            (place.into(), client.output(job, index, Stream::Stdout).await.map_err(Failure::from))
         });
         outcomes.extend(long.buffer_unordered(READS).collect::<Vec<_>>().await);
-        for Failed { index, reason, timed_out, error } in collected.failures {
+        for Failed { index, place, reason, timed_out, error } in collected.failures {
             let error = match error {
                 Some(Binary(error)) => Ok(error),
                 None => client.output(job, index, Stream::Stderr).await,
             };
             outcomes.push((
-                index,
+                place.into(),
                 Err(error.map_or_else(Failure::from, |error| Failure::Failed {
                     reason,
                     timed_out,

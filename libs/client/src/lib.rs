@@ -19,6 +19,7 @@
 
 mod batcher;
 mod collector;
+mod files;
 pub mod settings;
 
 use std::sync::Arc;
@@ -29,10 +30,12 @@ use async_nats::{RequestErrorKind, Subject};
 use bytes::Bytes;
 pub use dunlin_protocol::api;
 use dunlin_protocol::api::{ApiError, Data, Encoding, ErrorCode, GetNodes, JobRef, Nodes, Request};
-use dunlin_protocol::api::{Export, GetOutput, Status, Submit, Submitted, Upload, Wait};
+use dunlin_protocol::api::{
+    Export, GetOutput, GetStatus, Retry, Status, Submit, Submitted, Upload, Wait,
+};
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::units::{Size, Span};
-use dunlin_protocol::{ModelVersion, Stream, limits, wire};
+use dunlin_protocol::{JobId, ModelVersion, Stream, limits, wire};
 pub use dunlin_transport::Credentials;
 use dunlin_transport::{Bus, ConnectError, blobs};
 use serde::de::DeserializeOwned;
@@ -40,6 +43,7 @@ use tokio::time::{Instant, sleep};
 
 pub use crate::batcher::{Batcher, CallId, News, Target};
 pub use crate::collector::{Collector, Failure, Outcome};
+pub use crate::files::attach;
 
 /// How long an answer may take, beyond any wait that the request asks for.
 const ANSWER_TIME: Duration = Duration::from_secs(3);
@@ -148,12 +152,15 @@ impl Client {
     /// With `wait`, the reply may come before the job is over: follow it with [`wait`](Self::wait).
     pub async fn submit(&self, mut submit: Submit) -> Result<Submitted, Error> {
         submit.key.get_or_insert_with(new_key);
+        self.upload_files(&mut submit).await?;
         let mut time = if submit.wait {
             submit.wait_timeout.get_or_insert(Span(POLL)).0
         } else {
             Duration::ZERO
         };
-        let whole = Encoding::MessagePack.encode(&submit);
+        // Rows are JSON already, and so keep their order and every digit.
+        let has_json = submit.each_row.is_some() || !submit.param.is_empty();
+        let whole = if has_json { Encoding::Json } else { Encoding::MessagePack }.encode(&submit);
         if whole.len() > limits::SUBMISSION_BYTES {
             let limit = Size(limits::SUBMISSION_BYTES as u64);
             return Err(ErrorCode::Invalid
@@ -177,6 +184,18 @@ impl Client {
             Submitted::Awaited(status) if status.state.is_final() => Ok(*status),
             submitted => self.wait(submitted.job()).await,
         }
+    }
+
+    /// Stores a job of the tasks that did not succeed, once however often it is sent.
+    pub async fn retry(&self, mut retry: Retry) -> Result<Submitted, Error> {
+        retry.key.get_or_insert_with(new_key);
+        retry.job = self.pin(retry.job).await?;
+        self.request(&retry).await
+    }
+
+    /// The job that `last` means now, so that several requests are about the same one.
+    pub async fn pin(&self, job: JobRef) -> Result<JobRef, Error> {
+        if job.0 == JobId::LAST { Ok(self.request(&GetStatus { job }).await?.job) } else { Ok(job) }
     }
 
     /// Returns when the job is over.

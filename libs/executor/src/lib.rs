@@ -61,6 +61,7 @@ impl Executor {
     /// long or too early to travel with a result, and returns once that is safe.
     pub fn new<F: Future<Output = ()> + Send>(
         node: &str,
+        has_gpus: bool,
         mut supervisor: Command,
         store: impl Fn(Vec<OutputChunk>) -> F + Send + 'static,
     ) -> io::Result<Self> {
@@ -69,6 +70,7 @@ impl Executor {
         let inherited =
             ["PATH", "HOME"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
         supervisor.env_clear().envs(inherited).env("DUNLIN_NODE", node);
+        supervisor.envs(has_gpus.then_some((supervisor::VISIBLE_GPUS, "")));
         supervisor.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).process_group(0);
         // The node bounds this queue: it makes a few requests for each task that has room.
         let (requests, outbox) = mpsc::channel(Semaphore::MAX_PERMITS);
@@ -139,7 +141,7 @@ impl Executor {
                 FromSupervisor::Output(chunk) => self.held = Some(chunk),
                 FromSupervisor::Finished(mut all) => {
                     let has_chunks = |Finished { exit, .. }: &mut _| {
-                        exit.stdout.stored() + exit.stderr.stored() > 0
+                        exit.stdout.stored() + exit.stderr.stored() + exit.files.stored() > 0
                     };
                     all.extract_if(.., has_chunks)
                         .for_each(|finished| self.spool.push_behind(finished));

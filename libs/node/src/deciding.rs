@@ -137,7 +137,7 @@ impl Node {
     fn freedom(&self, owned: &Owned, now: Time) -> Freedom {
         let ticket = &owned.task.ticket;
         let searches = if owned.age(now) < self.settings.tick { 1 } else { 2 };
-        if ticket.pinned || ticket.moves >= MOVES_MAX {
+        if ticket.pinned || owned.age(now) < ticket.stays || ticket.moves >= MOVES_MAX {
             Freedom::Fixed
         } else if ticket.ahead {
             Freedom::Ahead

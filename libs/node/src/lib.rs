@@ -48,6 +48,8 @@ pub struct Identity {
     pub name: String,
     pub pid: u32,
     pub capacity: Resources,
+    /// A name for each of its GPUs. Without any, tasks are not told which to use.
+    pub gpus: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -103,6 +105,8 @@ pub struct Node {
     queue: Queue,
     running: BTreeMap<RunId, Running>,
     runs: RunId,
+    /// The launch that has each GPU, by its first run.
+    gpu_users: Vec<Option<RunId>>,
     /// Guarded tasks that have their room, and wait to be cleared.
     asking: Vec<Owned>,
     reservations: Vec<Reservation>,
@@ -142,6 +146,7 @@ impl Node {
             queue: Queue::default(),
             running: BTreeMap::new(),
             runs: 0,
+            gpu_users: vec![None; identity.gpus.len()],
             asking: Vec::new(),
             reservations: Vec::new(),
             moves: Vec::new(),

@@ -1,11 +1,12 @@
 //! Giving out room, and getting it back.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_policy::cost;
 use dunlin_protocol::log::{LogRecord, Outcome};
-use dunlin_protocol::{Ending, Exit, Launch, Resources, Run, RunId, Task, Time, Timing};
+use dunlin_protocol::{Ending, Exit, GPUS, Launch, Resources, Run, RunId, Task, Time, Timing};
 
 use crate::queue::{Entry, Owned, Rank, Stage};
 use crate::{Effect, Node};
@@ -123,6 +124,7 @@ impl Node {
         self.free -= owned.needs();
         let template = owned.task.template.clone();
         let launch = self.runs + 1..=self.runs + 1 + followers.len() as u64;
+        let gpus = self.assign_gpus(owned.needs(), *launch.start());
         let runs = [owned].into_iter().chain(followers).map(|owned| {
             assert!(now < owned.start_by, "{} has no permit", owned.task.id);
             let is_late = owned.age(now) > self.settings.tick / 2 && !owned.task.ticket.ahead;
@@ -149,8 +151,18 @@ impl Node {
             );
             run
         });
-        effects.push(Effect::Start(Launch { template, runs: runs.collect() }));
+        effects.push(Effect::Start(Launch { template, runs: runs.collect(), gpus }));
         self.changed();
+    }
+
+    fn assign_gpus(&mut self, needs: &Resources, launch: RunId) -> Option<String> {
+        let idle =
+            self.gpu_users.iter_mut().zip(&self.identity.gpus).filter(|(user, _)| user.is_none());
+        let taken = idle.take(needs.amount_of(GPUS) as usize).map(|(user, name)| {
+            *user = Some(launch);
+            name.as_str()
+        });
+        Some(taken.collect::<Vec<_>>().join(",")).filter(|_| !self.identity.gpus.is_empty())
     }
 
     /// The very short tasks that are to run after `first` in its room: the next in the queue, while
@@ -164,6 +176,8 @@ impl Node {
                 return false;
             };
             task.id.job == first.task.id.job
+                && (Arc::ptr_eq(&task.template, &first.task.template)
+                    || task.template == first.task.template)
                 && !task.ticket.guarded
                 && now + Timing::TURN < *start_by
         };
@@ -202,7 +216,10 @@ impl Node {
     pub(crate) fn finish(&mut self, run: RunId, exit: Exit, startup: Duration, now: Time) {
         let Running { owned, launch, started, by_probe, harm, stopping } =
             self.running.remove(&run).expect("the executor reports each run once");
-        if self.running.range(launch).next().is_none() {
+        if self.running.range(launch.clone()).next().is_none() {
+            self.gpu_users
+                .iter_mut()
+                .for_each(|user| _ = user.take_if(|run| run == launch.start()));
             self.free += owned.needs();
         }
         // It did not get its turn, so it waits again, here or wherever there is room.

@@ -22,6 +22,11 @@ pub type ModelVersion = u32;
 )]
 pub struct JobId(pub u64);
 
+impl JobId {
+    /// In a request, the latest job that is not of calls.
+    pub const LAST: Self = Self(u64::MAX);
+}
+
 /// One task of a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TaskId {
@@ -47,7 +52,7 @@ pub struct Attempt {
 
 impl fmt::Display for JobId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        if *self == Self::LAST { "last".fmt(f) } else { self.0.fmt(f) }
     }
 }
 

@@ -8,18 +8,32 @@ use serde::{Deserialize, Serialize};
 
 use crate::message::BlobRef;
 
-/// A run of consecutive indices, each with a value or none of them.
-#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+const STRIDE_BYTES: usize = 24;
+
+/// Rising indices, each with a value or none of them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inputs {
-    first_index: u64,
+    strides: Vec<Stride>,
     count: u32,
+    /// By ordinal.
     values: Vec<Value>,
+    /// In place of `values`: lists of members of JSON objects. A task's value is an object with one
+    /// from each list, picked by its index.
+    axes: Vec<Vec<String>>,
+}
+
+/// Evenly spaced indices, from one ordinal up to the next stride's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Stride {
+    ordinal: u32,
+    first: u64,
+    step: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Input {
     pub index: u64,
-    /// A command's line, or a call's arguments.
+    /// A command's line, row or name, or a call's arguments.
     pub value: Option<Value>,
 }
 
@@ -34,11 +48,29 @@ pub enum Value {
 
 impl Inputs {
     pub fn range(first_index: u64, count: u32) -> Self {
-        Self { first_index, count, values: Vec::new() }
+        let mut inputs = Self::default();
+        inputs.extend(first_index, 1, count);
+        inputs
     }
 
     pub fn values(values: Vec<Value>) -> Self {
-        Self { first_index: 0, count: values.len() as u32, values }
+        let indices = Self::range(0, values.len() as u32);
+        Self { values, ..indices }
+    }
+
+    /// Every combination, of which there are `count`. The last axis varies fastest.
+    pub(crate) fn product(axes: Vec<Vec<String>>, count: u32) -> Self {
+        Self { axes, ..Self::range(0, count) }
+    }
+
+    /// Adds indices, all above those that it has.
+    pub(crate) fn extend(&mut self, first: u64, step: u64, count: u32) {
+        let continues = self
+            .strides
+            .last()
+            .is_some_and(|last| last.step == step && self.index(self.count) == first);
+        self.strides.extend((!continues).then_some(Stride { ordinal: self.count, first, step }));
+        self.count += count;
     }
 
     pub fn count(&self) -> u32 {
@@ -46,36 +78,65 @@ impl Inputs {
     }
 
     pub fn index(&self, ordinal: u32) -> u64 {
-        self.first_index.wrapping_add(ordinal.into())
+        let place = self.strides.partition_point(|stride| stride.ordinal <= ordinal);
+        let stride = self.strides.get(place.wrapping_sub(1)).copied().unwrap_or_default();
+        stride.first.wrapping_add(stride.step.wrapping_mul((ordinal - stride.ordinal).into()))
     }
 
     pub fn get(&self, ordinal: u32) -> Input {
-        Input { index: self.index(ordinal), value: self.values.get(ordinal as usize).cloned() }
+        let index = self.index(ordinal);
+        Input {
+            index,
+            value: self.values.get(ordinal as usize).cloned().or_else(|| self.combination(index)),
+        }
     }
 
     pub fn ordinal_of(&self, index: u64) -> Option<u32> {
-        let ordinal = index.checked_sub(self.first_index)?.try_into().ok()?;
-        (ordinal < self.count).then_some(ordinal)
+        let place = self.strides.partition_point(|stride| stride.first <= index).checked_sub(1)?;
+        let Stride { ordinal, first, step } = self.strides[place];
+        let ordinal = ordinal.checked_add(((index - first) / step).try_into().ok()?)?;
+        (ordinal < self.count && self.index(ordinal) == index).then_some(ordinal)
     }
 
-    /// The inputs at `ordinals`; fewer, but at least one, if their values exceed `bytes`.
+    /// The inputs at `ordinals`; fewer, but at least one, if they exceed `bytes`.
     pub fn slice(&self, ordinals: Range<u32>, bytes: usize) -> Self {
-        let first_index = self.index(ordinals.start);
-        if self.values.is_empty() {
-            return Self::range(first_index, ordinals.len() as u32);
+        let (mut slice, mut taken) = (Self::default(), 0);
+        for ordinal in ordinals {
+            let Input { index, value } = self.get(ordinal);
+            let strides = slice.strides.len();
+            slice.extend(index, 1, 1);
+            taken += value.as_ref().map_or(0, Value::bytes)
+                + STRIDE_BYTES * (slice.strides.len() - strides);
+            slice.values.extend(value);
+            if taken >= bytes {
+                break;
+            }
         }
-        let mut taken = 0;
-        let values = self.values[ordinals.start as usize..ordinals.end as usize].iter();
-        let values = values.take_while(|value| {
-            let before = taken;
-            taken += value.bytes();
-            before < bytes
-        });
-        Self { first_index, ..Self::values(values.cloned().collect()) }
+        slice
+    }
+
+    /// The inputs at these rising ordinals, which keep their indices.
+    pub fn select(&self, ordinals: impl Iterator<Item = u32>) -> Self {
+        let mut chosen = Self { axes: self.axes.clone(), ..Self::default() };
+        for ordinal in ordinals {
+            chosen.extend(self.index(ordinal), 1, 1);
+            chosen.values.extend(self.values.get(ordinal as usize).cloned());
+        }
+        chosen
+    }
+
+    fn combination(&self, mut index: u64) -> Option<Value> {
+        let mut members = Vec::with_capacity(self.axes.len());
+        for axis in self.axes.iter().rev() {
+            members.push(axis[index.checked_rem(axis.len() as u64)? as usize].as_str());
+            index /= axis.len() as u64;
+        }
+        members.reverse();
+        (!members.is_empty()).then(|| format!("{{{}}}", members.join(",")).into())
     }
 
     pub fn value_count(&self) -> usize {
-        self.values.len()
+        self.values.len() + self.axes.iter().map(Vec::len).sum::<usize>()
     }
 
     pub fn stored(&self) -> impl Iterator<Item = BlobRef> {
@@ -84,13 +145,15 @@ impl Inputs {
 
     /// Roughly their encoded size.
     pub fn bytes(&self) -> usize {
-        self.values.iter().map(Value::bytes).sum()
+        let members = self.axes.iter().flatten().map(|member| 3 + member.len());
+        self.values.iter().map(Value::bytes).chain(members).sum::<usize>()
+            + STRIDE_BYTES * self.strides.len()
     }
 }
 
 impl From<Input> for Inputs {
     fn from(input: Input) -> Self {
-        Self { first_index: input.index, count: 1, values: input.value.into_iter().collect() }
+        Self { values: input.value.into_iter().collect(), ..Self::range(input.index, 1) }
     }
 }
 

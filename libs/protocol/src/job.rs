@@ -11,28 +11,47 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::wire::digest;
-use crate::{Call, Function, Inputs, Resources, Value};
+use crate::{Call, Function, Inputs, JobId, Resources, Value};
 
 /// A valid submission, as the journal keeps it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobSpec {
+    /// That of every task, unless there is a graph.
     pub template: Arc<Template>,
     pub inputs: Inputs,
-    /// Tasks of one kind are expected to take similar times.
-    pub kind: String,
-    /// Groups share the cluster equally, and a group's jobs share the group's part.
-    pub group: String,
-    /// How many times each task may fail and run again.
-    pub retries: u32,
-    /// How long a task rests after its first failure. That doubles with each further one.
-    pub retry_delay: Duration,
-    /// A task that may have started is never started again.
-    pub at_most_once: bool,
-    /// Overrides the cluster's policy.
-    pub policy: Option<Policy>,
+    /// Empty, or one for each task.
+    pub graph: Vec<Vertex>,
+    /// The jobs that it waits for, each with whether that must succeed.
+    pub after: Vec<(JobId, bool)>,
     /// Makes resending the submission safe.
     pub key: Option<String>,
-    /// It is left out of the list of jobs, as calls are.
+    pub terms: Terms,
+}
+
+/// One task of a graph.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Vertex {
+    pub template: Arc<Template>,
+    pub kind: String,
+    /// The ordinals of the tasks that wait for it to succeed.
+    pub needed_by: Vec<u32>,
+}
+
+/// The options that only the controller acts on. [`Submit`](crate::api::Submit) describes each.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    pub kind: String,
+    /// Empty for the default group.
+    pub group: String,
+    pub weight: f32,
+    pub max_running: Option<u32>,
+    pub delay: Duration,
+    pub affinity: Option<String>,
+    pub retries: u32,
+    pub retry_delay: Duration,
+    pub max_fails: Option<u32>,
+    pub at_most_once: bool,
+    pub policy: Option<Policy>,
     pub hidden: bool,
 }
 
@@ -60,21 +79,49 @@ pub struct Command {
     pub env: BTreeMap<String, String>,
     /// `None` asks for a scratch folder.
     pub cwd: Option<String>,
+    /// Each task's value is a JSON object, whose members fill placeholders.
+    pub has_rows: bool,
+    /// Files to put in the scratch folder first, and the names of those to keep afterwards.
+    pub send: Vec<(String, Value)>,
+    pub fetch: Vec<String>,
 }
 
 impl JobSpec {
+    pub fn template_of(&self, ordinal: u32) -> &Arc<Template> {
+        self.graph.get(ordinal as usize).map_or(&self.template, |vertex| &vertex.template)
+    }
+
+    pub fn kind_of(&self, ordinal: u32) -> &str {
+        self.graph.get(ordinal as usize).map_or(&self.terms.kind, |vertex| &vertex.kind)
+    }
+
+    /// Whether each task's value is a JSON object, whose members fill placeholders.
+    pub fn has_rows(&self) -> bool {
+        matches!(&self.template.body, Body::Command(command) if command.has_rows)
+    }
+
     /// Which part of `other` is not the same, in a user's words.
     pub fn difference(&self, other: &Self) -> Option<&'static str> {
         let (ours, theirs) = (&self.template, &other.template);
+        // By now `last` may be this very job.
+        let is_alike = |(ours, theirs): (&(JobId, bool), &(JobId, bool))| {
+            ours == theirs || theirs.0 == JobId::LAST
+        };
         let parts = [
-            ("command, function, variables or folder", ours.body.is_like(&theirs.body)),
+            ("command, function, variables, files or folder", ours.body.is_like(&theirs.body)),
             ("inputs", self.inputs == other.inputs),
+            ("tasks", self.graph == other.graph),
             ("resources", ours.needs == theirs.needs),
             (
                 "timeout or priority",
                 (ours.timeout, ours.priority) == (theirs.timeout, theirs.priority),
             ),
-            ("options", self.options() == other.options()),
+            (
+                "dependencies",
+                self.after.len() == other.after.len()
+                    && self.after.iter().zip(&other.after).all(is_alike),
+            ),
+            ("options", self.terms == other.terms),
         ];
         parts.into_iter().find(|(_, is_same)| !is_same).map(|(part, _)| part)
     }
@@ -84,40 +131,62 @@ impl JobSpec {
         let Body::Call(Call { pool, function: Function::Code(code) }) = &self.template.body else {
             return None;
         };
-        let digest = digest(&(pool.id(), code, &self.inputs));
         let call =
             Call { pool: Arc::default(), function: Function::Code(Value::Inline(Bytes::new())) };
-        let Self { template, inputs, kind, group, key, .. } = self;
-        let template = Arc::new(Template {
+        let template = Template {
             body: Body::Call(call),
-            needs: template.needs.clone(),
-            ..**template
-        });
-        let (kind, group, key) = (kind.clone(), group.clone(), key.clone());
-        Some((
-            Self { template, inputs: Inputs::range(0, inputs.count()), kind, group, key, ..*self },
-            digest,
-        ))
+            needs: self.template.needs.clone(),
+            ..*self.template
+        };
+        let husk = Self {
+            template: Arc::new(template),
+            inputs: Inputs::range(0, self.inputs.count()),
+            graph: Vec::new(),
+            after: self.after.clone(),
+            key: self.key.clone(),
+            terms: self.terms.clone(),
+        };
+        Some((husk, digest(&(pool.id(), code, &self.inputs))))
     }
 
     /// Roughly its encoded size.
     pub fn bytes(&self) -> usize {
-        let names = self.kind.len() + self.group.len() + self.key.as_ref().map_or(0, String::len);
-        64 + names + self.template.body.bytes() + self.inputs.bytes()
+        let Terms { kind, group, affinity, .. } = &self.terms;
+        let names: usize =
+            [kind, group].into_iter().chain(affinity).chain(&self.key).map(String::len).sum();
+        let vertices = self
+            .graph
+            .iter()
+            .map(|vertex| vertex.template.bytes() + vertex.kind.len() + 5 * vertex.needed_by.len());
+        64 + names
+            + 12 * self.after.len()
+            + self.template.bytes()
+            + self.inputs.bytes()
+            + vertices.sum::<usize>()
     }
+}
 
-    fn options(&self) -> impl PartialEq {
-        let retrying = (self.retries, self.retry_delay, self.at_most_once);
-        (&self.kind, &self.group, retrying, self.policy, self.hidden)
+impl Template {
+    /// Roughly its encoded size.
+    pub fn bytes(&self) -> usize {
+        let labels = self.needs.labels().map(|(key, value)| key.len() + value.len());
+        let named = labels.chain(self.needs.counted().map(|(name, _)| name.len()));
+        48 + self.body.bytes() + named.map(|bytes| 12 + bytes).sum::<usize>()
     }
 }
 
 impl Command {
     /// Roughly its encoded size.
     pub fn bytes(&self) -> usize {
-        let texts =
-            self.argv.iter().chain(self.env.keys()).chain(self.env.values()).chain(&self.cwd);
-        texts.map(|text| text.len() + 3).sum()
+        let texts = self
+            .argv
+            .iter()
+            .chain(self.env.keys())
+            .chain(self.env.values())
+            .chain(&self.cwd)
+            .chain(&self.fetch);
+        let files = self.send.iter().map(|(name, value)| name.len() + value.bytes());
+        texts.map(String::len).chain(files).map(|bytes| bytes + 3).sum()
     }
 }
 

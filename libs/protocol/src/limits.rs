@@ -6,7 +6,21 @@ pub const TASKS_PER_JOB: u32 = 100_000_000;
 pub const SUBMISSION_BYTES: usize = 128 << 20;
 /// Bytes in a command's arguments, environment and folder together.
 pub const COMMAND_BYTES: usize = 128 << 10;
-/// Bytes in one input line.
+/// Tasks in a graph, the different needs among them, and the jobs that one job waits for.
+pub const GRAPH_TASKS: usize = 1_000_000;
+pub const GRAPH_SHAPES: usize = 1024;
+pub const AFTER_JOBS: usize = 10_000;
+/// Values of one parameter.
+pub const PARAMETER_VALUES: u32 = 1_000_000;
+/// Labels and counted resources of one task or one node.
+pub const NAMED_RESOURCES: usize = 64;
+/// Bytes in all the files that are sent with a job.
+pub const SEND_BYTES: u64 = 64 << 20;
+/// Groups that have a weight or a cap.
+pub const GROUPS: usize = 1024;
+/// Bytes at the end of standard error that always travel inside the result.
+pub const LAST_WORDS_BYTES: usize = 1024;
+/// Bytes in one input line or row.
 pub const LINE_BYTES: usize = 32 << 10;
 /// Bytes in a call's function or arguments that travel with it. More must be uploaded.
 pub const INLINE_VALUE_BYTES: usize = 64 << 10;

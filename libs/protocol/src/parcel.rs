@@ -34,6 +34,8 @@ pub struct Task {
 pub struct Launch {
     pub template: Arc<Template>,
     pub runs: Vec<Run>,
+    /// Its devices, for `CUDA_VISIBLE_DEVICES`. `None` on a node that has none.
+    pub gpus: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,6 +71,8 @@ pub struct Ticket {
     pub ahead: bool,
     /// It may run only on the node that it was dealt to.
     pub pinned: bool,
+    /// It stays on the node that it was dealt to until it is this old, for that node's caches.
+    pub stays: Duration,
     /// It may start only once the journal says so: see [`Order::Cleared`](crate::message::Order).
     pub guarded: bool,
     /// How many times it changed owner. This numbers its moves, and caps them: a count kept by
@@ -93,7 +97,7 @@ impl Parcel {
 
     /// Roughly its encoded size.
     pub fn bytes(&self) -> usize {
-        128 + self.template.body.bytes() + self.inputs.bytes() + 32 * self.ticket.path.len()
+        128 + self.template.bytes() + self.inputs.bytes() + 32 * self.ticket.path.len()
     }
 }
 

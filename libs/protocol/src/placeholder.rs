@@ -1,37 +1,87 @@
-//! `{index}` and `{line}` in a command's arguments.
+//! `{index}`, `{line}` and `{COLUMN}` in a command's arguments.
 //!
 //! A value is always data: it never splits an argument, is never scanned for more placeholders,
 //! and is refused where a shell would run it.
 
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+
+use indexmap::IndexMap;
+use serde_json::value::RawValue;
 
 use crate::Input;
 
 const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh"];
 
+/// A task's value, if that is a JSON object.
+#[derive(Debug, Default)]
+pub struct Row<'a>(IndexMap<Cow<'a, str>, &'a RawValue>);
+
+/// What a sweep's tasks have besides their indices.
+#[derive(Debug)]
+pub(crate) enum Sweep {
+    Indices,
+    Lines,
+    /// With whether all of each column's values are numbers.
+    Columns(BTreeMap<String, bool>),
+}
+
+impl<'a> Row<'a> {
+    pub fn parse(text: &'a str) -> Option<Self> {
+        serde_json::from_str(text).ok().map(Self)
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(AsRef::as_ref)
+    }
+
+    /// A string as itself, null as nothing, and anything else as JSON.
+    pub fn get(&self, column: &str) -> Option<Cow<'a, str>> {
+        Some(match self.0.get(column)?.get() {
+            "null" => "".into(),
+            json => serde_json::from_str(json).map_or(json.into(), Cow::Owned),
+        })
+    }
+}
+
 /// `argument` with its placeholders filled in. Other braces stay as typed.
-pub fn fill(argument: &str, input: &Input) -> String {
+pub fn fill(argument: &str, input: &Input, is_row: bool) -> String {
+    let row = input
+        .text()
+        .filter(|_| is_row && argument.contains('{'))
+        .and_then(Row::parse)
+        .unwrap_or_default();
     let mut filled = String::with_capacity(argument.len());
     let mut copied = 0;
     for (start, name) in braced(argument) {
-        let value = match (name, input.text()) {
-            ("index", _) => &input.index.to_string(),
-            ("line", Some(line)) => line,
+        let value = match (row.get(name), name, input.text()) {
+            (Some(value), ..) => value,
+            (_, "index", _) => input.index.to_string().into(),
+            (_, "line", Some(line)) if !is_row => line.into(),
             _ => continue,
         };
         filled += &argument[copied..start];
-        filled += value;
+        filled += &value;
         copied = start + name.len() + 2;
     }
     filled + &argument[copied..]
 }
 
+/// Whatever stands in braces.
+pub(crate) fn names<'a>(texts: impl IntoIterator<Item = &'a String>) -> BTreeSet<&'a str> {
+    texts.into_iter().flat_map(|text| braced(text)).map(|(_, name)| name).collect()
+}
+
 /// Refuses a sweep whose placeholders look mistaken, or would turn text into shell code.
-pub fn check_sweep(argv: &[String], has_lines: bool) -> Result<(), String> {
-    for (_, name) in argv.iter().flat_map(|argument| braced(argument)) {
-        if name == "line" && !has_lines {
-            return Err("`{line}` needs --each-line; an array has only `{index}`".into());
-        }
+pub(crate) fn check(argv: &[String], used: &BTreeSet<&str>, sweep: &Sweep) -> Result<(), String> {
+    let columns = match sweep {
+        Sweep::Indices => &BTreeMap::new(),
+        Sweep::Lines => &[("line".to_owned(), false)].into(),
+        Sweep::Columns(columns) => columns,
+    };
+    let uses_a_column = used.iter().any(|name| columns.contains_key(*name));
+    for name in used.iter().filter(|name| **name != "index" && !columns.contains_key(**name)) {
         // What follows a colon would be a format, and there are none.
         let typed = name
             .split(':')
@@ -41,26 +91,51 @@ pub fn check_sweep(argv: &[String], has_lines: bool) -> Result<(), String> {
             .trim()
             .to_lowercase();
         let is_slip_for = |known: &&str| {
-            name != *known && (typed == format!("{known}s") || is_reordering(&typed, known))
+            let known = known.to_lowercase();
+            match sweep {
+                Sweep::Columns(_) if typed.len().min(known.len()) > 2 && known != "index" => {
+                    strsim::osa_distance(&typed, &known) <= 1 + known.len() / 8
+                }
+                _ => typed == format!("{known}s") || is_reordering(&typed, &known),
+            }
         };
-        if let Some(known) = ["index", "line"].into_iter().find(is_slip_for) {
+        let known = columns.keys().map(String::as_str).chain(["index"]);
+        if let Some(known) = known.into_iter().find(is_slip_for) {
             return Err(format!("`{{{name}}}` is not a placeholder; did you mean `{{{known}}}`?"));
         }
+        let is_word = name.starts_with(char::is_alphabetic)
+            && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+        match sweep {
+            Sweep::Indices if *name == "line" => {
+                return Err("`{line}` needs --each-line; an array has only `{index}`".into());
+            }
+            Sweep::Columns(_) if is_word && (!uses_a_column || *name == "line") => {
+                let columns: Vec<_> =
+                    columns.keys().take(20).map(|column| format!("`{column:.40}`")).collect();
+                return Err(format!(
+                    "there is no column `{name}`, only {}; a file's header must be its first row",
+                    columns.join(", ")
+                ));
+            }
+            _ => {}
+        }
     }
-    match shell_script(argv) {
-        Some(script) if braced(script).any(|(_, name)| name == "line") => Err(
-            "`{line}` inside a shell script would run each line as code; pass it as an argument: \
-             sh -c 'your-command \"$1\"' sh {line}"
-                .into(),
-        ),
-        _ => Ok(()),
+    let mut in_script = shell_script(argv).into_iter().flat_map(braced);
+    match in_script.find(|(_, name)| columns.get(*name) == Some(&false)) {
+        Some((_, name)) => Err(format!(
+            "`{{{name}}}` inside a shell script would run each value as code; pass it as an argument: \
+             sh -c 'your-command \"$1\"' sh {{{name}}}"
+        )),
+        None => Ok(()),
     }
 }
 
 /// Whether `typed` is `known`, or that with one letter dropped or two swapped. A changed letter
 /// is not enough: `{link}` and `{lane}` are other words.
 fn is_reordering(typed: &str, known: &str) -> bool {
-    typed.chars().all(|letter| known.contains(letter)) && strsim::osa_distance(typed, known) <= 1
+    (typed == known || typed.len() > 2)
+        && typed.chars().all(|letter| known.contains(letter))
+        && strsim::osa_distance(typed, known) <= 1
 }
 
 /// Each `{name}` in `text`, with where it starts. `${name}` belongs to a shell.
@@ -99,21 +174,22 @@ mod tests {
     use super::*;
 
     fn check(argv: &[&str]) -> Result<(), String> {
-        check_sweep(&argv.iter().map(ToString::to_string).collect::<Vec<_>>(), true)
+        let argv: Vec<_> = argv.iter().map(ToString::to_string).collect();
+        super::check(&argv, &names(&argv), &Sweep::Lines)
     }
 
     #[test]
     fn values_are_filled_in_once() {
         let input = Input { index: 7, value: Some(String::from("a b {index}").into()) };
-        assert_eq!(fill("{index}:{line}.gz", &input), "7:a b {index}.gz");
-        assert_eq!(fill("{{index}}", &input), "{7}");
+        assert_eq!(fill("{index}:{line}.gz", &input, false), "7:a b {index}.gz");
+        assert_eq!(fill("{{index}}", &input, false), "{7}");
     }
 
     #[test]
     fn other_braces_stay_as_typed() {
         let input = Input { index: 7, value: None };
         for text in ["{print $1}", "{}", "${index}", "{line}", "{", "}{", "{é}"] {
-            assert_eq!(fill(text, &input), text);
+            assert_eq!(fill(text, &input, false), text);
         }
         assert_eq!(check(&["awk", "{print $1}", "{link}", "{line}"]), Ok(()));
     }

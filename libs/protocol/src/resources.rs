@@ -2,12 +2,20 @@
 
 use std::fmt;
 use std::ops::{AddAssign, SubAssign};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::units::Size;
 
+/// The name of the resource whose units are devices.
+pub const GPUS: &str = "gpus";
+/// How many tasks that require a label a node with that label has room for.
+const LABEL_ROOM: u64 = 1 << 32;
+
 /// What a task needs, or what a node has. A resource that is not named counts as zero.
+///
+/// A label is a resource named `KEY=VALUE`, of which a task needs one and a node has plenty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Resources {
     /// Thousandths of a CPU.
@@ -16,7 +24,7 @@ pub struct Resources {
     pub memory: u64,
     /// Every other resource, sorted by name, none of them zero. Mostly empty, so that copying a
     /// vector seldom allocates.
-    named: Vec<(String, u64)>,
+    named: Vec<(Arc<str>, u64)>,
 }
 
 impl Resources {
@@ -26,12 +34,28 @@ impl Resources {
 
     /// The same, with the counted resource `name` set to `amount`.
     pub fn with(mut self, name: &str, amount: u64) -> Self {
-        self.named.retain(|(other, _)| other != name);
-        if amount > 0 {
-            self.named.push((name.to_owned(), amount));
-            self.named.sort();
-        }
+        self.set(&name.into(), amount);
         self
+    }
+
+    pub fn requiring(self, key: &str, value: &str) -> Self {
+        self.with(&format!("{key}={value}"), 1)
+    }
+
+    pub fn labelled(self, key: &str, value: &str) -> Self {
+        self.with(&format!("{key}={value}"), LABEL_ROOM)
+    }
+
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.named.iter().filter_map(|(name, _)| name.split_once('='))
+    }
+
+    /// GPUs and the like.
+    pub fn counted(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.named
+            .iter()
+            .map(|(name, amount)| (&**name, *amount))
+            .filter(|(name, _)| !name.contains('='))
     }
 
     pub fn cpus(&self) -> f64 {
@@ -74,16 +98,28 @@ impl Resources {
         fixed.into_iter().chain(named).filter(|(need, _)| *need > 0)
     }
 
-    fn amount_of(&self, name: &str) -> u64 {
-        self.named.iter().find(|(other, _)| other == name).map_or(0, |(_, amount)| *amount)
+    pub fn amount_of(&self, name: &str) -> u64 {
+        self.place_of(name).map_or(0, |place| self.named[place].1)
+    }
+
+    fn place_of(&self, name: &str) -> Result<usize, usize> {
+        self.named.binary_search_by(|(other, _)| (**other).cmp(name))
+    }
+
+    fn set(&mut self, name: &Arc<str>, amount: u64) {
+        match (self.place_of(name), amount) {
+            (Ok(place), 0) => drop(self.named.remove(place)),
+            (Ok(place), _) => self.named[place].1 = amount,
+            (Err(_), 0) => {}
+            (Err(place), _) => self.named.insert(place, (Arc::clone(name), amount)),
+        }
     }
 
     fn combine(&mut self, other: &Self, operation: fn(u64, u64) -> u64) {
         self.millicpus = operation(self.millicpus, other.millicpus);
         self.memory = operation(self.memory, other.memory);
         for (name, amount) in &other.named {
-            let amount = operation(self.amount_of(name), *amount);
-            *self = std::mem::take(self).with(name, amount);
+            self.set(name, operation(self.amount_of(name), *amount));
         }
     }
 }
@@ -107,7 +143,8 @@ impl fmt::Display for Resources {
         if self.memory > 0 {
             write!(f, ", {} of memory", Size(self.memory))?;
         }
-        self.named.iter().try_for_each(|(name, amount)| write!(f, ", {name} = {amount}"))
+        self.counted().try_for_each(|(name, amount)| write!(f, ", {name} = {amount}"))?;
+        self.labels().try_for_each(|(key, value)| write!(f, ", the label {key}={value}"))
     }
 }
 

@@ -28,6 +28,8 @@ pub struct Exit {
     pub ran: Duration,
     pub stdout: Output,
     pub stderr: Output,
+    /// A tar archive of the files that it was to leave.
+    pub files: Output,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +38,8 @@ pub enum Ending {
     Signalled(i32),
     TimedOut,
     OutOfMemory,
+    /// It exited with 0, but the files that it was to leave could not be kept.
+    Incomplete(String),
     /// It took its worker or its node down with it.
     Crashed(String),
     /// Its node was lost after it was cleared to start. Only the controller says this.
@@ -65,6 +69,8 @@ pub enum Stream {
     #[default]
     Stdout,
     Stderr,
+    /// A tar archive of the files named in `fetch`.
+    Files,
 }
 
 /// One decision about a task.
@@ -88,12 +94,15 @@ impl TaskResult {
     /// Roughly its encoded size.
     pub fn bytes(&self) -> usize {
         let cause = match &self.exit.ending {
-            Ending::Crashed(cause) | Ending::Unstartable(cause) => cause.len(),
+            Ending::Crashed(cause) | Ending::Unstartable(cause) | Ending::Incomplete(cause) => {
+                cause.len()
+            }
             _ => 0,
         };
         96 + cause
             + self.exit.stdout.tail.len()
             + self.exit.stderr.tail.len()
+            + self.exit.files.tail.len()
             + 24 * self.path.len()
     }
 }
@@ -101,13 +110,15 @@ impl TaskResult {
 impl Exit {
     /// For a task that never ran.
     pub fn without_running(ending: Ending) -> Self {
-        Self { ending, ran: Duration::ZERO, stdout: Output::default(), stderr: Output::default() }
+        let [stdout, stderr, files] = Default::default();
+        Self { ending, ran: Duration::ZERO, stdout, stderr, files }
     }
 
     pub fn output(&self, stream: Stream) -> &Output {
         match stream {
             Stream::Stdout => &self.stdout,
             Stream::Stderr => &self.stderr,
+            Stream::Files => &self.files,
         }
     }
 }
@@ -121,7 +132,11 @@ impl Ending {
     pub fn is_failure(&self) -> bool {
         match self {
             Self::Exited(code) => *code != 0,
-            Self::Signalled(_) | Self::TimedOut | Self::OutOfMemory | Self::Crashed(_) => true,
+            Self::Signalled(_)
+            | Self::TimedOut
+            | Self::OutOfMemory
+            | Self::Incomplete(_)
+            | Self::Crashed(_) => true,
             Self::Lost | Self::Stopped | Self::Unstartable(_) | Self::Returned => false,
         }
     }
@@ -135,12 +150,14 @@ impl Output {
 }
 
 impl Stream {
+    /// Those that a task writes as it runs.
     pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Stdout => "stdout",
             Self::Stderr => "stderr",
+            Self::Files => "files",
         }
     }
 }

@@ -4,7 +4,7 @@ with dunlin.Client() as client:
     squares = list(client.map(square, range(100_000)))
 """
 
-from .client import Client, Executor, Options
+from .client import Client, Executor
 from .errors import (
     ClusterUnavailable,
     DunlinError,
@@ -15,6 +15,7 @@ from .errors import (
 )
 from .job import Job
 from .local import LocalCluster
+from .options import Options
 from .session import Future
 
 __all__ = [

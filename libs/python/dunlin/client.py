@@ -8,14 +8,13 @@ import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import timedelta
 from itertools import islice
-from numbers import Integral, Real
 from time import monotonic
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _native, pickling
 from .job import Job, load_json
+from .options import OF_ONE_JOB, Options, Path, encode
 from .session import Future, Loader, Session, Stream
 
 if TYPE_CHECKING:
@@ -24,30 +23,11 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 T = TypeVar("T")
-Path = str | os.PathLike[str]
 
 # `map` hands over its calls this many at a time, so that the first run while the rest are pickled.
 CALLS_AT_ONCE = 1024
 # How many functions are remembered, so that their calls can share jobs and uploads.
 TARGETS_MAX = 32
-
-
-class Options(TypedDict, total=False):
-    """As on the command line. Durations are seconds or text, and sizes bytes or text."""
-
-    cpus: float
-    memory: int | str
-    timeout: float | str | timedelta
-    retries: int
-    retry_delay: float | str | timedelta
-    at_most_once: bool
-    priority: int
-    group: str
-    kind: str
-    key: str
-    policy: str
-    env: Mapping[str, str]
-    cwd: Path
 
 
 class Executor(concurrent.futures.Executor):
@@ -112,32 +92,53 @@ class Executor(concurrent.futures.Executor):
         command: Sequence[Path],
         *,
         lines: Iterable[Path] | None = None,
-        array: range | str | None = None,
+        array: Iterable[int] | str | None = None,
+        rows: Iterable[Mapping[str, object]] | None = None,
+        params: Mapping[str, Iterable[object]] | None = None,
+        send: Sequence[Path] = (),
+        fetch: Sequence[str] = (),
     ) -> Job:
-        """Runs a command once, or for each `{line}` or `{index}`. It is on disk on return."""
-        if isinstance(command, str) or isinstance(lines, str):
-            raise TypeError("give a list of arguments or lines, not one string")
-        if isinstance(array, range):
-            if array.step != 1 or not array:
-                raise ValueError("`array` must be a range of one or more, in steps of 1")
-            array = f"{array[0]}-{array[-1]}"
-        each_line = None if lines is None else list(lines)
-        body = self._options | {"command": list(command), "array": array, "each_line": each_line}
-        body["cwd"] = os.path.abspath(self._options.get("cwd", "."))
-        return Job(self._session, self._session.connection.submit(_encode(body)))
+        """Runs a command once, or as a sweep. It is on disk on return."""
+        lists = [command, lines, send, fetch, *(params or {}).values()]
+        if any(isinstance(items, str) for items in lists):
+            raise TypeError("give a list of arguments, lines, values or paths, not one string")
+        is_range = isinstance(array, range) and array.step > 0 and len(array) > 0
+        if not (array is None or isinstance(array, str) or is_range):
+            array = ",".join(map(str, array))
+        fields = {
+            "command": list(command),
+            "array": array,
+            "each_line": None if lines is None else list(lines),
+            "each_row": None if rows is None else list(rows),
+            "param": {name: list(values) for name, values in (params or {}).items()},
+            "fetch": list(fetch),
+        }
+        return self._store(fields, send, bool(send or fetch))
+
+    def submit_graph(self, tasks: Iterable[Mapping[str, Any]], *, send: Sequence[Path] = ()) -> Job:
+        """Runs tasks that each have a `name`, a `command`, and the names that they are `after`."""
+        tasks = list(tasks)
+        has_files = bool(send) or any(task.get("fetch") for task in tasks)
+        return self._store({"tasks": tasks}, send, has_files)
 
     def job(self, id: str | int) -> Job:
-        """Attaches to a job that any client submitted."""
-        job = Job(self._session, int(id))
-        job.status()
-        return job
+        """Attaches to a job that any client submitted, or to the "last"."""
+        status = self._session.connection.request("dunlin.status", encode({"job": id}))
+        return Job(self._session, int(json.loads(status)["job"]))
+
+    def _store(self, fields: dict[str, Any], send: Sequence[Path], has_files: bool) -> Job:
+        body = {**self._options, **fields}
+        if "cwd" in body or not has_files:
+            body["cwd"] = os.path.abspath(self._options.get("cwd", "."))
+        paths = [os.fspath(path) for path in send]
+        return Job(self._session, self._session.connection.submit(encode(body), paths))
 
     def _target(self, fn: Callable[..., object] | str) -> _native.Target:
         marks: list[object] | None = [fn] if isinstance(fn, str) else pickling.fingerprint(fn)
         if marks and (latest := self._latest) and _are_same(marks, latest[0]):
             return latest[1]
-        if "key" in self._options:
-            raise TypeError("a key names one job; use it with submit_map or submit_command")
+        if misplaced := OF_ONE_JOB & self._options.keys():
+            raise TypeError(f"{misplaced.pop()!r} is for one job; use submit_map or submit_command")
         targets, key = self._session.targets, (self._body(fn), self._code(fn))
         if (target := targets.get(key)) is None:
             if len(targets) >= TARGETS_MAX:
@@ -158,13 +159,13 @@ class Executor(concurrent.futures.Executor):
             name = getattr(inner, "__qualname__", type(inner).__qualname__)
             body.setdefault("kind", f"{getattr(inner, '__module__', '')}.{name}"[-60:])
         if self._pool is not None:
-            return _encode(body | {"pool": self._pool})
+            return encode(body | {"pool": self._pool})
         # The workers are to import what this process can.
         installed = (sys.prefix + os.sep, sys.base_prefix + os.sep)
         paths = [path for path in map(os.path.abspath, sys.path) if not path.startswith(installed)]
         body["env"] = {"PYTHONPATH": os.pathsep.join(paths), **body.get("env", {})}
         body["cwd"] = os.path.abspath(body.get("cwd", "."))
-        return _encode(body | {"worker": True, "command": [sys.executable, "-m", "dunlin.worker"]})
+        return encode(body | {"worker": True, "command": [sys.executable, "-m", "dunlin.worker"]})
 
 
 class Client(Executor):
@@ -212,21 +213,6 @@ def _dump_json(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
     if args and kwargs:
         raise TypeError("a named function takes its arguments all by position or all by name")
     return json.dumps(kwargs or args).encode()
-
-
-def _simplify(value: Any) -> object:
-    if isinstance(value, timedelta):
-        return value.total_seconds()
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, Real):
-        return int(value) if isinstance(value, Integral) else float(value)
-    raise TypeError(f"{value!r} cannot be an option, an argument of a command or a line")
-
-
-_encode = json.JSONEncoder(default=_simplify).encode
 
 
 def _are_same(ours: Sequence[object], theirs: Sequence[object]) -> bool:

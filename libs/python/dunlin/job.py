@@ -1,12 +1,20 @@
 """A job, which lives in the cluster whether or not any client is attached."""
 
+from __future__ import annotations
+
 import concurrent.futures
 import json
+import os
+import pathlib
 from collections.abc import Generator, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import pickling
+from .options import Changes, Path, encode
 from .session import Future, Outcome, Session
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 # A reply of the NATS API.
 Reply = dict[str, Any]
@@ -56,6 +64,19 @@ class Job:
     def cancel(self, task: int | None = None) -> Reply:
         return self._request("cancel", task=task)
 
+    def retry(self, **changes: Unpack[Changes]) -> Job:
+        """A new job, of the tasks that did not succeed."""
+        body = encode({"job": self.id, **changes})
+        return Job(self._session, self._session.connection.retry(body))
+
+    def explain(self, task: int | None = None) -> Reply:
+        """A task, with why it is waiting or failed and the path that it took."""
+        return self._request("explain", task=task)
+
+    def fetch(self, into: Path | None = None) -> list[pathlib.Path]:
+        """Unpacks the files that its tasks left. In `into`, `{index}` is each task's."""
+        return self._session.connection.fetch(self._id, None if into is None else os.fspath(into))
+
     def tasks(self, state: str | None = None) -> Iterator[Reply]:
         page: Reply = {"from": None}
         while True:
@@ -75,16 +96,15 @@ class Job:
         It waits for each, and raises at the first that failed or was cancelled.
         """
         status = self.status()
-        first = self._request("results", limit=1, output=[])["tasks"][0]["index"]
         load = {"command": _load_output, "named": load_json, "code": pickling.load}[status["form"]]
         collector = self._session.connection.collect(self._id)
         outcomes: dict[int, Outcome] = {}
-        for index in range(first, first + sum(status["counts"].values())):
-            while index not in outcomes:
+        for place in range(sum(status["counts"].values())):
+            while place not in outcomes:
                 if (more := collector.next()) is None:
                     raise concurrent.futures.CancelledError
                 outcomes.update(more)
-            yield load(outcomes.pop(index))
+            yield load(outcomes.pop(place))
 
     def _request(self, name: str, **fields: object) -> Reply:
         body = json.dumps({"job": self.id, **fields})

@@ -12,8 +12,9 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .client import Client, Options
+from .client import Client
 from .errors import ClusterUnavailable
+from .options import Options
 
 if TYPE_CHECKING:
     from typing import Self

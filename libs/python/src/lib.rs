@@ -78,10 +78,27 @@ impl Connection {
         })
     }
 
-    fn submit(&self, py: Python<'_>, body: &str) -> PyResult<u64> {
+    fn submit(&self, py: Python<'_>, body: &str, send: Vec<PathBuf>) -> PyResult<u64> {
         block(py, async {
-            Ok(self.client.submit(Encoding::Json.decode(body.as_bytes())?).await?.job().0.0)
+            let send = dunlin_client::attach("".as_ref(), &send)?;
+            Ok(self
+                .client
+                .submit(Submit { send, ..Encoding::Json.decode(body.as_bytes())? })
+                .await?
+                .job()
+                .0
+                .0)
         })
+    }
+
+    fn retry(&self, py: Python<'_>, body: &str) -> PyResult<u64> {
+        block(py, async {
+            Ok(self.client.retry(Encoding::Json.decode(body.as_bytes())?).await?.job().0.0)
+        })
+    }
+
+    fn fetch(&self, py: Python<'_>, job: u64, into: Option<&str>) -> PyResult<Vec<PathBuf>> {
+        block(py, self.client.fetch(job_ref(job), into))
     }
 
     fn wait(&self, py: Python<'_>, job: u64) -> PyResult<String> {

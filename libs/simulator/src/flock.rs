@@ -115,6 +115,7 @@ impl<'a, L: FnMut(LogRecord)> World<'a, L> {
                 name: place.to_string(),
                 pid: 0,
                 capacity: capacity.clone(),
+                gpus: Vec::new(),
             };
             let boot = Time::ZERO + BOOTING.mul_f64(boots.random());
             agenda.at(boot, Happening::NodeAlarm(place));
@@ -177,7 +178,10 @@ impl<'a, L: FnMut(LogRecord)> World<'a, L> {
         }
         let mut spec = submit.into_spec().expect("a workload's tasks are valid");
         Arc::make_mut(&mut spec.template).needs = self.tasks[task].needs.clone();
-        self.tell_controller(backlog::Event::Request((), Request::Submit { spec, wait: None }));
+        self.tell_controller(backlog::Event::Request(
+            (),
+            Request::Submit { spec: spec.into(), wait: None },
+        ));
     }
 
     fn tell_controller(&mut self, event: backlog::Event<()>) {

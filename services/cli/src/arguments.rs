@@ -3,7 +3,7 @@
 use clap::{Parser, Subcommand};
 use dunlin_protocol::api::{JobRef, TaskState};
 
-use crate::cluster::{dev, init, inspect, models, pools, services};
+use crate::cluster::{dev, groups, init, inspect, models, pools, services};
 use crate::settings::Global;
 use crate::work;
 use crate::workloads::{faults, generate, replay, simulate};
@@ -19,6 +19,7 @@ Examples:
   dunlin run -- echo hello
   dunlin submit --each-line files.txt --wait -- gzip -k {line}
 
+A JOB is an id, or `last`.
 Exit status: 0 success; 1 the work failed or was cancelled; 2 a bad request; 3 no cluster."
 )]
 pub struct Cli {
@@ -31,7 +32,7 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 pub enum Command {
     #[command(flatten)]
-    Client(ClientCommand),
+    Client(Box<ClientCommand>),
     /// Run a workload file in virtual time, and report the waits
     Simulate(simulate::Options),
     /// Put simulated clusters through random faults, and check that the promises hold
@@ -46,6 +47,9 @@ pub enum Command {
     Init(init::Options),
     #[command(flatten)]
     Service(services::Service),
+    /// Print a script that lets a shell complete these commands
+    #[command(after_help = "Example:\n  source <(dunlin completions bash)")]
+    Completions { shell: clap_complete::Shell },
     /// What an agent starts in order to spawn its tasks
     #[command(hide = true)]
     Supervisor {
@@ -57,9 +61,14 @@ pub enum Command {
 #[derive(Debug, Subcommand)]
 pub enum ClientCommand {
     /// Run one command, show its output and exit with its status
+    #[command(
+        after_help = "Examples:\n  dunlin run --gpus 1 -- nvidia-smi\n  dunlin run --send plot.py --fetch plot.png -- python3 plot.py"
+    )]
     Run(work::TaskOptions),
     /// Store a job and print its id
     Submit(work::SubmitOptions),
+    /// Run again the tasks of a job that did not succeed, and print the id to wait on
+    Retry(work::RetryOptions),
     /// Wait until a job is over
     Wait(work::WaitOptions),
     /// Show how far a job has come
@@ -74,6 +83,7 @@ pub enum ClientCommand {
     /// List jobs, oldest first
     Jobs,
     /// List a job's tasks
+    #[command(after_help = "Example:\n  dunlin tasks last --state failed")]
     Tasks {
         job: JobRef,
         /// Only those that are pending, running, succeeded, failed, cancelled or lost
@@ -82,6 +92,32 @@ pub enum ClientCommand {
     },
     /// Print what a job's tasks wrote, in task order
     Logs(work::LogsOptions),
+    /// Print each task's input, outcome and output as CSV, or with --json as JSON lines
+    #[command(after_help = "Example:\n  dunlin results last --state succeeded > results.csv")]
+    Results {
+        job: JobRef,
+        /// Only those in this state
+        #[arg(long)]
+        state: Option<TaskState>,
+    },
+    /// Copy here the files that a job's tasks left
+    #[command(after_help = "Example:\n  dunlin fetch last --into 'runs/{index}'")]
+    Fetch {
+        job: JobRef,
+        /// [default: job-ID/{index}, or for one task this folder]
+        #[arg(long, value_name = "FOLDER")]
+        into: Option<String>,
+    },
+    /// Say why a task is waiting or failed, and how it was placed
+    Explain {
+        job: JobRef,
+        /// [default: the first that is pending, or else that failed]
+        #[arg(long, value_name = "INDEX")]
+        task: Option<u64>,
+    },
+    /// Set how groups share the cluster
+    #[command(subcommand)]
+    Group(groups::GroupCommand),
     /// List nodes
     Nodes,
     /// Drain, resume or remove a node

@@ -10,12 +10,14 @@ mod signals;
 mod work;
 mod workloads;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::CommandFactory;
 
 use crate::arguments::{Cli, ClientCommand, Command};
-use crate::cluster::{dev, init, inspect, models, pools, services, setup};
+use crate::cluster::{dev, groups, init, inspect, models, pools, services, setup};
 use crate::print::Printer;
 use crate::workloads::{faults, generate, replay, simulate};
 
@@ -51,13 +53,18 @@ fn run(cli: Cli) -> Result<ExitCode> {
 async fn dispatch(Cli { global, command }: Cli) -> Result<ExitCode> {
     let print = Printer::new(global.json);
     match command {
-        Command::Client(command) => return dispatch_client(command, &global, print).await,
+        Command::Client(command) => return dispatch_client(*command, &global, print).await,
         Command::Service(service) => services::run(service, &global).await?,
         Command::Dev(options) => dev::run(options, &global.home()?, print).await?,
         Command::Init(options) => init::run(&options, &global.home()?, print)?,
         Command::Simulate(options) => simulate::run(&options, print)?,
         Command::SimulateFaults(options) => faults::run(&options, print)?,
         Command::Generate(options) => generate::run(options)?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "dunlin", &mut script);
+            std::io::stdout().write_all(&script)?
+        }
         Command::Setup => setup::run(print)?,
         Command::Supervisor { user } => dunlin_executor::supervisor::run(user.as_deref()).await?,
     }
@@ -75,6 +82,21 @@ async fn dispatch_client(
         ClientCommand::Replay(options) => return replay::run(options, global, print).await,
         ClientCommand::Wait(options) => {
             return work::wait(options, &global.client().await?, print).await;
+        }
+        ClientCommand::Retry(options) => {
+            return work::retry(options, &global.client().await?, print).await;
+        }
+        ClientCommand::Results { job, state } => {
+            work::results(job, state, &global.client().await?, print).await?
+        }
+        ClientCommand::Fetch { job, into } => {
+            work::fetch(job, into, &global.client().await?, print).await?
+        }
+        ClientCommand::Explain { job, task } => {
+            work::explain(job, task, &global.client().await?, print).await?
+        }
+        ClientCommand::Group(command) => {
+            groups::run(command, &global.client().await?, print).await?
         }
         ClientCommand::Status { job } => work::status(job, &global.client().await?, print).await?,
         ClientCommand::Cancel { job, task } => {

@@ -4,7 +4,10 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use serde::Serialize;
-use tabwriter::TabWriter;
+use unicode_width::UnicodeWidthStr;
+
+/// A longer cell pushes the rest of its own row along, and not every row's.
+const WIDTH_MAX: usize = 100;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Printer {
@@ -15,6 +18,8 @@ pub struct Printer {
 pub struct Table {
     json: bool,
     header: Option<&'static [&'static str]>,
+    /// The columns only ever widen, so that pages line up.
+    widths: Vec<usize>,
     out: BufWriter<StdoutLock<'static>>,
 }
 
@@ -30,7 +35,12 @@ impl Printer {
     }
 
     pub fn table(self, header: &'static [&'static str]) -> Table {
-        Table { json: self.json, header: Some(header), out: BufWriter::new(io::stdout().lock()) }
+        Table {
+            json: self.json,
+            header: Some(header),
+            widths: Vec::new(),
+            out: BufWriter::new(io::stdout().lock()),
+        }
     }
 }
 
@@ -46,16 +56,34 @@ impl Table {
             }
             return self.out.flush();
         }
-        let mut text = Vec::new();
-        let mut aligned = TabWriter::new(&mut text);
         let header =
             self.header.take().map(|names| names.iter().map(|name| name.to_uppercase()).collect());
-        for row in header.into_iter().chain(rows.iter().map(cells)) {
-            let row: Vec<_> = row.iter().map(|cell| printable(cell)).collect();
-            writeln!(aligned, "{}", row.join("\t"))?;
+        let rows = header.into_iter().chain(rows.iter().map(cells));
+        let rows: Vec<Vec<_>> = rows
+            .map(|row| {
+                row.into_iter()
+                    .map(
+                        |cell| {
+                            if cell.contains(char::is_control) { printable(&cell) } else { cell }
+                        },
+                    )
+                    .collect()
+            })
+            .collect();
+        for row in &rows {
+            self.widths.resize(row.len(), 0);
+            self.widths
+                .iter_mut()
+                .zip(row)
+                .for_each(|(width, cell)| *width = cell.width().clamp(*width, WIDTH_MAX));
         }
-        aligned.flush()?;
-        for line in String::from_utf8_lossy(&text).lines() {
+        let mut line = String::new();
+        for row in rows {
+            line.clear();
+            for (cell, width) in row.iter().zip(&self.widths) {
+                line += cell;
+                line.extend(std::iter::repeat_n(' ', 2 + width.saturating_sub(cell.width())));
+            }
             writeln!(self.out, "{}", line.trim_end())?;
         }
         self.out.flush()

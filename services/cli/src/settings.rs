@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Subcommand};
 use dunlin_client::settings::{home, read_table};
 use dunlin_client::{Client, Credentials};
+use toml::Value;
 
 use crate::arguments::Cli;
 use crate::cluster::services::Service;
@@ -97,9 +98,9 @@ pub fn parse() -> Result<Cli> {
             }
         };
         for (key, value) in table {
-            let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            let values = words(value);
             let preset = |argument: clap::Arg| {
-                argument.default_value(value).hide_default_value(true).required(false)
+                argument.default_values(values).hide_default_value(true).required(false)
             };
             let takes = |service: &clap::Command| {
                 service.get_arguments().any(|argument| argument.get_id() == &key)
@@ -118,4 +119,17 @@ pub fn parse() -> Result<Cli> {
         }
     }
     Ok(Cli::from_arg_matches(&command.get_matches())?)
+}
+
+/// A setting as it would be given on the command line, once for each item of a list or table.
+fn words(value: Value) -> Vec<String> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.into_iter().flat_map(words).collect(),
+        Value::Table(table) => table
+            .into_iter()
+            .map(|(key, value)| format!("{key}={}", words(value).concat()))
+            .collect(),
+        other => vec![other.to_string()],
+    }
 }

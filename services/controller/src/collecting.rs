@@ -33,12 +33,13 @@ impl Archive {
                     _ if withdrawn.contains(&task.ordinal) => {}
                     None => {
                         bytes += 16 + exit.stdout.tail.len();
-                        collected.values.push((index, whole(&exit.stdout)));
+                        collected.values.push((index, whole(&exit.stdout), task.ordinal));
                     }
                     Some(reason) => {
                         bytes += 64 + reason.len() + exit.stderr.tail.len();
                         collected.failures.push(Failed {
                             index,
+                            place: task.ordinal,
                             reason,
                             timed_out: exit.ending == Ending::TimedOut,
                             error: whole(&exit.stderr),

@@ -66,7 +66,7 @@ impl Archive {
     ) -> Result<Status, ApiError> {
         let task = self.results(vec![only], None, None, names).await?.tasks.pop();
         Ok(Status {
-            reason: task.as_ref().and_then(|task| task.reason.clone()),
+            reason: task.as_ref().and_then(|task| task.reason.clone()).or(status.reason),
             exit: task.map(|task| task.exit),
             ..status
         })
@@ -97,7 +97,11 @@ impl Archive {
             bytes += lengths.filter(|length| *length <= limits::OUTPUT_REPLY_BYTES).sum::<u64>()
                 as usize;
             bytes += ROW_BYTES * (1 + view.path.len())
-                + [&view.input, &view.reason].into_iter().flatten().map(String::len).sum::<usize>();
+                + [&view.input, &view.reason, &view.stderr_tail]
+                    .into_iter()
+                    .flatten()
+                    .map(String::len)
+                    .sum::<usize>();
             if bytes > limits::PAGE_BYTES && !rows.is_empty() {
                 next = Some(view.index);
                 break;
@@ -185,7 +189,7 @@ impl Archive {
             let whole = head.map(|head| Data([&head, &output.tail[..]].concat().into()));
             match stream {
                 Stream::Stdout => view.exit.stdout = whole,
-                Stream::Stderr => view.exit.stderr = whole,
+                Stream::Stderr | Stream::Files => view.exit.stderr = whole,
             }
         }
         let returned = view.exit.stdout.as_ref().filter(|_| form == Form::Named);

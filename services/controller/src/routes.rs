@@ -23,15 +23,29 @@ impl Leader {
             },
             subjects::WAIT => {
                 let api::Wait { job, timeout } = encoding.decode(payload)?;
-                Request::Wait(job.0, timeout.map_or(Duration::MAX, |span| span.0))
+                Request::Wait(
+                    self.backlog.resolve(job),
+                    timeout.map_or(Duration::MAX, |span| span.0),
+                )
             }
             subjects::COLLECT => {
                 let api::Collect { job, from, timeout } = encoding.decode(payload)?;
-                Request::Collect(job.0, from, timeout.map_or(Duration::MAX, |span| span.0))
+                Request::Collect(
+                    self.backlog.resolve(job),
+                    from,
+                    timeout.map_or(Duration::MAX, |span| span.0),
+                )
             }
-            subjects::CANCEL => encoding
-                .decode(payload)
-                .map(|api::Cancel { job, task }| Request::Cancel(job.0, task))?,
+            subjects::CANCEL => encoding.decode(payload).map(|api::Cancel { job, task }| {
+                Request::Cancel(self.backlog.resolve(job), task)
+            })?,
+            subjects::RETRY => {
+                let retry: api::Retry = encoding.decode(payload)?;
+                Request::Retry(api::Retry { job: JobRef(self.backlog.resolve(retry.job)), ..retry })
+            }
+            subjects::GROUP_SET => {
+                Request::SetGroup(encoding.decode::<api::SetGroup>(payload)?.checked()?)
+            }
             subjects::POOL_SET => {
                 Request::SetPool(encoding.decode::<api::SetPool>(payload)?.into_pool()?)
             }
@@ -66,7 +80,11 @@ impl Leader {
         let (encoding, now) = (caller.encoding, self.clock.now());
         match subject {
             subjects::STATUS => {
-                self.send_status(caller, encoding.decode::<api::GetStatus>(payload)?.job.0).await
+                self.send_status(
+                    caller,
+                    self.backlog.resolve(encoding.decode::<api::GetStatus>(payload)?.job),
+                )
+                .await
             }
             subjects::MODEL_LIST => {
                 self.send(
@@ -90,7 +108,8 @@ impl Leader {
                 .await
             }
             subjects::RESULTS => {
-                let request: api::GetResults = encoding.decode(payload)?;
+                let mut request: api::GetResults = encoding.decode(payload)?;
+                request.job.0 = self.backlog.resolve(request.job);
                 let (drafts, next) = self.backlog.tasks(&request)?;
                 let (archive, names) = (self.archive.clone(), self.backlog.names());
                 self.send_later(caller, async move {
@@ -101,11 +120,30 @@ impl Leader {
                 let request: api::GetOutput = encoding.decode(payload)?;
                 let (archive, source) = (
                     self.archive.clone(),
-                    self.backlog.output_source(request.job.0, request.task)?,
+                    self.backlog.output_source(self.backlog.resolve(request.job), request.task)?,
                 );
                 self.send_later(caller, async move {
                     archive.output(source, request.stream, request.cursor, encoding).await
                 })
+            }
+            subjects::EXPLAIN => {
+                let api::Explain { job, task } = encoding.decode(payload)?;
+                let draft = self.backlog.explain(self.backlog.resolve(job), task, now)?;
+                let (archive, names) = (self.archive.clone(), self.backlog.names());
+                self.send_later(caller, async move {
+                    Ok(archive
+                        .results(vec![draft], None, Some(Vec::new()), names)
+                        .await?
+                        .tasks
+                        .remove(0))
+                })
+            }
+            subjects::GROUP_LIST => {
+                self.send(
+                    caller,
+                    encoding.decode(payload).map(|api::GetGroups {}| self.backlog.groups())?,
+                )
+                .await
             }
             subjects::UPLOAD => self.store_piece(caller, encoding.decode(payload)?),
             subjects::POOL_LIST => {
@@ -140,7 +178,10 @@ impl Leader {
             Reply::Stored(job) => {
                 self.send(
                     caller,
-                    Submitted::Stored { job: JobRef(job), reason: self.backlog.obstacle(job) },
+                    Submitted::Stored {
+                        job: JobRef(job),
+                        reason: self.backlog.obstacle(job, self.clock.now()),
+                    },
                 )
                 .await
             }
@@ -150,7 +191,7 @@ impl Leader {
                 let (archive, harvest, reason) = (
                     self.archive.clone(),
                     self.backlog.harvest(job, from)?,
-                    self.backlog.obstacle(job),
+                    self.backlog.obstacle(job, self.clock.now()),
                 );
                 self.send_later(caller, async move {
                     Ok(api::Collected { reason, ..archive.collect(job, from, harvest).await? })
@@ -190,5 +231,5 @@ impl Leader {
 
 pub fn submission(submit: Submit) -> Result<Request, ApiError> {
     let wait = submit.wait.then(|| submit.wait_timeout.map_or(Duration::MAX, |span| span.0));
-    Ok(Request::Submit { spec: submit.into_spec()?, wait })
+    Ok(Request::Submit { spec: submit.into_spec()?.into(), wait })
 }

@@ -1,5 +1,6 @@
 //! The agent: the I/O around a [`Node`].
 
+mod gpus;
 mod greeting;
 mod models;
 mod neighbours;
@@ -24,7 +25,9 @@ use tokio::process::Command;
 use tokio::sync::{mpsc, watch};
 use tracing::info;
 
-pub use crate::options::{Options, detect_cpus, detect_memory, parse_cpus, parse_period};
+pub use crate::options::{
+    Options, detect_cpus, detect_memory, parse_cpus, parse_label, parse_period, parse_resource,
+};
 
 /// How long a stopping agent waits for its tasks to end and the controller to hear of it.
 const LEAVING_TIME: Duration = Duration::from_secs(4);
@@ -54,7 +57,7 @@ pub async fn run(
     onnxruntime: PathBuf,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
-    let (identity, clock) = (options.identity(), Clock::start());
+    let (identity, clock) = (options.identity()?, Clock::start());
     let states = States::new(&options.redis_url, tls_ca.as_deref())
         .context("--redis-url is not a Redis address")?;
     let mut inbox = stream::select_all([
@@ -66,9 +69,10 @@ pub async fn run(
 
     let output = Blobs::new(&bus, Store::OUTPUT).await;
     supervisor.args(options.task_user());
-    let executor = Executor::new(&identity.name, supervisor, move |chunks| {
-        store_output(output.clone(), chunks)
-    })?;
+    let executor =
+        Executor::new(&identity.name, !identity.gpus.is_empty(), supervisor, move |chunks| {
+            store_output(output.clone(), chunks)
+        })?;
     let (events, mut late_events) = mpsc::channel(4);
     let (exchange, exchanges) = watch::channel(Default::default());
     let (wanted_model, wanted_models) = watch::channel(None);

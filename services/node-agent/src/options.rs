@@ -4,8 +4,11 @@ use std::fs;
 use std::time::Duration;
 
 use dunlin_node::{Identity, Settings};
+use dunlin_protocol::api::check_resource_name;
 use dunlin_protocol::units::{Size, Span};
-use dunlin_protocol::{NodeId, Resources, limits};
+use dunlin_protocol::{GPUS, NodeId, Resources, limits};
+
+use crate::gpus;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -18,6 +21,15 @@ pub struct Options {
     /// Memory to offer [default: all that this process may use]
     #[arg(long, env = "DUNLIN_MEMORY")]
     memory: Option<Size>,
+    /// GPUs to offer [default: those in CUDA_VISIBLE_DEVICES, or that nvidia-smi lists]
+    #[arg(long, env = "DUNLIN_GPUS", value_name = "N")]
+    gpus: Option<u16>,
+    /// A counted resource to offer, such as licences=4
+    #[arg(long, env = "DUNLIN_RESOURCE", value_name = "NAME=N", value_delimiter = ',', value_parser = parse_resource)]
+    resource: Vec<(String, u32)>,
+    /// A label that tasks can require, such as zone=west
+    #[arg(long, env = "DUNLIN_LABEL", value_name = "K=V", value_delimiter = ',', value_parser = parse_label)]
+    label: Vec<(String, String)>,
     /// The user that tasks run as [default: the agent's own, but `nobody` for root]
     #[arg(long, env = "DUNLIN_TASK_USER")]
     task_user: Option<String>,
@@ -43,17 +55,28 @@ pub struct Options {
 }
 
 impl Options {
-    pub(crate) fn identity(&self) -> Identity {
+    pub(crate) fn identity(&self) -> anyhow::Result<Identity> {
         let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        Identity {
-            id: NodeId(rand::random()),
-            name: self.name.clone().unwrap_or_else(host),
-            pid: std::process::id(),
-            capacity: Resources::new(
-                self.cpus.unwrap_or_else(detect_cpus),
-                self.memory.map_or_else(detect_memory, |size| size.0),
-            ),
-        }
+        let (name, gpus) = (
+            self.name.clone().unwrap_or_else(host),
+            gpus::names(self.gpus).map_err(anyhow::Error::msg)?,
+        );
+        anyhow::ensure!(
+            self.label.len() + self.resource.len() <= limits::NAMED_RESOURCES,
+            "a node may have at most {} labels and resources",
+            limits::NAMED_RESOURCES
+        );
+        let memory = self.memory.map_or_else(detect_memory, |size| size.0);
+        let capacity = Resources::new(self.cpus.unwrap_or_else(detect_cpus), memory)
+            .with(GPUS, gpus.len() as u64)
+            .labelled("node", &name);
+        let capacity =
+            self.label.iter().fold(capacity, |all, (key, value)| all.labelled(key, value));
+        let capacity = self
+            .resource
+            .iter()
+            .fold(capacity, |all, (name, amount)| all.with(name, (*amount).into()));
+        Ok(Identity { id: NodeId(rand::random()), name, pid: std::process::id(), capacity, gpus })
     }
 
     pub(crate) fn settings(&self) -> Settings {
@@ -94,6 +117,16 @@ pub fn detect_memory() -> u64 {
 pub fn parse_cpus(text: &str) -> Result<f64, String> {
     let cpus = text.parse().ok().filter(|cpus| (0.001..=limits::CPUS).contains(cpus));
     cpus.ok_or_else(|| format!("give a number from 0.001 to {}", limits::CPUS))
+}
+
+pub fn parse_label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((check_resource_name(key)?.to_owned(), parse_name(value)?))
+}
+
+pub fn parse_resource(text: &str) -> Result<(String, u32), String> {
+    let (name, amount) = parse_label(text)?;
+    Ok((name, amount.parse().map_err(|_| "write NAME=N, with a whole number")?))
 }
 
 fn parse_name(text: &str) -> Result<String, String> {

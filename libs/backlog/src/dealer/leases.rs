@@ -4,11 +4,12 @@ use std::cmp::Ordering;
 use std::ops::Range;
 
 use dunlin_protocol::message::{Claim, Progress};
-use dunlin_protocol::{Attempt, JobId, NodeId, TaskId, Ticket, Time};
+use dunlin_protocol::{Attempt, JobId, NodeId, Resources, TaskId, Ticket, Time};
 
 use super::Dealer;
 use super::settling::LOSSES_MAX;
 use super::window::{FULL_WEIGHT, Weight};
+use crate::fair::Usage;
 use crate::journal::Record;
 
 #[derive(Clone, Debug)]
@@ -20,9 +21,9 @@ pub(crate) struct Lease {
     pub started: bool,
     moves: u16,
     pub(super) renewed: Time,
-    weight: Weight,
+    pub(super) weight: Weight,
     /// It counts against its job's fair share. Under the plain method, first come is first served.
-    shared: bool,
+    pub(super) shared: bool,
 }
 
 /// What comes of one heartbeat's claims.
@@ -38,6 +39,11 @@ impl Lease {
     pub(super) fn new(ticket: &Ticket, holder: NodeId, weight: Weight, now: Time) -> Self {
         let (attempt, run, shared) = (ticket.attempt, ticket.run, !ticket.policy.is_plain());
         Self { attempt, run, holder, started: false, moves: 0, renewed: now, weight, shared }
+    }
+
+    fn usage(&self, needs: &Resources) -> Usage {
+        let all = if self.shared { needs.millicpus * u64::from(self.weight) } else { 0 };
+        Usage { all, steady: if self.weight == FULL_WEIGHT { all } else { 0 } }
     }
 }
 
@@ -72,6 +78,9 @@ impl Dealer {
         let is_collecting = job.on_hold;
         // A task that waits here but is alive out there was dealt by a predecessor, or thought lost.
         if job.is_here(task.ordinal) {
+            if !is_collecting && job.allowance() == 0 {
+                return false;
+            }
             let past =
                 job.history.get(&task.ordinal).map(|history| history.past).unwrap_or_default();
             let run = past.runs.max(1 + past.failures + past.losses);
@@ -128,26 +137,29 @@ impl Dealer {
     }
 
     pub(super) fn grant(&mut self, id: JobId, ordinals: Range<u32>, lease: &Lease) {
-        let template = &self.jobs[&id].spec.template;
-        let usage = if lease.shared { template.needs.millicpus * ordinals.len() as u64 } else { 0 };
+        let template = self.jobs[&id].spec.template_of(ordinals.start);
+        let (usage, count) = (lease.usage(&template.needs), ordinals.len() as u64);
         for ordinal in ordinals.clone() {
             self.window.book(template, lease.weight);
             self.leases.insert(TaskId { job: id, ordinal }, lease.clone());
         }
         self.change(id, |job| {
             job.leased += ordinals.len() as u32;
-            job.usage += usage;
-            job.resting.remove(&ordinals.start);
-            job.waiting.remove(ordinals);
+            job.usage.all += count * usage.all;
+            job.usage.steady += count * usage.steady;
+            job.dequeue(ordinals);
         });
     }
 
     pub(super) fn release(&mut self, task: TaskId) {
         let Some(lease) = self.leases.remove(&task) else { return };
-        self.window.release(&self.jobs[&task.job].spec.template, lease.weight);
+        let template = self.jobs[&task.job].spec.template_of(task.ordinal);
+        let usage = lease.usage(&template.needs);
+        self.window.release(template, lease.weight);
         self.change(task.job, |job| {
             job.leased -= 1;
-            job.usage -= if lease.shared { job.spec.template.needs.millicpus } else { 0 };
+            job.usage.all -= usage.all;
+            job.usage.steady -= usage.steady;
         });
     }
 }

@@ -1,111 +1,51 @@
 //! Unfinished jobs: which of their tasks wait here, and which are out with nodes.
 
+mod active;
 mod dealing;
 mod leases;
 mod settling;
+mod targets;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_policy::{Predictor, Random};
-use dunlin_protocol::{
-    Attempt, Body, Epoch, JobId, JobSpec, NodeId, Policy, PoolId, TaskId, TaskResult, Time, Timing,
-};
-use rangemap::RangeSet;
+use dunlin_protocol::{Attempt, Epoch, JobId, NodeId, Policy, Resources, TaskId, Time, Timing};
 use rustc_hash::FxHashMap;
 
+use self::active::{Active, History};
 pub(crate) use self::dealing::Dealt;
 pub(crate) use self::leases::{Lease, Renewal};
 use self::window::Window;
 use crate::Settings;
-use crate::fair::{FairOrder, Standing};
-use crate::ledger::{Job, Ledger, Past};
+use crate::fair::{FairOrder, Usage};
+use crate::ledger::{Job, Ledger};
 
 /// A job counts as this much younger for each CPU-second that its tasks are expected to take. So in
 /// a burst the few long tasks wait for the many short ones, but not for ever.
 const DEFERENCE: f64 = 2.0;
 const DEFERENCE_MAX: Duration = Duration::from_secs(10);
+/// In place of an ordinal, in an alarm.
+const WHOLE_JOB: u32 = u32::MAX;
 
 #[derive(Debug)]
 pub(crate) struct Dealer {
     settings: Settings,
     jobs: FxHashMap<JobId, Active>,
     leases: BTreeMap<TaskId, Lease>,
-    order: FairOrder,
+    pub order: FairOrder,
     window: Window,
     predictor: Predictor,
     random: Random,
     last_deal: Attempt,
-    /// When resting tasks may be dealt again.
+    /// When resting tasks may be dealt again, and delayed jobs at all.
     alarms: BTreeSet<(Time, TaskId)>,
     /// The last task that each node was cleared to start for the last time.
     last_chances: BTreeMap<NodeId, TaskId>,
     /// Jobs from before the takeover. They are not dealt until this time, by which every node
     /// has either claimed its tasks or lost the right to start them.
     inherited: Option<(Time, Vec<JobId>)>,
-}
-
-#[derive(Debug)]
-struct Active {
-    spec: Arc<JobSpec>,
-    epoch: Epoch,
-    pool: Option<PoolId>,
-    admitted: Time,
-    /// How much younger than that it counts.
-    deference: Duration,
-    /// The ordinals that wait here: to be dealt, or first to rest after a failure.
-    waiting: RangeSet<u32>,
-    resting: BTreeSet<u32>,
-    /// How many tasks have no final result, and how many of those are out.
-    unfinished: u32,
-    leased: u32,
-    /// Thousandths of a CPU that count against its fair share.
-    usage: u64,
-    on_hold: bool,
-    /// Tasks that have come back.
-    history: BTreeMap<u32, History>,
-    /// The nodes that could not start one of its tasks, by their reason.
-    lacking: BTreeMap<String, BTreeSet<NodeId>>,
-}
-
-#[derive(Debug, Default)]
-struct History {
-    /// What the journal says, or is about to.
-    past: Past,
-    /// Its lease has run out before, perhaps because it takes its node down.
-    is_suspect: bool,
-    /// Its last result, if that was a failure to start. It stands if no node does better.
-    unstarted: Option<Box<TaskResult>>,
-    /// The nodes that could not start it, whatever their reasons.
-    tried: Vec<NodeId>,
-}
-
-impl Active {
-    /// Whether this node's word on this attempt counts, as far as the task's past can tell.
-    fn admits(&self, ordinal: u32, attempt: Attempt, node: NodeId) -> bool {
-        let is_live = |History { past, .. }: &History| {
-            past.ended < attempt && past.cleared.is_none_or(|cleared| cleared == (attempt, node))
-        };
-        attempt.epoch >= self.epoch && self.history.get(&ordinal).is_none_or(is_live)
-    }
-
-    fn is_here(&self, ordinal: u32) -> bool {
-        self.waiting.contains(&ordinal) || self.resting.contains(&ordinal)
-    }
-
-    /// For a task that is not out, and has its final result.
-    fn close(&mut self, ordinal: u32) -> Option<History> {
-        self.waiting.remove(ordinal..ordinal + 1);
-        self.resting.remove(&ordinal);
-        self.unfinished -= 1;
-        self.history.remove(&ordinal)
-    }
-
-    fn standing(&self) -> Standing {
-        Standing { usage: self.usage, ready: !self.on_hold && !self.waiting.is_empty() }
-    }
 }
 
 impl Dealer {
@@ -126,42 +66,35 @@ impl Dealer {
     }
 
     pub fn admit(&mut self, id: JobId, known: &Job, policy: Policy) {
-        let spec = &known.spec;
+        let mut job = Active::new(known);
         let expected =
-            self.predictor.steady(&spec.kind).filter(|_| !spec.policy.unwrap_or(policy).is_plain());
-        let work = expected.unwrap_or_default().as_secs_f64() * spec.template.needs.cpus();
-        let job = Active {
-            spec: Arc::clone(spec),
-            pool: match &spec.template.body {
-                Body::Call(call) => Some(call.pool.id()),
-                Body::Command(_) => None,
-            },
-            epoch: known.epoch,
-            admitted: known.submitted,
-            deference: Duration::from_secs_f64((DEFERENCE * work).min(DEFERENCE_MAX.as_secs_f64())),
-            waiting: RangeSet::new(),
-            resting: BTreeSet::new(),
-            unfinished: spec.inputs.count(),
-            leased: 0,
-            usage: 0,
-            on_hold: false,
-            history: BTreeMap::new(),
-            lacking: BTreeMap::new(),
-        };
-        self.window.add_job(&spec.template.needs);
+            self.predictor.steady(&job.spec.terms.kind).filter(|_| !job.policy(policy).is_plain());
+        let work = expected.unwrap_or_default().as_secs_f64() * job.spec.template.needs.cpus();
+        job.deference =
+            Duration::from_secs_f64((DEFERENCE * work).min(DEFERENCE_MAX.as_secs_f64()));
+        self.alarms
+            .extend(job.is_early.then_some((job.admitted, TaskId { job: id, ordinal: WHOLE_JOB })));
+        job.lanes.iter().for_each(|lane| self.window.add_job(&lane.needs));
         self.jobs.insert(id, job);
-        self.change(id, |job| job.waiting.insert(0..job.unfinished));
+        self.change(id, |_| ());
+    }
+
+    /// The job waits for no other any more.
+    pub fn unblock(&mut self, id: JobId) {
+        self.change(id, |job| job.is_blocked = false);
+    }
+
+    pub fn follow_graph(&mut self, task: TaskId, known: &Job) {
+        self.change(task.job, |job| job.follow_graph(task.ordinal, known));
     }
 
     /// Takes on the jobs that a predecessor left unfinished.
     pub fn resume(&mut self, ledger: &Ledger, now: Time) {
+        self.order.set_shares(&ledger.cluster.groups);
         let mut inherited = Vec::new();
         for (id, known) in ledger.loose_jobs().filter(|(_, job)| !job.is_over()) {
             self.admit(id, known, ledger.cluster.policy);
-            self.change(id, |job| {
-                job.on_hold = true;
-                known.closed().for_each(|ordinal| drop(job.close(ordinal)));
-            });
+            self.change(id, |job| job.on_hold = true);
             for (&ordinal, &past) in &known.pasts {
                 let is_suspect = past.losses > 0 || past.cleared.is_some();
                 let history = History { past, is_suspect, ..History::default() };
@@ -191,7 +124,7 @@ impl Dealer {
             self.release(task);
         }
         self.change(id, |job| {
-            job.waiting.clear();
+            job.lanes.iter_mut().for_each(|lane| lane.waiting.clear());
             job.resting.clear();
             job.unfinished = 0;
         });
@@ -203,7 +136,7 @@ impl Dealer {
         self.release(task);
         self.change(task.job, |job| {
             // If it is neither out nor waiting, its result is on its way to the journal.
-            if holder.is_some() || job.is_here(task.ordinal) {
+            if holder.is_some() || job.is_here(task.ordinal) || job.is_blocked_task(task.ordinal) {
                 job.close(task.ordinal);
             }
         });
@@ -219,6 +152,16 @@ impl Dealer {
         self.leases.range(tasks).map(|(task, lease)| (*task, lease))
     }
 
+    /// What the job's tasks need that wait here to be dealt.
+    pub fn waiting_needs(&self, id: JobId) -> impl Iterator<Item = &Resources> {
+        let lanes = self.jobs.get(&id).into_iter().flat_map(|job| &job.lanes);
+        lanes.filter(|lane| !lane.waiting.is_empty()).map(|lane| &lane.needs)
+    }
+
+    pub fn is_resting(&self, task: TaskId) -> bool {
+        self.jobs.get(&task.job).is_some_and(|job| job.resting.contains(&task.ordinal))
+    }
+
     /// How many times a task that is not out may have run.
     pub fn runs(&self, task: TaskId) -> u32 {
         self.jobs
@@ -231,12 +174,23 @@ impl Dealer {
     /// once it is finished.
     fn change<T>(&mut self, id: JobId, change: impl FnOnce(&mut Active) -> T) -> Option<T> {
         let job = self.jobs.get_mut(&id)?;
-        let before = job.standing();
+        let mut charge = [job.usage; 2];
         let outcome = change(job);
-        self.order.update(id, job.admitted + job.deference, &job.spec, before, job.standing());
+        charge[1] = job.usage;
+        let (terms, priority) = (&job.spec.terms, job.spec.template.priority);
+        let rank = (job.usage.all as f64 / f64::from(terms.weight)) as u64;
+        let seat = (job.allowance() > 0).then_some((rank, job.admitted + job.deference, id));
+        for lane in &mut job.lanes {
+            let seats = [lane.seat, seat.filter(|_| !lane.waiting.is_empty())];
+            let charge = std::mem::take(&mut charge);
+            if seats[0] != seats[1] || charge[0] != charge[1] {
+                self.order.update(&terms.group, (lane.needs.clone(), priority), seats, charge);
+                lane.seat = seats[1];
+            }
+        }
         if job.unfinished == 0 {
-            assert_eq!(job.standing(), Standing::default(), "job {id} ended with tasks out");
-            self.window.remove_job(&job.spec.template.needs);
+            assert_eq!(job.usage, Usage::default(), "job {id} ended with tasks out");
+            job.lanes.iter().for_each(|lane| self.window.remove_job(&lane.needs));
             self.jobs.remove(&id);
         }
         Some(outcome)

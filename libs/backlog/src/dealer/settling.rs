@@ -5,7 +5,8 @@ use std::time::Duration;
 use dunlin_protocol::{Ending, Exit, TaskId, TaskResult, Time, Timing};
 use rand::RngExt;
 
-use super::{Dealer, History};
+use super::window::FULL_WEIGHT;
+use super::{Dealer, History, WHOLE_JOB};
 use crate::journal::Record;
 
 /// A task fails once its node has been lost this many times after it was cleared to start.
@@ -21,6 +22,7 @@ impl Dealer {
     pub fn settle(&mut self, mut result: TaskResult, now: Time) -> Option<Record> {
         let TaskResult { task, attempt, node, .. } = result;
         let job = self.jobs.get(&task.job).filter(|job| job.admits(task.ordinal, attempt, node))?;
+        let was_steady = self.leases.get(&task).is_none_or(|lease| lease.weight == FULL_WEIGHT);
         match self.leases.get(&task) {
             Some(lease) if attempt >= lease.attempt => self.release(task),
             None if job.is_here(task.ordinal) => {}
@@ -39,7 +41,7 @@ impl Dealer {
                 history.tried.push(node);
                 false
             }
-            Ending::Stopped | Ending::Lost if job.spec.at_most_once => {
+            Ending::Stopped | Ending::Lost if job.spec.terms.at_most_once => {
                 *ending = Ending::Lost;
                 true
             }
@@ -50,8 +52,15 @@ impl Dealer {
             }
             Ending::Stopped | Ending::Lost => false,
             _ => {
-                self.predictor.observe(&job.spec.kind, result.exit.ran);
-                ending.is_success() || before.failures >= job.spec.retries
+                let (ran, cpus) =
+                    (result.exit.ran, job.spec.template_of(task.ordinal).needs.cpus());
+                self.predictor.observe(job.spec.kind_of(task.ordinal), ran);
+                self.order.observe(
+                    &job.spec.terms.group,
+                    ran,
+                    if was_steady { 0.0 } else { cpus * ran.as_secs_f64() },
+                );
+                ending.is_success() || before.failures >= job.spec.terms.retries
             }
         };
         if is_final {
@@ -85,13 +94,14 @@ impl Dealer {
         unclaimed.into_iter().filter_map(|(task, run)| self.give_up_on(task, run, now)).collect()
     }
 
-    /// Lets the tasks that have rested long enough be dealt.
+    /// Lets the tasks and jobs that have waited long enough be dealt.
     pub fn wake(&mut self, now: Time) {
         while let Some(&(_, task)) = self.alarms.first().filter(|(at, _)| *at <= now) {
             self.alarms.pop_first();
             self.change(task.job, |job| {
-                if job.resting.remove(&task.ordinal) {
-                    job.waiting.insert(task.ordinal..task.ordinal + 1);
+                job.is_early &= task.ordinal != WHOLE_JOB;
+                if job.resting.contains(&task.ordinal) {
+                    job.enqueue(task.ordinal);
                 }
             });
         }
@@ -103,7 +113,7 @@ impl Dealer {
         let job = self.jobs.get_mut(&task.job)?;
         let mut history = job.history.remove(&task.ordinal).unwrap_or_default();
         let cleared = history.past.cleared;
-        if cleared.is_none() && !history.is_suspect && !job.spec.at_most_once {
+        if cleared.is_none() && !history.is_suspect && !job.spec.terms.at_most_once {
             history.past.runs = run;
         }
         history.is_suspect = true;
@@ -116,7 +126,7 @@ impl Dealer {
     /// Has a task that is not out wait here, after whatever is left of its rest. Each rest is up to a
     /// quarter longer at random, so that tasks which failed together do not return together.
     pub(super) fn take_back(&mut self, task: TaskId, history: History, now: Time) {
-        let first = self.jobs[&task.job].spec.retry_delay;
+        let first = self.jobs[&task.job].spec.terms.retry_delay;
         let due = history.past.failures.checked_sub(1).map(|doublings| {
             let rest = first.saturating_mul(1 << doublings.min(30)).min(REST_MAX.max(first));
             history.past.failed_at + rest + (rest / 4).mul_f64(self.random.random())
@@ -124,14 +134,11 @@ impl Dealer {
         let due = due.filter(|due| now < *due);
         self.alarms.extend(due.map(|due| (due, task)));
         self.change(task.job, |job| {
-            let only = task.ordinal..task.ordinal + 1;
             job.history.insert(task.ordinal, history);
-            job.resting.remove(&task.ordinal);
+            job.enqueue(task.ordinal);
             if due.is_some() {
-                job.waiting.remove(only);
+                job.dequeue(task.ordinal..task.ordinal + 1);
                 job.resting.insert(task.ordinal);
-            } else {
-                job.waiting.insert(only);
             }
         });
     }

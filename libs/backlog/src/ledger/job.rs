@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use dunlin_protocol::api::TaskState;
 use dunlin_protocol::message::BlobRef;
-use dunlin_protocol::{Attempt, Ending, Epoch, JobSpec, NodeId, Position, TaskResult, Time};
+use dunlin_protocol::{Attempt, Ending, Epoch, JobId, JobSpec, NodeId, Position, TaskResult, Time};
 use serde::{Deserialize, Serialize};
 
-/// What a job takes in memory apart from its text and its tasks, what each value takes apart from its
-/// bytes, and what the journal adds to each entry.
+use crate::journal::Cause;
+
+/// What a job, a value and a task of a graph take in memory apart from their text, and what the
+/// journal adds to each entry.
 const JOB_BYTES: u64 = 640;
 const VALUE_BYTES: u64 = 48;
+const VERTEX_BYTES: u64 = 400;
 const ENTRY_BYTES: u64 = 144;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,9 +27,11 @@ pub struct Job {
     pub(crate) succeeded: u32,
     pub(crate) failed: u32,
     pub(crate) lost: u32,
-    pub(crate) cancelled: bool,
-    /// The tasks that were cancelled on their own.
-    pub(crate) withdrawn: BTreeSet<u32>,
+    pub(crate) cancelled: Option<Cause>,
+    /// The tasks that were cancelled on their own, each with the task whose end was the reason.
+    pub(crate) withdrawn: BTreeMap<u32, Option<u32>>,
+    /// The jobs that it still waits for.
+    pub(crate) awaits: BTreeSet<JobId>,
     /// Its arguments that are in the blob store.
     pub(crate) stored: Vec<BlobRef>,
     /// Of the function and arguments that it has let go of.
@@ -67,6 +72,7 @@ impl Job {
         Self {
             stored: spec.inputs.stored().collect(),
             spec_bytes: spec_bytes(&spec),
+            awaits: spec.after.iter().map(|(job, _)| *job).collect(),
             spec,
             epoch,
             submitted,
@@ -74,8 +80,8 @@ impl Job {
             succeeded: 0,
             failed: 0,
             lost: 0,
-            cancelled: false,
-            withdrawn: BTreeSet::new(),
+            cancelled: None,
+            withdrawn: BTreeMap::new(),
             digest: None,
             entries: Vec::new(),
             results: Vec::new(),
@@ -88,6 +94,10 @@ impl Job {
         self.ended.is_some()
     }
 
+    pub(crate) fn has_succeeded(&self) -> bool {
+        self.succeeded == self.spec.inputs.count()
+    }
+
     /// How many tasks have neither finished nor been withdrawn.
     pub(crate) fn left(&self) -> u32 {
         let finished = self.succeeded + self.failed + self.lost;
@@ -97,7 +107,7 @@ impl Job {
     /// Roughly the memory that it takes, which is more than it takes in a checkpoint or on a shelf.
     pub(crate) fn weight(&self) -> u64 {
         let lists = 4 * self.results.len() + 8 * self.entries.len() + 16 * self.stored.len();
-        self.spec_bytes + (lists + 80 * self.pasts.len() + 8 * self.withdrawn.len()) as u64
+        self.spec_bytes + (lists + 80 * self.pasts.len() + 24 * self.withdrawn.len()) as u64
     }
 
     /// The task's final state, and where its result was first written unless it was withdrawn.
@@ -120,7 +130,7 @@ impl Job {
             return;
         }
         let (state, count) = match &result.exit.ending {
-            _ if self.cancelled => (TaskState::Cancelled, &mut 0),
+            _ if self.cancelled.is_some() => (TaskState::Cancelled, &mut 0),
             Ending::Exited(0) => (TaskState::Succeeded, &mut self.succeeded),
             Ending::Lost => (TaskState::Lost, &mut self.lost),
             _ => (TaskState::Failed, &mut self.failed),
@@ -132,12 +142,34 @@ impl Job {
         }
         self.result_bytes += result.bytes() as u64;
         self.close(result.task.ordinal, Slot::pack(state, self.entries.len()));
+        if matches!(state, TaskState::Failed | TaskState::Lost) {
+            self.withdraw_dependents(result.task.ordinal);
+            if self.left() > 0
+                && self.spec.terms.max_fails.is_some_and(|max| self.failed + self.lost >= max)
+            {
+                self.cancelled = Some(Cause::TooManyFailures);
+            }
+        }
     }
 
     pub(super) fn withdraw(&mut self, ordinal: u32) {
-        if !self.cancelled && self.is_open(ordinal) {
-            self.withdrawn.insert(ordinal);
+        if self.is_open(ordinal) {
+            self.withdrawn.insert(ordinal, None);
             self.close(ordinal, Slot::pack(TaskState::Cancelled, 0));
+            self.withdraw_dependents(ordinal);
+        }
+    }
+
+    fn withdraw_dependents(&mut self, cause: u32) {
+        let (spec, mut doomed) = (Arc::clone(&self.spec), vec![cause]);
+        while let Some(vertex) = doomed.pop().and_then(|ordinal| spec.graph.get(ordinal as usize)) {
+            for &child in &vertex.needed_by {
+                if self.is_open(child) {
+                    self.withdrawn.insert(child, Some(cause));
+                    self.close(child, Slot::pack(TaskState::Cancelled, 0));
+                    doomed.push(child);
+                }
+            }
         }
     }
 
@@ -148,7 +180,7 @@ impl Job {
 
     /// Says whether this is what ends it.
     pub(super) fn end_if_over(&mut self, now: Time) -> bool {
-        if self.is_over() || !(self.cancelled || self.left() == 0) {
+        if self.is_over() || !(self.cancelled.is_some() || self.left() == 0) {
             return false;
         }
         self.ended = Some(now);
@@ -170,7 +202,7 @@ impl Job {
         }
     }
 
-    fn is_open(&self, ordinal: u32) -> bool {
+    pub(crate) fn is_open(&self, ordinal: u32) -> bool {
         ordinal < self.spec.inputs.count() && self.result(ordinal).is_none()
     }
 
@@ -212,5 +244,8 @@ impl Slot {
 }
 
 pub(crate) fn spec_bytes(spec: &JobSpec) -> u64 {
-    JOB_BYTES + spec.bytes() as u64 + VALUE_BYTES * spec.inputs.value_count() as u64
+    JOB_BYTES
+        + spec.bytes() as u64
+        + VALUE_BYTES * spec.inputs.value_count() as u64
+        + VERTEX_BYTES * spec.graph.len() as u64
 }

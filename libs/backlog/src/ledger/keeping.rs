@@ -41,7 +41,7 @@ impl Ledger {
         let mut jobs = Vec::new();
         for (ended, id) in &self.ended[sort] {
             let job = &self.jobs[id];
-            if weight > 0 && (!job.cancelled || now - *ended > LAST_WORDS) {
+            if weight > 0 && (job.cancelled.is_none() || now - *ended > LAST_WORDS) {
                 weight = weight.saturating_sub(job.weight());
                 jobs.push((*id, Arc::clone(job)));
             }

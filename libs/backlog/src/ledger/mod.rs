@@ -8,7 +8,7 @@ mod keeping;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use dunlin_protocol::api::{ApiError, ErrorCode};
+use dunlin_protocol::api::{ApiError, ErrorCode, SetGroup};
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::{
     Body, Call, Epoch, JobId, JobSpec, ModelVersion, NodeId, Policy, Pool, Position, TaskId, Time,
@@ -23,6 +23,7 @@ use self::history::{Contents, History};
 pub use self::job::Job;
 pub(crate) use self::job::{Past, spec_bytes};
 pub use self::keeping::Checkpoint;
+use crate::fair::Shares;
 use crate::journal::{Entry, Record};
 
 /// How many boots of agents are remembered by name. The results of earlier ones show their ids.
@@ -55,7 +56,10 @@ pub struct Ledger {
 pub(crate) struct Cluster {
     pub epoch: Epoch,
     pub last_job: JobId,
+    /// The latest that is not of calls.
+    pub last_listed: JobId,
     pub policy: Policy,
+    pub groups: Shares,
     pub names: Names,
     pub drained: BTreeSet<String>,
     pub catalogue: Catalogue,
@@ -77,6 +81,8 @@ pub(crate) enum Change {
     TaskWithdrawn(TaskId),
     Pools,
     Drains,
+    Groups,
+    JobUnblocked(JobId),
     JobCancelled(JobId),
     Model {
         version: ModelVersion,
@@ -124,6 +130,13 @@ impl Ledger {
             Record::Takeover(epoch) => cluster.epoch = epoch,
             Record::Joined(node, name) => cluster.add_name(node, name, at),
             Record::PolicySet(policy) => cluster.policy = policy,
+            Record::GroupSet(SetGroup { name, weight, max_cpus, reset }) => {
+                let mut share = cluster.groups.remove(&name).filter(|_| !reset).unwrap_or_default();
+                share.weight = weight.unwrap_or(share.weight);
+                share.max_cpus = max_cpus.or(share.max_cpus);
+                cluster.groups.extend((share != Default::default()).then_some((name, share)));
+                return Ok(Change::Groups);
+            }
             Record::Drained(name, is_drained) => {
                 cluster.drained.remove(&name);
                 cluster.drained.extend(is_drained.then_some(name));
@@ -159,19 +172,28 @@ impl Ledger {
                     job.finish(&result, position);
                     job.entries.len() > entries
                 })?;
-                if is_first || is_last {
-                    return Ok(if is_last { Change::JobOver(id) } else { Change::JobAdvanced(id) });
-                }
+                return Ok(match is_last {
+                    true if self.job(id)?.cancelled.is_some() => Change::JobCancelled(id),
+                    true => Change::JobOver(id),
+                    false if is_first => Change::JobAdvanced(id),
+                    false => Change::None,
+                });
             }
-            Record::Cancelled(id) if !self.job(id)?.is_over() => {
-                self.change(id, at, |job| job.cancelled = true)?;
+            Record::Cancelled(id, cause) if !self.job(id)?.is_over() => {
+                self.change(id, at, |job| job.cancelled = Some(cause))?;
                 return Ok(Change::JobCancelled(id));
             }
             Record::Withdrawn(task) if !self.job(task.job)?.is_over() => {
                 self.change(task.job, at, |job| job.withdraw(task.ordinal))?;
                 return Ok(Change::TaskWithdrawn(task));
             }
-            Record::Cancelled(_) | Record::Withdrawn(_) => {}
+            Record::Met(id, other) => {
+                if self.change(id, at, |job| job.awaits.remove(&other) && job.awaits.is_empty())?.0
+                {
+                    return Ok(Change::JobUnblocked(id));
+                }
+            }
+            Record::Cancelled(..) | Record::Withdrawn(_) => {}
 
             Record::Checkpoint(_) => self.checkpoint = position,
             Record::Shelved(sort, jobs) => self.shelve(sort, jobs, position),
@@ -206,6 +228,10 @@ impl Ledger {
             *pool = defined.cloned().ok_or_else(|| ApiError::no_pool(&pool.name))?;
         }
         Ok(())
+    }
+
+    pub(crate) fn resolve(&self, id: JobId) -> JobId {
+        Some(self.cluster.last_listed).filter(|last| id == JobId::LAST && last.0 > 0).unwrap_or(id)
     }
 
     pub(crate) fn job(&self, id: JobId) -> Result<&Job, ApiError> {
@@ -263,6 +289,9 @@ impl Ledger {
         }
         self.cluster.last_job.0 += 1;
         let id = self.cluster.last_job;
+        if !spec.terms.hidden {
+            self.cluster.last_listed = id;
+        }
         self.insert_loose(id, Arc::new(Job::new(spec, self.cluster.epoch, at)));
         Ok(Change::JobAdded(id))
     }

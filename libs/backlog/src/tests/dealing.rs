@@ -54,11 +54,15 @@ fn a_task_that_fits_nowhere_says_why_and_takes_the_first_node_that_it_fits() {
     let job = cluster.submit(1, cpus(8.0));
     assert!(
         cluster.held.is_empty()
-            && cluster.backlog.obstacle(job).unwrap().starts_with("no node has 8 CPUs")
+            && cluster
+                .backlog
+                .obstacle(job, cluster.now)
+                .unwrap()
+                .starts_with("no node has 8 CPUs")
     );
     cluster.cpus.push(8.0);
     cluster.heartbeats();
-    assert_eq!((cluster.held[0].0, cluster.backlog.obstacle(job)), (1, None));
+    assert_eq!((cluster.held[0].0, cluster.backlog.obstacle(job, cluster.now)), (1, None));
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod dealing;
 mod keeping;
 mod models;
 mod nodes;
+mod order;
 mod recovery;
 mod results;
 
@@ -104,13 +105,13 @@ impl Cluster {
 
     fn try_submit(&mut self, submit: Submit) -> Option<Result<Reply, ApiError>> {
         let spec = Submit {
-            command: vec!["work".into()],
+            command: submit.tasks.is_empty().then(|| "work".into()).into_iter().collect(),
             retry_delay: submit.retry_delay.or("0".parse().ok()),
             ..submit
         }
         .into_spec()
         .unwrap();
-        self.request(Request::Submit { spec, wait: None })
+        self.request(Request::Submit { spec: spec.into(), wait: None })
     }
 
     fn submit(&mut self, tasks: u32, submit: Submit) -> JobId {

@@ -117,7 +117,7 @@ fn a_filling_journal_stops_new_jobs_and_then_dealing_but_never_a_cancel() {
     cluster.end_oldest(SUCCESS);
     assert!(
         cluster.held.is_empty()
-            && cluster.backlog.obstacle(job).unwrap().contains("--journal-size")
+            && cluster.backlog.obstacle(job, cluster.now).unwrap().contains("--journal-size")
     );
     assert_eq!(cluster.request(Request::Cancel(job, None)), Some(Ok(Reply::Status(job))));
 }

@@ -27,6 +27,7 @@ enum Parting {
 
 pub(super) async fn run_all(
     call: &Call,
+    gpus: &Option<String>,
     timeout: Option<Duration>,
     turns: &mut Turns<'_>,
     around: &Surroundings,
@@ -35,7 +36,7 @@ pub(super) async fn run_all(
         let ready = tokio::select! {
             biased;
             ending = turns.interruption(None) => Err(ending),
-            ready = prepare(call, first.input.value.as_ref(), around) => ready,
+            ready = prepare(call, gpus, first.input.value.as_ref(), around) => ready,
         };
         let (mut loan, arguments) = match ready {
             Ok(ready) => ready,
@@ -82,6 +83,7 @@ pub(super) async fn run_all(
 /// A worker that knows the function, and the first call's arguments.
 async fn prepare(
     call: &Call,
+    gpus: &Option<String>,
     arguments: Option<&Value>,
     around: &Surroundings,
 ) -> Result<(Loan, Bytes), Ending> {
@@ -90,11 +92,10 @@ async fn prepare(
         around.values.get(arguments.ok_or_else(gone)?, &around.agent).await.ok_or_else(gone)?;
     let function = match &call.function {
         Function::Named(name) => name.clone().into(),
-        Function::Code(code) => {
-            around.values.function(code, &around.agent).await.ok_or_else(gone)?
-        }
+        Function::Code(code) => around.values.shared(code, &around.agent).await.ok_or_else(gone)?,
     };
-    let mut loan = around.pools.borrow(&call.pool, around).await.map_err(Ending::Unstartable)?;
+    let mut loan =
+        around.pools.borrow(&call.pool, gpus, around).await.map_err(Ending::Unstartable)?;
     if loan.worker.function.as_ref() != Some(&call.function) {
         loan.worker.set_function(&call.function, &function);
     }
@@ -198,7 +199,9 @@ async fn finish(stream: Stream, bytes: BytesMut, turns: &mut Turns<'_>, around: 
         (Instant::now(), Outlet::new(&turns.runs[0], stream, around).close(bytes).await);
     let exit = match stream {
         Stream::Stdout => Exit { stdout: output, ..Exit::without_running(Ending::Exited(0)) },
-        Stream::Stderr => Exit { stderr: output, ..Exit::without_running(Ending::Exited(1)) },
+        Stream::Stderr | Stream::Files => {
+            Exit { stderr: output, ..Exit::without_running(Ending::Exited(1)) }
+        }
     };
     turns.finish(exit, ended);
 }

@@ -42,6 +42,8 @@ pub(super) struct Outlet<'a> {
     agent: &'a mpsc::Sender<FromSupervisor>,
     unsent: BytesMut,
     sent: u64,
+    /// The end of what has been sent of standard error, which goes with the result too.
+    last_words: Vec<u8>,
     cut: u64,
 }
 
@@ -99,6 +101,7 @@ impl<'a> Outlet<'a> {
             agent: &around.agent,
             unsent: BytesMut::new(),
             sent: 0,
+            last_words: Vec::new(),
             cut: 0,
         }
     }
@@ -107,11 +110,12 @@ impl<'a> Outlet<'a> {
     pub async fn close(mut self, last: BytesMut) -> Output {
         self.unsent.unsplit(last);
         self.send_down_to(limits::OUTPUT_INLINE_BYTES).await;
-        Output {
-            length: self.sent + self.unsent.len() as u64,
-            cut: self.cut,
-            tail: self.unsent.freeze(),
-        }
+        let length = self.sent + self.unsent.len() as u64;
+        let tail = match self.last_words.is_empty() {
+            true => self.unsent.freeze(),
+            false => [&self.last_words[..], &self.unsent].concat().into(),
+        };
+        Output { length, cut: self.cut, tail }
     }
 
     /// Sends chunks until at most `bytes` are left.
@@ -124,6 +128,13 @@ impl<'a> Outlet<'a> {
             let bytes = self.unsent.split_to(self.unsent.len().min(limits::CHUNK_BYTES)).freeze();
             let Self { task, attempt, stream, sent: offset, .. } = *self;
             self.sent += bytes.len() as u64;
+            if stream == Stream::Stderr {
+                self.last_words.extend_from_slice(
+                    &bytes[bytes.len().saturating_sub(limits::LAST_WORDS_BYTES)..],
+                );
+                self.last_words
+                    .drain(..self.last_words.len().saturating_sub(limits::LAST_WORDS_BYTES));
+            }
             slot.send(FromSupervisor::Output(OutputChunk { task, attempt, stream, offset, bytes }));
         }
     }

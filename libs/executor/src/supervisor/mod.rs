@@ -5,6 +5,7 @@ pub(crate) mod marks;
 
 mod calls;
 mod capture;
+mod files;
 mod memory;
 mod pools;
 mod process;
@@ -38,6 +39,7 @@ use self::turns::Turns;
 use self::values::Values;
 use crate::frames::{self, FromSupervisor, ToSupervisor};
 
+pub const VISIBLE_GPUS: &str = "CUDA_VISIBLE_DEVICES";
 /// Each running task takes two descriptors.
 const DESCRIPTORS: u64 = 65_536;
 /// How many frames may wait for the agent before tasks' pipes are left unread.
@@ -54,6 +56,8 @@ struct Surroundings {
     pools: Pools,
     values: Values,
     scratch: PathBuf,
+    /// What a task that needs no GPU is given.
+    no_gpus: Option<String>,
     /// The tasks' user's, if that is not the agent's.
     home: Option<String>,
     /// When this process got SIGTERM or SIGINT.
@@ -103,6 +107,7 @@ async fn serve(scratch: &Path, home: Option<String>, cgroups: Option<Cgroups>) -
         values,
         scratch: scratch.to_owned(),
         home,
+        no_gpus: std::env::var(VISIBLE_GPUS).ok(),
         signalled,
         throttled,
         cgroups,
@@ -147,14 +152,18 @@ async fn serve(scratch: &Path, home: Option<String>, cgroups: Option<Cgroups>) -
 }
 
 async fn carry_out(
-    Launch { template, runs }: Launch,
+    Launch { template, runs, gpus }: Launch,
     stops: mpsc::UnboundedReceiver<RunId>,
     around: Rc<Surroundings>,
 ) -> RunId {
     let (first, mut turns) = (runs[0].id, Turns::new(runs, stops, &around));
     match &template.body {
-        Body::Command(command) => process::run_all(command, &template, &mut turns, &around).await,
-        Body::Call(call) => calls::run_all(call, template.timeout, &mut turns, &around).await,
+        Body::Command(command) => {
+            process::run_all(command, &template, &gpus, &mut turns, &around).await
+        }
+        Body::Call(call) => {
+            calls::run_all(call, &gpus, template.timeout, &mut turns, &around).await
+        }
     }
     turns.report().await;
     first

@@ -62,10 +62,17 @@ impl Pools {
         self.changed.notify_one();
     }
 
-    /// An idle worker, or else a new one.
-    pub async fn borrow(&self, pool: &Arc<Pool>, around: &Surroundings) -> Result<Loan, String> {
+    /// An idle worker that was given these GPUs, or else a new one.
+    pub async fn borrow(
+        &self,
+        pool: &Arc<Pool>,
+        gpus: &Option<String>,
+        around: &Surroundings,
+    ) -> Result<Loan, String> {
         let idle = self.with_shelf(pool, |shelf| {
-            while let Some((_, worker)) = shelf.idle.pop() {
+            while let Some(place) = shelf.idle.iter().rposition(|(_, worker)| worker.gpus == *gpus)
+            {
+                let (_, worker) = shelf.idle.remove(place);
                 if worker.is_alive() {
                     return Some(Loan { worker, is_new: false, _busy: Rc::clone(&shelf.busy) });
                 }
@@ -74,7 +81,7 @@ impl Pools {
         });
         match idle {
             Some(loan) => Ok(loan),
-            None => self.start(pool, around).await,
+            None => self.start(pool, gpus, around).await,
         }
     }
 
@@ -93,12 +100,17 @@ impl Pools {
         self.started.replace(self.started.get() + 1)
     }
 
-    async fn start(&self, pool: &Arc<Pool>, around: &Surroundings) -> Result<Loan, String> {
+    async fn start(
+        &self,
+        pool: &Arc<Pool>,
+        gpus: &Option<String>,
+        around: &Surroundings,
+    ) -> Result<Loan, String> {
         let (pool, busy) = self.with_shelf(pool, |shelf| match &shelf.failure {
             Some((at, cause)) if at.elapsed() < FAILURE_MEMORY => Err(cause.clone()),
             _ => Ok((Arc::clone(&shelf.pool), Rc::clone(&shelf.busy))),
         })?;
-        let started = Worker::start(Arc::clone(&pool), around).await;
+        let started = Worker::start(Arc::clone(&pool), gpus.clone(), around).await;
         self.with_shelf(&pool, |shelf| {
             shelf.failure = started
                 .as_ref()
@@ -173,7 +185,7 @@ pub(super) async fn tend(around: Rc<Surroundings>) {
         for pool in lacking {
             let around = Rc::clone(&around);
             spawn_local(async move {
-                match around.pools.start(&pool, &around).await {
+                match around.pools.start(&pool, &around.no_gpus, &around).await {
                     Ok(loan) => around.pools.put_back(loan),
                     Err(cause) => {
                         eprintln!("dunlin: the pool {:?} cannot be kept warm: {cause}", pool.name)

@@ -18,7 +18,7 @@ use super::capture::{Capture, Outlet};
 use super::cgroups::Cgroup;
 use super::tree::Tree;
 use super::turns::Turns;
-use super::{Surroundings, memory};
+use super::{Surroundings, VISIBLE_GPUS, files, memory};
 
 /// How long to let other tasks finish when the system is out of processes or descriptors.
 const THROTTLE: Duration = Duration::from_millis(50);
@@ -40,6 +40,7 @@ struct Started {
 pub(super) async fn run_all(
     command: &Command,
     template: &Template,
+    gpus: &Option<String>,
     turns: &mut Turns<'_>,
     around: &Surroundings,
 ) {
@@ -49,9 +50,23 @@ pub(super) async fn run_all(
             continue;
         }
         let folder = Folder::new(command, &run.id.to_string(), around);
+        let staged = tokio::select! {
+            biased;
+            staged = files::put(command, &folder.path, around) => staged,
+            ending = turns.interruption(None) => Err(ending),
+        };
+        if let Err(ending) = staged {
+            turns.skip(ending);
+            continue;
+        }
         turns.since = Instant::now();
-        match spawn(command, template.needs.memory, &run, &folder, around) {
-            Ok(started) => watch(started, &run, template, turns, around).await,
+        match spawn(command, template.needs.memory, gpus, &run, &folder, around) {
+            Ok(started) => {
+                let (mut exit, ended) = watch(started, &run, template, turns, around).await;
+                exit.files =
+                    files::keep(command, &run, &folder.path, &mut exit.ending, around).await;
+                turns.finish(exit, ended);
+            }
             Err(error) if is_passing(&error) => {
                 around.throttled.get_or_init(|| {
                     eprintln!("dunlin: tasks are being held back ({error}); raise the agent's limits or offer fewer CPUs")
@@ -62,7 +77,7 @@ pub(super) async fn run_all(
                 }
             }
             Err(error) => {
-                let program = placeholder::fill(&command.argv[0], &run.input);
+                let program = placeholder::fill(&command.argv[0], &run.input, command.has_rows);
                 turns.skip(Ending::Unstartable(folder.explain(&error, &program)));
             }
         }
@@ -77,12 +92,16 @@ pub(super) async fn run_all(
 fn spawn(
     command: &Command,
     memory: u64,
+    gpus: &Option<String>,
     run: &Run,
     folder: &Folder,
     around: &Surroundings,
 ) -> io::Result<Started> {
-    let argv = command.argv.iter().map(|argument| placeholder::fill(argument, &run.input));
-    let mut process = prepare(command, argv, folder, around)?;
+    let argv = command
+        .argv
+        .iter()
+        .map(|argument| placeholder::fill(argument, &run.input, command.has_rows));
+    let mut process = prepare(command, argv, gpus, folder, around)?;
     process
         .env("DUNLIN_JOB", run.task.job.to_string())
         .env("DUNLIN_INDEX", run.input.index.to_string())
@@ -102,6 +121,7 @@ fn spawn(
 pub(super) fn prepare(
     command: &Command,
     mut argv: impl Iterator<Item = String>,
+    gpus: &Option<String>,
     folder: &Folder,
     around: &Surroundings,
 ) -> io::Result<process::Command> {
@@ -110,17 +130,19 @@ pub(super) fn prepare(
     }
     let mut process = process::Command::new(argv.next().ok_or(ErrorKind::InvalidInput)?);
     process.args(argv).envs(around.home.iter().map(|home| ("HOME", home))).envs(&command.env);
+    process.envs(gpus.iter().map(|gpus| (VISIBLE_GPUS, gpus)));
     process.current_dir(&folder.path).process_group(0);
     Ok(process)
 }
 
+/// Also returns when it ended.
 async fn watch(
     Started { mut child, tree, exited, cgroup }: Started,
     run: &Run,
     template: &Template,
     turns: &mut Turns<'_>,
     around: &Surroundings,
-) {
+) -> (Exit, Instant) {
     let mut stdout =
         Capture::new(child.stdout.take().map(Into::into), Outlet::new(run, Stream::Stdout, around));
     let mut stderr =
@@ -154,7 +176,7 @@ async fn watch(
     // The task is its first process. What that left running would hold room that is now free.
     let _ = kill_process_group(tree.leader, Signal::KILL);
     let (stdout, stderr) = (stdout.finish().await, stderr.finish().await);
-    turns.finish(Exit { stdout, stderr, ..Exit::without_running(ending) }, ended);
+    (Exit { stdout, stderr, ..Exit::without_running(ending) }, ended)
 }
 
 fn ending_of(status: ExitStatus) -> Ending {

@@ -1,4 +1,4 @@
-//! Functions and arguments that are too large to travel with a call. The agent fetches them.
+//! Files, functions and arguments that are too large to travel with a task. The agent fetches them.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -11,14 +11,14 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::frames::FromSupervisor;
 
-/// How many bytes of functions are kept, besides the latest.
+/// How many bytes of files and functions are kept, besides the latest.
 const KEPT_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, Default)]
 pub(super) struct Values {
     awaited: RefCell<FxHashMap<BlobRef, Vec<oneshot::Sender<Option<Bytes>>>>>,
     /// The latest last.
-    functions: RefCell<VecDeque<(BlobRef, Bytes)>>,
+    kept: RefCell<VecDeque<(BlobRef, Bytes)>>,
 }
 
 impl Values {
@@ -37,19 +37,19 @@ impl Values {
         receiver.await.ok()?
     }
 
-    /// Like [`get`](Self::get), for what many calls share.
-    pub async fn function(
+    /// Like [`get`](Self::get), for what many tasks share.
+    pub async fn shared(
         &self,
         code: &Value,
         agent: &mpsc::Sender<FromSupervisor>,
     ) -> Option<Bytes> {
         let Some(blob) = code.stored() else { return self.get(code, agent).await };
-        let kept = self.functions.borrow().iter().find(|(other, _)| *other == blob).cloned();
+        let kept = self.kept.borrow().iter().find(|(other, _)| *other == blob).cloned();
         let bytes = match kept {
             Some((_, bytes)) => bytes,
             None => self.get(code, agent).await?,
         };
-        let mut functions = self.functions.borrow_mut();
+        let mut functions = self.kept.borrow_mut();
         functions.retain(|(other, _)| *other != blob);
         while functions.iter().map(|(other, _)| other.length).sum::<u64>() > KEPT_BYTES {
             functions.pop_front();

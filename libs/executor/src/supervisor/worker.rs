@@ -52,6 +52,7 @@ pub(super) struct Worker {
     pub pool: Arc<Pool>,
     /// It understands deadlines, and so may be sent calls ahead.
     pub takes_turns: bool,
+    pub gpus: Option<String>,
     pub function: Option<Function>,
     answers: FramedRead<OwnedReadHalf, LengthDelimitedCodec>,
     requests: OwnedWriteHalf,
@@ -66,13 +67,22 @@ pub(super) struct Worker {
 
 impl Worker {
     /// Returns once it is ready, or else says why it never was.
-    pub async fn start(pool: Arc<Pool>, around: &Surroundings) -> Result<Self, String> {
+    pub async fn start(
+        pool: Arc<Pool>,
+        gpus: Option<String>,
+        around: &Surroundings,
+    ) -> Result<Self, String> {
         let folder =
             Folder::new(&pool.worker, &format!("worker-{}", around.pools.next_number()), around);
         let spawn = || {
             let ((ours, theirs), (prints, output)) = (UnixStream::pair()?, io::pipe()?);
-            let mut command =
-                process::prepare(&pool.worker, pool.worker.argv.iter().cloned(), &folder, around)?;
+            let mut command = process::prepare(
+                &pool.worker,
+                pool.worker.argv.iter().cloned(),
+                &gpus,
+                &folder,
+                around,
+            )?;
             command.stdin(OwnedFd::from(theirs)).stdout(output.try_clone()?).stderr(output);
             let (spare, (status, ended)) = (ours.try_clone()?, watch::channel(None));
             let (_, tree, exited) = around.reaper.spawn(&mut command)?;
@@ -93,6 +103,7 @@ impl Worker {
         let mut worker = Self {
             pool,
             takes_turns: false,
+            gpus,
             function: None,
             answers: FramedRead::new(answers, codec),
             requests,

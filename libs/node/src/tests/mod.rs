@@ -44,8 +44,13 @@ impl Flock {
     fn with(cpus: &[f64], settings: Settings) -> Self {
         let node = |(place, cpus): (usize, &f64)| {
             let capacity = Resources::new(*cpus, 1000).with("gpus", 1);
-            let identity =
-                Identity { id: NodeId(place as u64), name: place.to_string(), pid: 0, capacity };
+            let identity = Identity {
+                id: NodeId(place as u64),
+                name: place.to_string(),
+                pid: 0,
+                capacity,
+                gpus: Vec::new(),
+            };
             Node::new(identity, settings.clone(), Seed(1), Time::ZERO)
         };
         let mut flock = Self {

@@ -2,9 +2,11 @@
 
 mod encoding;
 mod error;
+mod groups;
 mod pools;
 mod replies;
 mod requests;
+mod retry;
 mod submit;
 
 use schemars::JsonSchema;
@@ -13,10 +15,12 @@ use serde::de::DeserializeOwned;
 
 pub use encoding::{Binary, Data, Encoding, Json};
 pub use error::{ApiError, ErrorCode};
+pub use groups::*;
 pub use pools::*;
 pub use replies::*;
 pub use requests::*;
-pub use submit::Submit;
+pub use retry::Retry;
+pub use submit::{Attachment, GraphTask, Submit, check_resource_name};
 
 use crate::subjects;
 
@@ -56,9 +60,13 @@ requests! {
     COLLECT: Collect => Collected,
     OUTPUT: GetOutput => OutputPage,
     CANCEL: Cancel => Status,
+    RETRY: Retry => Submitted,
+    EXPLAIN: Explain => TaskView,
     JOBS: GetJobs => Jobs,
     NODES: GetNodes => Nodes,
     NODE_SET: SetNode => Done,
+    GROUP_SET: SetGroup => Done,
+    GROUP_LIST: GetGroups => Groups,
     POLICY_SET: SetPolicy => Done,
     POOL_SET: SetPool => Done,
     POOL_LIST: GetPools => Pools,

@@ -56,7 +56,7 @@ impl SetPool {
 
     pub fn into_pool(self) -> Result<Pool, ApiError> {
         let Self { name, command: argv, env, cwd, min_warm } = self;
-        let worker = Command { argv, env, cwd };
+        let worker = Command { argv, env, cwd, ..Command::default() };
         let checked = check_name("name", &name).and(check_command(&worker)).and_then(|()| {
             match worker.bytes() {
                 bytes if bytes > Self::BYTES_MAX => {

@@ -1,5 +1,6 @@
 //! What requests are answered with.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
@@ -40,17 +41,21 @@ impl Submitted {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub job: JobRef,
-    /// Once every task is over: `cancelled` if any was, else `failed` if any did not succeed.
+    /// Once it is over: `cancelled` if the job was, else `failed` if a task failed or was lost, else
+    /// `cancelled` if a task was.
     pub state: TaskState,
     pub counts: Counts,
     pub form: Form,
     /// The start of the command, or a call's kind, for display.
     pub command: String,
+    /// The columns of a sweep's first row.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub columns: Vec<String>,
     /// RFC 3339, by the controller's clock.
     pub submitted: String,
-    /// How long the active controller has known the job.
+    /// How long ago it was stored.
     pub age_ms: f64,
-    /// Why its tasks cannot start, or why its only task failed.
+    /// Why its tasks cannot start, why it was stopped, or why its only task failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// For a job of one task that has a result.
@@ -134,9 +139,10 @@ pub struct Results {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Collected {
-    /// The index and value of each task that succeeded: a call's result, or a command's standard
-    /// output. A value is null if it is long: read it through `dunlin.output`.
-    pub values: Vec<(u64, Option<Binary>)>,
+    /// The index and value of each task that succeeded, and its place in the job from 0. The value
+    /// is a call's result or a command's standard output; null if it is long and must be read
+    /// through `dunlin.output`.
+    pub values: Vec<(u64, Option<Binary>, u32)>,
     pub failures: Vec<Failed>,
     /// Null once the job is over and all is told. Any task that was not named was cancelled.
     pub next: Option<usize>,
@@ -147,6 +153,7 @@ pub struct Collected {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Failed {
     pub index: u64,
+    pub place: u32,
     pub reason: String,
     pub timed_out: bool,
     /// A call's error, or a command's standard error. Null if it is long.
@@ -157,12 +164,15 @@ pub struct Failed {
 pub struct TaskView {
     pub index: u64,
     pub state: TaskState,
-    /// Its line, or the arguments of a named function.
+    /// Its line, its row in JSON, its name in a graph, or the arguments of a named function.
     pub input: Option<String>,
     /// How many times it has been run.
     pub attempts: u32,
-    /// Why it did not succeed.
+    /// Why it did not succeed; and, from `dunlin.explain`, why it is waiting.
     pub reason: Option<String>,
+    /// The last KiB of standard error, if it failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stderr_tail: Option<String>,
     #[serde(flatten)]
     pub exit: ExitView,
     /// The decisions that placed it. Repeats are merged, and only the first and the last 15 kept.
@@ -195,6 +205,8 @@ pub struct ExitView {
     /// Bytes kept.
     pub stdout_bytes: u64,
     pub stderr_bytes: u64,
+    /// The size of the archive of the files that it left.
+    pub files_bytes: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -240,6 +252,10 @@ pub struct NodeView {
     pub cpus_free: f64,
     pub memory: u64,
     pub memory_free: u64,
+    pub gpus: u64,
+    /// Its other counted resources.
+    pub resources: BTreeMap<String, u64>,
+    pub labels: BTreeMap<String, String>,
     pub running: u32,
     pub queued: u32,
     pub model: Option<ModelVersion>,

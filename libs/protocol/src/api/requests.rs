@@ -11,7 +11,7 @@ use crate::message::BlobRef;
 use crate::units::{Span, TextOrNumber};
 use crate::{Attempt, JobId, ModelVersion, Policy, Stream};
 
-/// A job's id: text in replies, and text or a number in requests.
+/// A job's id: text in replies, and text or a number in requests. `last` is the latest job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
 #[schemars(with = "String")]
 pub struct JobRef(pub JobId);
@@ -20,7 +20,8 @@ impl FromStr for JobRef {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let id = text.parse().map(|id| Self(JobId(id)));
+        let id = if text == "last" { Ok(JobId::LAST.0) } else { text.parse() };
+        let id = id.map(|id| Self(JobId(id)));
         id.map_err(|_| format!("`{text}` is not a job's id; `dunlin jobs` lists them"))
     }
 }
@@ -44,7 +45,7 @@ pub struct Upload {
     /// A random number, the same for every piece.
     pub id: u64,
     pub offset: u64,
-    /// It is a call's function or arguments, to be kept until the call has run.
+    /// It is a file to send, or a call's function or arguments, to be kept with its job.
     #[serde(default)]
     pub keep: bool,
     pub data: Data,
@@ -70,6 +71,15 @@ pub struct Wait {
 pub struct Cancel {
     pub job: JobRef,
     /// Only the task with this index.
+    pub task: Option<u64>,
+}
+
+/// Says why a task is waiting or failed, and what path it took.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Explain {
+    pub job: JobRef,
+    /// Its index. By default the first that is pending, or else that did not succeed.
     pub task: Option<u64>,
 }
 

@@ -46,9 +46,9 @@ struct Live {
 }
 
 impl Host {
-    pub fn new(cpus: f64) -> Self {
+    pub fn new(number: usize, cpus: f64) -> Self {
         Self {
-            capacity: Resources::new(cpus, 0),
+            capacity: Resources::new(cpus, 0).labelled("node", &number.to_string()),
             agent: None,
             cut_until: Time::ZERO,
             published: None,
@@ -61,7 +61,7 @@ impl World {
         self.boots += 1;
         let (id, capacity) =
             (NodeId(self.boots << 8 | host as u64), self.hosts[host].capacity.clone());
-        let identity = Identity { id, name: host.to_string(), pid: 0, capacity };
+        let identity = Identity { id, name: host.to_string(), pid: 0, capacity, gpus: Vec::new() };
         let settings = Settings {
             tick: TICK,
             exchange: TICK,
@@ -193,7 +193,7 @@ impl World {
     }
 
     /// As the supervisor does: runs take turns, and those that a slow one holds up are returned.
-    fn launch(&mut self, id: NodeId, Launch { template, runs }: Launch) {
+    fn launch(&mut self, id: NodeId, Launch { template, runs, .. }: Launch) {
         let (now, behaviour, launch) = (self.now(), self.behaviour(&template), runs[0].id);
         let mut turn = now;
         for run in runs {

@@ -8,7 +8,7 @@ use dunlin_protocol::api::{ApiError, ErrorCode, GetResults, Health, JobRef, Node
 use dunlin_protocol::{JobId, Time};
 
 use super::controllers::BUDGET;
-use super::plan::{Errand, Wish};
+use super::plan::{Behaviour, Errand, Wish};
 use super::{Happening, RECOVERY_MAX, STORM, World};
 
 const RESEND: Duration = Duration::from_millis(700);
@@ -19,16 +19,26 @@ impl World {
             return;
         }
         self.agenda.at(self.now() + RESEND, Happening::Errand(number));
+        if let Wish::Submit(_, Behaviour { follows: Some(other), .. }) =
+            self.plan.errands[number].wish
+            && let other = self.plan.errands[other].job
+            && let Wish::Submit(submit, behaviour) = &mut self.plan.errands[number].wish
+        {
+            (submit.after, behaviour.follows) = (other.map(JobRef).into_iter().collect(), None);
+        }
         match &self.plan.errands[number].wish {
+            Wish::Group(group) => {
+                let group = group.clone();
+                self.ask(number, || Request::SetGroup(group.clone()))
+            }
             Wish::Submit(submit, _) => {
                 let spec = submit.clone().into_spec().expect("the plan's jobs are valid");
-                self.ask(number, || Request::Submit { spec: spec.clone(), wait: None });
+                self.ask(number, || Request::Submit { spec: spec.clone().into(), wait: None });
             }
-            &Wish::Cancel(errand, task) => {
-                if let Some(job) = self.plan.errands[errand].job {
-                    self.ask(number, || Request::Cancel(job, task));
-                }
-            }
+            &Wish::Cancel(errand, task) => match self.plan.errands[errand] {
+                Errand { job: Some(job), .. } => self.ask(number, || Request::Cancel(job, task)),
+                Errand { is_answered, .. } => self.plan.errands[number].is_answered = is_answered,
+            },
             &Wish::Node(host, action) => {
                 self.ask(number, || Request::SetNode(SetNode { name: host.to_string(), action }))
             }
@@ -43,11 +53,16 @@ impl World {
         }
         let errand = &mut self.plan.errands[number];
         errand.is_answered = true;
-        let Wish::Submit(_, behaviour) = errand.wish else { return };
+        let Wish::Submit(submit, behaviour) = &errand.wish else { return };
+        if !submit.after.is_empty()
+            && reply.as_ref().is_err_and(|error| error.code == ErrorCode::Expired)
+        {
+            return;
+        }
         let Ok(Reply::Stored(job)) = reply else {
             panic!("a submission was answered with {reply:?}")
         };
-        self.judge.on_acknowledged(job, behaviour.tasks);
+        self.judge.on_acknowledged(job, submit, behaviour.tasks);
         if let Some(earlier) = errand.job.replace(job).filter(|earlier| *earlier != job) {
             assert!(
                 self.judge.is_complete(earlier.min(job)),
@@ -66,11 +81,11 @@ impl World {
         let nodes = backlog.nodes(0, date).nodes;
         let troubles = [
             (age < STORM, "the faults go on"),
-            (self.plan.errands.iter().any(|errand| !errand.is_answered), "a request is unanswered"),
             (
                 self.judge.acknowledged().any(|job| !self.judge.is_complete(job)),
                 "a task has no result",
             ),
+            (self.plan.errands.iter().any(|errand| !errand.is_answered), "a request is unanswered"),
             (
                 self.hosts
                     .iter()

@@ -182,6 +182,8 @@ impl World {
                     .nodes()
                     .into_iter()
                     .for_each(|to| self.send_to_node(to, &message, Time::ZERO)),
+                // A deposed controller may not know of a job that a request names.
+                Effect::Reply(_, Err(_)) if !is_in_charge => {}
                 Effect::Reply(errand, reply) => self.answer_errand(errand, reply),
                 Effect::Append(_) | Effect::Read(..) | Effect::Trim(_) => {
                     let delay =

@@ -8,6 +8,7 @@ use dunlin_protocol::api::Submit;
 use dunlin_protocol::{Attempt, Ending, JobId, NodeId, Run, RunId, TaskId, Time, Timing};
 
 use super::Tally;
+use super::plan::parent;
 
 /// The longest that a task may start after it was cancelled or had its result: by the last permit of a
 /// deposed controller, and at the end of its launch.
@@ -18,7 +19,10 @@ pub(super) struct Judge {
     pub tally: Tally,
     /// With how many tasks each has.
     acknowledged: BTreeMap<JobId, u32>,
+    submissions: BTreeMap<JobId, Submit>,
     cancelled: BTreeMap<JobId, Time>,
+    succeeded: BTreeSet<TaskId>,
+    failures: BTreeMap<JobId, u32>,
     /// When each task got its final state, and by which attempt unless it was withdrawn.
     finals: BTreeMap<TaskId, (Time, Option<Attempt>)>,
     starts: BTreeMap<TaskId, Vec<Start>>,
@@ -36,21 +40,25 @@ struct Start {
     at: Time,
     /// Its lease was renewed no earlier than this.
     vouched: Time,
+    has_ended: bool,
     has_failed: bool,
     /// Its node was lost or cut off before its result was recorded.
     is_excused: bool,
 }
 
 impl Judge {
-    pub fn on_acknowledged(&mut self, job: JobId, tasks: u32) {
+    pub fn on_acknowledged(&mut self, job: JobId, submit: &Submit, tasks: u32) {
+        self.submissions.entry(job).or_insert_with(|| submit.clone());
         self.acknowledged.insert(job, tasks);
     }
 
     pub fn on_start(&mut self, node: NodeId, run: &Run, submit: &Submit, now: Time) {
         let task = run.task;
+        self.submissions.entry(task.job).or_insert_with(|| submit.clone());
+        self.excuse_the_silent(|other| other.1.job == task.job, now);
+        self.check_order(task, submit);
         let over = self.finals.get(&task).map(|(at, _)| at).or(self.cancelled.get(&task.job));
         assert!(over.is_none_or(|at| now - *at <= LAST_START), "{task} started long after its end");
-        self.excuse_the_silent(|other| other.1 == task, now);
         let starts = self.starts.entry(task).or_default();
         assert!(starts.is_empty() || !submit.at_most_once, "{task} was to run at most once");
         for earlier in starts.iter() {
@@ -70,6 +78,7 @@ impl Judge {
             attempt: run.attempt,
             at: now,
             vouched,
+            has_ended: false,
             has_failed: false,
             is_excused: false,
         });
@@ -80,7 +89,7 @@ impl Judge {
         let starts = self.starts.get_mut(&run.task).into_iter().flatten();
         starts
             .filter(|start| (start.node, start.run) == (node, run.id))
-            .for_each(|start| start.has_failed = ending.is_failure());
+            .for_each(|start| (start.has_ended, start.has_failed) = (true, ending.is_failure()));
     }
 
     pub fn on_lost(&mut self, node: NodeId) {
@@ -123,6 +132,9 @@ impl Judge {
                         has_run || !result.exit.ending.is_success(),
                         "{task} succeeded without running"
                     );
+                    if !self.finals.contains_key(&task) && !self.cancelled.contains_key(&task.job) {
+                        self.count(task, result.exit.ending.is_success(), now);
+                    }
                     self.finals.entry(task).or_insert((now, Some(result.attempt)));
                     self.excuse_the_silent(|other| other.1 == task, now);
                     self.open.remove(&(result.node, task));
@@ -130,7 +142,7 @@ impl Judge {
                     self.tally.lost += u64::from(result.exit.ending == Ending::Lost);
                 }
                 Record::Withdrawn(task) => _ = self.finals.entry(*task).or_insert((now, None)),
-                Record::Cancelled(job) => _ = self.cancelled.entry(*job).or_insert(now),
+                Record::Cancelled(job, _) => _ = self.cancelled.entry(*job).or_insert(now),
                 Record::Checkpoint(_) => self.tally.checkpoints += 1,
                 Record::Carried(..) => self.tally.carries += 1,
                 _ => {}
@@ -143,14 +155,65 @@ impl Judge {
     }
 
     pub fn is_complete(&self, job: JobId) -> bool {
-        let finals =
-            self.finals.range(TaskId { job, ordinal: 0 }..TaskId { job, ordinal: u32::MAX });
-        self.cancelled.contains_key(&job)
-            || self.acknowledged.get(&job) == Some(&(finals.count() as u32))
+        let is_graph = self.submissions.get(&job).is_some_and(|submit| !submit.tasks.is_empty());
+        let is_final = |ordinal| self.finals.contains_key(&TaskId { job, ordinal });
+        let is_doomed = |ordinal| {
+            let mut ancestors = std::iter::successors(parent(ordinal), |other| parent(*other));
+            is_graph
+                && ancestors.any(|ordinal| {
+                    is_final(ordinal) && !self.succeeded.contains(&TaskId { job, ordinal })
+                })
+        };
+        let is_over =
+            |tasks: &u32| (0..*tasks).all(|ordinal| is_final(ordinal) || is_doomed(ordinal));
+        self.cancelled.contains_key(&job) || self.acknowledged.get(&job).is_some_and(is_over)
     }
 
     pub fn final_attempt(&self, task: TaskId) -> Option<Attempt> {
         self.finals.get(&task)?.1
+    }
+
+    fn count(&mut self, task: TaskId, is_success: bool, now: Time) {
+        if is_success {
+            self.succeeded.insert(task);
+            return;
+        }
+        let failures = self.failures.entry(task.job).or_default();
+        *failures += 1;
+        if self
+            .submissions
+            .get(&task.job)
+            .and_then(|submit| submit.max_fails)
+            .is_some_and(|max| *failures >= max)
+        {
+            self.cancelled.insert(task.job, now);
+        }
+    }
+
+    fn check_order(&self, task: TaskId, submit: &Submit) {
+        let parent = parent(task.ordinal)
+            .filter(|_| !submit.tasks.is_empty())
+            .map(|ordinal| TaskId { ordinal, ..task });
+        let others = submit.after.iter().flat_map(|job| {
+            (0..self.acknowledged[&job.0]).map(|ordinal| TaskId { job: job.0, ordinal })
+        });
+        for other in others.chain(parent) {
+            assert!(self.succeeded.contains(&other), "{task} started before {other} had succeeded");
+        }
+        // A successor adopts whatever is out, which after a loss may be more.
+        if let Some(max) = submit.max_running.filter(|_| self.tally.takeovers == 1) {
+            let tasks = self
+                .starts
+                .range(TaskId { ordinal: 0, ..task }..TaskId { ordinal: u32::MAX, ..task });
+            let starts = tasks
+                .filter(|(other, _)| !self.finals.contains_key(other))
+                .flat_map(|(_, starts)| starts);
+            let running = starts.filter(|start| !start.has_ended && !start.is_excused).count();
+            assert!(
+                running < max as usize || self.cancelled.contains_key(&task.job),
+                "{task} started beside {running} others"
+            );
+        }
     }
 
     /// A node is cut off once a controller that was listening has had no claim from it for a lease.

@@ -99,7 +99,12 @@ impl World {
             agenda.at(errand.at, Happening::Errand(number));
         }
         Self {
-            hosts: plan.cpus.iter().map(|cpus| Host::new(*cpus)).collect(),
+            hosts: plan
+                .cpus
+                .iter()
+                .enumerate()
+                .map(|(number, cpus)| Host::new(number, *cpus))
+                .collect(),
             random: seed.stream("network"),
             boots: 0,
             controllers: Vec::new(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use dunlin_policy::{Random, Seed};
-use dunlin_protocol::api::{NodeAction, Submit};
+use dunlin_protocol::api::{GraphTask, NodeAction, SetGroup, Submit};
 use dunlin_protocol::units::Span;
 use dunlin_protocol::{JobId, Policy, Time};
 use rand::RngExt;
@@ -66,12 +66,15 @@ pub(super) enum Wish {
     /// The job of this errand, or one of its tasks.
     Cancel(usize, Option<u64>),
     Node(usize, NodeAction),
+    Group(SetGroup),
 }
 
 /// What a job's tasks do.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Behaviour {
     pub tasks: u32,
+    /// The errand whose job it is to follow, if that has been stored by then.
+    pub follows: Option<usize>,
     pub takes: Duration,
     pub failure_rate: f64,
     pub kills_its_node: bool,
@@ -103,6 +106,9 @@ impl Plan {
                 Wish::Node(host, pick(random, [NodeAction::Drain, NodeAction::Remove])),
             ));
         }
+        let group =
+            SetGroup { name: "a".into(), weight: Some(3.0), max_cpus: Some(2.0), reset: false };
+        errands.push(Errand::new(moment(random), Wish::Group(group)));
         let faults =
             (0..random.random_range(0..12)).map(|_| (moment(random), fault(cpus.len(), random)));
         Self { faults: faults.collect(), cpus, network, errands, drops_claims: false }
@@ -123,7 +129,7 @@ fn submission(number: usize, random: &mut Random) -> Wish {
         false => pick(random, [(1, 1), (1, 300), (80, 1), (20, 100), (6, 1500), (2, 9000)]),
     };
     let at_most_once = random.random_bool(0.25);
-    let submit = Submit {
+    let mut submit = Submit {
         command: vec![number.to_string()],
         array: Some(format!("1-{tasks}")),
         cpus: Some(pick(random, [0.5, 1.0, 1.0, 2.0])),
@@ -134,11 +140,35 @@ fn submission(number: usize, random: &mut Random) -> Wish {
         kind: Some(millis.to_string()),
         policy: Some(pick(random, [Policy::Rule, Policy::Rule, Policy::Heuristic])),
         key: Some(number.to_string()),
+        group: random.random_bool(0.2).then(|| "a".into()),
+        max_running: random.random_bool(0.15).then_some(2),
+        max_fails: random.random_bool(0.15).then_some(2),
+        delay: random.random_bool(0.1).then(|| Span(span(random, 5.0))),
+        affinity: random.random_bool(0.15).then(|| "{index}".into()),
+        require: random.random_bool(0.1).then(|| ("node".into(), "0".into())).into_iter().collect(),
         hidden: random.random_bool(0.7),
         ..Submit::default()
     };
+    if random.random_bool(0.2) {
+        let (command, _) = (std::mem::take(&mut submit.command), submit.array.take());
+        let task = |ordinal: u32| GraphTask {
+            name: ordinal.to_string(),
+            command: command.clone(),
+            after: parent(ordinal).iter().map(u32::to_string).collect(),
+            cpus: Some(1.0 + f64::from(ordinal % 2)),
+            ..GraphTask::default()
+        };
+        submit.tasks = (0..tasks.min(20)).map(task).collect();
+    }
+    let tasks = if submit.tasks.is_empty() { tasks } else { submit.tasks.len() as u32 };
+    let follows = (number > 0 && random.random_bool(0.3)).then(|| random.random_range(0..number));
     let (takes, failure_rate) = (Duration::from_millis(millis), pick(random, [0.0, 0.0, 0.3]));
-    Wish::Submit(submit.into(), Behaviour { tasks, takes, failure_rate, kills_its_node })
+    Wish::Submit(submit.into(), Behaviour { tasks, follows, takes, failure_rate, kills_its_node })
+}
+
+/// Every graph is a binary tree.
+pub(super) fn parent(ordinal: u32) -> Option<u32> {
+    Some(ordinal.checked_sub(1)? / 2)
 }
 
 fn fault(hosts: usize, random: &mut Random) -> Fault {

@@ -73,8 +73,14 @@ pub async fn nodes(client: &Client, print: Printer) -> Result<()> {
         "queued",
         "model",
         "pid",
+        "offers",
     ]);
     Ok(table.page(&nodes, |node| {
+        let counted = node.resources.iter().map(|(name, amount)| (name.as_str(), *amount));
+        let offers =
+            [("gpus", node.gpus)].into_iter().chain(counted).filter(|(_, amount)| *amount > 0);
+        let offers = offers.map(|(name, amount)| format!("{name}={amount}"));
+        let labels = node.labels.iter().filter(|(key, _)| *key != "node");
         vec![
             node.name.clone(),
             node.state.to_string(),
@@ -85,6 +91,10 @@ pub async fn nodes(client: &Client, print: Printer) -> Result<()> {
             node.queued.to_string(),
             or_dash(node.model),
             node.pid.to_string(),
+            offers
+                .chain(labels.map(|(key, value)| format!("{key}={value}")))
+                .collect::<Vec<_>>()
+                .join(" "),
         ]
     })?)
 }

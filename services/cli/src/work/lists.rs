@@ -1,8 +1,11 @@
-//! `dunlin status`, `cancel`, `jobs` and `tasks`.
+//! `dunlin status`, `cancel`, `jobs`, `tasks` and `explain`.
 
 use anyhow::Result;
 use dunlin_client::Client;
-use dunlin_protocol::api::{Cancel, GetJobs, GetResults, GetStatus, JobRef, Status, TaskState};
+use dunlin_protocol::Stream;
+use dunlin_protocol::api::{
+    Cancel, Explain, GetJobs, GetResults, GetStatus, JobRef, Status, StepView, TaskState, TaskView,
+};
 
 use crate::print::{Printer, or_dash, printable};
 
@@ -13,7 +16,7 @@ pub async fn status(job: JobRef, client: &Client, print: Printer) -> Result<()> 
 }
 
 pub async fn cancel(job: JobRef, task: Option<u64>, client: &Client, print: Printer) -> Result<()> {
-    let status = client.request(&Cancel { job, task }).await?;
+    let status = client.request(&Cancel { job: client.pin(job).await?, task }).await?;
     Ok(print.show(&status, summarise(&status))?)
 }
 
@@ -49,32 +52,92 @@ pub async fn tasks(
     let mut table = print.table(&[
         "index", "state", "node", "attempts", "exit", "wait_ms", "run_ms", "input", "reason",
     ]);
-    let mut from = None;
-    loop {
-        let page = client
-            .request(&GetResults { job, from, limit: None, state, output: Some(Vec::new()) })
-            .await?;
-        table.page(&page.tasks, |task| {
-            let tenths = |milliseconds: Option<f64>| {
-                or_dash(milliseconds.map(|value| format!("{value:.1}")))
-            };
-            vec![
-                task.index.to_string(),
-                task.state.to_string(),
-                or_dash(task.exit.node.as_ref()),
-                task.attempts.to_string(),
-                or_dash(task.exit.exit_code),
-                tenths(task.exit.wait_ms),
-                tenths(task.exit.run_ms),
-                or_dash(task.input.as_ref()),
-                task.reason.clone().unwrap_or_default(),
-            ]
-        })?;
-        from = page.next;
-        if from.is_none() {
-            return Ok(());
+    let cells = |task: &TaskView| {
+        let tenths =
+            |milliseconds: Option<f64>| or_dash(milliseconds.map(|value| format!("{value:.1}")));
+        let last_line =
+            task.stderr_tail.iter().flat_map(|tail| tail.trim_end().lines()).next_back();
+        let gist = last_line
+            .filter(|line| !task.reason.as_ref().is_some_and(|reason| reason.ends_with(line)));
+        vec![
+            task.index.to_string(),
+            task.state.to_string(),
+            or_dash(task.exit.node.as_ref()),
+            task.attempts.to_string(),
+            or_dash(task.exit.exit_code),
+            tenths(task.exit.wait_ms),
+            tenths(task.exit.run_ms),
+            or_dash(task.input.as_ref()),
+            task.reason.as_deref().into_iter().chain(gist).collect::<Vec<_>>().join(": "),
+        ]
+    };
+    each_page(client.pin(job).await?, state, Some(Vec::new()), client, async |tasks| {
+        Ok(table.page(&tasks, cells)?)
+    })
+    .await
+}
+
+pub async fn explain(
+    job: JobRef,
+    task: Option<u64>,
+    client: &Client,
+    print: Printer,
+) -> Result<()> {
+    let task = client.request(&Explain { job, task }).await?;
+    let place = task.exit.node.as_ref().map(|node| format!(" on {node}"));
+    let reason = task.reason.as_ref().map(|reason| format!(": {reason}"));
+    let mut lines = vec![format!(
+        "task {} {}{}{}",
+        task.index,
+        in_words(task.state),
+        place.unwrap_or_default(),
+        reason.unwrap_or_default()
+    )];
+    lines.extend(task.input.as_ref().map(|input| format!("  input: {input}")));
+    lines.extend(task.exit.wait_ms.zip(task.exit.run_ms).map(|(wait, run)| {
+        format!("  waited {wait:.1} ms, and ran for {run:.1} ms in attempt {}", task.attempts)
+    }));
+    lines.extend(task.path.iter().map(|StepView { node, action, model, score }| {
+        match model.zip(*score) {
+            Some((model, score)) => {
+                format!("  {node} chose to {action}, which model {model} scored {score:.2}")
+            }
+            None => format!("  {node} chose to {action}, by rule"),
         }
+    }));
+    lines.extend(
+        task.stderr_tail
+            .iter()
+            .flat_map(|tail| tail.lines())
+            .map(|line| format!("  stderr: {line}")),
+    );
+    Ok(print
+        .show(&task, lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n"))?)
+}
+
+/// The next page is on its way while `take` has this one.
+pub async fn each_page(
+    job: JobRef,
+    state: Option<TaskState>,
+    output: Option<Vec<Stream>>,
+    client: &Client,
+    mut take: impl AsyncFnMut(Vec<TaskView>) -> Result<()>,
+) -> Result<()> {
+    let ask = |from| {
+        let (client, request) =
+            (client.clone(), GetResults { job, from, limit: None, state, output: output.clone() });
+        tokio::spawn(async move { client.request(&request).await })
+    };
+    let mut asked = Some(ask(None));
+    while let Some(page) = asked {
+        let page = page.await??;
+        asked = page.next.map(|from| ask(Some(from)));
+        // Once for the request to be made, and once for it to be sent.
+        tokio::task::yield_now().await;
+        tokio::task::yield_now().await;
+        take(page.tasks).await?;
     }
+    Ok(())
 }
 
 /// For example, `job 7 is running: 10 pending, 4 running, 86 succeeded`.
@@ -92,10 +155,13 @@ pub fn summarise(Status { job, state, counts, .. }: &Status) -> String {
         .filter(|(count, _)| *count > 0)
         .map(|(count, name)| format!("{count} {name}"))
         .collect();
-    let verb = match state {
-        TaskState::Pending | TaskState::Running => "is ",
-        TaskState::Cancelled | TaskState::Lost => "was ",
-        TaskState::Succeeded | TaskState::Failed => "",
-    };
-    format!("job {job} {verb}{state}: {}", counts.join(", "))
+    format!("job {job} {}: {}", in_words(*state), counts.join(", "))
+}
+
+fn in_words(state: TaskState) -> String {
+    match state {
+        TaskState::Pending | TaskState::Running => format!("is {state}"),
+        TaskState::Cancelled | TaskState::Lost => format!("was {state}"),
+        TaskState::Succeeded | TaskState::Failed => state.to_string(),
+    }
 }

@@ -38,6 +38,7 @@ pub async fn logs(
     client: &Client,
     print: Printer,
 ) -> Result<()> {
+    let job = client.pin(job).await?;
     let stream = if stderr { Stream::Stderr } else { Stream::Stdout };
     let mut out = BufWriter::new(io::stdout());
     let mut emit = |index: u64, data: &Data, is_pausing: bool| {
@@ -99,7 +100,7 @@ async fn whole(
 ) -> Result<Option<Data>> {
     let (included, length) = match stream {
         Stream::Stdout => (&view.exit.stdout, view.exit.stdout_bytes),
-        Stream::Stderr => (&view.exit.stderr, view.exit.stderr_bytes),
+        Stream::Stderr | Stream::Files => (&view.exit.stderr, view.exit.stderr_bytes),
     };
     if included.is_some() || !(1..=READ_AHEAD_BYTES).contains(&length) {
         return Ok(included.clone());

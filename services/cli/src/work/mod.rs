@@ -1,14 +1,19 @@
 //! The commands that submit work and look at it.
 
-mod lines;
+mod export;
+mod job_file;
 mod lists;
 mod logs;
+mod options;
 mod run;
 mod submit;
+mod sweeps;
 mod wait;
 
-pub use lists::{cancel, jobs, status, tasks};
+pub use export::{fetch, results};
+pub use lists::{cancel, explain, jobs, status, tasks};
 pub use logs::{LogsOptions, logs};
+pub use options::{TaskOptions, folder, parse_variable};
 pub use run::run;
-pub use submit::{SubmitOptions, TaskOptions, folder, parse_variable, submit};
+pub use submit::{RetryOptions, SubmitOptions, retry, submit};
 pub use wait::{WaitOptions, wait};

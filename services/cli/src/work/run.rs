@@ -24,7 +24,7 @@ const TIMED_OUT: u8 = 124;
 const NOT_STARTED: u8 = 127;
 
 pub async fn run(options: TaskOptions, global: &Global, print: Printer) -> Result<ExitCode> {
-    let mut request = options.into_request()?;
+    let mut request = options.apply(Submit::default(), ".".as_ref())?;
     request.key.get_or_insert_with(dunlin_client::new_key);
     let (client, stop) = (global.client().await?, signals::stop()?);
     let outcome = tokio::select! {
@@ -49,8 +49,15 @@ pub async fn run(options: TaskOptions, global: &Global, print: Printer) -> Resul
 
     print.show(&status, "")?;
     let exit = status.exit.unwrap_or_default();
+    if exit.files_bytes > 0 {
+        client.fetch(status.job, None).await?;
+    }
     if status.state == TaskState::Cancelled {
-        eprintln!("dunlin: job {} was cancelled", status.job);
+        let reason = status
+            .reason
+            .filter(|reason| reason != "cancelled")
+            .map(|reason| format!(": {reason}"));
+        eprintln!("dunlin: job {} was cancelled{}", status.job, reason.unwrap_or_default());
         return Ok(FAILED.into());
     }
     if let (None, Some(reason)) = (exit.exit_code, status.reason) {

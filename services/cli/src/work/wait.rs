@@ -1,5 +1,6 @@
 //! `dunlin wait`, and the progress bar.
 
+use std::fmt::Write;
 use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use anyhow::Result;
 use dunlin_client::Client;
 use dunlin_protocol::api::{GetStatus, JobRef, Status, TaskState};
 use dunlin_protocol::units::Span;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 use tokio::time::Instant;
 
 use super::lists::summarise;
@@ -47,8 +48,11 @@ pub async fn follow(
     let left =
         || timeout.map_or(Duration::MAX, |timeout| timeout.0.saturating_sub(began.elapsed()));
     let style = ProgressStyle::with_template(
-        "{bar:30} {human_pos}/{human_len}  {per_sec:.0}  {eta} left  {msg}",
-    )?;
+        "{bar:30} {human_pos}/{human_len}  {rate}/s  {eta} left  {msg}",
+    )?
+    .with_key("rate", |bar: &ProgressState, out: &mut dyn Write| {
+        _ = write!(out, "{:.1}", bar.per_sec())
+    });
     let bar = ProgressBar::new(status.counts.total().into())
         .with_style(style)
         .with_position(status.counts.over().into());
@@ -56,9 +60,9 @@ pub async fn follow(
     while !status.state.is_final() && !left().is_zero() {
         if status.reason != obstacle {
             obstacle = status.reason.clone();
-            obstacle
-                .iter()
-                .for_each(|reason| bar.suspend(|| eprintln!("job {job} is waiting: {reason}")));
+            obstacle.iter().for_each(|reason| {
+                bar.suspend(|| eprintln!("job {job} is waiting: {}", printable(reason)))
+            });
         }
         if status.counts.failed > 0 {
             bar.set_message(format!("{} failed", status.counts.failed));
@@ -81,7 +85,9 @@ pub async fn follow(
     eprintln!("{}", summarise(&status));
     match (status.state, &status.reason) {
         (TaskState::Succeeded, _) => return Ok(ExitCode::SUCCESS),
-        (TaskState::Failed, Some(reason)) => eprintln!("{}", printable(reason)),
+        (TaskState::Failed | TaskState::Cancelled, Some(reason)) => {
+            eprintln!("{}", printable(reason))
+        }
         (TaskState::Failed, None) if status.counts.failed == 0 => {
             eprintln!("`dunlin tasks {job} --state lost` shows which")
         }

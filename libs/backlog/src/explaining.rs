@@ -1,0 +1,113 @@
+//! Why a job or a task is waiting, or was stopped.
+
+use dunlin_protocol::api::{ApiError, TaskState};
+use dunlin_protocol::{JobId, Resources, TaskId, Time};
+
+use crate::describing::name_of;
+use crate::journal::Cause;
+use crate::ledger::Job;
+use crate::views::{ordinal_of, rfc3339};
+use crate::{Backlog, Draft};
+
+impl<C> Backlog<C> {
+    /// Why the job's tasks cannot start, if they cannot, or why it was stopped unasked.
+    pub fn obstacle(&self, id: JobId, now: Time) -> Option<String> {
+        let job = self.ledger.job(id).ok()?;
+        let start = job.submitted + job.spec.terms.delay;
+        Some(match (job.cancelled, job.awaits.first()) {
+            (Some(Cause::After(other)), _) => {
+                format!("job {other}, which it was to follow, did not succeed")
+            }
+            (Some(Cause::TooManyFailures), _) => {
+                format!("it was stopped after {} failures", job.failed + job.lost)
+            }
+            _ if job.is_over() => return None,
+            (_, Some(other)) => format!("it follows job {other}"),
+            _ if now < start && !job.spec.terms.delay.is_zero() => {
+                format!("it is delayed until {}", rfc3339(start))
+            }
+            _ if self.upkeep.extent.is_full() => {
+                "the journal is full; restart the controller with a larger --journal-size".into()
+            }
+            _ if self.fleet.open() == 0 => {
+                "no node takes tasks; see `dunlin nodes`, or start one with `dunlin agent`".into()
+            }
+            _ => return self.dealer.waiting_needs(id).find_map(|needs| self.misfit(job, needs)),
+        })
+    }
+
+    /// The task with this index; or the first that is pending, or else that did not succeed.
+    pub fn explain(&self, id: JobId, index: Option<u64>, now: Time) -> Result<Draft, ApiError> {
+        let job = self.ledger.job(id)?;
+        let first = |wanted: &[TaskState], count| {
+            (0..job.spec.inputs.count())
+                .take(count)
+                .find(|ordinal| wanted.contains(&self.state_of(id, job, *ordinal)))
+        };
+        let all_if = |is_any: bool| if is_any { usize::MAX } else { 0 };
+        let ordinal = index.map(|index| ordinal_of(id, job, index)).transpose()?;
+        let ordinal = ordinal.or_else(|| first(&[TaskState::Pending], all_if(!job.is_over())));
+        let ordinal = ordinal.or_else(|| {
+            first(&[TaskState::Failed, TaskState::Lost], all_if(job.failed + job.lost > 0))
+        });
+        let task = TaskId { job: id, ordinal: ordinal.unwrap_or(0) };
+        let mut draft = self.draft(id, job, task.ordinal);
+        match draft.view.state {
+            TaskState::Pending => draft.view.reason = Some(self.why_pending(task, job, now)),
+            TaskState::Cancelled => {
+                draft.view.reason = draft.view.reason.or_else(|| self.obstacle(id, now))
+            }
+            _ => {}
+        }
+        Ok(draft)
+    }
+
+    fn why_pending(&self, task: TaskId, job: &Job, now: Time) -> String {
+        let (terms, needs) = (&job.spec.terms, &job.spec.template_of(task.ordinal).needs);
+        let mut parents = (0..)
+            .zip(&job.spec.graph)
+            .filter(|(_, vertex)| vertex.needed_by.contains(&task.ordinal));
+        let out = self.dealer.leases_of(task.job).count() as u32;
+        if let Some(lease) = self.dealer.lease(task) {
+            format!("it is in the queue of {}", name_of(lease.holder, &self.ledger.cluster.names))
+        } else if let Some((parent, _)) = parents.find(|(parent, _)| job.is_open(*parent)) {
+            format!("it follows {}", task_name(job, parent))
+        } else if self.dealer.is_resting(task) {
+            "it failed, and is resting before its retry".into()
+        } else if let Some(obstacle) = self
+            .misfit(job, needs)
+            .filter(|_| self.fleet.open() > 0)
+            .or_else(|| self.obstacle(task.job, now))
+        {
+            obstacle
+        } else if terms.max_running.is_some_and(|max| out >= max) {
+            format!("its job has {out} tasks out, which is its --max-running")
+        } else if self.dealer.order.allowance(&terms.group, needs) == Some(0) {
+            "its group has all the CPUs that its cap allows; see `dunlin group list`".into()
+        } else if self.dealer.is_collecting_claims() {
+            "a controller has just taken over, and is finding out what runs".into()
+        } else {
+            format!(
+                "the nodes that fit it are full; its job has {out} tasks out, and gets more by priority and fair share"
+            )
+        }
+    }
+
+    fn misfit(&self, job: &Job, needs: &Resources) -> Option<String> {
+        let cap =
+            self.ledger.cluster.groups.get(&job.spec.terms.group).and_then(|share| share.max_cpus);
+        if let Some(cap) = cap.filter(|cap| *cap < needs.cpus()) {
+            return Some(format!(
+                "a task needs {} CPUs, and its group is capped at {cap}",
+                needs.cpus()
+            ));
+        }
+        let is_too_large = self.fleet.able(needs).next().is_none();
+        is_too_large
+            .then(|| format!("no node has {needs}; it waits for one that has (see `dunlin nodes`)"))
+    }
+}
+
+pub(crate) fn task_name(job: &Job, ordinal: u32) -> String {
+    format!("the task `{}`", job.spec.inputs.get(ordinal).text().unwrap_or_default())
+}

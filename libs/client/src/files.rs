@@ -1,0 +1,152 @@
+//! The files that go with a job, and those that come back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
+
+use dunlin_protocol::api::{Attachment, Data, ErrorCode, GetResults, GetStatus, JobRef, Submit};
+use dunlin_protocol::units::Size;
+use dunlin_protocol::{Stream, limits, wire};
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use crate::{Client, Error};
+
+/// Files up to this size in all travel with their tasks. Others are fetched once by each node.
+const INLINE_BYTES: usize = 4 << 10;
+/// How many tasks' files are read at once.
+const READS: usize = 4;
+
+/// Reads files, and all the files in folders, for [`Submit::send`]. A path below `base` keeps its
+/// place there; any other keeps only its last part.
+pub fn attach(base: &Path, paths: &[PathBuf]) -> Result<BTreeMap<String, Attachment>, Error> {
+    let place = |path: &PathBuf| match path
+        .components()
+        .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+    {
+        true => {
+            (base.join(path), path.components().filter(|part| *part != Component::CurDir).collect())
+        }
+        false => (base.join(path), PathBuf::from(path.file_name().unwrap_or_default())),
+    };
+    let (mut left, mut files, mut bytes): (Vec<_>, _, _) =
+        (paths.iter().map(place).collect(), BTreeMap::new(), 0);
+    while let Some((path, name)) = left.pop() {
+        let unusable = |cause: &dyn std::fmt::Display| {
+            Error::from(
+                ErrorCode::Invalid.because(format!("cannot send {}: {cause}", path.display())),
+            )
+        };
+        let found = fs::metadata(&path).map_err(|error| unusable(&error))?;
+        bytes += found.len();
+        if bytes > limits::SEND_BYTES {
+            return Err(unusable(&format_args!("the files exceed {}", Size(limits::SEND_BYTES))));
+        }
+        if found.is_dir() {
+            let entries = fs::read_dir(&path)
+                .and_then(Iterator::collect::<io::Result<Vec<_>>>)
+                .map_err(|error| unusable(&error))?;
+            left.extend(entries.iter().map(|entry| (entry.path(), name.join(entry.file_name()))));
+            continue;
+        }
+        let name = name
+            .to_str()
+            .filter(|_| found.is_file())
+            .ok_or_else(|| unusable(&"it is not a plain file with a name in UTF-8"))?;
+        let contents = fs::read(&path).map_err(|error| unusable(&error))?;
+        if files.insert(name.to_owned(), Attachment::Inline(Data(contents.into()))).is_some() {
+            return Err(unusable(&"another file would have the same name"));
+        }
+    }
+    Ok(files)
+}
+
+impl Client {
+    /// Unpacks the files that a job's tasks have left so far, and returns their paths.
+    ///
+    /// In `into`, `{index}` stands for each task's index. By default that is `job-ID/{index}`, or
+    /// this folder for a job of one task.
+    pub async fn fetch(&self, job: JobRef, into: Option<&str>) -> Result<Vec<PathBuf>, Error> {
+        let status = self.request(&GetStatus { job }).await?;
+        let usual = if status.counts.total() == 1 {
+            ".".into()
+        } else {
+            format!("job-{}/{{index}}", status.job)
+        };
+        let (job, into, mut written, mut from) =
+            (status.job, into.unwrap_or(&usual), BTreeSet::new(), None);
+        loop {
+            let page = self
+                .request(&GetResults {
+                    job,
+                    from,
+                    limit: None,
+                    state: None,
+                    output: Some(Vec::new()),
+                })
+                .await?;
+            let indices: Vec<_> = page
+                .tasks
+                .iter()
+                .filter(|task| task.exit.files_bytes > 0)
+                .map(|task| task.index)
+                .collect();
+            let read = |index| async move {
+                self.output(job, index, Stream::Files).await.map(|archive| (index, archive))
+            };
+            let mut archives = stream::iter(indices).map(read).buffered(READS);
+            while let Some((index, archive)) = archives.try_next().await? {
+                let folder = PathBuf::from(into.replace("{index}", &index.to_string()));
+                unpack(&archive, &folder, &mut written).map_err(|error| {
+                    ErrorCode::Invalid.because(format!(
+                        "cannot put task {index}'s files in {}: {error}",
+                        folder.display()
+                    ))
+                })?;
+            }
+            from = page.next;
+            if from.is_none() {
+                return Ok(written.into_iter().collect());
+            }
+        }
+    }
+
+    pub(crate) async fn upload_files(
+        &self,
+        Submit { send, key, .. }: &mut Submit,
+    ) -> Result<(), Error> {
+        let mut inline = 0;
+        for (name, file) in send {
+            match file {
+                Attachment::Inline(Data(bytes)) if inline + bytes.len() > INLINE_BYTES => {
+                    // A job with a key must be the same each time that it is sent.
+                    let id = wire::digest(&(&key, name, &bytes));
+                    *file = Attachment::Stored(self.send_pieces(id, bytes.clone(), true).await?);
+                }
+                Attachment::Inline(Data(bytes)) => inline += bytes.len(),
+                Attachment::Stored(_) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Nothing is written outside `folder`, or over what another task left.
+fn unpack(archive: &[u8], folder: &Path, written: &mut BTreeSet<PathBuf>) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    let mut own = BTreeSet::new();
+    for entry in tar::Archive::new(archive).entries()? {
+        let mut entry = entry?;
+        let (path, kind) = (folder.join(entry.path()?), entry.header().entry_type());
+        if written.contains(&path) {
+            return Err(io::Error::other(format!(
+                "another task left {} too; put {{index}} in the folder",
+                path.display()
+            )));
+        }
+        if (kind.is_file() || kind.is_dir()) && entry.unpack_in(folder)? && kind.is_file() {
+            own.insert(path);
+        }
+    }
+    written.extend(own);
+    Ok(())
+}

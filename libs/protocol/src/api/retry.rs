@@ -1,0 +1,79 @@
+//! Running again what did not succeed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::submit::{check_cpus, check_name, one_or_many};
+use super::{ApiError, ErrorCode, Form, JobRef};
+use crate::units::{Size, Span};
+use crate::{GPUS, JobSpec, Resources, Template, Terms, Vertex};
+
+/// Stores a new job with the tasks of one that is over which did not succeed. They keep their
+/// indices, and whatever is not given here.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Retry {
+    pub job: JobRef,
+    pub cpus: Option<f64>,
+    pub memory: Option<Size>,
+    pub gpus: Option<u32>,
+    /// Zero for none.
+    pub timeout: Option<Span>,
+    /// Jobs that must succeed first. Those that the old job waited for are not waited for again.
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub after: Vec<JobRef>,
+    /// As for a submission.
+    pub key: Option<String>,
+}
+
+impl Retry {
+    /// `ordinals` are those of the tasks to run again, in order.
+    pub fn into_spec(
+        self,
+        old: &JobSpec,
+        ordinals: impl Iterator<Item = u32> + Clone,
+    ) -> Result<JobSpec, ApiError> {
+        let invalid = |message| ErrorCode::Invalid.because(message);
+        self.cpus.map(|cpus| check_cpus("cpus", cpus)).transpose().map_err(invalid)?;
+        self.key.as_ref().map(|key| check_name("key", key)).transpose().map_err(invalid)?;
+        let inputs = old.inputs.select(ordinals.clone());
+        let objection = match () {
+            () if inputs.count() == 0 => "has no task that did not succeed",
+            () if Form::of(old) == Form::Code || inputs.stored().next().is_some() => {
+                "is of calls whose arguments are no longer kept; submit them again"
+            }
+            () => {
+                let place = |ordinal: &u32| inputs.ordinal_of(old.inputs.index(*ordinal));
+                let vertices = ordinals.filter_map(|ordinal| old.graph.get(ordinal as usize));
+                let graph = vertices.map(|Vertex { template, kind, needed_by }| Vertex {
+                    template: self.revise(template),
+                    kind: kind.clone(),
+                    needed_by: needed_by.iter().filter_map(place).collect(),
+                });
+                return Ok(JobSpec {
+                    graph: graph.collect(),
+                    template: self.revise(&old.template),
+                    inputs,
+                    after: self.after.iter().map(|job| (job.0, true)).collect(),
+                    key: self.key,
+                    terms: Terms { delay: Duration::ZERO, ..old.terms.clone() },
+                });
+            }
+        };
+        Err(ErrorCode::Conflict.because(format!("job {} {objection}", self.job)))
+    }
+
+    fn revise(&self, old: &Template) -> Arc<Template> {
+        let mut new = old.clone();
+        new.needs.millicpus =
+            self.cpus.map_or(old.needs.millicpus, |cpus| Resources::new(cpus, 0).millicpus);
+        new.needs.memory = self.memory.map_or(old.needs.memory, |size| size.0);
+        new.needs = new.needs.with(GPUS, self.gpus.map_or(old.needs.amount_of(GPUS), u64::from));
+        new.timeout =
+            self.timeout.map_or(old.timeout, |span| Some(span.0).filter(|time| !time.is_zero()));
+        Arc::new(new)
+    }
+}

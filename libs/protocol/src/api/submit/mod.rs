@@ -1,0 +1,305 @@
+//! A submission, and the checks that make a job of it. Every interface goes through these.
+
+mod checks;
+mod graph;
+mod sweeps;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+
+pub use self::checks::check_resource_name;
+pub(super) use self::checks::{check_command, check_cpus, check_name, check_weight, group_named};
+use self::checks::{check_files, check_value, needs};
+pub use self::graph::GraphTask;
+use self::sweeps::check_count;
+use super::{ApiError, Data, ErrorCode, JobRef, Json};
+use crate::message::BlobRef;
+use crate::units::{Size, Span};
+use crate::{Body, Call, Command, Function, Inputs, JobSpec, Policy, Pool};
+use crate::{Template, Terms, Value, limits};
+
+/// Longer pauses are cut to this, so that dates can be written.
+const CENTURY: Duration = Duration::from_hours(100 * 8766);
+
+/// Stores a job. The reply comes once it is on disk, or with `wait` once it is over.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Submit {
+    /// The program and its arguments. No shell is implied.
+    pub command: Vec<String>,
+    /// One task for each index in ranges such as `1-1000`, `0-100:5` or `1,4,10-20`.
+    pub array: Option<String>,
+    /// One task for each of these lines.
+    pub each_line: Option<Vec<String>>,
+    /// One task for each of these objects, whose members fill `{NAME}`.
+    #[serde(alias = "each_json")]
+    pub each_row: Option<Vec<Json>>,
+    /// One task for each combination of these, and of any lines or rows. Each is a list of values, or
+    /// ranges as for `array`. The last varies fastest.
+    pub param: IndexMap<String, Json>,
+    /// Makes this a graph of these tasks. The options here are their defaults.
+    #[serde(alias = "task")]
+    pub tasks: Vec<GraphTask>,
+    /// Makes this a job of calls, on the workers of this pool.
+    pub pool: Option<String>,
+    /// Makes this a job of calls, on workers that `command`, `env` and `cwd` start.
+    pub worker: bool,
+    /// The function to call.
+    pub function: Option<String>,
+    /// Its arguments: a list, or a map of them by name.
+    pub args: Option<Json>,
+    /// One call for each of these.
+    pub each_args: Option<Vec<Json>>,
+    /// In place of `function`, for client libraries: a function in the worker's own encoding.
+    pub code: Option<Value>,
+    /// In place of `each_args`: each call's arguments, already encoded.
+    pub payloads: Option<Vec<Value>>,
+    /// CPUs for each task; 1 by default.
+    pub cpus: Option<f64>,
+    /// Memory set aside for each task. A command that takes more is killed.
+    pub memory: Option<Size>,
+    pub gpus: Option<u32>,
+    /// Counted resources for each task, by name.
+    pub resource: BTreeMap<String, u32>,
+    /// Labels that a task's node must have. Each node has `node`, with its name.
+    pub require: BTreeMap<String, String>,
+    /// Tasks with equal keys go to the same nodes while those have room. It may have placeholders.
+    pub affinity: Option<String>,
+    /// Files to put in each task's scratch folder, by their paths there.
+    pub send: BTreeMap<String, Attachment>,
+    /// Files or folders that each task leaves, to be kept. They may have placeholders.
+    pub fetch: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// An absolute path. By default each task gets a scratch folder.
+    pub cwd: Option<String>,
+    /// How long each run may take.
+    pub timeout: Option<Span>,
+    /// How many times a task that fails is run again.
+    pub retries: u32,
+    /// The pause before a task's first retry, which doubles for each further one; 1 s by default.
+    pub retry_delay: Option<Span>,
+    /// Report a task as lost, rather than run it again, if its node is lost after it starts.
+    pub at_most_once: bool,
+    /// Higher first.
+    pub priority: i32,
+    /// Cancel the rest once this many tasks have failed.
+    pub max_fails: Option<u32>,
+    /// Groups share the cluster by their weights.
+    pub group: Option<String>,
+    /// A group's jobs share its part by these; 1 by default.
+    pub weight: Option<f32>,
+    /// How many of its tasks may run at once.
+    pub max_running: Option<u32>,
+    /// Start no task until this long after the job is stored.
+    pub delay: Option<Span>,
+    /// Wait for these jobs to succeed. If one does not, this one is cancelled.
+    #[serde(deserialize_with = "one_or_many")]
+    pub after: Vec<JobRef>,
+    /// Wait for these jobs to end, in any way.
+    #[serde(deserialize_with = "one_or_many")]
+    pub after_any: Vec<JobRef>,
+    /// Tasks of one kind are expected to take similar times; the program by default.
+    pub kind: Option<String>,
+    /// A policy for this job alone.
+    pub policy: Option<Policy>,
+    /// Repeating a request with its key gives the same job, not a new one.
+    pub key: Option<String>,
+    /// Leave it out of the list of jobs, as calls always are.
+    pub hidden: bool,
+    /// Reply when the job is over, with its status.
+    pub wait: bool,
+    /// With `wait`: reply after this long even if the job is not over.
+    pub wait_timeout: Option<Span>,
+    /// In place of all other fields: a submission too large for one message, sent through
+    /// `dunlin.upload`.
+    pub upload: Option<BlobRef>,
+}
+
+/// A file's contents, or an upload that has them.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Attachment {
+    Stored(BlobRef),
+    Inline(Data),
+}
+
+impl Submit {
+    /// A named pool is left undefined, for the controller to fill in.
+    pub fn into_spec(self) -> Result<JobSpec, ApiError> {
+        self.checked().map_err(|message| ErrorCode::Invalid.because(message))
+    }
+
+    fn checked(mut self) -> Result<JobSpec, String> {
+        let contents = |attachment| match attachment {
+            Attachment::Stored(blob) => Value::Stored(blob),
+            Attachment::Inline(Data(bytes)) => Value::Inline(bytes),
+        };
+        let command = Command {
+            argv: mem::take(&mut self.command),
+            env: mem::take(&mut self.env),
+            cwd: self.cwd.take(),
+            has_rows: self.each_row.is_some() || !self.param.is_empty(),
+            send: mem::take(&mut self.send)
+                .into_iter()
+                .map(|(name, file)| (name, contents(file)))
+                .collect(),
+            fetch: mem::take(&mut self.fetch),
+        };
+        let is_call = self.pool.is_some() || self.worker;
+        let has_call_parts = self.function.is_some()
+            || self.code.is_some()
+            || self.args.is_some()
+            || self.each_args.is_some()
+            || self.payloads.is_some();
+        let (template, inputs, graph) = match (is_call, self.tasks.is_empty()) {
+            (false, _) if has_call_parts => {
+                return Err("a call needs a `pool`; `dunlin pool set` defines one".into());
+            }
+            (true, true) => {
+                let (call, inputs) = self.calls(command)?;
+                (self.template(call, &GraphTask::default())?, inputs, Vec::new())
+            }
+            (false, true) => {
+                check_command(&command)?;
+                let inputs = self.sweep(&command)?;
+                (self.template(Body::Command(command), &GraphTask::default())?, inputs, Vec::new())
+            }
+            (false, false) if command.argv.is_empty() && !self.is_sweep() => {
+                let (inputs, graph) = self.graph(&command)?;
+                (Arc::clone(&graph[0].template), inputs, graph)
+            }
+            (_, false) => {
+                return Err(
+                    "a graph's tasks each have their own command, and are no sweep or calls".into(),
+                );
+            }
+        };
+        let strict = self.after.iter().map(|job| (job.0, true));
+        let after: Vec<_> = strict.chain(self.after_any.iter().map(|job| (job.0, false))).collect();
+        if after.len() > limits::AFTER_JOBS {
+            return Err(format!("a job may wait for at most {} others", limits::AFTER_JOBS));
+        }
+        let (key, kind) = (self.key.take(), self.kind_of(&template.body));
+        key.as_ref().map_or(Ok(()), |key| check_name("key", key))?;
+        Ok(JobSpec { template, inputs, graph, after, key, terms: self.terms(kind, is_call)? })
+    }
+
+    /// What a graph's task says of itself overrides what the job says.
+    fn template(&self, body: Body, own: &GraphTask) -> Result<Arc<Template>, String> {
+        let timeout = own.timeout.or(self.timeout).map(|span| span.0);
+        if timeout.is_some_and(|timeout| timeout.is_zero()) {
+            return Err("`timeout` is zero; leave it out to let tasks run for any time".into());
+        }
+        if let Body::Command(command) = &body {
+            check_files(command)?;
+        }
+        Ok(Arc::new(Template { body, needs: needs(self, own)?, timeout, priority: self.priority }))
+    }
+
+    fn kind_of(&self, body: &Body) -> String {
+        self.kind.clone().unwrap_or_else(|| {
+            let name = match body {
+                Body::Command(command) => &command.argv[0],
+                Body::Call(Call { function: Function::Named(name), .. }) => name,
+                Body::Call(_) => "call",
+            };
+            name[..name.floor_char_boundary(limits::NAME_BYTES)].to_owned()
+        })
+    }
+
+    fn terms(self, kind: String, is_call: bool) -> Result<Terms, String> {
+        if self.at_most_once && self.retries > 0 {
+            return Err("a task cannot both run at most once and be retried; drop one".into());
+        }
+        check_name("kind", &kind)?;
+        self.affinity.as_ref().map_or(Ok(()), |key| check_name("affinity", key))?;
+        let counts = [("max_running", self.max_running), ("max_fails", self.max_fails)];
+        if let Some((field, _)) = counts.iter().find(|(_, count)| *count == Some(0)) {
+            return Err(format!("`{field}` is 0; give 1 or more, or leave it out for no limit"));
+        }
+        Ok(Terms {
+            kind,
+            group: self.group.map(group_named).transpose()?.unwrap_or_default(),
+            weight: self.weight.map_or(Ok(1.0), check_weight)?,
+            max_running: self.max_running,
+            delay: self.delay.map_or(Duration::ZERO, |span| span.0.min(CENTURY)),
+            affinity: self.affinity,
+            retries: self.retries,
+            retry_delay: self
+                .retry_delay
+                .map_or(Duration::from_secs(1), |span| span.0.min(CENTURY)),
+            max_fails: self.max_fails,
+            at_most_once: self.at_most_once,
+            policy: self.policy,
+            hidden: self.hidden || is_call,
+        })
+    }
+
+    fn calls(&mut self, worker: Command) -> Result<(Body, Inputs), String> {
+        if !(worker.send.is_empty() && worker.fetch.is_empty()) {
+            return Err(
+                "`send` and `fetch` are for commands; a call has its arguments and its result"
+                    .into(),
+            );
+        }
+        match &self.pool {
+            None => check_command(&worker)?,
+            Some(name) if worker == Command { has_rows: worker.has_rows, ..Command::default() } => {
+                check_name("pool", name)?
+            }
+            Some(_) => {
+                return Err(
+                    "a call's `command`, `env` and `cwd` are its pool's; leave them out".into()
+                );
+            }
+        }
+        let function = match (self.function.take(), self.code.take()) {
+            (Some(name), None) => check_name("function", &name).map(|()| Function::Named(name))?,
+            (None, Some(code)) => check_value(&code).map(|()| Function::Code(code))?,
+            _ => return Err("a call needs a `function`".into()),
+        };
+        let encode = |args: Json| match args.text().starts_with(['[', '{']) {
+            true => Ok(Value::from(args.text().to_owned())),
+            false => Err("a call's arguments must be a list, or a map of them by name".to_owned()),
+        };
+        let values = match (self.args.take(), self.each_args.take(), self.payloads.take()) {
+            _ if self.is_sweep() => Err("for many calls give `each_args`".into()),
+            (args, None, None) => {
+                Ok(vec![encode(args.unwrap_or_else(|| serde_json::json!([]).into()))?])
+            }
+            (None, Some(each), None) => each.into_iter().map(encode).collect(),
+            (None, None, Some(payloads)) => Ok(payloads),
+            _ => Err("give `args` or `each_args`, not both".into()),
+        }?;
+        values.iter().try_for_each(check_value)?;
+        let pool = Arc::new(Pool {
+            name: self.pool.take().unwrap_or_default(),
+            worker,
+            ..Pool::default()
+        });
+        Ok((Body::Call(Call { pool, function }), check_count(values)?))
+    }
+}
+
+pub(super) fn one_or_many<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<JobRef>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "give a job's id, or a list of them")]
+    enum Form {
+        One(JobRef),
+        Many(Vec<JobRef>),
+    }
+    Form::deserialize(deserializer).map(|form| match form {
+        Form::One(job) => vec![job],
+        Form::Many(jobs) => jobs,
+    })
+}

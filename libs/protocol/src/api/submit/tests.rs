@@ -1,0 +1,120 @@
+use super::*;
+use crate::api::Encoding;
+use crate::{Resources, placeholder};
+
+fn spec(json: &str) -> Result<JobSpec, ApiError> {
+    Encoding::Json.decode::<Submit>(json.as_bytes())?.into_spec()
+}
+
+#[test]
+fn a_bare_command_is_one_task_of_one_cpu() {
+    let spec = spec(r#"{"command": ["echo", "hi"]}"#).unwrap();
+    assert_eq!((spec.inputs.count(), spec.terms.kind.as_str()), (1, "echo"));
+    assert_eq!(spec.template.needs, Resources::new(1.0, 0));
+}
+
+#[test]
+fn an_array_is_a_range_whatever_its_size() {
+    let spec = spec(r#"{"command": ["true"], "array": "5-10000004"}"#).unwrap();
+    assert_eq!(spec.inputs, Inputs::range(5, 10_000_000));
+    assert_eq!(spec.inputs.ordinal_of(7), Some(2));
+    assert_eq!(spec.inputs.ordinal_of(4), None);
+}
+
+#[test]
+fn a_calls_arguments_lose_no_digit() {
+    let spec = spec(r#"{"pool": "p", "function": "f", "args": [1180591620717411303425]}"#).unwrap();
+    assert_eq!(spec.inputs.get(0).text(), Some("[1180591620717411303425]"));
+}
+
+#[test]
+fn each_mistake_is_named() {
+    for (request, cause) in [
+        (r#"{"comand": []}"#, "unknown field `comand`"),
+        (r#"{"command": []}"#, "needs a program"),
+        (r#"{"command": "ls -l"}"#, "command: invalid type"),
+        (r#"{"command": ["a"], "cpus": -1}"#, "`cpus` is -1"),
+        (r#"{"command": ["a"], "memory": -1}"#, "memory: `-1` is not a size"),
+        (r#"{"command": ["a"], "timeout": "soon"}"#, "not a duration"),
+        (r#"{"command": ["a"], "array": "9-1"}"#, "backwards"),
+        (r#"{"command": ["a"], "array": "0-18446744073709551615"}"#, "at most"),
+        (r#"{"command": ["a"], "each_line": []}"#, "no lines"),
+        (r#"{"command": ["a", "{line}"], "array": "1-2"}"#, "needs --each-line"),
+        (r#"{"command": ["a"], "cwd": "here"}"#, "absolute"),
+        (r#"{"command": ["a\u0000"]}"#, "NUL"),
+        (r#"{"command": ["a"]} and more"#, "trailing"),
+        (r#"{"command": ["a"#, "EOF"),
+        (r#"{"function": "f"}"#, "needs a `pool`"),
+        (r#"{"pool": "p"}"#, "needs a `function`"),
+        (r#"{"pool": "p", "function": "f", "args": 3}"#, "must be a list"),
+        (r#"{"pool": "p", "function": "f", "each_args": []}"#, "no calls"),
+        (r#"{"pool": "p", "function": "f", "cwd": "/"}"#, "are its pool's"),
+        (r#"{"command": ["a"], "array": "1-9,5"}"#, "overlap at 5"),
+        (r#"{"command": ["a"], "array": "1-9:0"}"#, "not a range"),
+        (r#"{"command": ["a", "{nmae}"], "each_row": [{"name": 1}]}"#, "did you mean `{name}`"),
+        (r#"{"command": ["a", "{size}"], "each_row": [{"My title": 1}]}"#, "no column `size`"),
+        (r#"{"command": ["a", "{n}"], "each_row": [{"n": 1}, {"m": 1}]}"#, "row 2 has no `n`"),
+        (r#"{"command": ["a"], "each_row": [[1]]}"#, "row 1 is not an object"),
+        (r#"{"command": ["sh", "-c", "a {n}"], "param": {"n": [1, "; b"]}}"#, "as code"),
+        (r#"{"command": ["a"], "param": {"n": "1-99999", "m": "1-99999"}}"#, "at most"),
+        (r#"{"command": ["a"], "param": {"n": []}}"#, "list of values"),
+        (r#"{"command": ["a"], "send": {"../b": ""}}"#, "not a path below"),
+        (r#"{"command": ["a"], "resource": {"a=b": 1}}"#, "cannot name a resource"),
+        (r#"{"command": ["a"], "max_running": 0}"#, "`max_running` is 0"),
+        (r#"{"tasks": [{"name": "a", "command": ["a"], "after": ["b"]}]}"#, "no such task"),
+        (
+            r#"{"tasks": [{"name": "a", "command": ["a"]}, {"name": "a", "command": ["a"]}]}"#,
+            "two tasks",
+        ),
+        (
+            r#"{"tasks": [{"name": "a", "command": ["a"], "after": ["b"]},
+                    {"name": "b", "command": ["a"], "after": ["c"]},
+                    {"name": "c", "command": ["a"], "after": ["b"]}]}"#,
+            "cycle: `b` after `c` after `b`",
+        ),
+        ("echo hi", "JSON object"),
+    ] {
+        let error = spec(request).unwrap_err();
+        assert_eq!(error.code, ErrorCode::Invalid);
+        assert!(error.message.contains(cause), "{request}: {error}");
+    }
+}
+
+/// Each task's one argument.
+fn arguments(argument: &str, sweep: &str) -> Vec<String> {
+    let spec = spec(&format!(r#"{{"command": ["sh", "-c", "", "{argument}"], {sweep}}}"#)).unwrap();
+    let dealt = spec.inputs.slice(0..spec.inputs.count(), usize::MAX);
+    (0..dealt.count())
+        .map(|ordinal| placeholder::fill(argument, &dealt.get(ordinal), spec.has_rows()))
+        .collect()
+}
+
+#[test]
+fn each_kind_of_sweep_gives_its_tasks_in_order() {
+    assert_eq!(
+        arguments("{index}", r#""array": "20-31:5, 3,7-8""#),
+        ["3", "7", "8", "20", "25", "30"]
+    );
+    let rows = r#""each_row": [{"a": "x\"{b}", "b": null}, {"b": [1], "a": 2.50}]"#;
+    assert_eq!(arguments("{a}/{b}", rows), ["x\"{b}/", "2.50/[1]"]);
+    let product = r#""each_line": ["p", "q"], "param": {"z": [0.1], "n": "1-2"}"#;
+    assert_eq!(arguments("{line}{z}{n}", product), ["p0.11", "p0.12", "q0.11", "q0.12"]);
+}
+
+#[test]
+fn any_selection_keeps_its_indices_and_values() {
+    let sweeps = [r#""array": "1-9,20-90:7,200""#, r#""param": {"a": "1-5", "b": "1-4"}"#];
+    for (sweep, mask) in sweeps
+        .iter()
+        .flat_map(|sweep| (1..500u32).map(move |mask| (sweep, mask.wrapping_mul(2_654_435_761))))
+    {
+        let all = spec(&format!(r#"{{"command": ["a"], {sweep}}}"#)).unwrap().inputs;
+        let chosen: Vec<_> = (0..all.count()).filter(|ordinal| mask >> ordinal & 1 == 1).collect();
+        let some = all.select(chosen.iter().copied());
+        for ordinal in 0..all.count() {
+            let place = chosen.binary_search(&ordinal).ok().map(|place| place as u32);
+            assert_eq!(some.ordinal_of(all.index(ordinal)), place);
+            assert!(place.is_none_or(|place| some.get(place) == all.get(ordinal)));
+        }
+    }
+}

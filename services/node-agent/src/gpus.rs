@@ -1,0 +1,42 @@
+//! Finding this machine's GPUs.
+
+use std::env;
+use std::process::Command;
+
+use dunlin_executor::supervisor::VISIBLE_GPUS;
+
+/// What CUDA calls each that this agent may use: `count` of them, if that is given.
+pub fn names(count: Option<u16>) -> Result<Vec<String>, String> {
+    let Ok(visible) = env::var(VISIBLE_GPUS) else {
+        return Ok(
+            count.map_or_else(detect, |count| (0..count).map(|index| index.to_string()).collect())
+        );
+    };
+    // CUDA stops at the first entry that names no device.
+    let names = visible
+        .split(',')
+        .map(str::trim)
+        .take_while(|name| !name.is_empty() && !name.starts_with('-'));
+    let names: Vec<_> =
+        names.take(count.map_or(usize::MAX, usize::from)).map(str::to_owned).collect();
+    match count {
+        Some(count) if names.len() < count.into() => {
+            Err(format!("--gpus is {count}, but {VISIBLE_GPUS} is `{visible}`"))
+        }
+        _ => Ok(names),
+    }
+}
+
+fn detect() -> Vec<String> {
+    let listing =
+        Command::new("nvidia-smi").args(["--query-gpu=index", "--format=csv,noheader"]).output();
+    let listing = listing
+        .ok()
+        .filter(|output| output.status.success())
+        .map(|output| output.stdout)
+        .unwrap_or_default();
+    String::from_utf8_lossy(&listing)
+        .lines()
+        .filter_map(|line| Some(line.trim().parse::<u16>().ok()?.to_string()))
+        .collect()
+}
