@@ -1,43 +1,80 @@
-# A cluster in containers. `./run images` builds the images; docs/operating.md has the rest.
+# A cluster in containers: `docker compose up --wait`. docs/deploying.md has the rest.
 
 x-dunlin: &dunlin
   image: dunlin:${DUNLIN_TAG:-local}
-  # Only root can read the credentials here, and tasks run as nobody.
+  pull_policy: never
   volumes: ["home:/var/lib/dunlin:ro"]
-  depends_on:
-    init: { condition: service_completed_successfully }
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-after-init: &after-init
+  init: { condition: service_completed_successfully }
+  init-ha: { condition: service_completed_successfully, required: false }
+
+x-health: &health
+  interval: 2s
+  timeout: 3s
+  start_period: 60s
 
 x-service: &service
   <<: *dunlin
   restart: unless-stopped
+  # So that `down` stops a service while it can still reach NATS.
+  depends_on: { <<: *after-init, nats: { condition: service_started } }
+  environment:
+    DUNLIN_METRICS_LISTEN: 0.0.0.0:9464
+    DUNLIN_OTLP_ENDPOINT: ${DUNLIN_OTLP_ENDPOINT:-}
+    DUNLIN_LOG_FORMAT: json
+  healthcheck: { <<: *health, test: [CMD, dunlin, ready] }
+
+x-server: &server
+  user: "10001:10001"
+  cap_drop: [ALL]
+  restart: unless-stopped
+  depends_on: *after-init
+
+x-nats: &nats
+  <<: *server
+  image: ${DUNLIN_BASES:-library}/nats:2.10-alpine
+  volumes: ["home:/var/lib/dunlin"]
+  healthcheck: { <<: *health, test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz?js-server-only=true"] }
 
 services:
   # Generates the passwords, once, and writes every other container's settings.
   init:
-    image: dunlin:${DUNLIN_TAG:-local}
-    command: [init, --host, nats, --redis-host, redis, --no-tls]
+    <<: *dunlin
+    build: { context: ., args: { BASES: "${DUNLIN_BASES:-library}" } }
+    command: [init, --host=nats, --keep-hosts, --redis-host=redis, --no-tls]
     volumes: ["home:/var/lib/dunlin"]
 
   nats:
-    <<: *service
-    image: dunlin-nats:${DUNLIN_TAG:-local}
-    command: [--config, /var/lib/dunlin/nats.conf]
-    volumes: ["home:/var/lib/dunlin"]
+    <<: *nats
+    command: [nats-server, --config, /var/lib/dunlin/nats.conf, --http_port, "8222"]
     ports: ["127.0.0.1:${DUNLIN_PORT:-4222}:4222"]
 
   redis:
-    <<: *service
-    image: dunlin-redis:${DUNLIN_TAG:-local}
-    command: [/var/lib/dunlin/redis.conf]
+    <<: *server
+    image: ${DUNLIN_BASES:-library}/redis:7.2-alpine
+    command: [redis-server, /var/lib/dunlin/redis.conf]
+    volumes: ["home:/var/lib/dunlin:ro"]
+    healthcheck: { <<: *health, test: [CMD-SHELL, "redis-cli ping 2>&1 | grep -q NOAUTH"] }
 
   controller:
     <<: *service
     command: [controller]
 
+  # It starts as root only to become two users: `dunlin` itself, and `nobody` for its tasks, which
+  # therefore cannot read the credentials.
   agent:
     <<: *service
-    command: [agent]
+    command: [agent, --run-as=dunlin]
+    user: root
+    cap_add: [DAC_OVERRIDE, KILL, SETGID, SETUID]
     deploy: { replicas: 3 }
+    depends_on:
+      <<: *after-init
+      controller: { condition: service_started }
+      redis: { condition: service_started }
 
   log-collector:
     <<: *service
@@ -51,11 +88,68 @@ services:
     <<: *service
     command: [trainer]
 
+  dashboard:
+    <<: *service
+    command: [dashboard, --listen=0.0.0.0:8420]
+    ports: ["127.0.0.1:${DUNLIN_DASHBOARD_PORT:-8420}:8420"]
+
   # `docker compose run --rm cli ARGS` is `dunlin ARGS`.
   cli:
     <<: *dunlin
     profiles: [cli]
     working_dir: /tmp
 
+  # The profile `ha`: three NATS servers and two controllers.
+  init-ha:
+    <<: *dunlin
+    profiles: [ha]
+    command: [init, "--host=nats,nats-2,nats-3", --redis-host=redis, --no-tls]
+    volumes: ["home:/var/lib/dunlin"]
+    depends_on: { init: { condition: service_completed_successfully } }
+
+  nats-2:
+    <<: *nats
+    profiles: [ha]
+    command: [nats-server, --config, /var/lib/dunlin/nats-2.conf, --http_port, "8222"]
+
+  nats-3:
+    <<: *nats
+    profiles: [ha]
+    command: [nats-server, --config, /var/lib/dunlin/nats-3.conf, --http_port, "8222"]
+
+  controller-2:
+    <<: *service
+    profiles: [ha]
+    command: [controller]
+
+  # The profile `observe`.
+  otel-collector:
+    profiles: [observe]
+    image: otel/opentelemetry-collector:0.111.0
+    restart: unless-stopped
+    volumes: ["./deploy/otel-collector.yaml:/etc/otelcol/config.yaml:ro"]
+
+  prometheus:
+    profiles: [observe]
+    image: prom/prometheus:v2.55.1
+    restart: unless-stopped
+    volumes: ["./deploy/prometheus.yaml:/etc/prometheus/prometheus.yml:ro", "prometheus:/prometheus"]
+
+  # It shows only figures, to anyone on this host, and has no account that could change it.
+  grafana:
+    profiles: [observe]
+    image: grafana/grafana:11.3.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:${DUNLIN_GRAFANA_PORT:-3000}:3000"]
+    volumes: ["./deploy/grafana:/etc/grafana/provisioning:ro"]
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_NEWS_NEWS_FEED_ENABLED: "false"
+
 volumes:
   home:
+  prometheus:

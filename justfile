@@ -39,9 +39,17 @@ build:
     cargo build --release --locked --package dunlin
     {{ quote(release) }} setup
 
-# Build the images that compose.yaml uses, from this machine's own files
-images: build
-    scripts/build-images {{ quote(release) }} local
+# Build the image where no registry answers, on stand-ins made of this machine's own files
+stand-ins: build
+    scripts/stand-ins {{ quote(release) }} local
+
+# Write the release archive and the Python wheel to dist/
+package: build
+    scripts/package {{ quote(release) }} dist
+
+# Run a job from each package and from `cargo install --git`, outside the checkout
+check-packages: package
+    scripts/check-packages dist
 
 # Make .tools/venv, with the Python package and the dunlin command in it
 python: build

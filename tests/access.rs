@@ -21,7 +21,7 @@ const FORGED: &str = "forged";
 /// A request that the role may make, and that is answered.
 fn lawful_request(role: &str) -> &'static str {
     match role {
-        "client" => subjects::JOBS,
+        "client" | "dashboard" => subjects::JOBS,
         "agent" => "flock.js.DIRECT.GET.DUNLIN_VALUES",
         "trainer" => subjects::MODEL_LIST,
         _ => "$JS.API.STREAM.INFO.DUNLIN_DECISIONS",
@@ -60,12 +60,16 @@ async fn no_role_can_do_anothers_part_directly_or_through_a_reply_or_jetstream()
         ("flock.js.STREAM.DELETE.DUNLIN_MODELS", &[]),
         ("flock.js.DIRECT.GET.DUNLIN_JOURNAL", &[]),
     ];
-    for role in ["client", "agent", "log-collector", "labeller", "trainer"] {
+    for role in ["client", "agent", "log-collector", "labeller", "trainer", "dashboard"] {
         let intruder = connect(&cluster, role).await;
         for (subject, _) in forbidden.iter().filter(|(_, allowed)| !allowed.contains(&role)) {
             intruder.publish(*subject, FORGED.into()).await.unwrap();
-            // The learning services are trusted alike, and so may have each other's replies.
-            if !(["log-collector", "labeller"].contains(&role) && subject.contains("model")) {
+            // Within an account, a reply can go wherever another of its users may send.
+            let is_a_fellows = match role {
+                "dashboard" => subject.starts_with("dunlin."),
+                _ => ["log-collector", "labeller"].contains(&role) && subject.contains("model"),
+            };
+            if !is_a_fellows {
                 intruder
                     .publish_with_reply(lawful_request(role), *subject, "".into())
                     .await

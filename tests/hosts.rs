@@ -25,13 +25,17 @@ impl Hosts {
         let start = async |name: &'static str| {
             let (kind, _) = name.split_once('-').unwrap_or((name, ""));
             let is_server = ["nats", "redis"].contains(&kind);
-            let image = if is_server { format!("dunlin-{kind}") } else { "dunlin".into() };
-            let request = GenericImage::new(image, "test".into()).with_network(&network);
+            let (image, tag) = match kind {
+                "nats" => ("dunlin-stand-in/nats", "2.10-alpine"),
+                "redis" => ("dunlin-stand-in/redis", "7.2-alpine"),
+                _ => ("dunlin", "test"),
+            };
+            let request = GenericImage::new(image, tag).with_user("root").with_network(&network);
             let mut request = request.with_container_name(format!("{network}-{name}"));
-            let (settings, role) =
-                (path(&format!("{name}.conf")).display().to_string(), format!("{kind}.toml"));
+            let conf = format!("{}.conf", name.trim_end_matches("-1"));
+            let (settings, role) = (path(&conf).display().to_string(), format!("{kind}.toml"));
             if is_server {
-                for file in [&format!("{name}.conf"), "server.pem", "server-key.pem", "ca.pem"] {
+                for file in [&conf, "server.pem", "server-key.pem", "ca.pem"] {
                     request = request.with_copy_to(path(file).display().to_string(), path(file));
                 }
             } else {
@@ -40,8 +44,8 @@ impl Hosts {
                     .with_copy_to("/client.toml", path("client.toml"));
             }
             let command = match kind {
-                "nats" => vec!["-c", &settings],
-                "redis" => vec![&settings[..]],
+                "nats" => vec!["nats-server", "-c", &settings],
+                "redis" => vec!["redis-server", &settings],
                 "agent" => vec![kind, "--config", &role, "--name", name, "--cpus", "2"],
                 _ => vec![kind, "--config", &role],
             };

@@ -1,7 +1,8 @@
 //! What follows once records are in the journal.
 
 use dunlin_protocol::message::Order;
-use dunlin_protocol::{JobId, Position, TaskId, Time};
+use dunlin_protocol::spans::Part;
+use dunlin_protocol::{JobId, Position, TaskId, TaskResult, Time};
 
 use crate::journal::Record;
 use crate::ledger::{Change, Job};
@@ -18,6 +19,9 @@ impl<C> Backlog<C> {
         let (began, items) = self.pending.finish_write();
         self.authority_until = began + AUTHORITY;
         for (record, then) in items {
+            if let Some(Record::Finished(result)) = &record {
+                self.watch(result, now, effects);
+            }
             let closing = record.as_ref().and_then(|record| self.task_of_graph(record));
             let change = record
                 .map_or(Ok(Change::None), |record| self.ledger.apply(record, position, began));
@@ -41,6 +45,22 @@ impl<C> Backlog<C> {
                 None => {}
             }
         }
+    }
+
+    fn watch(&mut self, result: &TaskResult, now: Time, effects: &mut Vec<Effect<C>>) {
+        self.recent.observe(result);
+        let span = self.dealer.sampling(now).and_then(|_| {
+            let (submitted, succeeded) = (
+                self.ledger.loose_job(result.task.job)?.submitted,
+                result.exit.ending.is_success(),
+            );
+            self.dealer.sampling(submitted)?.span(
+                result.task,
+                now - submitted,
+                Part::Whole { succeeded },
+            )
+        });
+        effects.extend(span.map(Effect::Span));
     }
 
     /// The task of a graph that this record is about to close. Those that wait for it are let go only

@@ -7,6 +7,7 @@
 
 pub mod journal;
 
+mod activity;
 mod conduct;
 mod dealer;
 mod dependencies;
@@ -36,8 +37,11 @@ use std::time::Duration;
 use dunlin_policy::Seed;
 use dunlin_protocol::api::ApiError;
 use dunlin_protocol::message::{BlobRef, Order, Report, ToNode};
+use dunlin_protocol::spans::Span;
 use dunlin_protocol::{Epoch, NodeId, Position, Time, Timing, wire};
 
+use crate::activity::Recent;
+pub use crate::activity::{Totals, Vitals};
 use crate::dealer::{Dealer, Dealt};
 use crate::dependencies::Dependencies;
 pub use crate::describing::{describe, reason};
@@ -91,6 +95,7 @@ pub enum Effect<C> {
     DiscardValues(Vec<BlobRef>),
     /// No job that is kept has output from before this time.
     DiscardBefore(Time),
+    Span(Span),
 }
 
 #[derive(Debug)]
@@ -108,6 +113,7 @@ pub struct Backlog<C> {
     dealer: Dealer,
     dependencies: Dependencies,
     trial: Option<Trial>,
+    recent: Recent,
     orders: BTreeMap<NodeId, Vec<Order>>,
     broadcast: Vec<Order>,
     /// When the first event came that no tick has dealt with.
@@ -117,7 +123,14 @@ pub struct Backlog<C> {
 
 impl<C> Backlog<C> {
     /// Takes charge. The last record in `ledger` must be this controller's own takeover.
-    pub fn new(ledger: Ledger, extent: Extent, settings: Settings, seed: Seed, now: Time) -> Self {
+    pub fn new(
+        mut ledger: Ledger,
+        extent: Extent,
+        settings: Settings,
+        seed: Seed,
+        now: Time,
+    ) -> Self {
+        ledger.totals = Totals::default();
         let epoch = ledger.epoch();
         let (fleet, upkeep) =
             (Fleet::new(settings.neighbours, now), Upkeep::new(&settings, extent, now));
@@ -137,6 +150,7 @@ impl<C> Backlog<C> {
             dealer,
             dependencies: Dependencies::default(),
             trial: None,
+            recent: Recent::new(now),
             orders: BTreeMap::new(),
             broadcast: vec![Order::RollCall],
             stirred: Some(now),
@@ -239,6 +253,7 @@ impl<C> Backlog<C> {
         }
         self.upkeep.sweep(&self.ledger, now, effects);
         self.run_trial(now);
+        self.recent.advance(self.ledger.cluster.catalogue.active().version, now);
     }
 
     fn pools_order(&self) -> Order {

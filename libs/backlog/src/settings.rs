@@ -1,5 +1,6 @@
 //! What can be tuned in a controller.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 #[derive(Clone, Debug)]
@@ -15,6 +16,8 @@ pub struct Settings {
     /// How long after their end jobs are kept, and how long calls are.
     pub keep_jobs: Duration,
     pub keep_calls: Duration,
+    /// One task in this many is followed with spans.
+    pub span_one_in: Option<NonZeroU32>,
 }
 
 impl Default for Settings {
@@ -26,6 +29,7 @@ impl Default for Settings {
             handicap: Duration::from_secs(1),
             keep_jobs: Duration::from_hours(30 * 24),
             keep_calls: Duration::from_hours(24),
+            span_one_in: None,
         }
     }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use dunlin_protocol::api::{
-    ApiError, Counts, ErrorCode, ExitView, Form, GetResults, GroupView, Groups, Health, JobRef,
-    Jobs, ModelState, Models, NodeView, Nodes, PoolView, Pools, Status, TaskState, TaskView,
+    ApiError, Counts, ErrorCode, ExitView, Form, GetJobs, GetResults, GroupView, Groups, Health,
+    JobRef, Jobs, ModelState, Models, NodeView, Nodes, PoolView, Pools, Status, TaskState,
+    TaskView,
 };
 use dunlin_protocol::message::ModelRef;
 use dunlin_protocol::placeholder::Row;
@@ -106,7 +107,13 @@ impl<C> Backlog<C> {
             {
                 return Ok((drafts, Some(job.spec.inputs.index(ordinal))));
             }
-            if request.state.is_none_or(|state| state == self.state_of(id, job, ordinal)) {
+            // Asking the dealer about each open task would be most of a long search.
+            let may_be =
+                |state: TaskState| job.is_over() || state.is_final() != job.is_open(ordinal);
+            if request
+                .state
+                .is_none_or(|state| may_be(state) && state == self.state_of(id, job, ordinal))
+            {
                 let draft = self.draft(id, job, ordinal);
                 bytes += draft.view.input.as_ref().map_or(0, String::len);
                 drafts.push(draft);
@@ -166,17 +173,19 @@ impl<C> Backlog<C> {
         })
     }
 
-    pub fn jobs(&self, from: Option<JobRef>, now: Time) -> Result<Jobs, ApiError> {
+    pub fn jobs(&self, &GetJobs { from, newest }: &GetJobs, now: Time) -> Result<Jobs, ApiError> {
         self.ledger.check_recalled()?;
-        let mut jobs = self.ledger.jobs_from(from.map_or(JobId(1), |from| from.0));
-        let page = jobs
-            .by_ref()
-            .take(TASKS_SCANNED as usize)
-            .filter(|(_, job)| !job.spec.terms.hidden)
+        let from = from.map(|from| self.resolve(from));
+        let mut jobs: Box<dyn Iterator<Item = _>> = match newest {
+            true => Box::new(self.ledger.jobs_in(JobId(0)..=from.unwrap_or(JobId::LAST)).rev()),
+            false => Box::new(self.ledger.jobs_in(from.unwrap_or_default()..=JobId::LAST)),
+        };
+        let listed =
+            jobs.by_ref().take(TASKS_SCANNED as usize).filter(|(_, job)| !job.spec.terms.hidden);
+        let page = listed
             .take(ROWS_PER_PAGE)
-            .map(|(id, job)| Status { columns: Vec::new(), ..self.status_of(id, job, now) })
-            .collect();
-        Ok(Jobs { jobs: page, next: jobs.next().map(|(id, _)| JobRef(id)) })
+            .map(|(id, job)| Status { columns: Vec::new(), ..self.status_of(id, job, now) });
+        Ok(Jobs { jobs: page.collect(), next: jobs.next().map(|(id, _)| JobRef(id)) })
     }
 
     pub fn nodes(&self, from: usize, now: Time) -> Nodes {
@@ -232,18 +241,9 @@ impl<C> Backlog<C> {
     }
 
     fn status_of(&self, id: JobId, job: &Job, now: Time) -> Status {
-        let (left, withdrawn) = (job.left(), job.withdrawn.len() as u32);
         let running = self.dealer.leases_of(id).filter(|(_, lease)| lease.started).count() as u32;
-        let (pending, cancelled) =
-            if job.is_over() { (0, left + withdrawn) } else { (left - running, withdrawn) };
-        let counts = Counts {
-            pending,
-            running,
-            succeeded: job.succeeded,
-            failed: job.failed,
-            cancelled,
-            lost: job.lost,
-        };
+        let counts = Counts { pending: job.counts().pending - running, running, ..job.counts() };
+        let Counts { pending, cancelled, .. } = counts;
         let state = match job.is_over() {
             true if job.cancelled.is_some_and(|cause| cause != Cause::TooManyFailures) => {
                 TaskState::Cancelled

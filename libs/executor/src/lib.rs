@@ -115,8 +115,8 @@ impl Executor {
     pub async fn next(&mut self) -> io::Result<News> {
         let news = self.listen().await;
         if news.is_err() {
-            let _ = self.supervisor.start_kill();
-            while let Ok(None) = self.supervisor.try_wait() {
+            let is_doomed = self.supervisor.start_kill().is_ok();
+            while is_doomed && let Ok(None) = self.supervisor.try_wait() {
                 std::thread::yield_now();
             }
             supervisor::marks::end_leftovers();

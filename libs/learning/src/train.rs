@@ -19,6 +19,7 @@ const SAMPLES_MIN: usize = 200;
 /// How much of the logging policy's habits the good network keeps, from 0 to 1. With none, noise
 /// decides between actions that cost about the same, and the model does worse than its teacher.
 const HABIT: f32 = 0.6;
+const CURVE_POINTS: usize = 40;
 
 #[derive(Clone, Debug)]
 pub struct Recipe {
@@ -42,6 +43,8 @@ pub struct Trained {
     pub model: DualNetwork,
     /// Sample counts and final losses, by name.
     pub figures: BTreeMap<String, f64>,
+    /// Each network's loss on the way, by its name.
+    pub curves: BTreeMap<String, Vec<f32>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -68,13 +71,16 @@ pub fn train<'a>(
         ("good_samples".into(), good.round()),
         ("bad_samples".into(), samples.len() as f64 - good.round()),
     ]);
+    let mut curves = BTreeMap::new();
     let mut fit = |name: &str, network: &mut Network, share: fn(&Sample) -> f32| {
-        let loss = fit(network, &samples, share, recipe, &mut seed.stream(name));
+        let curve = fit(network, &samples, share, recipe, &mut seed.stream(name));
+        let loss = curve.last().copied().unwrap_or_default();
+        curves.insert(name.to_owned(), curve);
         figures.insert(format!("{name}_loss"), (f64::from(loss) * 1e4).round() / 1e4);
     };
     fit("good", &mut model.good, |sample| sample.goodness * sample.choice.probability.powf(HABIT));
     fit("bad", &mut model.bad, |sample| 1.0 - sample.goodness);
-    Ok(Trained { model: DualNetwork { lambda: recipe.lambda, ..model }, figures })
+    Ok(Trained { model: DualNetwork { lambda: recipe.lambda, ..model }, figures, curves })
 }
 
 pub(crate) fn is_usable(Sample { choice, goodness }: &Sample) -> bool {
@@ -92,19 +98,19 @@ pub(crate) fn weight(choice: &Choice) -> f32 {
 }
 
 /// Teaches a network to predict the action taken, from its `share` of each sample. Returns its
-/// loss at the end.
+/// loss at even steps, up to the end.
 fn fit(
     network: &mut Network,
     samples: &[&Sample],
     share: fn(&Sample) -> f32,
     recipe: &Recipe,
     random: &mut Random,
-) -> f32 {
+) -> Vec<f32> {
     let weights = samples.iter().map(|sample| f64::from(share(sample) * weight(&sample.choice)));
-    let Ok(draw) = WeightedIndex::new(weights) else { return 0.0 };
+    let Ok(draw) = WeightedIndex::new(weights) else { return Vec::new() };
     let mut optimiser = Adam::new(network);
     let steps = (samples.len() / recipe.samples_per_step).min(recipe.steps_max);
-    let mut recent_loss = 0.0;
+    let (mut recent_loss, mut curve) = (0.0, Vec::new());
     for step in 0..steps {
         let batch: Vec<_> =
             (0..recipe.batch).map(|_| &samples[random.sample(&draw)].choice).collect();
@@ -114,8 +120,12 @@ fn fit(
                 (cross_entropy(logits, &batch) - recent_loss) / (step + 1).min(100) as f32;
         });
         optimiser.step(network, &gradients, recipe.rate * (1.0 - step as f32 / steps as f32));
+        curve.extend(
+            ((steps - 1 - step).is_multiple_of(steps.div_ceil(CURVE_POINTS)))
+                .then_some(recent_loss),
+        );
     }
-    recent_loss
+    curve
 }
 
 /// The mean cross-entropy among each decision's legal actions. Its gradient replaces the logits.

@@ -27,6 +27,7 @@ use std::time::Duration;
 use dunlin_policy::{Decider, Model, ModelError, Random, Seed};
 use dunlin_protocol::log::LogRecord;
 use dunlin_protocol::message::{Counters, Duty, ModelRef, NodeState, Note, Report, ToNode};
+use dunlin_protocol::spans::Span;
 use dunlin_protocol::{
     Epoch, Exit, Launch, ModelVersion, NodeId, Pool, PoolId, Resources, RunId, Time, wire,
 };
@@ -89,6 +90,18 @@ pub enum Effect {
     /// These are now the named pools.
     Pools(Vec<Arc<Pool>>),
     Log(Vec<LogRecord>),
+    Span(Span),
+}
+
+/// How a node is doing just now.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Vitals {
+    pub counters: Counters,
+    pub queued: u64,
+    pub running: u64,
+    pub model: Option<ModelVersion>,
+    /// A controller has answered it within a permit's time.
+    pub is_heard: bool,
 }
 
 #[derive(Debug)]
@@ -97,6 +110,7 @@ pub struct Node {
     settings: Settings,
     epoch: Epoch,
     duty: Duty,
+    heard_until: Time,
 
     /// Capacity less what is running or reserved.
     free: Resources,
@@ -126,6 +140,7 @@ pub struct Node {
 
     reporter: Reporter,
     outbox: BTreeMap<NodeId, Vec<Note>>,
+    spans: Vec<Span>,
     counters: Counters,
 
     /// When the first event came that no tick has dealt with.
@@ -141,6 +156,7 @@ impl Node {
         Self {
             epoch: 0,
             duty: Duty::Serve,
+            heard_until: now,
             free: identity.capacity.clone(),
             offered: identity.capacity.clone(),
             queue: Queue::default(),
@@ -160,6 +176,7 @@ impl Node {
             random: seed.stream(("node", identity.id)),
             reporter: Reporter::new(now),
             outbox: BTreeMap::new(),
+            spans: Vec::new(),
             counters: Counters::default(),
             stirred: None,
             next_round: now,
@@ -230,6 +247,16 @@ impl Node {
         self.reporter.has_said_goodbye && self.is_idle()
     }
 
+    pub fn vitals(&self, now: Time) -> Vitals {
+        Vitals {
+            counters: self.counters,
+            queued: self.queue.len() as u64,
+            running: self.running.len() as u64,
+            model: self.decider.version(),
+            is_heard: now < self.heard_until,
+        }
+    }
+
     pub fn counters(&self) -> &Counters {
         &self.counters
     }
@@ -272,6 +299,7 @@ impl Node {
 
         self.send_notes(now, effects);
         self.report(now, effects);
+        effects.extend(self.spans.drain(..).map(Effect::Span));
         if !self.queue.is_empty() {
             self.neighbours.keep_fresh(now);
         }
@@ -295,6 +323,7 @@ impl Node {
     }
 
     fn post(&mut self, to: NodeId, note: Note) {
+        self.counters.probes += u64::from(matches!(note, Note::Probe(_)));
         match note {
             Note::Received(..) => self.counters.acknowledgements += 1,
             _ => self.counters.messages += 1,

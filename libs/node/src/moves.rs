@@ -7,6 +7,7 @@
 use std::time::Duration;
 
 use dunlin_protocol::message::{Note, Permit, ProbeId};
+use dunlin_protocol::spans::Part;
 use dunlin_protocol::{NodeId, TaskId, Time};
 
 use crate::Node;
@@ -48,6 +49,8 @@ impl Node {
         now: Time,
     ) {
         let owned = self.dequeue_task(rank);
+        self.spans
+            .extend(owned.span(if confirms.is_some() { Part::Forward } else { Part::Hop }, now));
         if confirms.is_none() {
             self.neighbours.expect(to, owned.needs());
         }

@@ -53,6 +53,7 @@ impl Node {
         }
 
         let start_by = answer.stamp + Timing::PERMIT;
+        self.heard_until = self.heard_until.max(start_by);
         let moving = self.moves.iter_mut().map(|sent| &mut sent.owned);
         for owned in self
             .queue

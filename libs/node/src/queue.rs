@@ -6,6 +6,7 @@ use std::mem;
 use std::time::Duration;
 
 use dunlin_protocol::message::{Claim, Probe, ProbeId, Progress};
+use dunlin_protocol::spans::{Part, Span};
 use dunlin_protocol::{NodeId, Policy, Resources, Task, Time};
 use rustc_hash::FxHashMap;
 
@@ -96,6 +97,11 @@ impl Owned {
         let Task { id, ticket, .. } = &self.task;
         let ordinals = id.ordinal..id.ordinal.saturating_add(1);
         Claim { job: id.job, ordinals, attempt: ticket.attempt, moves: ticket.moves, progress }
+    }
+
+    /// Of its stay on this node, if it is one of the sample that is followed.
+    pub fn span(&self, part: Part, now: Time) -> Option<Span> {
+        self.task.ticket.sampling?.span(self.task.id, now - self.arrived, part)
     }
 
     pub fn is_named_by(&self, claim: &Claim) -> bool {

@@ -39,6 +39,7 @@ pub(crate) struct Reporter {
     send_by: Option<Time>,
     pub has_said_goodbye: bool,
     log: Vec<LogRecord>,
+    dropped: u64,
     tallies: BTreeMap<ModelVersion, Tally>,
 }
 
@@ -57,6 +58,7 @@ impl Reporter {
             send_by: None,
             has_said_goodbye: false,
             log: Vec::new(),
+            dropped: 0,
             tallies: BTreeMap::new(),
         }
     }
@@ -122,6 +124,8 @@ impl Reporter {
     pub fn log(&mut self, record: LogRecord) {
         if self.log.len() < LOG_RECORDS_MAX {
             self.log.push(record);
+        } else {
+            self.dropped += 1;
         }
     }
 
@@ -187,6 +191,7 @@ impl Node {
         self.reporter.has_said_goodbye = self.is_leaving();
         let reporter = &mut self.reporter;
         let is_known = reporter.round_trip.is_some();
+        self.counters.dropped = reporter.dropped;
         reporter.heartbeats += 1;
         reporter.last_heartbeat = Some(now);
         reporter.next_heartbeat = now + if is_known { Timing::HEARTBEAT } else { BUSY_HEARTBEAT };

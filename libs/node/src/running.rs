@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use dunlin_policy::cost;
 use dunlin_protocol::log::{LogRecord, Outcome};
+use dunlin_protocol::spans::Part;
 use dunlin_protocol::{Ending, Exit, GPUS, Launch, Resources, Run, RunId, Task, Time, Timing};
 
 use crate::queue::{Entry, Owned, Rank, Stage};
@@ -241,6 +242,7 @@ impl Node {
                 harm,
             }));
         }
+        self.spans.extend(owned.span(Part::Run(exit.ran), now));
         self.reporter.add_result(self.identity.id, owned, age.saturating_add(startup), exit);
         self.changed();
     }

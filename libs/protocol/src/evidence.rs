@@ -17,6 +17,9 @@ pub struct Origin {
     /// Figures from training, by name.
     #[serde(default)]
     pub figures: BTreeMap<String, f64>,
+    /// Each network's loss in the course of training.
+    #[serde(default)]
+    pub curves: BTreeMap<String, Vec<f32>>,
     /// How it would have done on logged decisions that it was not trained on.
     #[serde(default)]
     pub held_back: Option<Comparison>,

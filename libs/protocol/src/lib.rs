@@ -9,6 +9,7 @@ pub mod limits;
 pub mod log;
 pub mod message;
 pub mod placeholder;
+pub mod spans;
 pub mod subjects;
 pub mod units;
 pub mod wire;

@@ -306,6 +306,10 @@ counters! {
     by_model,
     /// Deals received, and probes, answers, confirms, cancels and hops sent, per task named.
     messages,
+    /// Probes sent.
+    probes,
+    /// Records for training that there was no room to log.
+    dropped,
     /// Acknowledgements of moves.
     acknowledgements,
     /// Reports to the controller, heartbeats included.

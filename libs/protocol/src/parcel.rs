@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::spans::Sampling;
 use crate::{Attempt, Input, Inputs, Policy, RunId, Step, TaskId, Template};
 
 /// Consecutive tasks of one job, sent as one template and a range.
@@ -82,6 +83,7 @@ pub struct Ticket {
     pub turns: u16,
     /// Its decisions and its outcome are logged for training.
     pub traced: bool,
+    pub sampling: Option<Sampling>,
     pub path: Vec<Step>,
 }
 

@@ -18,6 +18,8 @@ pub const RETRY: &str = "dunlin.retry";
 pub const EXPLAIN: &str = "dunlin.explain";
 pub const JOBS: &str = "dunlin.jobs";
 pub const NODES: &str = "dunlin.nodes";
+pub const ACTIVITY: &str = "dunlin.activity";
+pub const SETUP: &str = "dunlin.setup";
 pub const NODE_SET: &str = "dunlin.node.set";
 pub const GROUP_SET: &str = "dunlin.group.set";
 pub const GROUP_LIST: &str = "dunlin.group.list";
@@ -33,6 +35,12 @@ pub const MODEL_IMPORT: &str = "dunlin.model.import";
 pub const MODEL_EXPORT: &str = "dunlin.model.export";
 pub const MODEL_TRAIN: &str = "dunlin.model.train";
 
+/// The requests that the dashboard may make. None changes anything.
+pub const WATCHING: [&str; 8] =
+    [ACTIVITY, EXPLAIN, JOBS, MODEL_LIST, NODES, OUTPUT, RESULTS, STATUS];
+
+/// Where the controller can ask every NATS server about its settings.
+pub const SERVERS: &str = "flock.servers";
 /// Nodes' reports, to the active controller.
 pub const REPORT: &str = "flock.report";
 /// What the subjects begin with on which only controllers may send to nodes.

@@ -63,6 +63,7 @@ class LocalCluster:
             said = self.log.read_text(errors="replace").strip()
             self.close()
             raise ClusterUnavailable(f"the cluster did not start: {said}")
+        self.dashboard: str = ready["dashboard"]
         self.pids: dict[str, int] = ready["pids"]
 
     def client(self, pool: str | None = None, **options: Unpack[Options]) -> Client:

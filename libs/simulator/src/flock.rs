@@ -235,6 +235,7 @@ impl<'a, L: FnMut(LogRecord)> World<'a, L> {
                 node::Effect::Stop(_) | node::Effect::Pools(_) => {
                     unreachable!("there are no cancels or calls")
                 }
+                node::Effect::Span(_) => {}
                 node::Effect::Fetch(wanted) => {
                     if let Some(model) = &self.cluster.model {
                         self.send(

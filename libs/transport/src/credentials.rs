@@ -34,14 +34,21 @@ pub enum Role {
     LogCollector,
     Labeller,
     Trainer,
+    Dashboard,
 }
 
 impl Role {
-    pub const ALL: [Self; 5] =
-        [Self::Controller, Self::Agent, Self::LogCollector, Self::Labeller, Self::Trainer];
+    pub const ALL: [Self; 6] = [
+        Self::Controller,
+        Self::Agent,
+        Self::LogCollector,
+        Self::Labeller,
+        Self::Trainer,
+        Self::Dashboard,
+    ];
 
     pub fn name(self) -> &'static str {
-        ["controller", "agent", "log-collector", "labeller", "trainer"][self as usize]
+        ["controller", "agent", "log-collector", "labeller", "trainer", "dashboard"][self as usize]
     }
 
     /// What the subjects of the replies to it begin with.

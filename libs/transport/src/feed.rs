@@ -35,8 +35,9 @@ impl<T: Serialize + DeserializeOwned> Feed<T> {
         Self { handle: store.open(bus).await, item: PhantomData }
     }
 
-    /// An item that cannot be stored is dropped, with a warning: learning can do without it.
-    pub async fn append(&self, item: &T) {
+    /// An item that cannot be stored is dropped, with a warning: learning can do without it. Says
+    /// whether it was stored.
+    pub async fn append(&self, item: &T) -> bool {
         let written = async {
             self.handle
                 .context
@@ -44,9 +45,10 @@ impl<T: Serialize + DeserializeOwned> Feed<T> {
                 .await?
                 .await
         };
-        if let Err(error) = written.await {
-            warn!("dropped a batch: {}", self.handle.store.error(error));
-        }
+        written
+            .await
+            .inspect_err(|error| warn!("dropped a batch: {}", self.handle.store.error(error)))
+            .is_ok()
     }
 
     /// The items that `reader` has not had, now or before a restart, and all later ones.

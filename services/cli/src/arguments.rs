@@ -43,10 +43,17 @@ pub enum Command {
     Dev(dev::Options),
     /// Fetch nats-server, Redis and ONNX Runtime where they are missing
     Setup,
+    /// Check this machine and its cluster, and say how to fix what is wrong
+    Doctor,
+    /// Exit with 0 if the service that serves metrics at this address is ready; for health checks
+    Ready {
+        #[arg(env = "DUNLIN_METRICS_LISTEN")]
+        address: std::net::SocketAddr,
+    },
     /// Write settings and credentials for a cluster of several hosts
     Init(init::Options),
     #[command(flatten)]
-    Service(services::Service),
+    Service(Box<services::Service>),
     /// Print a script that lets a shell complete these commands
     #[command(after_help = "Example:\n  source <(dunlin completions bash)")]
     Completions { shell: clap_complete::Shell },

@@ -17,7 +17,7 @@ use anyhow::Result;
 use clap::CommandFactory;
 
 use crate::arguments::{Cli, ClientCommand, Command};
-use crate::cluster::{dev, groups, init, inspect, models, pools, services, setup};
+use crate::cluster::{dev, doctor, groups, init, inspect, models, pools, services, setup};
 use crate::print::Printer;
 use crate::workloads::{faults, generate, replay, simulate};
 
@@ -54,7 +54,7 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<ExitCode> {
     let print = Printer::new(global.json);
     match command {
         Command::Client(command) => return dispatch_client(*command, &global, print).await,
-        Command::Service(service) => services::run(service, &global).await?,
+        Command::Service(service) => services::run(*service, &global).await?,
         Command::Dev(options) => dev::run(options, &global.home()?, print).await?,
         Command::Init(options) => init::run(&options, &global.home()?, print)?,
         Command::Simulate(options) => simulate::run(&options, print)?,
@@ -65,6 +65,8 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<ExitCode> {
             clap_complete::generate(shell, &mut Cli::command(), "dunlin", &mut script);
             std::io::stdout().write_all(&script)?
         }
+        Command::Doctor => return doctor::run(&global, print).await,
+        Command::Ready { address } => services::check_ready(address).await?,
         Command::Setup => setup::run(print)?,
         Command::Supervisor { user } => dunlin_executor::supervisor::run(user.as_deref()).await?,
     }

@@ -20,6 +20,7 @@ use tokio::task::JoinSet;
 use tracing::warn;
 
 use crate::caller::{Caller, unavailable};
+use crate::metrics::Metrics;
 use crate::reading::Archive;
 use crate::writing::{self, Change};
 
@@ -53,6 +54,7 @@ pub struct Leader {
     /// Turns at reading a large submission, which takes a multiple of its size in memory.
     pub unpackers: Arc<Semaphore>,
     sieve: Sieve,
+    metrics: Metrics,
 }
 
 /// The subscriptions take turns, so a flood of requests cannot starve heartbeats.
@@ -74,13 +76,20 @@ impl Leader {
         ledger: Ledger,
         settings: Settings,
         writer: Writer,
+        metrics: Metrics,
     ) -> Self {
         // Neither grows: the backlog has one entry in flight, and readers are limited.
         let (late, late_events) = mpsc::unbounded_channel();
         let (journal, changes) = mpsc::unbounded_channel();
         let archive = Archive::new(&bus).await;
         let (mut tasks, extent) = (JoinSet::new(), writing::extent(&writer));
-        tasks.spawn(writing::write(writer, changes, archive.clone(), late.clone()));
+        tasks.spawn(writing::write(
+            writer,
+            changes,
+            archive.clone(),
+            metrics.clone(),
+            late.clone(),
+        ));
         Self {
             epoch: ledger.epoch(),
             backlog: Backlog::new(ledger, extent, settings, Seed(rand::random()), clock.now()),
@@ -98,6 +107,7 @@ impl Leader {
             late_events,
             journal,
             tasks,
+            metrics,
         }
     }
 
@@ -123,6 +133,7 @@ impl Leader {
         if self.backlog.next_deadline() <= self.clock.now() {
             self.handle(Event::Tick);
         }
+        self.metrics.post(Some(self.backlog.vitals(self.clock.now())));
         for effect in std::mem::take(&mut self.effects) {
             self.carry_out(effect).await;
         }
@@ -198,6 +209,7 @@ impl Leader {
             }
             Effect::DiscardModels(files) => self.discard(self.models.clone(), files),
             Effect::DiscardValues(values) => self.discard(self.values.clone(), values),
+            Effect::Span(span) => self.metrics.telemetry.send(span, "controller"),
             Effect::DiscardBefore(time) => self.discard_before(time),
         }
     }

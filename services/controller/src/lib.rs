@@ -3,24 +3,29 @@
 mod caller;
 mod collecting;
 mod leader;
+mod metrics;
 mod models;
 mod reading;
 mod routes;
+mod servers;
 mod uploads;
 mod writing;
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use async_nats::RequestErrorKind;
-use dunlin_backlog::{Ledger, Settings};
+use dunlin_backlog::{Ledger, Settings, Vitals};
 use dunlin_protocol::subjects;
 use dunlin_protocol::units::{Size, Span};
+use dunlin_telemetry::Telemetry;
 use dunlin_transport::journal::Writer;
 use dunlin_transport::{Bus, Clock, Store};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
 use crate::leader::Leader;
+use crate::metrics::Metrics;
 
 /// How often a standby asks after the active controller, and how long it waits for an answer.
 const ASK_EVERY: Duration = Duration::from_millis(200);
@@ -48,17 +53,29 @@ pub struct Options {
     /// Disk for output; the oldest is dropped to make room
     #[arg(long, env = "DUNLIN_OUTPUT_SIZE", default_value = "8GiB", value_parser = parse_budget)]
     output_size: Size,
+    /// With --otlp-endpoint, follow one task in this many with a trace
+    #[arg(long, env = "DUNLIN_SPAN_ONE_IN", value_name = "N", default_value = "1000")]
+    span_one_in: NonZeroU32,
 }
 
 /// Stands by while another controller is active, and takes charge whenever none is.
-pub async fn run(bus: Bus, options: Options) -> anyhow::Result<()> {
+pub async fn run(bus: Bus, options: Options, telemetry: Telemetry) -> anyhow::Result<()> {
     let (neighbours, deal_sample) = (options.neighbours.into(), options.deal_sample.into());
     let (keep_jobs, keep_calls) = (options.keep_jobs.0, options.keep_calls.0);
-    let settings =
-        Settings { neighbours, deal_sample, keep_jobs, keep_calls, ..Settings::default() };
+    let span_one_in = telemetry.sends_spans().then_some(options.span_one_in);
+    let metrics = Metrics::new(telemetry);
+    let settings = Settings {
+        neighbours,
+        deal_sample,
+        keep_jobs,
+        keep_calls,
+        span_one_in,
+        ..Settings::default()
+    };
     loop {
+        metrics.post(Some(Vitals::default()));
         ensure_streams(&bus, &options).await;
-        stand_by(&bus).await;
+        stand_by(&bus, &metrics).await;
         let mut ledger = Ledger::default();
         let mut writer =
             match Writer::open(&bus, |position, entry| ledger.replay(position, entry)).await {
@@ -77,10 +94,11 @@ pub async fn run(bus: Bus, options: Options) -> anyhow::Result<()> {
         ledger.replay(position, takeover);
 
         info!("in charge, in epoch {}", ledger.epoch());
-        let deposed = Leader::new(bus.clone(), clock, ledger, settings.clone(), writer)
-            .await
-            .lead(inbox)
-            .await;
+        let deposed =
+            Leader::new(bus.clone(), clock, ledger, settings.clone(), writer, metrics.clone())
+                .await
+                .lead(inbox)
+                .await;
         warn!("{deposed}");
     }
 }
@@ -95,7 +113,7 @@ async fn ensure_streams(bus: &Bus, options: &Options) {
 
 /// Returns when no controller answers. Being wrong costs only a takeover: the journal's
 /// compare-and-set is what keeps two from acting at once.
-async fn stand_by(bus: &Bus) {
+async fn stand_by(bus: &Bus, metrics: &Metrics) {
     for asked in 0.. {
         let question = async_nats::Request::new().timeout(Some(SILENCE));
         match bus
@@ -104,7 +122,10 @@ async fn stand_by(bus: &Bus) {
             .await
             .map_err(|error| error.kind())
         {
-            Ok(_) if asked == 0 => info!("standing by: another controller is active"),
+            Ok(_) if asked == 0 => {
+                info!("standing by: another controller is active");
+                metrics.post(None);
+            }
             Err(RequestErrorKind::NoResponders) => return,
             Err(RequestErrorKind::TimedOut) if bus.is_connected() => return,
             Ok(_) | Err(_) => {}

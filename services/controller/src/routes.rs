@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::caller::Caller;
 use crate::leader::Leader;
-use crate::models;
+use crate::{models, servers};
 
 impl Leader {
     pub async fn route(&mut self, caller: Caller, message: &Message) -> Result<(), ApiError> {
@@ -94,11 +94,7 @@ impl Leader {
                 .await
             }
             subjects::JOBS => {
-                self.send(
-                    caller,
-                    self.backlog.jobs(encoding.decode::<api::GetJobs>(payload)?.from, now)?,
-                )
-                .await
+                self.send(caller, self.backlog.jobs(&encoding.decode(payload)?, now)?).await
             }
             subjects::NODES => {
                 self.send(
@@ -144,6 +140,27 @@ impl Leader {
                     encoding.decode(payload).map(|api::GetGroups {}| self.backlog.groups())?,
                 )
                 .await
+            }
+            subjects::ACTIVITY => {
+                self.send(
+                    caller,
+                    encoding.decode(payload).map(|api::GetActivity {}| self.backlog.activity())?,
+                )
+                .await
+            }
+            subjects::SETUP => {
+                let (api::GetSetup {}, bus, extent) =
+                    (encoding.decode(payload)?, self.bus.clone(), self.backlog.extent());
+                self.send_later(caller, async move {
+                    let (version, servers) =
+                        (env!("CARGO_PKG_VERSION").into(), servers::survey(&bus).await);
+                    Ok(api::Setup {
+                        version,
+                        journal_bytes: extent.bytes,
+                        journal_budget: extent.budget,
+                        servers,
+                    })
+                })
             }
             subjects::UPLOAD => self.store_piece(caller, encoding.decode(payload)?),
             subjects::POOL_LIST => {

@@ -7,6 +7,7 @@ use dunlin_transport::journal::Writer;
 use tokio::sync::mpsc;
 
 use crate::leader::Late;
+use crate::metrics::Metrics;
 use crate::reading::Archive;
 
 #[derive(Debug)]
@@ -19,12 +20,14 @@ pub async fn write(
     mut writer: Writer,
     mut changes: mpsc::UnboundedReceiver<Change>,
     archive: Archive,
+    metrics: Metrics,
     late: mpsc::UnboundedSender<Late>,
 ) {
     while let Some(change) = changes.recv().await {
         let outcome = match change {
             Change::Append(entry) => {
                 writer.append(&entry, entry.is_checkpoint()).await.map(|position| {
+                    metrics.observe(&entry);
                     archive.remember(position, entry);
                     Event::Stored(position, extent(&writer))
                 })

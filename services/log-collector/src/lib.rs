@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use dunlin_protocol::log::LogRecord;
 use dunlin_protocol::{subjects, wire};
+use dunlin_telemetry::{DROPPED, Telemetry};
 use dunlin_transport::{Bus, Sieve, feed};
 use futures_util::StreamExt;
 
@@ -14,7 +15,11 @@ const MESSAGES_PER_WRITE: usize = 4096;
 const PAUSE: Duration = Duration::from_secs(1);
 
 /// Several collectors share the work between them.
-pub async fn run(bus: Bus) -> anyhow::Result<()> {
+pub async fn run(bus: Bus, telemetry: Telemetry) -> anyhow::Result<()> {
+    let (stored, dropped) = (
+        telemetry.counter("dunlin.records", "Decisions and outcomes stored"),
+        telemetry.counter(DROPPED.0, DROPPED.1),
+    );
     let decisions = feed::decisions(&bus).await;
     let logs = bus.nats().queue_subscribe(subjects::LOG, "collectors".into()).await?;
     let mut logs = logs.ready_chunks(MESSAGES_PER_WRITE);
@@ -23,7 +28,8 @@ pub async fn run(bus: Bus) -> anyhow::Result<()> {
         let records = messages.iter().filter_map(|message| sieve.decode::<Vec<LogRecord>>(message));
         let records = records.flatten().collect();
         for batch in wire::batches(records, wire::MESSAGE_BYTES, LogRecord::bytes) {
-            decisions.append(&batch).await;
+            let counter = if decisions.append(&batch).await { &stored } else { &dropped };
+            counter.add(batch.len() as u64, &[]);
         }
         if messages.len() < MESSAGES_PER_WRITE {
             tokio::time::sleep(PAUSE).await;

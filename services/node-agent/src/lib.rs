@@ -2,6 +2,7 @@
 
 mod gpus;
 mod greeting;
+mod metrics;
 mod models;
 mod neighbours;
 mod options;
@@ -17,6 +18,7 @@ use dunlin_node::{Effect, Event, Node};
 use dunlin_policy::Seed;
 use dunlin_protocol::message::{ModelRef, NodeState, ToNode};
 use dunlin_protocol::{NodeId, Time, subjects};
+use dunlin_telemetry::Telemetry;
 use dunlin_transport::blobs::{Blobs, Chunk};
 use dunlin_transport::states::States;
 use dunlin_transport::{Bus, Clock, Sieve, Store};
@@ -42,6 +44,8 @@ struct Agent {
     executor: Executor,
     values: Blobs,
     sieve: Sieve,
+    name: String,
+    telemetry: Telemetry,
     /// Only the latest request of each kind matters.
     exchange: watch::Sender<(NodeState, Vec<NodeId>)>,
     wanted_model: watch::Sender<Option<ModelRef>>,
@@ -52,11 +56,13 @@ struct Agent {
 pub async fn run(
     bus: Bus,
     options: Options,
+    telemetry: Telemetry,
     tls_ca: Option<String>,
     mut supervisor: Command,
     onnxruntime: PathBuf,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
+    telemetry.readiness.set(false);
     let (identity, clock) = (options.identity()?, Clock::start());
     let states = States::new(&options.redis_url, tls_ca.as_deref())
         .context("--redis-url is not a Redis address")?;
@@ -73,6 +79,7 @@ pub async fn run(
         Executor::new(&identity.name, !identity.gpus.is_empty(), supervisor, move |chunks| {
             store_output(output.clone(), chunks)
         })?;
+    options.run_as.as_deref().map(dunlin_executor::supervisor::switch_to).transpose()?;
     let (events, mut late_events) = mpsc::channel(4);
     let (exchange, exchanges) = watch::channel(Default::default());
     let (wanted_model, wanted_models) = watch::channel(None);
@@ -82,9 +89,11 @@ pub async fn run(
         onnxruntime,
         wanted_models,
         events,
+        metrics::inference_times(&telemetry),
     ));
 
     info!("{} offers {}", identity.name, identity.capacity);
+    let (name, board) = (identity.name.clone(), metrics::board(&telemetry));
     let node = Node::new(identity, options.settings(), Seed(rand::random()), clock.now());
     let mut agent = Agent {
         values: Blobs::new(&bus, Store::VALUES).await,
@@ -96,6 +105,8 @@ pub async fn run(
         sieve: Sieve::default(),
         exchange,
         wanted_model,
+        name,
+        telemetry,
     };
     let (mut stop, mut leave_by) = (pin!(stop), Time::MAX);
     loop {
@@ -117,6 +128,9 @@ pub async fn run(
             agent.receive(&message);
         }
         agent.act().await;
+        let vitals = agent.node.vitals(clock.now());
+        agent.telemetry.readiness.set(vitals.is_heard);
+        board.post(vitals);
         if !agent.node.is_leaving() {
             continue;
         }
@@ -176,6 +190,7 @@ impl Agent {
                 Effect::Stop(run) => self.executor.stop(run),
                 Effect::Send(node, message) => self.bus.send(subjects::notes(node), &message).await,
                 Effect::Report(report) => self.bus.send(subjects::REPORT, &report).await,
+                Effect::Span(span) => self.telemetry.send(span, &self.name),
                 Effect::Log(records) => self.bus.send(subjects::LOG, &records).await,
                 Effect::Exchange(state, neighbours) => {
                     drop(self.exchange.send_replace((state, neighbours)))

@@ -5,10 +5,13 @@ use std::path::PathBuf;
 use dunlin_inference::{BUILT_IN, Runtime};
 use dunlin_node::Event;
 use dunlin_protocol::message::ModelRef;
+use dunlin_telemetry::Histogram;
 use dunlin_transport::blobs::Blobs;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 use tracing::{info, warn};
+
+use crate::metrics::Timed;
 
 /// The node hears only of faults in the model itself, since it has those rejected everywhere.
 /// After any other it carries on as it is, and asks again.
@@ -17,6 +20,7 @@ pub async fn fetch(
     onnxruntime: PathBuf,
     mut wanted: watch::Receiver<Option<ModelRef>>,
     events: mpsc::Sender<Event>,
+    times: Histogram<f64>,
 ) {
     let runtime = match spawn_blocking(move || Runtime::load(&onnxruntime)).await {
         Ok(Ok(runtime)) => runtime,
@@ -48,6 +52,7 @@ pub async fn fetch(
         }
         // Requests made meanwhile were for this model, or will be repeated.
         wanted.mark_unchanged();
+        let model = model.map(|model| Box::new(Timed(model, times.clone())) as _);
         let _ = events.send(Event::Model(version, model)).await;
     }
 }

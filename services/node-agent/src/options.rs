@@ -33,6 +33,9 @@ pub struct Options {
     /// The user that tasks run as [default: the agent's own, but `nobody` for root]
     #[arg(long, env = "DUNLIN_TASK_USER")]
     task_user: Option<String>,
+    /// Give up root for this user, once the tasks' supervisor has started
+    #[arg(long, env = "DUNLIN_RUN_AS", value_name = "USER")]
+    pub(crate) run_as: Option<String>,
     /// Where neighbours' states are kept, as redis://:PASSWORD@HOST:PORT
     #[arg(long, env = "DUNLIN_REDIS_URL", hide_env_values = true)]
     pub(crate) redis_url: String,

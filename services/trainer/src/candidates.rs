@@ -14,6 +14,7 @@ use dunlin_protocol::limits;
 use dunlin_protocol::log::Sample;
 use dunlin_protocol::message::{Commission, Publish};
 use dunlin_protocol::units::Size;
+use dunlin_telemetry::Counter;
 use dunlin_transport::blobs::Blobs;
 use tracing::info;
 
@@ -26,6 +27,7 @@ pub struct Workshop {
     pub uploads: Blobs,
     pub controller: Client,
     pub recipe: Recipe,
+    pub published: Counter<u64>,
     pub samples: VecDeque<Arc<Sample>>,
 }
 
@@ -80,6 +82,7 @@ impl Workshop {
         let file = self.files.put(file.into()).await.map_err(failed)?;
         let model =
             self.controller.request(&Publish { file, origin, objection }).await.map_err(failed)?;
+        self.published.add(1, &[]);
         info!("published model {}: {}", model.version, model.state);
         Ok(model)
     }
@@ -105,7 +108,12 @@ fn fit(
     let trained = train(start, samples, recipe, Seed(rand::random())).map_err(failed)?;
     Ok((
         onnx::export(&trained.model),
-        Origin { source: "trained".into(), figures: trained.figures, held_back: None },
+        Origin {
+            source: "trained".into(),
+            figures: trained.figures,
+            curves: trained.curves,
+            held_back: None,
+        },
     ))
 }
 

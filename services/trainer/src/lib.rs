@@ -15,6 +15,7 @@ use dunlin_protocol::log::Labelled;
 use dunlin_protocol::message::Commission;
 use dunlin_protocol::subjects;
 use dunlin_protocol::units::Span;
+use dunlin_telemetry::Telemetry;
 use dunlin_transport::blobs::Blobs;
 use dunlin_transport::{Bus, Sieve, Store, feed};
 use futures_util::StreamExt;
@@ -36,7 +37,12 @@ pub struct Options {
     lambda: f32,
 }
 
-pub async fn run(bus: Bus, options: Options, onnxruntime: PathBuf) -> anyhow::Result<()> {
+pub async fn run(
+    bus: Bus,
+    options: Options,
+    telemetry: Telemetry,
+    onnxruntime: PathBuf,
+) -> anyhow::Result<()> {
     let (period, mut sieve) = (options.interval.0, Sieve::default());
     let mut workshop = Workshop {
         runtime: Runtime::load(&onnxruntime)?,
@@ -45,6 +51,7 @@ pub async fn run(bus: Bus, options: Options, onnxruntime: PathBuf) -> anyhow::Re
         controller: Client::over(bus.clone()),
         recipe: Recipe { lambda: options.lambda, ..Recipe::default() },
         samples: Default::default(),
+        published: telemetry.counter("dunlin.models.published", "Models trained or imported"),
     };
     let mut feed = pin!(feed::samples(&bus).await.replay().await?);
     let mut requests = bus.nats().queue_subscribe(subjects::TRAIN, "trainers".into()).await?;

@@ -115,6 +115,7 @@ impl Dealer {
             ahead: !policy.is_plain() && load >= AHEAD,
             guarded: job.spec.terms.at_most_once
                 || job.history.get(&task.ordinal).is_some_and(|history| history.is_suspect),
+            sampling: self.sampling(job.admitted.less(job.spec.terms.delay)),
             ..Ticket::default()
         }
     }

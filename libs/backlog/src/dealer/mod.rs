@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use dunlin_policy::{Predictor, Random};
+use dunlin_protocol::spans::Sampling;
 use dunlin_protocol::{Attempt, Epoch, JobId, NodeId, Policy, Resources, TaskId, Time, Timing};
 use rustc_hash::FxHashMap;
 
@@ -33,6 +34,7 @@ const WHOLE_JOB: u32 = u32::MAX;
 pub(crate) struct Dealer {
     settings: Settings,
     jobs: FxHashMap<JobId, Active>,
+    unfinished: u64,
     leases: BTreeMap<TaskId, Lease>,
     pub order: FairOrder,
     window: Window,
@@ -54,6 +56,7 @@ impl Dealer {
             window: Window::default(),
             settings,
             jobs: FxHashMap::default(),
+            unfinished: 0,
             leases: BTreeMap::new(),
             order: FairOrder::default(),
             predictor: Predictor::default(),
@@ -75,6 +78,7 @@ impl Dealer {
         self.alarms
             .extend(job.is_early.then_some((job.admitted, TaskId { job: id, ordinal: WHOLE_JOB })));
         job.lanes.iter().for_each(|lane| self.window.add_job(&lane.needs));
+        self.unfinished += u64::from(job.unfinished);
         self.jobs.insert(id, job);
         self.change(id, |_| ());
     }
@@ -113,6 +117,15 @@ impl Dealer {
     /// Whether any job is unfinished.
     pub fn is_active(&self) -> bool {
         !self.jobs.is_empty()
+    }
+
+    /// How many tasks wait here, and how many are out.
+    pub fn depth(&self) -> (u64, u64) {
+        (self.unfinished - self.leases.len() as u64, self.leases.len() as u64)
+    }
+
+    pub fn sampling(&self, submitted: Time) -> Option<Sampling> {
+        self.settings.span_one_in.map(|one_in| Sampling { submitted, one_in })
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
@@ -175,7 +188,9 @@ impl Dealer {
     fn change<T>(&mut self, id: JobId, change: impl FnOnce(&mut Active) -> T) -> Option<T> {
         let job = self.jobs.get_mut(&id)?;
         let mut charge = [job.usage; 2];
+        self.unfinished -= u64::from(job.unfinished);
         let outcome = change(job);
+        self.unfinished += u64::from(job.unfinished);
         charge[1] = job.usage;
         let (terms, priority) = (&job.spec.terms, job.spec.template.priority);
         let rank = (job.usage.all as f64 / f64::from(terms.weight)) as u64;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use dunlin_protocol::api::TaskState;
+use dunlin_protocol::api::{Counts, TaskState};
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::{Attempt, Ending, Epoch, JobId, JobSpec, NodeId, Position, TaskResult, Time};
 use serde::{Deserialize, Serialize};
@@ -96,6 +96,20 @@ impl Job {
 
     pub(crate) fn has_succeeded(&self) -> bool {
         self.succeeded == self.spec.inputs.count()
+    }
+
+    /// The journal does not say which tasks are running, so those are among the pending.
+    pub(crate) fn counts(&self) -> Counts {
+        let (left, &Self { succeeded, failed, lost, .. }) = (self.left(), self);
+        let pending = if self.is_over() { 0 } else { left };
+        Counts {
+            pending,
+            running: 0,
+            succeeded,
+            failed,
+            cancelled: self.withdrawn.len() as u32 + left - pending,
+            lost,
+        }
     }
 
     /// How many tasks have neither finished nor been withdrawn.

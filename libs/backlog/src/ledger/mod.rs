@@ -6,6 +6,7 @@ mod job;
 mod keeping;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use dunlin_protocol::api::{ApiError, ErrorCode, SetGroup};
@@ -23,6 +24,7 @@ use self::history::{Contents, History};
 pub use self::job::Job;
 pub(crate) use self::job::{Past, spec_bytes};
 pub use self::keeping::Checkpoint;
+use crate::Totals;
 use crate::fair::Shares;
 use crate::journal::{Entry, Record};
 
@@ -49,6 +51,7 @@ pub struct Ledger {
     ended: BySort<BTreeSet<(Time, JobId)>>,
     /// Where the last checkpoint is.
     pub(crate) checkpoint: Position,
+    pub(crate) totals: Totals,
 }
 
 /// All that is not about one job.
@@ -161,6 +164,7 @@ impl Ledger {
                 })
             }
             Record::Retried(result) => {
+                self.totals.retries += 1;
                 _ = self.change(result.task.job, at, |job| {
                     job.past_mut(result.task.ordinal).map(|past| past.add(&result, at))
                 })
@@ -247,8 +251,11 @@ impl Ledger {
         self.loose.iter().map(|id| (*id, &self.jobs[id]))
     }
 
-    pub(crate) fn jobs_from(&self, first: JobId) -> impl Iterator<Item = (JobId, &Job)> {
-        self.jobs.range(first..).map(|(id, job)| (*id, job.as_ref()))
+    pub(crate) fn jobs_in(
+        &self,
+        ids: RangeInclusive<JobId>,
+    ) -> impl DoubleEndedIterator<Item = (JobId, &Job)> {
+        self.jobs.range(ids).map(|(id, job)| (*id, job.as_ref()))
     }
 
     fn absence(&self, id: JobId) -> ApiError {
@@ -273,8 +280,13 @@ impl Ledger {
     ) -> Result<(T, bool), ApiError> {
         let job = self.jobs.get_mut(&id).filter(|job| !job.is_over() || self.loose.contains(&id));
         let Some(job) = job.map(Arc::make_mut) else { return Err(self.absence(id)) };
-        let (weight, result_bytes) = (job.weight(), job.result_bytes);
+        let (weight, result_bytes, before) = (job.weight(), job.result_bytes, job.counts());
         let (outcome, has_ended) = (change(job), job.end_if_over(at));
+        let (after, totals) = (job.counts(), &mut self.totals);
+        totals.succeeded += u64::from(after.succeeded - before.succeeded);
+        totals.failed += u64::from(after.failed - before.failed);
+        totals.cancelled += u64::from(after.cancelled - before.cancelled);
+        totals.lost += u64::from(after.lost - before.lost);
         if has_ended {
             self.ended[Sort::of(&job.spec)].insert((at, id));
         }

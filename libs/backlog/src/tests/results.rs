@@ -44,7 +44,7 @@ fn a_key_gives_one_job_even_to_submissions_that_race() {
 
     cluster.restart();
     assert_eq!(cluster.try_submit(keyed(1.0)), Some(Ok(Reply::Stored(JobId(1)))));
-    assert_eq!(cluster.backlog.jobs(None, cluster.now).unwrap().jobs.len(), 1);
+    assert_eq!(cluster.backlog.jobs(&Default::default(), cluster.now).unwrap().jobs.len(), 1);
 }
 
 #[test]

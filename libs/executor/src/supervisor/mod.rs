@@ -169,9 +169,14 @@ async fn carry_out(
     first
 }
 
+/// Drops this process's privileges for good.
+pub fn switch_to(user: &str) -> io::Result<()> {
+    find_user(user).and_then(become_user).map(drop)
+}
+
 fn find_user(name: &str) -> io::Result<User> {
     User::from_name(name)?
-        .ok_or_else(|| io::Error::other(format!("there is no user `{name}` to run tasks as")))
+        .ok_or_else(|| io::Error::other(format!("there is no user `{name}` to run as")))
 }
 
 /// Drops privileges for good. Returns the user's home.
@@ -183,7 +188,7 @@ fn become_user(user: User) -> io::Result<String> {
         io::Result::Ok(unistd::setuid(user.uid)?)
     };
     switch().map_err(|error| {
-        io::Error::other(format!("cannot run tasks as `{name}` ({error}); that takes root"))
+        io::Error::other(format!("cannot run as `{name}` ({error}); that takes root"))
     })?;
     Ok(user.dir.display().to_string())
 }

@@ -216,7 +216,7 @@ impl Flock {
                 }
                 Effect::Stop(run) => self.stopped.push((node, run)),
                 Effect::Log(records) => self.log.extend(records),
-                Effect::Fetch(_) | Effect::Pools(_) => {}
+                Effect::Fetch(_) | Effect::Span(_) | Effect::Pools(_) => {}
                 Effect::Exchange(_, wanted) => {
                     let states = wanted
                         .into_iter()

@@ -8,6 +8,7 @@ mod replies;
 mod requests;
 mod retry;
 mod submit;
+mod watching;
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -21,6 +22,7 @@ pub use replies::*;
 pub use requests::*;
 pub use retry::Retry;
 pub use submit::{Attachment, GraphTask, Submit, check_resource_name};
+pub use watching::*;
 
 use crate::subjects;
 
@@ -64,6 +66,8 @@ requests! {
     EXPLAIN: Explain => TaskView,
     JOBS: GetJobs => Jobs,
     NODES: GetNodes => Nodes,
+    ACTIVITY: GetActivity => Activity,
+    SETUP: GetSetup => Setup,
     NODE_SET: SetNode => Done,
     GROUP_SET: SetGroup => Done,
     GROUP_LIST: GetGroups => Groups,

@@ -139,6 +139,9 @@ pub struct Cursor {
 pub struct GetJobs {
     /// The job to start at: the `next` of the page before.
     pub from: Option<JobRef>,
+    /// Newest first instead.
+    #[serde(default)]
+    pub newest: bool,
 }
 
 /// Lists nodes by name, a page at a time.

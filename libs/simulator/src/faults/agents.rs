@@ -181,7 +181,7 @@ impl World {
                 let grace = Duration::from_secs(2).mul_f64(self.random.random::<f64>().powi(4));
                 self.agenda.at(now + grace, Happening::End(id, run, Ending::Stopped));
             }
-            Effect::Fetch(_) | Effect::Pools(_) | Effect::Log(_) => {}
+            Effect::Fetch(_) | Effect::Span(_) | Effect::Pools(_) | Effect::Log(_) => {}
         }
     }
 

@@ -190,7 +190,10 @@ impl World {
                         Duration::from_millis(30).mul_f64(self.random.random::<f64>().powi(4));
                     self.agenda.at(now + delay, Happening::AtJournal(number, effect));
                 }
-                Effect::DiscardModels(_) | Effect::DiscardValues(_) | Effect::DiscardBefore(_) => {}
+                Effect::Span(_)
+                | Effect::DiscardModels(_)
+                | Effect::DiscardValues(_)
+                | Effect::DiscardBefore(_) => {}
             }
         }
     }

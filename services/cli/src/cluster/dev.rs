@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -24,7 +24,7 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use super::children::Children;
-use super::{init, services, tools};
+use super::{init, tools};
 use crate::failure::Failure;
 use crate::print::Printer;
 
@@ -50,7 +50,7 @@ pub struct Options {
 }
 
 pub async fn run(options: Options, home: &Path, print: Printer) -> Result<()> {
-    services::start_logging();
+    dunlin_telemetry::start_logging(Default::default());
     let stop = crate::signals::shut_down()?;
     init::create_home(home)?;
     let _lock = lock(home)?;
@@ -85,16 +85,17 @@ async fn keep_running(
     })
     .await?;
 
-    start_services(options, home, children)?;
+    let (address, link) = dashboard(home)?;
+    start_services(options, home, address, children)?;
     let agents =
         children.pids().filter(|(name, _)| name.starts_with("node-")).map(|(_, pid)| pid).collect();
     unless_one_dies(children, home, await_agents(&credentials, agents)).await?;
     let pids: BTreeMap<_, _> = children.pids().collect();
-    let ready = json!({ "ready": true, "home": home, "nats_url": credentials.nats_url, "agents": options.agents, "pids": pids });
+    let ready = json!({ "ready": true, "home": home, "nats_url": credentials.nats_url, "dashboard": link, "agents": options.agents, "pids": pids });
     print.show(
         &ready,
         format_args!(
-            "ready at {}; try `dunlin run -- echo hello`, and Ctrl-C to stop",
+            "ready at {}; try `dunlin run -- echo hello`, and Ctrl-C to stop\nthe dashboard is at {link}",
             credentials.nats_url
         ),
     )?;
@@ -142,6 +143,7 @@ fn write_settings(home: &Path) -> Result<(init::Options, Credentials)> {
         listen: None,
         route_port: 0,
         no_tls: true,
+        keep_hosts: false,
         nats_port: nats.local_addr()?.port(),
         redis_port: redis.local_addr()?.port(),
     };
@@ -149,6 +151,14 @@ fn write_settings(home: &Path) -> Result<(init::Options, Credentials)> {
     let user = User::from_uid(geteuid())?.map(|user| ("task_user".to_owned(), user.name.into()));
     let credentials = init::write_settings(&network, home, user.into_iter().collect())?;
     Ok((network, credentials))
+}
+
+/// A free address for it, and the link to it.
+fn dashboard(home: &Path) -> Result<(SocketAddr, String)> {
+    let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+    let settings = read_table(&home.join("dashboard.toml"))?.unwrap_or_default();
+    let token = settings.get(init::TOKEN).and_then(|token| token.as_str()).unwrap_or_default();
+    Ok((address, format!("http://{address}/#token={token}")))
 }
 
 fn start_servers(home: &Path, children: &mut Children) -> Result<()> {
@@ -168,19 +178,26 @@ fn start_servers(home: &Path, children: &mut Children) -> Result<()> {
     Ok(())
 }
 
-fn start_services(options: &Options, home: &Path, children: &mut Children) -> Result<()> {
+fn start_services(
+    options: &Options,
+    home: &Path,
+    dashboard: SocketAddr,
+    children: &mut Children,
+) -> Result<()> {
     let program = std::env::current_exe()?;
     let service = |role: &str| {
         let mut command = Command::new(&program);
         command.arg(role).env("DUNLIN_HOME", home).stdin(Stdio::null()).stdout(Stdio::null());
         // These would point it at some other cluster.
-        for key in Credentials::KEYS.into_iter().chain(["config", "redis_url"]) {
+        for key in Credentials::KEYS.into_iter().chain(["config", "redis_url", init::TOKEN]) {
             command.env_remove(format!("DUNLIN_{}", key.to_uppercase()));
         }
         command
     };
     for role in Role::ALL.into_iter().filter(|role| *role != Role::Agent) {
-        children.start(role.name(), service(role.name()))?;
+        let mut command = service(role.name());
+        command.args((role == Role::Dashboard).then(|| format!("--listen={dashboard}")));
+        children.start(role.name(), command)?;
     }
     for number in 1..=options.agents {
         let cpus =

@@ -1,6 +1,7 @@
 //! The commands that set up, run and steer a cluster.
 
 pub mod dev;
+pub mod doctor;
 pub mod groups;
 pub mod init;
 pub mod inspect;

@@ -1,13 +1,12 @@
-//! Running one of the five services.
+//! Running one of the services.
 
-use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
 
 use anyhow::Result;
+use dunlin_telemetry::{Telemetry, start_logging};
 use dunlin_transport::{Bus, Role};
 use tokio::process::Command;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use super::tools;
 use crate::settings::Global;
@@ -15,52 +14,78 @@ use crate::settings::Global;
 #[derive(Debug, clap::Subcommand)]
 pub enum Service {
     /// Service: store jobs, deal them and track them to their results
-    Controller(dunlin_controller::Options),
+    Controller(Watched<dunlin_controller::Options>),
     /// Service: run tasks on this machine
-    Agent(dunlin_node_agent::Options),
+    Agent(Watched<dunlin_node_agent::Options>),
     /// Service: gather the nodes' decision logs
-    LogCollector,
+    LogCollector(dunlin_telemetry::Options),
     /// Service: judge logged decisions by their outcomes
-    Labeller(dunlin_labeller::Options),
+    Labeller(Watched<dunlin_labeller::Options>),
     /// Service: train models and publish them
-    Trainer(dunlin_trainer::Options),
+    Trainer(Watched<dunlin_trainer::Options>),
+    /// Service: show the cluster in a browser
+    Dashboard(Watched<dunlin_dashboard::Options>),
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Watched<T: clap::Args> {
+    #[command(flatten)]
+    own: T,
+    #[command(flatten)]
+    telemetry: dunlin_telemetry::Options,
 }
 
 /// Runs until SIGINT or SIGTERM.
 pub async fn run(service: Service, global: &Global) -> Result<()> {
-    start_logging();
-    let role = match service {
-        Service::Controller(_) => Role::Controller,
-        Service::Agent(_) => Role::Agent,
-        Service::LogCollector => Role::LogCollector,
-        Service::Labeller(_) => Role::Labeller,
-        Service::Trainer(_) => Role::Trainer,
+    let (role, options) = match &service {
+        Service::Controller(options) => (Role::Controller, &options.telemetry),
+        Service::Agent(options) => (Role::Agent, &options.telemetry),
+        Service::LogCollector(options) => (Role::LogCollector, options),
+        Service::Labeller(options) => (Role::Labeller, &options.telemetry),
+        Service::Trainer(options) => (Role::Trainer, &options.telemetry),
+        Service::Dashboard(options) => (Role::Dashboard, &options.telemetry),
     };
+    start_logging(options.log_format);
+    let telemetry = Telemetry::start(role.name(), options).await?;
+    let outcome = serve(service, role, global, telemetry.clone()).await;
+    telemetry.close();
+    outcome
+}
+
+async fn serve(service: Service, role: Role, global: &Global, telemetry: Telemetry) -> Result<()> {
     let mut stop = Box::pin(crate::signals::shut_down()?);
-    let credentials = global.credentials()?;
+    let (credentials, onnxruntime) = (global.credentials()?, tools::onnxruntime());
     let bus = tokio::select! {
         bus = Bus::join(&credentials, role) => bus?,
         () = &mut stop => return Ok(()),
     };
+    let watched = bus.clone();
+    telemetry.readiness.connected_if(move || watched.is_connected());
     // All but the agent keep everything in JetStream as they go, and can stop anywhere.
     let work: std::pin::Pin<Box<dyn Future<Output = Result<()>>>> = match service {
-        Service::Agent(options) => {
+        Service::Agent(Watched { own, .. }) => {
+            let mut supervisor = Command::new(std::env::current_exe()?);
+            supervisor.arg("supervisor");
             return dunlin_node_agent::run(
                 bus,
-                options,
+                own,
+                telemetry,
                 credentials.tls_ca,
-                supervisor()?,
-                tools::onnxruntime(),
+                supervisor,
+                onnxruntime,
                 stop,
             )
             .await;
         }
-        Service::Controller(options) => Box::pin(dunlin_controller::run(bus, options)),
-        Service::LogCollector => Box::pin(dunlin_log_collector::run(bus)),
-        Service::Labeller(options) => Box::pin(dunlin_labeller::run(bus, options)),
-        Service::Trainer(options) => {
-            Box::pin(dunlin_trainer::run(bus, options, tools::onnxruntime()))
+        Service::Controller(options) => {
+            Box::pin(dunlin_controller::run(bus, options.own, telemetry))
         }
+        Service::LogCollector(_) => Box::pin(dunlin_log_collector::run(bus, telemetry)),
+        Service::Labeller(options) => Box::pin(dunlin_labeller::run(bus, options.own, telemetry)),
+        Service::Trainer(options) => {
+            Box::pin(dunlin_trainer::run(bus, options.own, telemetry, onnxruntime))
+        }
+        Service::Dashboard(options) => Box::pin(dunlin_dashboard::run(bus, options.own)),
     };
     tokio::select! {
         outcome = work => outcome,
@@ -68,16 +93,7 @@ pub async fn run(service: Service, global: &Global) -> Result<()> {
     }
 }
 
-pub fn start_logging() {
-    let ours = Targets::new().with_target("dunlin", Level::INFO);
-    tracing_subscriber::registry()
-        .with(tracing_subscriber::fmt::layer().with_writer(io::stderr))
-        .with(ours)
-        .init();
-}
-
-fn supervisor() -> Result<Command> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command.arg("supervisor");
-    Ok(command)
+pub async fn check_ready(address: SocketAddr) -> Result<()> {
+    let client = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(2)).build()?;
+    Ok(client.get(format!("http://{address}/readyz")).send().await?.error_for_status().map(drop)?)
 }

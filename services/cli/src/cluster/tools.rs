@@ -38,9 +38,18 @@ pub fn folder() -> PathBuf {
         .unwrap_or_default()
 }
 
-/// A file that was named or fetched, or else a name for the system's loader to look up.
+/// A file that was named, shipped beside this program or fetched, or else a name for the system's loader to look up.
 pub fn onnxruntime() -> PathBuf {
-    let fetched = || Some(folder().join(ONNXRUNTIME)).filter(|path| path.exists());
+    let shipped = env::current_exe()
+        .ok()
+        .and_then(|program| Some(program.parent()?.parent()?.join("lib/dunlin")));
+    let fetched = || {
+        shipped
+            .into_iter()
+            .chain([folder()])
+            .map(|folder| folder.join(ONNXRUNTIME))
+            .find(|path| path.exists())
+    };
     env::var_os("DUNLIN_ONNXRUNTIME")
         .map(PathBuf::from)
         .or_else(fetched)

@@ -14,6 +14,8 @@ const CONTROL: &str = "CONTROL";
 const AGENTS: &str = "AGENTS";
 const LEARNING: &str = "LEARNING";
 const CLIENTS: &str = "CLIENTS";
+/// The servers' own, which has no user.
+pub const SYSTEM: &str = "SYSTEM";
 
 /// Subjects of one account that another may use.
 struct Loan {
@@ -40,10 +42,11 @@ pub fn all(secrets: &Secrets) -> Value {
         CONTROL: { "jetstream": "enabled", "users": [service(Role::Controller)] },
         AGENTS: { "users": [service(Role::Agent)] },
         LEARNING: { "jetstream": "enabled", "users": ([Role::LogCollector, Role::Labeller, Role::Trainer].map(service)) },
-        CLIENTS: { "users": [user(CLIENT, vec![PUBLIC.into()], vec![below("_INBOX")])] },
+        CLIENTS: { "users": [user(CLIENT, vec![PUBLIC.into()], vec![below("_INBOX")]), service(Role::Dashboard)] },
+        SYSTEM: {},
     });
     let loans = loans();
-    for name in [CONTROL, AGENTS, LEARNING, CLIENTS] {
+    for name in [CONTROL, AGENTS, LEARNING, CLIENTS, SYSTEM] {
         let imports = loans.iter().filter(|loan| loan.borrower == name).map(|loan| {
             json!({ loan.kind: { "account": loan.lender, "subject": loan.subject }, "to": loan.alias })
         });
@@ -53,6 +56,9 @@ pub fn all(secrets: &Secrets) -> Value {
             let mut export = json!({ *kind: subject, "accounts": [borrower] });
             if [PUBLIC, TRAIN].contains(&subject.as_str()) {
                 export["response_threshold"] = json!("24h");
+            }
+            if name == SYSTEM {
+                export["response_type"] = json!("stream");
             }
             exports.push(export);
         }
@@ -77,6 +83,7 @@ fn rights(role: Role) -> (Vec<String>, Vec<String>) {
             vec![borrowed(AGENTS).collect(), vec![below(NOTES)]],
             vec![below(ORDERS), below(NOTES)],
         ),
+        Role::Dashboard => (vec![WATCHING.map(Into::into).into()], vec![]),
         Role::LogCollector => (vec![owning(decisions), vec![DECISIONS.into()]], vec![LOG.into()]),
         Role::Labeller => (
             vec![owning(decisions), following(decisions), owning(samples), vec![SAMPLES.into()]],
@@ -112,6 +119,10 @@ fn loans() -> Vec<Loan> {
         })
     };
     let mut loans = vec![
+        Loan {
+            alias: SERVERS.into(),
+            ..loan(SYSTEM, CONTROL, "service", "$SYS.REQ.SERVER.PING.VARZ")
+        },
         service(CLIENTS, PUBLIC),
         service(AGENTS, REPORT),
         service(AGENTS, LEADER),

@@ -24,6 +24,8 @@ use crate::failure::Failure;
 use crate::print::Printer;
 
 const CLIENT: &str = "client";
+/// The dashboard's setting, and its name among the passwords.
+pub const TOKEN: &str = "token";
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
@@ -46,6 +48,9 @@ pub struct Options {
     /// Do not encrypt, as on a private network; a cluster on loopback never does
     #[arg(long)]
     pub no_tls: bool,
+    /// Keep the NATS hosts that this folder was set up with, if it has been
+    #[arg(long)]
+    pub keep_hosts: bool,
 }
 
 /// The passwords, by whose they are.
@@ -59,6 +64,13 @@ pub fn run(options: &Options, home: &Path, print: Printer) -> Result<()> {
         );
         return Err(Failure::Usage(message).into());
     }
+    let earlier = read_table(&home.join("client.toml"))?.filter(|_| options.keep_hosts);
+    let hosts = earlier.and_then(|settings| {
+        let urls = settings.get("nats_url")?.as_str()?.split(',');
+        urls.map(|url| Some(url.strip_prefix("nats://")?.rsplit_once(':')?.0.to_owned())).collect()
+    });
+    let options =
+        &Options { hosts: hosts.unwrap_or_else(|| options.hosts.clone()), ..options.clone() };
     if options.hosts.len() == 2 {
         let message =
             "two NATS servers cannot outlast the loss of either; give one --host, or three";
@@ -102,14 +114,14 @@ impl Options {
     }
 
     fn nats_file(&self, place: usize) -> String {
-        if self.hosts.len() == 1 { "nats.conf".into() } else { format!("nats-{}.conf", place + 1) }
+        if place == 0 { "nats.conf".into() } else { format!("nats-{}.conf", place + 1) }
     }
 }
 
 impl Secrets {
     fn keep(home: &Path) -> Result<Self> {
         let mut passwords = read_table(&home.join("passwords.toml"))?.unwrap_or_default();
-        for name in Role::ALL.map(Role::name).into_iter().chain([CLIENT, "redis", "route"]) {
+        for name in Role::ALL.map(Role::name).into_iter().chain([CLIENT, "redis", "route", TOKEN]) {
             passwords.entry(name).or_insert_with(|| dunlin_client::new_key().into());
         }
         write_private(home, "passwords.toml", &passwords.to_string()).map(|()| Self(passwords))
@@ -146,6 +158,9 @@ pub fn write_settings(
         settings.extend(read_table(&home.join(&name))?.unwrap_or_default());
         settings.remove("tls_ca");
         settings.extend(Table::try_from(credentials(user))?);
+        if user == Role::Dashboard.name() {
+            settings.entry(TOKEN).or_insert_with(|| secrets.of(TOKEN).into());
+        }
         if is_agent {
             let scheme = if options.uses_tls() { "rediss" } else { "redis" };
             let (password, host, port) =

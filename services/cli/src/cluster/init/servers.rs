@@ -26,6 +26,7 @@ pub fn nats(options: &Options, place: usize, home: &Path, secrets: &Secrets) -> 
             "max_file_store": 1u64 << 50,
         },
         "accounts": accounts::all(secrets),
+        "system_account": accounts::SYSTEM,
     });
     if is_clustered {
         let (password, port) = (secrets.of("route"), options.route_port);

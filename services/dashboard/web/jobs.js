@@ -1,0 +1,95 @@
+// Jobs, one job's tasks, and one task.
+
+import { ask, bar, card, count, duration, facts, html, link, note, state, table, wide } from "./page.js";
+
+const TASKS_SHOWN = 50;
+const STATES = ["pending", "running", "succeeded", "failed", "cancelled", "lost"];
+
+const total = (counts) => STATES.reduce((sum, name) => sum + counts[name], 0);
+const done = (counts) => counts.succeeded + counts.failed + counts.lost;
+
+export const jobTable = (jobs) =>
+  table(
+    jobs,
+    {
+      Job: ({ job }) => link(`jobs/${job}`, job),
+      State: (job) => state(job.state),
+      Done: ({ counts }) => [bar(done(counts), total(counts)), `${count(done(counts))} of ${count(total(counts))}`],
+      Failed: ({ counts }) => count(counts.failed),
+      Submitted: (job) => `${duration(Math.round(job.age_ms / 1000) * 1000)} ago`,
+      Command: (job) => job.command,
+    },
+    "No job has been submitted. Calls are not listed.",
+  );
+
+export async function jobs(query) {
+  const { jobs, next } = await ask("jobs", { newest: true, from: query.get("from") });
+  return [wide("Jobs", jobTable(jobs), next && html("p", {}, link(`jobs?from=${next}`, "Older")))];
+}
+
+export async function job(job, query) {
+  const [wanted, from] = [query.get("state") || null, query.get("from")];
+  const request = { job, state: wanted, from: from && Number(from), limit: TASKS_SHOWN, output: [] };
+  const [status, { tasks, next }] = await Promise.all([ask("status", { job }), ask("results", request)]);
+  const filters = [null, ...STATES].map((name) => {
+    const tab = link(`jobs/${job}?state=${name ?? ""}`, name ?? "all");
+    tab.ariaCurrent = name === wanted;
+    return tab;
+  });
+  const columns = {
+    Task: ({ index }) => link(`jobs/${job}/${index}`, index),
+    State: (task) => state(task.state),
+    Node: (task) => task.node,
+    Attempts: (task) => task.attempts,
+    Wait: (task) => duration(task.wait_ms),
+    Run: (task) => duration(task.run_ms),
+    Input: (task) => task.input,
+    Reason: (task) => task.reason,
+  };
+  const counts = STATES.map((name) => [name[0].toUpperCase() + name.slice(1), count(status.counts[name])]);
+  return [
+    html("h1", {}, `Job ${status.job}: `, status.command),
+    wide(null, facts({ State: state(status.state), ...Object.fromEntries(counts) }), status.reason && note(status.reason)),
+    wide(
+      "Tasks",
+      html("nav", {}, filters),
+      table(tasks, columns, "None here."),
+      next != null && html("p", {}, link(`jobs/${job}?state=${wanted ?? ""}&from=${next}`, "Further")),
+    ),
+  ];
+}
+
+export async function task(job, index) {
+  // Output that has expired leaves the rest to be seen.
+  const read = (stream) => ask("output", { job, task: index, stream }).catch((error) => ({ error }));
+  const [task, stdout, stderr] = await Promise.all([ask("explain", { job, task: index }), read("stdout"), read("stderr")]);
+  const output = ({ data, done, error }, option) => {
+    if (error) return note(error.message);
+    const bytes = data.base64 && Uint8Array.from(atob(data.base64), (byte) => byte.charCodeAt(0));
+    const text = bytes ? new TextDecoder().decode(bytes) : data;
+    const more = `This is its start; \`dunlin logs ${job} --task ${index}${option}\` prints all there is.`;
+    return text ? [html("pre", {}, text), !done && note(more)] : note("Nothing.");
+  };
+  const steps = {
+    Node: (step) => step.node,
+    Chose: (step) => step.action,
+    By: (step) => (step.model == null ? "rule" : link(`models/${step.model}`, `model ${step.model}`)),
+    Score: (step) => step.score?.toFixed(2),
+  };
+  const figures = {
+    State: state(task.state),
+    Node: task.node,
+    Attempts: task.attempts,
+    "Exit code": task.exit_code,
+    Wait: duration(task.wait_ms),
+    Run: duration(task.run_ms),
+  };
+  return [
+    html("h1", {}, link(`jobs/${job}`, `Job ${job}`), `, task ${index}`),
+    wide(null, facts(figures), task.reason && note(task.reason)),
+    card("Input", task.input == null ? note("Only its index.") : html("pre", {}, task.input)),
+    card("Path", table(task.path, steps, "It comes with the task's result.")),
+    card("Standard output", output(stdout, "")),
+    card("Standard error", output(stderr, " --stderr")),
+  ];
+}

@@ -1,0 +1,62 @@
+// The cluster as a whole.
+
+import { flock, lines, load } from "./charts.js";
+import { jobTable } from "./jobs.js";
+import { amount, ask, bar, card, count, duration, facts, html, note, state, table, wide } from "./page.js";
+
+const SECONDS_SHOWN_MIN = 60;
+
+async function allNodes() {
+  const nodes = [];
+  for (let from = 0; from != null; ) {
+    const page = await ask("nodes", { from });
+    nodes.push(...page.nodes);
+    from = page.next;
+  }
+  return nodes;
+}
+
+export async function overview() {
+  const [{ seconds, flows, waiting, dealt }, nodes, { jobs }] = await Promise.all([
+    ask("activity"),
+    allNodes(),
+    ask("jobs", { newest: true }),
+  ]);
+  const last = seconds.at(-1) ?? { at: 0, finished: 0 };
+  const swaps = seconds.filter((second, at) => at > 0 && second.model !== seconds[at - 1].model);
+  const axes = {
+    span: [Math.min(seconds[0]?.at ?? 0, last.at - SECONDS_SHOWN_MIN), last.at],
+    xLabel: (at) => new Date(1000 * at).toLocaleTimeString("en-GB"),
+    marks: swaps.map((second) => [second.at, `model ${second.model}`]),
+  };
+  const over = (figure) => seconds.map((second) => [second.at, second[figure]]);
+  const ready = nodes.filter((node) => node.state === "ready");
+  const total = (figure) => count(Math.round(ready.reduce((sum, node) => sum + figure(node), 0)));
+  const waits = { p50: over("wait_p50_ms"), p99: over("wait_p99_ms") };
+  const columns = {
+    Name: (node) => node.name,
+    State: (node) => state(node.state),
+    CPUs: (node) => [bar(load(node), 1), `${amount(load(node) * node.cpus)} of ${node.cpus}`],
+    Running: (node) => count(node.running),
+    Queued: (node) => count(node.queued),
+    Model: (node) => node.model ?? "rule",
+  };
+  return [
+    wide(
+      null,
+      facts({
+        "Tasks a second": count(last.finished),
+        "Waiting at the controller": count(waiting),
+        "With nodes": count(dealt),
+        "CPUs in use": `${total((node) => node.cpus - node.cpus_free)} of ${total((node) => node.cpus)}`,
+        "Nodes ready": `${ready.length} of ${nodes.length}`,
+        Model: last.model,
+      }),
+    ),
+    card("Throughput", lines({ "tasks finished a second": over("finished") }, { ...axes, yLabel: amount })),
+    card("Wait, from submission to start", lines(waits, { ...axes, yLabel: duration, isLog: true })),
+    card("Load, and tasks passed on", flock(nodes, flows), note("Arrows are the moves of tasks that ended in the last ten seconds.")),
+    card("Nodes", html("div", { class: "scrolling" }, table(nodes, columns, "No agent has joined."))),
+    wide("Latest jobs", jobTable(jobs.slice(0, 6))),
+  ];
+}
