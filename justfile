@@ -74,6 +74,15 @@ bench-faults *arguments: peers
 bench-jobs *arguments: peers
     {{ quote(venv / "bin/python") }} benchmarks/jobs.py "$@"
 
+# Meet a deadline on a live cluster, and time other work beside a plan for 10,000 jobs
+bench-deadlines *arguments: peers
+    {{ quote(venv / "bin/python") }} benchmarks/deadlines.py "$@"
+
+# Time the cost of telemetry, and the dashboard with 100 nodes; needs chromium
+bench-watching *arguments: peers
+    {{ quote(venv / "bin/pip") }} install --quiet --requirement requirements-dev.txt
+    {{ quote(venv / "bin/python") }} benchmarks/watching.py "$@"
+
 # Time spawned tasks from the command line, beside xargs -P
 bench-xargs *arguments: build
     benchmarks/spawn {{ quote(release) }} "$@"

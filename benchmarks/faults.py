@@ -72,7 +72,9 @@ def kills() -> None:
         assert len(runs) == TASKS + len(repeats)
         unexcused = [line for line in repeats if line.split()[1] not in orphaned]
         print(f"{KILLS} kills in {time.monotonic() - began:.0f} s: {dict(victims)}.")
-        print(f"{len(results):,} tasks have one result each, and {len(repeats)} other runs were seen,")
+        print(
+            f"{len(results):,} tasks have one result each, and {len(repeats)} other runs were seen,"
+        )
         print(f"of which {len(unexcused)} were not on an agent that was killed.\n")
         assert not unexcused
 
@@ -102,7 +104,9 @@ def failover() -> None:
                 next(line for line in standby.stderr if "in charge" in line)
                 command(cluster, "run", "true")
                 took = time.monotonic() - began
-                seconds[f"A standby takes over from a {name} controller and runs a task"].append(took)
+                seconds[f"A standby takes over from a {name} controller and runs a task"].append(
+                    took
+                )
                 active = standby.pid
             time.sleep(4)
             assert len(ran.read_text().split()) == 2, "a running task was started again"
@@ -123,8 +127,13 @@ def levels() -> None:
             script = "[ {index} = 1 ] || exec sleep 6000"
             client.submit_command(["sh", "-c", script], array="1-2")
             executors = [client.options(kind=f"kind {number}") for number in range(100)]
-            watched = [psutil.Process(cluster.pids[name]) for name in ("controller", "node-1", "nats")]
-            print("| Tasks | Controller, MiB | Agent | NATS | Journal on disk | Files |\n|" + "---|" * 6)
+            watched = [
+                psutil.Process(cluster.pids[name]) for name in ("controller", "node-1", "nats")
+            ]
+            print(
+                "| Tasks | Controller, MiB | Agent | NATS | Journal on disk | Files |\n|"
+                + "---|" * 6
+            )
             for thousand in range(1, 1501):
                 for results in [one.map(bytes, [b"x" * 200] * 10) for one in executors]:
                     assert len(list(results)) == 10

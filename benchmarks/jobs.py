@@ -29,7 +29,9 @@ def order() -> None:
                 waits += [task["wait_ms"] for task in rows(cluster, "tasks", "last")]
             print(f"{name}, 10 tasks: the longest wait was {max(waits) / 500:.2f} task lengths,")
             print(f"and the job took at most {max(spans) / 0.5:.2f}.")
-    print("\n| Slots | Task lengths, s | CPU time of a group of weight 3 against one of 1 |\n|---|---|---|")
+    print(
+        "\n| Slots | Task lengths, s | CPU time of a group of weight 3 against one of 1 |\n|---|---|---|"
+    )
     for agents, cpus, lengths in (4, 8, (0.5, 0.5)), (4, 8, (0.02, 0.7)), (1, 2, (0.1, 0.03)):
         with dunlin.LocalCluster(agents=agents, cpus=cpus) as cluster:
             run = partial(command, cluster)
@@ -54,15 +56,24 @@ def size() -> None:
             before, times = controller.memory_info().rss, []
             for _ in range(9):
                 steps = [("submit", f"--array=1-{count}", "sleep", "9"), ("status", "last")]
-                times.append([timed(partial(run, *step), 0.1) for step in [*steps, ("cancel", "last")]])
-            cells = " | ".join(f"{1000 * median(column):.1f}" for column in zip(*times, strict=True))
-            print(f"| {count:,} | {cells} | {(controller.memory_info().rss - before) / 2**20:.1f} |")
+                times.append(
+                    [timed(partial(run, *step), 0.1) for step in [*steps, ("cancel", "last")]]
+                )
+            cells = " | ".join(
+                f"{1000 * median(column):.1f}" for column in zip(*times, strict=True)
+            )
+            print(
+                f"| {count:,} | {cells} | {(controller.memory_info().rss - before) / 2**20:.1f} |"
+            )
 
         graph = Path(folder, "graph.toml")
         with graph.open("w") as file:
             for task in range(100_000):
                 after = [str(other) for other in (task // 2 - 1, task - 1000) if other >= 0]
-                print(f'[[task]]\nname="{task}"\ncommand=["true"]\nafter={json.dumps(after)}', file=file)
+                print(
+                    f'[[task]]\nname="{task}"\ncommand=["true"]\nafter={json.dumps(after)}',
+                    file=file,
+                )
         stored = timed(partial(run, "submit", f"--file={graph}"))
         ran = timed(partial(run, "wait", "last"))
         print(f"\nA graph of 100,000 tasks is stored in {stored:.1f} s, and runs in {ran:.0f} s.\n")
@@ -73,7 +84,9 @@ def commands() -> None:
     with dunlin.LocalCluster(agents=2, cpus=4) as cluster, tempfile.TemporaryDirectory() as folder:
         Path(folder, "app.py").write_text("def invert(n):\n    return 1 / (n % 1000)")
         python = str(Path(PROGRAM).with_name("python"))
-        command(cluster, "pool", "set", "app", f"--cwd={folder}", python, "-m", "dunlin.worker", "app")
+        command(
+            cluster, "pool", "set", "app", f"--cwd={folder}", python, "-m", "dunlin.worker", "app"
+        )
         cells: dict[str, list[str]] = {}
         for count in 10, MILLION:
             job = cluster.client("app").submit_map("invert", range(count))

@@ -99,7 +99,9 @@ fn workloads() {
         fuzz(&[sample], |input| {
             let Ok(workload) = Workload::parse(name, input) else { return false };
             assert!(workload.tasks().is_sorted_by_key(|task| task.at));
-            assert!(workload.submissions().take(9).all(|submit| submit.into_spec().is_ok()));
+            assert!(
+                workload.submissions().take(9).all(|submit| submit.request.into_spec().is_ok())
+            );
             true
         });
     }

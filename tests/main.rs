@@ -6,6 +6,7 @@ mod bad_input;
 mod bare_nats;
 mod calls;
 mod compose;
+mod deadlines;
 mod dev;
 mod doctor;
 mod faults;

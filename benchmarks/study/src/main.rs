@@ -1,6 +1,7 @@
 //! Trains the built-in model, and prints the simulator's tables in `docs/benchmarks.md`.
 
 mod bench;
+mod deadlines;
 mod model;
 mod tables;
 
@@ -34,7 +35,7 @@ enum Command {
     Tables {
         /// [default: all]
         tables: Vec<tables::Table>,
-        /// A real trace for the `traces` table; may be repeated
+        /// A real trace for the `traces` and `deadlines` tables; may be repeated
         #[arg(long = "trace", value_name = "FILE")]
         traces: Vec<PathBuf>,
     },

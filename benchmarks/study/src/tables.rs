@@ -1,7 +1,7 @@
 //! The tables. Each figure is the median of five seeds.
 
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, iter};
 
@@ -15,7 +15,7 @@ use dunlin_simulator::{Cluster, Sampling, Scheduler, published};
 use dunlin_workload::{Shape, Summary, Workload};
 
 use crate::bench::{self, Contender, for_each_seed, median};
-use crate::model;
+use crate::{deadlines, model};
 
 const HEURISTIC: (&str, Contender) =
     ("`heuristic`", Contender::Plain(Scheduler::Dunlin(Policy::Heuristic)));
@@ -35,6 +35,7 @@ pub enum Table {
     Shapes,
     Scale,
     Traces,
+    Deadlines,
     Speed,
 }
 
@@ -68,6 +69,9 @@ pub fn print(runtime: &Runtime, tables: &[Table], traces: &[PathBuf]) -> Result<
             }
             Table::Scale => scale(learned.1),
             Table::Traces => real_traces(&[HEURISTIC, RULE, learned, CENTRAL], traces)?,
+            Table::Deadlines => deadlines::print(
+                &traces.iter().map(|path| read_trace(path)).collect::<Result<Vec<_>>>()?,
+            ),
             Table::Speed => speed(learned.1),
         }
     }
@@ -150,12 +154,16 @@ fn scale(learned: Contender) {
     }
 }
 
+fn read_trace(path: &Path) -> Result<(String, Workload)> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let workload = Workload::parse(&name, &fs::read(path).with_context(|| name.clone())?)?;
+    Ok((name, workload))
+}
+
 fn real_traces(contenders: &[(&str, Contender)], traces: &[PathBuf]) -> Result<()> {
     header(["Trace", "Policy", "Mean wait", "p90 job delay", "p99 wait"]);
     for path in traces {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let mut workload =
-            Workload::parse(&name, &fs::read(path).with_context(|| name.to_string())?)?;
+        let (name, mut workload) = read_trace(path)?;
         workload.set_load(0.6, bench::cluster(100, 0).cpus())?;
         for (policy, contender) in contenders {
             let runs = for_each_seed(|seed| {
@@ -196,12 +204,12 @@ fn tail(runs: &[Summary]) -> String {
     format!("{p99:.1} ({messages:.2}; {exchanges:.1})")
 }
 
-fn header(names: impl IntoIterator<Item: Display>) {
+pub fn header(names: impl IntoIterator<Item: Display>) {
     let names: Vec<_> = names.into_iter().collect();
     row(&names);
     println!("|{}", "---|".repeat(names.len()));
 }
 
-fn row(cells: impl IntoIterator<Item: Display>) {
+pub fn row(cells: impl IntoIterator<Item: Display>) {
     println!("|{}", cells.into_iter().map(|cell| format!(" {cell} |")).collect::<String>());
 }

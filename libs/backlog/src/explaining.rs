@@ -21,6 +21,9 @@ impl<C> Backlog<C> {
             (Some(Cause::TooManyFailures), _) => {
                 format!("it was stopped after {} failures", job.failed + job.lost)
             }
+            (Some(Cause::TooLate), _) => {
+                "it was dropped once it was too late to be worth anything".into()
+            }
             _ if job.is_over() => return None,
             (_, Some(other)) => format!("it follows job {other}"),
             _ if now < start && !job.spec.terms.delay.is_zero() => {
@@ -67,11 +70,14 @@ impl<C> Backlog<C> {
         let mut parents = (0..)
             .zip(&job.spec.graph)
             .filter(|(_, vertex)| vertex.needed_by.contains(&task.ordinal));
+        let start = job.submitted + terms.delay + job.spec.delay_of(task.ordinal);
         let out = self.dealer.leases_of(task.job).count() as u32;
         if let Some(lease) = self.dealer.lease(task) {
             format!("it is in the queue of {}", name_of(lease.holder, &self.ledger.cluster.names))
         } else if let Some((parent, _)) = parents.find(|(parent, _)| job.is_open(*parent)) {
             format!("it follows {}", task_name(job, parent))
+        } else if !job.spec.delay_of(task.ordinal).is_zero() && now < start {
+            format!("it is delayed until {}", rfc3339(start))
         } else if self.dealer.is_resting(task) {
             "it failed, and is resting before its retry".into()
         } else if let Some(obstacle) = self
@@ -88,7 +94,7 @@ impl<C> Backlog<C> {
             "a controller has just taken over, and is finding out what runs".into()
         } else {
             format!(
-                "the nodes that fit it are full; its job has {out} tasks out, and gets more by priority and fair share"
+                "the nodes that fit it are full; its job has {out} tasks out, and gets more by priority, deadline and fair share"
             )
         }
     }

@@ -91,9 +91,13 @@ impl FairOrder {
         self.groups.get(group).map_or(0, |group| group.usage.all)
     }
 
+    pub fn cap(&self, group: &str) -> Option<f64> {
+        self.shares.get(group)?.max_cpus
+    }
+
     /// How many more tasks with these needs the group's cap allows, if it has one.
     pub fn allowance(&self, group: &str, needs: &Resources) -> Option<u32> {
-        let left = self.shares.get(group)?.max_cpus? - self.group_usage(group) as f64 / CPU;
+        let left = self.cap(group)? - self.group_usage(group) as f64 / CPU;
         Some((left / needs.cpus() + 1e-6) as u32)
     }
 

@@ -45,6 +45,8 @@ impl<C> Backlog<C> {
                 None => {}
             }
         }
+        // Before the answers go out, which carry the verdicts.
+        self.plan(now);
     }
 
     fn watch(&mut self, result: &TaskResult, now: Time, effects: &mut Vec<Effect<C>>) {
@@ -79,7 +81,7 @@ impl<C> Backlog<C> {
         match *change {
             Change::JobAdded(job) => {
                 let known = self.ledger.job(job).expect("it was just added");
-                self.dealer.admit(job, known, self.ledger.cluster.policy);
+                self.dealer.admit(job, known, self.ledger.cluster.policy, &self.fleet, now);
                 self.watch_dependencies(job);
             }
             Change::JobUnblocked(job) => self.dealer.unblock(job),

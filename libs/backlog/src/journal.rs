@@ -71,6 +71,7 @@ pub enum Cause {
     /// This job, which it waited for, did not succeed.
     After(JobId),
     TooManyFailures,
+    TooLate,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

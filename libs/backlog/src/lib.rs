@@ -9,6 +9,7 @@ pub mod journal;
 
 mod activity;
 mod conduct;
+mod deadlines;
 mod dealer;
 mod dependencies;
 mod describing;
@@ -18,6 +19,7 @@ mod fleet;
 mod following;
 mod ledger;
 mod pending;
+mod planner;
 mod reports;
 mod requests;
 mod rings;
@@ -50,7 +52,7 @@ use crate::journal::{Entry, Extent, Record};
 pub use crate::ledger::{Ledger, Names};
 use crate::pending::{Pending, Then};
 pub use crate::requests::{Reply, Request};
-pub use crate::settings::Settings;
+pub use crate::settings::{Order as JobOrder, Settings};
 use crate::trial::Trial;
 use crate::upkeep::Upkeep;
 pub use crate::views::{Draft, Harvest, OutputSource, Recorded};
@@ -135,7 +137,7 @@ impl<C> Backlog<C> {
         let (fleet, upkeep) =
             (Fleet::new(settings.neighbours, now), Upkeep::new(&settings, extent, now));
         let mut dealer = Dealer::new(epoch, settings, seed.stream("dealer"));
-        dealer.resume(&ledger, now);
+        dealer.resume(&ledger, &fleet, now);
         let unfinished: Vec<_> =
             ledger.loose_jobs().filter(|(_, job)| !job.is_over()).map(|(id, _)| id).collect();
         let mut backlog = Self {
@@ -206,6 +208,7 @@ impl<C> Backlog<C> {
         );
 
         self.dealer.wake(now);
+        self.plan(now);
         let dealt = match now < self.authority_until && !self.upkeep.extent.is_full() {
             true => self.dealer.deal(&mut self.fleet, self.ledger.cluster.policy, now),
             false => Dealt::default(),

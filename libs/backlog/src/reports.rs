@@ -1,5 +1,6 @@
 //! Taking in what nodes report, and answering their heartbeats.
 
+use dunlin_policy::NodeClass;
 use dunlin_protocol::message::{Answer, Heartbeat, Order, Report};
 use dunlin_protocol::{Ending, NodeId, TaskResult, Time};
 
@@ -49,7 +50,9 @@ impl<C> Backlog<C> {
     fn settle(&mut self, result: TaskResult, now: Time) -> Option<Record> {
         let job = self.ledger.loose_job(result.task.job)?;
         if job.cancelled.is_none() {
-            return self.dealer.settle(result, now);
+            let class =
+                self.fleet.get_mut(result.node).map(|member| NodeClass::of(&member.capacity));
+            return self.dealer.settle(result, class, now);
         }
         let has_output =
             result.exit.ending != Ending::Returned && job.result(result.task.ordinal).is_none();

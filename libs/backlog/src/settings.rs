@@ -16,8 +16,19 @@ pub struct Settings {
     /// How long after their end jobs are kept, and how long calls are.
     pub keep_jobs: Duration,
     pub keep_calls: Duration,
+    pub order: Order,
     /// One task in this many is followed with spans.
     pub span_one_in: Option<NonZeroU32>,
+}
+
+/// The order in which jobs of one priority are dealt. All but the first are there to compare it with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Fair share, apart from the widths that are planned for deadlines.
+    Planned,
+    FairShare,
+    FirstCome,
+    EarliestDeadline,
 }
 
 impl Default for Settings {
@@ -29,6 +40,7 @@ impl Default for Settings {
             handicap: Duration::from_secs(1),
             keep_jobs: Duration::from_hours(30 * 24),
             keep_calls: Duration::from_hours(24),
+            order: Order::Planned,
             span_one_in: None,
         }
     }

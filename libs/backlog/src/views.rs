@@ -271,6 +271,8 @@ impl<C> Backlog<C> {
             columns: row.map_or_else(Vec::new, |row| row.columns().map(str::to_owned).collect()),
             submitted: rfc3339(job.submitted),
             age_ms: milliseconds(now - job.submitted),
+            finish_in_ms: self.dealer.finish_in(id, now).map(milliseconds),
+            deadline: self.deadline(id, now),
             reason: self.obstacle(id, now),
             exit: None,
         }

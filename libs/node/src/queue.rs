@@ -140,9 +140,9 @@ impl Queue {
             Entry::Task(Owned { task, .. }, _) => (task.template.priority, task.ticket.handicap),
             Entry::Probe(Parked { probe, .. }) => (probe.priority, probe.handicap),
         };
-        let mut since = i128::from(now.as_nanos());
+        let mut since = i128::from((now + handicap).as_nanos());
         if !entry.policy().is_plain() {
-            since += handicap.as_nanos() as i128 - entry.age(now).as_nanos() as i128;
+            since -= entry.age(now).as_nanos() as i128;
         }
         self.arrivals += 1;
         let rank = Rank { priority: Reverse(priority), since, arrival: self.arrivals };

@@ -14,6 +14,6 @@ mod situation;
 pub use action::{ACTIONS, Action, Legal, NEIGHBOURS};
 pub use cost::cost;
 pub use decider::{Case, Decider, Model, ModelError, Verdict};
-pub use predictor::Predictor;
+pub use predictor::{Forecast, NodeClass, Predictor, Runs};
 pub use random::{Random, Seed};
 pub use situation::{Room, Situation};

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::wire::digest;
-use crate::{Call, Function, Inputs, JobId, Resources, Value};
+use crate::{Call, Deadline, Function, Inputs, JobId, Resources, Value};
 
 /// A valid submission, as the journal keeps it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +33,9 @@ pub struct JobSpec {
 pub struct Vertex {
     pub template: Arc<Template>,
     pub kind: String,
+    pub estimate: Option<Duration>,
+    /// Beyond its job's.
+    pub delay: Duration,
     /// The ordinals of the tasks that wait for it to succeed.
     pub needed_by: Vec<u32>,
 }
@@ -41,6 +44,8 @@ pub struct Vertex {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Terms {
     pub kind: String,
+    pub estimate: Option<Duration>,
+    pub deadline: Option<Deadline>,
     /// Empty for the default group.
     pub group: String,
     pub weight: f32,
@@ -93,6 +98,15 @@ impl JobSpec {
 
     pub fn kind_of(&self, ordinal: u32) -> &str {
         self.graph.get(ordinal as usize).map_or(&self.terms.kind, |vertex| &vertex.kind)
+    }
+
+    pub fn estimate_of(&self, ordinal: u32) -> Option<Duration> {
+        self.graph.get(ordinal as usize).and_then(|vertex| vertex.estimate).or(self.terms.estimate)
+    }
+
+    /// Beyond the job's own.
+    pub fn delay_of(&self, ordinal: u32) -> Duration {
+        self.graph.get(ordinal as usize).map_or(Duration::ZERO, |vertex| vertex.delay)
     }
 
     /// Whether each task's value is a JSON object, whose members fill placeholders.

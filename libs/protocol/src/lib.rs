@@ -15,6 +15,7 @@ pub mod units;
 pub mod wire;
 
 mod call;
+mod deadline;
 mod ids;
 mod inputs;
 mod job;
@@ -24,6 +25,7 @@ mod result;
 mod time;
 
 pub use call::{Call, Function, Pool, PoolId};
+pub use deadline::{Deadline, Sensitivity};
 pub use ids::{Attempt, Epoch, JobId, ModelVersion, NodeId, Position, RunId, TaskId};
 pub use inputs::{Input, Inputs, Value};
 pub use job::{Body, Command, JobSpec, Policy, Template, Terms, Vertex};

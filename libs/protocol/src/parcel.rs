@@ -60,7 +60,7 @@ pub struct Ticket {
     pub held: Duration,
     /// How long it has been with nodes, when this was sent.
     pub age: Duration,
-    /// How much younger it counts in a queue, because its job has much of the cluster already.
+    /// How much younger it counts in a queue: for its job's share of the cluster, or its time to spare.
     pub handicap: Duration,
     /// How long tasks of its kind have taken.
     pub expected: Option<Duration>,

@@ -7,6 +7,7 @@ import json
 import operator
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from time import monotonic
@@ -131,7 +132,10 @@ class Executor(concurrent.futures.Executor):
         if "cwd" in body or not has_files:
             body["cwd"] = os.path.abspath(self._options.get("cwd", "."))
         paths = [os.fspath(path) for path in send]
-        return Job(self._session, self._session.connection.submit(encode(body), paths))
+        id, warning = self._session.connection.submit(encode(body), paths)
+        if warning:
+            warnings.warn(f"job {id} is stored, but {warning}", RuntimeWarning, stacklevel=3)
+        return Job(self._session, id)
 
     def _target(self, fn: Callable[..., object] | str) -> _native.Target:
         marks: list[object] | None = [fn] if isinstance(fn, str) else pickling.fingerprint(fn)

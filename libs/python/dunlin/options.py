@@ -47,10 +47,15 @@ class Options(Changes, total=False):
     after_any: Job | str | Sequence[Job | str]
     kind: str
     policy: str
+    deadline: Duration
+    estimate: Duration
+    value: float
+    sensitivity: str
+    drop_late: bool
 
 
 # `submit` and `map` store their calls as any number of jobs, so these would mean nothing there.
-OF_ONE_JOB = {"key", "max_fails", "max_running", "weight"}
+OF_ONE_JOB = {"key", "max_fails", "max_running", "weight", "value"}
 
 
 def _simplify(value: Any) -> object:

@@ -78,16 +78,28 @@ impl Connection {
         })
     }
 
-    fn submit(&self, py: Python<'_>, body: &str, send: Vec<PathBuf>) -> PyResult<u64> {
+    /// The job, and a warning if its deadline is out of reach.
+    fn submit(
+        &self,
+        py: Python<'_>,
+        body: &str,
+        send: Vec<PathBuf>,
+    ) -> PyResult<(u64, Option<String>)> {
         block(py, async {
             let send = dunlin_client::attach("".as_ref(), &send)?;
-            Ok(self
+            let submitted = self
                 .client
                 .submit(Submit { send, ..Encoding::Json.decode(body.as_bytes())? })
-                .await?
-                .job()
-                .0
-                .0)
+                .await?;
+            let warning = match &submitted {
+                api::Submitted::Stored { deadline: Some(view), .. }
+                    if view.prospect == api::Prospect::OutOfReach =>
+                {
+                    Some(view.to_string())
+                }
+                _ => None,
+            };
+            Ok((submitted.job().0.0, warning))
         })
     }
 

@@ -79,5 +79,7 @@ def test_moves_a_models_curves_and_its_swap_are_drawn(page, tmp_path, eventually
         run("model", "rollout", "1")
         expect(page.locator("svg text", has_text="model 1")).to_have_count(2)
         page.get_by_role("link", name="Models").click()
-        expect(page.locator("section", has_text="loss in training").locator(".curve")).to_have_count(2)
+        expect(
+            page.locator("section", has_text="loss in training").locator(".curve")
+        ).to_have_count(2)
         expect(page.get_by_text("On held-back decisions")).to_be_visible()

@@ -2,17 +2,16 @@
 //! journal, Redis and an executor.
 
 use std::mem;
-use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_backlog::journal::{Extent, Record};
-use dunlin_backlog::{self as backlog, Backlog, Ledger, Request};
+use dunlin_backlog::{self as backlog, Backlog, Ledger, Reply, Request};
 use dunlin_node::{self as node, Identity, Node};
-use dunlin_protocol::api::Submit;
+use dunlin_protocol::api::{Prospect, Submit};
 use dunlin_protocol::log::LogRecord;
 use dunlin_protocol::message::{Counters, NodeState, Report};
 use dunlin_protocol::{Ending, Exit, NodeId, Policy, Position, RunId, Time};
-use dunlin_workload::{Arrival, Workload};
+use dunlin_workload::{Arrival, Submission, Workload};
 use rand::RngExt;
 
 use crate::agenda::{Agenda, Alarm};
@@ -48,6 +47,9 @@ struct World<'a, L> {
     journal_end: Position,
     log: L,
     waits: Vec<Option<Duration>>,
+    /// The places of each job's tasks. Jobs are numbered in order of submission, from 1.
+    jobs: Vec<Vec<usize>>,
+    promised: Vec<u32>,
     finished: usize,
     node_effects: Vec<node::Effect>,
     controller_effects: Vec<backlog::Effect<()>>,
@@ -60,7 +62,7 @@ pub(crate) fn run(
     log: impl FnMut(LogRecord),
 ) -> Run {
     let mut world = World::new(cluster, workload.tasks(), log);
-    let mut submissions = workload.submissions();
+    let mut submissions = workload.submissions().peekable();
     let mut before = Default::default();
     while world.finished < world.tasks.len() {
         let limit = world.timeline.next(world.agenda.now());
@@ -73,13 +75,15 @@ pub(crate) fn run(
                 if task == 0 {
                     before = world.counters();
                 }
-                world.arrive(
-                    task,
-                    Submit {
-                        policy: Some(policy),
-                        ..submissions.next().expect("there is one for each task")
-                    },
-                );
+                let Submission { tasks, request } = submissions.next().expect("one has come");
+                if let Some(next) = submissions.peek().map(|next| next.tasks[0]) {
+                    world.timeline.add(
+                        world.tasks[next].at,
+                        Milestone::Arrival(next),
+                        world.agenda.now(),
+                    );
+                }
+                world.arrive(tasks, Submit { policy: Some(policy), ..request });
             }
             Milestone::Exit { task, node, run } => {
                 let exit = Exit {
@@ -93,7 +97,7 @@ pub(crate) fn run(
             }
         }
     }
-    Run { counters: world.counters().since(&before), waits: world.waits }
+    Run { counters: world.counters().since(&before), waits: world.waits, promised: world.promised }
 }
 
 impl<'a, L: FnMut(LogRecord)> World<'a, L> {
@@ -131,6 +135,9 @@ impl<'a, L: FnMut(LogRecord)> World<'a, L> {
         let settling = 8 * cluster.node.tick
             + 2 * (cluster.node.exchange + cluster.store_time)
             + 20 * cluster.delay;
+        // Deadlines and delays go by the controller's clock.
+        let settling =
+            if tasks.iter().any(|task| task.stake.is_some()) { Duration::MAX } else { settling };
         Self {
             cluster,
             tasks,
@@ -142,6 +149,8 @@ impl<'a, L: FnMut(LogRecord)> World<'a, L> {
             journal_end: 1,
             log,
             waits: vec![None; tasks.len()],
+            jobs: Vec::new(),
+            promised: Vec::new(),
             finished: 0,
             node_effects: Vec::new(),
             controller_effects: Vec::new(),
@@ -171,13 +180,9 @@ impl<'a, L: FnMut(LogRecord)> World<'a, L> {
         }
     }
 
-    /// Task `n` becomes job `n + 1`, as jobs are numbered in order of submission.
-    fn arrive(&mut self, task: usize, submit: Submit) {
-        if let Some(next) = self.tasks.get(task + 1) {
-            self.timeline.add(next.at, Milestone::Arrival(task + 1), self.agenda.now());
-        }
-        let mut spec = submit.into_spec().expect("a workload's tasks are valid");
-        Arc::make_mut(&mut spec.template).needs = self.tasks[task].needs.clone();
+    fn arrive(&mut self, tasks: Vec<usize>, submit: Submit) {
+        self.jobs.push(tasks);
+        let spec = submit.into_spec().expect("a workload's tasks are valid");
         self.tell_controller(backlog::Event::Request(
             (),
             Request::Submit { spec: spec.into(), wait: None },
@@ -202,6 +207,12 @@ impl<'a, L: FnMut(LogRecord)> World<'a, L> {
                 }
                 // Only roll calls, which no node has booted in time for or needs.
                 backlog::Effect::Broadcast(_) => {}
+                backlog::Effect::Reply((), Ok(Reply::Stored(job))) => {
+                    let deadline = self.controller.machine.deadline(job, self.agenda.now());
+                    if deadline.is_some_and(|deadline| deadline.prospect == Prospect::Reachable) {
+                        self.promised.push(self.tasks[self.jobs[job.0 as usize - 1][0]].job);
+                    }
+                }
                 backlog::Effect::Reply((), reply) => assert!(reply.is_ok(), "{reply:?}"),
                 // Nothing is stored here, and so nothing needs reading or deleting.
                 _ => {}
@@ -229,8 +240,13 @@ impl<'a, L: FnMut(LogRecord)> World<'a, L> {
                 }
                 node::Effect::Log(records) => records.into_iter().for_each(&mut self.log),
                 node::Effect::Start(launch) => {
-                    let [run] = &launch.runs[..] else { unreachable!("each task is a job") };
-                    self.start(node, run.id, run.task.job.0 as usize - 1);
+                    for run in launch.runs {
+                        self.start(
+                            node,
+                            run.id,
+                            self.jobs[run.task.job.0 as usize - 1][run.task.ordinal as usize],
+                        );
+                    }
                 }
                 node::Effect::Stop(_) | node::Effect::Pools(_) => {
                     unreachable!("there are no cancels or calls")

@@ -19,7 +19,7 @@ use std::str::FromStr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-pub use dunlin_backlog::Settings as ControllerSettings;
+pub use dunlin_backlog::{JobOrder, Settings as ControllerSettings};
 pub use dunlin_node::Settings as NodeSettings;
 use dunlin_policy::{Model, ModelError, Seed};
 use dunlin_protocol::log::LogRecord;
@@ -63,6 +63,8 @@ pub struct Run {
     /// For each task, its start less its arrival at the scheduler.
     pub waits: Vec<Option<Duration>>,
     pub counters: Counters,
+    /// The workload's jobs whose deadlines were called reachable when they were submitted.
+    pub promised: Vec<u32>,
 }
 
 /// One model for all the nodes of a simulation, which take turns.

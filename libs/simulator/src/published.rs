@@ -60,7 +60,15 @@ fn exponential_jobs(
         at += mean.mul_f64(random.sample(Exp1));
         let duration = mean.mul_f64(random.sample(Exp1));
         vec![
-            Arrival { at, duration, needs: Resources::new(1.0, 0), job, kind: None, priority: 0 };
+            Arrival {
+                at,
+                duration,
+                needs: Resources::new(1.0, 0),
+                job,
+                kind: None,
+                priority: 0,
+                stake: None
+            };
             size
         ]
     });

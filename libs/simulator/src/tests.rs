@@ -16,7 +16,7 @@ fn unequal_nodes(seed: u64) -> Cluster {
 fn run(cluster: &Cluster, shape: Shape, load: f64, scheduler: Scheduler) -> Summary {
     let mut workload = shape.generate(2000, Seed(1));
     workload.set_load(load, cluster.cpus()).unwrap();
-    let Run { waits, counters } = cluster.run(&workload, scheduler);
+    let Run { waits, counters, .. } = cluster.run(&workload, scheduler);
     Summary::new(workload.tasks(), &waits, counters)
 }
 

@@ -31,6 +31,7 @@ pub(crate) struct Timeline {
 }
 
 impl Timeline {
+    /// With `Duration::MAX` to settle in, nothing is skipped.
     pub fn new(origin: Time, settling: Duration) -> Self {
         let milestones = [Reverse((Duration::ZERO, Milestone::Arrival(0)))].into();
         Self { milestones, origin, skipped: Duration::ZERO, settling, settled: Time::MAX }

@@ -79,6 +79,7 @@ fn parse(
                 job: line as u32,
                 kind: kind.clone(),
                 priority: 0,
+                stake: None,
             };
             tasks.extend(std::iter::repeat_n(task, copies));
         }

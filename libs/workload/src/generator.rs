@@ -73,6 +73,7 @@ impl Shape {
                     job,
                     kind: Some(Arc::clone(&kinds[kind])),
                     priority: 0,
+                    stake: None,
                 });
             }
         }

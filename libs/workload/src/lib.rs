@@ -2,20 +2,23 @@
 
 mod archives;
 mod generator;
+mod stakes;
+mod submissions;
 mod summary;
 mod table;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_protocol::Resources;
-use dunlin_protocol::api::Submit;
 use dunlin_protocol::units::Size;
 use flate2::read::MultiGzDecoder;
 
 pub use crate::generator::Shape;
+pub use crate::stakes::{Outcome, Stake, Takings};
+pub use crate::submissions::Submission;
 pub use crate::summary::{Percentiles, Summary};
 
 /// The most that a workload may hold.
@@ -33,6 +36,14 @@ pub struct Arrival {
     pub job: u32,
     pub kind: Option<Arc<str>>,
     pub priority: i32,
+    pub stake: Option<Arc<Stake>>,
+}
+
+impl Arrival {
+    /// In CPU-seconds.
+    pub fn work(&self) -> f64 {
+        self.duration.as_secs_f64() * self.needs.cpus()
+    }
 }
 
 /// At least one task, in order of arrival.
@@ -88,34 +99,10 @@ impl Workload {
         &self.0
     }
 
-    /// Each task as a job of its own that sleeps for its duration. The tasks of one of the
-    /// workload's jobs are one group, and so share the cluster as one.
-    pub fn submissions(&self) -> impl Iterator<Item = Submit> {
-        let mut sizes = BTreeMap::<u32, u32>::new();
-        self.0.iter().for_each(|task| *sizes.entry(task.job).or_default() += 1);
-        sizes.retain(|_, size| *size > 1);
-        self.0.iter().map(move |task| Submit {
-            command: vec!["sleep".into(), format!("{:.6}", task.duration.as_secs_f64())],
-            cpus: Some(task.needs.cpus()),
-            memory: Some(Size(task.needs.memory)),
-            cwd: Some("/".into()),
-            hidden: true,
-            priority: task.priority,
-            group: sizes.contains_key(&task.job).then(|| format!("replay-{}", task.job)),
-            kind: Some(task.kind.as_deref().unwrap_or("replay").to_owned()),
-            ..Submit::default()
-        })
-    }
-
     /// The first task that fits none of `nodes`.
     pub fn misfit(&self, nodes: &[Resources]) -> Option<&Arrival> {
         let sizes: BTreeSet<_> = nodes.iter().collect();
         self.0.iter().find(|task| !sizes.iter().any(|size| task.needs.fits_in(size)))
-    }
-
-    /// In CPU-seconds.
-    fn work(&self) -> f64 {
-        self.0.iter().map(|task| task.duration.as_secs_f64() * task.needs.cpus()).sum()
     }
 
     /// As CSV that [`parse`](Self::parse) reads, with the columns that the generator fills.
@@ -146,7 +133,10 @@ impl Workload {
                 "all tasks arrive at once, so there is no span to stretch",
             ));
         }
-        let span = Duration::try_from_secs_f64(self.work() / (load * cpus)).ok();
+        let span = Duration::try_from_secs_f64(
+            self.0.iter().map(Arrival::work).sum::<f64>() / (load * cpus),
+        )
+        .ok();
         let span = span.filter(|span| span.as_secs_f64() <= table::SECONDS_MAX);
         let factor =
             span.ok_or(WorkloadError::Load("it must be above zero"))?.div_duration_f64(self.span());

@@ -8,7 +8,7 @@ use dunlin_protocol::message::Counters;
 use dunlin_protocol::units::milliseconds;
 use serde::Serialize;
 
-use crate::Arrival;
+use crate::{Arrival, Outcome, Takings};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Summary {
@@ -22,6 +22,8 @@ pub struct Summary {
     pub job_delay_ms: Percentiles,
     /// Decisions and other traffic, summed over the nodes.
     pub counters: Counters,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadlines: Option<Takings>,
 }
 
 /// By nearest rank. All zero for no values.
@@ -53,6 +55,7 @@ impl Summary {
                 ends.into_values().map(|(ideal, actual)| actual - ideal).collect(),
             ),
             counters,
+            deadlines: Takings::of(Outcome::of(tasks, waits).into_values()),
         }
     }
 
@@ -74,6 +77,7 @@ impl Summary {
             wait_ms,
             job_delay_ms,
             counters,
+            deadlines: Takings::of(Outcome::of(tasks, waits).into_values()),
         }
     }
 }
@@ -94,6 +98,7 @@ impl fmt::Display for Summary {
             let Percentiles { mean, p50, p90, p99, p999 } = figures;
             writeln!(f, "{name:14} {mean:9.2} {p50:9.2} {p90:9.2} {p99:9.2} {p999:9.2}")?;
         }
+        self.deadlines.iter().try_for_each(|takings| writeln!(f, "{takings}"))?;
         let Counters { waits, forwards, hops, by_model, .. } = self.counters;
         writeln!(
             f,

@@ -6,12 +6,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use csv::{ReaderBuilder, StringRecord, Trim};
-use dunlin_protocol::{Resources, limits};
+use dunlin_protocol::{Deadline, Resources, limits};
 
-use crate::{Arrival, WorkloadError};
+use crate::{Arrival, Stake, WorkloadError};
 
-const COLUMNS: [&str; 9] =
-    ["arrival", "duration", "cpus", "memory_mb", "gpus", "job", "kind", "priority", "deadline"];
+const COLUMNS: [&str; 12] = [
+    "arrival",
+    "duration",
+    "cpus",
+    "memory_mb",
+    "gpus",
+    "job",
+    "kind",
+    "priority",
+    "deadline",
+    "value",
+    "sensitivity",
+    "estimate",
+];
 /// What the Azure trace has in place of `arrival`.
 const END: &str = "end_timestamp";
 /// The latest time that a file may name: generous to Unix times, and far from any overflow.
@@ -133,7 +145,22 @@ impl Row<'_> {
             job: 0,
             kind: None,
             priority: self.amount("priority", -1e9, 1e9)?.unwrap_or(0.0) as i32,
+            stake: self.stake()?.map(Arc::new),
         })
+    }
+
+    fn stake(&self) -> Result<Option<Stake>, String> {
+        let Some(allowed) = self.amount("deadline", 1e-6, SECONDS_MAX)? else { return Ok(None) };
+        let sensitivity =
+            self.text("sensitivity").map(|text| text.to_lowercase().parse()).transpose()?;
+        let deadline = Deadline {
+            allowed: Duration::from_secs_f64(allowed),
+            value: self.amount("value", 0.0, 1e18)?,
+            sensitivity: sensitivity.unwrap_or_default(),
+            drop_late: false,
+        };
+        let estimate = self.amount("estimate", 0.0, SECONDS_MAX)?.map(Duration::from_secs_f64);
+        Ok(Some(Stake { deadline, estimate }))
     }
 
     fn text(&self, column: &str) -> Option<&str> {
@@ -189,6 +216,19 @@ mod tests {
         let tasks: Vec<_> =
             workload.tasks().iter().map(|task| (task.at.as_secs(), task.kind.as_deref())).collect();
         assert_eq!(tasks, [(0, Some("g")), (6, Some("f"))]);
+    }
+
+    #[test]
+    fn a_job_with_a_deadline_is_submitted_whole_and_scored() {
+        let file =
+            "arrival,duration,job,deadline,value,sensitivity\n0,1,a,2,8,Soft\n0,1,b,,,\n1,1,a,,,\n";
+        let workload = Workload::parse("w.csv", file.as_bytes()).unwrap();
+        let jobs: Vec<_> = workload.submissions().map(|job| job.tasks).collect();
+        assert_eq!(jobs, [vec![0, 2], vec![1]]);
+        let waits = [Some(std::time::Duration::from_millis(500)); 3];
+        let takings =
+            crate::Summary::new(workload.tasks(), &waits, Default::default()).deadlines.unwrap();
+        assert_eq!((takings.jobs, takings.met, takings.value_kept), (1, 0, 6.0));
     }
 
     #[test]

@@ -34,13 +34,13 @@ pub enum Command {
     #[command(flatten)]
     Client(Box<ClientCommand>),
     /// Run a workload file in virtual time, and report the waits
-    Simulate(simulate::Options),
+    Simulate(Box<simulate::Options>),
     /// Put simulated clusters through random faults, and check that the promises hold
     SimulateFaults(faults::Options),
     /// Print a synthetic workload, as CSV
     Generate(generate::Options),
     /// Run a whole cluster on this machine, until interrupted
-    Dev(dev::Options),
+    Dev(Box<dev::Options>),
     /// Fetch nats-server, Redis and ONNX Runtime where they are missing
     Setup,
     /// Check this machine and its cluster, and say how to fix what is wrong

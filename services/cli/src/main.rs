@@ -55,7 +55,7 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<ExitCode> {
     match command {
         Command::Client(command) => return dispatch_client(*command, &global, print).await,
         Command::Service(service) => services::run(*service, &global).await?,
-        Command::Dev(options) => dev::run(options, &global.home()?, print).await?,
+        Command::Dev(options) => dev::run(*options, &global.home()?, print).await?,
         Command::Init(options) => init::run(&options, &global.home()?, print)?,
         Command::Simulate(options) => simulate::run(&options, print)?,
         Command::SimulateFaults(options) => faults::run(&options, print)?,

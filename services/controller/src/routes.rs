@@ -198,6 +198,7 @@ impl Leader {
                     Submitted::Stored {
                         job: JobRef(job),
                         reason: self.backlog.obstacle(job, self.clock.now()),
+                        deadline: self.backlog.deadline(job, self.clock.now()),
                     },
                 )
                 .await

@@ -17,10 +17,14 @@ export const jobTable = (jobs) =>
       Done: ({ counts }) => [bar(done(counts), total(counts)), `${count(done(counts))} of ${count(total(counts))}`],
       Failed: ({ counts }) => count(counts.failed),
       Submitted: (job) => `${duration(Math.round(job.age_ms / 1000) * 1000)} ago`,
+      "Ends in": (job) => duration(job.finish_in_ms),
+      Deadline: (job) => prospect(job),
       Command: (job) => job.command,
     },
     "No job has been submitted. Calls are not listed.",
   );
+
+const prospect = ({ deadline }) => deadline?.prospect.replaceAll("_", " ");
 
 export async function jobs(query) {
   const { jobs, next } = await ask("jobs", { newest: true, from: query.get("from") });
@@ -47,9 +51,15 @@ export async function job(job, query) {
     Reason: (task) => task.reason,
   };
   const counts = STATES.map((name) => [name[0].toUpperCase() + name.slice(1), count(status.counts[name])]);
+  const figures = {
+    State: state(status.state),
+    ...Object.fromEntries(counts),
+    "Ends in": duration(status.finish_in_ms),
+    Deadline: prospect(status),
+  };
   return [
     html("h1", {}, `Job ${status.job}: `, status.command),
-    wide(null, facts({ State: state(status.state), ...Object.fromEntries(counts) }), status.reason && note(status.reason)),
+    wide(null, facts(figures), [status.reason, status.deadline?.reason].map((reason) => reason && note(reason))),
     wide(
       "Tasks",
       html("nav", {}, filters),

@@ -11,8 +11,10 @@ use dunlin_protocol::{
 };
 use rangemap::RangeSet;
 
-use crate::fair::{Seat, Usage};
+use super::progress::Progress;
+use crate::fair::{CPU, Seat, Usage};
 use crate::ledger::{Job, Past};
+use crate::planner::{Grant, Turn};
 
 #[derive(Debug)]
 pub(super) struct Active {
@@ -27,8 +29,16 @@ pub(super) struct Active {
     /// For each task of a graph: its lane, and how many tasks it still waits for.
     lane_of: Vec<u16>,
     unmet: Vec<u32>,
-    /// The tasks that wait here, but first rest after a failure.
+    /// The tasks that wait here, but first rest after a failure or for a delay of their own; and
+    /// those of the latter that have no alarm yet.
     pub resting: BTreeSet<u32>,
+    pub postponed: Vec<u32>,
+    pub progress: Progress,
+    /// What the plan gave it and when, and where it stands among those that want more.
+    pub grant: Option<(Time, Grant)>,
+    pub turn: Option<Turn>,
+    /// Its deadline has been called reachable.
+    pub is_promised: bool,
     /// How many tasks have no final result, and how many of those are out.
     pub unfinished: u32,
     pub leased: u32,
@@ -99,6 +109,11 @@ impl Active {
             lane_of,
             unmet,
             resting: BTreeSet::new(),
+            postponed: Vec::new(),
+            progress: Progress::new(spec),
+            grant: None,
+            turn: None,
+            is_promised: false,
             unfinished: spec.inputs.count(),
             leased: 0,
             usage: Usage::default(),
@@ -113,7 +128,7 @@ impl Active {
         }
         for ordinal in 0..job.unmet.len() as u32 {
             if !job.is_blocked_task(ordinal) {
-                job.enqueue(ordinal);
+                job.let_go(ordinal);
             }
         }
         known.closed().for_each(|ordinal| drop(job.close(ordinal)));
@@ -122,6 +137,36 @@ impl Active {
 
     pub fn policy(&self, cluster: Policy) -> Policy {
         self.spec.terms.policy.unwrap_or(cluster)
+    }
+
+    pub fn submitted(&self) -> Time {
+        self.admitted.less(self.spec.terms.delay)
+    }
+
+    pub fn due(&self) -> Option<Time> {
+        self.spec.terms.deadline.map(|deadline| self.submitted() + deadline.allowed)
+    }
+
+    /// How many CPUs it is short of its planned width.
+    pub fn shortfall(&self) -> f64 {
+        self.grant.as_ref().map_or(0.0, |(_, grant)| grant.width - self.usage.all as f64 / CPU)
+    }
+
+    /// How long it is until its last task must start, if it is planned for.
+    pub fn slack(&self, now: Time) -> Duration {
+        self.grant
+            .as_ref()
+            .and_then(|(_, grant)| grant.start_by)
+            .map_or(Duration::MAX, |latest| latest - now)
+    }
+
+    /// What the tasks that could be dealt now need. Where they are scattered, only some are counted.
+    pub fn ready_cpus(&self) -> f64 {
+        let of_lane = |lane: &Lane| {
+            let ready: usize = lane.waiting.iter().take(256).map(Range::len).sum();
+            lane.needs.cpus() * ready.min(self.allowance() as usize) as f64
+        };
+        self.lanes.iter().map(of_lane).sum()
     }
 
     /// How many more of its tasks may be out.
@@ -167,6 +212,7 @@ impl Active {
         self.dequeue(ordinal..ordinal + 1);
         self.unmet.get_mut(ordinal as usize).into_iter().for_each(|count| *count = 0);
         self.unfinished -= 1;
+        self.progress.on_closed(ordinal);
         self.history.remove(&ordinal)
     }
 
@@ -183,10 +229,19 @@ impl Active {
                     self.close(child);
                     closed.push(child);
                 } else if !self.is_blocked_task(child) {
-                    self.enqueue(child);
+                    self.let_go(child);
                 }
             }
         }
+    }
+
+    /// For a task of a graph that waits for no other any more.
+    fn let_go(&mut self, ordinal: u32) {
+        if self.spec.delay_of(ordinal).is_zero() {
+            return self.enqueue(ordinal);
+        }
+        self.resting.insert(ordinal);
+        self.postponed.push(ordinal);
     }
 
     fn lane(&self, ordinal: u32) -> usize {

@@ -3,14 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use dunlin_policy::NodeClass;
 use dunlin_protocol::message::Permit;
 use dunlin_protocol::{NodeId, Parcel, Policy, TaskId, TaskResult, Ticket, Time};
 
+use super::planning::Choice;
 use super::targets::Target;
 use super::window::{FULL_WEIGHT, Weight};
 use super::{Dealer, Lease};
 use crate::fair::CPU;
 use crate::fleet::Fleet;
+use crate::settings::Order;
 
 /// The shortest tasks are dealt 250 deep for each slot.
 const WEIGHT_MIN: Weight = 4;
@@ -21,6 +24,10 @@ const PLAIN_WEIGHT: Weight = 16;
 const AHEAD: f64 = 1.1;
 /// The least and the most that a task waits for the node that its affinity chose.
 const STAY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
+/// The handicap of a task that no deadline presses on.
+const UNPLANNED: Duration = Duration::from_secs(20);
+/// What the plan counts a task for, of which nothing is known.
+const UNKNOWN_RUN: Duration = Duration::from_secs(1);
 const PARCEL_BYTES_MAX: usize = 128 << 10;
 /// Bounds the number of tasks out when they are tiny in both size and time.
 const LEASES_PER_NODE: usize = 8192;
@@ -37,13 +44,12 @@ impl Dealer {
     pub fn deal(&mut self, fleet: &mut Fleet, cluster_policy: Policy, now: Time) -> Dealt {
         let reporters = fleet.take_reporters();
         let mut dealt = Dealt::default();
-        while let Some((id, needs)) = self.order.first(|needs, priority| {
-            self.window.room(needs, priority, fleet) > 0.0
-                && self.leases.len() < LEASES_PER_NODE * fleet.open()
-        }) {
+        while self.leases.len() < LEASES_PER_NODE * fleet.open()
+            && let Some(Choice { job: id, needs, is_planned }) = self.choose(fleet, now)
+        {
             let job = &self.jobs[&id];
-            let lane = job.lanes.iter().find(|lane| lane.needs == *needs);
-            let run = lane.and_then(|lane| lane.waiting.first()).expect("the job is ready").clone();
+            let lane = job.lanes.iter().find(|lane| lane.needs == needs);
+            let run = self.next_of(job, &lane.expect("the job has these needs").waiting, now);
             let (first, spec) = (TaskId { job: id, ordinal: run.start }, Arc::clone(&job.spec));
             let template = spec.template_of(first.ordinal);
             let mut ticket = self.ticket(first, job.policy(cluster_policy), fleet, now);
@@ -54,8 +60,12 @@ impl Dealer {
             let alike = if spec.graph.is_empty() { (next_past - run.start).max(1) } else { 1 };
             // Under a limit every task that is out must count in full, as all might run at once.
             let capped = self.order.allowance(&spec.terms.group, &template.needs);
-            let allowed = capped.unwrap_or(u32::MAX).min(job.allowance());
+            let mut allowed = capped.unwrap_or(u32::MAX).min(job.allowance());
             let weight = if allowed < u32::MAX { FULL_WEIGHT } else { self.weight(&ticket) };
+            if is_planned {
+                let each = needs.cpus() * f64::from(weight) / f64::from(FULL_WEIGHT);
+                allowed = allowed.min((job.shortfall() / each).ceil() as u32);
+            }
 
             let (node, count) = match self.target(first, &ticket, weight, fleet, &reporters) {
                 Target::Any(node, count) => (node, count.min(alike).min(allowed).max(1)),
@@ -70,11 +80,19 @@ impl Dealer {
             };
             let inputs = spec.inputs.slice(first.ordinal..first.ordinal + count, PARCEL_BYTES_MAX);
             let needs = template.needs.scaled(inputs.count().into());
+            if spec.estimate_of(first.ordinal).is_none() {
+                let class = NodeClass::of(&fleet.member(node).capacity);
+                ticket.expected = self.predictor.predict(spec.kind_of(first.ordinal), Some(class));
+            }
+            self.plan.charge(
+                needs.cpus() * ticket.expected.unwrap_or(UNKNOWN_RUN).as_secs_f64(),
+                is_planned,
+            );
             let permit = fleet.member_mut(node).book(ticket.attempt, needs, now);
             self.last_deal = ticket.attempt;
             let mut lease = Lease::new(&ticket, node, weight, now);
             lease.shared |= capped.is_some();
-            self.grant(id, first.ordinal..first.ordinal + inputs.count(), &lease);
+            self.grant(id, first.ordinal..first.ordinal + inputs.count(), lease, ticket.expected);
             dealt.parcels.push((
                 node,
                 Parcel { first, template: Arc::clone(template), inputs, ticket },
@@ -93,21 +111,30 @@ impl Dealer {
         };
         let share = (usage as f64 / CPU / fleet.capacity().cpus()).min(1.0);
         let load = self.window.load(&job.spec.template_of(task.ordinal).needs, fleet);
-        let expected = self.predictor.predict(job.spec.kind_of(task.ordinal));
+        let expected = self
+            .estimated(job, task.ordinal)
+            .or_else(|| self.predictor.predict(job.spec.kind_of(task.ordinal), None));
         let stays = job
             .spec
             .terms
             .affinity
             .as_ref()
             .map(|_| (2 * expected.unwrap_or_default()).clamp(STAY.0, STAY.1));
+        let handicap = match self.settings.order {
+            Order::Planned if job.turn.is_some() => job.slack(now).min(UNPLANNED / 2),
+            Order::Planned | Order::FairShare if !policy.is_plain() => {
+                UNPLANNED + self.settings.handicap.mul_f64(share) + job.deference
+            }
+            _ => UNPLANNED,
+        };
         let mut attempt = self.last_deal;
         attempt.serial += 1;
         Ticket {
             attempt,
             run: 1 + self.runs(task),
             policy,
-            held: now - job.admitted,
-            handicap: self.settings.handicap.mul_f64(share) + job.deference,
+            held: now - (job.admitted + job.spec.delay_of(task.ordinal)),
+            handicap,
             expected,
             stays: stays.unwrap_or_default(),
             load: load as f32,
@@ -115,7 +142,7 @@ impl Dealer {
             ahead: !policy.is_plain() && load >= AHEAD,
             guarded: job.spec.terms.at_most_once
                 || job.history.get(&task.ordinal).is_some_and(|history| history.is_suspect),
-            sampling: self.sampling(job.admitted.less(job.spec.terms.delay)),
+            sampling: self.sampling(job.submitted()),
             ..Ticket::default()
         }
     }

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::ops::Range;
+use std::time::Duration;
 
 use dunlin_protocol::message::{Claim, Progress};
 use dunlin_protocol::{Attempt, JobId, NodeId, Resources, TaskId, Ticket, Time};
@@ -21,6 +22,9 @@ pub(crate) struct Lease {
     pub started: bool,
     moves: u16,
     pub(super) renewed: Time,
+    dealt: Time,
+    /// When a long task is expected back.
+    end: Option<Time>,
     pub(super) weight: Weight,
     /// It counts against its job's fair share. Under the plain method, first come is first served.
     pub(super) shared: bool,
@@ -38,7 +42,18 @@ pub(crate) struct Renewal {
 impl Lease {
     pub(super) fn new(ticket: &Ticket, holder: NodeId, weight: Weight, now: Time) -> Self {
         let (attempt, run, shared) = (ticket.attempt, ticket.run, !ticket.policy.is_plain());
-        Self { attempt, run, holder, started: false, moves: 0, renewed: now, weight, shared }
+        Self {
+            attempt,
+            run,
+            holder,
+            started: false,
+            moves: 0,
+            renewed: now,
+            dealt: now,
+            end: None,
+            weight,
+            shared,
+        }
     }
 
     fn usage(&self, needs: &Resources) -> Usage {
@@ -86,7 +101,7 @@ impl Dealer {
             let run = past.runs.max(1 + past.failures + past.losses);
             let ticket = Ticket { attempt: claim.attempt, run, ..Ticket::default() };
             let lease = Lease::new(&ticket, node, FULL_WEIGHT, now);
-            self.grant(task.job, task.ordinal..task.ordinal + 1, &lease);
+            self.grant(task.job, task.ordinal..task.ordinal + 1, lease, None);
         }
         // While claims are being collected the latest attempt wins. After that the one that holds
         // the lease may have started, so it stays.
@@ -136,9 +151,22 @@ impl Dealer {
         true
     }
 
-    pub(super) fn grant(&mut self, id: JobId, ordinals: Range<u32>, lease: &Lease) {
+    pub(super) fn grant(
+        &mut self,
+        id: JobId,
+        ordinals: Range<u32>,
+        mut lease: Lease,
+        expected: Option<Duration>,
+    ) {
         let template = self.jobs[&id].spec.template_of(ordinals.start);
         let (usage, count) = (lease.usage(&template.needs), ordinals.len() as u64);
+        lease.end = (lease.weight == FULL_WEIGHT).then(|| {
+            self.plan.occupancy.book(
+                count * template.needs.millicpus,
+                expected.unwrap_or_default(),
+                lease.dealt,
+            )
+        });
         for ordinal in ordinals.clone() {
             self.window.book(template, lease.weight);
             self.leases.insert(TaskId { job: id, ordinal }, lease.clone());
@@ -147,6 +175,7 @@ impl Dealer {
             job.leased += ordinals.len() as u32;
             job.usage.all += count * usage.all;
             job.usage.steady += count * usage.steady;
+            job.progress.on_dealt(ordinals.start, count as u32, lease.dealt);
             job.dequeue(ordinals);
         });
     }
@@ -156,8 +185,13 @@ impl Dealer {
         let template = self.jobs[&task.job].spec.template_of(task.ordinal);
         let usage = lease.usage(&template.needs);
         self.window.release(template, lease.weight);
+        lease
+            .end
+            .into_iter()
+            .for_each(|end| self.plan.occupancy.release(template.needs.millicpus, end));
         self.change(task.job, |job| {
             job.leased -= 1;
+            job.progress.on_back(task.ordinal, lease.dealt);
             job.usage.all -= usage.all;
             job.usage.steady -= usage.steady;
         });

@@ -2,7 +2,10 @@
 
 mod active;
 mod dealing;
+mod forecasting;
 mod leases;
+mod planning;
+mod progress;
 mod settling;
 mod targets;
 mod window;
@@ -18,10 +21,13 @@ use rustc_hash::FxHashMap;
 use self::active::{Active, History};
 pub(crate) use self::dealing::Dealt;
 pub(crate) use self::leases::{Lease, Renewal};
+use self::planning::Plan;
 use self::window::Window;
 use crate::Settings;
 use crate::fair::{FairOrder, Usage};
+use crate::fleet::Fleet;
 use crate::ledger::{Job, Ledger};
+use crate::settings::Order;
 
 /// A job counts as this much younger for each CPU-second that its tasks are expected to take. So in
 /// a burst the few long tasks wait for the many short ones, but not for ever.
@@ -37,6 +43,7 @@ pub(crate) struct Dealer {
     unfinished: u64,
     leases: BTreeMap<TaskId, Lease>,
     pub order: FairOrder,
+    plan: Plan,
     window: Window,
     predictor: Predictor,
     random: Random,
@@ -59,6 +66,7 @@ impl Dealer {
             unfinished: 0,
             leases: BTreeMap::new(),
             order: FairOrder::default(),
+            plan: Plan::default(),
             predictor: Predictor::default(),
             random,
             last_deal: Attempt { epoch, serial: 0 },
@@ -68,16 +76,21 @@ impl Dealer {
         }
     }
 
-    pub fn admit(&mut self, id: JobId, known: &Job, policy: Policy) {
+    pub fn admit(&mut self, id: JobId, known: &Job, policy: Policy, fleet: &Fleet, now: Time) {
         let mut job = Active::new(known);
         let expected =
-            self.predictor.steady(&job.spec.terms.kind).filter(|_| !job.policy(policy).is_plain());
+            job.spec.terms.estimate.or_else(|| self.predictor.steady(&job.spec.terms.kind));
+        let expected = expected.filter(|_| !job.policy(policy).is_plain());
         let work = expected.unwrap_or_default().as_secs_f64() * job.spec.template.needs.cpus();
         job.deference =
             Duration::from_secs_f64((DEFERENCE * work).min(DEFERENCE_MAX.as_secs_f64()));
         self.alarms
             .extend(job.is_early.then_some((job.admitted, TaskId { job: id, ordinal: WHOLE_JOB })));
-        job.lanes.iter().for_each(|lane| self.window.add_job(&lane.needs));
+        job.lanes.iter().for_each(|lane| self.window.add_job(&lane.needs, fleet));
+        if let Some(deadline) = job.spec.terms.deadline {
+            let work = self.remainder(&job, now).map_or(0.0, |rest| rest.left);
+            self.plan.enrol(id, deadline, job.spec.template.priority, work, now);
+        }
         self.unfinished += u64::from(job.unfinished);
         self.jobs.insert(id, job);
         self.change(id, |_| ());
@@ -93,11 +106,11 @@ impl Dealer {
     }
 
     /// Takes on the jobs that a predecessor left unfinished.
-    pub fn resume(&mut self, ledger: &Ledger, now: Time) {
+    pub fn resume(&mut self, ledger: &Ledger, fleet: &Fleet, now: Time) {
         self.order.set_shares(&ledger.cluster.groups);
         let mut inherited = Vec::new();
         for (id, known) in ledger.loose_jobs().filter(|(_, job)| !job.is_over()) {
-            self.admit(id, known, ledger.cluster.policy);
+            self.admit(id, known, ledger.cluster.policy, fleet, now);
             self.change(id, |job| job.on_hold = true);
             for (&ordinal, &past) in &known.pasts {
                 let is_suspect = past.losses > 0 || past.cleared.is_some();
@@ -129,7 +142,7 @@ impl Dealer {
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.alarms.first().map(|(at, _)| *at)
+        self.alarms.first().map(|(at, _)| *at).into_iter().chain(self.plan.next_deadline()).min()
     }
 
     pub fn drop_job(&mut self, id: JobId) {
@@ -194,7 +207,11 @@ impl Dealer {
         charge[1] = job.usage;
         let (terms, priority) = (&job.spec.terms, job.spec.template.priority);
         let rank = (job.usage.all as f64 / f64::from(terms.weight)) as u64;
-        let seat = (job.allowance() > 0).then_some((rank, job.admitted + job.deference, id));
+        let seat = (job.allowance() > 0).then(|| match self.settings.order {
+            Order::Planned | Order::FairShare => (rank, job.admitted + job.deference, id),
+            Order::FirstCome => (0, job.admitted, id),
+            Order::EarliestDeadline => (0, job.due().unwrap_or(Time::MAX), id),
+        });
         for lane in &mut job.lanes {
             let seats = [lane.seat, seat.filter(|_| !lane.waiting.is_empty())];
             let charge = std::mem::take(&mut charge);
@@ -203,7 +220,21 @@ impl Dealer {
                 lane.seat = seats[1];
             }
         }
+        let turn =
+            job.grant.as_ref().map(|(_, grant)| grant.turn).filter(|_| {
+                job.shortfall() > 0.0 && job.lanes.iter().any(|lane| lane.seat.is_some())
+            });
+        if turn != job.turn {
+            job.turn.map(|turn| self.plan.wanting.remove(&(turn, id)));
+            self.plan.wanting.extend(turn.map(|turn| (turn, id)));
+            job.turn = turn;
+        }
+        for ordinal in job.postponed.drain(..) {
+            self.alarms
+                .insert((job.admitted + job.spec.delay_of(ordinal), TaskId { job: id, ordinal }));
+        }
         if job.unfinished == 0 {
+            self.plan.discharge(id);
             assert_eq!(job.usage, Usage::default(), "job {id} ended with tasks out");
             job.lanes.iter().for_each(|lane| self.window.remove_job(&lane.needs));
             self.jobs.remove(&id);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use dunlin_policy::NodeClass;
 use dunlin_protocol::{Ending, Exit, TaskId, TaskResult, Time, Timing};
 use rand::RngExt;
 
@@ -19,7 +20,12 @@ const LACKS_MAX: usize = 1 << 16;
 impl Dealer {
     /// Deals with a result, and says what the journal should record. That is nothing for one
     /// that is stale or repeated, or whose task was never tried.
-    pub fn settle(&mut self, mut result: TaskResult, now: Time) -> Option<Record> {
+    pub fn settle(
+        &mut self,
+        mut result: TaskResult,
+        class: Option<NodeClass>,
+        now: Time,
+    ) -> Option<Record> {
         let TaskResult { task, attempt, node, .. } = result;
         let job = self.jobs.get(&task.job).filter(|job| job.admits(task.ordinal, attempt, node))?;
         let was_steady = self.leases.get(&task).is_none_or(|lease| lease.weight == FULL_WEIGHT);
@@ -31,6 +37,7 @@ impl Dealer {
         let job = self.jobs.get_mut(&task.job).expect("the task is unfinished");
         let mut history = job.history.remove(&task.ordinal).unwrap_or_default();
         let (before, ending) = (history.past, &mut result.exit.ending);
+        let mut needs_mark = false;
         let is_final = match ending {
             Ending::Returned => false,
             Ending::Unstartable(cause) => {
@@ -54,7 +61,8 @@ impl Dealer {
             _ => {
                 let (ran, cpus) =
                     (result.exit.ran, job.spec.template_of(task.ordinal).needs.cpus());
-                self.predictor.observe(job.spec.kind_of(task.ordinal), ran);
+                self.predictor.observe(job.spec.kind_of(task.ordinal), class, ran);
+                needs_mark = job.progress.on_run(task.ordinal, ran, cpus, job.spec.inputs.count());
                 self.order.observe(
                     &job.spec.terms.group,
                     ran,
@@ -65,6 +73,9 @@ impl Dealer {
         };
         if is_final {
             self.change(task.job, |job| job.close(task.ordinal));
+            if needs_mark {
+                self.mark(task.job, now);
+            }
             return Some(Record::Finished(result));
         }
         history.past.add(&result, now);
@@ -120,7 +131,7 @@ impl Dealer {
         self.take_back(task, history, now);
         let ((attempt, node), exit) = (cleared?, Exit::without_running(Ending::Lost));
         let (wait, path) = Default::default();
-        self.settle(TaskResult { task, attempt, run, node, wait, exit, path }, now)
+        self.settle(TaskResult { task, attempt, run, node, wait, exit, path }, None, now)
     }
 
     /// Has a task that is not out wait here, after whatever is left of its rest. Each rest is up to a

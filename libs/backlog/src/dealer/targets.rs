@@ -71,9 +71,24 @@ impl Dealer {
         let sample = self.settings.deal_sample;
         let fresh = reporters.iter().filter(|node| sample > 1 && able.binary_search(node).is_ok());
         let candidates = able.sample(&mut self.random, sample).chain(fresh);
-        let Some((node, spare)) = best_fit(candidates.copied(), needs, job.pool, fleet) else {
-            return Target::Nobody;
-        };
+        let mut best = best_fit(candidates.copied(), needs, job.pool, fleet);
+        // Among long tasks, a brief one that cannot wait is soonest served behind its own kind.
+        if best.is_some_and(|(_, spare)| spare < 1.0)
+            && job
+                .grant
+                .as_ref()
+                .is_some_and(|(_, grant)| grant.start_by.is_some() && grant.run <= self.plan.brief)
+        {
+            let holders = self.leases_of(first.job).take(sample).map(|(_, lease)| lease.holder);
+            best = best_fit(
+                holders.filter(|node| able.binary_search(node).is_ok()),
+                needs,
+                job.pool,
+                fleet,
+            )
+            .or(best);
+        }
+        let Some((node, spare)) = best else { return Target::Nobody };
         let count = match ticket.ahead {
             true => needs.copies_in(&fleet.member(node).capacity) * (depth - 1.0) / 4.0,
             false => spare,

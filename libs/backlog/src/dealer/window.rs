@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use dunlin_policy::NodeClass;
 use dunlin_protocol::{NodeId, Resources, Template};
 
 use crate::fleet::Fleet;
@@ -27,36 +28,54 @@ pub(super) struct Window {
 pub(super) struct Class {
     /// The nodes that could ever fit one, in order, and how many those could run at once.
     pub nodes: Vec<NodeId>,
-    slots: u64,
+    pub slots: u64,
+    pub by_node_class: Vec<(NodeClass, u64)>,
     fleet_version: u64,
     jobs: usize,
     booked: BTreeMap<i32, u64>,
     out: u64,
 }
 
+impl Class {
+    fn refresh(&mut self, needs: &Resources, fleet: &Fleet) {
+        if self.fleet_version == fleet.version() {
+            return;
+        }
+        let mut slots = BTreeMap::new();
+        for (_, member) in fleet.able(needs) {
+            *slots.entry(NodeClass::of(&member.capacity)).or_default() +=
+                needs.copies_in(&member.capacity) as u64;
+        }
+        self.fleet_version = fleet.version();
+        self.nodes = fleet.able(needs).map(|(node, _)| node).collect();
+        self.slots = slots.values().sum();
+        self.by_node_class = slots.into_iter().collect();
+    }
+}
+
 impl Window {
-    pub fn add_job(&mut self, needs: &Resources) {
+    pub fn add_job(&mut self, needs: &Resources, fleet: &Fleet) {
         // Idle classes are kept, as the same sizes keep coming, until they are many.
         if self.classes.len() > 256 && !self.classes.contains_key(needs) {
             self.classes.retain(|_, class| class.jobs > 0);
         }
         self.classes.entry(needs.clone()).or_default().jobs += 1;
+        self.refresh(needs, fleet);
     }
 
     pub fn remove_job(&mut self, needs: &Resources) {
         self.class_mut(needs).jobs -= 1;
     }
 
+    pub fn refresh(&mut self, needs: &Resources, fleet: &Fleet) {
+        self.class_mut(needs).refresh(needs, fleet);
+    }
+
     /// How many more tasks of full weight the window has room for. Any room at all admits one,
     /// or large tasks would starve behind small ones; and lower priorities take up none of it.
     pub fn room(&mut self, needs: &Resources, priority: i32, fleet: &Fleet) -> f64 {
         let class = self.class_mut(needs);
-        if class.fleet_version != fleet.version() {
-            class.fleet_version = fleet.version();
-            class.nodes = fleet.able(needs).map(|(node, _)| node).collect();
-            class.slots =
-                fleet.able(needs).map(|(_, member)| needs.copies_in(&member.capacity) as u64).sum();
-        }
+        class.refresh(needs, fleet);
         let in_class = class.slots as f64
             - class.booked.range(priority..).map(|(_, weight)| weight).sum::<u64>() as f64
                 / f64::from(FULL_WEIGHT);
@@ -73,7 +92,7 @@ impl Window {
         of_cluster.max(class.out as f64 / class.slots as f64)
     }
 
-    /// As of the last call of [`room`](Self::room).
+    /// As of its last [refresh](Self::refresh).
     pub fn class(&self, needs: &Resources) -> &Class {
         &self.classes[needs]
     }

@@ -1,5 +1,6 @@
 //! Stories about the controller, told in virtual time. The test plays the nodes and the journal.
 
+mod deadlines;
 mod dealing;
 mod keeping;
 mod models;

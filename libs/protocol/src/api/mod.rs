@@ -1,5 +1,6 @@
 //! The requests that clients make, in JSON or MessagePack, and their replies.
 
+mod deadlines;
 mod encoding;
 mod error;
 mod groups;
@@ -14,6 +15,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use deadlines::*;
 pub use encoding::{Binary, Data, Encoding, Json};
 pub use error::{ApiError, ErrorCode};
 pub use groups::*;

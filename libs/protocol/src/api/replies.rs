@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
-use super::{ApiError, Binary, Cursor, Data, JobRef, Json};
+use super::{ApiError, Binary, Cursor, Data, DeadlineView, JobRef, Json};
 use crate::evidence::{Comparison, Origin};
 use crate::message::Counters;
 use crate::{ActionKind, Body, Call, Function, JobSpec, ModelVersion, Policy};
@@ -26,6 +26,8 @@ pub enum Submitted {
         /// Why it cannot start yet, if no node could run it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         reason: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        deadline: Option<DeadlineView>,
     },
 }
 
@@ -55,6 +57,11 @@ pub struct Status {
     pub submitted: String,
     /// How long ago it was stored.
     pub age_ms: f64,
+    /// How much longer it is predicted to take, once there is something to go by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finish_in_ms: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<DeadlineView>,
     /// Why its tasks cannot start, why it was stopped, or why its only task failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,

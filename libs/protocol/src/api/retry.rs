@@ -48,11 +48,14 @@ impl Retry {
             () => {
                 let place = |ordinal: &u32| inputs.ordinal_of(old.inputs.index(*ordinal));
                 let vertices = ordinals.filter_map(|ordinal| old.graph.get(ordinal as usize));
-                let graph = vertices.map(|Vertex { template, kind, needed_by }| Vertex {
-                    template: self.revise(template),
-                    kind: kind.clone(),
-                    needed_by: needed_by.iter().filter_map(place).collect(),
-                });
+                let graph =
+                    vertices.map(|Vertex { template, kind, estimate, needed_by, .. }| Vertex {
+                        estimate: *estimate,
+                        delay: Duration::ZERO,
+                        template: self.revise(template),
+                        kind: kind.clone(),
+                        needed_by: needed_by.iter().filter_map(place).collect(),
+                    });
                 return Ok(JobSpec {
                     graph: graph.collect(),
                     template: self.revise(&old.template),

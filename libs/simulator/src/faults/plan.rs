@@ -146,6 +146,9 @@ fn submission(number: usize, random: &mut Random) -> Wish {
         delay: random.random_bool(0.1).then(|| Span(span(random, 5.0))),
         affinity: random.random_bool(0.15).then(|| "{index}".into()),
         require: random.random_bool(0.1).then(|| ("node".into(), "0".into())).into_iter().collect(),
+        deadline: random
+            .random_bool(0.3)
+            .then(|| Span(Duration::from_secs(6) + span(random, 20.0))),
         hidden: random.random_bool(0.7),
         ..Submit::default()
     };
@@ -156,6 +159,7 @@ fn submission(number: usize, random: &mut Random) -> Wish {
             command: command.clone(),
             after: parent(ordinal).iter().map(u32::to_string).collect(),
             cpus: Some(1.0 + f64::from(ordinal % 2)),
+            delay: (ordinal % 3 == 1).then_some(Span(Duration::from_secs(2))),
             ..GraphTask::default()
         };
         submit.tasks = (0..tasks.min(20)).map(task).collect();

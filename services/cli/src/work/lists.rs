@@ -1,18 +1,31 @@
 //! `dunlin status`, `cancel`, `jobs`, `tasks` and `explain`.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use dunlin_client::Client;
 use dunlin_protocol::Stream;
 use dunlin_protocol::api::{
     Cancel, Explain, GetJobs, GetResults, GetStatus, JobRef, Status, StepView, TaskState, TaskView,
 };
+use dunlin_protocol::units::Span;
 
 use crate::print::{Printer, or_dash, printable};
 
 pub async fn status(job: JobRef, client: &Client, print: Printer) -> Result<()> {
     let status = client.request(&GetStatus { job }).await?;
-    let reason = status.reason.as_deref().map(|reason| format!("\n{}", printable(reason)));
-    Ok(print.show(&status, summarise(&status) + &reason.unwrap_or_default())?)
+    let finish = status.finish_in_ms.map(|left| {
+        format!(
+            "it should finish in about {}",
+            Span(Duration::from_secs((left / 1000.0).ceil().max(1.0) as u64))
+        )
+    });
+    let notes = [status.reason.clone(), finish, status.deadline.as_ref().map(ToString::to_string)];
+    let lines = notes.iter().flatten().map(|note| printable(note).to_string());
+    Ok(print.show(
+        &status,
+        [summarise(&status)].into_iter().chain(lines).collect::<Vec<_>>().join("\n"),
+    )?)
 }
 
 pub async fn cancel(job: JobRef, task: Option<u64>, client: &Client, print: Printer) -> Result<()> {

@@ -4,9 +4,9 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use dunlin_node_agent::{parse_label, parse_resource};
-use dunlin_protocol::Policy;
 use dunlin_protocol::api::{JobRef, Submit};
 use dunlin_protocol::units::{Size, Span};
+use dunlin_protocol::{Policy, Sensitivity};
 
 use crate::failure::Failure;
 
@@ -101,6 +101,22 @@ pub struct TaskOptions {
     /// A policy for this job alone: learned, rule or heuristic
     #[arg(long, help_heading = "Order")]
     policy: Option<Policy>,
+
+    /// The job should be over this long from now, such as 30m
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true, help_heading = "Deadlines")]
+    deadline: Option<Span>,
+    /// How long one task should take, until some have run
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true, help_heading = "Deadlines")]
+    estimate: Option<Span>,
+    /// What it is worth in time, against other jobs [default: 1 for each CPU-second]
+    #[arg(long, allow_negative_numbers = true, help_heading = "Deadlines")]
+    value: Option<f64>,
+    /// Late, it is worth nothing (hard), less and less (soft) or as much (none) [default: soft]
+    #[arg(long, help_heading = "Deadlines")]
+    sensitivity: Option<Sensitivity>,
+    /// Cancel it once it is too late to be worth anything
+    #[arg(long, help_heading = "Deadlines")]
+    drop_late: bool,
 }
 
 impl TaskOptions {
@@ -145,6 +161,11 @@ impl TaskOptions {
             delay: self.delay.or(base.delay),
             kind: self.kind.or(base.kind),
             policy: self.policy.or(base.policy),
+            deadline: self.deadline.or(base.deadline),
+            estimate: self.estimate.or(base.estimate),
+            value: self.value.or(base.value),
+            sensitivity: self.sensitivity.or(base.sensitivity),
+            drop_late: self.drop_late || base.drop_late,
             ..base
         })
     }

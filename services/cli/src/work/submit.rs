@@ -92,8 +92,9 @@ async fn announce(submitted: Submitted, client: &Client, print: Printer) -> Resu
             }
             wait::follow(*status, None, client, print).await
         }
-        ref stored @ Submitted::Stored { job, ref reason } => {
+        ref stored @ Submitted::Stored { job, ref reason, ref deadline } => {
             reason.iter().for_each(|reason| eprintln!("job {job} cannot start yet: {reason}"));
+            wait::warn_of(job, deadline.as_ref());
             print.show(stored, job)?;
             Ok(ExitCode::SUCCESS)
         }

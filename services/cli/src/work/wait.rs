@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use dunlin_client::Client;
-use dunlin_protocol::api::{GetStatus, JobRef, Status, TaskState};
+use dunlin_protocol::api::{DeadlineView, GetStatus, JobRef, Prospect, Status, TaskState};
 use dunlin_protocol::units::Span;
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 use tokio::time::Instant;
@@ -37,6 +37,17 @@ pub async fn wait(
     follow(client.request(&GetStatus { job }).await?, timeout, client, print).await
 }
 
+/// Says so if the deadline is in doubt.
+pub fn warn_of(job: JobRef, deadline: Option<&DeadlineView>) {
+    let is_in_doubt = |view: &&DeadlineView| {
+        matches!(view.prospect, Prospect::Unknown | Prospect::AtRisk | Prospect::OutOfReach)
+    };
+    deadline
+        .filter(is_in_doubt)
+        .iter()
+        .for_each(|view| eprintln!("job {job} is stored, but {}", printable(&view.to_string())));
+}
+
 /// Shows progress from `status` on, and then how the job ended.
 pub async fn follow(
     mut status: Status,
@@ -57,6 +68,7 @@ pub async fn follow(
         .with_style(style)
         .with_position(status.counts.over().into());
     let mut obstacle = None;
+    warn_of(job, status.deadline.as_ref());
     while !status.state.is_final() && !left().is_zero() {
         if status.reason != obstacle {
             obstacle = status.reason.clone();
@@ -83,6 +95,7 @@ pub async fn follow(
 
     print.show(&status, "")?;
     eprintln!("{}", summarise(&status));
+    status.deadline.iter().for_each(|deadline| eprintln!("{deadline}"));
     match (status.state, &status.reason) {
         (TaskState::Succeeded, _) => return Ok(ExitCode::SUCCESS),
         (TaskState::Failed | TaskState::Cancelled, Some(reason)) => {

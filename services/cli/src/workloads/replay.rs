@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use dunlin_client::Client;
-use dunlin_protocol::api::{Cancel, Health, NodeView, Submit, Submitted};
+use dunlin_protocol::api::{Cancel, GetResults, Health, NodeView, Submit, Submitted};
 use dunlin_protocol::message::Counters;
 use dunlin_protocol::units::milliseconds;
 use dunlin_protocol::{Policy, Resources};
-use dunlin_workload::{Summary, Workload};
+use dunlin_workload::{Submission, Summary, Workload};
 use indicatif::ProgressBar;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -67,7 +67,7 @@ pub async fn run(options: Options, global: &Global, print: Printer) -> Result<Ex
     Ok(if summary.finished == summary.tasks { ExitCode::SUCCESS } else { FAILED.into() })
 }
 
-/// Submits each task at its time, as a job of its own, and returns their waits.
+/// Submits each job at its time, and returns the tasks' waits.
 async fn play(
     workload: &Workload,
     policy: Option<Policy>,
@@ -77,19 +77,20 @@ async fn play(
     let tasks = workload.tasks();
     let (began, bar) = (Instant::now(), ProgressBar::new(tasks.len() as u64));
     let mut running = JoinSet::new();
-    for (place, request) in workload.submissions().enumerate() {
-        let (client, stopped, planned) = (client.clone(), stopped.clone(), began + tasks[place].at);
+    for Submission { tasks: places, request } in workload.submissions() {
+        let (client, stopped, planned) =
+            (client.clone(), stopped.clone(), began + tasks[places[0]].at);
         if stopped.run_until_cancelled(sleep_until(planned)).await.is_none() {
             break;
         }
+        bar.inc(places.len() as u64);
         running.spawn(async move {
-            (place, wait_of(Submit { policy, ..request }, planned, &client, &stopped).await)
+            (places, waits_of(Submit { policy, ..request }, planned, &client, &stopped).await)
         });
-        bar.inc(1);
     }
     let mut waits = vec![None; tasks.len()];
-    for (place, wait) in running.join_all().await {
-        waits[place] = wait?;
+    for (places, of_job) in running.join_all().await {
+        places.into_iter().zip(of_job?).for_each(|(place, wait)| waits[place] = wait);
     }
     bar.finish_and_clear();
     Ok(waits)
@@ -98,12 +99,12 @@ async fn play(
 /// The cluster measures a wait from the moment that a job is stored. To that this adds all the
 /// time since the planned arrival in which the controller did not have the job, which includes
 /// the way back and so errs on the high side.
-async fn wait_of(
+async fn waits_of(
     request: Submit,
     planned: Instant,
     client: &Client,
     stopped: &CancellationToken,
-) -> Result<Option<Duration>> {
+) -> Result<Vec<Option<Duration>>> {
     let status = match client.submit(Submit { wait: true, ..request }).await? {
         Submitted::Awaited(status) if status.state.is_final() => *status,
         submitted => match stopped.run_until_cancelled(client.wait(submitted.job())).await {
@@ -112,8 +113,22 @@ async fn wait_of(
         },
     };
     let outside = (milliseconds(planned.elapsed()) - status.age_ms).max(0.0);
-    let inside = status.exit.filter(|exit| exit.exit_code == Some(0)).and_then(|exit| exit.wait_ms);
-    Ok(inside.map(|inside| Duration::from_secs_f64((outside + inside) / 1000.0)))
+    let mut from = status.exit.is_none().then_some(None);
+    let mut exits = Vec::from_iter(status.exit);
+    while let Some(first) = from {
+        let request = GetResults {
+            job: status.job,
+            from: first,
+            limit: None,
+            state: None,
+            output: Some(Vec::new()),
+        };
+        let page = client.request(&request).await?;
+        exits.extend(page.tasks.into_iter().map(|task| task.exit));
+        from = page.next.map(Some);
+    }
+    let insides = exits.into_iter().map(|exit| exit.wait_ms.filter(|_| exit.exit_code == Some(0)));
+    Ok(insides.map(|inside| Some(Duration::from_secs_f64((outside + inside?) / 1000.0))).collect())
 }
 
 /// The nodes that are ready, once each has sent a heartbeat since this was called.

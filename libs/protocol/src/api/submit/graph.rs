@@ -6,7 +6,7 @@ use std::mem;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Submit, check_command, check_name};
+use super::{Submit, bounded, check_command, check_name};
 use crate::units::{Size, Span};
 use crate::{Body, Command, Inputs, Vertex, limits};
 
@@ -34,6 +34,13 @@ pub struct GraphTask {
     pub fetch: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<Span>,
+    /// Do not start it until this long after the job could.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay: Option<Span>,
 }
 
 impl Submit {
@@ -83,7 +90,11 @@ impl Submit {
         command.fetch.append(&mut task.fetch);
         check_command(&command)?;
         let template = self.template(Body::Command(command), task)?;
-        Ok(Vertex { kind: self.kind_of(&template.body), template, needed_by: Vec::new() })
+        let kind = task.kind.take().unwrap_or_else(|| self.kind_of(&template.body));
+        check_name("kind", &kind)?;
+        let (estimate, delay) =
+            (task.estimate.map(bounded), task.delay.map(bounded).unwrap_or_default());
+        Ok(Vertex { kind, estimate, delay, template, needed_by: Vec::new() })
     }
 }
 

@@ -24,10 +24,7 @@ use super::{ApiError, Data, ErrorCode, JobRef, Json};
 use crate::message::BlobRef;
 use crate::units::{Size, Span};
 use crate::{Body, Call, Command, Function, Inputs, JobSpec, Policy, Pool};
-use crate::{Template, Terms, Value, limits};
-
-/// Longer pauses are cut to this, so that dates can be written.
-const CENTURY: Duration = Duration::from_hours(100 * 8766);
+use crate::{Deadline, Sensitivity, Template, Terms, Value, limits};
 
 /// Stores a job. The reply comes once it is on disk, or with `wait` once it is over.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -108,6 +105,16 @@ pub struct Submit {
     pub after_any: Vec<JobRef>,
     /// Tasks of one kind are expected to take similar times; the program by default.
     pub kind: Option<String>,
+    /// How long a task is expected to take, until some have run.
+    pub estimate: Option<Span>,
+    /// The job should be over this long after it is stored.
+    pub deadline: Option<Span>,
+    /// What meeting the deadline is worth, against other jobs' values; 1 a CPU-second by default.
+    pub value: Option<f64>,
+    /// What lateness does to that; `soft` by default.
+    pub sensitivity: Option<Sensitivity>,
+    /// Cancel the job once it is too late to be worth anything.
+    pub drop_late: bool,
     /// A policy for this job alone.
     pub policy: Option<Policy>,
     /// Repeating a request with its key gives the same job, not a new one.
@@ -227,20 +234,41 @@ impl Submit {
         }
         Ok(Terms {
             kind,
+            estimate: self.estimate.map(bounded),
+            deadline: self.deadline()?,
             group: self.group.map(group_named).transpose()?.unwrap_or_default(),
             weight: self.weight.map_or(Ok(1.0), check_weight)?,
             max_running: self.max_running,
-            delay: self.delay.map_or(Duration::ZERO, |span| span.0.min(CENTURY)),
+            delay: self.delay.map_or(Duration::ZERO, bounded),
             affinity: self.affinity,
             retries: self.retries,
-            retry_delay: self
-                .retry_delay
-                .map_or(Duration::from_secs(1), |span| span.0.min(CENTURY)),
+            retry_delay: self.retry_delay.map_or(Duration::from_secs(1), bounded),
             max_fails: self.max_fails,
             at_most_once: self.at_most_once,
             policy: self.policy,
             hidden: self.hidden || is_call,
         })
+    }
+
+    fn deadline(&self) -> Result<Option<Deadline>, String> {
+        let &Self { value, sensitivity, drop_late, .. } = self;
+        let Some(allowed) = self.deadline.map(bounded) else {
+            return match value.is_some() || sensitivity.is_some() || drop_late {
+                true => Err("`value`, `sensitivity` and `drop_late` need a `deadline`".into()),
+                false => Ok(None),
+            };
+        };
+        let sensitivity = sensitivity.unwrap_or_default();
+        if allowed <= self.delay.map_or(Duration::ZERO, bounded) {
+            Err("`deadline` counts from submission, so it must be above zero and any `delay`"
+                .into())
+        } else if value.is_some_and(|value| !(0.0..=1e18).contains(&value)) {
+            Err("`value` must be a number from 0 to 1e18".into())
+        } else if drop_late && sensitivity == Sensitivity::None {
+            Err("`drop_late` needs a hard or soft deadline; this job would keep its value".into())
+        } else {
+            Ok(Some(Deadline { allowed, value, sensitivity, drop_late }))
+        }
     }
 
     fn calls(&mut self, worker: Command) -> Result<(Body, Inputs), String> {
@@ -287,6 +315,11 @@ impl Submit {
         });
         Ok((Body::Call(Call { pool, function }), check_count(values)?))
     }
+}
+
+/// Cut to a century, so that dates can be written.
+fn bounded(span: Span) -> Duration {
+    span.0.min(Duration::from_hours(100 * 8766))
 }
 
 pub(super) fn one_or_many<'de, D: Deserializer<'de>>(

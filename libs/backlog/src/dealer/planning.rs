@@ -1,0 +1,254 @@
+//! Keeping the plan fresh, and dealing by it.
+
+use std::collections::BTreeSet;
+use std::ops::Bound::{Excluded, Unbounded};
+use std::time::Duration;
+
+use dunlin_protocol::{Deadline, JobId, Resources, Sensitivity, Time};
+
+use super::Dealer;
+use super::active::Active;
+use crate::fair::CPU;
+use crate::fleet::Fleet;
+use crate::planner::{Demand, Grant, Occupancy, Pass, Pool, Stride, Traffic, Turn, Verdict};
+use crate::settings::Order;
+
+/// How many strides of a pass are made between two chances to deal.
+const STRIDES: usize = 1024;
+/// The pause between passes is this, or this for each job if that is more.
+const PAUSE: Duration = Duration::from_millis(50);
+const PAUSE_PER_JOB: Duration = Duration::from_micros(50);
+/// For this long after a deadline has come in, CPUs are lent with care.
+const VIGIL: Duration = Duration::from_secs(30);
+/// At least this share of the work is dealt in fair order, whatever the plan wants.
+const FLOOR: f64 = 0.03;
+
+#[derive(Debug, Default)]
+pub(super) struct Plan {
+    /// The jobs that could still gain from it.
+    roster: BTreeSet<JobId>,
+    /// Those that have tasks waiting, and less than their width.
+    pub wanting: BTreeSet<(Turn, JobId)>,
+    pub occupancy: Occupancy,
+    /// With the last job that it has taken in, while there are more to take.
+    pass: Option<(Pass, Option<JobId>)>,
+    next_pass: Time,
+    /// With the highest priority that a deadline has had in it.
+    vigil_until: Time,
+    top_priority: i32,
+    traffic: Traffic,
+    /// A task of up to this many seconds is brief beside those that fill the cluster.
+    pub brief: f64,
+    /// The CPU-seconds that are to be dealt in fair order before any more by the plan.
+    owed: f64,
+}
+
+/// A job to deal from, and which of its tasks.
+pub(super) struct Choice {
+    pub job: JobId,
+    pub needs: Resources,
+    pub is_planned: bool,
+}
+
+impl Plan {
+    /// `work` is in CPU-seconds.
+    pub fn enrol(&mut self, id: JobId, deadline: Deadline, priority: i32, work: f64, now: Time) {
+        self.roster.insert(id);
+        if deadline.sensitivity != Sensitivity::None {
+            self.traffic.add(work, deadline.allowed, now);
+        }
+        self.top_priority =
+            if now < self.vigil_until { self.top_priority.max(priority) } else { priority };
+        self.vigil_until = now + VIGIL;
+        // A newcomer should hear its verdict at once, unless that would take long.
+        if self.roster.len() <= STRIDES / 8 {
+            (self.pass, self.next_pass) = (None, now);
+        }
+    }
+
+    pub fn discharge(&mut self, id: JobId) {
+        self.roster.remove(&id);
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        (!self.roster.is_empty()).then_some(self.next_pass)
+    }
+
+    /// Takes note of a deal of this many CPU-seconds.
+    pub fn charge(&mut self, work: f64, is_planned: bool) {
+        match is_planned {
+            true => self.owed += work * FLOOR / (1.0 - FLOOR),
+            false if self.owed > 0.0 => self.owed -= work,
+            false => {}
+        }
+    }
+
+    /// Whether a CPU can be lent to a task of this many seconds, though it cannot be taken back.
+    fn can_lend(&self, run: f64, fleet: &Fleet, now: Time) -> bool {
+        let cpus = fleet.capacity().cpus();
+        let soon = now + Duration::try_from_secs_f64(run / 3.0).unwrap_or(Duration::MAX);
+        self.occupancy.held_at(soon) < cpus - self.traffic.reserve(run, cpus, now)
+    }
+}
+
+impl Dealer {
+    /// Gets on with the plan, if it is time to. Returns the jobs that asked to be dropped when late, and are.
+    pub fn plan(&mut self, fleet: &Fleet, now: Time) -> Vec<JobId> {
+        let mut late = Vec::new();
+        if self.plan.next_deadline().is_none_or(|at| now < at) {
+            return late;
+        }
+        let (mut pass, mut cursor) = self.plan.pass.take().unwrap_or_else(|| {
+            (
+                Pass::new(&self.plan.occupancy, fleet.capacity().cpus().max(1e-3), now),
+                Some(JobId(0)),
+            )
+        });
+        for _ in 0..STRIDES {
+            if let Some(last) = cursor {
+                cursor = self.plan.roster.range((Excluded(last), Unbounded)).next().copied();
+                cursor
+                    .into_iter()
+                    .for_each(|id| self.take_in(id, &mut pass, fleet, now, &mut late));
+                continue;
+            }
+            match pass.stride() {
+                Stride::Busy => {}
+                Stride::Grant(grant) => self.adopt(grant, pass.began),
+                Stride::Done => {
+                    self.plan.brief = pass.turnover() / 4.0;
+                    self.plan.next_pass = now + PAUSE.max(PAUSE_PER_JOB * pass.jobs() as u32);
+                    return late;
+                }
+            }
+        }
+        self.plan.pass = Some((pass, cursor));
+        late
+    }
+
+    pub fn verdict(&self, id: JobId, now: Time) -> Verdict {
+        let Some(job) = self.jobs.get(&id) else { return Verdict::Unknown };
+        if let Some((_, grant)) = &job.grant {
+            return grant.verdict;
+        }
+        let alone = self.remainder(job, now).map(|rest| rest.alone);
+        let is_late = |alone: &f64| job.due().is_some_and(|due| *alone > (due - now).as_secs_f64());
+        alone.filter(is_late).map_or(Verdict::Unknown, Verdict::TooLong)
+    }
+
+    /// The plan's first job, unless one of higher priority waits or fair order is owed a turn.
+    pub(super) fn choose(&mut self, fleet: &Fleet, now: Time) -> Option<Choice> {
+        let Self { order, window, plan, jobs, predictor, .. } = self;
+        let mut has_room = |needs: &Resources, priority| window.room(needs, priority, fleet) > 0.0;
+        let (id, needs) = order.first(&mut has_room)?;
+        let fair = Choice { job: id, needs: needs.clone(), is_planned: false };
+        if plan.wanting.is_empty() && plan.vigil_until <= now || plan.owed > 0.0 {
+            return Some(fair);
+        }
+        let spec = &jobs[&id].spec;
+        let peers = plan
+            .wanting
+            .iter()
+            .take_while(|((priority, ..), _)| priority.0 >= spec.template.priority);
+        for (id, job) in peers.map(|(_, id)| (*id, &jobs[id])) {
+            let (_, grant) = job.grant.as_ref().expect("it wants more");
+            let mut lanes =
+                job.lanes.iter().filter(|lane| !lane.waiting.is_empty()).map(|lane| &lane.needs);
+            let is_open = |needs: &&Resources| {
+                has_room(needs, job.spec.template.priority)
+                    && order.allowance(&job.spec.terms.group, needs) != Some(0)
+            };
+            if let Some(needs) = lanes.find(is_open)
+                && ((job.usage.all as f64) < grant.need * CPU
+                    || plan.can_lend(grant.run, fleet, now))
+            {
+                return Some(Choice { job: id, needs: needs.clone(), is_planned: true });
+            }
+        }
+        let run = spec.terms.estimate.or_else(|| predictor.predict(&spec.terms.kind, None));
+        let is_senior = spec.template.priority > plan.top_priority;
+        (is_senior || run.is_none_or(|run| plan.can_lend(run.as_secs_f64(), fleet, now)))
+            .then_some(fair)
+    }
+
+    fn take_in(
+        &mut self,
+        id: JobId,
+        pass: &mut Pass,
+        fleet: &Fleet,
+        now: Time,
+        late: &mut Vec<JobId>,
+    ) {
+        let job = &self.jobs[&id];
+        let deadline = job.spec.terms.deadline.expect("it is on the roster");
+        let taken = now - job.submitted();
+        let chances = if deadline.sensitivity == Sensitivity::Soft { 2 } else { 1 };
+        if taken > deadline.allowed * chances {
+            late.extend(deadline.drop_late.then_some(id));
+            self.plan.discharge(id);
+            self.change(id, |job| job.grant = None);
+        } else if self.settings.order == Order::Planned {
+            job.lanes.iter().for_each(|lane| self.window.refresh(&lane.needs, fleet));
+            pass.add(self.demand(id, job, deadline, fleet.capacity(), pass.began));
+        }
+    }
+
+    fn demand(
+        &self,
+        id: JobId,
+        job: &Active,
+        deadline: Deadline,
+        capacity: &Resources,
+        now: Time,
+    ) -> Demand {
+        let (rest, terms) = (self.remainder(job, now), &job.spec.terms);
+        let is_known = rest.is_some();
+        let rest = rest.unwrap_or_default();
+        let mut loads = vec![(Pool::Cpus, 0.0)];
+        let mut add = |pool, load: f64| match loads.iter_mut().find(|(other, _)| *other == pool) {
+            Some((_, sum)) => *sum += load,
+            None => loads.push((pool, load)),
+        };
+        for (needs, seconds) in &rest.waiting {
+            // Memory that is taken leaves CPUs idle.
+            let copies = Resources::new(needs.cpus(), needs.memory).copies_in(capacity);
+            add(Pool::Cpus, seconds / copies.max(1.0));
+            for (name, amount) in needs.counted() {
+                add(
+                    Pool::Counted(name.into()),
+                    seconds * amount as f64 / capacity.amount_of(name).max(amount) as f64,
+                );
+            }
+            if let Some(cap) = self.order.cap(&terms.group) {
+                add(
+                    Pool::Group(terms.group.as_str().into()),
+                    seconds * needs.cpus() / cap.max(needs.cpus()),
+                );
+            }
+        }
+        let allowed = deadline.allowed.as_secs_f64();
+        Demand {
+            job: id,
+            priority: job.spec.template.priority,
+            due: allowed - (now - job.submitted()).as_secs_f64(),
+            allowed,
+            sensitivity: deadline.sensitivity,
+            value: deadline.value.unwrap_or(rest.done + rest.left),
+            is_promised: job.is_promised,
+            work: is_known
+                .then(|| rest.waiting.iter().map(|(needs, seconds)| needs.cpus() * seconds).sum()),
+            loads,
+            alone: rest.alone,
+            tail: rest.tail,
+            task_cpus: rest.waiting.iter().map(|(needs, _)| needs.cpus()).fold(0.0, f64::max),
+            usable_cpus: job.usage.all as f64 / CPU + job.ready_cpus(),
+        }
+    }
+
+    fn adopt(&mut self, grant: Grant, began: Time) {
+        self.change(grant.job, |job| {
+            job.is_promised |= grant.verdict == Verdict::Reachable;
+            job.grant = Some((began, grant));
+        });
+    }
+}

@@ -1,0 +1,72 @@
+//! When a job is due, and what it is worth.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Deadline {
+    /// From when the job is stored.
+    pub allowed: Duration,
+    /// `None` is 1 for each CPU-second that it takes.
+    pub value: Option<f64>,
+    pub sensitivity: Sensitivity,
+    pub drop_late: bool,
+}
+
+/// What lateness does to a job's value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Sensitivity {
+    /// It is worth nothing late.
+    Hard,
+    /// It falls evenly to nothing at twice the time allowed.
+    #[default]
+    Soft,
+    /// It keeps its value.
+    None,
+}
+
+impl Deadline {
+    /// The share of its value that a job keeps if it takes this long.
+    pub fn kept(&self, taken: Duration) -> f64 {
+        match self.sensitivity {
+            _ if taken <= self.allowed => 1.0,
+            Sensitivity::Hard => 0.0,
+            Sensitivity::Soft => (2.0 - taken.div_duration_f64(self.allowed)).max(0.0),
+            Sensitivity::None => 1.0,
+        }
+    }
+}
+
+impl FromStr for Sensitivity {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "hard" => Ok(Self::Hard),
+            "soft" => Ok(Self::Soft),
+            "none" => Ok(Self::None),
+            _ => Err(format!("`{text}` is not a sensitivity; use hard, soft or none")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lateness_costs_all_some_or_nothing() {
+        let kept = |sensitivity| {
+            let allowed = Duration::from_secs(4);
+            let deadline = Deadline { allowed, value: None, sensitivity, drop_late: false };
+            [4, 5, 9].map(|seconds| deadline.kept(Duration::from_secs(seconds)))
+        };
+        assert_eq!(kept(Sensitivity::Hard), [1.0, 0.0, 0.0]);
+        assert_eq!(kept(Sensitivity::Soft), [1.0, 0.75, 0.0]);
+        assert_eq!(kept(Sensitivity::None), [1.0, 1.0, 1.0]);
+    }
+}
