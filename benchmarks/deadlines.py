@@ -3,9 +3,8 @@
 import time
 from statistics import median, quantiles
 
-from live import main, rate, timed
-
 import dunlin
+from live import main, rate, timed
 
 
 def meeting() -> None:
@@ -48,7 +47,7 @@ def planning() -> None:
             calls = [1e3 * timed(call) for _ in range(3000)]
             print(
                 f"Beside 10,000 jobs {title} deadlines: a call takes {median(calls):.2f} ms, or "
-                f"{quantiles(calls, n=100)[-1]:.2f} at p99; {rate(5000, spawns)} processes a second."
+                f"{quantiles(calls, n=100)[-1]:.2f} at p99; {rate(5000, spawns)} processes/s."
             )
 
 

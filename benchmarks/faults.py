@@ -1,4 +1,4 @@
-"""Dunlin while it is being killed, and under a long load. Prints Markdown; fails if a promise does."""
+"""Live clusters under faults: kills, failover, long runs, restarts. It fails if a promise does."""
 
 import os
 import random
@@ -29,7 +29,7 @@ def until(condition: Callable[[], object]) -> float:
 
 
 def role(process: psutil.Process) -> str:
-    return process.cmdline()[1] if process.name() == "dunlin" else process.name()
+    return str(process.cmdline()[1] if process.name() == "dunlin" else process.name())
 
 
 def kills() -> None:
@@ -159,8 +159,10 @@ def restarts() -> None:
                     list(results)
             kept = goal
             time.sleep(1)
-            next(child for child in dev.children() if role(child) == "controller").kill()
+            controller = next(child for child in dev.children() if role(child) == "controller")
             began = time.monotonic()
+            controller.kill()
+            controller.wait()
             rows(cluster, "nodes")
             charge = time.monotonic() - began
             rows(cluster, "status", "1")

@@ -29,9 +29,7 @@ def order() -> None:
                 waits += [task["wait_ms"] for task in rows(cluster, "tasks", "last")]
             print(f"{name}, 10 tasks: the longest wait was {max(waits) / 500:.2f} task lengths,")
             print(f"and the job took at most {max(spans) / 0.5:.2f}.")
-    print(
-        "\n| Slots | Task lengths, s | CPU time of a group of weight 3 against one of 1 |\n|---|---|---|"
-    )
+    print("\n| Slots | Task lengths, s | CPU time, of weight 3 against 1 |\n|---|---|---|")
     for agents, cpus, lengths in (4, 8, (0.5, 0.5)), (4, 8, (0.02, 0.7)), (1, 2, (0.1, 0.03)):
         with dunlin.LocalCluster(agents=agents, cpus=cpus) as cluster:
             run = partial(command, cluster)
@@ -80,7 +78,7 @@ def size() -> None:
 
 
 def commands() -> None:
-    """Finished jobs of calls by name, of which one in a thousand failed; and files of as many rows."""
+    """Finished jobs of calls, of which one in a thousand failed; and files of as many rows."""
     with dunlin.LocalCluster(agents=2, cpus=4) as cluster, tempfile.TemporaryDirectory() as folder:
         Path(folder, "app.py").write_text("def invert(n):\n    return 1 / (n % 1000)")
         python = str(Path(PROGRAM).with_name("python"))

@@ -9,10 +9,9 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import dunlin
 from live import echo, main, timed
 from playwright.sync_api import sync_playwright
-
-import dunlin
 
 SERVICES = ["controller", "agent", "log-collector", "labeller", "trainer"]
 
@@ -25,7 +24,7 @@ class Collector(http.server.BaseHTTPRequestHandler):
 
 
 def telemetry() -> None:
-    """Two clusters take turns, one with metrics served and sent and with traces at their default."""
+    """Two clusters take turns, one of them with metrics and traces at their defaults."""
     server = http.server.HTTPServer(("127.0.0.1", 0), Collector)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     endpoint = f"http://127.0.0.1:{server.server_port}"

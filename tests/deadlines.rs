@@ -11,6 +11,9 @@ fn a_submitter_is_told_how_a_deadline_stands() {
             && String::from_utf8(said.stderr).unwrap().contains("is out of reach")
     );
     cluster.fails("wait last", 1, "too late to be worth anything");
+    cluster.text("retry last --deadline 1000h");
+    assert!(cluster.text("status last").contains("is within reach"));
+    cluster.text("cancel last");
 
     cluster.write(
         "job.toml",

@@ -19,7 +19,11 @@ impl<C> Backlog<C> {
                 format!("job {other}, which it was to follow, did not succeed")
             }
             (Some(Cause::TooManyFailures), _) => {
-                format!("it was stopped after {} failures", job.failed + job.lost)
+                format!(
+                    "it was stopped after {} failure{}",
+                    job.failed + job.lost,
+                    if job.failed + job.lost == 1 { "" } else { "s" }
+                )
             }
             (Some(Cause::TooLate), _) => {
                 "it was dropped once it was too late to be worth anything".into()
@@ -90,6 +94,9 @@ impl<C> Backlog<C> {
             format!("its job has {out} tasks out, which is its --max-running")
         } else if self.dealer.order.allowance(&terms.group, needs) == Some(0) {
             "its group has all the CPUs that its cap allows; see `dunlin group list`".into()
+        } else if self.dealer.is_refused(task.job, &self.fleet, now) {
+            "the free CPUs are kept for a while, for deadlines too short to wait for its tasks"
+                .into()
         } else if self.dealer.is_collecting_claims() {
             "a controller has just taken over, and is finding out what runs".into()
         } else {
@@ -110,7 +117,7 @@ impl<C> Backlog<C> {
         }
         let is_too_large = self.fleet.able(needs).next().is_none();
         is_too_large
-            .then(|| format!("no node has {needs}; it waits for one that has (see `dunlin nodes`)"))
+            .then(|| format!("no node has {needs}; it waits for one that has, and takes tasks (see `dunlin nodes`)"))
     }
 }
 

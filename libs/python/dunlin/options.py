@@ -17,12 +17,13 @@ Duration = float | str | timedelta
 
 
 class Changes(TypedDict, total=False):
-    """The options that a retry can change. Durations are seconds or text, and sizes bytes or text."""
+    """What a retry can change. Durations are seconds or text, and sizes bytes or text."""
 
     cpus: float
     memory: int | str
     gpus: int
     timeout: Duration
+    deadline: Duration
     after: Job | str | Sequence[Job | str]
     key: str
 
@@ -47,7 +48,6 @@ class Options(Changes, total=False):
     after_any: Job | str | Sequence[Job | str]
     kind: str
     policy: str
-    deadline: Duration
     estimate: Duration
     value: float
     sensitivity: str

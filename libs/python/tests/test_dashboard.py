@@ -3,10 +3,9 @@ import subprocess
 import urllib.error
 import urllib.request
 
+import dunlin
 import pytest
 from playwright.sync_api import expect, sync_playwright
-
-import dunlin
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="there is no chromium")
 expect.set_options(timeout=120_000)

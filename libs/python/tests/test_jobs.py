@@ -1,6 +1,5 @@
-import pytest
-
 import dunlin
+import pytest
 
 
 def test_each_kind_of_sweep_gives_its_results_in_order(client):
@@ -10,7 +9,7 @@ def test_each_kind_of_sweep_gives_its_results_in_order(client):
     assert outputs("{index}", array=range(10, 31, 10)) == [b"10", b"20", b"30"]
     assert outputs("{index}", array=[7, 3]) == [b"3", b"7"]
     assert outputs("{a}", rows=[{"a": "$(x) é"}, {"a": 2.5}]) == ["$(x) é".encode(), b"2.5"]
-    assert outputs("{b}{a}", params={"b": "x y".split(), "a": range(2)}) == b"x0 x1 y0 y1".split()
+    assert outputs("{b}{a}", params={"b": ["x", "y"], "a": range(2)}) == b"x0 x1 y0 y1".split()
 
 
 def test_a_retry_runs_only_what_failed_and_a_dependent_can_follow_it(client, tmp_path):

@@ -64,7 +64,8 @@ pub async fn run(bus: Bus, Options { listen, token }: Options) -> anyhow::Result
 
 /// These hold no data, and so need no token.
 async fn file(uri: Uri) -> Response {
-    let wanted = Some(&uri.path()[1..]).filter(|name| !name.is_empty()).unwrap_or("index.html");
+    let wanted =
+        uri.path().strip_prefix('/').filter(|name| !name.is_empty()).unwrap_or("index.html");
     let Some((name, text)) = FILES.iter().find(|(name, _)| *name == wanted) else {
         return StatusCode::NOT_FOUND.into_response();
     };

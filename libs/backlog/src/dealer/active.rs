@@ -43,7 +43,7 @@ pub(super) struct Active {
     pub unfinished: u32,
     pub leased: u32,
     pub usage: Usage,
-    /// It is not dealt while a predecessor's claims come in, before its delay is over, or while it
+    /// It is not dealt while a predecessor's claims come in, before its delay or a pause is over, or while it
     /// waits for other jobs.
     pub on_hold: bool,
     pub is_early: bool,
@@ -161,10 +161,11 @@ impl Active {
     }
 
     /// What the tasks that could be dealt now need. Where they are scattered, only some are counted.
-    pub fn ready_cpus(&self) -> f64 {
+    pub fn ready_cpus(&self, slots: impl Fn(&Resources) -> u64) -> f64 {
         let of_lane = |lane: &Lane| {
             let ready: usize = lane.waiting.iter().take(256).map(Range::len).sum();
-            lane.needs.cpus() * ready.min(self.allowance() as usize) as f64
+            lane.needs.cpus()
+                * (ready as u64).min(self.allowance().into()).min(slots(&lane.needs)) as f64
         };
         self.lanes.iter().map(of_lane).sum()
     }

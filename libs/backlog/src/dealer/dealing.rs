@@ -45,7 +45,7 @@ impl Dealer {
         let reporters = fleet.take_reporters();
         let mut dealt = Dealt::default();
         while self.leases.len() < LEASES_PER_NODE * fleet.open()
-            && let Some(Choice { job: id, needs, is_planned }) = self.choose(fleet, now)
+            && let Some(Choice { job: id, needs, is_planned, cpus }) = self.choose(fleet, now)
         {
             let job = &self.jobs[&id];
             let lane = job.lanes.iter().find(|lane| lane.needs == needs);
@@ -60,12 +60,10 @@ impl Dealer {
             let alike = if spec.graph.is_empty() { (next_past - run.start).max(1) } else { 1 };
             // Under a limit every task that is out must count in full, as all might run at once.
             let capped = self.order.allowance(&spec.terms.group, &template.needs);
-            let mut allowed = capped.unwrap_or(u32::MAX).min(job.allowance());
+            let allowed = capped.unwrap_or(u32::MAX).min(job.allowance());
             let weight = if allowed < u32::MAX { FULL_WEIGHT } else { self.weight(&ticket) };
-            if is_planned {
-                let each = needs.cpus() * f64::from(weight) / f64::from(FULL_WEIGHT);
-                allowed = allowed.min((job.shortfall() / each).ceil() as u32);
-            }
+            let each = needs.cpus() * f64::from(weight) / f64::from(FULL_WEIGHT);
+            let allowed = allowed.min((cpus / each).ceil() as u32);
 
             let (node, count) = match self.target(first, &ticket, weight, fleet, &reporters) {
                 Target::Any(node, count) => (node, count.min(alike).min(allowed).max(1)),
@@ -87,11 +85,12 @@ impl Dealer {
             self.plan.charge(
                 needs.cpus() * ticket.expected.unwrap_or(UNKNOWN_RUN).as_secs_f64(),
                 is_planned,
+                fleet.capacity().cpus(),
             );
             let permit = fleet.member_mut(node).book(ticket.attempt, needs, now);
             self.last_deal = ticket.attempt;
             let mut lease = Lease::new(&ticket, node, weight, now);
-            lease.shared |= capped.is_some();
+            lease.shared |= capped.is_some() || is_planned;
             self.grant(id, first.ordinal..first.ordinal + inputs.count(), lease, ticket.expected);
             dealt.parcels.push((
                 node,

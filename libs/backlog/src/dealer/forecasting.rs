@@ -16,6 +16,8 @@ use crate::fair::CPU;
 const CAUTION: f64 = 2.0;
 /// How many tasks of each batch are tried.
 const TRIALS: u32 = 3;
+/// How many waiting tasks of other batches are passed over to find one of a batch.
+const SEARCH: usize = 64;
 
 /// Times are in seconds from now, and work is in CPU-seconds.
 #[derive(Debug, Default)]
@@ -77,9 +79,15 @@ impl Dealer {
             .iter()
             .filter(|_| job.grant.is_some() && job.progress.batches.len() > 1);
         let rated = batches.filter_map(|batch| {
-            let run = waiting.overlapping(&batch.span).next()?;
+            let runs = waiting
+                .overlapping(&batch.span)
+                .map(|run| run.start.max(batch.span.start)..run.end);
+            let run = runs
+                .flat_map(|run| run.clone().map(move |first| first..run.end))
+                .take(SEARCH)
+                .find(|run| job.progress.batch(run.start).span == batch.span)?;
             let mean = self.forecast(job, batch, now).map_or(f64::MAX, |forecast| forecast.mean);
-            Some((batch.tried < TRIALS, mean, run.start.max(batch.span.start)..run.end))
+            Some((batch.tried < TRIALS, mean, run))
         });
         let best = rated.max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
         let run = best
@@ -130,7 +138,8 @@ impl Dealer {
         rest.tail = rest.tail.map(|tail| tail.max(followers));
         let [start, last] = [Duration::ZERO, job.progress.last_delay]
             .map(|delay| (job.admitted + delay - now).as_secs_f64());
-        rest.alone = rest.alone.max(start + rounds.max(filling).max(followers));
+        let chain = followers + if job.leased > 0 { rest.alone.min(mean) } else { mean };
+        rest.alone = rest.alone.max(start + rounds.max(filling).max(chain));
         if last > 0.0 {
             rest.alone = rest.alone.max(last + mean);
         }

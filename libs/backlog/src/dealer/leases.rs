@@ -101,7 +101,8 @@ impl Dealer {
             let run = past.runs.max(1 + past.failures + past.losses);
             let ticket = Ticket { attempt: claim.attempt, run, ..Ticket::default() };
             let lease = Lease::new(&ticket, node, FULL_WEIGHT, now);
-            self.grant(task.job, task.ordinal..task.ordinal + 1, lease, None);
+            let expected = self.estimated(job, task.ordinal);
+            self.grant(task.job, task.ordinal..task.ordinal + 1, lease, expected);
         }
         // While claims are being collected the latest attempt wins. After that the one that holds
         // the lease may have started, so it stays.

@@ -88,7 +88,11 @@ impl Dealer {
             .extend(job.is_early.then_some((job.admitted, TaskId { job: id, ordinal: WHOLE_JOB })));
         job.lanes.iter().for_each(|lane| self.window.add_job(&lane.needs, fleet));
         if let Some(deadline) = job.spec.terms.deadline {
-            let work = self.remainder(&job, now).map_or(0.0, |rest| rest.left);
+            let is_new = job.epoch == self.last_deal.epoch;
+            let work = self
+                .remainder(&job, now)
+                .filter(|rest| is_new && rest.alone <= deadline.allowed.as_secs_f64())
+                .map_or(0.0, |rest| rest.left);
             self.plan.enrol(id, deadline, job.spec.template.priority, work, now);
         }
         self.unfinished += u64::from(job.unfinished);
@@ -194,6 +198,11 @@ impl Dealer {
             .get(&task.job)
             .and_then(|job| job.history.get(&task.ordinal))
             .map_or(0, |history| history.past.runs)
+    }
+
+    fn postpone(&mut self, id: JobId, until: Time) {
+        self.alarms.insert((until, TaskId { job: id, ordinal: WHOLE_JOB }));
+        self.change(id, |job| job.is_early = true);
     }
 
     /// Changes a job if it is still active, keeps its place in the order true, and lets it go

@@ -22,6 +22,10 @@ const PAUSE_PER_JOB: Duration = Duration::from_micros(50);
 const VIGIL: Duration = Duration::from_secs(30);
 /// At least this share of the work is dealt in fair order, whatever the plan wants.
 const FLOOR: f64 = 0.03;
+/// How many seconds' worth of that share may be taken in advance, and how many saved up.
+const FLOOR_SECONDS: (f64, f64) = (3600.0, 10.0);
+/// A job that cannot be lent CPUs stands aside for this long, and this many may do so for one deal.
+const STANDING_ASIDE: (Duration, usize) = (Duration::from_millis(250), 8);
 
 #[derive(Debug, Default)]
 pub(super) struct Plan {
@@ -48,6 +52,8 @@ pub(super) struct Choice {
     pub job: JobId,
     pub needs: Resources,
     pub is_planned: bool,
+    /// How many CPUs it may be dealt.
+    pub cpus: f64,
 }
 
 impl Plan {
@@ -75,19 +81,24 @@ impl Plan {
     }
 
     /// Takes note of a deal of this many CPU-seconds.
-    pub fn charge(&mut self, work: f64, is_planned: bool) {
+    pub fn charge(&mut self, work: f64, is_planned: bool, cpus: f64) {
         match is_planned {
             true => self.owed += work * FLOOR / (1.0 - FLOOR),
             false if self.owed > 0.0 => self.owed -= work,
             false => {}
         }
+        self.owed =
+            self.owed.clamp(-FLOOR * cpus * FLOOR_SECONDS.0, FLOOR * cpus * FLOOR_SECONDS.1);
     }
 
-    /// Whether a CPU can be lent to a task of this many seconds, though it cannot be taken back.
-    fn can_lend(&self, run: f64, fleet: &Fleet, now: Time) -> bool {
+    /// How many CPUs can be lent to tasks of this many seconds, though they cannot be taken back.
+    fn lendable(&self, run: f64, fleet: &Fleet, now: Time) -> f64 {
         let cpus = fleet.capacity().cpus();
         let soon = now + Duration::try_from_secs_f64(run / 3.0).unwrap_or(Duration::MAX);
-        self.occupancy.held_at(soon) < cpus - self.traffic.reserve(run, cpus, now)
+        match self.traffic.reserve(run, cpus, now) {
+            0.0 => f64::MAX,
+            reserve => cpus - reserve - self.occupancy.held_at(soon),
+        }
     }
 }
 
@@ -136,20 +147,35 @@ impl Dealer {
         alone.filter(is_late).map_or(Verdict::Unknown, Verdict::TooLong)
     }
 
-    /// The plan's first job, unless one of higher priority waits or fair order is owed a turn.
+    /// Whether the job's tasks are too long for the CPUs that are being kept for deadlines.
+    pub fn is_refused(&self, id: JobId, fleet: &Fleet, now: Time) -> bool {
+        self.jobs.get(&id).is_some_and(|job| self.credit(job, fleet, now) <= 0.0)
+    }
+
     pub(super) fn choose(&mut self, fleet: &Fleet, now: Time) -> Option<Choice> {
-        let Self { order, window, plan, jobs, predictor, .. } = self;
-        let mut has_room = |needs: &Resources, priority| window.room(needs, priority, fleet) > 0.0;
-        let (id, needs) = order.first(&mut has_room)?;
-        let fair = Choice { job: id, needs: needs.clone(), is_planned: false };
-        if plan.wanting.is_empty() && plan.vigil_until <= now || plan.owed > 0.0 {
-            return Some(fair);
+        for _ in 0..STANDING_ASIDE.1 {
+            let choice = self.propose(fleet, now)?;
+            if choice.cpus > 0.0 || self.jobs[&choice.job].slack(now) < Duration::MAX {
+                return Some(choice).filter(|choice| choice.cpus > 0.0);
+            }
+            self.postpone(choice.job, now + STANDING_ASIDE.0);
         }
-        let spec = &jobs[&id].spec;
-        let peers = plan
-            .wanting
-            .iter()
-            .take_while(|((priority, ..), _)| priority.0 >= spec.template.priority);
+        None
+    }
+
+    /// The plan's first job, unless one of higher priority waits or fair order is owed a turn.
+    fn propose(&mut self, fleet: &Fleet, now: Time) -> Option<Choice> {
+        let Self { order, window, plan, jobs, .. } = self;
+        let mut has_room = |needs: &Resources, priority| window.room(needs, priority, fleet) > 0.0;
+        let (first, needs) = order.first(&mut has_room)?;
+        let fair = Choice { job: first, needs: needs.clone(), is_planned: false, cpus: f64::MAX };
+        if plan.wanting.is_empty() && plan.vigil_until <= now {
+            return Some(fair);
+        } else if plan.owed > 0.0 {
+            return Some(Choice { cpus: needs.cpus(), ..fair });
+        }
+        let highest = jobs[&first].spec.template.priority;
+        let peers = plan.wanting.iter().take_while(|((priority, ..), _)| priority.0 >= highest);
         for (id, job) in peers.map(|(_, id)| (*id, &jobs[id])) {
             let (_, grant) = job.grant.as_ref().expect("it wants more");
             let mut lanes =
@@ -158,17 +184,24 @@ impl Dealer {
                 has_room(needs, job.spec.template.priority)
                     && order.allowance(&job.spec.terms.group, needs) != Some(0)
             };
-            if let Some(needs) = lanes.find(is_open)
-                && ((job.usage.all as f64) < grant.need * CPU
-                    || plan.can_lend(grant.run, fleet, now))
-            {
-                return Some(Choice { job: id, needs: needs.clone(), is_planned: true });
+            let Some(needs) = lanes.find(is_open) else { continue };
+            let need = grant.need - job.usage.all as f64 / CPU;
+            let cpus = job.shortfall().min(need.max(plan.lendable(grant.run, fleet, now)));
+            if cpus > 0.0 {
+                return Some(Choice { job: id, needs: needs.clone(), is_planned: true, cpus });
             }
         }
-        let run = spec.terms.estimate.or_else(|| predictor.predict(&spec.terms.kind, None));
-        let is_senior = spec.template.priority > plan.top_priority;
-        (is_senior || run.is_none_or(|run| plan.can_lend(run.as_secs_f64(), fleet, now)))
-            .then_some(fair)
+        Some(Choice { cpus: self.credit(&self.jobs[&first], fleet, now), ..fair })
+    }
+
+    /// How many CPUs the job may be dealt in fair order.
+    fn credit(&self, job: &Active, fleet: &Fleet, now: Time) -> f64 {
+        let terms = &job.spec.terms;
+        let run = terms.estimate.or_else(|| self.predictor.predict(&terms.kind, None));
+        let is_watched =
+            now < self.plan.vigil_until && job.spec.template.priority <= self.plan.top_priority;
+        run.filter(|_| is_watched)
+            .map_or(f64::MAX, |run| self.plan.lendable(run.as_secs_f64(), fleet, now))
     }
 
     fn take_in(
@@ -189,6 +222,14 @@ impl Dealer {
             self.change(id, |job| job.grant = None);
         } else if self.settings.order == Order::Planned {
             job.lanes.iter().for_each(|lane| self.window.refresh(&lane.needs, fleet));
+            if job
+                .lanes
+                .iter()
+                .any(|lane| !lane.waiting.is_empty() && self.window.class(&lane.needs).slots == 0)
+            {
+                self.change(id, |job| job.grant = None);
+                return;
+            }
             pass.add(self.demand(id, job, deadline, fleet.capacity(), pass.began));
         }
     }
@@ -241,7 +282,8 @@ impl Dealer {
             alone: rest.alone,
             tail: rest.tail,
             task_cpus: rest.waiting.iter().map(|(needs, _)| needs.cpus()).fold(0.0, f64::max),
-            usable_cpus: job.usage.all as f64 / CPU + job.ready_cpus(),
+            usable_cpus: job.usage.all as f64 / CPU
+                + job.ready_cpus(|needs| self.window.class(needs).slots),
         }
     }
 

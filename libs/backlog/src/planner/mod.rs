@@ -65,6 +65,8 @@ pub(crate) struct Pass {
     accounts: BTreeMap<Pool, Account>,
     /// The CPUs with which all that are kept would just be in time.
     pace: f64,
+    /// The furthest that the pass has looked. A soft job that slips takes it back to an earlier time.
+    horizon: f64,
     /// The claims that are still to be weighed, by deadline; how many have been put in `line`; and
     /// those that are still to be given a width.
     unweighed: BinaryHeap<Reverse<(i64, usize)>>,
@@ -96,6 +98,7 @@ impl Pass {
             claims: Vec::new(),
             accounts: BTreeMap::new(),
             pace: 0.0,
+            horizon: 0.0,
             unweighed: BinaryHeap::new(),
             lined: 0,
             line: BinaryHeap::new(),
@@ -147,6 +150,7 @@ impl Pass {
         }
         // A job's last round fills few slots, so the work should fit in the time before it.
         let horizon = (claim.due() - claim.demand.tail[0]).max(claim.demand.alone);
+        self.horizon = self.horizon.max(horizon);
         self.keep(place);
         let mut ousted = Vec::new();
         while self.claims[place].is_kept
@@ -160,7 +164,14 @@ impl Pass {
         }
         // Small jobs may have gone in vain, before the large one that had to.
         for other in ousted.into_iter().rev() {
-            match self.overfull(other, horizon) {
+            match self.overfull(
+                other,
+                if self.claims[other].due() > self.claims[place].due() {
+                    self.horizon
+                } else {
+                    horizon
+                },
+            ) {
                 None => self.keep(other),
                 Some(_) => self.give_way(other),
             }

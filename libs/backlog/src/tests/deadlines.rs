@@ -99,7 +99,7 @@ fn limits_and_chains_put_a_deadline_out_of_reach_at_once() {
         after: place.checked_sub(1).iter().map(u32::to_string).collect(),
         ..GraphTask::default()
     };
-    cluster.try_submit(Submit { tasks: (0..12).map(step).collect(), ..due_in(10) });
+    cluster.try_submit(Submit { tasks: (0..11).map(step).collect(), ..due_in(10) });
     let jobs = [
         JobId(1),
         cluster.submit(101, due_in(10)),
@@ -179,4 +179,31 @@ fn a_task_of_a_graph_waits_for_its_own_delay() {
     assert_eq!((cluster.counts(JobId(1)).succeeded, cluster.held.len()), (1, 0));
     cluster.pass(TASK);
     assert_eq!(cluster.held.len(), 1);
+}
+
+#[test]
+fn a_job_that_fits_no_node_or_has_a_wild_estimate_does_not_upset_the_plan() {
+    let mut cluster = Cluster::behind_five_large_jobs();
+    cluster.submit(1, Submit { cpus: Some(64.0), ..due_in(29) });
+    let wild = cluster.submit(1, Submit { estimate: seconds(1 << 22), ..due_in(1 << 24) });
+    cluster.run_for(1);
+    assert_eq!(cluster.held_of(wild), 1);
+    let urgent = cluster.submit(100, due_in(30));
+    cluster.run_for(30);
+    assert_eq!(cluster.prospect(urgent), Prospect::Met);
+}
+
+#[test]
+fn cpus_that_are_not_lent_to_long_tasks_go_to_short_ones_behind_them() {
+    let mut cluster = Cluster::new(&[10.0]);
+    cluster.submit(30, due_in(8));
+    cluster.run_for(3);
+    cluster.submit(1, cpus(1.0));
+    cluster.run_for(1);
+    let long =
+        cluster.submit(100, Submit { estimate: seconds(3600), weight: Some(100.0), ..cpus(1.0) });
+    let short = cluster.submit(100, Submit { estimate: seconds(1), ..cpus(1.0) });
+    assert_eq!([long, short].map(|job| cluster.held_of(job)), [3, 7]);
+    let reason = cluster.backlog.explain(long, Some(100), cluster.now).unwrap().view.reason;
+    assert!(reason.unwrap().contains("kept for a while"));
 }

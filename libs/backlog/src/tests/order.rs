@@ -143,6 +143,7 @@ fn a_graph_runs_in_order_and_a_retry_runs_only_what_a_failure_cost() {
     assert_eq!((cluster.state(job), cluster.counts(job)), (TaskState::Failed, expected));
 
     let retry = Retry {
+        deadline: None,
         job: JobRef(job),
         cpus: Some(3.0),
         memory: None,

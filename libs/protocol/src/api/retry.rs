@@ -6,10 +6,11 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::submit::bounded;
 use super::submit::{check_cpus, check_name, one_or_many};
 use super::{ApiError, ErrorCode, Form, JobRef};
 use crate::units::{Size, Span};
-use crate::{GPUS, JobSpec, Resources, Template, Terms, Vertex};
+use crate::{Deadline, GPUS, JobSpec, Resources, Template, Terms, Vertex};
 
 /// Stores a new job with the tasks of one that is over which did not succeed. They keep their
 /// indices, and whatever is not given here.
@@ -22,6 +23,8 @@ pub struct Retry {
     pub gpus: Option<u32>,
     /// Zero for none.
     pub timeout: Option<Span>,
+    /// In place of the time that the old job was allowed, if it had a deadline.
+    pub deadline: Option<Span>,
     /// Jobs that must succeed first. Those that the old job waited for are not waited for again.
     #[serde(default, deserialize_with = "one_or_many")]
     pub after: Vec<JobRef>,
@@ -39,6 +42,16 @@ impl Retry {
         let invalid = |message| ErrorCode::Invalid.because(message);
         self.cpus.map(|cpus| check_cpus("cpus", cpus)).transpose().map_err(invalid)?;
         self.key.as_ref().map(|key| check_name("key", key)).transpose().map_err(invalid)?;
+        let deadline = match (old.terms.deadline, self.deadline.map(bounded)) {
+            (old, None) => old,
+            (Some(old), Some(allowed)) if !allowed.is_zero() => Some(Deadline { allowed, ..old }),
+            _ => {
+                return Err(invalid(
+                    "`deadline` must be more than zero, and only changes one that the job had"
+                        .into(),
+                ));
+            }
+        };
         let inputs = old.inputs.select(ordinals.clone());
         let objection = match () {
             () if inputs.count() == 0 => "has no task that did not succeed",
@@ -62,7 +75,7 @@ impl Retry {
                     inputs,
                     after: self.after.iter().map(|job| (job.0, true)).collect(),
                     key: self.key,
-                    terms: Terms { delay: Duration::ZERO, ..old.terms.clone() },
+                    terms: Terms { deadline, delay: Duration::ZERO, ..old.terms.clone() },
                 });
             }
         };

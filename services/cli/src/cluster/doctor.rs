@@ -245,7 +245,7 @@ impl Findings {
         let fix = "cancel unfinished jobs, or restart the controller with a larger --journal-size";
         self.add("journal", journal_bytes <= journal_budget / 4 * 3, detail, Verdict::Fail, fix);
         let ready = nodes.iter().filter(|node| node.state == Health::Ready).count();
-        let fix = "start `dunlin agent`; `dunlin nodes` shows those that take no tasks";
+        let fix = "see `dunlin nodes`; resume a drained one with `dunlin node resume`, or start `dunlin agent`";
         let verdict = if ready == 0 { Verdict::Fail } else { Verdict::Warn };
         self.add(
             "nodes",

@@ -46,6 +46,9 @@ pub struct SubmitOptions {
 #[command(after_help = "Example:\n  dunlin retry last --memory 8G --wait")]
 pub struct RetryOptions {
     job: JobRef,
+    /// A new deadline, in place of the time that the job was allowed
+    #[arg(long, value_name = "DURATION")]
+    deadline: Option<Span>,
     /// Show progress until the new job is over, and exit with 1 unless it succeeded
     #[arg(long)]
     wait: bool,
@@ -75,8 +78,18 @@ pub async fn submit(options: SubmitOptions, global: &Global, print: Printer) -> 
 pub async fn retry(options: RetryOptions, client: &Client, print: Printer) -> Result<ExitCode> {
     let (job, after, Needs { cpus, memory, gpus, timeout }) =
         (options.job, options.after, options.needs);
-    let mut submitted =
-        client.retry(Retry { job, cpus, memory, gpus, timeout, after, key: None }).await?;
+    let mut submitted = client
+        .retry(Retry {
+            job,
+            cpus,
+            memory,
+            gpus,
+            timeout,
+            deadline: options.deadline,
+            after,
+            key: None,
+        })
+        .await?;
     if options.wait {
         submitted =
             Submitted::Awaited(client.request(&GetStatus { job: submitted.job() }).await?.into());

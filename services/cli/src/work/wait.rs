@@ -45,7 +45,7 @@ pub fn warn_of(job: JobRef, deadline: Option<&DeadlineView>) {
     deadline
         .filter(is_in_doubt)
         .iter()
-        .for_each(|view| eprintln!("job {job} is stored, but {}", printable(&view.to_string())));
+        .for_each(|view| eprintln!("job {job}: {}", printable(&view.to_string())));
 }
 
 /// Shows progress from `status` on, and then how the job ended.

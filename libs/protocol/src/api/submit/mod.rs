@@ -260,7 +260,7 @@ impl Submit {
         };
         let sensitivity = sensitivity.unwrap_or_default();
         if allowed <= self.delay.map_or(Duration::ZERO, bounded) {
-            Err("`deadline` counts from submission, so it must be above zero and any `delay`"
+            Err("`deadline` counts from submission, so it must be more than zero, and longer than any `delay`"
                 .into())
         } else if value.is_some_and(|value| !(0.0..=1e18).contains(&value)) {
             Err("`value` must be a number from 0 to 1e18".into())
@@ -318,7 +318,7 @@ impl Submit {
 }
 
 /// Cut to a century, so that dates can be written.
-fn bounded(span: Span) -> Duration {
+pub(super) fn bounded(span: Span) -> Duration {
     span.0.min(Duration::from_hours(100 * 8766))
 }
 
