@@ -11,7 +11,7 @@ use dunlin_workload::{Arrival, Outcome, Stake, Takings, Workload};
 use rand::RngExt;
 use rayon::prelude::*;
 
-use crate::bench::{self, SEEDS};
+use crate::bench;
 use crate::tables::{header, row};
 
 const NODES: usize = 210;
@@ -36,7 +36,7 @@ struct Score {
     promises: Vec<bool>,
 }
 
-pub fn print(traces: &[(String, Workload)]) {
+pub fn print(traces: &[(String, Workload)], seeds: &[u64]) {
     header([
         "Trace",
         "Load",
@@ -49,7 +49,7 @@ pub fn print(traces: &[(String, Workload)]) {
     ]);
     for (name, trace) in traces {
         for (load, order, error) in CASES {
-            let Score { outcomes, promises } = Score::of(trace, load, error, order);
+            let Score { outcomes, promises } = Score::of(trace, load, error, order, seeds);
             let sum = Takings::of(outcomes).expect("every job has a deadline");
             let met = promises.iter().filter(|is_met| **is_met).count();
             let counts =
@@ -63,7 +63,7 @@ pub fn print(traces: &[(String, Workload)]) {
 }
 
 impl Score {
-    fn of(trace: &Workload, load: f64, error: f64, order: JobOrder) -> Self {
+    fn of(trace: &Workload, load: f64, error: f64, order: JobOrder, seeds: &[u64]) -> Self {
         let run = |seed: &u64| {
             let mut cluster = bench::cluster(NODES, *seed);
             cluster.controller.order = order;
@@ -72,7 +72,7 @@ impl Score {
             (Outcome::of(workload.tasks(), &run.waits), run.promised)
         };
         let mut score = Self::default();
-        for (outcomes, promised) in SEEDS[..4].par_iter().map(run).collect::<Vec<_>>() {
+        for (outcomes, promised) in seeds.par_iter().map(run).collect::<Vec<_>>() {
             let hard = promised
                 .iter()
                 .map(|job| outcomes[job])

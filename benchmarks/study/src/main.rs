@@ -38,6 +38,9 @@ enum Command {
         /// A real trace for the `traces` and `deadlines` tables; may be repeated
         #[arg(long = "trace", value_name = "FILE")]
         traces: Vec<PathBuf>,
+        /// How many seeds the `deadlines` table sums over
+        #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..=5))]
+        seeds: u8,
     },
 }
 
@@ -53,6 +56,8 @@ fn main() -> anyhow::Result<()> {
             let curriculum = only.map_or(model::CURRICULUM.to_vec(), |shape| vec![(shape, 0.3, 1)]);
             Ok(fs::write(file, onnx::export(&model::train(&runtime, &curriculum, Labels::Timed)?))?)
         }
-        Command::Tables { tables, traces } => tables::print(&runtime, &tables, &traces),
+        Command::Tables { tables, traces, seeds } => {
+            tables::print(&runtime, &tables, &traces, seeds.into())
+        }
     }
 }

@@ -39,7 +39,7 @@ pub enum Table {
     Speed,
 }
 
-pub fn print(runtime: &Runtime, tables: &[Table], traces: &[PathBuf]) -> Result<()> {
+pub fn print(runtime: &Runtime, tables: &[Table], traces: &[PathBuf], seeds: usize) -> Result<()> {
     let learned = ("`learned`", Contender::Learned(runtime, BUILT_IN));
     for table in if tables.is_empty() { Table::value_variants() } else { tables } {
         println!("\n### {table:?}\n");
@@ -71,6 +71,7 @@ pub fn print(runtime: &Runtime, tables: &[Table], traces: &[PathBuf]) -> Result<
             Table::Traces => real_traces(&[HEURISTIC, RULE, learned, CENTRAL], traces)?,
             Table::Deadlines => deadlines::print(
                 &traces.iter().map(|path| read_trace(path)).collect::<Result<Vec<_>>>()?,
+                &bench::SEEDS[..seeds],
             ),
             Table::Speed => speed(learned.1),
         }

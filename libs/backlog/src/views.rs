@@ -269,6 +269,7 @@ impl<C> Backlog<C> {
             form: Form::of(&job.spec),
             command: words.skip(1).take(COMMAND_CHARACTERS).collect(),
             columns: row.map_or_else(Vec::new, |row| row.columns().map(str::to_owned).collect()),
+            may_have_files: job.spec.may_have_files(),
             submitted: rfc3339(job.submitted),
             age_ms: milliseconds(now - job.submitted),
             finish_in_ms: self.dealer.finish_in(id, now).map(milliseconds),

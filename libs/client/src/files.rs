@@ -67,6 +67,9 @@ impl Client {
     /// this folder for a job of one task.
     pub async fn fetch(&self, job: JobRef, into: Option<&str>) -> Result<Vec<PathBuf>, Error> {
         let status = self.request(&GetStatus { job }).await?;
+        if !status.may_have_files {
+            return Ok(Vec::new());
+        }
         let usual = if status.counts.total() == 1 {
             ".".into()
         } else {

@@ -114,6 +114,12 @@ impl JobSpec {
         matches!(&self.template.body, Body::Command(command) if command.has_rows)
     }
 
+    /// Whether any task may be to leave files. A graph is not searched.
+    pub fn may_have_files(&self) -> bool {
+        !self.graph.is_empty()
+            || matches!(&self.template.body, Body::Command(command) if !command.fetch.is_empty())
+    }
+
     /// Which part of `other` is not the same, in a user's words.
     pub fn difference(&self, other: &Self) -> Option<&'static str> {
         let (ours, theirs) = (&self.template, &other.template);

@@ -87,7 +87,9 @@ impl Dealer {
         self.alarms
             .extend(job.is_early.then_some((job.admitted, TaskId { job: id, ordinal: WHOLE_JOB })));
         job.lanes.iter().for_each(|lane| self.window.add_job(&lane.needs, fleet));
-        if let Some(deadline) = job.spec.terms.deadline {
+        if let Some(deadline) = job.spec.terms.deadline
+            && self.settings.order == Order::Planned
+        {
             let is_new = job.epoch == self.last_deal.epoch;
             let work = self
                 .remainder(&job, now)

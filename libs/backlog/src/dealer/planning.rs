@@ -11,7 +11,6 @@ use super::active::Active;
 use crate::fair::CPU;
 use crate::fleet::Fleet;
 use crate::planner::{Demand, Grant, Occupancy, Pass, Pool, Stride, Traffic, Turn, Verdict};
-use crate::settings::Order;
 
 /// How many strides of a pass are made between two chances to deal.
 const STRIDES: usize = 1024;
@@ -220,7 +219,7 @@ impl Dealer {
             late.extend(deadline.drop_late.then_some(id));
             self.plan.discharge(id);
             self.change(id, |job| job.grant = None);
-        } else if self.settings.order == Order::Planned {
+        } else {
             job.lanes.iter().for_each(|lane| self.window.refresh(&lane.needs, fleet));
             if job
                 .lanes

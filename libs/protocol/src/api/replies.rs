@@ -50,6 +50,9 @@ pub struct Status {
     pub form: Form,
     /// The start of the command, or a call's kind, for display.
     pub command: String,
+    /// It is a graph, or its tasks are to leave files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_have_files: bool,
     /// The columns of a sweep's first row.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<String>,
