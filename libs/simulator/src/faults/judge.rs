@@ -141,7 +141,9 @@ impl Judge {
                     self.tally.results += 1;
                     self.tally.lost += u64::from(result.exit.ending == Ending::Lost);
                 }
-                Record::Withdrawn(task) => _ = self.finals.entry(*task).or_insert((now, None)),
+                Record::Withdrawn(task) if !self.cancelled.contains_key(&task.job) => {
+                    self.finals.entry(*task).or_insert((now, None));
+                }
                 Record::Cancelled(job, _) => _ = self.cancelled.entry(*job).or_insert(now),
                 Record::Checkpoint(_) => self.tally.checkpoints += 1,
                 Record::Carried(..) => self.tally.carries += 1,

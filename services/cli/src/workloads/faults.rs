@@ -1,5 +1,8 @@
 //! `dunlin simulate-faults`.
 
+use std::cell::Cell;
+use std::panic;
+
 use anyhow::{Result, anyhow};
 use dunlin_policy::Seed;
 use dunlin_simulator::faults::{self, Tally};
@@ -18,9 +21,18 @@ pub struct Options {
 }
 
 pub fn run(&Options { seeds, seed }: &Options, print: Printer) -> Result<()> {
+    // A release build cannot catch a panic, so the seed is named as it happens.
+    thread_local!(static SEED: Cell<u64> = const { Cell::new(0) });
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        eprintln!("seed {} fails", SEED.get());
+        report(panic);
+    }));
     let all = (0..u64::from(seeds)).into_par_iter().map(|offset| u64::from(seed) + offset);
-    let (tallies, failures): (Vec<_>, Vec<_>) =
-        all.map(|seed| faults::run(Seed(seed))).partition_map(|outcome| match outcome {
+    let (tallies, failures): (Vec<_>, Vec<_>) = all
+        .inspect(|seed| SEED.set(*seed))
+        .map(|seed| faults::run(Seed(seed)))
+        .partition_map(|outcome| match outcome {
             Ok(tally) => rayon::iter::Either::Left(tally),
             Err(breach) => rayon::iter::Either::Right(breach),
         });
