@@ -86,7 +86,12 @@ class Executor(concurrent.futures.Executor):
         dump, _ = _coding(fn)
         arguments = [dump(args, {}) for args in zip(*iterables, strict=False)]
         target = _native.Target(self._body(fn), self._code(fn))
-        return Job(self._session, self._session.connection.store(target, arguments))
+        job = Job(self._session, self._session.connection.store(target, arguments))
+        standing = job.status()["deadline"] if "deadline" in self._options else {}
+        if standing.get("prospect") == "out_of_reach":
+            warning = f"job {job.id} is stored, but its deadline is out of reach"
+            warnings.warn(f"{warning}: {standing['reason']}", RuntimeWarning, stacklevel=2)
+        return job
 
     def submit_command(
         self,

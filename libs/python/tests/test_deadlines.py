@@ -1,10 +1,15 @@
 import pytest
 
 
-def test_a_deadline_that_is_out_of_reach_warns_and_the_job_still_runs(client):
+def test_a_deadline_that_is_out_of_reach_warns_and_the_job_is_stored(client):
+    late = client.options(deadline="10m", estimate="1h", value=2, delay="9m")
     with pytest.warns(RuntimeWarning, match="out of reach"):
-        job = client.options(deadline="1m", estimate="1h", value=2).submit_map(abs, [-1, -2])
-    assert list(job.results()) == [1, 2]
+        calls = late.submit_map(abs, [-1, -2])
+    with pytest.warns(RuntimeWarning, match="out of reach"):
+        command = late.submit_command(["true"])
+    for job in calls, command:
+        assert job.status()["state"] == "pending"
+        job.cancel()
 
 
 def test_calls_take_a_deadline(client):
