@@ -117,6 +117,29 @@ impl Hosts {
         assert_eq!(self.client(&format!("logs {job}")), expected, "after `{harm}` of {victim}");
         self.docker(remedy, victim);
     }
+
+    /// Leaves every service on a NATS server that runs, but that the other two will not talk to.
+    fn strand_on_third_server(&self) {
+        let settings = self.home.read("home/nats-3.conf");
+        let astray = settings.replace("//route:", "//stray:").replace("\"route\"", "\"stray\"");
+        self.home.write("astray.conf", astray);
+        let place = self.home.path("home/nats-3.conf");
+        let place = format!("{}:{}", self.containers["nats-3"].id(), place.display());
+        succeed(Command::new("docker").arg("cp").arg(self.home.path("astray.conf")).arg(place));
+
+        for server in ["nats-1", "nats-2", "nats-3"] {
+            self.docker("kill", server);
+        }
+        let connections = || {
+            ["controller-1", "controller-2", "agent-1", "agent-2", "agent-3"]
+                .map(|name| self.docker("logs", name).matches("connected to NATS").count())
+        };
+        let before = connections();
+        self.docker("start", "nats-3");
+        eventually(|| connections().iter().zip(before).all(|(now, before)| *now > before));
+        self.docker("start", "nats-1");
+        self.docker("start", "nats-2");
+    }
 }
 
 #[tokio::test]
@@ -134,7 +157,14 @@ async fn containers_that_are_killed_paused_or_cut_off_lose_nothing() {
         hosts.survive(&format!("nats-{round}"), harm, remedy);
     }
 
-    assert_eq!(hosts.client("run --cwd /tmp -- head -c 3000000 /dev/zero").len(), 3_000_000);
+    hosts.strand_on_third_server();
+    eventually(|| hosts.client("nodes").matches(" ready ").count() == 3);
+    // Each of these clients begins at a random server.
+    for _ in 0..6 {
+        assert_eq!(hosts.client("run --cwd /tmp -- echo through"), "through\n");
+    }
+    let zeros = hosts.client("run --cwd /tmp -- head -c 3000000 /dev/zero");
+    assert_eq!(zeros.len(), 3_000_000, "{}", zeros.trim_matches('\0'));
     let stranger = Home::new();
     stranger.text("init --host elsewhere");
     let foreign = stranger.credentials("client").tls_ca.unwrap();

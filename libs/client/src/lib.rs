@@ -23,7 +23,7 @@ mod files;
 pub mod settings;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_nats::{RequestErrorKind, Subject};
@@ -50,6 +50,8 @@ const ANSWER_TIME: Duration = Duration::from_secs(3);
 /// How long to keep trying a cluster that has never answered, and one that has.
 const FIRST_PATIENCE: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(60);
+/// The first patience where NATS has several servers: time for an election, and then a takeover.
+const ELECTION_PATIENCE: Duration = Duration::from_secs(20);
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
 /// How long one request for a job's end waits. A controller that dies takes the request with it.
 const POLL: Duration = Duration::from_secs(2);
@@ -77,7 +79,7 @@ pub fn new_key() -> String {
 #[derive(Clone, Debug)]
 pub struct Client {
     bus: Bus,
-    answered: Arc<AtomicBool>,
+    answers: Arc<AtomicU64>,
 }
 
 impl Client {
@@ -92,7 +94,7 @@ impl Client {
 
     /// Uses a connection that a service already has.
     pub fn over(bus: Bus) -> Self {
-        Self { bus, answered: Arc::default() }
+        Self { bus, answers: Arc::default() }
     }
 
     /// Makes a request, and returns its reply.
@@ -118,14 +120,14 @@ impl Client {
     ) -> Result<T, Error> {
         let mut failing_since = None;
         loop {
-            let sent = Instant::now();
+            let (sent, answers_before) = (Instant::now(), self.answers.load(Ordering::Relaxed));
             let message = async_nats::Request::new()
                 .payload(payload.clone())
                 .timeout(Some(time + ANSWER_TIME));
             let error =
                 match self.bus.nats().send_request(Subject::from_static(subject), message).await {
                     Ok(reply) => {
-                        self.answered.store(true, Ordering::Relaxed);
+                        self.answers.fetch_add(1, Ordering::Relaxed);
                         match Encoding::of(&payload).decode_reply(&reply.payload) {
                             Err(error) if error.code == ErrorCode::Unavailable => error.into(),
                             reply => return Ok(reply?),
@@ -136,12 +138,18 @@ impl Client {
                     }
                     Err(error) => Error::Unanswered(error.kind().to_string()),
                 };
+            let answers = self.answers.load(Ordering::Relaxed);
             // Someone listening but slow is not a cluster that is missing.
-            let is_there = self.answered.load(Ordering::Relaxed) || sent.elapsed() >= ANSWER_TIME;
-            if failing_since.get_or_insert(sent).elapsed()
-                > if is_there { PATIENCE } else { FIRST_PATIENCE }
-            {
+            let patience = match answers > 0 || sent.elapsed() >= ANSWER_TIME {
+                true => PATIENCE,
+                false if self.bus.is_clustered() => ELECTION_PATIENCE,
+                false => FIRST_PATIENCE,
+            };
+            if failing_since.get_or_insert(sent).elapsed() > patience {
                 return Err(error);
+            }
+            if answers == answers_before {
+                self.bus.try_another_server().await;
             }
             sleep(RETRY_PAUSE).await;
         }

@@ -8,7 +8,7 @@ use dunlin_protocol::limits;
 use dunlin_protocol::message::BlobRef;
 use futures_util::future::try_join_all;
 
-use crate::store::{Handle, patiently};
+use crate::store::Handle;
 use crate::{Bus, Store, StoreError};
 
 /// How many chunks are written at once.
@@ -55,7 +55,7 @@ impl Blobs {
 
     /// Like [`append`](Self::append), but outlasts any outage.
     pub async fn append_patiently(&self, chunks: &[Chunk]) {
-        patiently("output is waiting to be stored", || self.append(chunks)).await
+        self.0.patiently("output is waiting to be stored", || self.append(chunks)).await
     }
 
     /// Up to `limit` bytes at `bookmark`, which moves past them. `None` if they are not there, or not yet.
@@ -115,7 +115,7 @@ impl Blobs {
 
     /// Like [`get`](Self::get), but outlasts any outage.
     pub async fn get_patiently(&self, blob: BlobRef) -> Option<Vec<u8>> {
-        patiently("a task is waiting for its input", || self.get(blob)).await
+        self.0.patiently("a task is waiting for its input", || self.get(blob)).await
     }
 
     pub async fn delete(&self, blob: BlobRef) -> Result<(), StoreError> {

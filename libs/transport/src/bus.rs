@@ -1,6 +1,7 @@
 //! The connection to NATS.
 
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use async_nats::connection::State;
 use async_nats::subject::ToSubject;
@@ -17,6 +18,8 @@ use crate::{Credentials, Role};
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 /// A connection that is frozen but not closed is noticed after a few of these.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
+/// The least time between two changes of server.
+const STAY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -39,6 +42,8 @@ pub struct Bus {
     nats: async_nats::Client,
     /// `None` for a client.
     pub(crate) role: Option<Role>,
+    is_clustered: bool,
+    last_move: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Bus {
@@ -88,7 +93,8 @@ impl Bus {
         if !client.is_server_compatible(2, 10, 0) {
             return Err(ConnectError::TooOld(client.server_info().version));
         }
-        Ok(Self { nats: client, role })
+        let is_clustered = client.server_info().cluster.is_some();
+        Ok(Self { nats: client, role, is_clustered, last_move: Arc::default() })
     }
 
     pub fn nats(&self) -> &async_nats::Client {
@@ -101,7 +107,23 @@ impl Bus {
 
     /// Whether the server is one of several.
     pub fn is_clustered(&self) -> bool {
-        self.nats.server_info().cluster.is_some()
+        self.is_clustered
+    }
+
+    /// For when nothing answers. A server that is cut off from the others keeps its connections
+    /// open, so only leaving it helps.
+    pub async fn try_another_server(&self) {
+        let is_due = || {
+            let mut last = self.last_move.lock().expect("no holder panics");
+            let is_due = last.is_none_or(|last| last.elapsed() >= STAY);
+            if is_due {
+                *last = Some(Instant::now());
+            }
+            is_due
+        };
+        if self.is_clustered && self.is_connected() && is_due() {
+            let _ = self.nats.force_reconnect().await;
+        }
     }
 
     pub async fn subscribe(&self, subject: impl ToSubject) -> Result<Subscriber, SubscribeError> {

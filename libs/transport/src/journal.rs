@@ -18,7 +18,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tracing::{error, warn};
 
-use crate::store::{Handle, patiently};
+use crate::store::Handle;
 use crate::{Bus, Store, StoreError};
 
 const PART_BYTES: usize = 768 << 10;
@@ -98,7 +98,10 @@ impl Writer {
             let is_marked = is_checkpoint && number + 1 == count;
             let subject = if is_marked { subjects::CHECKPOINT } else { subjects::JOURNAL };
             let payload = Bytes::from(payload);
-            patiently("the journal is not taking writes", || self.try_append(subject, &payload))
+            self.handle
+                .patiently("the journal is not taking writes", || {
+                    self.try_append(subject, &payload)
+                })
                 .await?;
             self.last += 1;
             self.bytes += payload.len() as u64 + OVERHEAD_BYTES;
@@ -176,7 +179,7 @@ impl Reader {
         mut bytes: u64,
     ) -> Vec<(Position, Option<T>)> {
         let read = |position| async move {
-            (position, patiently("the journal cannot be read", || self.read(position)).await)
+            (position, self.0.patiently("the journal cannot be read", || self.read(position)).await)
         };
         let (mut reads, mut entries) = (stream::iter(positions).map(read).buffered(8), Vec::new());
         while bytes > 0

@@ -1,7 +1,7 @@
 //! Dunlin's JetStream streams, each with a budget and a stated overflow.
 
 use std::fmt::Display;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use async_nats::jetstream::consumer::{DeliverPolicy, pull};
 use async_nats::jetstream::message::StreamMessage;
@@ -16,6 +16,8 @@ use crate::{Bus, Role};
 
 /// How long to pause before trying JetStream again.
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// After this long, longer than an election, the fault may lie with the server that we are on.
+const STRANDED: Duration = Duration::from_secs(10);
 /// How many copies a cluster of NATS servers keeps.
 const REPLICAS: usize = 3;
 
@@ -39,7 +41,7 @@ pub(crate) struct Handle {
     pub store: Store,
     pub context: Context,
     pub stream: Stream<()>,
-    is_replicated: bool,
+    bus: Bus,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -81,14 +83,15 @@ impl Store {
     /// up. The budget of a stream that must keep everything only ever grows, since the server
     /// would meet a smaller one by deleting the oldest messages.
     pub async fn ensure(self, bus: &Bus) {
-        let Handle { context, is_replicated, .. } = self.open(bus).await;
+        let handle = self.open(bus).await;
+        let context = &handle.context;
         let wanted = Config {
             name: self.name.into(),
             subjects: vec![self.subject.into(), format!("{}.>", self.subject)],
             max_bytes: self.bytes.try_into().unwrap_or(i64::MAX),
             max_age: self.keeps,
             discard: if self.sheds { DiscardPolicy::Old } else { DiscardPolicy::New },
-            num_replicas: if is_replicated { REPLICAS } else { 1 },
+            num_replicas: if bus.is_clustered() { REPLICAS } else { 1 },
             allow_direct: true,
             ..Config::default()
         };
@@ -110,7 +113,7 @@ impl Store {
             }
             Ok(())
         };
-        patiently("waiting for JetStream", attempt).await
+        handle.patiently("waiting for JetStream", attempt).await
     }
 
     /// Deletes what was stored before a time, which counts from 1970.
@@ -142,7 +145,7 @@ impl Store {
         };
         context.set_timeout(Duration::from_secs(2));
         let stream = context.get_stream_no_info(self.name).await.expect("the name is valid");
-        Handle { store: self, context, stream, is_replicated: bus.is_clustered() }
+        Handle { store: self, context, stream, bus: bus.clone() }
     }
 
     pub(crate) fn error(self, cause: impl Display) -> StoreError {
@@ -170,7 +173,7 @@ impl Handle {
         if let Some(subject) = subject {
             (direct, raw) = (direct.next_by_subject(subject), raw.next_by_subject(subject));
         }
-        if !self.is_replicated {
+        if !self.bus.is_clustered() {
             return match direct.sequence(sequence).send().await {
                 Err(error) if error.kind() == DirectGetErrorKind::NotFound => Ok(None),
                 found => found.map(Some).map_err(|error| self.store.error(error)),
@@ -195,19 +198,27 @@ impl Handle {
         }
         Ok(())
     }
-}
 
-/// Tries until it succeeds, with one warning.
-pub(crate) async fn patiently<T, F: Future<Output = Result<T, StoreError>>>(
-    warning: &str,
-    attempt: impl Fn() -> F,
-) -> T {
-    let mut has_warned = false;
-    loop {
-        match attempt().await {
-            Ok(outcome) => return outcome,
-            Err(error) if !std::mem::replace(&mut has_warned, true) => warn!("{warning}: {error}"),
-            Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
+    /// Tries until it succeeds, with one warning.
+    pub async fn patiently<T, F: Future<Output = Result<T, StoreError>>>(
+        &self,
+        warning: &str,
+        attempt: impl Fn() -> F,
+    ) -> T {
+        let mut failing_since = None;
+        loop {
+            match (attempt().await, failing_since) {
+                (Ok(outcome), _) => return outcome,
+                (Err(error), None) => {
+                    warn!("{warning}: {error}");
+                    failing_since = Some(Instant::now());
+                }
+                (Err(_), Some(since)) if since.elapsed() > STRANDED => {
+                    self.bus.try_another_server().await;
+                    failing_since = Some(Instant::now());
+                }
+                (Err(_), Some(_)) => tokio::time::sleep(RETRY_PAUSE).await,
+            }
         }
     }
 }

@@ -33,6 +33,8 @@ pub use crate::options::{
 
 /// How long a stopping agent waits for its tasks to end and the controller to hear of it.
 const LEAVING_TIME: Duration = Duration::from_secs(4);
+/// An agent that no controller has answered for this long tries another NATS server.
+const STRANDED: Duration = Duration::from_secs(3);
 /// How many messages, and how many exits, are taken in before the node gets to act on them.
 const EVENTS_PER_TICK: usize = 256;
 
@@ -109,6 +111,7 @@ pub async fn run(
         telemetry,
     };
     let (mut stop, mut leave_by) = (pin!(stop), Time::MAX);
+    let mut move_on_at = clock.now() + STRANDED;
     loop {
         tokio::select! {
             biased;
@@ -128,14 +131,21 @@ pub async fn run(
             agent.receive(&message);
         }
         agent.act().await;
-        let vitals = agent.node.vitals(clock.now());
+        let now = clock.now();
+        let vitals = agent.node.vitals(now);
+        if vitals.is_heard {
+            move_on_at = now + STRANDED;
+        } else if now > move_on_at {
+            agent.bus.try_another_server().await;
+            move_on_at = now + STRANDED;
+        }
         agent.telemetry.readiness.set(vitals.is_heard);
         board.post(vitals);
         if !agent.node.is_leaving() {
             continue;
         }
-        leave_by = leave_by.min(clock.now() + LEAVING_TIME);
-        if agent.node.may_exit() || clock.now() > leave_by {
+        leave_by = leave_by.min(now + LEAVING_TIME);
+        if agent.node.may_exit() || now > leave_by {
             let _ =
                 tokio::time::timeout(Duration::from_millis(200), agent.bus.nats().flush()).await;
             return Ok(agent.executor.close().await?);
