@@ -80,7 +80,7 @@ fn submissions() {
             assert_eq!(spec.inputs.ordinal_of(input.index), Some(ordinal));
             if let Body::Command(command) = &spec.template.body {
                 command.argv.iter().for_each(|argument| {
-                    drop(placeholder::fill(argument, &input, command.has_rows))
+                    drop(placeholder::fill(argument, &input, command.filling))
                 });
             }
         }

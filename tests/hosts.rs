@@ -158,13 +158,16 @@ async fn containers_that_are_killed_paused_or_cut_off_lose_nothing() {
     }
 
     hosts.strand_on_third_server();
-    eventually(|| hosts.client("nodes").matches(" ready ").count() == 3);
+    // What a client says of waiting, for agents that have yet to move, comes after this.
+    let echo = || hosts.client("run --cwd /tmp -- echo through");
+    eventually(|| echo().starts_with("through\n"));
     // Each of these clients begins at a random server.
-    for _ in 0..6 {
-        assert_eq!(hosts.client("run --cwd /tmp -- echo through"), "through\n");
+    for said in std::iter::repeat_with(echo).take(6) {
+        assert!(said.starts_with("through\n"), "{said}");
     }
+    eventually(|| hosts.client("nodes").matches(" ready ").count() == 3);
     let zeros = hosts.client("run --cwd /tmp -- head -c 3000000 /dev/zero");
-    assert_eq!(zeros.len(), 3_000_000, "{}", zeros.trim_matches('\0'));
+    assert_eq!(zeros.matches('\0').count(), 3_000_000, "{}", zeros.trim_matches('\0'));
     let stranger = Home::new();
     stranger.text("init --host elsewhere");
     let foreign = stranger.credentials("client").tls_ca.unwrap();

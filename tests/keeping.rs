@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use dunlin_transport::Role;
+use dunlin_transport::blobs::Blobs;
+use dunlin_transport::{Clock, Role, Store};
 
 use crate::support::*;
 
@@ -30,6 +31,31 @@ async fn jobs_expire_with_their_output_and_an_unfinished_one_outlasts_them_all()
     assert_eq!(cluster.text(&format!("logs {lasting} --task 1")), "1\n");
     cluster.write("go", "");
     cluster.text(&format!("wait {lasting}"));
+}
+
+#[tokio::test]
+async fn a_full_store_of_files_refuses_at_once_until_those_that_are_not_wanted_go() {
+    let cluster = Cluster::start("");
+    let bus = cluster.join(Role::Controller).await;
+    let jetstream = async_nats::jetstream::new(bus.nats().clone());
+    let mut stream = jetstream.get_stream(Store::VALUES.name).await.unwrap();
+    let mut config = stream.info().await.unwrap().config.clone();
+    config.max_bytes = 7 << 19;
+    jetstream.update_stream(config).await.unwrap();
+
+    let values = Blobs::new(&bus, Store::VALUES).await;
+    let put = async || values.put(vec![7; 1 << 20].into()).await.unwrap();
+    let (wanted, unwanted) = (put().await, put().await);
+    let (time, recent) = (Clock::start_at_date().now(), put().await);
+    cluster.write("file", vec![0; 1 << 20]);
+    let refusal = cluster.output("run --send file -- true");
+    assert!(String::from_utf8_lossy(&refusal.stderr).contains("is full; it makes room"));
+
+    values.discard_before(time, &[wanted.id].into()).await.unwrap();
+    for (blob, is_kept) in [(wanted, true), (unwanted, false), (recent, true)] {
+        assert_eq!(values.get(blob).await.unwrap().is_some(), is_kept);
+    }
+    assert_eq!(cluster.text("run --send file -- wc -c file"), "1048576 file\n");
 }
 
 #[test]

@@ -30,6 +30,18 @@ fn gpus_are_detected_and_no_two_running_tasks_are_given_the_same() {
 }
 
 #[test]
+fn dev_gives_each_gpu_to_one_of_its_agents() {
+    let cluster =
+        Cluster::start_with(Home::new(), "--agents 4", &[("CUDA_VISIBLE_DEVICES", "4,7")]);
+    let gpus: Vec<_> = cluster.rows("nodes").iter().map(|node| node["gpus"].clone()).collect();
+    assert_eq!(gpus, [1, 1, 0, 0]);
+    assert_eq!(
+        cluster.text("run --gpus 1 --require node=node-2 -- printenv CUDA_VISIBLE_DEVICES"),
+        "7\n"
+    );
+}
+
+#[test]
 fn labels_and_counted_resources_decide_where_and_how_many() {
     let cluster = Cluster::start("--agents 3 --cpus 4");
     let waiting = cluster.json("submit --require zone=west --resource licences=1 --array 1-20 -- sh -c 'mkdir turn && sleep 0.01 && rmdir turn'");

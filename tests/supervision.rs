@@ -88,6 +88,27 @@ fn more_slots_than_descriptors_means_a_warning_and_no_failure() {
 }
 
 #[test]
+fn a_task_that_was_held_back_does_not_start_while_its_node_is_cut_off() {
+    let cluster = Cluster::start("--agents 0");
+    let _agent = agent_under(&cluster, &["prlimit", "--nofile=48"], "--cpus 60");
+    // The first to start is the last to end, by which time the others have long made room.
+    let script = format!(
+        "echo >> began; mkdir first; rest=$?; {AWAIT_GO}; [ $rest = 1 ] || sleep 0.5; echo >> ended"
+    );
+    cluster.submit(&format!("--array 1-60 -- sh -c '{script}'"));
+    eventually(|| cluster.read("agent.log").contains("held back"));
+    signal(cluster.pid("controller"), Signal::STOP);
+    eventually(|| cluster.read("agent.log").contains("no controller answers"));
+    let running = cluster.read("began").len();
+    cluster.write("go", "");
+    cluster.await_lines("ended", running);
+    assert_eq!(cluster.read("began").len(), running);
+
+    signal(cluster.pid("controller"), Signal::CONT);
+    assert_eq!(cluster.json("wait 1")["counts"]["succeeded"], 60);
+}
+
+#[test]
 fn an_agent_offers_only_the_cpus_that_it_may_use() {
     let cluster = Cluster::start("--agents 0");
     let status = std::fs::read_to_string("/proc/self/status").unwrap();

@@ -146,9 +146,14 @@ impl Cluster {
     }
 
     pub fn start_in(home: Home, options: &str) -> Self {
+        Self::start_with(home, options, &[])
+    }
+
+    pub fn start_with(home: Home, options: &str, variables: &[(&str, &str)]) -> Self {
         let log = File::create(home.path("dev.log")).unwrap();
         let mut dev = Process(
             home.command(&format!("dev --json {options}"))
+                .envs(variables.iter().copied())
                 .stdout(Stdio::piped())
                 .stderr(log)
                 .spawn()

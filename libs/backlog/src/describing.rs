@@ -1,7 +1,7 @@
 //! A result, in a user's terms.
 
 use dunlin_protocol::api::{ExitView, Form, StepView, TaskView};
-use dunlin_protocol::units::milliseconds;
+use dunlin_protocol::units::{Size, milliseconds};
 use dunlin_protocol::{Ending, Exit, NodeId, TaskResult, limits};
 
 use crate::Names;
@@ -20,7 +20,11 @@ pub fn describe(view: &mut TaskView, form: Form, result: &TaskResult, names: &Na
         files_bytes: exit.files.length,
         ..ExitView::default()
     };
-    view.reason = reason(exit, form);
+    let cut = Some(exit.stdout.cut + exit.stderr.cut).filter(|cut| *cut > 0);
+    let cut =
+        cut.map(|cut| format!("{} of its output was past the limit, and not kept", Size(cut)));
+    view.reason =
+        reason(exit, form).into_iter().chain(cut).reduce(|reason, cut| format!("{reason}; {cut}"));
     let tail = &exit.stderr.tail[exit.stderr.tail.len().saturating_sub(limits::LAST_WORDS_BYTES)..];
     view.stderr_tail = (exit.ending.is_failure() && form != Form::Code)
         .then(|| String::from_utf8_lossy(tail).into_owned());

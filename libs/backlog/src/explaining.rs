@@ -14,22 +14,9 @@ impl<C> Backlog<C> {
     pub fn obstacle(&self, id: JobId, now: Time) -> Option<String> {
         let job = self.ledger.job(id).ok()?;
         let start = job.submitted + job.spec.terms.delay;
-        Some(match (job.cancelled, job.awaits.first()) {
-            (Some(Cause::After(other)), _) => {
-                format!("job {other}, which it was to follow, did not succeed")
-            }
-            (Some(Cause::TooManyFailures), _) => {
-                format!(
-                    "it was stopped after {} failure{}",
-                    job.failed + job.lost,
-                    if job.failed + job.lost == 1 { "" } else { "s" }
-                )
-            }
-            (Some(Cause::TooLate), _) => {
-                "it was dropped once it was too late to be worth anything".into()
-            }
-            _ if job.is_over() => return None,
-            (_, Some(other)) => format!("it follows job {other}"),
+        Some(match job.awaits.first() {
+            _ if job.is_over() => return why_stopped(job),
+            Some(other) => format!("it follows job {other}"),
             _ if now < start && !job.spec.terms.delay.is_zero() => {
                 format!("it is delayed until {}", rfc3339(start))
             }
@@ -46,25 +33,18 @@ impl<C> Backlog<C> {
     /// The task with this index; or the first that is pending, or else that did not succeed.
     pub fn explain(&self, id: JobId, index: Option<u64>, now: Time) -> Result<Draft, ApiError> {
         let job = self.ledger.job(id)?;
-        let first = |wanted: &[TaskState], count| {
-            (0..job.spec.inputs.count())
-                .take(count)
-                .find(|ordinal| wanted.contains(&self.state_of(id, job, *ordinal)))
+        let first = |wanted: &[TaskState]| {
+            let is_wanted = |ordinal: &u32| wanted.contains(&self.state_of(id, job, *ordinal));
+            (0..job.spec.inputs.count()).find(is_wanted)
         };
-        let all_if = |is_any: bool| if is_any { usize::MAX } else { 0 };
-        let ordinal = index.map(|index| ordinal_of(id, job, index)).transpose()?;
-        let ordinal = ordinal.or_else(|| first(&[TaskState::Pending], all_if(!job.is_over())));
-        let ordinal = ordinal.or_else(|| {
-            first(&[TaskState::Failed, TaskState::Lost], all_if(job.failed + job.lost > 0))
-        });
-        let task = TaskId { job: id, ordinal: ordinal.unwrap_or(0) };
-        let mut draft = self.draft(id, job, task.ordinal);
-        match draft.view.state {
-            TaskState::Pending => draft.view.reason = Some(self.why_pending(task, job, now)),
-            TaskState::Cancelled => {
-                draft.view.reason = draft.view.reason.or_else(|| self.obstacle(id, now))
-            }
-            _ => {}
+        let pending = || (!job.is_over()).then(|| first(&[TaskState::Pending]))?;
+        let failed =
+            || (job.failed + job.lost > 0).then(|| first(&[TaskState::Failed, TaskState::Lost]))?;
+        let asked = index.map(|index| ordinal_of(id, job, index)).transpose()?;
+        let ordinal = asked.or_else(pending).or_else(failed).unwrap_or(0);
+        let mut draft = self.draft(id, job, ordinal);
+        if draft.view.state == TaskState::Pending {
+            draft.view.reason = Some(self.why_pending(TaskId { job: id, ordinal }, job, now));
         }
         Ok(draft)
     }
@@ -121,6 +101,22 @@ impl<C> Backlog<C> {
     }
 }
 
-pub(crate) fn task_name(job: &Job, ordinal: u32) -> String {
+/// For a task that was cancelled, unless a user asked for that.
+pub(crate) fn why_cancelled(job: &Job, ordinal: u32) -> Option<String> {
+    let Some(cause) = job.withdrawn.get(&ordinal) else { return why_stopped(job) };
+    cause.map(|cause| format!("it was to follow {}, which did not succeed", task_name(job, cause)))
+}
+
+fn why_stopped(job: &Job) -> Option<String> {
+    Some(match (job.cancelled?, job.failed + job.lost) {
+        (Cause::Asked, _) => return None,
+        (Cause::After(other), _) => format!("job {other}, which it was to follow, did not succeed"),
+        (Cause::TooManyFailures, 1) => "it was stopped after 1 failure".into(),
+        (Cause::TooManyFailures, count) => format!("it was stopped after {count} failures"),
+        (Cause::TooLate, _) => "it was dropped once it was too late to be worth anything".into(),
+    })
+}
+
+fn task_name(job: &Job, ordinal: u32) -> String {
     format!("the task `{}`", job.spec.inputs.get(ordinal).text().unwrap_or_default())
 }

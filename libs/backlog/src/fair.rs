@@ -106,13 +106,12 @@ impl FairOrder {
         self.rerank_all();
     }
 
-    /// Moves a job within one lane, and changes what its group is charged for it. A job starts with no
+    /// Moves a job within its lanes, and changes what its group is charged for it. A job starts with no
     /// seat and no usage, and must be brought back to that.
     pub fn update(
         &mut self,
         group: &str,
-        lane: LaneId,
-        seats: [Option<Seat>; 2],
+        moves: impl Iterator<Item = (LaneId, [Option<Seat>; 2])>,
         [before, after]: [Usage; 2],
     ) {
         if !self.groups.contains_key(group) {
@@ -124,25 +123,25 @@ impl FairOrder {
         let own = self.groups.get_mut(group).expect("it was just made");
         // A group alone needs no place among groups, which spares moving every one of its lanes.
         let reranks = has_rivals || own.share.max_cpus.is_some();
-        let lanes =
-            if reranks { (Unbounded, Unbounded) } else { (Included(&lane), Included(&lane)) };
-        own.hide(lanes, &mut self.heads);
+        if reranks {
+            own.hide(ALL, &mut self.heads);
+        }
         own.usage.all = own.usage.all - before.all + after.all;
         own.usage.steady = own.usage.steady - before.steady + after.steady;
-        if seats != [None; 2] {
-            let seated = own.lanes.entry(lane.clone()).or_default();
-            seats[0].map(|seat| seated.remove(&seat));
-            seated.extend(seats[1]);
-            if seated.is_empty() {
-                own.lanes.remove(&lane);
+        for (lane, seats) in moves {
+            let one = (Included(&lane), Included(&lane));
+            own.hide(one, &mut self.heads);
+            own.reseat(&lane, seats);
+            if !reranks {
+                own.show(one, &mut self.heads);
+            }
+            if seats[1].is_none() && self.heads.get(&lane.0).is_some_and(BTreeSet::is_empty) {
+                self.heads.remove(&lane.0);
             }
         }
         if reranks {
             own.rerank();
-        }
-        own.show(lanes, &mut self.heads);
-        if self.heads.get(&lane.0).is_some_and(BTreeSet::is_empty) {
-            self.heads.remove(&lane.0);
+            own.show(ALL, &mut self.heads);
         }
         if own.usage.all == 0 && own.lanes.is_empty() {
             self.groups.remove(group);
@@ -167,7 +166,7 @@ impl FairOrder {
             group.lead += group.usage.steady as f64 / CPU * elapsed.as_secs_f64()
                 / f64::from(group.share.weight);
         }
-        let is_hungry = |group: &&Group| group.heads((Unbounded, Unbounded)).next().is_some();
+        let is_hungry = |group: &&Group| group.heads(ALL).next().is_some();
         let least =
             self.groups.values().filter(is_hungry).map(|group| group.lead).fold(f64::MAX, f64::min);
         let slowest = self.groups.values().map(|group| group.pace.unwrap_or(UNKNOWN_PACE)).max();
@@ -185,14 +184,24 @@ impl FairOrder {
         for (name, group) in &mut self.groups {
             group.share = self.shares.get(name).copied().unwrap_or_default();
             group.rerank();
-            group.show((Unbounded, Unbounded), &mut self.heads);
+            group.show(ALL, &mut self.heads);
         }
     }
 }
 
 type Lanes<'a> = (Bound<&'a LaneId>, Bound<&'a LaneId>);
+const ALL: Lanes = (Unbounded, Unbounded);
 
 impl Group {
+    fn reseat(&mut self, lane: &LaneId, [old, new]: [Option<Seat>; 2]) {
+        let seated = self.lanes.entry(lane.clone()).or_default();
+        old.map(|seat| seated.remove(&seat));
+        seated.extend(new);
+        if seated.is_empty() {
+            self.lanes.remove(lane);
+        }
+    }
+
     fn rerank(&mut self) {
         self.rank = (self.usage.all as f64 / f64::from(self.share.weight) + self.penalty) as u64;
         let cap = self.share.max_cpus.map(|cpus| Resources::new(cpus, 0).millicpus);

@@ -54,6 +54,7 @@ use crate::pending::{Pending, Then};
 pub use crate::requests::{Reply, Request};
 pub use crate::settings::{Order as JobOrder, Settings};
 use crate::trial::Trial;
+pub use crate::upkeep::Expiry;
 use crate::upkeep::Upkeep;
 pub use crate::views::{Draft, Harvest, OutputSource, Recorded};
 use crate::waiters::Waiters;
@@ -95,8 +96,7 @@ pub enum Effect<C> {
     DiscardModels(Vec<BlobRef>),
     /// Delete the arguments of calls that are over.
     DiscardValues(Vec<BlobRef>),
-    /// No job that is kept has output from before this time.
-    DiscardBefore(Time),
+    Expire(Expiry),
     Span(Span),
 }
 
@@ -230,7 +230,8 @@ impl<C> Backlog<C> {
     }
 
     fn write(&mut self, now: Time, effects: &mut Vec<Effect<C>>) {
-        let needs_authority = self.dealer.is_active() && self.authority_until - now < AUTHORITY / 2;
+        let needs_authority = (self.dealer.is_active() || self.upkeep.is_expiry_due(now))
+            && self.authority_until - now < AUTHORITY / 2;
         let records = match self.upkeep.step(&self.ledger, now, effects) {
             Some(record) => Some(self.pending.jump_in(Some(record), now)),
             None => self.pending.begin_write(now),
@@ -254,7 +255,11 @@ impl<C> Backlog<C> {
                 .into_iter()
                 .for_each(|record| self.pending.record(record));
         }
-        self.upkeep.sweep(&self.ledger, now, effects);
+        self.upkeep.sweep();
+        // One that has been deposed unawares does not know what is wanted.
+        if now < self.authority_until {
+            effects.extend(self.upkeep.expire(&self.ledger, now).map(Effect::Expire));
+        }
         self.run_trial(now);
         self.recent.advance(self.ledger.cluster.catalogue.active().version, now);
     }

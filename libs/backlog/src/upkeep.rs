@@ -25,6 +25,17 @@ const KEPT_AT_LEAST: Duration = Duration::from_mins(5);
 const STEPS: u32 = 16;
 /// How many entries are asked for at once.
 const READS: usize = 256;
+/// How long before its job a value may have been uploaded.
+const UPLOADED_AHEAD: Duration = Duration::from_hours(2);
+
+/// What the stores beside the journal can do without.
+#[derive(Debug, PartialEq)]
+pub struct Expiry {
+    pub output_before: Time,
+    /// Apart from the values with these ids.
+    pub values_before: Time,
+    pub wanted_values: BTreeSet<u64>,
+}
 
 #[derive(Debug)]
 pub(crate) struct Upkeep {
@@ -61,16 +72,28 @@ impl Upkeep {
         self.extent.budget / 16
     }
 
-    pub fn sweep<C>(&mut self, ledger: &Ledger, now: Time, effects: &mut Vec<Effect<C>>) {
+    pub fn sweep(&mut self) {
         self.is_due = true;
-        if self.next_expiry <= now {
-            let keep = self.keep[Sort::Listed];
-            self.next_expiry =
-                now + (keep / STEPS).clamp(Duration::from_secs(1), Duration::from_mins(10));
-            // The margin allows for a store whose clock is behind ours.
-            let first = ledger.first_submitted().map_or(now, |first| first.min(now));
-            effects.push(Effect::DiscardBefore(first.less(keep.min(Duration::from_hours(1)))));
+    }
+
+    pub fn is_expiry_due(&self, now: Time) -> bool {
+        self.next_expiry <= now
+    }
+
+    pub fn expire(&mut self, ledger: &Ledger, now: Time) -> Option<Expiry> {
+        if !self.is_expiry_due(now) || ledger.check_recalled().is_err() {
+            return None;
         }
+        let keep = self.keep[Sort::Listed];
+        self.next_expiry =
+            now + (keep / STEPS).clamp(Duration::from_secs(1), Duration::from_mins(10));
+        let first = ledger.first_submitted().map_or(now, |first| first.min(now));
+        Some(Expiry {
+            // The margin allows for a store whose clock is behind ours.
+            output_before: first.less(keep.min(Duration::from_hours(1))),
+            values_before: now.less(UPLOADED_AHEAD),
+            wanted_values: ledger.wanted_values(),
+        })
     }
 
     /// Called while no write is under way. A record that it returns must be written next, alone.

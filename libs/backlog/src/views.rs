@@ -10,13 +10,13 @@ use dunlin_protocol::api::{
     TaskView,
 };
 use dunlin_protocol::message::ModelRef;
-use dunlin_protocol::placeholder::Row;
+use dunlin_protocol::placeholder::{Filling, Row};
 use dunlin_protocol::units::milliseconds;
 use dunlin_protocol::{Attempt, Body, GPUS, JobId, JobSpec, ModelVersion, TaskId, Time, limits};
 
 use crate::Backlog;
 use crate::describing::name_of;
-use crate::explaining::task_name;
+use crate::explaining::why_cancelled;
 use crate::fair::CPU;
 use crate::journal::{Cause, Place};
 use crate::ledger::{Job, Names};
@@ -260,7 +260,7 @@ impl<C> Backlog<C> {
             Body::Call(_) => std::slice::from_ref(&job.spec.terms.kind),
         };
         let words = words.iter().flat_map(|word| [' '].into_iter().chain(word.chars()));
-        let first = job.spec.has_rows().then(|| job.spec.inputs.get(0));
+        let first = (job.spec.filling() == Filling::Row).then(|| job.spec.inputs.get(0));
         let row = first.as_ref().and_then(|input| Row::parse(input.text()?));
         Status {
             job: JobRef(id),
@@ -294,15 +294,13 @@ impl<C> Backlog<C> {
         let (task, input) = (TaskId { job: id, ordinal }, job.spec.inputs.get(ordinal));
         let lease = self.dealer.lease(task).filter(|lease| lease.started);
         let node = lease.map(|lease| name_of(lease.holder, &self.ledger.cluster.names));
-        let form = Form::of(&job.spec);
+        let (form, state) = (Form::of(&job.spec), self.state_of(id, job, ordinal));
         let view = TaskView {
             index: input.index,
-            state: self.state_of(id, job, ordinal),
+            state,
             input: input.text().filter(|_| form != Form::Code).map(str::to_owned),
             attempts: lease.map_or_else(|| self.dealer.runs(task), |lease| lease.run),
-            reason: job.withdrawn.get(&ordinal).copied().flatten().map(|cause| {
-                format!("it was to follow {}, which did not succeed", task_name(job, cause))
-            }),
+            reason: (state == TaskState::Cancelled).then(|| why_cancelled(job, ordinal)).flatten(),
             stderr_tail: None,
             exit: ExitView { node, ..ExitView::default() },
             path: Vec::new(),

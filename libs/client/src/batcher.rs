@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use dunlin_protocol::api::{Cancel, JobRef, Submit};
+use dunlin_protocol::api::{Cancel, Submit, Submitted};
 use dunlin_protocol::{Value, limits, wire};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -72,12 +72,12 @@ impl Target {
     }
 
     /// Stores one job, with a call for each of `arguments`.
-    pub async fn submit(&self, client: &Client, arguments: Vec<Bytes>) -> Result<JobRef, Error> {
+    pub async fn submit(&self, client: &Client, arguments: Vec<Bytes>) -> Result<Submitted, Error> {
         let values = stream::iter(arguments)
             .map(|bytes| self.place(client, bytes, limits::INLINE_VALUE_BYTES));
         let payloads = Some(values.buffered(4).try_collect().await?);
         let submit = Submit { code: self.code(client).await?, payloads, ..self.submit.clone() };
-        Ok(client.submit(submit).await?.job())
+        client.submit(submit).await
     }
 
     async fn code(&self, client: &Client) -> Result<Option<Value>, Error> {
@@ -196,13 +196,13 @@ impl Batch {
 async fn follow(
     Batch { first, mut cancels, .. }: Batch,
     count: u64,
-    job: Result<JobRef, Error>,
+    submitted: Result<Submitted, Error>,
     client: Client,
     tell: impl Fn(News),
 ) -> CallId {
     let mut is_open = vec![true; count as usize];
     let ending = async {
-        let job = job?;
+        let job = submitted?.job();
         let collecting = async {
             let (mut collector, mut has_told) = (client.collect(job), false);
             while let Some(mut outcomes) = collector.next().await? {

@@ -79,7 +79,7 @@ impl Collector {
                 })),
             ));
         }
-        (self.next, self.obstacle) = (collected.next, collected.reason);
+        (self.next, self.obstacle) = (collected.next, collected.next.and(collected.reason));
         Ok(Some(outcomes))
     }
 

@@ -7,7 +7,7 @@ use std::{fs, io};
 use dunlin_protocol::api::{Attachment, Data, ErrorCode, GetResults, GetStatus, JobRef, Submit};
 use dunlin_protocol::units::Size;
 use dunlin_protocol::{Stream, limits, wire};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use crate::{Client, Error};
 
@@ -52,6 +52,10 @@ pub fn attach(base: &Path, paths: &[PathBuf]) -> Result<BTreeMap<String, Attachm
             .to_str()
             .filter(|_| found.is_file())
             .ok_or_else(|| unusable(&"it is not a plain file with a name in UTF-8"))?;
+        if files.len() == limits::SEND_FILES {
+            let limit = limits::SEND_FILES;
+            return Err(unusable(&format_args!("there are over {limit} files; send an archive")));
+        }
         let contents = fs::read(&path).map_err(|error| unusable(&error))?;
         if files.insert(name.to_owned(), Attachment::Inline(Data(contents.into()))).is_some() {
             return Err(unusable(&"another file would have the same name"));
@@ -75,42 +79,28 @@ impl Client {
         } else {
             format!("job-{}/{{index}}", status.job)
         };
-        let (job, into, mut written, mut from) =
-            (status.job, into.unwrap_or(&usual), BTreeSet::new(), None);
-        loop {
-            let page = self
-                .request(&GetResults {
-                    job,
-                    from,
-                    limit: None,
-                    state: None,
-                    output: Some(Vec::new()),
-                })
-                .await?;
-            let indices: Vec<_> = page
-                .tasks
+        let (job, into, mut written) = (status.job, into.unwrap_or(&usual), BTreeSet::new());
+        let mut pages = self.pages(GetResults { output: Some(Vec::new()), ..GetResults::all(job) });
+        while let Some(tasks) = pages.next().await? {
+            let read = |index| {
+                self.output(job, index, Stream::Files).map_ok(move |archive| (index, archive))
+            };
+            let indices: Vec<_> = tasks
                 .iter()
                 .filter(|task| task.exit.files_bytes > 0)
                 .map(|task| task.index)
                 .collect();
-            let read = |index| async move {
-                self.output(job, index, Stream::Files).await.map(|archive| (index, archive))
-            };
             let mut archives = stream::iter(indices).map(read).buffered(READS);
             while let Some((index, archive)) = archives.try_next().await? {
                 let folder = PathBuf::from(into.replace("{index}", &index.to_string()));
                 unpack(&archive, &folder, &mut written).map_err(|error| {
-                    ErrorCode::Invalid.because(format!(
-                        "cannot put task {index}'s files in {}: {error}",
-                        folder.display()
-                    ))
+                    let folder = folder.display();
+                    ErrorCode::Invalid
+                        .because(format!("cannot put task {index}'s files in {folder}: {error}"))
                 })?;
             }
-            from = page.next;
-            if from.is_none() {
-                return Ok(written.into_iter().collect());
-            }
         }
+        Ok(written.into_iter().collect())
     }
 
     pub(crate) async fn upload_files(

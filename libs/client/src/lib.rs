@@ -20,6 +20,7 @@
 mod batcher;
 mod collector;
 mod files;
+mod pages;
 pub mod settings;
 
 use std::sync::Arc;
@@ -31,7 +32,7 @@ use bytes::Bytes;
 pub use dunlin_protocol::api;
 use dunlin_protocol::api::{ApiError, Data, Encoding, ErrorCode, GetNodes, JobRef, Nodes, Request};
 use dunlin_protocol::api::{
-    Export, GetOutput, GetStatus, Retry, Status, Submit, Submitted, Upload, Wait,
+    Export, GetOutput, GetResults, GetStatus, Retry, Status, Submit, Submitted, Upload, Wait,
 };
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::units::{Size, Span};
@@ -44,6 +45,7 @@ use tokio::time::{Instant, sleep};
 pub use crate::batcher::{Batcher, CallId, News, Target};
 pub use crate::collector::{Collector, Failure, Outcome};
 pub use crate::files::attach;
+pub use crate::pages::Pages;
 
 /// How long an answer may take, beyond any wait that the request asks for.
 const ANSWER_TIME: Duration = Duration::from_secs(3);
@@ -241,6 +243,11 @@ impl Client {
             }
             cursor = page.cursor;
         }
+    }
+
+    /// The pages of tasks from this one on. Each is asked for while the caller has the one before.
+    pub fn pages(&self, first: GetResults) -> Pages {
+        Pages::new(self.clone(), first)
     }
 
     /// Every page of nodes.

@@ -20,6 +20,7 @@ use crate::{Finished, OutputChunk};
 pub(crate) enum ToSupervisor {
     Start(Launch),
     Stop(RunId),
+    CutOff(bool),
     Pools(Vec<Arc<Pool>>),
     /// The answer to [`FromSupervisor::Fetch`]: `None` if the value is no longer stored.
     Fetched(BlobRef, Option<Bytes>),

@@ -94,6 +94,12 @@ impl Executor {
         self.send(ToSupervisor::Stop(id));
     }
 
+    /// While the node is cut off, a task that has been held up before its start is returned. It may
+    /// have been cancelled meanwhile, or dealt to another node.
+    pub fn set_cut_off(&self, is_cut_off: bool) {
+        self.send(ToSupervisor::CutOff(is_cut_off));
+    }
+
     pub fn set_pools(&self, pools: Vec<Arc<Pool>>) {
         self.send(ToSupervisor::Pools(pools));
     }

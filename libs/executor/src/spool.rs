@@ -4,17 +4,19 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
-use dunlin_protocol::{Attempt, Stream, TaskId, limits};
+use dunlin_protocol::{Attempt, Stream, TaskId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use crate::Finished;
 
-/// The ring has a place for each chunk, whatever its length: 192 MiB at most.
-const PLACES: u64 = 256;
+const RING_BYTES: u64 = 192 << 20;
+/// A chunk takes whole blocks of the ring, which bounds how many can wait.
+const BLOCK_BYTES: u64 = 4 << 10;
 const CHUNKS_PER_WRITE: usize = 16;
 
 /// Part of what one attempt wrote to one stream.
@@ -30,8 +32,8 @@ pub struct OutputChunk {
 #[derive(Debug)]
 pub(crate) struct Spool {
     file: File,
-    /// Chunks that the store has not been given, emptied of their bytes, with their lengths.
-    waiting: VecDeque<(OutputChunk, usize)>,
+    /// Chunks that the store has not been given, emptied of their bytes, with where those are.
+    waiting: VecDeque<(OutputChunk, Range<u64>)>,
     /// Tasks that are over, each with how many chunks must be stored before that may be said.
     finished: VecDeque<(u64, Finished)>,
     /// How many chunks have been pushed, given to the store, and stored.
@@ -74,14 +76,12 @@ impl Spool {
             (self.pushed, self.given) = (self.pushed + 1, self.given + 1);
             return self.to_store.try_send(vec![chunk]).map(|()| None).map_err(io::Error::other);
         }
-        if self.pushed - self.given == PLACES
-            || self.file.write_all_at(&chunk.bytes, place(self.pushed)).is_err()
-        {
-            return Ok(Some(chunk));
-        }
+        let place = self.room_for(chunk.bytes.len() as u64);
+        let is_written =
+            |place: &Range<u64>| self.file.write_all_at(&chunk.bytes, place.start).is_ok();
+        let Some(place) = place.filter(is_written) else { return Ok(Some(chunk)) };
         self.pushed += 1;
-        let length = chunk.bytes.len();
-        self.waiting.push_back((OutputChunk { bytes: Bytes::new(), ..chunk }, length));
+        self.waiting.push_back((OutputChunk { bytes: Bytes::new(), ..chunk }, place));
         Ok(None)
     }
 
@@ -110,18 +110,29 @@ impl Spool {
             return Ok(());
         }
         let mut batch = Vec::new();
-        for (chunk, length) in self.waiting.drain(..self.waiting.len().min(CHUNKS_PER_WRITE)) {
-            let mut bytes = vec![0; length];
-            self.file.read_exact_at(&mut bytes, place(self.given))?;
+        for (chunk, place) in self.waiting.drain(..self.waiting.len().min(CHUNKS_PER_WRITE)) {
+            let mut bytes = vec![0; (place.end - place.start) as usize];
+            self.file.read_exact_at(&mut bytes, place.start)?;
             self.given += 1;
             batch.push(OutputChunk { bytes: bytes.into(), ..chunk });
         }
         self.to_store.try_send(batch).map_err(io::Error::other)
     }
-}
 
-fn place(chunk: u64) -> u64 {
-    chunk % PLACES * limits::CHUNK_BYTES as u64
+    /// After the latest chunk, or else at the file's start, if that stops short of the earliest.
+    fn room_for(&self, length: u64) -> Option<Range<u64>> {
+        let (Some((_, earliest)), Some((_, latest))) = (self.waiting.front(), self.waiting.back())
+        else {
+            return Some(0..length);
+        };
+        let next = latest.end.next_multiple_of(BLOCK_BYTES);
+        let gaps = match earliest.start < next {
+            true => [next..RING_BYTES, 0..earliest.start],
+            false => [next..earliest.start, 0..0],
+        };
+        let gap = gaps.into_iter().find(|gap| gap.start + length <= gap.end)?;
+        Some(gap.start..gap.start + length)
+    }
 }
 
 #[cfg(test)]
@@ -132,6 +143,9 @@ mod tests {
 
     use super::*;
 
+    /// They go round the ring more than once.
+    const CHUNKS: u64 = RING_BYTES / BLOCK_BYTES * 3 / 2;
+
     fn chunk(offset: u64) -> OutputChunk {
         let task = TaskId { job: JobId(1), ordinal: 0 };
         OutputChunk {
@@ -139,7 +153,7 @@ mod tests {
             attempt: Attempt::default(),
             stream: Stream::Stdout,
             offset,
-            bytes: offset.to_string().into(),
+            bytes: offset.to_string().repeat(1 + offset as usize % 7 * 150).into(),
         }
     }
 
@@ -153,7 +167,7 @@ mod tests {
         let mut spool = Spool::new(store).unwrap();
 
         let mut refusals = 0;
-        for offset in 0..3 * PLACES {
+        for offset in 0..CHUNKS {
             while spool.push(chunk(offset)).unwrap().is_some() {
                 refusals += 1;
                 assert!(spool.progress().await.unwrap().is_none());
@@ -166,10 +180,10 @@ mod tests {
         });
         while spool.progress().await.unwrap().is_none() {}
 
-        assert!(refusals > 0);
+        assert!((1..CHUNKS / CHUNKS_PER_WRITE as u64).contains(&refusals));
         let stored = std::iter::from_fn(|| stored.try_recv().ok())
             .flatten()
             .map(|chunk| (chunk.offset, chunk.bytes));
-        assert!(stored.eq((0..3 * PLACES).map(|offset| (offset, chunk(offset).bytes))));
+        assert!(stored.eq((0..CHUNKS).map(|offset| (offset, chunk(offset).bytes))));
     }
 }

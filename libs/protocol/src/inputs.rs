@@ -1,10 +1,12 @@
 //! What sets a job's tasks apart.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::message::BlobRef;
 
@@ -17,9 +19,17 @@ pub struct Inputs {
     count: u32,
     /// By ordinal.
     values: Vec<Value>,
-    /// In place of `values`: lists of members of JSON objects. A task's value is an object with one
-    /// from each list, picked by its index.
-    axes: Vec<Vec<String>>,
+    /// In place of `values`: a task's value is one row from each, picked by its index, as one object.
+    axes: Vec<Axis>,
+}
+
+/// One factor of a product.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Axis {
+    /// JSON objects, none of them empty.
+    Rows(Vec<String>),
+    /// One column of these indices. With a width they are text, padded to it with zeros.
+    Numbers { name: String, numbers: Inputs, width: u8 },
 }
 
 /// Evenly spaced indices, from one ordinal up to the next stride's.
@@ -59,7 +69,7 @@ impl Inputs {
     }
 
     /// Every combination, of which there are `count`. The last axis varies fastest.
-    pub(crate) fn product(axes: Vec<Vec<String>>, count: u32) -> Self {
+    pub(crate) fn product(axes: Vec<Axis>, count: u32) -> Self {
         Self { axes, ..Self::range(0, count) }
     }
 
@@ -71,6 +81,16 @@ impl Inputs {
             .is_some_and(|last| last.step == step && self.index(self.count) == first);
         self.strides.extend((!continues).then_some(Stride { ordinal: self.count, first, step }));
         self.count += count;
+    }
+
+    /// Adds one index, above those that it has. A stride of one index takes its step from this.
+    fn push(&mut self, index: u64) {
+        let count = self.count;
+        if let Some(last) = self.strides.last_mut().filter(|last| last.ordinal + 1 == count) {
+            last.step = index - last.first;
+        }
+        let step = self.strides.last().map_or(1, |last| last.step);
+        self.extend(index, step, 1);
     }
 
     pub fn count(&self) -> u32 {
@@ -104,7 +124,7 @@ impl Inputs {
         for ordinal in ordinals {
             let Input { index, value } = self.get(ordinal);
             let strides = slice.strides.len();
-            slice.extend(index, 1, 1);
+            slice.push(index);
             taken += value.as_ref().map_or(0, Value::bytes)
                 + STRIDE_BYTES * (slice.strides.len() - strides);
             slice.values.extend(value);
@@ -119,7 +139,7 @@ impl Inputs {
     pub fn select(&self, ordinals: impl Iterator<Item = u32>) -> Self {
         let mut chosen = Self { axes: self.axes.clone(), ..Self::default() };
         for ordinal in ordinals {
-            chosen.extend(self.index(ordinal), 1, 1);
+            chosen.push(self.index(ordinal));
             chosen.values.extend(self.values.get(ordinal as usize).cloned());
         }
         chosen
@@ -128,15 +148,15 @@ impl Inputs {
     fn combination(&self, mut index: u64) -> Option<Value> {
         let mut members = Vec::with_capacity(self.axes.len());
         for axis in self.axes.iter().rev() {
-            members.push(axis[index.checked_rem(axis.len() as u64)? as usize].as_str());
-            index /= axis.len() as u64;
+            members.push(axis.members(index.checked_rem(axis.len())? as u32));
+            index /= axis.len();
         }
         members.reverse();
         (!members.is_empty()).then(|| format!("{{{}}}", members.join(",")).into())
     }
 
     pub fn value_count(&self) -> usize {
-        self.values.len() + self.axes.iter().map(Vec::len).sum::<usize>()
+        self.values.len() + self.axes.iter().map(|axis| axis.rows().len()).sum::<usize>()
     }
 
     pub fn stored(&self) -> impl Iterator<Item = BlobRef> {
@@ -145,9 +165,52 @@ impl Inputs {
 
     /// Roughly their encoded size.
     pub fn bytes(&self) -> usize {
-        let members = self.axes.iter().flatten().map(|member| 3 + member.len());
-        self.values.iter().map(Value::bytes).chain(members).sum::<usize>()
+        let axes = self.axes.iter().map(Axis::bytes);
+        self.values.iter().map(Value::bytes).chain(axes).sum::<usize>()
             + STRIDE_BYTES * self.strides.len()
+    }
+}
+
+impl Axis {
+    pub fn len(&self) -> u64 {
+        match self {
+            Self::Rows(rows) => rows.len() as u64,
+            Self::Numbers { numbers, .. } => numbers.count.into(),
+        }
+    }
+
+    /// The most that it adds to a task's value.
+    pub fn longest(&self) -> usize {
+        let last = || self.members(self.len() as u32 - 1).len();
+        self.rows().iter().map(String::len).max().unwrap_or_else(last)
+    }
+
+    /// One row, without its braces.
+    fn members(&self, place: u32) -> Cow<'_, str> {
+        match self {
+            Self::Rows(rows) => {
+                let row = &rows[place as usize];
+                row[1..row.len() - 1].into()
+            }
+            Self::Numbers { name, numbers, width } => {
+                let (name, number) = (json!(name), numbers.index(place));
+                match usize::from(*width) {
+                    0 => format!("{name}:{number}").into(),
+                    width => format!("{name}:\"{number:0width$}\"").into(),
+                }
+            }
+        }
+    }
+
+    fn rows(&self) -> &[String] {
+        if let Self::Rows(rows) = self { rows } else { &[] }
+    }
+
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Rows(rows) => rows.iter().map(|row| 3 + row.len()).sum(),
+            Self::Numbers { name, numbers, .. } => name.len() + numbers.bytes(),
+        }
     }
 }
 

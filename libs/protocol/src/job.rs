@@ -10,6 +10,8 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::message::BlobRef;
+use crate::placeholder::Filling;
 use crate::wire::digest;
 use crate::{Call, Deadline, Function, Inputs, JobId, Resources, Value};
 
@@ -84,8 +86,7 @@ pub struct Command {
     pub env: BTreeMap<String, String>,
     /// `None` asks for a scratch folder.
     pub cwd: Option<String>,
-    /// Each task's value is a JSON object, whose members fill placeholders.
-    pub has_rows: bool,
+    pub filling: Filling,
     /// Files to put in the scratch folder first, and the names of those to keep afterwards.
     pub send: Vec<(String, Value)>,
     pub fetch: Vec<String>,
@@ -109,9 +110,11 @@ impl JobSpec {
         self.graph.get(ordinal as usize).map_or(Duration::ZERO, |vertex| vertex.delay)
     }
 
-    /// Whether each task's value is a JSON object, whose members fill placeholders.
-    pub fn has_rows(&self) -> bool {
-        matches!(&self.template.body, Body::Command(command) if command.has_rows)
+    pub fn filling(&self) -> Filling {
+        match &self.template.body {
+            Body::Command(command) => command.filling,
+            Body::Call(_) => Filling::Index,
+        }
     }
 
     /// Whether any task may be to leave files. A graph is not searched.
@@ -217,6 +220,16 @@ impl Body {
             Self::Command(command) => command.bytes(),
             Self::Call(call) => call.pool.worker.bytes() + call.function.bytes(),
         }
+    }
+
+    /// The uploads that all its tasks need.
+    pub fn stored(&self) -> impl Iterator<Item = BlobRef> {
+        let (files, code) = match self {
+            Self::Command(command) => (&command.send[..], None),
+            Self::Call(Call { function: Function::Code(code), .. }) => (&[][..], Some(code)),
+            Self::Call(_) => (&[][..], None),
+        };
+        files.iter().map(|(_, file)| file).chain(code).filter_map(Value::stored)
     }
 
     /// Whether a user asked for the same. A pool may have been set again in between.

@@ -10,8 +10,8 @@ pub const COMMAND_BYTES: usize = 128 << 10;
 pub const GRAPH_TASKS: usize = 1_000_000;
 pub const GRAPH_SHAPES: usize = 1024;
 pub const AFTER_JOBS: usize = 10_000;
-/// Values of one parameter.
-pub const PARAMETER_VALUES: u32 = 1_000_000;
+/// Files that are sent with a job.
+pub const SEND_FILES: usize = 1000;
 /// Labels and counted resources of one task or one node.
 pub const NAMED_RESOURCES: usize = 64;
 /// Bytes in all the files that are sent with a job.

@@ -8,11 +8,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::Input;
 
 const SHELLS: [&str; 8] = ["sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh"];
+
+/// Which placeholders a job's tasks fill in. All fill `{index}`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Filling {
+    #[default]
+    Index,
+    /// `{line}` is a task's value.
+    Line,
+    /// A task's value is a JSON object, with a member for each.
+    Row,
+}
 
 /// A task's value, if that is a JSON object.
 #[derive(Debug, Default)]
@@ -46,10 +58,10 @@ impl<'a> Row<'a> {
 }
 
 /// `argument` with its placeholders filled in. Other braces stay as typed.
-pub fn fill(argument: &str, input: &Input, is_row: bool) -> String {
+pub fn fill(argument: &str, input: &Input, filling: Filling) -> String {
     let row = input
         .text()
-        .filter(|_| is_row && argument.contains('{'))
+        .filter(|_| filling == Filling::Row && argument.contains('{'))
         .and_then(Row::parse)
         .unwrap_or_default();
     let mut filled = String::with_capacity(argument.len());
@@ -58,7 +70,7 @@ pub fn fill(argument: &str, input: &Input, is_row: bool) -> String {
         let value = match (row.get(name), name, input.text()) {
             (Some(value), ..) => value,
             (_, "index", _) => input.index.to_string().into(),
-            (_, "line", Some(line)) if !is_row => line.into(),
+            (_, "line", Some(line)) if filling == Filling::Line => line.into(),
             _ => continue,
         };
         filled += &argument[copied..start];
@@ -80,7 +92,8 @@ pub(crate) fn check(argv: &[String], used: &BTreeSet<&str>, sweep: &Sweep) -> Re
         Sweep::Lines => &[("line".to_owned(), false)].into(),
         Sweep::Columns(columns) => columns,
     };
-    let uses_a_column = used.iter().any(|name| columns.contains_key(*name));
+    let uses_a_column = used.iter().any(|name| columns.contains_key(*name))
+        || argv.iter().any(|argument| argument.contains("DUNLIN_INPUT"));
     for name in used.iter().filter(|name| **name != "index" && !columns.contains_key(**name)) {
         // What follows a colon would be a format, and there are none.
         let typed = name
@@ -120,7 +133,7 @@ pub(crate) fn check(argv: &[String], used: &BTreeSet<&str>, sweep: &Sweep) -> Re
             _ => {}
         }
     }
-    let mut in_script = shell_script(argv).into_iter().flat_map(braced);
+    let mut in_script = shell_scripts(argv).flat_map(braced);
     match in_script.find(|(_, name)| columns.get(*name) == Some(&false)) {
         Some((_, name)) => Err(format!(
             "`{{{name}}}` inside a shell script would run each value as code; pass it as an argument: \
@@ -148,21 +161,26 @@ fn braced(text: &str) -> impl Iterator<Item = (usize, &str)> {
     })
 }
 
-/// The script of the first `sh -c` in `argv`, wherever a wrapper such as `env` puts it.
-fn shell_script(argv: &[String]) -> Option<&str> {
+/// The script of each `sh -c` in `argv`, wherever a wrapper such as `env` puts it.
+fn shell_scripts(argv: &[String]) -> impl Iterator<Item = &str> {
     let is_shell = |word: &str| {
         Path::new(word).file_name().is_some_and(|name| SHELLS.iter().any(|shell| name == *shell))
     };
-    let is_dash_c =
-        |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
-    let mut words = argv.iter().map(String::as_str);
-    words.find(|word| is_shell(word))?;
-    words.find(|word| is_dash_c(word))?;
+    let shells = (0..argv.len()).filter(move |place| is_shell(&argv[*place]));
+    shells.filter_map(|place| script_among(&argv[place + 1..]))
+}
+
+/// A shell's first operand, if an option before it says that it is a script.
+fn script_among(arguments: &[String]) -> Option<&str> {
+    let (mut words, mut is_script) = (arguments.iter(), false);
     while let Some(word) = words.next() {
         if !word.starts_with(['-', '+']) {
-            return Some(word);
+            return is_script.then_some(word);
         }
-        if word.ends_with(['o', 'O']) {
+        let is_long = word.starts_with("--");
+        is_script |= if is_long { word == "--command" } else { word.contains('c') };
+        let has_value = if is_long { word.ends_with("file") } else { word.ends_with(['o', 'O']) };
+        if has_value {
             words.next();
         }
     }
@@ -181,15 +199,16 @@ mod tests {
     #[test]
     fn values_are_filled_in_once() {
         let input = Input { index: 7, value: Some(String::from("a b {index}").into()) };
-        assert_eq!(fill("{index}:{line}.gz", &input, false), "7:a b {index}.gz");
-        assert_eq!(fill("{{index}}", &input, false), "{7}");
+        assert_eq!(fill("{index}:{line}.gz", &input, Filling::Line), "7:a b {index}.gz");
+        assert_eq!(fill("{{index}}", &input, Filling::Line), "{7}");
+        assert_eq!(fill("{index}:{line}", &input, Filling::Index), "7:{line}");
     }
 
     #[test]
     fn other_braces_stay_as_typed() {
         let input = Input { index: 7, value: None };
         for text in ["{print $1}", "{}", "${index}", "{line}", "{", "}{", "{é}"] {
-            assert_eq!(fill(text, &input, false), text);
+            assert_eq!(fill(text, &input, Filling::Line), text);
         }
         assert_eq!(check(&["awk", "{print $1}", "{link}", "{line}"]), Ok(()));
     }
@@ -207,9 +226,11 @@ mod tests {
             &["sh", "-c", "cat {line}"][..],
             &["env", "A=1", "/bin/bash", "-euc", "cat {line}"],
             &["bash", "-c", "-o", "pipefail", "cat {line}"],
+            &["sh", "wrapper.sh", "bash", "--rcfile", "rc", "-c", "cat {line}"],
         ] {
             assert!(check(argv).unwrap_err().contains("\"$1\""), "{argv:?}");
         }
         assert_eq!(check(&["sh", "-c", "cat \"$1\" > {index}", "sh", "{line}"]), Ok(()));
+        assert_eq!(check(&["bash", "-e", "train.sh", "-c", "{line}"]), Ok(()));
     }
 }

@@ -4,6 +4,8 @@ from os import PathLike
 from pathlib import Path
 from typing import final
 
+OUTPUT_BYTES: int
+
 @final
 class Target:
     """A submission with all but its calls' arguments."""
@@ -21,14 +23,16 @@ class Connection:
         cls, home: str | PathLike[str] | None, config: str | PathLike[str] | None
     ) -> Connection: ...
     def request(self, subject: str, body: str) -> str: ...
-    def submit(self, body: str, send: list[str]) -> tuple[int, str | None]: ...
+    def submit(self, body: str, send: list[str], here: str) -> tuple[int, str | None]:
+        """The job, and a warning. It runs `here` unless it has files or a folder of its own."""
+
     def retry(self, body: str) -> int: ...
     def fetch(self, job: int, into: str | None) -> list[Path]: ...
     def wait(self, job: int) -> str: ...
     def output(self, job: int, task: int, stderr: bool) -> bytes: ...
     def collect(self, job: int) -> Collector: ...
-    def store(self, target: Target, arguments: list[bytes]) -> int:
-        """Stores one job of calls, and returns its id."""
+    def store(self, target: Target, arguments: list[bytes]) -> tuple[int, str | None]:
+        """Like `submit`, for one job of calls."""
 
     def call(self, first: int, target: Target, arguments: list[bytes]) -> None:
         """Makes calls with consecutive ids, whose outcomes come as news."""

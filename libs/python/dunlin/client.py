@@ -86,12 +86,7 @@ class Executor(concurrent.futures.Executor):
         dump, _ = _coding(fn)
         arguments = [dump(args, {}) for args in zip(*iterables, strict=False)]
         target = _native.Target(self._body(fn), self._code(fn))
-        job = Job(self._session, self._session.connection.store(target, arguments))
-        standing = job.status()["deadline"] if "deadline" in self._options else {}
-        if standing.get("prospect") == "out_of_reach":
-            warning = f"job {job.id} is stored, but its deadline is out of reach"
-            warnings.warn(f"{warning}: {standing['reason']}", RuntimeWarning, stacklevel=2)
-        return job
+        return self._stored(*self._session.connection.store(target, arguments))
 
     def submit_command(
         self,
@@ -100,14 +95,13 @@ class Executor(concurrent.futures.Executor):
         lines: Iterable[Path] | None = None,
         array: Iterable[int] | str | None = None,
         rows: Iterable[Mapping[str, object]] | None = None,
-        params: Mapping[str, Iterable[object]] | None = None,
+        params: Mapping[str, Iterable[object] | str] | None = None,
         send: Sequence[Path] = (),
         fetch: Sequence[str] = (),
     ) -> Job:
         """Runs a command once, or as a sweep. It is on disk on return."""
-        lists = [command, lines, send, fetch, *(params or {}).values()]
-        if any(isinstance(items, str) for items in lists):
-            raise TypeError("give a list of arguments, lines, values or paths, not one string")
+        if any(isinstance(items, str) for items in (command, lines, send, fetch)):
+            raise TypeError("give a list of arguments, lines or paths, not one string")
         is_range = isinstance(array, range) and array.step > 0 and len(array) > 0
         if not (array is None or isinstance(array, str) or is_range):
             array = ",".join(map(str, array))
@@ -116,28 +110,28 @@ class Executor(concurrent.futures.Executor):
             "array": array,
             "each_line": None if lines is None else list(lines),
             "each_row": None if rows is None else list(rows),
-            "param": {name: list(values) for name, values in (params or {}).items()},
+            "param": {name: values if isinstance(values, str) else list(values) for name, values in (params or {}).items()},
             "fetch": list(fetch),
         }
-        return self._store(fields, send, bool(send or fetch))
+        return self._stored(*self._submit(fields, send))
 
     def submit_graph(self, tasks: Iterable[Mapping[str, Any]], *, send: Sequence[Path] = ()) -> Job:
         """Runs tasks that each have a `name`, a `command`, and the names that they are `after`."""
-        tasks = list(tasks)
-        has_files = bool(send) or any(task.get("fetch") for task in tasks)
-        return self._store({"tasks": tasks}, send, has_files)
+        return self._stored(*self._submit({"tasks": list(tasks)}, send))
 
     def job(self, id: str | int) -> Job:
         """Attaches to a job that any client submitted, or to the "last"."""
         status = self._session.connection.request("dunlin.status", encode({"job": id}))
         return Job(self._session, int(json.loads(status)["job"]))
 
-    def _store(self, fields: dict[str, Any], send: Sequence[Path], has_files: bool) -> Job:
+    def _submit(self, fields: dict[str, Any], send: Sequence[Path]) -> tuple[int, str | None]:
         body = {**self._options, **fields}
-        if "cwd" in body or not has_files:
-            body["cwd"] = os.path.abspath(self._options.get("cwd", "."))
+        if "cwd" in self._options:
+            body["cwd"] = os.path.abspath(self._options["cwd"])
         paths = [os.fspath(path) for path in send]
-        id, warning = self._session.connection.submit(encode(body), paths)
+        return self._session.connection.submit(encode(body), paths, os.getcwd())
+
+    def _stored(self, id: int, warning: str | None) -> Job:
         if warning:
             warnings.warn(f"job {id} is stored, but {warning}", RuntimeWarning, stacklevel=3)
         return Job(self._session, id)

@@ -6,10 +6,11 @@ import concurrent.futures
 import json
 import os
 import pathlib
+import warnings
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
-from . import pickling
+from . import _native, pickling
 from .options import Changes, Path, encode
 from .session import Future, Outcome, Session
 
@@ -88,7 +89,7 @@ class Job:
 
     def output(self, task: int = 0, *, stderr: bool = False) -> bytes:
         """What one task has written so far."""
-        return self._session.connection.output(self._id, task, stderr)
+        return _load_output(self._session.connection.output(self._id, task, stderr))
 
     def results(self) -> Iterator[Any]:
         """Each task's result in order: a call's value, or a command's standard output.
@@ -115,4 +116,7 @@ class Job:
 def _load_output(outcome: Outcome) -> bytes:
     if isinstance(outcome, BaseException):
         raise outcome
+    if len(outcome) == _native.OUTPUT_BYTES:
+        warning = f"only the first {len(outcome) >> 20} MiB of a task's output is kept"
+        warnings.warn(warning, RuntimeWarning, stacklevel=3)
     return outcome

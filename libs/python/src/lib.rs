@@ -11,7 +11,7 @@ use std::time::Duration;
 use std::{future, process, thread};
 
 use bytes::Bytes;
-use dunlin_client::api::{self, Encoding, JobRef, Submit};
+use dunlin_client::api::{self, Encoding, JobRef, Prospect, Submit, Submitted};
 use dunlin_client::{Batcher, CallId, Client, Error, Failure, News, Outcome, settings};
 use dunlin_protocol::{Stream, Value};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
@@ -34,6 +34,8 @@ static RUNTIME: LazyLock<(Handle, u32)> = LazyLock::new(|| {
 
 /// Bytes, or an exception.
 type Settled = Vec<(u64, Py<PyAny>)>;
+/// A job, and a warning if its deadline is out of reach.
+type Stored = (u64, Option<String>);
 
 #[pyclass(frozen)]
 struct Connection {
@@ -78,28 +80,20 @@ impl Connection {
         })
     }
 
-    /// The job, and a warning if its deadline is out of reach.
     fn submit(
         &self,
         py: Python<'_>,
         body: &str,
         send: Vec<PathBuf>,
-    ) -> PyResult<(u64, Option<String>)> {
+        here: String,
+    ) -> PyResult<Stored> {
         block(py, async {
             let send = dunlin_client::attach("".as_ref(), &send)?;
-            let submitted = self
-                .client
-                .submit(Submit { send, ..Encoding::Json.decode(body.as_bytes())? })
-                .await?;
-            let warning = match &submitted {
-                api::Submitted::Stored { deadline: Some(view), .. }
-                    if view.prospect == api::Prospect::OutOfReach =>
-                {
-                    Some(view.to_string())
-                }
-                _ => None,
-            };
-            Ok((submitted.job().0.0, warning))
+            let mut submit = Submit { send, ..Encoding::Json.decode(body.as_bytes())? };
+            if !submit.has_files() {
+                submit.cwd.get_or_insert(here);
+            }
+            self.client.submit(submit).await.map(stored)
         })
     }
 
@@ -137,8 +131,8 @@ impl Connection {
         py: Python<'_>,
         target: &Target,
         arguments: Vec<Bound<'_, PyBytes>>,
-    ) -> PyResult<u64> {
-        Ok(block(py, target.0.submit(&self.client, arguments.iter().map(copy).collect()))?.0.0)
+    ) -> PyResult<Stored> {
+        block(py, target.0.submit(&self.client, arguments.iter().map(copy).collect())).map(stored)
     }
 
     fn call(&self, first: CallId, target: &Target, arguments: Vec<Bound<'_, PyBytes>>) {
@@ -213,6 +207,15 @@ fn block<T: Send>(
     }
 }
 
+fn stored(submitted: Submitted) -> Stored {
+    let deadline = match &submitted {
+        Submitted::Stored { deadline, .. } => deadline.as_ref(),
+        Submitted::Awaited(status) => status.deadline.as_ref(),
+    };
+    let warning = deadline.filter(|view| view.prospect == Prospect::OutOfReach);
+    (submitted.job().0.0, warning.map(ToString::to_string))
+}
+
 fn settled(py: Python<'_>, outcomes: Vec<(u64, Outcome)>) -> Settled {
     let object = |outcome: Outcome| match outcome {
         Ok(value) => PyBytes::new(py, &value).into_any().unbind(),
@@ -237,4 +240,7 @@ fn job_ref(id: u64) -> JobRef {
 mod _native {
     #[pymodule_export]
     use super::{Collector, Connection, Target};
+
+    #[pymodule_export]
+    const OUTPUT_BYTES: u64 = dunlin_protocol::limits::OUTPUT_BYTES;
 }

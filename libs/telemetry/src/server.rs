@@ -15,22 +15,25 @@ use tracing::info;
 
 /// A service is ready while it is connected, and does not itself say otherwise.
 #[derive(Clone, Default)]
-pub struct Readiness(Arc<(OnceLock<Check>, AtomicBool)>);
+pub struct Readiness {
+    is_connected: Arc<OnceLock<Check>>,
+    objects: Arc<AtomicBool>,
+}
 
 type Check = Box<dyn Fn() -> bool + Send + Sync>;
 
 impl Readiness {
     pub fn connected_if(&self, check: impl Fn() -> bool + Send + Sync + 'static) {
-        self.0.0.get_or_init(|| Box::new(check));
+        self.is_connected.get_or_init(|| Box::new(check));
     }
 
     pub fn set(&self, is_ready: bool) {
-        self.0.1.store(!is_ready, Ordering::Relaxed);
+        self.objects.store(!is_ready, Ordering::Relaxed);
     }
 
     fn holds(&self) -> bool {
-        self.0.0.get().is_some_and(|is_connected| is_connected())
-            && !self.0.1.load(Ordering::Relaxed)
+        self.is_connected.get().is_some_and(|check| check())
+            && !self.objects.load(Ordering::Relaxed)
     }
 }
 

@@ -36,7 +36,7 @@ impl Telemetry {
                 end_time,
                 attributes: vec![
                     KeyValue::new("dunlin.job", task.job.to_string()),
-                    KeyValue::new("dunlin.task", i64::from(task.ordinal)),
+                    KeyValue::new("dunlin.task.position", i64::from(task.ordinal)),
                     KeyValue::new("dunlin.place", place.to_owned()),
                 ],
                 dropped_attributes_count: 0,

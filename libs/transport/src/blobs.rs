@@ -3,9 +3,14 @@
 //! A blob is a subject, and each message on it is a chunk that states its offset. A writer that
 //! is unsure sends chunks again; a reader takes only a chunk that continues what it has.
 
+use std::collections::BTreeSet;
+use std::error::Error;
+
+use async_nats::jetstream::context::PublishError;
 use bytes::{Buf, Bytes};
-use dunlin_protocol::limits;
 use dunlin_protocol::message::BlobRef;
+use dunlin_protocol::{Time, limits};
+use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 
 use crate::store::Handle;
@@ -38,7 +43,7 @@ impl Blobs {
         Self(store.open(bus).await)
     }
 
-    /// Returns once all are on disk.
+    /// Returns once all are on disk. The error of a store that is full is permanent.
     pub async fn append(&self, chunks: &[Chunk]) -> Result<(), StoreError> {
         for window in chunks.chunks(WINDOW) {
             let mut acknowledgements = Vec::new();
@@ -48,7 +53,7 @@ impl Blobs {
                 acknowledgements
                     .push(sent.map_err(|error| self.0.store.error(error))?.into_future());
             }
-            try_join_all(acknowledgements).await.map_err(|error| self.0.store.error(error))?;
+            try_join_all(acknowledgements).await.map_err(|error| self.failure(&error))?;
         }
         Ok(())
     }
@@ -121,6 +126,31 @@ impl Blobs {
     pub async fn delete(&self, blob: BlobRef) -> Result<(), StoreError> {
         let purge = self.0.stream.purge().filter(self.subject(&blob.id.to_string()));
         purge.await.map(drop).map_err(|error| self.0.store.error(error))
+    }
+
+    /// Deletes the blobs that were stored before a time, but for those with these ids.
+    pub async fn discard_before(&self, time: Time, kept: &BTreeSet<u64>) -> Result<(), StoreError> {
+        let Handle { store, stream, .. } = &self.0;
+        let Some(sequence) = self.0.first_since(time).await? else { return Ok(()) };
+        let subjects = stream.info_with_subjects(self.subject(">")).await;
+        let subjects: Vec<_> =
+            async { subjects?.try_collect().await }.await.map_err(|error| store.error(error))?;
+        for (subject, _) in subjects {
+            let id = subject.rsplit('.').next().and_then(|id| id.parse().ok());
+            if id.is_none_or(|id| !kept.contains(&id)) {
+                let purge = stream.purge().filter(subject).sequence(sequence);
+                purge.await.map_err(|error| store.error(error))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn failure(&self, error: &PublishError) -> StoreError {
+        // The server has one code for every failure to store.
+        match error.source().is_some_and(|cause| cause.to_string().contains("maximum bytes")) {
+            true => self.0.store.refusal("it is full"),
+            false => self.0.store.error(error),
+        }
     }
 
     fn subject(&self, key: &str) -> String {

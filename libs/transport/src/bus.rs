@@ -1,11 +1,14 @@
 //! The connection to NATS.
 
+use std::future::ready;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use async_nats::connection::State;
 use async_nats::subject::ToSubject;
-use async_nats::{ConnectErrorKind, ConnectOptions, Event, Message, SubscribeError, Subscriber};
+use async_nats::{ConnectErrorKind, ConnectOptions, Event, Message, ReconnectToServer};
+use async_nats::{SubscribeError, Subscriber};
 use bytes::Bytes;
 use dunlin_protocol::wire;
 use serde::Serialize;
@@ -16,8 +19,12 @@ use crate::{Credentials, Role};
 
 /// Short enough that a node is back well within its lease.
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
+const HANDSHAKE_TIME: Duration = Duration::from_secs(2);
 /// A connection that is frozen but not closed is noticed after a few of these.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
+/// When nothing has answered for this long, longer than an election and a takeover, the fault may lie
+/// with the server that we are on.
+pub const STRANDED: Duration = Duration::from_secs(10);
 /// The least time between two changes of server.
 const STAY: Duration = Duration::from_secs(1);
 
@@ -47,17 +54,28 @@ pub struct Bus {
 }
 
 impl Bus {
-    /// Connects as a client, failing at once if nothing is there.
+    /// Connects as a client, failing once it has tried each server.
     pub async fn connect(credentials: &Credentials) -> Result<Self, ConnectError> {
-        Self::open(credentials, None, ConnectOptions::new()).await
+        let mut turn = usize::from(rand::random::<u16>());
+        let last = turn + credentials.servers().len() - 1;
+        loop {
+            match Self::open(credentials, None, ConnectOptions::new(), turn).await {
+                Err(ConnectError::Unreachable { .. }) if turn < last => turn += 1,
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Connects as a service, waiting for as long as NATS takes to come up.
     pub async fn join(credentials: &Credentials, role: Role) -> Result<Self, ConnectError> {
-        let mut has_warned = false;
+        let (mut turn, mut has_warned) = (usize::from(rand::random::<u16>()), false);
         loop {
-            let options = ConnectOptions::new().name(role.name()).custom_inbox_prefix(role.inbox());
-            match Self::open(credentials, Some(role), options.event_callback(log_event)).await {
+            let options = ConnectOptions::new()
+                .name(role.name())
+                .custom_inbox_prefix(role.inbox())
+                .connection_timeout(HANDSHAKE_TIME)
+                .event_callback(log_event);
+            match Self::open(credentials, Some(role), options, turn).await {
                 Err(ConnectError::Unreachable { url, cause }) if !has_warned => {
                     warn!("waiting for NATS at {url}: {cause}");
                     has_warned = true;
@@ -65,23 +83,32 @@ impl Bus {
                 Err(ConnectError::Unreachable { .. }) => tokio::time::sleep(RECONNECT_PAUSE).await,
                 outcome => return outcome,
             }
+            turn += 1;
         }
     }
 
+    /// Tries one server, and whenever the connection ends the next in turn. The library would go back
+    /// to the one that has refused it least often, even if that is the one that it has just left.
     async fn open(
         credentials: &Credentials,
         role: Option<Role>,
         options: ConnectOptions,
+        turn: usize,
     ) -> Result<Self, ConnectError> {
         let Credentials { nats_url: url, user, .. } = credentials.clone();
+        let turn = AtomicUsize::new(turn);
         let options = credentials
             .apply(options)
             .await?
             .ping_interval(PING_INTERVAL)
+            .reconnect_to_server_callback(move |servers, _| {
+                let next = &servers[turn.fetch_add(1, Ordering::Relaxed) % servers.len()];
+                ready(Some(ReconnectToServer { addr: next.addr.clone(), delay: None }))
+            })
             .reconnect_delay_callback(
                 |attempts| if attempts > 1 { RECONNECT_PAUSE } else { Duration::ZERO },
             );
-        let servers: Vec<_> = credentials.nats_url.split(',').map(str::trim).collect();
+        let servers = credentials.servers();
         let client = options.connect(servers).await.map_err(|error| match error.kind() {
             ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
                 ConnectError::Refused { url, user }

@@ -61,6 +61,10 @@ impl Credentials {
     /// The names of the settings.
     pub const KEYS: [&str; 5] = ["nats_url", "user", "password", "creds_file", "tls_ca"];
 
+    pub(crate) fn servers(&self) -> Vec<&str> {
+        self.nats_url.split(',').map(str::trim).collect()
+    }
+
     pub(crate) async fn apply(
         &self,
         options: ConnectOptions,

@@ -109,6 +109,13 @@ impl Writer {
         Ok(position)
     }
 
+    /// Finds out, without writing, whether a rival has written. It waits out any outage.
+    pub async fn confirm(&self) -> Result<(), Deposed> {
+        let info =
+            self.handle.patiently("the journal does not answer", || self.handle.info()).await;
+        if info.state.last_sequence > self.last { Err(Deposed) } else { Ok(()) }
+    }
+
     /// Deletes the entries before `position`. If that fails, a later call makes up for it.
     pub async fn trim(&mut self, position: Position) {
         match async { self.handle.trim(position).await.and(self.handle.info().await) }.await {

@@ -10,7 +10,7 @@ mod clock;
 mod credentials;
 mod store;
 
-pub use bus::{Bus, ConnectError, Sieve};
+pub use bus::{Bus, ConnectError, STRANDED, Sieve};
 pub use clock::Clock;
 pub use credentials::{Credentials, Role};
 pub use store::{Store, StoreError};

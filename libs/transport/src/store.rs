@@ -12,12 +12,10 @@ use async_nats::jetstream::{self, Context};
 use dunlin_protocol::{Time, subjects};
 use tracing::warn;
 
-use crate::{Bus, Role};
+use crate::{Bus, Role, STRANDED};
 
 /// How long to pause before trying JetStream again.
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(100);
-/// After this long, longer than an election, the fault may lie with the server that we are on.
-const STRANDED: Duration = Duration::from_secs(10);
 /// How many copies a cluster of NATS servers keeps.
 const REPLICAS: usize = 3;
 
@@ -116,25 +114,13 @@ impl Store {
         handle.patiently("waiting for JetStream", attempt).await
     }
 
-    /// Deletes what was stored before a time, which counts from 1970.
+    /// Deletes what was stored before a time.
     pub async fn discard_before(self, bus: &Bus, time: Time) -> Result<(), StoreError> {
         let handle = self.open(bus).await;
-        let start_time = (SystemTime::UNIX_EPOCH + (time - Time::ZERO)).into();
-        let state = handle.info().await?.state;
-        if state.messages == 0 || state.first_timestamp >= start_time {
-            return Ok(());
+        match handle.first_since(time).await? {
+            Some(sequence) => handle.trim(sequence).await,
+            None => Ok(()),
         }
-        // Making a consumer is the only way to ask which message came first after a time.
-        let deliver_policy = DeliverPolicy::ByStartTime { start_time };
-        let marker =
-            handle.stream.create_consumer(pull::Config { deliver_policy, ..Default::default() });
-        let passed = marker
-            .await
-            .map_err(|error| self.error(error))?
-            .cached_info()
-            .delivered
-            .stream_sequence;
-        handle.trim(passed.min(state.last_sequence) + 1).await
     }
 
     /// Asks the server nothing.
@@ -184,6 +170,23 @@ impl Handle {
             Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
             found => found.map(Some).map_err(|error| self.store.error(error)),
         }
+    }
+
+    /// The sequence that messages had reached at a time, which counts from 1970. `None` if none that
+    /// is kept is so old.
+    pub async fn first_since(&self, time: Time) -> Result<Option<u64>, StoreError> {
+        let start_time = (SystemTime::UNIX_EPOCH + (time - Time::ZERO)).into();
+        let state = self.info().await?.state;
+        if state.messages == 0 || state.first_timestamp >= start_time {
+            return Ok(None);
+        }
+        // Making a consumer is the only way to ask which message came first after a time.
+        let deliver_policy = DeliverPolicy::ByStartTime { start_time };
+        let config = pull::Config { deliver_policy, ..Default::default() };
+        let marker = self.stream.create_consumer(config).await;
+        let marker = marker.map_err(|error| self.store.error(error))?;
+        let passed = marker.cached_info().delivered.stream_sequence.min(state.last_sequence);
+        Ok((passed > 0).then_some(passed + 1))
     }
 
     /// Deletes the messages before `sequence`.

@@ -1,14 +1,13 @@
 //! The active controller's loop.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_nats::{Message, SubscribeError, Subscriber};
-use dunlin_backlog::{Backlog, Effect, Event, Ledger, Settings};
+use dunlin_backlog::{Backlog, Effect, Event, Expiry, Ledger, Settings};
 use dunlin_policy::Seed;
 use dunlin_protocol::api::ApiError;
 use dunlin_protocol::message::{BlobRef, Greeting, ToNode};
-use dunlin_protocol::{Epoch, Time, subjects, wire};
+use dunlin_protocol::{Epoch, subjects, wire};
 use dunlin_transport::blobs::Blobs;
 use dunlin_transport::journal::{Deposed, Writer};
 use dunlin_transport::{Bus, Clock, Sieve, Store};
@@ -28,8 +27,6 @@ use crate::writing::{self, Change};
 const MESSAGES_PER_TICK: usize = 1024;
 /// How many requests may be reading from JetStream at once.
 const READERS: usize = 256;
-/// How long before its job a value may have been uploaded.
-const UPLOADED_AHEAD: Duration = Duration::from_hours(2);
 
 /// What comes back from the tasks that do the slow work.
 pub type Late = Result<Event<Caller>, Deposed>;
@@ -210,18 +207,18 @@ impl Leader {
             Effect::DiscardModels(files) => self.discard(self.models.clone(), files),
             Effect::DiscardValues(values) => self.discard(self.values.clone(), values),
             Effect::Span(span) => self.metrics.telemetry.send(span, "controller"),
-            Effect::DiscardBefore(time) => self.discard_before(time),
+            Effect::Expire(expiry) => self.expire(expiry),
         }
     }
 
-    fn discard_before(&mut self, time: Time) {
-        let bus = self.bus.clone();
+    fn expire(&mut self, Expiry { output_before, values_before, wanted_values }: Expiry) {
+        let (bus, values) = (self.bus.clone(), self.values.clone());
         self.aside(async move {
-            for (store, time) in [(Store::OUTPUT, time), (Store::VALUES, time.less(UPLOADED_AHEAD))]
+            let output = Store::OUTPUT.discard_before(&bus, output_before).await;
+            if let Err(error) =
+                output.and(values.discard_before(values_before, &wanted_values).await)
             {
-                if let Err(error) = store.discard_before(&bus, time).await {
-                    warn!("what has expired was not deleted: {error}");
-                }
+                warn!("what has expired was not deleted: {error}");
             }
         });
     }

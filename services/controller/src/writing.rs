@@ -1,14 +1,20 @@
 //! The one task that changes the journal.
 
+use std::time::Duration;
+
 use dunlin_backlog::Event;
 use dunlin_backlog::journal::{Entry, Extent};
 use dunlin_protocol::Position;
 use dunlin_transport::journal::Writer;
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use crate::leader::Late;
 use crate::metrics::Metrics;
 use crate::reading::Archive;
+
+/// A controller with nothing to write looks this often whether it is still in charge.
+const IDLE: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub enum Change {
@@ -23,19 +29,24 @@ pub async fn write(
     metrics: Metrics,
     late: mpsc::UnboundedSender<Late>,
 ) {
-    while let Some(change) = changes.recv().await {
-        let outcome = match change {
-            Change::Append(entry) => {
+    loop {
+        let outcome = match timeout(IDLE, changes.recv()).await {
+            Ok(Some(Change::Append(entry))) => {
                 writer.append(&entry, entry.is_checkpoint()).await.map(|position| {
                     metrics.observe(&entry);
                     archive.remember(position, entry);
                     Event::Stored(position, extent(&writer))
                 })
             }
-            Change::Trim(position) => {
+            Ok(Some(Change::Trim(position))) => {
                 writer.trim(position).await;
                 Ok(Event::Trimmed(extent(&writer)))
             }
+            Ok(None) => return,
+            Err(_idle) => match writer.confirm().await {
+                Ok(()) => continue,
+                Err(deposed) => Err(deposed),
+            },
         };
         let _ = late.send(outcome);
     }

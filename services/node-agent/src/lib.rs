@@ -21,20 +21,19 @@ use dunlin_protocol::{NodeId, Time, subjects};
 use dunlin_telemetry::Telemetry;
 use dunlin_transport::blobs::{Blobs, Chunk};
 use dunlin_transport::states::States;
-use dunlin_transport::{Bus, Clock, Sieve, Store};
+use dunlin_transport::{Bus, Clock, STRANDED, Sieve, Store};
 use futures_util::{FutureExt, StreamExt, stream};
 use tokio::process::Command;
 use tokio::sync::{mpsc, watch};
-use tracing::info;
+use tracing::{info, warn};
 
+pub use crate::gpus::names as gpu_names;
 pub use crate::options::{
     Options, detect_cpus, detect_memory, parse_cpus, parse_label, parse_period, parse_resource,
 };
 
 /// How long a stopping agent waits for its tasks to end and the controller to hear of it.
 const LEAVING_TIME: Duration = Duration::from_secs(4);
-/// An agent that no controller has answered for this long tries another NATS server.
-const STRANDED: Duration = Duration::from_secs(3);
 /// How many messages, and how many exits, are taken in before the node gets to act on them.
 const EVENTS_PER_TICK: usize = 256;
 
@@ -51,6 +50,9 @@ struct Agent {
     /// Only the latest request of each kind matters.
     exchange: watch::Sender<(NodeState, Vec<NodeId>)>,
     wanted_model: watch::Sender<Option<ModelRef>>,
+    /// Whether a controller answers; and, if none does by then, when to try another NATS server.
+    is_heard: bool,
+    move_on_at: Time,
 }
 
 /// Runs tasks until `stop`, and then gives back those that it has. `supervisor` is the command
@@ -109,9 +111,11 @@ pub async fn run(
         wanted_model,
         name,
         telemetry,
+        is_heard: false,
+        move_on_at: clock.now() + STRANDED,
     };
+    agent.telemetry.readiness.set(false);
     let (mut stop, mut leave_by) = (pin!(stop), Time::MAX);
-    let mut move_on_at = clock.now() + STRANDED;
     loop {
         tokio::select! {
             biased;
@@ -133,13 +137,7 @@ pub async fn run(
         agent.act().await;
         let now = clock.now();
         let vitals = agent.node.vitals(now);
-        if vitals.is_heard {
-            move_on_at = now + STRANDED;
-        } else if now > move_on_at {
-            agent.bus.try_another_server().await;
-            move_on_at = now + STRANDED;
-        }
-        agent.telemetry.readiness.set(vitals.is_heard);
+        agent.note_contact(vitals.is_heard, now).await;
         board.post(vitals);
         if !agent.node.is_leaving() {
             continue;
@@ -187,6 +185,22 @@ impl Agent {
         let event =
             self.sieve.decode(message).filter(is_in_place).map_or(Event::Malformed, Event::Message);
         self.handle(event);
+    }
+
+    async fn note_contact(&mut self, is_heard: bool, now: Time) {
+        if is_heard != std::mem::replace(&mut self.is_heard, is_heard) {
+            if !is_heard {
+                warn!("no controller answers; tasks that run carry on, and no other starts");
+            }
+            self.executor.set_cut_off(!is_heard);
+            self.telemetry.readiness.set(is_heard);
+        }
+        if is_heard {
+            self.move_on_at = now + STRANDED;
+        } else if now > self.move_on_at {
+            self.bus.try_another_server().await;
+            self.move_on_at = now + STRANDED;
+        }
     }
 
     async fn act(&mut self) {

@@ -11,6 +11,7 @@ mod targets;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::time::Duration;
 
 use dunlin_policy::{Predictor, Random};
@@ -211,11 +212,10 @@ impl Dealer {
     /// once it is finished.
     fn change<T>(&mut self, id: JobId, change: impl FnOnce(&mut Active) -> T) -> Option<T> {
         let job = self.jobs.get_mut(&id)?;
-        let mut charge = [job.usage; 2];
+        let usage = job.usage;
         self.unfinished -= u64::from(job.unfinished);
         let outcome = change(job);
         self.unfinished += u64::from(job.unfinished);
-        charge[1] = job.usage;
         let (terms, priority) = (&job.spec.terms, job.spec.template.priority);
         let rank = (job.usage.all as f64 / f64::from(terms.weight)) as u64;
         let seat = (job.allowance() > 0).then(|| match self.settings.order {
@@ -223,13 +223,14 @@ impl Dealer {
             Order::FirstCome => (0, job.admitted, id),
             Order::EarliestDeadline => (0, job.due().unwrap_or(Time::MAX), id),
         });
-        for lane in &mut job.lanes {
-            let seats = [lane.seat, seat.filter(|_| !lane.waiting.is_empty())];
-            let charge = std::mem::take(&mut charge);
-            if seats[0] != seats[1] || charge[0] != charge[1] {
-                self.order.update(&terms.group, (lane.needs.clone(), priority), seats, charge);
-                lane.seat = seats[1];
-            }
+        let moves = job.lanes.iter_mut().filter_map(|lane| {
+            let new = seat.filter(|_| !lane.waiting.is_empty());
+            let old = mem::replace(&mut lane.seat, new);
+            (old != new).then(|| ((lane.needs.clone(), priority), [old, new]))
+        });
+        let mut moves = moves.peekable();
+        if moves.peek().is_some() || usage != job.usage {
+            self.order.update(&terms.group, moves, [usage, job.usage]);
         }
         let turn =
             job.grant.as_ref().map(|(_, grant)| grant.turn).filter(|_| {

@@ -56,11 +56,8 @@ impl Dealer {
 
         let depth = f64::from(FULL_WEIGHT) / f64::from(weight);
         if let Some(pattern) = &job.spec.terms.affinity {
-            let key = placeholder::fill(
-                pattern,
-                &job.spec.inputs.get(first.ordinal),
-                job.spec.has_rows(),
-            );
+            let key =
+                placeholder::fill(pattern, &job.spec.inputs.get(first.ordinal), job.spec.filling());
             if let Some((node, spare)) = home(&key, able, needs, depth, fleet) {
                 let count = if key == *pattern { spare.min(room * depth) } else { 1.0 };
                 return Target::Any(node, count.clamp(1.0, PARCEL_TASKS_MAX) as u32);

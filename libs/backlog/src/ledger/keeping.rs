@@ -110,6 +110,16 @@ impl Ledger {
         loose.into_iter().chain(self.history.all().map(|shelf| shelf.first_submitted)).min()
     }
 
+    /// The ids of the uploads that unfinished jobs need, or that a retry would.
+    pub(crate) fn wanted_values(&self) -> BTreeSet<u64> {
+        let jobs = self.jobs.values().filter(|job| !job.has_succeeded());
+        let values = jobs.flat_map(|job| {
+            let arguments = job.stored.iter().copied().filter(|_| !job.is_over());
+            job.spec.template.body.stored().chain(arguments)
+        });
+        values.map(|blob| blob.id).collect()
+    }
+
     /// The entries before the last checkpoint that hold something wanted.
     pub(crate) fn wanted_entries(&self) -> BTreeSet<Position> {
         let results = self.jobs.values().flat_map(|job| &job.entries);

@@ -1,6 +1,7 @@
 //! How long jobs are kept, and what that costs.
 
-use dunlin_protocol::api::{GetResults, JobRef};
+use dunlin_protocol::api::{Attachment, GetResults, JobRef};
+use dunlin_protocol::message::BlobRef;
 
 use super::*;
 use crate::journal::Record;
@@ -27,8 +28,7 @@ impl Cluster {
     }
 
     fn first_result(&self, job: JobId) -> Result<TaskResult, ErrorCode> {
-        let request =
-            GetResults { job: JobRef(job), from: None, limit: None, state: None, output: None };
+        let request = GetResults::all(JobRef(job));
         let recorded =
             self.backlog.tasks(&request).map_err(|error| error.code)?.0[0].recorded.unwrap();
         let mut records = self.read(recorded.place.current).unpack(recorded.place.current);
@@ -87,4 +87,27 @@ fn submissions_that_outrun_the_cluster_are_refused_until_it_catches_up() {
     }
     cluster.pass(Timing::HEARTBEAT);
     assert!(cluster.try_submit(cpus(1.0)).unwrap().is_ok());
+}
+
+#[test]
+fn sent_files_are_wanted_for_as_long_as_a_job_could_run_with_them() {
+    let mut cluster = Cluster::new(&[3.0]);
+    for id in [1, 2, 3] {
+        let file = Attachment::Stored(BlobRef { id, length: 1 << 20 });
+        cluster.submit(1, Submit { send: [("file".into(), file)].into(), ..cpus(1.0) });
+    }
+    cluster.end_oldest(SUCCESS);
+    cluster.end_oldest(Ending::Exited(1));
+    let wanted_after = |cluster: &mut Cluster, minutes| {
+        cluster.expiry = None;
+        cluster.pass(Duration::from_mins(minutes));
+        cluster.expiry.take().map(|expiry| Vec::from_iter(expiry.wanted_values))
+    };
+    assert_eq!(wanted_after(&mut cluster, 1), Some(vec![2, 3]));
+    assert_eq!(wanted_after(&mut cluster, 6), Some(vec![3]));
+
+    // For all that it can tell now, a successor has stored other jobs.
+    cluster.stalled = true;
+    cluster.pass(Timing::LEASE);
+    assert_eq!(wanted_after(&mut cluster, 1), None);
 }

@@ -20,7 +20,7 @@ use dunlin_protocol::message::{
 use dunlin_protocol::*;
 
 use crate::journal::{Entry, Extent};
-use crate::{Backlog, Effect, Event, Ledger, Reply, Request, Settings};
+use crate::{Backlog, Effect, Event, Expiry, Ledger, Reply, Request, Settings};
 
 struct Cluster {
     now: Time,
@@ -44,6 +44,7 @@ struct Cluster {
     models: BTreeMap<usize, ModelVersion>,
     costs: BTreeMap<ModelVersion, f64>,
     replies: Vec<Result<Reply, ApiError>>,
+    expiry: Option<Expiry>,
 }
 
 impl Cluster {
@@ -71,6 +72,7 @@ impl Cluster {
             models: BTreeMap::new(),
             costs: BTreeMap::new(),
             replies: Vec::new(),
+            expiry: None,
         };
         cluster.restart();
         cluster.heartbeats();
@@ -242,6 +244,7 @@ impl Cluster {
                 Effect::Send(node, ToNode::Orders { orders, .. }) => {
                     orders.into_iter().for_each(|order| self.obey(node.0 as usize, order))
                 }
+                Effect::Expire(expiry) => self.expiry = Some(expiry),
                 Effect::Trim(first) => {
                     let trimmed = &self.journal[self.extent.first as usize - 1..first as usize - 1];
                     self.extent.bytes -= trimmed.iter().map(size).sum::<u64>();

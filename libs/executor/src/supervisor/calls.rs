@@ -46,6 +46,10 @@ pub(super) async fn run_all(
                 return;
             }
         };
+        if turns.is_stale() {
+            around.pools.put_back(loan);
+            return turns.give_back(0);
+        }
         match converse(&mut loan.worker, arguments, timeout, turns, around).await {
             Parting::Done => {
                 turns.report().await;

@@ -53,7 +53,7 @@ pub(super) async fn keep(
     let names = command
         .fetch
         .iter()
-        .map(|name| placeholder::fill(name, &run.input, command.has_rows))
+        .map(|name| placeholder::fill(name, &run.input, command.filling))
         .collect();
     let folder = folder.to_owned();
     let (archive, fault) =

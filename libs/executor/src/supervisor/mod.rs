@@ -14,7 +14,7 @@ mod turns;
 mod values;
 mod worker;
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::AsFd;
@@ -64,6 +64,7 @@ struct Surroundings {
     signalled: OnceCell<Instant>,
     /// Set once the log has said that tasks are being held back.
     throttled: OnceCell<()>,
+    is_cut_off: Cell<bool>,
 }
 
 /// Serves the agent at the other end of standard input until it goes, as `user` if one is given.
@@ -110,6 +111,7 @@ async fn serve(scratch: &Path, home: Option<String>, cgroups: Option<Cgroups>) -
         no_gpus: std::env::var(VISIBLE_GPUS).ok(),
         signalled,
         throttled,
+        is_cut_off: Cell::new(false),
         cgroups,
     });
     spawn_local(pools::tend(Rc::clone(&around)));
@@ -131,6 +133,7 @@ async fn serve(scratch: &Path, home: Option<String>, cgroups: Option<Cgroups>) -
                 Ok(Some(ToSupervisor::Stop(id))) => {
                     stoppers.range(..=id).next_back().map(|(_, stopper)| stopper.send(id));
                 }
+                Ok(Some(ToSupervisor::CutOff(is_cut_off))) => around.is_cut_off.set(is_cut_off),
                 Ok(Some(ToSupervisor::Pools(pools))) => around.pools.define(pools),
                 Ok(Some(ToSupervisor::Fetched(blob, value))) => around.values.supply(blob, value),
                 Err(error) if error.kind() != io::ErrorKind::ConnectionReset => return Err(error),

@@ -45,19 +45,18 @@ pub(super) async fn run_all(
     around: &Surroundings,
 ) {
     while let Some(run) = turns.runs.front().cloned() {
-        if let Some(ending) = turns.objection() {
-            turns.skip(ending);
-            continue;
-        }
         let folder = Folder::new(command, &run.id.to_string(), around);
         let staged = tokio::select! {
             biased;
             staged = files::put(command, &folder.path, around) => staged,
             ending = turns.interruption(None) => Err(ending),
         };
-        if let Err(ending) = staged {
+        if let Some(ending) = turns.objection().or(staged.err()) {
             turns.skip(ending);
             continue;
+        }
+        if turns.is_stale() {
+            return turns.give_back(0);
         }
         turns.since = Instant::now();
         match spawn(command, template.needs.memory, gpus, &run, &folder, around) {
@@ -77,7 +76,7 @@ pub(super) async fn run_all(
                 }
             }
             Err(error) => {
-                let program = placeholder::fill(&command.argv[0], &run.input, command.has_rows);
+                let program = placeholder::fill(&command.argv[0], &run.input, command.filling);
                 turns.skip(Ending::Unstartable(folder.explain(&error, &program)));
             }
         }
@@ -100,7 +99,7 @@ fn spawn(
     let argv = command
         .argv
         .iter()
-        .map(|argument| placeholder::fill(argument, &run.input, command.has_rows));
+        .map(|argument| placeholder::fill(argument, &run.input, command.filling));
     let mut process = prepare(command, argv, gpus, folder, around)?;
     process
         .env("DUNLIN_JOB", run.task.job.to_string())

@@ -13,8 +13,8 @@ use super::Surroundings;
 use crate::Finished;
 use crate::frames::FromSupervisor;
 
-/// A service manager signals every process of a unit, so a task that fails this soon after the
-/// supervisor was signalled has been interrupted, and is not to blame.
+/// A service manager signals every process of a unit, so a task that ends this soon after the
+/// supervisor was signalled has been interrupted, whatever its exit status.
 const SHUTDOWN: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
@@ -54,6 +54,11 @@ impl<'a> Turns<'a> {
         self.began + Timing::TURN
     }
 
+    /// Whether the permit under which they were launched may have lapsed since.
+    pub fn is_stale(&self) -> bool {
+        self.around.is_cut_off.get() && Instant::now() > self.deadline()
+    }
+
     /// Whether the first run is not to be started, and why.
     pub fn objection(&mut self) -> Option<Ending> {
         while let Ok(id) = self.stops.try_recv() {
@@ -64,14 +69,13 @@ impl<'a> Turns<'a> {
 
     /// Ends the first run's turn, which lasted until `ended`.
     pub fn finish(&mut self, mut exit: Exit, ended: Instant) {
-        let is_shutting_down =
-            self.around.signalled.get().is_some_and(|at| at.elapsed() < SHUTDOWN);
-        if is_shutting_down
-            && matches!(
-                exit.ending,
-                Ending::Signalled(_) | Ending::Crashed(_) | Ending::Exited(1..)
-            )
-        {
+        let is_interrupted = |signalled: &Instant| match exit.ending {
+            _ if signalled.elapsed() > SHUTDOWN => false,
+            Ending::Exited(0) => ended >= *signalled,
+            Ending::Exited(_) | Ending::Signalled(_) | Ending::Crashed(_) => true,
+            _ => false,
+        };
+        if self.around.signalled.get().is_some_and(is_interrupted) {
             exit.ending = Ending::Stopped;
         }
         let Run { id, .. } = self.runs.pop_front().expect("it was somebody's turn");

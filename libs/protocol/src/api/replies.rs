@@ -178,7 +178,7 @@ pub struct TaskView {
     pub input: Option<String>,
     /// How many times it has been run.
     pub attempts: u32,
-    /// Why it did not succeed; and, from `dunlin.explain`, why it is waiting.
+    /// Why it did not succeed, and whether its output was cut; and, from `dunlin.explain`, why it is waiting.
     pub reason: Option<String>,
     /// The last KiB of standard error, if it failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]

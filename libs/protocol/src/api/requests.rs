@@ -110,6 +110,13 @@ pub struct GetResults {
     pub output: Option<Vec<Stream>>,
 }
 
+impl GetResults {
+    /// For the first page of all tasks, with both their streams.
+    pub fn all(job: JobRef) -> Self {
+        Self { job, from: None, limit: None, state: None, output: None }
+    }
+}
+
 /// Reads what a task wrote, a page at a time, while it runs or afterwards.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

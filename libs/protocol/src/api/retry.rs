@@ -53,33 +53,31 @@ impl Retry {
             }
         };
         let inputs = old.inputs.select(ordinals.clone());
-        let objection = match () {
-            () if inputs.count() == 0 => "has no task that did not succeed",
-            () if Form::of(old) == Form::Code || inputs.stored().next().is_some() => {
-                "is of calls whose arguments are no longer kept; submit them again"
-            }
-            () => {
-                let place = |ordinal: &u32| inputs.ordinal_of(old.inputs.index(*ordinal));
-                let vertices = ordinals.filter_map(|ordinal| old.graph.get(ordinal as usize));
-                let graph =
-                    vertices.map(|Vertex { template, kind, estimate, needed_by, .. }| Vertex {
-                        estimate: *estimate,
-                        delay: Duration::ZERO,
-                        template: self.revise(template),
-                        kind: kind.clone(),
-                        needed_by: needed_by.iter().filter_map(place).collect(),
-                    });
-                return Ok(JobSpec {
-                    graph: graph.collect(),
-                    template: self.revise(&old.template),
-                    inputs,
-                    after: self.after.iter().map(|job| (job.0, true)).collect(),
-                    key: self.key,
-                    terms: Terms { deadline, delay: Duration::ZERO, ..old.terms.clone() },
-                });
-            }
-        };
-        Err(ErrorCode::Conflict.because(format!("job {} {objection}", self.job)))
+        let conflict =
+            |fault| Err(ErrorCode::Conflict.because(format!("job {} {fault}", self.job)));
+        if inputs.count() == 0 {
+            return conflict("has no task that did not succeed");
+        }
+        if Form::of(old) == Form::Code || inputs.stored().next().is_some() {
+            return conflict("is of calls whose arguments are no longer kept; submit them again");
+        }
+        let place = |ordinal: &u32| inputs.ordinal_of(old.inputs.index(*ordinal));
+        let vertices = ordinals.map_while(|ordinal| old.graph.get(ordinal as usize));
+        let graph = vertices.map(|Vertex { template, kind, estimate, needed_by, .. }| Vertex {
+            estimate: *estimate,
+            delay: Duration::ZERO,
+            template: self.revise(template),
+            kind: kind.clone(),
+            needed_by: needed_by.iter().filter_map(place).collect(),
+        });
+        Ok(JobSpec {
+            graph: graph.collect(),
+            template: self.revise(&old.template),
+            inputs,
+            after: self.after.iter().map(|job| (job.0, true)).collect(),
+            key: self.key,
+            terms: Terms { deadline, delay: Duration::ZERO, ..old.terms.clone() },
+        })
     }
 
     fn revise(&self, old: &Template) -> Arc<Template> {

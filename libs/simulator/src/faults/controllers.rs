@@ -193,7 +193,7 @@ impl World {
                 Effect::Span(_)
                 | Effect::DiscardModels(_)
                 | Effect::DiscardValues(_)
-                | Effect::DiscardBefore(_) => {}
+                | Effect::Expire(_) => {}
             }
         }
     }

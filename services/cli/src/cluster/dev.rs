@@ -11,8 +11,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use dunlin_client::settings::read_table;
 use dunlin_client::{Client, Credentials};
+use dunlin_executor::supervisor::VISIBLE_GPUS;
 use dunlin_inference::Runtime;
-use dunlin_node_agent::{detect_cpus, detect_memory, parse_cpus};
+use dunlin_node_agent::{detect_cpus, detect_memory, gpu_names, parse_cpus};
 use dunlin_protocol::api::Health;
 use dunlin_protocol::units::Size;
 use dunlin_transport::Role;
@@ -35,7 +36,7 @@ const SERVERS: [&str; 2] = ["nats", "redis"];
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// How many agents to run
+    /// How many agents to run; any GPUs are shared out among them
     #[arg(long, value_name = "N", default_value_t = 1)]
     agents: u16,
     /// CPUs that each offers [default: this machine's, shared out]
@@ -199,6 +200,7 @@ fn start_services(
         command.args((role == Role::Dashboard).then(|| format!("--listen={dashboard}")));
         children.start(role.name(), command)?;
     }
+    let gpus = gpu_names(None).map_err(anyhow::Error::msg)?;
     for number in 1..=options.agents {
         let cpus =
             options.cpus.unwrap_or_else(|| (detect_cpus() / f64::from(options.agents)).ceil());
@@ -207,6 +209,9 @@ fn start_services(
             .map_or_else(|| detect_memory() / u64::from(options.agents), |size| size.0);
         let (name, mut agent) = (format!("node-{number}"), service("agent"));
         agent.args(["--name", &name, "--cpus", &cpus.to_string(), "--memory", &memory.to_string()]);
+        let own = gpus.iter().skip(usize::from(number) - 1).step_by(options.agents.into());
+        let own: Vec<_> = own.map(String::as_str).collect();
+        agent.envs((!gpus.is_empty()).then(|| (VISIBLE_GPUS, own.join(","))));
         children.start(&name, agent)?;
     }
     Ok(())

@@ -4,13 +4,14 @@ use std::borrow::Cow;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
-use dunlin_client::Client;
+use dunlin_client::{Client, Error};
 use dunlin_protocol::Stream;
-use dunlin_protocol::api::{Data, ExitView, GetStatus, JobRef, TaskState, TaskView};
+use dunlin_protocol::api::{
+    Data, ErrorCode, ExitView, GetResults, GetStatus, JobRef, TaskState, TaskView,
+};
 use dunlin_protocol::placeholder::Row;
 use serde_json::json;
 
-use super::lists::each_page;
 use crate::print::Printer;
 
 const COLUMNS: [&str; 10] = [
@@ -33,33 +34,21 @@ pub async fn results(
     print: Printer,
 ) -> Result<()> {
     let status = client.request(&GetStatus { job }).await?;
-    let (job, mut out) = (status.job, BufWriter::new(io::stdout()));
-    let own = status.columns.iter().map(|name| {
-        match COLUMNS.contains(&name.as_str()) || name == "index" {
-            true => format!("input.{name}").into(),
-            false => name.into(),
-        }
-    });
-    let header: Vec<Cow<str>> =
-        ["index".into()].into_iter().chain(own).chain(COLUMNS.map(Cow::from)).collect();
-    let mut header = Some(header).filter(|_| !print.json);
-    each_page(job, state, None, client, async |mut tasks| {
-        for task in &mut tasks {
-            complete(job, task, client).await?;
-        }
-        let mut page = csv::Writer::from_writer(Vec::new());
-        for task in tasks {
-            if print.json {
-                writeln!(out, "{}", serde_json::to_string(&task)?)?;
-                continue;
-            }
-            for row in header.take().into_iter().chain([cells(&task, &status.columns)]) {
-                page.write_record(row.into_iter().map(inert))?;
+    let mut pages = client.pages(GetResults { state, ..GetResults::all(status.job) });
+    let mut out = BufWriter::new(io::stdout());
+    if !print.json {
+        write_row(&mut out, header(&status.columns))?;
+    }
+    while let Some(tasks) = pages.next().await? {
+        // One at a time, as each may have much output.
+        for mut task in tasks {
+            complete(status.job, &mut task, client).await?;
+            match print.json {
+                true => writeln!(out, "{}", serde_json::to_string(&task)?)?,
+                false => write_row(&mut out, cells(&task, &status.columns))?,
             }
         }
-        Ok(out.write_all(&page.into_inner()?)?)
-    })
-    .await?;
+    }
     Ok(out.flush()?)
 }
 
@@ -85,10 +74,28 @@ async fn complete(job: JobRef, task: &mut TaskView, client: &Client) -> Result<(
         [(Stream::Stdout, stdout, stdout_bytes), (Stream::Stderr, stderr, stderr_bytes)]
     {
         if data.is_none() && *length > 0 {
-            *data = Some(Data(client.output(job, task.index, stream).await?));
+            match client.output(job, task.index, stream).await {
+                Err(Error::Refused(error)) if error.code == ErrorCode::Expired => {
+                    eprintln!(
+                        "dunlin: task {}'s {} is left out: {error}",
+                        task.index,
+                        stream.name()
+                    )
+                }
+                whole => *data = Some(Data(whole?)),
+            }
         }
     }
     Ok(())
+}
+
+fn header(columns: &[String]) -> Vec<Cow<'_, str>> {
+    let own =
+        columns.iter().map(|name| match COLUMNS.contains(&name.as_str()) || name == "index" {
+            true => format!("input.{name}").into(),
+            false => name.into(),
+        });
+    ["index".into()].into_iter().chain(own).chain(COLUMNS.map(Cow::from)).collect()
 }
 
 fn cells<'a>(task: &'a TaskView, columns: &[String]) -> Vec<Cow<'a, str>> {
@@ -116,6 +123,13 @@ fn cells<'a>(task: &'a TaskView, columns: &[String]) -> Vec<Cow<'a, str>> {
         input.into(),
     ];
     [shown(Some(task.index))].into_iter().chain(own).chain(rest).collect()
+}
+
+/// By way of memory, since the writer's own errors would hide a closed pipe.
+fn write_row(out: &mut impl Write, cells: Vec<Cow<str>>) -> Result<()> {
+    let mut row = csv::WriterBuilder::new().buffer_capacity(256).from_writer(Vec::new());
+    row.write_record(cells.into_iter().map(inert))?;
+    Ok(out.write_all(&row.into_inner()?)?)
 }
 
 /// Text that a spreadsheet would take for a formula gets an apostrophe before it.

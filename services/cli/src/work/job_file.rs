@@ -23,6 +23,7 @@ pub fn read(path: &Path, home: &Path) -> Result<Submit> {
     let send = table.remove("send").map(Value::try_into::<Vec<PathBuf>>).transpose();
     let send = send.map_err(|_| Failure::unusable(path, "`send` must be a list of paths"))?;
 
+    table.iter_mut().for_each(|(_, value)| quote_dates(value));
     let request: Submit = Encoding::Json.decode(&serde_json::to_vec(&table)?).map_err(|error| {
         // A position would be in JSON that the user never saw.
         let cause = error.message.split(" at line 1 column ").next().unwrap_or_default();
@@ -31,4 +32,14 @@ pub fn read(path: &Path, home: &Path) -> Result<Submit> {
     let request =
         Submit { send: dunlin_client::attach(home, &send.unwrap_or_default())?, ..request };
     Ok(SweepOptions { each_line, each_row, each_json, ..SweepOptions::default() }.apply(request)?)
+}
+
+/// JSON has no dates, so they go as the text that they were written in.
+fn quote_dates(value: &mut Value) {
+    match value {
+        Value::Datetime(date) => *value = date.to_string().into(),
+        Value::Array(values) => values.iter_mut().for_each(quote_dates),
+        Value::Table(table) => table.iter_mut().for_each(|(_, value)| quote_dates(value)),
+        _ => {}
+    }
 }

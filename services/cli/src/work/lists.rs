@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use dunlin_client::Client;
-use dunlin_protocol::Stream;
 use dunlin_protocol::api::{
     Cancel, Explain, GetJobs, GetResults, GetStatus, JobRef, Status, StepView, TaskState, TaskView,
 };
@@ -84,10 +83,12 @@ pub async fn tasks(
             task.reason.as_deref().into_iter().chain(gist).collect::<Vec<_>>().join(": "),
         ]
     };
-    each_page(client.pin(job).await?, state, Some(Vec::new()), client, async |tasks| {
-        Ok(table.page(&tasks, cells)?)
-    })
-    .await
+    let all = GetResults::all(client.pin(job).await?);
+    let mut pages = client.pages(GetResults { state, output: Some(Vec::new()), ..all });
+    while let Some(tasks) = pages.next().await? {
+        table.page(&tasks, cells)?;
+    }
+    Ok(())
 }
 
 pub async fn explain(
@@ -126,31 +127,6 @@ pub async fn explain(
     );
     Ok(print
         .show(&task, lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n"))?)
-}
-
-/// The next page is on its way while `take` has this one.
-pub async fn each_page(
-    job: JobRef,
-    state: Option<TaskState>,
-    output: Option<Vec<Stream>>,
-    client: &Client,
-    mut take: impl AsyncFnMut(Vec<TaskView>) -> Result<()>,
-) -> Result<()> {
-    let ask = |from| {
-        let (client, request) =
-            (client.clone(), GetResults { job, from, limit: None, state, output: output.clone() });
-        tokio::spawn(async move { client.request(&request).await })
-    };
-    let mut asked = Some(ask(None));
-    while let Some(page) = asked {
-        let page = page.await??;
-        asked = page.next.map(|from| ask(Some(from)));
-        // Once for the request to be made, and once for it to be sent.
-        tokio::task::yield_now().await;
-        tokio::task::yield_now().await;
-        take(page.tasks).await?;
-    }
-    Ok(())
 }
 
 /// For example, `job 7 is running: 10 pending, 4 running, 86 succeeded`.

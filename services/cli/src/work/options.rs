@@ -130,9 +130,7 @@ impl TaskOptions {
         base.fetch.extend(self.fetch);
         base.after.extend(self.after);
         base.after_any.extend(self.after_any);
-        let has_files = !(base.send.is_empty() && base.fetch.is_empty())
-            || base.tasks.iter().any(|task| !task.fetch.is_empty());
-        let usual = (!has_files && base.pool.is_none()).then(|| home.to_owned());
+        let usual = (!base.has_files() && base.pool.is_none()).then(|| home.to_owned());
         let cwd = self.cwd.or(base.cwd.as_ref().map(|cwd| home.join(cwd))).or(usual);
         let command = if self.command.is_empty() { base.command } else { self.command };
         if command.is_empty() && base.tasks.is_empty() && base.pool.is_none() {

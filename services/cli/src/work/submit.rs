@@ -122,7 +122,7 @@ fn preview(request: Submit, print: Printer) -> Result<()> {
             Body::Command(command) => command
                 .argv
                 .iter()
-                .map(|word| placeholder::fill(word, &input, command.has_rows))
+                .map(|word| placeholder::fill(word, &input, command.filling))
                 .collect(),
             Body::Call(_) => vec![spec.terms.kind.clone(), input.text().unwrap_or_default().into()],
         };

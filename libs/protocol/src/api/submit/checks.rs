@@ -30,7 +30,7 @@ pub fn check_command(command @ Command { argv, env, cwd, .. }: &Command) -> Resu
     if command.bytes() > limits::COMMAND_BYTES {
         let limit = Size(limits::COMMAND_BYTES as u64);
         return Err(format!(
-            "the command, its variables and any files that are not uploaded exceed {limit}; use a script file"
+            "the command, its variables and the names of its files exceed {limit}; use a script file, or an archive"
         ));
     }
     if argv.first().is_none_or(String::is_empty) {

@@ -2,6 +2,7 @@
 
 mod checks;
 mod graph;
+mod ranges;
 mod sweeps;
 #[cfg(test)]
 mod tests;
@@ -40,7 +41,7 @@ pub struct Submit {
     #[serde(alias = "each_json")]
     pub each_row: Option<Vec<Json>>,
     /// One task for each combination of these, and of any lines or rows. Each is a list of values, or
-    /// ranges as for `array`. The last varies fastest.
+    /// text: ranges as for `array`, or words with commas between. The last varies fastest.
     pub param: IndexMap<String, Json>,
     /// Makes this a graph of these tasks. The options here are their defaults.
     #[serde(alias = "task")]
@@ -139,6 +140,12 @@ pub enum Attachment {
 }
 
 impl Submit {
+    /// Whether it has files to send or to keep, and so is best run in scratch folders.
+    pub fn has_files(&self) -> bool {
+        !(self.send.is_empty() && self.fetch.is_empty())
+            || self.tasks.iter().any(|task| !task.fetch.is_empty())
+    }
+
     /// A named pool is left undefined, for the controller to fill in.
     pub fn into_spec(self) -> Result<JobSpec, ApiError> {
         self.checked().map_err(|message| ErrorCode::Invalid.because(message))
@@ -153,7 +160,7 @@ impl Submit {
             argv: mem::take(&mut self.command),
             env: mem::take(&mut self.env),
             cwd: self.cwd.take(),
-            has_rows: self.each_row.is_some() || !self.param.is_empty(),
+            filling: self.filling(),
             send: mem::take(&mut self.send)
                 .into_iter()
                 .map(|(name, file)| (name, contents(file)))
@@ -280,7 +287,7 @@ impl Submit {
         }
         match &self.pool {
             None => check_command(&worker)?,
-            Some(name) if worker == Command { has_rows: worker.has_rows, ..Command::default() } => {
+            Some(name) if worker == Command { filling: worker.filling, ..Command::default() } => {
                 check_name("pool", name)?
             }
             Some(_) => {

@@ -6,18 +6,29 @@ use std::mem;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::Submit;
+use super::{Submit, ranges};
 use crate::api::Json;
-use crate::placeholder::{self, Row, Sweep};
+use crate::inputs::Axis;
+use crate::placeholder::{self, Filling, Row, Sweep};
 use crate::units::Size;
 use crate::{Command, Inputs, Value, limits};
 
+/// Each with whether all its values are numbers.
+type Columns = BTreeMap<String, bool>;
+
 impl Submit {
     pub(super) fn is_sweep(&self) -> bool {
-        self.array.is_some()
-            || self.each_line.is_some()
-            || self.each_row.is_some()
-            || !self.param.is_empty()
+        self.array.is_some() || self.filling() != Filling::Index
+    }
+
+    pub(super) fn filling(&self) -> Filling {
+        if self.each_row.is_some() || !self.param.is_empty() {
+            Filling::Row
+        } else if self.each_line.is_some() {
+            Filling::Line
+        } else {
+            Filling::Index
+        }
     }
 
     pub(super) fn sweep(&mut self, command: &Command) -> Result<Inputs, String> {
@@ -28,7 +39,7 @@ impl Submit {
         {
             (None, None, None) if params.is_empty() => return Ok(Inputs::range(0, 1)),
             (Some(array), None, None) if params.is_empty() => {
-                (parse_array(&array, limits::TASKS_PER_JOB)?, Sweep::Indices)
+                (ranges::parse(&array)?, Sweep::Indices)
             }
             (Some(_), None, None) => {
                 return Err("to combine an array with parameters, make it one: n=1-10".into());
@@ -39,16 +50,17 @@ impl Submit {
                     .try_for_each(|(number, line)| check_text("line", number, line))?;
                 (check_count(lines.into_iter().map(Value::from).collect())?, Sweep::Lines)
             }
+            (None, None, Some(rows)) if params.is_empty() => {
+                let rows = texts(&rows);
+                let sweep = Sweep::Columns(survey(&rows, &used)?);
+                (check_count(rows.into_iter().map(Value::from).collect())?, sweep)
+            }
             (None, lines, rows) if lines.is_none() || rows.is_none() => {
-                let lines = lines.map(|lines| {
-                    lines.iter().map(|line| json!({ "line": line }).to_string()).collect()
-                });
-                let rows = rows.map(|rows| rows.iter().map(|row| row.text().to_owned()).collect());
-                let params = params.iter().map(|(name, values)| parameter(name, values));
-                combine(
-                    lines.or(rows).map(Ok).into_iter().chain(params).collect::<Result<_, _>>()?,
-                    &used,
-                )?
+                let lines =
+                    lines.map(|lines| lines.iter().map(|line| row("line", json!(line))).collect());
+                let listed = lines.or(rows.as_deref().map(texts)).map(|rows| listed(rows, &used));
+                let params = params.iter().map(|(name, values)| parameter(name, values, &used));
+                product(listed.into_iter().chain(params))?
             }
             _ => return Err("give only one of `array`, `each_line` and `each_row`".into()),
         };
@@ -56,57 +68,63 @@ impl Submit {
     }
 }
 
-/// As rows of one column.
-fn parameter(name: &str, values: &Json) -> Result<Vec<String>, String> {
-    let row = |value: &dyn std::fmt::Display| format!("{{{}:{value}}}", json!(name));
-    let rows: Vec<_> = match (
-        serde_json::from_str::<String>(values.text()),
-        serde_json::from_str::<Vec<&RawValue>>(values.text()),
-    ) {
-        (Ok(ranges), _) => {
-            let numbers = parse_array(&ranges, limits::PARAMETER_VALUES)
-                .map_err(|cause| format!("`{name}`: {cause}"))?;
-            (0..numbers.count()).map(|ordinal| row(&numbers.index(ordinal))).collect()
-        }
-        (_, values) => values.unwrap_or_default().iter().map(|value| row(value)).collect(),
-    };
-    (!rows.is_empty())
-        .then_some(rows)
-        .ok_or_else(|| format!("`{name}` needs a list of values, or a range such as \"1-10\""))
+fn texts(rows: &[Json]) -> Vec<String> {
+    rows.iter().map(|row| row.text().to_owned()).collect()
 }
 
-/// The product of some lists of rows.
-fn combine(mut axes: Vec<Vec<String>>, used: &BTreeSet<&str>) -> Result<(Inputs, Sweep), String> {
-    let mut columns = BTreeMap::new();
-    for rows in &axes {
-        for (name, is_numeric) in survey(rows, used)? {
-            if columns.insert(name.clone(), is_numeric).is_some() {
+/// Of one column. `value` is JSON.
+fn row(name: &str, value: impl std::fmt::Display) -> String {
+    format!("{{{}:{value}}}", json!(name))
+}
+
+fn listed(rows: Vec<String>, used: &BTreeSet<&str>) -> Result<(Axis, Columns), String> {
+    survey(&rows, used).map(|columns| (Axis::Rows(rows), columns))
+}
+
+fn parameter(name: &str, values: &Json, used: &BTreeSet<&str>) -> Result<(Axis, Columns), String> {
+    let rows: Vec<_> = match serde_json::from_str::<String>(values.text()) {
+        Ok(text) if ranges::are_meant(&text) => {
+            let numbers = ranges::parse(&text).map_err(|cause| format!("`{name}`: {cause}"))?;
+            let axis = Axis::Numbers { name: name.into(), numbers, width: ranges::width(&text) };
+            return Ok((axis, [(name.into(), true)].into()));
+        }
+        Ok(words) => words.split(',').map(|word| row(name, json!(word.trim()))).collect(),
+        Err(_) => {
+            let list = serde_json::from_str::<Vec<&RawValue>>(values.text()).unwrap_or_default();
+            list.iter().map(|value| row(name, value)).collect()
+        }
+    };
+    if rows.is_empty() {
+        return Err(format!("`{name}` needs a list of values, or a range such as \"1-10\""));
+    }
+    listed(rows, used)
+}
+
+fn product(
+    factors: impl Iterator<Item = Result<(Axis, Columns), String>>,
+) -> Result<(Inputs, Sweep), String> {
+    let (mut axes, mut all, mut count) = (Vec::new(), Columns::new(), 1);
+    for factor in factors {
+        let (axis, columns) = factor?;
+        for (name, is_numeric) in columns {
+            if all.insert(name.clone(), is_numeric).is_some() {
                 return Err(format!("`{name}` names both a column and a parameter"));
             }
         }
+        count *= axis.len();
+        if count > limits::TASKS_PER_JOB.into() {
+            return Err(too_many());
+        }
+        axes.push(axis);
     }
-    if let [rows] = &mut axes[..] {
-        return Ok((
-            check_count(rows.drain(..).map(Value::from).collect())?,
-            Sweep::Columns(columns),
-        ));
-    }
-    let count =
-        axes.iter().try_fold(1u32, |count, rows| count.checked_mul(rows.len().try_into().ok()?));
-    let count = count
-        .filter(|count| *count <= limits::TASKS_PER_JOB)
-        .ok_or_else(|| too_many(limits::TASKS_PER_JOB))?;
-    let longest: usize = axes.iter().filter_map(|rows| rows.iter().map(String::len).max()).sum();
-    if longest > limits::LINE_BYTES {
+    if axes.iter().map(Axis::longest).sum::<usize>() > limits::LINE_BYTES {
         return Err(format!("a task's values exceed {}", Size(limits::LINE_BYTES as u64)));
     }
-    let members = |row: &String| row[1..row.len() - 1].to_owned();
-    let axes = axes.iter().map(|rows| rows.iter().map(members).collect()).collect();
-    Ok((Inputs::product(axes, count), Sweep::Columns(columns)))
+    Ok((Inputs::product(axes, count as u32), Sweep::Columns(all)))
 }
 
-/// The columns that are used or in the first row, each with whether it holds only numbers.
-fn survey(rows: &[String], used: &BTreeSet<&str>) -> Result<BTreeMap<String, bool>, String> {
+/// The columns that are used, or are in the first row.
+fn survey(rows: &[String], used: &BTreeSet<&str>) -> Result<Columns, String> {
     let is_number = |text: &str| text.parse::<f64>().is_ok();
     let mut columns = BTreeMap::new();
     for (number, text) in (1..).zip(rows) {
@@ -139,36 +157,6 @@ fn survey(rows: &[String], used: &BTreeSet<&str>) -> Result<BTreeMap<String, boo
         .ok_or_else(|| "there are no rows, so there would be no tasks".into())
 }
 
-/// Ranges such as `1-9`, `0-100:5` or `7`, with commas between.
-fn parse_array(text: &str, count_max: u32) -> Result<Inputs, String> {
-    let parse = |part: &str| {
-        let (range, step) = part.split_once(':').unwrap_or((part, "1"));
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        match [first, last, step].map(|number| number.trim().parse::<u64>().ok()) {
-            [Some(first), Some(last), _] if last < first => {
-                Err(format!("the range `{part}` runs backwards; write {last}-{first}"))
-            }
-            [Some(first), Some(last), Some(step @ 1..)] => Ok((first, step, (last - first) / step)),
-            _ => {
-                Err(format!("`{part}` is not a range; write one like 1-1000, 0-100:5 or 1,4,10-20"))
-            }
-        }
-    };
-    let mut ranges = text.split(',').map(parse).collect::<Result<Vec<_>, _>>()?;
-    ranges.sort_unstable();
-    let mut inputs = Inputs::default();
-    for (first, step, steps) in ranges {
-        if inputs.count().checked_sub(1).is_some_and(|last| inputs.index(last) >= first) {
-            return Err(format!("the ranges overlap at {first}"));
-        }
-        if steps >= u64::from(count_max - inputs.count()) {
-            return Err(too_many(count_max));
-        }
-        inputs.extend(first, step, steps as u32 + 1);
-    }
-    Ok(inputs)
-}
-
 fn check_text(what: &str, number: usize, text: &str) -> Result<(), String> {
     if text.len() > limits::LINE_BYTES {
         let limit = Size(limits::LINE_BYTES as u64);
@@ -185,11 +173,11 @@ fn check_text(what: &str, number: usize, text: &str) -> Result<(), String> {
 pub(super) fn check_count(values: Vec<Value>) -> Result<Inputs, String> {
     match values.len() {
         0 => Err("there are no lines or arguments, so there would be no calls or tasks".into()),
-        count if count > limits::TASKS_PER_JOB as usize => Err(too_many(limits::TASKS_PER_JOB)),
+        count if count > limits::TASKS_PER_JOB as usize => Err(too_many()),
         _ => Ok(Inputs::values(values)),
     }
 }
 
-fn too_many(count_max: u32) -> String {
-    format!("there may be at most {count_max} tasks; split the job")
+pub(super) fn too_many() -> String {
+    format!("there may be at most {} tasks; split the job", limits::TASKS_PER_JOB)
 }

@@ -85,7 +85,7 @@ fn arguments(argument: &str, sweep: &str) -> Vec<String> {
     let spec = spec(&format!(r#"{{"command": ["sh", "-c", "", "{argument}"], {sweep}}}"#)).unwrap();
     let dealt = spec.inputs.slice(0..spec.inputs.count(), usize::MAX);
     (0..dealt.count())
-        .map(|ordinal| placeholder::fill(argument, &dealt.get(ordinal), spec.has_rows()))
+        .map(|ordinal| placeholder::fill(argument, &dealt.get(ordinal), spec.filling()))
         .collect()
 }
 
@@ -99,6 +99,30 @@ fn each_kind_of_sweep_gives_its_tasks_in_order() {
     assert_eq!(arguments("{a}/{b}", rows), ["x\"{b}/", "2.50/[1]"]);
     let product = r#""each_line": ["p", "q"], "param": {"z": [0.1], "n": "1-2"}"#;
     assert_eq!(arguments("{line}{z}{n}", product), ["p0.11", "p0.12", "q0.11", "q0.12"]);
+}
+
+#[test]
+fn a_parameter_in_text_is_ranges_only_if_it_is_whole_numbers_with_a_dash() {
+    for (text, values) in [
+        ("1-5:2,20", &["1", "3", "5", "20"][..]),
+        ("08-10", &["08", "09", "10"]),
+        ("7, 3", &["7", "3"]),
+        ("-1,1e-5", &["-1", "1e-5"]),
+        ("2024-01-05", &["2024-01-05"]),
+        ("2024-11,2024-12", &["2024-11", "2024-12"]),
+    ] {
+        assert_eq!(arguments("{n}", &format!(r#""param": {{"n": "{text}"}}"#)), values);
+    }
+}
+
+#[test]
+fn ranges_of_parameters_and_a_retry_of_steps_take_no_room() {
+    let inputs = |sweep| spec(&format!(r#"{{"command": ["a"], {sweep}}}"#)).unwrap().inputs;
+    let product = inputs(r#""param": {"a": "1-50000000", "b": "0-1"}"#);
+    assert_eq!(product.get(99_999_999).text(), Some(r#"{"a":50000000,"b":1}"#));
+    assert!(
+        product.bytes() < 100 && inputs(r#""array": "0-5000:5""#).select(7..1000).bytes() < 100
+    );
 }
 
 #[test]

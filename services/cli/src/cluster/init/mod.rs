@@ -120,15 +120,21 @@ impl Options {
 
 impl Secrets {
     fn keep(home: &Path) -> Result<Self> {
-        let mut passwords = read_table(&home.join("passwords.toml"))?.unwrap_or_default();
+        let path = home.join("passwords.toml");
+        let mut passwords = read_table(&path)?.unwrap_or_default();
         for name in Role::ALL.map(Role::name).into_iter().chain([CLIENT, "redis", "route", TOKEN]) {
-            passwords.entry(name).or_insert_with(|| dunlin_client::new_key().into());
+            let password = passwords.entry(name).or_insert_with(|| dunlin_client::new_key().into());
+            if password.as_str().is_none_or(str::is_empty) {
+                let cause =
+                    format!("`{name}` must be text in quotes; delete its line to get a new one");
+                return Err(Failure::unusable(&path, cause).into());
+            }
         }
         write_private(home, "passwords.toml", &passwords.to_string()).map(|()| Self(passwords))
     }
 
     fn of(&self, name: &str) -> &str {
-        self.0[name].as_str().unwrap_or_default()
+        self.0[name].as_str().expect("each was checked")
     }
 }
 

@@ -54,6 +54,8 @@ pub fn nats(options: &Options, place: usize, home: &Path, secrets: &Secrets) -> 
 
 pub fn redis(options: &Options, home: &Path, secrets: &Secrets) -> String {
     let (listen, port, password) = (options.listen(), options.redis_port, secrets.of("redis"));
+    // To NATS this address is every one, of either family. The dash lets Redis start without IPv6.
+    let listen = if listen.is_unspecified() { "* -::*".into() } else { listen.to_string() };
     let [certificate, key] = [CERTIFICATE, KEY].map(|name| json!(path(home, name)));
     let port = match options.uses_tls() {
         true => format!(

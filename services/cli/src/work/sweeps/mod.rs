@@ -84,19 +84,10 @@ fn parse_objects(text: &str) -> Result<Vec<Json>, String> {
         .map_err(|error| format!("{error}; give one JSON object a line"))
 }
 
-/// Whole numbers with a dash among them are ranges. Anything else is a list of words.
 fn parse_parameter(text: &str) -> Result<(String, Json), &'static str> {
     let (name, values) =
         text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write NAME=VALUES")?;
-    let is_numbers = |part: &str, most| {
-        part.split(['-', ':']).count() <= most
-            && part.split(['-', ':']).all(|number| number.parse::<u64>().is_ok())
-    };
-    let is_range = |part: &str| part.matches('-').count() == 1 && is_numbers(part, 3);
-    let words: Vec<_> = values.split(',').map(str::trim).collect();
-    let is_ranges = words.iter().any(|word| is_range(word))
-        && words.iter().all(|word| is_range(word) || is_numbers(word, 1));
-    Ok((name.to_owned(), if is_ranges { json!(values) } else { json!(words) }.into()))
+    Ok((name.to_owned(), json!(values).into()))
 }
 
 #[cfg(test)]
@@ -115,16 +106,6 @@ mod tests {
         ] {
             assert_eq!(parse_lines(&decode(saved).unwrap()), ["a b", "café "]);
         }
-    }
-
-    #[test]
-    fn only_ranges_of_whole_numbers_are_ranges() {
-        let parsed = ["n=1-9:2,20", "n=2024-01-05", "n=-1,1e-5", "n=7"]
-            .map(|text| parse_parameter(text).unwrap().1);
-        assert_eq!(
-            parsed.each_ref().map(Json::text),
-            [r#""1-9:2,20""#, r#"["2024-01-05"]"#, r#"["-1","1e-5"]"#, r#"["7"]"#]
-        );
     }
 
     #[test]

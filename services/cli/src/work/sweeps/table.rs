@@ -23,30 +23,38 @@ pub fn parse(text: &str) -> Result<Vec<Json>, String> {
     }
     let last_named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |place| place + 1);
     let has_open_quote = text.matches('"').count() % 2 == 1;
+    let fault = |row: &StringRecord| {
+        if has_open_quote && row.iter().any(|value| value.contains('\n')) {
+            Some("has a quote that is never closed")
+        } else if row.len() < last_named {
+            Some("has fewer values than the header has columns")
+        } else if row.iter().skip(last_named).any(|value| !value.trim().is_empty()) {
+            Some(
+                "has more values than the header has columns; the header must come first, and a \
+                 value with a separator in it needs quotes",
+            )
+        } else {
+            (*row == header).then_some("repeats the header")
+        }
+    };
     let object = |row: StringRecord| {
-        let fault = match () {
-            () if has_open_quote && row.iter().any(|value| value.contains('\n')) => {
-                "has a quote that is never closed"
-            }
-            () if row.len() < last_named => "has fewer values than the header has columns",
-            () if row.iter().skip(last_named).any(|value| !value.trim().is_empty()) => {
-                "has more values than the header has columns; the header must come first, and a value with a separator in it needs quotes"
-            }
-            () if row == header => "repeats the header",
-            () => {
-                let values = row.iter().map(|value| if is_padded { value.trim() } else { value });
-                let mut json = Vec::new();
-                let members = names.iter().zip(values).filter(|(name, _)| !name.is_empty());
-                serde_json::Serializer::new(&mut json).collect_map(members).expect("text is JSON");
-                return Ok(Json::parse(&json).expect("it was just written"));
-            }
-        };
-        // The reader's own position is that of any line breaks before the row.
-        let start = row.position().map_or(0, |position| position.byte() as usize);
-        let before = &text[..text.len() - text[start..].trim_start_matches(['\r', '\n']).len()];
-        Err(format!("line {} {fault}", 1 + before.matches('\n').count()))
+        if let Some(fault) = fault(&row) {
+            return Err(format!("line {} {fault}", line_of(&row, text)));
+        }
+        let values = row.iter().map(|value| if is_padded { value.trim() } else { value });
+        let members = names.iter().zip(values).filter(|(name, _)| !name.is_empty());
+        let mut json = Vec::new();
+        serde_json::Serializer::new(&mut json).collect_map(members).expect("text is JSON");
+        Ok(Json::parse(&json).expect("it was just written"))
     };
     rows.map(object).collect()
+}
+
+/// The reader's own position is that of any line breaks before the row.
+fn line_of(row: &StringRecord, text: &str) -> usize {
+    let start = row.position().map_or(0, |position| position.byte() as usize);
+    let rest = text[start..].trim_start_matches(['\r', '\n']);
+    1 + text[..text.len() - rest.len()].matches('\n').count()
 }
 
 /// Those that are not blank, or Excel's note of the separator.
