@@ -12,6 +12,7 @@ mod workloads;
 
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::CommandFactory;
@@ -20,6 +21,10 @@ use crate::arguments::{Cli, ClientCommand, Command};
 use crate::cluster::{dev, doctor, groups, init, inspect, models, pools, services, setup};
 use crate::print::Printer;
 use crate::workloads::{faults, generate, replay, simulate};
+
+/// How long a service waits for its other threads. One that is inside ONNX Runtime when the process
+/// exits would crash it, as the library's statics are destroyed.
+const WINDING_DOWN: Duration = Duration::from_secs(5);
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -45,8 +50,9 @@ fn run(cli: Cli) -> Result<ExitCode> {
     }
     // One thread: each service is one state machine, and waking a second costs more than it saves.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let is_service = matches!(cli.command, Command::Service(_));
     let outcome = runtime.block_on(dispatch(cli));
-    runtime.shutdown_background();
+    runtime.shutdown_timeout(if is_service { WINDING_DOWN } else { Duration::ZERO });
     outcome
 }
 
