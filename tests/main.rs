@@ -20,6 +20,7 @@ mod output;
 mod placing;
 mod schemas;
 mod simulate;
+mod stored;
 mod supervision;
 mod support;
 mod sweeps;

@@ -1,0 +1,31 @@
+//! What a release stored opens whole in every later one. `stored/make` packs each format's sample.
+
+use std::process::Command;
+
+use crate::support::*;
+
+#[test]
+fn format_1_opens_whole() {
+    let home = Home::new().with("controller", "keep_jobs = '100y'");
+    let archive = repository().join("tests/stored/format-1.tar.gz");
+    succeed(Command::new("tar").arg("-xf").arg(archive).current_dir(home.path("home")));
+    let cluster = Cluster::start_in(home, "--agents 2");
+
+    assert_eq!(cluster.rows("jobs").len(), 24);
+    assert_eq!(cluster.submit("--cwd / --key first --array 1-9:4 -- echo {index}"), "1");
+    assert_eq!(cluster.text("logs 1"), "1\n5\n9\n");
+    assert!(cluster.text("logs 2").lines().eq((1..=5000).map(|number| number.to_string())));
+    assert_eq!(cluster.text("logs 3"), "08a\n08b\n09a\n09b\n");
+    cluster.text("fetch 3");
+    assert_eq!(cluster.read("job-3/0/count"), "2000\n");
+    cluster.text("retry 3 --wait");
+    assert_eq!(cluster.text("logs last"), "09b\n");
+    cluster.text("wait 24");
+    assert_eq!(cluster.text("logs 24"), "early\nlate\n");
+
+    assert_eq!(cluster.json("group list")["weight"], 3.0);
+    assert_eq!(cluster.json("pool list")["name"], "idle");
+    eventually(|| cluster.rows("nodes").iter().all(|node| node["model"] == 1));
+    cluster.text("model export 1 kept.onnx");
+    cluster.text("model import --force kept.onnx");
+}
