@@ -6,6 +6,7 @@ use async_nats::Message;
 use dunlin_backlog::{Event, Reply, Request};
 use dunlin_protocol::api::{self, ApiError, Done, ErrorCode, JobRef, Submit, Submitted};
 use dunlin_protocol::message::Commission;
+use dunlin_protocol::units::Span;
 use dunlin_protocol::{JobId, subjects};
 use serde::Serialize;
 
@@ -23,22 +24,16 @@ impl Leader {
             },
             subjects::WAIT => {
                 let api::Wait { job, timeout } = encoding.decode(payload)?;
-                Request::Wait(
-                    self.backlog.resolve(job),
-                    timeout.map_or(Duration::MAX, |span| span.0),
-                )
+                Request::Wait(self.backlog.resolve(job), or_for_ever(timeout))
             }
             subjects::COLLECT => {
                 let api::Collect { job, from, timeout } = encoding.decode(payload)?;
-                Request::Collect(
-                    self.backlog.resolve(job),
-                    from,
-                    timeout.map_or(Duration::MAX, |span| span.0),
-                )
+                Request::Collect(self.backlog.resolve(job), from, or_for_ever(timeout))
             }
-            subjects::CANCEL => encoding.decode(payload).map(|api::Cancel { job, task }| {
+            subjects::CANCEL => {
+                let api::Cancel { job, task } = encoding.decode(payload)?;
                 Request::Cancel(self.backlog.resolve(job), task)
-            })?,
+            }
             subjects::RETRY => {
                 let retry: api::Retry = encoding.decode(payload)?;
                 Request::Retry(api::Retry { job: JobRef(self.backlog.resolve(retry.job)), ..retry })
@@ -80,28 +75,31 @@ impl Leader {
         let (encoding, now) = (caller.encoding, self.clock.now());
         match subject {
             subjects::STATUS => {
-                self.send_status(
-                    caller,
-                    self.backlog.resolve(encoding.decode::<api::GetStatus>(payload)?.job),
-                )
-                .await
-            }
-            subjects::MODEL_LIST => {
-                self.send(
-                    caller,
-                    encoding.decode(payload).map(|api::GetModels {}| self.backlog.models())?,
-                )
-                .await
+                let api::GetStatus { job } = encoding.decode(payload)?;
+                self.send_status(caller, self.backlog.resolve(job)).await
             }
             subjects::JOBS => {
                 self.send(caller, self.backlog.jobs(&encoding.decode(payload)?, now)?).await
             }
             subjects::NODES => {
-                self.send(
-                    caller,
-                    self.backlog.nodes(encoding.decode::<api::GetNodes>(payload)?.from, now),
-                )
-                .await
+                let api::GetNodes { from } = encoding.decode(payload)?;
+                self.send(caller, self.backlog.nodes(from, now)).await
+            }
+            subjects::GROUP_LIST => {
+                let api::GetGroups {} = encoding.decode(payload)?;
+                self.send(caller, self.backlog.groups()).await
+            }
+            subjects::POOL_LIST => {
+                let api::GetPools {} = encoding.decode(payload)?;
+                self.send(caller, self.backlog.pools()).await
+            }
+            subjects::MODEL_LIST => {
+                let api::GetModels {} = encoding.decode(payload)?;
+                self.send(caller, self.backlog.models()).await
+            }
+            subjects::ACTIVITY => {
+                let api::GetActivity {} = encoding.decode(payload)?;
+                self.send(caller, self.backlog.activity()).await
             }
             subjects::RESULTS => {
                 let mut request: api::GetResults = encoding.decode(payload)?;
@@ -113,13 +111,11 @@ impl Leader {
                 })
             }
             subjects::OUTPUT => {
-                let request: api::GetOutput = encoding.decode(payload)?;
-                let (archive, source) = (
-                    self.archive.clone(),
-                    self.backlog.output_source(self.backlog.resolve(request.job), request.task)?,
-                );
+                let api::GetOutput { job, task, stream, cursor } = encoding.decode(payload)?;
+                let source = self.backlog.output_source(self.backlog.resolve(job), task)?;
+                let archive = self.archive.clone();
                 self.send_later(caller, async move {
-                    archive.output(source, request.stream, request.cursor, encoding).await
+                    archive.output(source, stream, cursor, encoding).await
                 })
             }
             subjects::EXPLAIN => {
@@ -127,49 +123,23 @@ impl Leader {
                 let draft = self.backlog.explain(self.backlog.resolve(job), task, now)?;
                 let (archive, names) = (self.archive.clone(), self.backlog.names());
                 self.send_later(caller, async move {
-                    Ok(archive
-                        .results(vec![draft], None, Some(Vec::new()), names)
-                        .await?
-                        .tasks
-                        .remove(0))
+                    let page = archive.results(vec![draft], None, Some(Vec::new()), names);
+                    Ok(page.await?.tasks.remove(0))
                 })
             }
-            subjects::GROUP_LIST => {
-                self.send(
-                    caller,
-                    encoding.decode(payload).map(|api::GetGroups {}| self.backlog.groups())?,
-                )
-                .await
-            }
-            subjects::ACTIVITY => {
-                self.send(
-                    caller,
-                    encoding.decode(payload).map(|api::GetActivity {}| self.backlog.activity())?,
-                )
-                .await
-            }
             subjects::SETUP => {
-                let (api::GetSetup {}, bus, extent) =
-                    (encoding.decode(payload)?, self.bus.clone(), self.backlog.extent());
+                let api::GetSetup {} = encoding.decode(payload)?;
+                let (bus, extent) = (self.bus.clone(), self.backlog.extent());
                 self.send_later(caller, async move {
-                    let (version, servers) =
-                        (env!("CARGO_PKG_VERSION").into(), servers::survey(&bus).await);
                     Ok(api::Setup {
-                        version,
+                        version: env!("CARGO_PKG_VERSION").into(),
                         journal_bytes: extent.bytes,
                         journal_budget: extent.budget,
-                        servers,
+                        servers: servers::survey(&bus).await,
                     })
                 })
             }
             subjects::UPLOAD => self.store_piece(caller, encoding.decode(payload)?),
-            subjects::POOL_LIST => {
-                self.send(
-                    caller,
-                    encoding.decode(payload).map(|api::GetPools {}| self.backlog.pools())?,
-                )
-                .await
-            }
             subjects::MODEL_TRAIN => {
                 let api::Train {} = encoding.decode(payload)?;
                 self.send_later(caller, models::commission(self.bus.clone(), Commission::Train))
@@ -191,26 +161,18 @@ impl Leader {
     }
 
     pub async fn reply(&mut self, caller: Caller, reply: Reply) -> Result<(), ApiError> {
+        let now = self.clock.now();
         match reply {
             Reply::Stored(job) => {
-                self.send(
-                    caller,
-                    Submitted::Stored {
-                        job: JobRef(job),
-                        reason: self.backlog.obstacle(job, self.clock.now()),
-                        deadline: self.backlog.deadline(job, self.clock.now()),
-                    },
-                )
-                .await
+                let reason = self.backlog.obstacle(job, now);
+                let deadline = self.backlog.deadline(job, now);
+                self.send(caller, Submitted::Stored { job: JobRef(job), reason, deadline }).await
             }
             Reply::Status(job) => self.send_status(caller, job).await,
             Reply::Model(version) => self.send(caller, self.backlog.models().get(version)?).await,
             Reply::Collected(job, from) => {
-                let (archive, harvest, reason) = (
-                    self.archive.clone(),
-                    self.backlog.harvest(job, from)?,
-                    self.backlog.obstacle(job, self.clock.now()),
-                );
+                let (archive, harvest) = (self.archive.clone(), self.backlog.harvest(job, from)?);
+                let reason = self.backlog.obstacle(job, now);
                 self.send_later(caller, async move {
                     Ok(api::Collected { reason, ..archive.collect(job, from, harvest).await? })
                 })
@@ -248,6 +210,10 @@ impl Leader {
 }
 
 pub fn submission(submit: Submit) -> Result<Request, ApiError> {
-    let wait = submit.wait.then(|| submit.wait_timeout.map_or(Duration::MAX, |span| span.0));
+    let wait = submit.wait.then(|| or_for_ever(submit.wait_timeout));
     Ok(Request::Submit { spec: submit.into_spec()?.into(), wait })
+}
+
+fn or_for_ever(timeout: Option<Span>) -> Duration {
+    timeout.map_or(Duration::MAX, |span| span.0)
 }

@@ -1,5 +1,6 @@
 //! `dunlin doctor`: what is wrong with this machine or its cluster, and how to mend each thing.
 
+use std::fmt::Display;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -10,7 +11,7 @@ use dunlin_client::settings::read_table;
 use dunlin_client::{Client, Credentials};
 use dunlin_inference::{BUILT_IN, Runtime};
 use dunlin_protocol::NodeId;
-use dunlin_protocol::api::{GetSetup, Health, Setup};
+use dunlin_protocol::api::{GetSetup, Health, Nodes, Setup};
 use dunlin_protocol::message::NodeState;
 use dunlin_protocol::units::Size;
 use dunlin_transport::states::States;
@@ -43,243 +44,199 @@ enum Verdict {
     Fail,
 }
 
+/// What is looked at, how grave a fault in it is, and how to mend that.
+#[derive(Clone, Copy, Debug)]
+struct Check<'a> {
+    name: &'a str,
+    gravity: Verdict,
+    fix: &'a str,
+}
+
 #[derive(Debug, Default)]
 struct Findings(Vec<Finding>);
 
 pub async fn run(global: &Global, print: Printer) -> Result<ExitCode> {
     let (home, mut findings) = (global.home()?, Findings::default());
-    findings.examine_machine(&home, global.credentials().is_err());
-    findings.examine_files(&home).await;
+    if global.credentials().is_err() || home.join(dev::LOCK).exists() {
+        findings.examine_servers();
+    }
+    findings.examine_runtime();
+    findings.examine_limits(&home);
+    findings.examine_permissions(&home);
+    for role in Role::ALL {
+        findings.examine_login(&home, role).await;
+    }
+    let check = Check::vital("connection", "start the cluster, or point to it with --config");
     let connected = async { anyhow::Ok(Client::connect(&global.credentials()?).await?) }.await;
-    let fix = "start the cluster, or point to it with --config";
-    if let Some(client) = findings.outcome(
-        "connection",
-        connected,
-        |_| "NATS accepts the credentials".into(),
-        Verdict::Fail,
-        fix,
-    ) {
+    if let Some(client) = findings.attempt(check, connected, "NATS accepts the credentials") {
         findings.examine_cluster(&client).await;
     }
+
     for finding @ Finding { check, verdict, detail, fix } in &findings.0 {
-        let (verdict, fix) = (
-            format!("{verdict:?}").to_lowercase(),
-            fix.as_ref().map(|fix| format!("\n{:24}to fix: {fix}", "")),
-        );
-        print.show(
-            finding,
-            format_args!("{verdict:5} {check:17} {}{}", printable(detail), fix.unwrap_or_default()),
-        )?;
+        let (verdict, detail) = (format!("{verdict:?}").to_lowercase(), printable(detail));
+        let fix = fix.as_ref().map_or_else(String::new, |fix| format!("\n{:24}to fix: {fix}", ""));
+        print.show(finding, format_args!("{verdict:5} {check:17} {detail}{fix}"))?;
     }
-    Ok(if findings.0.iter().any(|finding| finding.verdict == Verdict::Fail) {
-        FAILED.into()
-    } else {
-        ExitCode::SUCCESS
-    })
+    let has_failed = findings.0.iter().any(|finding| finding.verdict == Verdict::Fail);
+    Ok(if has_failed { FAILED.into() } else { ExitCode::SUCCESS })
+}
+
+impl<'a> Check<'a> {
+    fn vital(name: &'a str, fix: &'a str) -> Self {
+        Self { name, gravity: Verdict::Fail, fix }
+    }
+
+    fn minor(name: &'a str, fix: &'a str) -> Self {
+        Self { name, gravity: Verdict::Warn, fix }
+    }
 }
 
 impl Findings {
-    fn examine_machine(&mut self, home: &Path, is_new: bool) {
-        let setup = "run `dunlin setup`";
-        if is_new || home.join(dev::LOCK).exists() {
-            for server in [tools::NATS, tools::REDIS] {
-                self.outcome(
-                    server.package,
-                    server.find(),
-                    |found| found.program.display().to_string(),
-                    Verdict::Fail,
-                    setup,
-                );
+    fn examine_servers(&mut self) {
+        for server in [tools::NATS, tools::REDIS] {
+            let check = Check::vital(server.package, "run `dunlin setup`");
+            match server.find() {
+                Ok(found) => self.add(check, true, found.program.display()),
+                Err(error) => self.add(check, false, error),
             }
         }
-        let library = tools::onnxruntime();
-        let runs = || anyhow::Ok(Runtime::load(&library)?.open(BUILT_IN)?);
-        let fix = "run `dunlin setup`; until then an agent here decides by rule, and `dev` and the trainer do not start";
-        self.outcome(
-            "ONNX Runtime",
-            runs(),
-            |_| format!("{} runs the built-in model", library.display()),
-            Verdict::Warn,
-            fix,
-        );
-
-        let files = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
-        let fix =
-            "raise the hard limit, with `ulimit -Hn` or LimitNOFILE; each running task takes two";
-        self.add(
-            "open files",
-            files >= DESCRIPTORS_MIN,
-            format!("up to {files}"),
-            Verdict::Warn,
-            fix,
-        );
-        if let Ok(disk) = rustix::fs::statvfs(home) {
-            let free = Size(disk.f_bavail * disk.f_frsize);
-            self.add(
-                "disk",
-                free.0 >= DISK_MIN,
-                format!("{free} free in {}", home.display()),
-                Verdict::Warn,
-                "make room, or use another --home",
-            );
-        }
-        let controllers = dunlin_executor::own_cgroup()
-            .and_then(|cgroup| fs::read_to_string(cgroup.join("cgroup.controllers")).ok());
-        let can_limit = controllers.is_some_and(|controllers| controllers.contains("memory"));
-        let detail = if can_limit {
-            "cgroup v2 has its memory controller"
-        } else {
-            "there is no cgroup v2 memory controller, so --memory is kept by polling"
-        };
-        self.add(
-            "memory limits",
-            can_limit,
-            detail.into(),
-            Verdict::Warn,
-            "run agents on a host with cgroup v2, under the systemd unit",
-        );
     }
 
-    /// Whichever roles' files are here.
-    async fn examine_files(&mut self, home: &Path) {
-        let names = Role::ALL
-            .map(Role::name)
-            .into_iter()
-            .chain(["client", "passwords"])
-            .map(|name| format!("{name}.toml"));
-        let is_open = |path: &Path| {
-            fs::metadata(path).is_ok_and(|found| found.permissions().mode() & 0o077 != 0)
-        };
-        for name in names.filter(|name| is_open(&home.join(name))) {
-            self.add(
-                &name,
-                false,
-                "others may read its passwords".into(),
-                Verdict::Fail,
-                &format!("chmod 600 {}", home.join(&name).display()),
-            );
+    fn examine_runtime(&mut self) {
+        let fix = "run `dunlin setup`; until then an agent here decides by rule, and `dev` and the \
+                   trainer do not start";
+        let library = tools::onnxruntime();
+        let open = || anyhow::Ok(Runtime::load(&library)?.open(BUILT_IN)?);
+        let detail = format!("{} runs the built-in model", library.display());
+        self.attempt(Check::minor("ONNX Runtime", fix), open(), &detail);
+    }
+
+    fn examine_limits(&mut self, home: &Path) {
+        let fix =
+            "raise the hard limit, with `ulimit -Hn` or LimitNOFILE; each running task takes two";
+        let files = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
+        self.add(
+            Check::minor("open files", fix),
+            files >= DESCRIPTORS_MIN,
+            format!("up to {files}"),
+        );
+
+        if let Ok(disk) = rustix::fs::statvfs(home) {
+            let check = Check::minor("disk", "make room, or use another --home");
+            let free = Size(disk.f_bavail * disk.f_frsize);
+            self.add(check, free.0 >= DISK_MIN, format!("{free} free in {}", home.display()));
         }
-        for role in Role::ALL {
-            let name = format!("{}.toml", role.name());
-            let Some(settings) = read_table(&home.join(&name)).transpose() else { continue };
-            let login = async {
-                let settings = settings?;
-                let credentials: Credentials = settings.clone().try_into()?;
-                Bus::connect(&credentials).await?;
-                anyhow::Ok((settings, credentials))
-            };
-            let fix = "start NATS; if it runs, run `dunlin init` again, restart it and hand out the new files";
-            let Some((settings, credentials)) =
-                self.outcome(&name, login.await, |_| "NATS accepts it".into(), Verdict::Fail, fix)
-            else {
-                continue;
-            };
-            if let Some(url) = settings.get("redis_url").and_then(|url| url.as_str()) {
-                let exchange = async {
-                    States::new(url, credentials.tls_ca.as_deref())?
-                        .exchange(NodeId(0), &NodeState::default(), &[NodeId(0)])
-                        .await
-                };
-                let fix = "start Redis with the generated redis.conf; until then nodes know less of each other";
-                self.outcome(
-                    "Redis",
-                    exchange.await,
-                    |_| "it accepts the agents' password".into(),
-                    Verdict::Warn,
-                    fix,
-                );
+
+        let fix = "run agents on a host with cgroup v2, under the systemd unit";
+        let can_limit = dunlin_executor::own_cgroup()
+            .and_then(|cgroup| fs::read_to_string(cgroup.join("cgroup.controllers")).ok())
+            .is_some_and(|controllers| controllers.contains("memory"));
+        let detail = match can_limit {
+            true => "cgroup v2 has its memory controller",
+            false => "there is no cgroup v2 memory controller, so --memory is kept by polling",
+        };
+        self.add(Check::minor("memory limits", fix), can_limit, detail);
+    }
+
+    fn examine_permissions(&mut self, home: &Path) {
+        for stem in Role::ALL.map(Role::name).into_iter().chain(["client", "passwords"]) {
+            let name = format!("{stem}.toml");
+            let path = home.join(&name);
+            if fs::metadata(&path).is_ok_and(|found| found.permissions().mode() & 0o077 != 0) {
+                let fix = format!("chmod 600 {}", path.display());
+                self.add(Check::vital(&name, &fix), false, "others may read its passwords");
             }
         }
+    }
+
+    /// If the role's file is here.
+    async fn examine_login(&mut self, home: &Path, role: Role) -> Option<()> {
+        let name = format!("{}.toml", role.name());
+        let settings = read_table(&home.join(&name)).transpose()?;
+        let login = async {
+            let settings = settings?;
+            let credentials: Credentials = settings.clone().try_into()?;
+            Bus::connect(&credentials).await?;
+            anyhow::Ok((settings, credentials))
+        };
+        let fix = "start NATS; if it runs, run `dunlin init` again, restart it and hand out the new files";
+        let (settings, credentials) =
+            self.attempt(Check::vital(&name, fix), login.await, "NATS accepts it")?;
+
+        let url = settings.get("redis_url")?.as_str()?;
+        let exchange = async {
+            let mut states = States::new(url, credentials.tls_ca.as_deref())?;
+            states.exchange(NodeId(0), &NodeState::default(), &[NodeId(0)]).await.map(drop)
+        };
+        let fix =
+            "start Redis with the generated redis.conf; until then nodes know less of each other";
+        self.attempt(Check::minor("Redis", fix), exchange.await, "it accepts the agents' password")
     }
 
     async fn examine_cluster(&mut self, client: &Client) {
-        let asked = async {
-            Ok::<_, dunlin_client::Error>((
-                client.request(&GetSetup {}).await?,
-                client.nodes().await?.nodes,
-            ))
-        };
-        let Some((setup, nodes)) = self.outcome(
-            "controller",
-            asked.await,
-            |_| "it answers".into(),
-            Verdict::Fail,
-            "run `dunlin controller`, and read its log",
-        ) else {
+        let check = Check::vital("controller", "run `dunlin controller`, and read its log");
+        let answers = tokio::try_join!(client.request(&GetSetup {}), client.nodes());
+        let Some((setup, Nodes { nodes, .. })) = self.attempt(check, answers, "it answers") else {
             return;
         };
-        let (Setup { version, journal_bytes, journal_budget, servers }, ours) =
-            (setup, env!("CARGO_PKG_VERSION"));
+        let Setup { version, journal_bytes, journal_budget, servers } = setup;
+
+        let check = Check::minor("version", "install the same release everywhere");
+        let ours = env!("CARGO_PKG_VERSION");
         self.add(
-            "version",
+            check,
             version == ours,
             format!("the controller is {version}, and this is {ours}"),
-            Verdict::Warn,
-            "install the same release everywhere",
         );
+
         if servers.is_empty() {
-            self.add(
-                "syncing",
-                false,
-                "NATS does not show its settings".into(),
-                Verdict::Warn,
-                "make sure that it has `sync_interval: always`",
-            );
+            let check = Check::minor("syncing", "make sure that it has `sync_interval: always`");
+            self.add(check, false, "NATS does not show its settings");
         }
+        let check =
+            Check::vital("syncing", "set `sync_interval: always` for JetStream, and restart it");
         for server in servers {
-            let habit = if server.syncs {
-                "syncs each write before it acknowledges it"
-            } else {
-                "can lose acknowledged jobs in a power cut"
+            let habit = match server.syncs {
+                true => "syncs each write before it acknowledges it",
+                false => "can lose acknowledged jobs in a power cut",
             };
-            let detail = format!("{} ({}) {habit}", server.name, server.version);
-            self.add(
-                "syncing",
-                server.syncs,
-                detail,
-                Verdict::Fail,
-                "set `sync_interval: always` for JetStream, and restart it",
-            );
+            self.add(check, server.syncs, format!("{} ({}) {habit}", server.name, server.version));
         }
-        let detail = format!("{} of {}", Size(journal_bytes), Size(journal_budget));
+
         let fix = "cancel unfinished jobs, or restart the controller with a larger --journal-size";
-        self.add("journal", journal_bytes <= journal_budget / 4 * 3, detail, Verdict::Fail, fix);
-        let ready = nodes.iter().filter(|node| node.state == Health::Ready).count();
+        let detail = format!("{} of {}", Size(journal_bytes), Size(journal_budget));
+        self.add(Check::vital("journal", fix), journal_bytes <= journal_budget / 4 * 3, detail);
+
         let fix = "see `dunlin nodes`; resume a drained one with `dunlin node resume`, or start `dunlin agent`";
-        let verdict = if ready == 0 { Verdict::Fail } else { Verdict::Warn };
+        let ready = nodes.iter().filter(|node| node.state == Health::Ready).count();
+        let check =
+            if ready == 0 { Check::vital("nodes", fix) } else { Check::minor("nodes", fix) };
         self.add(
-            "nodes",
+            check,
             ready > 0 && ready == nodes.len(),
             format!("{ready} of {} are ready", nodes.len()),
-            verdict,
-            fix,
         );
     }
 
-    fn outcome<T>(
+    /// The detail is `success`, or else the error.
+    fn attempt<T>(
         &mut self,
-        check: &str,
-        outcome: Result<T, impl ToString>,
-        detail: impl Fn(&T) -> String,
-        otherwise: Verdict,
-        fix: &str,
+        check: Check,
+        outcome: Result<T, impl Display>,
+        success: &str,
     ) -> Option<T> {
-        self.add(
-            check,
-            outcome.is_ok(),
-            outcome.as_ref().map_or_else(ToString::to_string, detail),
-            otherwise,
-            fix,
-        );
+        match &outcome {
+            Ok(_) => self.add(check, true, success),
+            Err(error) => self.add(check, false, error),
+        }
         outcome.ok()
     }
 
-    fn add(&mut self, check: &str, is_sound: bool, detail: String, otherwise: Verdict, fix: &str) {
-        let verdict = if is_sound { Verdict::Ok } else { otherwise };
+    fn add(&mut self, Check { name, gravity, fix }: Check, is_sound: bool, detail: impl Display) {
         self.0.push(Finding {
-            check: check.into(),
-            verdict,
-            detail,
+            check: name.into(),
+            verdict: if is_sound { Verdict::Ok } else { gravity },
+            detail: detail.to_string(),
             fix: (!is_sound).then(|| fix.into()),
         });
     }
