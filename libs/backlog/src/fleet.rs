@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use dunlin_protocol::api::{Health, NodeAction};
 use dunlin_protocol::message::{Counters, Duty, Heartbeat, NodeState, Permit, Progress};
-use dunlin_protocol::{Attempt, ModelVersion, NodeId, PoolId, Resources, Time, Timing};
+use dunlin_protocol::{Attempt, ModelVersion, NodeId, Outlook, PoolId, Resources, Time, Timing};
 
 use crate::conduct::Conduct;
 use crate::rings::Rings;
@@ -51,7 +51,8 @@ pub(crate) struct Member {
     /// It may be dealt to.
     open: bool,
     heard: Time,
-    /// When `state` came.
+    outlook: Outlook,
+    /// When that and `state` came.
     state_at: Time,
     /// Deals that `state` does not account for.
     unseen: VecDeque<(Attempt, Time, Resources)>,
@@ -97,6 +98,13 @@ impl Member {
         let mut booked = self.state.queued.clone();
         booked += &self.unseen_needs;
         needs.copies_after(&self.state.free, &booked)
+    }
+
+    /// How long a task that holds room should wait here, if those just dealt here `run` as long as it.
+    pub fn wait(&self, needs: &Resources, run: Duration, now: Time) -> Duration {
+        let mut outlook = self.outlook.clone();
+        outlook.claim(self.unseen_needs.cpus(), run);
+        outlook.wait(needs.cpus(), self.capacity.cpus(), now - self.state_at)
     }
 
     /// Books a deal against its room, and gives the permit for it.
@@ -146,6 +154,7 @@ impl Fleet {
             capacity: heartbeat.capacity.clone(),
             open: false,
             heard: now,
+            outlook: Outlook::default(),
             state_at: now,
             unseen: VecDeque::new(),
             unseen_needs: Resources::default(),
@@ -185,13 +194,14 @@ impl Fleet {
         &mut self,
         node: NodeId,
         state: NodeState,
+        outlook: Outlook,
         last_deal: Attempt,
         now: Time,
     ) -> bool {
         let Some(member) = self.members.get_mut(&node) else { return false };
         member.heard = now;
         if state.stamp >= member.state.stamp {
-            (member.state, member.state_at) = (state, now);
+            (member.state, member.outlook, member.state_at) = (state, outlook, now);
             let is_over = |(attempt, at, _): &mut (Attempt, Time, _)| {
                 *attempt <= last_deal || now - *at > Timing::LEASE
             };

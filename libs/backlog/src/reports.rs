@@ -11,7 +11,8 @@ use crate::pending::Then;
 
 impl<C> Backlog<C> {
     pub(crate) fn on_report(&mut self, report: Report, now: Time) {
-        let Report { node, state, last_deal, results, results_through, heartbeat } = report;
+        let Report { node, state, outlook, last_deal, results, results_through, heartbeat } =
+            report;
         let stamp = state.stamp;
         if let Some(heartbeat) = &heartbeat {
             let is_drained = self.ledger.cluster.drained.contains(&heartbeat.name);
@@ -19,7 +20,7 @@ impl<C> Backlog<C> {
                 self.welcome(node, &heartbeat.name);
             }
         }
-        if !self.fleet.on_report(node, state, last_deal, now) {
+        if !self.fleet.on_report(node, state, outlook, last_deal, now) {
             self.order(node, Order::RollCall);
         }
 

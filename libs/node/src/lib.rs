@@ -279,7 +279,7 @@ impl Node {
                 Note::Move { parcel, permit, confirms } => {
                     self.post(from, Note::Received(parcel.first, parcel.ticket.moves));
                     let reserved = confirms.is_some_and(|probe| self.release(from, probe));
-                    self.admit(Delivery { parcel, permit, delay, reserved }, now, effects);
+                    self.admit(Delivery { parcel: *parcel, permit, delay, reserved }, now, effects);
                 }
                 Note::Received(task, moves) => self.on_received(from, task, moves),
             }
@@ -295,6 +295,9 @@ impl Node {
         }
         self.expire_probes(now);
         self.serve(now, effects);
+        if self.next_round <= now {
+            self.release_impatient(now);
+        }
         self.decide(now, effects);
 
         self.send_notes(now, effects);

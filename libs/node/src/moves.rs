@@ -36,7 +36,7 @@ impl Move {
             since: self.sighting.stamp,
             valid_for: self.owned.start_by - self.sighting.at,
         };
-        Note::Move { parcel: task.into(), permit, confirms: self.confirms }
+        Note::Move { parcel: Box::new(task.into()), permit, confirms: self.confirms }
     }
 }
 

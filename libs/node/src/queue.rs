@@ -93,6 +93,11 @@ impl Owned {
         self.task.ticket.age.saturating_add(now - self.arrived)
     }
 
+    /// Zero if nothing is known of its kind.
+    pub fn expected(&self) -> Duration {
+        self.task.ticket.expected.unwrap_or_default()
+    }
+
     pub fn claim(&self, progress: Progress) -> Claim {
         let Task { id, ticket, .. } = &self.task;
         let ordinals = id.ordinal..id.ordinal.saturating_add(1);
@@ -116,6 +121,13 @@ impl Entry {
         match self {
             Self::Task(owned, _) => owned.needs(),
             Self::Probe(parked) => &parked.probe.needs,
+        }
+    }
+
+    pub fn patience(&self) -> Option<Duration> {
+        match self {
+            Self::Task(owned, _) => owned.task.ticket.patience,
+            Self::Probe(_) => None,
         }
     }
 

@@ -179,6 +179,7 @@ impl Node {
             effects.push(Effect::Report(Box::new(Report {
                 node: self.identity.id,
                 state: self.state(now),
+                outlook: self.outlook(now),
                 last_deal: self.reporter.last_deal,
                 results,
                 results_through: self.reporter.sent,

@@ -7,7 +7,9 @@ use std::time::Duration;
 use dunlin_policy::cost;
 use dunlin_protocol::log::{LogRecord, Outcome};
 use dunlin_protocol::spans::Part;
-use dunlin_protocol::{Ending, Exit, GPUS, Launch, Resources, Run, RunId, Task, Time, Timing};
+use dunlin_protocol::{
+    Ending, Exit, GPUS, Launch, Outlook, Resources, Run, RunId, Task, Time, Timing,
+};
 
 use crate::queue::{Entry, Owned, Rank, Stage};
 use crate::{Effect, Node};
@@ -86,17 +88,49 @@ impl Node {
     /// One that has waited long keeps what there is, so that a stream of smaller tasks cannot
     /// starve it. It keeps no more than it needs, so tasks that need other things still pass.
     fn take_room(&self, entry: &Entry, room: &mut Resources, now: Time) -> bool {
-        let plain = entry.policy().is_plain();
         let eligible = match entry {
-            Entry::Task(_, Stage::Probing(_)) if plain => false,
+            Entry::Task(_, Stage::Probing(_)) if entry.policy().is_plain() => false,
             Entry::Task(owned, _) => now < owned.start_by,
             Entry::Probe(_) => true,
         };
         let fits = eligible && entry.needs().fits_in(room);
-        if fits || (eligible && !plain && entry.age(now) >= self.settings.hold_after) {
+        if fits || (eligible && self.holds_room(entry, now)) {
             *room -= entry.needs();
         }
         fits
+    }
+
+    fn holds_room(&self, entry: &Entry, now: Time) -> bool {
+        !entry.policy().is_plain()
+            && (entry.patience().is_some() || entry.age(now) >= self.settings.hold_after)
+    }
+
+    pub(crate) fn outlook(&self, now: Time) -> Outlook {
+        let launches = self.running.iter().filter(|(run, running)| *run == running.launch.end());
+        let ends = launches.map(|(_, Running { owned, started, .. })| {
+            (owned.expected().abs_diff(now - *started), owned.needs().cpus())
+        });
+        let mut outlook = Outlook::new(ends.filter(|(left, _)| *left > LAUNCH_TIME));
+        for (_, entry) in self.queue.iter().take(LOOKAHEAD) {
+            if let Entry::Task(owned, _) = entry
+                && self.holds_room(entry, now)
+            {
+                outlook.claim(owned.needs().cpus(), owned.expected());
+            }
+        }
+        outlook
+    }
+
+    /// Gives back the tasks that have waited for as long as their deadlines allow.
+    pub(crate) fn release_impatient(&mut self, now: Time) {
+        let first = self.queue.iter().take(LOOKAHEAD);
+        let impatient =
+            first.filter(|(_, entry)| entry.patience().is_some_and(|age| entry.age(now) > age));
+        for rank in impatient.map(|(rank, _)| rank).collect::<Vec<_>>() {
+            let owned = self.dequeue_task(rank);
+            self.give_back(owned, now);
+            self.changed();
+        }
     }
 
     pub(crate) fn start(

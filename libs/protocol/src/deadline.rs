@@ -30,6 +30,11 @@ pub enum Sensitivity {
 }
 
 impl Deadline {
+    /// Whether the plan could no longer gain anything for a job that has taken this long.
+    pub fn is_past_help(&self, taken: Duration) -> bool {
+        taken > self.allowed * if self.sensitivity == Sensitivity::Soft { 2 } else { 1 }
+    }
+
     /// The share of its value that a job keeps if it takes this long.
     pub fn kept(&self, taken: Duration) -> f64 {
         match self.sensitivity {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::{Import, ModelView, Request};
 use crate::evidence::Origin;
-use crate::{Attempt, Epoch, JobId, ModelVersion, NodeId, Parcel, Policy, Resources};
+use crate::{Attempt, Epoch, JobId, ModelVersion, NodeId, Outlook, Parcel, Policy, Resources};
 use crate::{Pool, PoolId, TaskId, TaskResult, Time, subjects};
 
 /// Everything that arrives on a node's subjects.
@@ -135,7 +135,7 @@ pub enum Note {
     Withdraw(ProbeId),
     /// The receiver now owns the task: a hop, or the confirmation of an offer.
     Move {
-        parcel: Parcel,
+        parcel: Box<Parcel>,
         permit: Permit,
         confirms: Option<ProbeId>,
     },
@@ -184,6 +184,7 @@ pub struct NodeState {
 pub struct Report {
     pub node: NodeId,
     pub state: NodeState,
+    pub outlook: Outlook,
     /// The newest deal that `state` accounts for.
     pub last_deal: Attempt,
     /// Sent again until they are [recorded](Order::Recorded).

@@ -68,12 +68,15 @@ pub struct Ticket {
     pub load: f32,
     /// How many nodes the controller would compare in dealing it.
     pub compared: u8,
-    /// It was dealt ahead, into a cluster known to be full: a search for room would be wasted.
+    /// It was dealt into a cluster known to be full: a search for room would be wasted.
     pub ahead: bool,
     /// It may run only on the node that it was dealt to.
     pub pinned: bool,
     /// It stays on the node that it was dealt to until it is this old, for that node's caches.
     pub stays: Duration,
+    /// A deadline presses on it. It holds room from the first, and at this age it goes back to the
+    /// controller, which by then may know of room that its node cannot see.
+    pub patience: Option<Duration>,
     /// It may start only once the journal says so: see [`Order::Cleared`](crate::message::Order).
     pub guarded: bool,
     /// How many times it changed owner. This numbers its moves, and caps them: a count kept by

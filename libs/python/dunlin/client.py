@@ -110,7 +110,10 @@ class Executor(concurrent.futures.Executor):
             "array": array,
             "each_line": None if lines is None else list(lines),
             "each_row": None if rows is None else list(rows),
-            "param": {name: values if isinstance(values, str) else list(values) for name, values in (params or {}).items()},
+            "param": {
+                name: values if isinstance(values, str) else list(values)
+                for name, values in (params or {}).items()
+            },
             "fetch": list(fetch),
         }
         return self._stored(*self._submit(fields, send))

@@ -114,7 +114,6 @@ pub async fn run(
         is_heard: false,
         move_on_at: clock.now() + STRANDED,
     };
-    agent.telemetry.readiness.set(false);
     let (mut stop, mut leave_by) = (pin!(stop), Time::MAX);
     loop {
         tokio::select! {

@@ -26,6 +26,8 @@ const AHEAD: f64 = 1.1;
 const STAY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
 /// The handicap of a task that no deadline presses on.
 const UNPLANNED: Duration = Duration::from_secs(20);
+/// The least that a planned task waits for room: if it is dealt singly, and if it is dealt many deep.
+const PATIENCE: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
 /// What the plan counts a task for, of which nothing is known.
 const UNKNOWN_RUN: Duration = Duration::from_secs(1);
 const PARCEL_BYTES_MAX: usize = 128 << 10;
@@ -65,10 +67,15 @@ impl Dealer {
             let each = needs.cpus() * f64::from(weight) / f64::from(FULL_WEIGHT);
             let allowed = allowed.min((cpus / each).ceil() as u32);
 
-            let (node, count) = match self.target(first, &ticket, weight, fleet, &reporters) {
-                Target::Any(node, count) => (node, count.min(alike).min(allowed).max(1)),
+            let (node, count) = match self.target(first, &ticket, weight, fleet, &reporters, now) {
+                Target::Any(node, count) => (node, count),
+                Target::Soonest(node, count, wait) => {
+                    let due = wait.saturating_add(wait / 4);
+                    (ticket.ahead, ticket.patience) = (true, ticket.patience.max(Some(due)));
+                    (node, count)
+                }
                 Target::Pinned(node) => {
-                    ticket.pinned = true;
+                    (ticket.pinned, ticket.patience) = (true, None);
                     (node, 1)
                 }
                 Target::Nobody => {
@@ -76,6 +83,7 @@ impl Dealer {
                     continue;
                 }
             };
+            let count = count.min(alike).min(allowed).max(1);
             let inputs = spec.inputs.slice(first.ordinal..first.ordinal + count, PARCEL_BYTES_MAX);
             let needs = template.needs.scaled(inputs.count().into());
             if spec.estimate_of(first.ordinal).is_none() {
@@ -126,6 +134,8 @@ impl Dealer {
             }
             _ => UNPLANNED,
         };
+        let slack = Some(job.slack(now)).filter(|slack| *slack < Duration::MAX && stays.is_none());
+        let patience = slack.map(|slack| self.patience(slack, expected));
         let mut attempt = self.last_deal;
         attempt.serial += 1;
         Ticket {
@@ -136,6 +146,7 @@ impl Dealer {
             handicap,
             expected,
             stays: stays.unwrap_or_default(),
+            patience,
             load: load as f32,
             compared: self.settings.deal_sample.try_into().unwrap_or(u8::MAX),
             ahead: !policy.is_plain() && load >= AHEAD,
@@ -144,6 +155,11 @@ impl Dealer {
             sampling: self.sampling(job.submitted()),
             ..Ticket::default()
         }
+    }
+
+    fn patience(&self, slack: Duration, expected: Option<Duration>) -> Duration {
+        let run = expected.filter(|run| *run >= self.settings.lookahead);
+        run.map_or(PATIENCE.1, |run| (run / 3).max(PATIENCE.0)).max(slack / 10)
     }
 
     fn weight(&self, ticket: &Ticket) -> Weight {

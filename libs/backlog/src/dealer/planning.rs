@@ -1,6 +1,6 @@
 //! Keeping the plan fresh, and dealing by it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
@@ -40,8 +40,6 @@ pub(super) struct Plan {
     vigil_until: Time,
     top_priority: i32,
     traffic: Traffic,
-    /// A task of up to this many seconds is brief beside those that fill the cluster.
-    pub brief: f64,
     /// The CPU-seconds that are to be dealt in fair order before any more by the plan.
     owed: f64,
 }
@@ -126,7 +124,6 @@ impl Dealer {
                 Stride::Busy => {}
                 Stride::Grant(grant) => self.adopt(grant, pass.began),
                 Stride::Done => {
-                    self.plan.brief = pass.turnover() / 4.0;
                     self.plan.next_pass = now + PAUSE.max(PAUSE_PER_JOB * pass.jobs() as u32);
                     return late;
                 }
@@ -213,24 +210,16 @@ impl Dealer {
     ) {
         let job = &self.jobs[&id];
         let deadline = job.spec.terms.deadline.expect("it is on the roster");
-        let taken = now - job.submitted();
-        let chances = if deadline.sensitivity == Sensitivity::Soft { 2 } else { 1 };
-        if taken > deadline.allowed * chances {
+        if deadline.is_past_help(now - job.submitted()) {
             late.extend(deadline.drop_late.then_some(id));
             self.plan.discharge(id);
-            self.change(id, |job| job.grant = None);
         } else {
             job.lanes.iter().for_each(|lane| self.window.refresh(&lane.needs, fleet));
-            if job
-                .lanes
-                .iter()
-                .any(|lane| !lane.waiting.is_empty() && self.window.class(&lane.needs).slots == 0)
-            {
-                self.change(id, |job| job.grant = None);
-                return;
+            if self.waiting_needs(id).all(|needs| self.window.class(needs).slots > 0) {
+                return pass.add(self.demand(id, job, deadline, fleet, pass.began));
             }
-            pass.add(self.demand(id, job, deadline, fleet.capacity(), pass.began));
         }
+        self.change(id, |job| job.grant = None);
     }
 
     fn demand(
@@ -238,32 +227,16 @@ impl Dealer {
         id: JobId,
         job: &Active,
         deadline: Deadline,
-        capacity: &Resources,
+        fleet: &Fleet,
         now: Time,
     ) -> Demand {
-        let (rest, terms) = (self.remainder(job, now), &job.spec.terms);
+        let rest = self.remainder(job, now);
         let is_known = rest.is_some();
         let rest = rest.unwrap_or_default();
-        let mut loads = vec![(Pool::Cpus, 0.0)];
-        let mut add = |pool, load: f64| match loads.iter_mut().find(|(other, _)| *other == pool) {
-            Some((_, sum)) => *sum += load,
-            None => loads.push((pool, load)),
-        };
+        let mut loads = BTreeMap::from([(Pool::Cpus, 0.0)]);
         for (needs, seconds) in &rest.waiting {
-            // Memory that is taken leaves CPUs idle.
-            let copies = Resources::new(needs.cpus(), needs.memory).copies_in(capacity);
-            add(Pool::Cpus, seconds / copies.max(1.0));
-            for (name, amount) in needs.counted() {
-                add(
-                    Pool::Counted(name.into()),
-                    seconds * amount as f64 / capacity.amount_of(name).max(amount) as f64,
-                );
-            }
-            if let Some(cap) = self.order.cap(&terms.group) {
-                add(
-                    Pool::Group(terms.group.as_str().into()),
-                    seconds * needs.cpus() / cap.max(needs.cpus()),
-                );
+            for (pool, share) in self.shares(needs, &job.spec.terms.group, fleet) {
+                *loads.entry(pool).or_default() += seconds * share;
             }
         }
         let allowed = deadline.allowed.as_secs_f64();
@@ -277,13 +250,34 @@ impl Dealer {
             is_promised: job.is_promised,
             work: is_known
                 .then(|| rest.waiting.iter().map(|(needs, seconds)| needs.cpus() * seconds).sum()),
-            loads,
+            loads: loads.into_iter().collect(),
             alone: rest.alone,
             tail: rest.tail,
             task_cpus: rest.waiting.iter().map(|(needs, _)| needs.cpus()).fold(0.0, f64::max),
             usable_cpus: job.usage.all as f64 / CPU
                 + job.ready_cpus(|needs| self.window.class(needs).slots),
         }
+    }
+
+    /// How much of each pool one task takes while it runs.
+    fn shares(&self, needs: &Resources, group: &str, fleet: &Fleet) -> Vec<(Pool, f64)> {
+        let (capacity, class, nodes) =
+            (fleet.capacity(), self.window.class(needs), fleet.open() as f64);
+        // Memory that is taken leaves CPUs idle.
+        let copies = Resources::new(needs.cpus(), needs.memory).copies_in(capacity);
+        let mut shares = vec![(Pool::Cpus, 1.0 / copies.max(1.0))];
+        if class.slots == class.nodes.len() as u64 && 2.0 * needs.cpus() * nodes > capacity.cpus() {
+            shares.push((Pool::Nodes, 1.0 / nodes));
+        }
+        shares.extend(needs.counted().map(|(name, amount)| {
+            (
+                Pool::Counted(name.into()),
+                amount as f64 / capacity.amount_of(name).max(amount) as f64,
+            )
+        }));
+        let cap = self.order.cap(group).map(|cap| cap.max(needs.cpus()));
+        shares.extend(cap.map(|cap| (Pool::Group(group.into()), needs.cpus() / cap)));
+        shares
     }
 
     fn adopt(&mut self, grant: Grant, began: Time) {

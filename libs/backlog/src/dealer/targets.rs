@@ -1,7 +1,9 @@
 //! Choosing the node that gets a job's next tasks, and how many it gets.
 
+use std::time::Duration;
+
 use dunlin_policy::Seed;
-use dunlin_protocol::{Ending, NodeId, PoolId, Resources, TaskId, Ticket, placeholder, wire};
+use dunlin_protocol::{Ending, NodeId, PoolId, Resources, TaskId, Ticket, Time, placeholder, wire};
 use rand::Rng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
@@ -17,6 +19,8 @@ const AFFINITY_ROUNDS: f64 = 2.0;
 pub(super) enum Target {
     /// With how many it could do with.
     Any(NodeId, u32),
+    /// The same, when no node has room: with how long it should be until this one has.
+    Soonest(NodeId, u32, Duration),
     /// The task could not start elsewhere, so it must not be passed on.
     Pinned(NodeId),
     Nobody,
@@ -30,6 +34,7 @@ impl Dealer {
         weight: Weight,
         fleet: &Fleet,
         reporters: &[NodeId],
+        now: Time,
     ) -> Target {
         let job = &self.jobs[&first.job];
         let needs = &job.spec.template_of(first.ordinal).needs;
@@ -68,34 +73,30 @@ impl Dealer {
         let sample = self.settings.deal_sample;
         let fresh = reporters.iter().filter(|node| sample > 1 && able.binary_search(node).is_ok());
         let candidates = able.sample(&mut self.random, sample).chain(fresh);
-        let mut best = best_fit(candidates.copied(), needs, job.pool, fleet);
-        // Among long tasks, a brief one that cannot wait is soonest served behind its own kind.
-        if best.is_some_and(|(_, spare)| spare < 1.0)
-            && job
-                .grant
-                .as_ref()
-                .is_some_and(|(_, grant)| grant.start_by.is_some() && grant.run <= self.plan.brief)
-        {
-            let holders = self.leases_of(first.job).take(sample).map(|(_, lease)| lease.holder);
-            best = best_fit(
-                holders.filter(|node| able.binary_search(node).is_ok()),
-                needs,
-                job.pool,
-                fleet,
-            )
-            .or(best);
-        }
-        let Some((node, spare)) = best else { return Target::Nobody };
-        let count = match ticket.ahead {
-            true => needs.copies_in(&fleet.member(node).capacity) * (depth - 1.0) / 4.0,
-            false => spare,
+        let Some((node, spare)) = best_fit(candidates.copied(), needs, job.pool, fleet) else {
+            return Target::Nobody;
         };
         // Chunks shrink towards the end of an array, so that all nodes finish it together.
         let taper = f64::from(job.unfinished - job.leased) / (2 * able.len()) as f64;
-        Target::Any(
-            node,
-            count.min(taper.ceil()).min((room * depth).ceil()).clamp(1.0, PARCEL_TASKS_MAX) as u32,
-        )
+        let count = |node| {
+            let count = match ticket.ahead {
+                true => needs.copies_in(&fleet.member(node).capacity) * (depth - 1.0) / 4.0,
+                false => spare,
+            };
+            count.min(taper.ceil()).min((room * depth).ceil()).clamp(1.0, PARCEL_TASKS_MAX) as u32
+        };
+        if spare >= 1.0 || ticket.patience.is_none() {
+            return Target::Any(node, count(node));
+        }
+
+        // Among long tasks, a brief one is soonest served behind its own kind.
+        let holders = self.leases_of(first.job).take(sample).map(|(_, lease)| lease.holder);
+        let holders: Vec<_> = holders.filter(|node| able.binary_search(node).is_ok()).collect();
+        let run = ticket.expected.unwrap_or_default();
+        let candidates = able.sample(&mut self.random, sample).chain(&holders);
+        let waits = candidates.map(|node| (fleet.member(*node).wait(needs, run, now), *node));
+        let (wait, node) = waits.min_by_key(|(wait, _)| *wait).expect("one was the best fit");
+        Target::Soonest(node, count(node), wait)
     }
 }
 

@@ -20,6 +20,8 @@ const SOFTNESS: f64 = 0.6;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Pool {
     Cpus,
+    /// For tasks so large that no node runs two.
+    Nodes,
     /// GPUs and the like.
     Counted(Arc<str>),
     /// A group's cap.

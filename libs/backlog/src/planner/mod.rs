@@ -109,11 +109,6 @@ impl Pass {
         self.claims.len()
     }
 
-    /// How long it is until a third of the cluster is free.
-    pub fn turnover(&self) -> f64 {
-        self.vacancy.wait_for(self.cpus / 3.0)
-    }
-
     /// All must be added before the first stride.
     pub fn add(&mut self, demand: Demand) {
         if demand.sensitivity != Sensitivity::None {
@@ -164,14 +159,8 @@ impl Pass {
         }
         // Small jobs may have gone in vain, before the large one that had to.
         for other in ousted.into_iter().rev() {
-            match self.overfull(
-                other,
-                if self.claims[other].due() > self.claims[place].due() {
-                    self.horizon
-                } else {
-                    horizon
-                },
-            ) {
+            let is_later = self.claims[other].due() > self.claims[place].due();
+            match self.overfull(other, if is_later { self.horizon } else { horizon }) {
                 None => self.keep(other),
                 Some(_) => self.give_way(other),
             }
@@ -185,8 +174,10 @@ impl Pass {
     fn overfull(&self, place: usize, time: f64) -> Option<Pool> {
         let Claim { demand, is_kept, .. } = &self.claims[place];
         let is_over = |(pool, load): &&(Pool, f64)| {
-            let room =
-                if *pool == Pool::Cpus { self.vacancy.within(time) / self.cpus } else { time };
+            let room = match pool {
+                Pool::Cpus | Pool::Nodes => self.vacancy.within(time) / self.cpus,
+                Pool::Counted(_) | Pool::Group(_) => time,
+            };
             self.accounts[pool].load + if *is_kept { 0.0 } else { *load } > USABLE * room + 1e-6
         };
         demand.loads.iter().find(is_over).map(|(pool, _)| pool.clone())

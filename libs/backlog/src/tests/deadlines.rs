@@ -207,3 +207,27 @@ fn cpus_that_are_not_lent_to_long_tasks_go_to_short_ones_behind_them() {
     let reason = cluster.backlog.explain(long, Some(100), cluster.now).unwrap().view.reason;
     assert!(reason.unwrap().contains("kept for a while"));
 }
+
+#[test]
+fn a_pressed_task_goes_where_room_comes_soonest_and_is_dealt_again_if_it_comes_back() {
+    let mut cluster = Cluster::new(&[4.0; 3]);
+    for estimate in [900, 2, 600] {
+        cluster.submit(1, Submit { estimate: seconds(estimate), ..cpus(3.0) });
+    }
+    let soonest = cluster.held[1].0;
+    let job = cluster.submit(1, Submit { cpus: Some(2.0), ..due_in(8) });
+    let (node, task) = cluster.held.pop().unwrap();
+    assert_eq!((task.id.job, node), (job, soonest));
+    assert!(task.ticket.patience.is_some_and(|patience| (2 * TASK..4 * TASK).contains(&patience)));
+
+    cluster.send_result(node, &task, Ending::Returned, Duration::ZERO);
+    assert_eq!((cluster.held_of(job), cluster.held.last().unwrap().1.ticket.run), (1, 1));
+}
+
+#[test]
+fn jobs_whose_tasks_cannot_share_a_node_compete_for_nodes() {
+    let mut cluster = Cluster::new(&[16.0; 4]);
+    let wide = |value| Submit { cpus: Some(9.0), value: Some(value), ..due_in(20) };
+    let jobs = [10.0, 1.0].map(|value| cluster.submit(48, wide(value)));
+    assert_eq!(jobs.map(|job| cluster.prospect(job) == Prospect::OutOfReach), [false, true]);
+}

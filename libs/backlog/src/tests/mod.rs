@@ -207,14 +207,16 @@ impl Cluster {
         let capacity = Resources::new(self.cpus[node], 0);
         let mut state =
             NodeState { stamp: self.now, free: capacity.clone(), capacity, ..NodeState::default() };
-        self.held
-            .iter()
-            .filter(|(holder, _)| *holder == node)
-            .for_each(|(_, task)| state.free -= &task.template.needs);
+        let held = self.held.iter().filter(|(holder, _)| *holder == node).map(|(_, task)| task);
+        held.clone().for_each(|task| state.free -= &task.template.needs);
+        let ends =
+            held.filter_map(|task| Some((task.ticket.expected?, task.template.needs.cpus())));
+        let outlook = Outlook::new(ends);
         let last_deal = Attempt { epoch: Epoch::MAX, serial: 0 };
         self.handle(Event::Report(Box::new(Report {
             node: NodeId(node as u64),
             state,
+            outlook,
             last_deal,
             results,
             results_through: 0,

@@ -43,6 +43,21 @@ fn a_whole_node_task_is_not_starved_by_a_stream_of_small_ones() {
 }
 
 #[test]
+fn a_task_that_is_pressed_for_time_holds_room_at_once_and_goes_back_if_none_comes() {
+    let mut flock = Flock::new(&[2.0]);
+    flock.pin_cpus(0, 1.0);
+    let mut parcel = flock.task(Resources::new(2.0, 0), Policy::Rule);
+    parcel.ticket.patience = Some(50 * MILLISECOND);
+    let (pressed, small) = (flock.deal(0, parcel), flock.pin_cpus(0, 1.0));
+    flock.pass(40 * MILLISECOND);
+    assert!(flock.starts(small).is_empty() && flock.results.is_empty());
+    flock.pass(30 * MILLISECOND);
+    let endings = flock.results.iter().map(|result| (result.task, result.exit.ending.clone()));
+    assert!(endings.eq([(pressed, Ending::Returned)]));
+    assert_eq!(flock.starts(small), [0]);
+}
+
+#[test]
 fn a_task_waiting_for_a_gpu_leaves_spare_cpus_to_others() {
     let mut flock = Flock::new(&[4.0]);
     let on_gpu = [(); 2].map(|()| flock.pin(0, Resources::new(1.0, 0).with("gpus", 1)));
