@@ -44,4 +44,6 @@ fn it_passes_a_sound_cluster_and_names_each_fault_with_its_fix() {
             && password.contains("trainer.toml")
             && syncing.contains("sync_interval: always")
     );
+    let [_still_open, stopped] = failures(&cluster.stop()).try_into().unwrap();
+    assert!(stopped.contains("start the cluster"));
 }

@@ -41,6 +41,9 @@ fn the_failures_of_a_csv_sweep_are_found_read_and_run_again_alone() {
         (cluster.read("ran").lines().count(), cluster.text("logs last --task 407")),
         (1005, "found\n".into())
     );
+    let whole = cluster.rows("results 1 last --state succeeded");
+    assert!(whole.iter().map(|task| task["index"].as_u64().unwrap()).eq(0..1000));
+    assert_eq!(cluster.text("results 1 2 --state failed").lines().count(), 1);
     cluster.fails("retry 2", 2, "no task that did not succeed");
 }
 

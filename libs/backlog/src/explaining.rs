@@ -15,7 +15,8 @@ impl<C> Backlog<C> {
         let job = self.ledger.job(id).ok()?;
         let start = job.submitted + job.spec.terms.delay;
         Some(match job.awaits.first() {
-            _ if job.is_over() => return why_stopped(job),
+            _ if job.is_over() => return why(job.cancelled?, job),
+            Some(&other) if self.dooms(other, job) => return why(Cause::After(other), job),
             Some(other) => format!("it follows job {other}"),
             _ if now < start && !job.spec.terms.delay.is_zero() => {
                 format!("it is delayed until {}", rfc3339(start))
@@ -47,6 +48,11 @@ impl<C> Backlog<C> {
             draft.view.reason = Some(self.why_pending(TaskId { job: id, ordinal }, job, now));
         }
         Ok(draft)
+    }
+
+    fn dooms(&self, other: JobId, job: &Job) -> bool {
+        job.spec.after.contains(&(other, true))
+            && self.ledger.job(other).is_ok_and(|other| other.is_over() && !other.has_succeeded())
     }
 
     fn why_pending(&self, task: TaskId, job: &Job, now: Time) -> String {
@@ -103,12 +109,12 @@ impl<C> Backlog<C> {
 
 /// For a task that was cancelled, unless a user asked for that.
 pub(crate) fn why_cancelled(job: &Job, ordinal: u32) -> Option<String> {
-    let Some(cause) = job.withdrawn.get(&ordinal) else { return why_stopped(job) };
+    let Some(cause) = job.withdrawn.get(&ordinal) else { return why(job.cancelled?, job) };
     cause.map(|cause| format!("it was to follow {}, which did not succeed", task_name(job, cause)))
 }
 
-fn why_stopped(job: &Job) -> Option<String> {
-    Some(match (job.cancelled?, job.failed + job.lost) {
+fn why(cause: Cause, job: &Job) -> Option<String> {
+    Some(match (cause, job.failed + job.lost) {
         (Cause::Asked, _) => return None,
         (Cause::After(other), _) => format!("job {other}, which it was to follow, did not succeed"),
         (Cause::TooManyFailures, 1) => "it was stopped after 1 failure".into(),

@@ -323,7 +323,8 @@ pub(crate) fn ordinal_of(id: JobId, job: &Job, index: u64) -> Result<u32, ApiErr
     let inputs = &job.spec.inputs;
     inputs.ordinal_of(index).ok_or_else(|| {
         let (first, last) = (inputs.index(0), inputs.index(inputs.count() - 1));
+        let some = if last - first >= inputs.count().into() { "some of " } else { "" };
         ErrorCode::NotFound
-            .because(format!("job {id} has no task {index}; its tasks are {first} to {last}"))
+            .because(format!("job {id} has no task {index}; its tasks are {some}{first} to {last}"))
     })
 }

@@ -70,6 +70,11 @@ impl Client {
     /// In `into`, `{index}` stands for each task's index. By default that is `job-ID/{index}`, or
     /// this folder for a job of one task.
     pub async fn fetch(&self, job: JobRef, into: Option<&str>) -> Result<Vec<PathBuf>, Error> {
+        if into.is_some_and(|into| into.replace("{index}", "").contains('{')) {
+            return Err(ErrorCode::Invalid
+                .because("only `{index}` is filled in the folder's name")
+                .into());
+        }
         let status = self.request(&GetStatus { job }).await?;
         if !status.may_have_files {
             return Ok(Vec::new());

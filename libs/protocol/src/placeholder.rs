@@ -126,7 +126,7 @@ pub(crate) fn check(argv: &[String], used: &BTreeSet<&str>, sweep: &Sweep) -> Re
                 let columns: Vec<_> =
                     columns.keys().take(20).map(|column| format!("`{column:.40}`")).collect();
                 return Err(format!(
-                    "there is no column `{name}`, only {}; a file's header must be its first row",
+                    "there is no column `{name}`, only {}; columns come from parameters, and from a file's first row",
                     columns.join(", ")
                 ));
             }

@@ -84,7 +84,7 @@ pub enum ClientCommand {
     Cancel {
         job: JobRef,
         /// Only the task with this index
-        #[arg(long, value_name = "INDEX")]
+        #[arg(long, value_name = "INDEX", value_parser = work::parse_index)]
         task: Option<u64>,
     },
     /// List jobs, oldest first
@@ -102,7 +102,9 @@ pub enum ClientCommand {
     /// Print each task's input, outcome and output as CSV, or with --json as JSON lines
     #[command(after_help = "Example:\n  dunlin results last --state succeeded > results.csv")]
     Results {
-        job: JobRef,
+        /// A job, and then any retries of it, whose results take the place of its own
+        #[arg(required = true, value_name = "JOB")]
+        jobs: Vec<JobRef>,
         /// Only those in this state
         #[arg(long)]
         state: Option<TaskState>,
@@ -119,7 +121,7 @@ pub enum ClientCommand {
     Explain {
         job: JobRef,
         /// [default: the first that is pending, or else that failed]
-        #[arg(long, value_name = "INDEX")]
+        #[arg(long, value_name = "INDEX", value_parser = work::parse_index)]
         task: Option<u64>,
     },
     /// Set how groups share the cluster

@@ -94,8 +94,8 @@ async fn dispatch_client(
         ClientCommand::Retry(options) => {
             return work::retry(options, &global.client().await?, print).await;
         }
-        ClientCommand::Results { job, state } => {
-            work::results(job, state, &global.client().await?, print).await?
+        ClientCommand::Results { jobs, state } => {
+            work::results(jobs, state, &global.client().await?, print).await?
         }
         ClientCommand::Fetch { job, into } => {
             work::fetch(job, into, &global.client().await?, print).await?

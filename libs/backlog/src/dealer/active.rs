@@ -37,6 +37,8 @@ pub(super) struct Active {
     /// What the plan gave it and when, and where it stands among those that want more.
     pub grant: Option<(Time, Grant)>,
     pub turn: Option<Turn>,
+    /// By when its tasks that were dealt to full nodes should all have started.
+    pub queued_until: Time,
     /// Its deadline has been called reachable.
     pub is_promised: bool,
     /// How many tasks have no final result, and how many of those are out.
@@ -113,6 +115,7 @@ impl Active {
             progress: Progress::new(spec),
             grant: None,
             turn: None,
+            queued_until: Time::ZERO,
             is_promised: false,
             unfinished: spec.inputs.count(),
             leased: 0,

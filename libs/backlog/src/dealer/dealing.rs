@@ -70,6 +70,7 @@ impl Dealer {
             let (node, count) = match self.target(first, &ticket, weight, fleet, &reporters, now) {
                 Target::Any(node, count) => (node, count),
                 Target::Soonest(node, count, wait) => {
+                    self.change(id, |job| job.queued_until = job.queued_until.max(now + wait));
                     let due = wait.saturating_add(wait / 4);
                     (ticket.ahead, ticket.patience) = (true, ticket.patience.max(Some(due)));
                     (node, count)

@@ -42,7 +42,7 @@ impl Dealer {
         let planned =
             job.grant.as_ref().map(|(began, grant)| grant.finish - (now - *began).as_secs_f64());
         let seconds = match rest.waiting.is_empty() {
-            true => rest.alone,
+            true => rest.alone + (job.queued_until - now).as_secs_f64(),
             false if job.progress.done > 0.0 => measured.or(planned)?,
             false => {
                 (job.usage.all > 0).then(|| rest.left * CPU / job.usage.all as f64).or(planned)?

@@ -1,6 +1,7 @@
 //! Tasks that are out with nodes, and the claims that keep them there.
 
 use std::cmp::Ordering;
+use std::mem;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ pub(crate) struct Lease {
     pub started: bool,
     moves: u16,
     pub(super) renewed: Time,
+    /// When it was dealt; or, for a long task, last known not to have started.
     dealt: Time,
     /// When a long task is expected back.
     end: Option<Time>,
@@ -113,6 +115,10 @@ impl Dealer {
         };
         let Some(lease) = self.leases.get_mut(&task).filter(is_current) else { return false };
         let (Claim { attempt, moves, .. }, started) = (claim, claim.progress == Progress::Started);
+        if !started && lease.weight == FULL_WEIGHT {
+            let job = self.jobs.get_mut(&task.job).expect("it has a task out");
+            job.progress.on_queued(task.ordinal, now - mem::replace(&mut lease.dealt, now));
+        }
         *lease = Lease {
             attempt: *attempt,
             moves: *moves,

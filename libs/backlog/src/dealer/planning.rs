@@ -21,7 +21,8 @@ const PAUSE_PER_JOB: Duration = Duration::from_micros(50);
 const VIGIL: Duration = Duration::from_secs(30);
 /// At least this share of the work is dealt in fair order, whatever the plan wants.
 const FLOOR: f64 = 0.03;
-/// How many seconds' worth of that share may be taken in advance, and how many saved up.
+/// How many seconds' worth of that share may be taken in advance; and how many must be owed before
+/// any is paid, so that a brief deadline does not wait for a long task.
 const FLOOR_SECONDS: (f64, f64) = (3600.0, 10.0);
 /// A job that cannot be lent CPUs stands aside for this long, and this many may do so for one deal.
 const STANDING_ASIDE: (Duration, usize) = (Duration::from_millis(250), 8);
@@ -40,7 +41,7 @@ pub(super) struct Plan {
     vigil_until: Time,
     top_priority: i32,
     traffic: Traffic,
-    /// The CPU-seconds that are to be dealt in fair order before any more by the plan.
+    /// The CPU-seconds that fair order is short of its floor.
     owed: f64,
 }
 
@@ -81,11 +82,10 @@ impl Plan {
     pub fn charge(&mut self, work: f64, is_planned: bool, cpus: f64) {
         match is_planned {
             true => self.owed += work * FLOOR / (1.0 - FLOOR),
-            false if self.owed > 0.0 => self.owed -= work,
-            false => {}
+            false if self.owed > grace(cpus) => self.owed -= work,
+            false => self.owed -= work.min(self.owed.max(0.0)),
         }
-        self.owed =
-            self.owed.clamp(-FLOOR * cpus * FLOOR_SECONDS.0, FLOOR * cpus * FLOOR_SECONDS.1);
+        self.owed = self.owed.clamp(-FLOOR * cpus * FLOOR_SECONDS.0, 2.0 * grace(cpus));
     }
 
     /// How many CPUs can be lent to tasks of this many seconds, though they cannot be taken back.
@@ -97,6 +97,10 @@ impl Plan {
             reserve => cpus - reserve - self.occupancy.held_at(soon),
         }
     }
+}
+
+fn grace(cpus: f64) -> f64 {
+    FLOOR * cpus * FLOOR_SECONDS.1
 }
 
 impl Dealer {
@@ -167,7 +171,7 @@ impl Dealer {
         let fair = Choice { job: first, needs: needs.clone(), is_planned: false, cpus: f64::MAX };
         if plan.wanting.is_empty() && plan.vigil_until <= now {
             return Some(fair);
-        } else if plan.owed > 0.0 {
+        } else if plan.owed > grace(fleet.capacity().cpus()) {
             return Some(Choice { cpus: needs.cpus(), ..fair });
         }
         let highest = jobs[&first].spec.template.priority;
@@ -252,6 +256,7 @@ impl Dealer {
                 .then(|| rest.waiting.iter().map(|(needs, seconds)| needs.cpus() * seconds).sum()),
             loads: loads.into_iter().collect(),
             alone: rest.alone,
+            held_up: (job.queued_until - now).as_secs_f64(),
             tail: rest.tail,
             task_cpus: rest.waiting.iter().map(|(needs, _)| needs.cpus()).fold(0.0, f64::max),
             usable_cpus: job.usage.all as f64 / CPU

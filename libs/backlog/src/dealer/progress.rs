@@ -104,6 +104,11 @@ impl Progress {
         batch.dealt += u128::from(count) * u128::from(now.as_nanos());
     }
 
+    /// A task that is out has spent this much more time in a queue, which is no part of its run.
+    pub fn on_queued(&mut self, ordinal: u32, time: Duration) {
+        self.batch_mut(ordinal).dealt += time.as_nanos();
+    }
+
     pub fn on_back(&mut self, ordinal: u32, dealt: Time) {
         let batch = self.batch_mut(ordinal);
         batch.out -= 1;

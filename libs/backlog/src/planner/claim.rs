@@ -44,6 +44,8 @@ pub(crate) struct Demand {
     pub loads: Vec<(Pool, f64)>,
     /// The soonest that it could end, with the cluster to itself.
     pub alone: f64,
+    /// How long its tasks that are out should still wait on full nodes.
+    pub held_up: f64,
     /// How long it takes from dealing its last task to its end, usually and if that is a slow one.
     pub tail: [f64; 2],
     /// What its largest task that is not out needs, and all that it could use just now.

@@ -255,7 +255,7 @@ impl Pass {
             Sensitivity::None => has_room,
             Sensitivity::Hard | Sensitivity::Soft => claim.is_kept && claim.slips == 0,
         };
-        let is_tight = alone + slow - usual > due
+        let is_tight = COMFORT * claim.demand.held_up + alone + slow - usual > due
             || COMFORT * wait_for(ample).max(claim.queue - alone) + slow > due
             || task_cpus > 0.0 && self.pace * due > PRESSURE * self.vacancy.within(due);
         match () {

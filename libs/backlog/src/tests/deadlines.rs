@@ -214,11 +214,15 @@ fn a_pressed_task_goes_where_room_comes_soonest_and_is_dealt_again_if_it_comes_b
     for estimate in [900, 2, 600] {
         cluster.submit(1, Submit { estimate: seconds(estimate), ..cpus(3.0) });
     }
+    cluster.heartbeats();
     let soonest = cluster.held[1].0;
-    let job = cluster.submit(1, Submit { cpus: Some(2.0), ..due_in(8) });
+    let job = cluster.submit(1, Submit { cpus: Some(2.0), ..due_in(6) });
     let (node, task) = cluster.held.pop().unwrap();
     assert_eq!((task.id.job, node), (job, soonest));
     assert!(task.ticket.patience.is_some_and(|patience| (2 * TASK..4 * TASK).contains(&patience)));
+    cluster.pass(TASK / 4);
+    let status = cluster.backlog.status(job, cluster.now).unwrap().0;
+    assert!(status.finish_in_ms > Some(2000.0) && cluster.prospect(job) == Prospect::AtRisk);
 
     cluster.send_result(node, &task, Ending::Returned, Duration::ZERO);
     assert_eq!((cluster.held_of(job), cluster.held.last().unwrap().1.ticket.run), (1, 1));

@@ -15,7 +15,7 @@ use dunlin_protocol::api::{GetSetup, Health, Nodes, Setup};
 use dunlin_protocol::message::NodeState;
 use dunlin_protocol::units::Size;
 use dunlin_transport::states::States;
-use dunlin_transport::{Bus, Role};
+use dunlin_transport::{Bus, ConnectError, Role};
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
@@ -63,19 +63,22 @@ pub async fn run(global: &Global, print: Printer) -> Result<ExitCode> {
     findings.examine_runtime();
     findings.examine_limits(&home);
     findings.examine_permissions(&home);
-    for role in Role::ALL {
-        findings.examine_login(&home, role).await;
+    let connected = async { anyhow::Ok(Client::connect(&global.credentials()?).await?) }.await;
+    let cause = connected.as_ref().err().and_then(anyhow::Error::downcast_ref);
+    if !matches!(cause, Some(dunlin_client::Error::Connect(ConnectError::Unreachable { .. }))) {
+        for role in Role::ALL {
+            findings.examine_login(&home, role).await;
+        }
     }
     let check = Check::vital("connection", "start the cluster, or point to it with --config");
-    let connected = async { anyhow::Ok(Client::connect(&global.credentials()?).await?) }.await;
     if let Some(client) = findings.attempt(check, connected, "NATS accepts the credentials") {
         findings.examine_cluster(&client).await;
     }
 
     for finding @ Finding { check, verdict, detail, fix } in &findings.0 {
         let (verdict, detail) = (format!("{verdict:?}").to_lowercase(), printable(detail));
-        let fix = fix.as_ref().map_or_else(String::new, |fix| format!("\n{:24}to fix: {fix}", ""));
-        print.show(finding, format_args!("{verdict:5} {check:17} {detail}{fix}"))?;
+        let fix = fix.as_ref().map_or_else(String::new, |fix| format!("\n{:25}to fix: {fix}", ""));
+        print.show(finding, format_args!("{verdict:5} {check:18} {detail}{fix}"))?;
     }
     let has_failed = findings.0.iter().any(|finding| finding.verdict == Verdict::Fail);
     Ok(if has_failed { FAILED.into() } else { ExitCode::SUCCESS })

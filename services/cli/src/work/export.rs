@@ -1,13 +1,14 @@
 //! `dunlin results` and `dunlin fetch`.
 
 use std::borrow::Cow;
+use std::collections::VecDeque;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
-use dunlin_client::{Client, Error};
+use dunlin_client::{Client, Error, Pages};
 use dunlin_protocol::Stream;
 use dunlin_protocol::api::{
-    Data, ErrorCode, ExitView, GetResults, GetStatus, JobRef, TaskState, TaskView,
+    Data, ErrorCode, ExitView, GetResults, GetStatus, JobRef, Status, TaskState, TaskView,
 };
 use dunlin_protocol::placeholder::Row;
 use serde_json::json;
@@ -27,29 +28,59 @@ const COLUMNS: [&str; 10] = [
     "input",
 ];
 
-pub async fn results(
+/// One job's tasks, in the order of their indices.
+struct Source {
     job: JobRef,
+    pages: Pages,
+    tasks: VecDeque<TaskView>,
+}
+
+/// Where several jobs have a task of one index, as a job and its retries do, the last named counts.
+pub async fn results(
+    jobs: Vec<JobRef>,
     state: Option<TaskState>,
     client: &Client,
     print: Printer,
 ) -> Result<()> {
-    let status = client.request(&GetStatus { job }).await?;
-    let mut pages = client.pages(GetResults { state, ..GetResults::all(status.job) });
-    let mut out = BufWriter::new(io::stdout());
-    if !print.json {
-        write_row(&mut out, header(&status.columns))?;
+    // With one job, the controller can leave out the tasks that are not wanted.
+    let (mut sources, mut columns, asked) = (Vec::new(), None, state.filter(|_| jobs.len() == 1));
+    for job in jobs {
+        let Status { job, columns: own, .. } = client.request(&GetStatus { job }).await?;
+        columns.get_or_insert(own);
+        let pages = client.pages(GetResults { state: asked, ..GetResults::all(job) });
+        sources.push(Source { job, pages, tasks: VecDeque::new() });
     }
-    while let Some(tasks) = pages.next().await? {
-        // One at a time, as each may have much output.
-        for mut task in tasks {
-            complete(status.job, &mut task, client).await?;
-            match print.json {
-                true => writeln!(out, "{}", serde_json::to_string(&task)?)?,
-                false => write_row(&mut out, cells(&task, &status.columns))?,
-            }
+    let (columns, mut out) = (columns.unwrap_or_default(), BufWriter::new(io::stdout()));
+    if !print.json {
+        write_row(&mut out, header(&columns))?;
+    }
+    // One at a time, as each may have much output.
+    while let Some((job, mut task)) = next_task(&mut sources).await? {
+        if state.is_some_and(|state| state != task.state) {
+            continue;
+        }
+        complete(job, &mut task, client).await?;
+        match print.json {
+            true => writeln!(out, "{}", serde_json::to_string(&task)?)?,
+            false => write_row(&mut out, cells(&task, &columns))?,
         }
     }
     Ok(out.flush()?)
+}
+
+async fn next_task(sources: &mut [Source]) -> Result<Option<(JobRef, TaskView)>> {
+    for Source { pages, tasks, .. } in sources.iter_mut() {
+        while tasks.is_empty()
+            && let Some(page) = pages.next().await?
+        {
+            *tasks = page.into();
+        }
+    }
+    let least = sources.iter().filter_map(|source| Some(source.tasks.front()?.index)).min();
+    let alike = sources.iter_mut().filter_map(|Source { job, tasks, .. }| {
+        tasks.pop_front_if(|task| Some(task.index) == least).map(|task| (*job, task))
+    });
+    Ok(alike.reduce(|_, later| later))
 }
 
 pub async fn fetch(
@@ -60,7 +91,9 @@ pub async fn fetch(
 ) -> Result<()> {
     let files = client.fetch(job, into.as_deref()).await?;
     if files.is_empty() {
-        eprintln!("its tasks have left no files; `submit --fetch NAME` says which to keep");
+        eprintln!(
+            "its tasks have left none of the files that `submit --fetch` names; see `dunlin tasks`"
+        );
     }
     Ok(files.iter().try_for_each(|file| {
         print.show(&json!({ "file": file }), crate::print::printable(&file.to_string_lossy()))

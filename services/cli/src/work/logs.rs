@@ -23,7 +23,7 @@ const READ_AHEAD_BYTES: u64 = 4 << 20;
 pub struct LogsOptions {
     job: JobRef,
     /// Only the task with this index
-    #[arg(long, value_name = "INDEX")]
+    #[arg(long, value_name = "INDEX", value_parser = super::parse_index)]
     task: Option<u64>,
     /// Standard error, not standard output
     #[arg(long)]

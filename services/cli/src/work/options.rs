@@ -186,3 +186,7 @@ pub fn parse_variable(text: &str) -> Result<(String, String), &'static str> {
         .map(|(name, value)| (name.to_owned(), value.to_owned()))
         .ok_or("write NAME=VALUE")
 }
+
+pub fn parse_index(text: &str) -> Result<u64, &'static str> {
+    text.parse().map_err(|_| "give the task's index, which `dunlin tasks` shows")
+}

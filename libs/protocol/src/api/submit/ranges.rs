@@ -19,10 +19,10 @@ pub(super) fn parse(text: &str) -> Result<Inputs, String> {
     Ok(inputs)
 }
 
-/// Whether a parameter's text is meant as ranges. Numbers alone are words, as are dates and months.
+/// Whether a parameter's text has a range in it. Numbers alone are words, as are dates and months.
 pub(super) fn are_meant(text: &str) -> bool {
     let is_month = |part: &str| part.trim().split('-').map(str::len).eq([4, 2]);
-    text.contains('-') && text.split(',').all(|part| numbers(part).is_some() && !is_month(part))
+    text.split(',').any(|part| part.contains('-') && numbers(part).is_some() && !is_month(part))
 }
 
 /// The number of digits in `01-12`, to which the others are padded. Zero if none begins with a zero.

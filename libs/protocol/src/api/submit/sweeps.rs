@@ -88,8 +88,10 @@ fn parameter(name: &str, values: &Json, used: &BTreeSet<&str>) -> Result<(Axis, 
             let axis = Axis::Numbers { name: name.into(), numbers, width: ranges::width(&text) };
             return Ok((axis, [(name.into(), true)].into()));
         }
-        Ok(words) => words.split(',').map(|word| row(name, json!(word.trim()))).collect(),
-        Err(_) => {
+        Ok(words) if !words.is_empty() => {
+            words.split(',').map(|word| row(name, json!(word.trim()))).collect()
+        }
+        _ => {
             let list = serde_json::from_str::<Vec<&RawValue>>(values.text()).unwrap_or_default();
             list.iter().map(|value| row(name, value)).collect()
         }

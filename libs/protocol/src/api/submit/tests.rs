@@ -58,6 +58,8 @@ fn each_mistake_is_named() {
         (r#"{"command": ["sh", "-c", "a {n}"], "param": {"n": [1, "; b"]}}"#, "as code"),
         (r#"{"command": ["a"], "param": {"n": "1-99999", "m": "1-99999"}}"#, "at most"),
         (r#"{"command": ["a"], "param": {"n": []}}"#, "list of values"),
+        (r#"{"command": ["a"], "param": {"n": ""}}"#, "list of values"),
+        (r#"{"command": ["a"], "param": {"n": "1-3,all"}}"#, "`all` is not a range"),
         (r#"{"command": ["a"], "send": {"../b": ""}}"#, "not a path below"),
         (r#"{"command": ["a"], "resource": {"a=b": 1}}"#, "cannot name a resource"),
         (r#"{"command": ["a"], "max_running": 0}"#, "`max_running` is 0"),
