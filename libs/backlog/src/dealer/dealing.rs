@@ -170,9 +170,10 @@ impl Dealer {
             // A round trip is little beside such a task, and one dealt ahead may wait in the wrong place.
             Some(run) if run > 5 * self.settings.lookahead => FULL_WEIGHT,
             Some(run) => {
-                let busy = run.div_duration_f64(
-                    run.saturating_add(self.settings.lookahead).max(Duration::from_nanos(1)),
-                );
+                // The shortest go twice as far ahead, so that more results share each synced write.
+                let lookahead = self.settings.lookahead;
+                let ahead = if run < lookahead / 2 { 2 * lookahead } else { lookahead };
+                let busy = run.div_duration_f64((run + ahead).max(Duration::from_nanos(1)));
                 ((busy * f64::from(FULL_WEIGHT)).round() as Weight).max(WEIGHT_MIN)
             }
         };

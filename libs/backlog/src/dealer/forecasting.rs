@@ -42,13 +42,20 @@ impl Dealer {
         let planned =
             job.grant.as_ref().map(|(began, grant)| grant.finish - (now - *began).as_secs_f64());
         let seconds = match rest.waiting.is_empty() {
-            true => rest.alone + (job.queued_until - now).as_secs_f64(),
+            true => rest.alone + self.held_up(id, now),
             false if job.progress.done > 0.0 => measured.or(planned)?,
             false => {
                 (job.usage.all > 0).then(|| rest.left * CPU / job.usage.all as f64).or(planned)?
             }
         };
         Duration::try_from_secs_f64(seconds.max(rest.alone)).ok()
+    }
+
+    /// How many seconds the job's tasks that are out should still wait on full nodes.
+    pub(super) fn held_up(&self, id: JobId, now: Time) -> f64 {
+        let wait = self.jobs[&id].queued_until - now;
+        let is_queued = !wait.is_zero() && self.leases_of(id).any(|(_, lease)| !lease.started);
+        if is_queued { wait.as_secs_f64() } else { 0.0 }
     }
 
     pub fn is_predictable(&self, id: JobId, now: Time) -> bool {

@@ -256,7 +256,7 @@ impl Dealer {
                 .then(|| rest.waiting.iter().map(|(needs, seconds)| needs.cpus() * seconds).sum()),
             loads: loads.into_iter().collect(),
             alone: rest.alone,
-            held_up: (job.queued_until - now).as_secs_f64(),
+            held_up: self.held_up(id, now),
             tail: rest.tail,
             task_cpus: rest.waiting.iter().map(|(needs, _)| needs.cpus()).fold(0.0, f64::max),
             usable_cpus: job.usage.all as f64 / CPU

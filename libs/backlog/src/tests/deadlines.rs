@@ -220,7 +220,8 @@ fn a_pressed_task_goes_where_room_comes_soonest_and_is_dealt_again_if_it_comes_b
     let (node, task) = cluster.held.pop().unwrap();
     assert_eq!((task.id.job, node), (job, soonest));
     assert!(task.ticket.patience.is_some_and(|patience| (2 * TASK..4 * TASK).contains(&patience)));
-    cluster.pass(TASK / 4);
+    cluster.now = cluster.now + TASK / 4;
+    cluster.handle(Event::Tick);
     let status = cluster.backlog.status(job, cluster.now).unwrap().0;
     assert!(status.finish_in_ms > Some(2000.0) && cluster.prospect(job) == Prospect::AtRisk);
 

@@ -21,7 +21,7 @@ fn the_window_deepens_when_tasks_are_short() {
     for (node, task) in std::mem::take(&mut cluster.held) {
         cluster.send_result(node, &task, SUCCESS, Duration::from_millis(1));
     }
-    assert!((80..=88).contains(&cluster.held_of(job)), "{} are out", cluster.held_of(job));
+    assert!((160..=168).contains(&cluster.held_of(job)), "{} are out", cluster.held_of(job));
 }
 
 #[test]
