@@ -187,6 +187,7 @@ impl Node {
     }
 
     pub fn handle(&mut self, now: Time, event: Event, effects: &mut Vec<Effect>) {
+        self.neighbours.note_event(now);
         match event {
             Event::Tick => return self.tick(now, effects),
             Event::Malformed => return self.counters.malformed += 1,

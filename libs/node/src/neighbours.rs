@@ -12,6 +12,8 @@ use rand::seq::SliceRandom;
 const BUSY_FOR: Duration = Duration::from_secs(1);
 /// A clock may run fast or slow by one part in this many without its messages seeming late.
 const DRIFT: u32 = 1000;
+/// A node has an event at least every heartbeat. After a longer gap it was paused, or its clock jumped.
+const GAP: Duration = Timing::HEARTBEAT.saturating_add(Duration::from_millis(100));
 
 #[derive(Debug, Default)]
 pub(crate) struct Neighbours {
@@ -22,6 +24,7 @@ pub(crate) struct Neighbours {
     busy_until: Time,
     /// This node's own state has changed since.
     has_news: bool,
+    last_event: Time,
 }
 
 #[derive(Debug)]
@@ -44,6 +47,15 @@ pub(crate) struct Sighting {
 }
 
 impl Neighbours {
+    /// Leaves a gap out of the time since each sighting. A permit that is passed on is lengthened by
+    /// that time, and the neighbour's clock may not have had it.
+    pub fn note_event(&mut self, now: Time) {
+        let gap = now - mem::replace(&mut self.last_event, now);
+        if gap > GAP {
+            self.links.iter_mut().for_each(|link| link.sighting.at = link.sighting.at + gap);
+        }
+    }
+
     pub fn assign(&mut self, ids: Vec<NodeId>, now: Time) {
         self.links.retain(|link| ids.contains(&link.id));
         for id in ids {

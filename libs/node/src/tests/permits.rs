@@ -38,6 +38,20 @@ fn a_late_deal_waits_for_the_controllers_word() {
 }
 
 #[test]
+fn a_jump_of_the_senders_clock_does_not_lengthen_a_hops_permit() {
+    let mut flock = Flock::new(&[1.0, 1.0]);
+    flock.pin_cpus(0, 1.0);
+    let (seen, jumped) = (flock.now, flock.now + Duration::from_secs(8));
+    let permit = Permit { since: jumped, valid_for: Timing::PERMIT };
+    let orders = vec![Order::Deal(flock.task(Resources::new(1.0, 0), Policy::Rule), permit)];
+    flock.now = jumped;
+    flock.handle(0, Event::Message(ToNode::Orders { epoch: 1, orders }));
+    let Some((1, ToNode::Notes { notes, .. })) = flock.in_flight.pop_front() else { panic!() };
+    let [Note::Move { permit, .. }] = &notes[..] else { panic!("{notes:?}") };
+    assert!(permit.since + permit.valid_for <= seen + Timing::PERMIT, "{permit:?}");
+}
+
+#[test]
 fn a_hop_cannot_outlive_its_senders_permit() {
     let mut flock = Flock::new(&[1.0, 1.0]);
     flock.pin_cpus(0, 1.0);
