@@ -69,6 +69,8 @@ impl Node {
         {
             return;
         }
+        // A neighbour may bring the first news of a takeover. The old controller would void the task.
+        self.epoch = self.epoch.max(ticket.attempt.epoch);
         let is_dealt = ticket.moves == 0;
         ticket.age = ticket.age.saturating_add(delay);
         self.demand.observe(&parcel.template.needs, now);

@@ -52,6 +52,19 @@ fn a_jump_of_the_senders_clock_does_not_lengthen_a_hops_permit() {
 }
 
 #[test]
+fn a_deposed_controller_cannot_stop_a_task_that_its_successor_dealt() {
+    let mut flock = Flock::new(&[1.0, 1.0]);
+    flock.pin_cpus(0, 1.0);
+    let mut parcel = flock.task(Resources::new(1.0, 0), Policy::Rule);
+    parcel.ticket.attempt.epoch = 2;
+    let task = flock.deal(0, parcel);
+    flock.settle();
+    flock.pass(Timing::HEARTBEAT);
+    flock.answer(1, flock.heartbeats[1].2.clone());
+    assert_eq!((flock.starts(task), flock.stopped.len()), (vec![1], 0));
+}
+
+#[test]
 fn a_hop_cannot_outlive_its_senders_permit() {
     let mut flock = Flock::new(&[1.0, 1.0]);
     flock.pin_cpus(0, 1.0);
