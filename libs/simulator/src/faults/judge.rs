@@ -211,8 +211,10 @@ impl Judge {
                 .filter(|(other, _)| !self.finals.contains_key(other))
                 .flat_map(|(_, starts)| starts);
             let running = starts.filter(|start| !start.has_ended && !start.is_excused).count();
+            // A cancelled task counts no longer, whether it starts before the others or after them.
+            let is_withdrawn = matches!(self.finals.get(&task), Some((_, None)));
             assert!(
-                running < max as usize || self.cancelled.contains_key(&task.job),
+                running < max as usize || is_withdrawn || self.cancelled.contains_key(&task.job),
                 "{task} started beside {running} others"
             );
         }
