@@ -115,8 +115,7 @@ impl World {
 
     /// Says whether the job is still kept.
     fn check_results(&self, backlog: &Backlog<usize>, job: JobId) -> bool {
-        let request =
-            GetResults { job: JobRef(job), from: None, limit: None, state: None, output: None };
+        let request = GetResults::all(JobRef(job));
         let drafts = match backlog.tasks(&request).map_err(|error| error.code) {
             Ok((drafts, _)) => drafts,
             Err(ErrorCode::Unavailable) => return true,

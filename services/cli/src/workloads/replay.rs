@@ -113,19 +113,13 @@ async fn waits_of(
         },
     };
     let outside = (milliseconds(planned.elapsed()) - status.age_ms).max(0.0);
-    let mut from = status.exit.is_none().then_some(None);
     let mut exits = Vec::from_iter(status.exit);
-    while let Some(first) = from {
-        let request = GetResults {
-            job: status.job,
-            from: first,
-            limit: None,
-            state: None,
-            output: Some(Vec::new()),
-        };
-        let page = client.request(&request).await?;
-        exits.extend(page.tasks.into_iter().map(|task| task.exit));
-        from = page.next.map(Some);
+    if exits.is_empty() {
+        let request = GetResults { output: Some(Vec::new()), ..GetResults::all(status.job) };
+        let mut pages = client.pages(request);
+        while let Some(tasks) = pages.next().await? {
+            exits.extend(tasks.into_iter().map(|task| task.exit));
+        }
     }
     let insides = exits.into_iter().map(|exit| exit.wait_ms.filter(|_| exit.exit_code == Some(0)));
     Ok(insides.map(|inside| Some(Duration::from_secs_f64((outside + inside?) / 1000.0))).collect())
