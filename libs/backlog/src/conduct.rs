@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use dunlin_protocol::message::Order;
-use dunlin_protocol::{Attempt, Ending, JobId, NodeId, Resources, TaskResult, Time};
+use dunlin_protocol::{AttemptId, Ending, JobId, NodeId, Resources, TaskResult, Time};
 
 use crate::Backlog;
 
@@ -31,7 +31,7 @@ struct Streak {
     began: Time,
     tasks: u32,
     deals: u32,
-    last_deal: Attempt,
+    last_deal: AttemptId,
 }
 
 impl Conduct {
@@ -41,7 +41,7 @@ impl Conduct {
                 Self { streak: None, last_success: Some((now, task.job)), quarantines: 0, ..*self };
         } else if exit.ending.is_failure() || matches!(exit.ending, Ending::Unstartable(_)) {
             self.last_failure = Some(now);
-            let fresh = Streak { began: now, tasks: 0, deals: 0, last_deal: Attempt::default() };
+            let fresh = Streak { began: now, tasks: 0, deals: 0, last_deal: AttemptId::default() };
             let streak = self.streak.get_or_insert(fresh);
             streak.tasks = streak.tasks.saturating_add(1);
             streak.deals = streak.deals.saturating_add((*attempt > streak.last_deal).into());

@@ -13,7 +13,7 @@ use crate::views::rfc3339;
 impl<C> Backlog<C> {
     pub fn deadline(&self, id: JobId, now: Time) -> Option<DeadlineView> {
         let job = self.ledger.job(id).ok()?;
-        let due = job.submitted + job.spec.terms.deadline?.allowed;
+        let due = job.submitted + job.spec.options.deadline?.allowed;
         let view = |prospect, reason| Some(DeadlineView { due: rfc3339(due), prospect, reason });
         let because = |prospect, reason: &str| view(prospect, Some(reason.to_owned()));
         match job.ended {
@@ -32,8 +32,9 @@ impl<C> Backlog<C> {
                     &format!("with every node that fits it to itself, it would take {alone:.1?}"),
                 )
             }
-            _ if let Some(obstacle) =
-                self.obstacle(id, now).filter(|_| now >= job.submitted + job.spec.terms.delay) =>
+            _ if let Some(obstacle) = self
+                .obstacle(id, now)
+                .filter(|_| now >= job.submitted + job.spec.options.delay) =>
             {
                 because(Prospect::Unknown, &obstacle)
             }

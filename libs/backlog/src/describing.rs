@@ -2,7 +2,7 @@
 
 use dunlin_protocol::api::{ExitView, Form, StepView, TaskView};
 use dunlin_protocol::units::{Size, milliseconds};
-use dunlin_protocol::{Ending, Exit, NodeId, Output, Product, Stream, TaskResult, limits};
+use dunlin_protocol::{Artifact, Ending, Exit, NodeId, Output, Stream, TaskResult, limits};
 
 use crate::Names;
 
@@ -23,19 +23,19 @@ pub fn locate(exit: &Exit, form: Form, stream: Stream) -> Option<Located<'_>> {
     // A named function's result is JSON text, which clients may also read as its standard output.
     let stream =
         if (form, stream) == (Form::Named, Stream::Stdout) { Stream::Value } else { stream };
-    match (&exit.product, stream, form) {
-        (Product::Files(files), Stream::Files, _) => result(files, Stream::Files),
-        (Product::Value(value) | Product::Exception(value), Stream::Value, _) => {
+    match (&exit.artifact, stream, form) {
+        (Artifact::Files(files), Stream::Files, _) => result(files, Stream::Files),
+        (Artifact::Value(value) | Artifact::Exception(value), Stream::Value, _) => {
             result(value, Stream::Value)
         }
-        (Product::Format1 { files }, Stream::Files, _) => log(files, Stream::Files),
-        (Product::Format1 { .. }, Stream::Value, Form::Code) if !exit.ending.is_success() => {
+        (Artifact::Format1 { files }, Stream::Files, _) => log(files, Stream::Files),
+        (Artifact::Format1 { .. }, Stream::Value, Form::Code) if !exit.ending.is_success() => {
             log(&exit.stderr, Stream::Stderr)
         }
-        (Product::Format1 { .. }, Stream::Value, Form::Code | Form::Named) => {
+        (Artifact::Format1 { .. }, Stream::Value, Form::Code | Form::Named) => {
             log(&exit.stdout, Stream::Stdout)
         }
-        (Product::Format1 { .. }, _, Form::Code) | (_, Stream::Files | Stream::Value, _) => None,
+        (Artifact::Format1 { .. }, _, Form::Code) | (_, Stream::Files | Stream::Value, _) => None,
         (_, Stream::Stdout, _) => log(&exit.stdout, Stream::Stdout),
         (_, Stream::Stderr, _) => log(&exit.stderr, Stream::Stderr),
     }
@@ -67,7 +67,7 @@ pub fn describe(view: &mut TaskView, form: Form, result: &TaskResult, names: &Na
     let remarks: Vec<_> = [reason(exit, form), cut, killed].into_iter().flatten().collect();
     view.reason = (!remarks.is_empty()).then(|| remarks.join("; "));
     view.stderr_tail = output(Stream::Stderr).filter(|_| exit.ending.is_failure()).map(|stderr| {
-        let start = stderr.tail.len().saturating_sub(limits::LAST_WORDS_BYTES);
+        let start = stderr.tail.len().saturating_sub(limits::STDERR_TAIL_BYTES);
         String::from_utf8_lossy(&stderr.tail[start..]).into_owned()
     });
     match exit.ending {

@@ -13,13 +13,13 @@ impl<C> Backlog<C> {
     /// Why the job's tasks cannot start, if they cannot, or why it was stopped unasked.
     pub fn obstacle(&self, id: JobId, now: Time) -> Option<String> {
         let (id, job) = Family::of(id, &self.ledger).ok()?.latest();
-        let start = job.submitted + job.spec.terms.delay;
+        let start = job.submitted + job.spec.options.delay;
         Some(match job.awaits.first() {
             _ if job.is_over() => return why(job.cancelled?, job),
             _ if let Some(stall) = self.authority.stall(now) => stall,
             Some(&other) if self.dooms(other, job) => return why(Cause::After(other), job),
             Some(other) => format!("it follows job {other}"),
-            _ if now < start && !job.spec.terms.delay.is_zero() => {
+            _ if now < start && !job.spec.options.delay.is_zero() => {
                 format!("it is delayed until {}", rfc3339(start))
             }
             _ if self.upkeep.extent.is_full() => {
@@ -70,11 +70,11 @@ impl<C> Backlog<C> {
     }
 
     fn why_pending(&self, task: TaskId, job: &Job, now: Time) -> String {
-        let (terms, needs) = (&job.spec.terms, &job.spec.template_of(task.ordinal).needs);
+        let (options, needs) = (&job.spec.options, &job.spec.template_of(task.ordinal).needs);
         let mut parents = (0..)
             .zip(&job.spec.graph)
             .filter(|(_, vertex)| vertex.needed_by.contains(&task.ordinal));
-        let start = job.submitted + terms.delay + job.spec.delay_of(task.ordinal);
+        let start = job.submitted + options.delay + job.spec.delay_of(task.ordinal);
         let out = self.dealer.leases_of(task.job).count() as u32;
         if let Some(stall) = self.authority.stall(now) {
             stall
@@ -94,9 +94,9 @@ impl<C> Backlog<C> {
             .or_else(|| self.obstacle(task.job, now))
         {
             obstacle
-        } else if terms.max_running.is_some_and(|max| out >= max) {
+        } else if options.max_running.is_some_and(|max| out >= max) {
             format!("its job has {out} tasks out, which is its --max-running")
-        } else if self.dealer.order.allowance(&terms.group, needs) == Some(0) {
+        } else if self.dealer.order.allowance(&options.group, needs) == Some(0) {
             "its group has all the CPUs that its cap allows; see `dunlin group list`".into()
         } else if self.dealer.is_refused(task.job, &self.fleet, now) {
             "the free CPUs are kept for a while, for deadlines too short to wait for its tasks"
@@ -111,8 +111,12 @@ impl<C> Backlog<C> {
     }
 
     fn misfit(&self, job: &Job, needs: &Resources) -> Option<String> {
-        let cap =
-            self.ledger.cluster.groups.get(&job.spec.terms.group).and_then(|share| share.max_cpus);
+        let cap = self
+            .ledger
+            .cluster
+            .groups
+            .get(&job.spec.options.group)
+            .and_then(|share| share.max_cpus);
         if let Some(cap) = cap.filter(|cap| *cap < needs.cpus()) {
             return Some(format!(
                 "a task needs {} CPUs, and its group is capped at {cap}",

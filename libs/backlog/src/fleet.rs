@@ -5,9 +5,9 @@ use std::mem;
 use std::time::Duration;
 
 use dunlin_protocol::api::{Health, NodeAction};
-use dunlin_protocol::message::{Counters, Duty, Heartbeat, NodeState, Permit, Progress};
+use dunlin_protocol::message::{Counters, DesiredState, Heartbeat, NodeState, Permit, Progress};
 use dunlin_protocol::{
-    Attempt, ModelVersion, NodeId, Outlook, Parcel, PoolId, Resources, Time, Timing,
+    AttemptId, ModelVersion, NodeId, PoolId, Resources, RoomForecast, TaskBatch, Time, Timing,
 };
 
 use crate::conduct::Conduct;
@@ -55,7 +55,7 @@ pub(crate) struct Member {
     /// It may be dealt to.
     open: bool,
     heard: Time,
-    outlook: Outlook,
+    room_forecast: RoomForecast,
     /// When that and `state` came.
     state_at: Time,
     /// Deals that `state` does not account for.
@@ -70,7 +70,7 @@ pub(crate) struct Member {
 
 #[derive(Debug)]
 struct Deal {
-    attempt: Attempt,
+    attempt: AttemptId,
     at: Time,
     needs: Resources,
     bytes: usize,
@@ -94,11 +94,11 @@ pub(crate) struct Profile {
 }
 
 impl Member {
-    pub fn duty(&self, now: Time) -> Duty {
+    pub fn desired_state(&self, now: Time) -> DesiredState {
         match self.health(now) {
-            Health::Ready | Health::Lost => Duty::Serve,
-            Health::Draining | Health::Drained | Health::Quarantined => Duty::Drain,
-            Health::Leaving => Duty::Leave,
+            Health::Ready | Health::Lost => DesiredState::Serve,
+            Health::Draining | Health::Drained | Health::Quarantined => DesiredState::Drain,
+            Health::Leaving => DesiredState::Leave,
         }
     }
 
@@ -121,9 +121,9 @@ impl Member {
 
     /// How long a task that holds room should wait here, if those just dealt here `run` as long as it.
     pub fn wait(&self, needs: &Resources, run: Duration, now: Time) -> Duration {
-        let mut outlook = self.outlook.clone();
-        outlook.claim(self.unseen_needs.cpus(), run);
-        outlook.wait(needs.cpus(), self.capacity.cpus(), now - self.state_at)
+        let mut room_forecast = self.room_forecast.clone();
+        room_forecast.claim(self.unseen_needs.cpus(), run);
+        room_forecast.wait(needs.cpus(), self.capacity.cpus(), now - self.state_at)
     }
 
     /// How many more bytes of deals its link has room for, if any.
@@ -132,11 +132,11 @@ impl Member {
     }
 
     /// Books a deal against its room and its link, and gives the permit for it.
-    pub fn book(&mut self, parcel: &Parcel, needs: Resources, now: Time) -> Permit {
-        let bytes = parcel.bytes();
+    pub fn book(&mut self, batch: &TaskBatch, needs: Resources, now: Time) -> Permit {
+        let bytes = batch.bytes();
         self.unseen_needs += &needs;
         self.unseen_bytes += bytes;
-        self.unseen.push_back(Deal { attempt: parcel.ticket.attempt, at: now, needs, bytes });
+        self.unseen.push_back(Deal { attempt: batch.attempt.id, at: now, needs, bytes });
         Permit { since: self.state.stamp, valid_for: (now - self.state_at) + Timing::PERMIT }
     }
 }
@@ -184,7 +184,7 @@ impl Fleet {
             capacity: heartbeat.capacity.clone(),
             open: false,
             heard: now,
-            outlook: Outlook::default(),
+            room_forecast: RoomForecast::default(),
             state_at: now,
             unseen: VecDeque::new(),
             unseen_needs: Resources::default(),
@@ -228,14 +228,14 @@ impl Fleet {
         &mut self,
         node: NodeId,
         state: NodeState,
-        outlook: Outlook,
-        last_deal: Attempt,
+        room_forecast: RoomForecast,
+        last_deal: AttemptId,
         now: Time,
     ) -> bool {
         let Some(member) = self.members.get_mut(&node) else { return false };
         member.heard = now;
         if state.stamp >= member.state.stamp {
-            (member.state, member.outlook, member.state_at) = (state, outlook, now);
+            (member.state, member.room_forecast, member.state_at) = (state, room_forecast, now);
             let is_over =
                 |deal: &mut Deal| deal.attempt <= last_deal || now - deal.at > Timing::LEASE;
             while let Some(deal) = member.unseen.pop_front_if(is_over) {

@@ -2,7 +2,7 @@
 
 use dunlin_protocol::message::Order;
 use dunlin_protocol::spans::Part;
-use dunlin_protocol::{JobId, Position, Product, TaskId, TaskResult, Time};
+use dunlin_protocol::{Artifact, JobId, Position, TaskId, TaskResult, Time};
 
 use crate::journal::Record;
 use crate::ledger::{Change, Job};
@@ -60,7 +60,7 @@ impl<C> Backlog<C> {
         if is_final {
             self.watch(result, now, effects);
         }
-        if result.exit.product == Product::Abandoned {
+        if result.exit.artifact == Artifact::Abandoned {
             effects.push(Effect::DiscardProduct(result.task, result.attempt));
         }
     }

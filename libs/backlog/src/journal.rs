@@ -13,7 +13,7 @@ use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::upgrade::Upgrade;
 use dunlin_protocol::wire::{self, DecodeError, Format, Versioned};
 use dunlin_protocol::{
-    Attempt, Epoch, JobId, JobSpec, ModelVersion, NodeId, Policy, Pool, Position, TaskId,
+    AttemptId, Epoch, JobId, JobSpec, ModelVersion, NodeId, Policy, Pool, Position, TaskId,
     TaskResult, Time,
 };
 use serde::{Deserialize, Serialize};
@@ -42,7 +42,7 @@ pub enum Record {
     /// Creates the next job, unless one with the same key exists.
     Submitted(Arc<JobSpec>),
     /// A guarded task may start on this node.
-    Started(TaskId, Attempt, NodeId),
+    Started(TaskId, AttemptId, NodeId),
     /// A task's final result.
     Finished(TaskResult),
     /// An attempt after which the task waits again.

@@ -42,8 +42,8 @@ use std::time::Duration;
 use dunlin_policy::Seed;
 use dunlin_protocol::api::ApiError;
 use dunlin_protocol::message::{BlobRef, Order, Report, ToNode};
-use dunlin_protocol::spans::Span;
-use dunlin_protocol::{Attempt, Epoch, JobId, NodeId, Position, TaskId, Time, wire};
+use dunlin_protocol::spans::TraceSpan;
+use dunlin_protocol::{AttemptId, Epoch, JobId, NodeId, Position, TaskId, Time, wire};
 
 use crate::activity::Recent;
 pub use crate::activity::{Totals, Vitals};
@@ -106,10 +106,10 @@ pub enum Effect<C> {
     /// Delete the files and values of jobs that have expired.
     DiscardResults(Vec<JobId>),
     /// Delete the files or the value of an attempt, which nobody will read.
-    DiscardProduct(TaskId, Attempt),
+    DiscardProduct(TaskId, AttemptId),
     Expire(Expiry),
     Log(Notice),
-    Span(Span),
+    Span(TraceSpan),
 }
 
 #[derive(Debug)]
@@ -251,8 +251,8 @@ impl<C> Backlog<C> {
             true => self.dealer.deal(&mut self.fleet, self.ledger.cluster.policy, now),
             false => Dealt::default(),
         };
-        for (node, parcel, permit) in dealt.parcels {
-            self.order(node, Order::Deal(parcel, permit));
+        for (node, batch, permit) in dealt.batches {
+            self.order(node, Order::Deal(batch, permit));
         }
         for record in dealt.unstartable {
             self.pending.record(record);
@@ -340,8 +340,8 @@ impl<C> Backlog<C> {
         let epoch = self.epoch;
         let messages = |orders| {
             let size_of = |order: &Order| match order {
-                Order::Deal(parcel, _) => parcel.bytes(),
-                Order::Answer(answer) => 512 + 40 * answer.void.len(),
+                Order::Deal(batch, _) => batch.bytes(),
+                Order::HeartbeatReply(answer) => 512 + 40 * answer.void.len(),
                 Order::Cleared(_, claims) => 16 + 40 * claims.len(),
                 Order::Pools(..) => wire::MESSAGE_BYTES,
                 _ => 16,

@@ -92,7 +92,7 @@ impl Quotas {
     }
 
     pub fn judge(&mut self, id: JobId, job: &Job) -> Quota {
-        let kind = &job.spec.terms.kind;
+        let kind = &job.spec.options.kind;
         if job.product_bytes > 0 && self.are_results_crowded() {
             self.producers.insert(kind.clone());
         }
@@ -107,7 +107,7 @@ impl Quotas {
         let (journal, results) = (&self.journal, &self.results);
         // A `map` is many small jobs. They wait too, if room is about to be made.
         let is_producer = job.product_bytes > results.budget / 16
-            || (self.must_calls_give_way() && self.producers.contains(&job.spec.terms.kind));
+            || (self.must_calls_give_way() && self.producers.contains(&job.spec.options.kind));
         if journal.wanted > journal.budget / 2 && job.result_bytes > journal.budget / 16 {
             Quota::JournalSpent
         } else if results.wanted > results.budget / 4 * 3 && is_producer {

@@ -1,7 +1,7 @@
 //! Taking in what nodes report, and answering their heartbeats.
 
 use dunlin_policy::NodeClass;
-use dunlin_protocol::message::{Answer, Claim, Heartbeat, Order, Report};
+use dunlin_protocol::message::{Claim, Heartbeat, HeartbeatReply, Order, Report};
 use dunlin_protocol::{Ending, NodeId, TaskResult, Time};
 
 use crate::dealer::Renewal;
@@ -11,7 +11,7 @@ use crate::{Backlog, Notice};
 
 impl<C> Backlog<C> {
     pub(crate) fn on_report(&mut self, report: Report, now: Time) {
-        let Report { node, state, outlook, last_deal, results, results_through, heartbeat } =
+        let Report { node, state, room_forecast, last_deal, results, results_through, heartbeat } =
             report;
         let stamp = state.stamp;
         if let Some(heartbeat) = &heartbeat {
@@ -20,7 +20,7 @@ impl<C> Backlog<C> {
                 self.welcome(node, &heartbeat.name);
             }
         }
-        if !self.fleet.on_report(node, state, outlook, last_deal, now) {
+        if !self.fleet.on_report(node, state, room_forecast, last_deal, now) {
             self.order(node, Order::RollCall);
         }
 
@@ -87,15 +87,15 @@ impl<C> Backlog<C> {
         if !cleared.is_empty() {
             self.pending.then(Then::Order(node, Order::Cleared(stamp, cleared).into()));
         }
-        let answer = Answer {
+        let answer = HeartbeatReply {
             heartbeat: heartbeat.number,
             stamp,
             renews: self.authority.is_held(now) && !self.dealer.is_collecting_claims(),
             void,
             neighbours: self.fleet.neighbours(node),
             model,
-            duty: self.fleet.member(node).duty(now),
+            desired_state: self.fleet.member(node).desired_state(now),
         };
-        self.order(node, Order::Answer(answer));
+        self.order(node, Order::HeartbeatReply(answer));
     }
 }

@@ -14,7 +14,7 @@ pub struct Settings {
     /// How much running time each slot is dealt in advance, to cover the way back and forth.
     pub lookahead: Duration,
     /// How much younger a task counts in nodes' queues if its job has the whole cluster.
-    pub handicap: Duration,
+    pub penalty: Duration,
     /// How long after their end jobs are kept, and how long calls are.
     pub keep_jobs: Duration,
     pub keep_calls: Duration,
@@ -45,7 +45,7 @@ impl Default for Settings {
             neighbours: 8,
             deal_sample: 64,
             lookahead: Duration::from_millis(10),
-            handicap: Duration::from_secs(1),
+            penalty: Duration::from_secs(1),
             keep_jobs: Duration::from_hours(30 * 24),
             keep_calls: Duration::from_hours(24),
             results_budget: 8 << 30,

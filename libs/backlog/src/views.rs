@@ -11,7 +11,7 @@ use dunlin_protocol::api::{
 use dunlin_protocol::message::ModelRef;
 use dunlin_protocol::placeholder::{Filling, Row};
 use dunlin_protocol::units::milliseconds;
-use dunlin_protocol::{Attempt, Body, GPUS, JobId, JobSpec, ModelVersion, TaskId, Time, limits};
+use dunlin_protocol::{AttemptId, Body, GPUS, JobId, JobSpec, ModelVersion, TaskId, Time, limits};
 
 use crate::Backlog;
 use crate::describing::name_of;
@@ -65,7 +65,7 @@ pub struct Harvest {
 pub enum OutputSource {
     Recorded(Recorded, Form),
     /// This attempt may be writing some now.
-    Live(TaskId, Attempt),
+    Live(TaskId, AttemptId),
     Nothing {
         done: bool,
     },
@@ -210,7 +210,7 @@ impl<C> Backlog<C> {
             false => Box::new(self.ledger.jobs_in(from.unwrap_or_default()..=JobId::LAST)),
         };
         let listed =
-            jobs.by_ref().take(TASKS_SCANNED as usize).filter(|(_, job)| !job.spec.terms.hidden);
+            jobs.by_ref().take(TASKS_SCANNED as usize).filter(|(_, job)| !job.spec.options.hidden);
         let page = listed.take(ROWS_PER_PAGE).map(|(id, _)| row(id)).collect::<Result<_, _>>()?;
         Ok(Jobs { jobs: page, next: jobs.next().map(|(id, _)| JobRef(id)) })
     }
@@ -285,7 +285,7 @@ impl<C> Backlog<C> {
         let words = match &job.spec.template.body {
             _ if !job.spec.graph.is_empty() => &["(a graph)".to_owned()][..],
             Body::Command(command) => &command.argv[..],
-            Body::Call(_) => std::slice::from_ref(&job.spec.terms.kind),
+            Body::Call(_) => std::slice::from_ref(&job.spec.options.kind),
         };
         let words = words.iter().flat_map(|word| [' '].into_iter().chain(word.chars()));
         let input = (job.spec.filling() == Filling::Row).then(|| first.spec.inputs.get(0));

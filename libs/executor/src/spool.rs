@@ -12,7 +12,7 @@ use std::{fmt, io};
 use bytes::{Bytes, BytesMut};
 use dunlin_protocol::flow::FlowWindow;
 use dunlin_protocol::limits::CHUNK_BYTES;
-use dunlin_protocol::{Attempt, Ending, Output, Product, RunId, Stream, TaskId};
+use dunlin_protocol::{Artifact, AttemptId, Ending, Output, RunId, Stream, TaskId};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
@@ -28,7 +28,7 @@ const WRITE_BYTES_MIN: usize = CHUNK_BYTES / 8;
 pub struct OutputChunk {
     pub run: RunId,
     pub task: TaskId,
-    pub attempt: Attempt,
+    pub attempt: AttemptId,
     pub stream: Stream,
     pub offset: u64,
     pub bytes: Bytes,
@@ -207,7 +207,7 @@ impl Queue {
         let output = match self.next.stream {
             Stream::Stdout => Some(&exit.stdout),
             Stream::Stderr => Some(&exit.stderr),
-            Stream::Files | Stream::Value => exit.product.output(),
+            Stream::Files | Stream::Value => exit.artifact.output(),
         };
         let Some(output) = output.filter(|output| output.stored() > self.end) else { return };
         let kept = Output {
@@ -218,7 +218,7 @@ impl Queue {
         match self.next.stream {
             Stream::Stdout => exit.stdout = kept,
             Stream::Stderr => exit.stderr = kept,
-            Stream::Files | Stream::Value => exit.product = Product::Abandoned,
+            Stream::Files | Stream::Value => exit.artifact = Artifact::Abandoned,
         }
         match self.refusal {
             None => exit.ending = Ending::Stopped,
@@ -261,7 +261,7 @@ mod tests {
 
     /// Has a run write `bytes` in pieces of `size`, and succeed.
     fn run(spool: &mut Spool, run: RunId, stream: Stream, bytes: &Bytes, size: usize) {
-        let (task, attempt) = (TaskId { job: JobId(1), ordinal: 0 }, Attempt::default());
+        let (task, attempt) = (TaskId { job: JobId(1), ordinal: 0 }, AttemptId::default());
         for start in (0..bytes.len()).step_by(size) {
             let (offset, bytes) = (start as u64, bytes.slice(start..bytes.len().min(start + size)));
             spool.push(OutputChunk { run, task, attempt, stream, offset, bytes }).unwrap();
@@ -269,7 +269,7 @@ mod tests {
         let output = Output { length: bytes.len() as u64, ..Output::default() };
         let mut exit = Exit::without_running(Ending::Exited(0));
         match stream {
-            Stream::Files => exit.product = Product::Files(output),
+            Stream::Files => exit.artifact = Artifact::Files(output),
             _ => exit.stdout = output,
         }
         spool.hold_back(&mut vec![Finished { id: run, exit, startup: Duration::ZERO }]);
@@ -315,7 +315,7 @@ mod tests {
         assert!(stdout.cut > stdout.length && stdout.length + stdout.cut == long.len() as u64);
 
         run(&mut spool, 2, Stream::Files, &long, 500_000);
-        let Exit { ending, product, .. } = next_finished(&mut spool).await.exit;
-        assert_eq!((ending, product), (Ending::Incomplete("full".into()), Product::Abandoned));
+        let Exit { ending, artifact, .. } = next_finished(&mut spool).await.exit;
+        assert_eq!((ending, artifact), (Ending::Incomplete("full".into()), Artifact::Abandoned));
     }
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use dunlin_policy::{Action, cost};
 use dunlin_protocol::log::{Decision, Labelled, LogRecord, Outcome, Sample};
-use dunlin_protocol::{Attempt, TaskId};
+use dunlin_protocol::{AttemptId, TaskId};
 use rustc_hash::FxHashMap;
 
 /// How many tasks are remembered. Past that the oldest is forgotten, unlabelled if it never ended.
@@ -36,8 +36,8 @@ impl FromStr for Labels {
 #[derive(Debug)]
 pub struct Labeller {
     labels: Labels,
-    tasks: FxHashMap<(TaskId, Attempt), Story>,
-    by_age: VecDeque<(TaskId, Attempt)>,
+    tasks: FxHashMap<(TaskId, AttemptId), Story>,
+    by_age: VecDeque<(TaskId, AttemptId)>,
 }
 
 /// A task's records come from several nodes, in any order.
@@ -128,7 +128,7 @@ mod tests {
         let (age, tick) = (Duration::from_millis(5), Duration::from_millis(10));
         LogRecord::Decision(Decision {
             task: task(ordinal),
-            attempt: Attempt::default(),
+            attempt: AttemptId::default(),
             turn,
             age,
             tick,
@@ -139,7 +139,7 @@ mod tests {
     fn start(ordinal: u32, millis_later: u64) -> Outcome {
         Outcome {
             task: task(ordinal),
-            attempt: Attempt::default(),
+            attempt: AttemptId::default(),
             age: Duration::from_millis(5 + millis_later),
             accepted: None,
             ran: true,

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use dunlin_protocol::message::{Duty, Permit};
-use dunlin_protocol::{Attempt, Ending, Exit, JobId, Parcel, Resources, TaskId, Time, Timing};
+use dunlin_protocol::message::{DesiredState, Permit};
+use dunlin_protocol::{AttemptId, Ending, Exit, JobId, Resources, TaskBatch, TaskId, Time, Timing};
 use rand::RngExt;
 use rustc_hash::FxHashSet;
 
@@ -20,7 +20,7 @@ const LATENESS_MAX: Duration = Duration::from_secs(2);
 /// A parcel, as it reached this node.
 #[derive(Debug)]
 pub(crate) struct Delivery {
-    pub parcel: Parcel,
+    pub batch: TaskBatch,
     pub permit: Permit,
     /// How long it is thought to have been on its way.
     pub delay: Duration,
@@ -31,7 +31,7 @@ pub(crate) struct Delivery {
 /// What must not be accepted again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Spent {
-    Parcel(TaskId, Attempt, u16),
+    TaskBatch(TaskId, AttemptId, u16),
     Job(JobId),
 }
 
@@ -59,9 +59,9 @@ impl Memory {
 
 impl Node {
     pub(crate) fn admit(&mut self, delivery: Delivery, now: Time, effects: &mut Vec<Effect>) {
-        let Delivery { mut parcel, permit, delay, reserved } = delivery;
-        let (first, ticket) = (parcel.first, &mut parcel.ticket);
-        let is_new = self.memory.insert(Spent::Parcel(first, ticket.attempt, ticket.moves), now);
+        let Delivery { mut batch, permit, delay, reserved } = delivery;
+        let (first, attempt) = (batch.first, &mut batch.attempt);
+        let is_new = self.memory.insert(Spent::TaskBatch(first, attempt.id, attempt.moves), now);
         let start_by = permit.since + permit.valid_for;
         if !is_new
             || now - start_by > LATENESS_MAX
@@ -70,20 +70,20 @@ impl Node {
             return;
         }
         // A neighbour may bring the first news of a takeover. The old controller would void the task.
-        self.epoch = self.epoch.max(ticket.attempt.epoch);
-        let is_dealt = ticket.moves == 0;
-        ticket.age = ticket.age.saturating_add(delay);
-        self.demand.observe(&parcel.template.needs, now);
+        self.epoch = self.epoch.max(attempt.id.epoch);
+        let is_dealt = attempt.moves == 0;
+        attempt.age = attempt.age.saturating_add(delay);
+        self.demand.observe(&batch.template.needs, now);
         self.changed();
 
         let is_permitted = now < start_by;
         if !is_permitted {
             self.reporter.hurry();
         }
-        for mut task in parcel.into_tasks().take(QUEUE_MAX) {
+        for mut task in batch.into_tasks().take(QUEUE_MAX) {
             if is_dealt {
                 self.counters.messages += 1;
-                task.ticket.traced = self.reporter.may_trace()
+                task.attempt.logged = self.reporter.may_trace()
                     && self.random.random::<f32>() < self.settings.trace_rate;
             }
             let claimed_from = self.reporter.next_number();
@@ -99,7 +99,7 @@ impl Node {
     }
 
     pub(crate) fn could_run(&self, needs: &Resources) -> bool {
-        self.duty == Duty::Serve && needs.fits_in(&self.identity.capacity)
+        self.desired_state == DesiredState::Serve && needs.fits_in(&self.identity.capacity)
     }
 
     pub(crate) fn give_back(&mut self, owned: Owned, now: Time) {

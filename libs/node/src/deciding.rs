@@ -105,9 +105,11 @@ impl Node {
         let mut classes: Vec<Class> = Vec::new();
         for rank in ranks {
             let Some((owned, stage)) = self.queue.task(rank) else { continue };
-            let (needs, policy) = (owned.needs(), owned.task.ticket.policy);
+            let (needs, policy) = (owned.needs(), owned.task.attempt.policy);
             let sees_room = |probed: &[NodeId]| {
-                woken && !policy.is_plain() && self.neighbours.has_room_for(needs, probed)
+                woken
+                    && policy.strategy().reacts_to_room
+                    && self.neighbours.has_room_for(needs, probed)
             };
             let is_due = match stage {
                 Stage::Undecided => true,
@@ -135,13 +137,13 @@ impl Node {
     }
 
     fn freedom(&self, owned: &Owned, now: Time) -> Freedom {
-        let ticket = &owned.task.ticket;
+        let attempt = &owned.task.attempt;
         let searches = if owned.age(now) < self.settings.tick { 1 } else { 2 };
-        if ticket.pinned || owned.age(now) < ticket.stays || ticket.moves >= MOVES_MAX {
+        if attempt.pinned || owned.age(now) < attempt.stay_for || attempt.moves >= MOVES_MAX {
             Freedom::Fixed
-        } else if ticket.ahead {
+        } else if attempt.dealt_ahead {
             Freedom::Ahead
-        } else if ticket.moves >= searches * self.settings.search_hops {
+        } else if attempt.moves >= searches * self.settings.search_hops {
             Freedom::Settled
         } else {
             Freedom::Searching
@@ -152,7 +154,7 @@ impl Node {
     fn case(&mut self, class: &Class, now: Time) -> (Case, Vec<NodeId>) {
         let (owned, _) =
             self.queue.task(class.ranks[0]).expect("a class starts with a queued task");
-        let (needs, ticket) = (&class.needs, &owned.task.ticket);
+        let (needs, attempt) = (&class.needs, &owned.task.attempt);
         let prospect = self.prospect(class.ranks[0], now);
         let local = Room {
             free: needs.copies_in(&prospect.free) as f32,
@@ -181,17 +183,17 @@ impl Node {
 
         let situation = Situation {
             age: owned.age(now),
-            moves: ticket.moves,
-            expected_run: ticket.expected,
-            load: ticket.load,
-            compared: ticket.compared,
+            moves: attempt.moves,
+            expected_run: attempt.expected,
+            load: attempt.load,
+            compared: attempt.deal_sample,
             alike: class.ranks.len(),
             largest: (needs.copies_in(&self.demand.largest) as f32).max(1.0),
             local,
             neighbours,
             legal,
         };
-        let explores = ticket.traced
+        let explores = attempt.logged
             && class.policy == Policy::Learned
             && self.late_share >= self.settings.explore_above;
         let exploring = if explores { self.settings.explore_rate } else { 0.0 };
@@ -244,28 +246,28 @@ impl Node {
         self.counters.by_model += u64::from(verdict.scored.is_some());
 
         let task = &mut self.queue.task_mut(rank).0.task;
-        let (node, ticket) = (self.identity.id, &mut task.ticket);
-        ticket.path.pop_if(|last| (last.node, last.action) == (node, action));
+        let (node, attempt) = (self.identity.id, &mut task.attempt);
+        attempt.path.pop_if(|last| (last.node, last.action) == (node, action));
         // The first step stays, as it says which model answers for the task.
-        if ticket.path.len() >= STEPS_MAX {
-            ticket.path.remove(1);
+        if attempt.path.len() >= STEPS_MAX {
+            attempt.path.remove(1);
         }
-        ticket.path.push(Step { node, action, scored: verdict.scored });
+        attempt.path.push(Step { node, action, scored: verdict.scored });
 
         if case.situation.legal == Legal::WAIT {
             return;
         }
-        if ticket.traced && usize::from(ticket.turns) < STEPS_MAX {
+        if attempt.logged && usize::from(attempt.decisions) < STEPS_MAX {
             self.reporter.log(LogRecord::Decision(Decision {
                 task: task.id,
-                attempt: ticket.attempt,
-                turn: ticket.turns,
+                attempt: attempt.id,
+                turn: attempt.decisions,
                 age: case.situation.age,
                 tick: self.settings.tick,
                 choice: case.choice(verdict),
             }));
         }
-        ticket.turns = ticket.turns.saturating_add(1);
+        attempt.decisions = attempt.decisions.saturating_add(1);
         self.changed();
     }
 }

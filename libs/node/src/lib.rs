@@ -26,8 +26,8 @@ use std::time::Duration;
 
 use dunlin_policy::{Decider, Model, ModelError, Random, Seed};
 use dunlin_protocol::log::LogRecord;
-use dunlin_protocol::message::{Counters, Duty, ModelRef, NodeState, Note, Report, ToNode};
-use dunlin_protocol::spans::Span;
+use dunlin_protocol::message::{Counters, DesiredState, ModelRef, NodeState, Note, Report, ToNode};
+use dunlin_protocol::spans::TraceSpan;
 use dunlin_protocol::{
     Epoch, Exit, Launch, ModelVersion, NodeId, Pool, PoolId, Resources, RunId, Time, wire,
 };
@@ -90,7 +90,7 @@ pub enum Effect {
     /// These are now the named pools.
     Pools(Vec<Arc<Pool>>),
     Log(Vec<LogRecord>),
-    Span(Span),
+    Span(TraceSpan),
 }
 
 /// How a node is doing just now.
@@ -109,7 +109,7 @@ pub struct Node {
     identity: Identity,
     settings: Settings,
     epoch: Epoch,
-    duty: Duty,
+    desired_state: DesiredState,
     heard_until: Time,
 
     /// Capacity less what is running or reserved.
@@ -140,7 +140,7 @@ pub struct Node {
 
     reporter: Reporter,
     outbox: BTreeMap<NodeId, Vec<Note>>,
-    spans: Vec<Span>,
+    spans: Vec<TraceSpan>,
     counters: Counters,
 
     /// When the first event came that no tick has dealt with.
@@ -155,7 +155,7 @@ impl Node {
     pub fn new(identity: Identity, settings: Settings, seed: Seed, now: Time) -> Self {
         Self {
             epoch: 0,
-            duty: Duty::Serve,
+            desired_state: DesiredState::Serve,
             heard_until: now,
             free: identity.capacity.clone(),
             offered: identity.capacity.clone(),
@@ -214,7 +214,7 @@ impl Node {
                 self.warm = pools;
                 self.reporter.hurry();
             }
-            Event::Leave => self.take_up(Duty::Leave, now, effects),
+            Event::Leave => self.take_up(DesiredState::Leave, now, effects),
         }
         self.stirred.get_or_insert(now);
     }
@@ -240,7 +240,7 @@ impl Node {
     }
 
     pub fn is_leaving(&self) -> bool {
-        self.duty == Duty::Leave
+        self.desired_state == DesiredState::Leave
     }
 
     /// Whether it has said that it is leaving, and is idle.
@@ -277,10 +277,10 @@ impl Node {
                 Note::Offer(probe) => self.on_offer(from, probe, now),
                 Note::Decline(probe, _) => self.on_decline(from, probe),
                 Note::Withdraw(probe) => self.on_withdraw(from, probe),
-                Note::Move { parcel, permit, confirms } => {
-                    self.post(from, Note::Received(parcel.first, parcel.ticket.moves));
+                Note::Move { batch, permit, confirms } => {
+                    self.post(from, Note::Received(batch.first, batch.attempt.moves));
                     let reserved = confirms.is_some_and(|probe| self.release(from, probe));
-                    self.admit(Delivery { parcel: *parcel, permit, delay, reserved }, now, effects);
+                    self.admit(Delivery { batch: *batch, permit, delay, reserved }, now, effects);
                 }
                 Note::Received(task, moves) => self.on_received(from, task, moves),
             }
@@ -315,7 +315,7 @@ impl Node {
 
     fn state(&self, now: Time) -> NodeState {
         // A node that takes no tasks shows no capacity, so that its neighbours rule it out.
-        if self.duty != Duty::Serve {
+        if self.desired_state != DesiredState::Serve {
             return NodeState { stamp: now, ..NodeState::default() };
         }
         NodeState {
@@ -337,7 +337,7 @@ impl Node {
 
     fn send_notes(&mut self, now: Time, effects: &mut Vec<Effect>) {
         let size_of = |note: &Note| match note {
-            Note::Move { parcel, .. } => parcel.bytes(),
+            Note::Move { batch, .. } => batch.bytes(),
             _ => 64,
         };
         for (to, notes) in mem::take(&mut self.outbox) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use dunlin_protocol::message::{Note, Permit, ProbeId};
 use dunlin_protocol::spans::Part;
-use dunlin_protocol::{NodeId, Parcel, TaskId, Time};
+use dunlin_protocol::{NodeId, TaskBatch, TaskId, Time};
 
 use crate::Node;
 use crate::neighbours::Sighting;
@@ -34,16 +34,16 @@ pub(crate) struct Move {
 impl Move {
     fn send(&mut self, now: Time) -> Note {
         let mut task = self.owned.task.clone();
-        task.ticket.age = self.owned.age(now);
-        task.ticket.moves = task.ticket.moves.saturating_add(1);
+        task.attempt.age = self.owned.age(now);
+        task.attempt.moves = task.attempt.moves.saturating_add(1);
         let permit = Permit {
             since: self.sighting.stamp,
             valid_for: self.owned.start_by - self.sighting.at,
         };
-        let parcel = Box::new(Parcel::from(task));
-        let pause = RESEND * (1 + parcel.bytes() / RESEND_BYTES) as u32;
+        let batch = Box::new(TaskBatch::from(task));
+        let pause = RESEND * (1 + batch.bytes() / RESEND_BYTES) as u32;
         self.due = (now + pause).min(self.began + PATIENCE);
-        Note::Move { parcel, permit, confirms: self.confirms }
+        Note::Move { batch, permit, confirms: self.confirms }
     }
 }
 
@@ -72,7 +72,7 @@ impl Node {
 
     pub(crate) fn on_received(&mut self, from: NodeId, task: TaskId, moves: u16) {
         self.moves.retain(|Move { owned, to, .. }| {
-            (*to, owned.task.id, owned.task.ticket.moves.saturating_add(1)) != (from, task, moves)
+            (*to, owned.task.id, owned.task.attempt.moves.saturating_add(1)) != (from, task, moves)
         });
     }
 

@@ -1,6 +1,6 @@
 //! Doing what the controller says.
 
-use dunlin_protocol::message::{Answer, Duty, Order};
+use dunlin_protocol::message::{DesiredState, HeartbeatReply, Order};
 use dunlin_protocol::{Epoch, Time, Timing};
 
 use crate::arrivals::{Delivery, Spent};
@@ -21,13 +21,13 @@ impl Node {
         self.epoch = epoch;
         for order in orders {
             match order {
-                Order::Deal(parcel, permit) => {
-                    self.reporter.saw_deal(&parcel);
+                Order::Deal(batch, permit) => {
+                    self.reporter.saw_deal(&batch);
                     let delay = self.reporter.transit();
-                    self.admit(Delivery { parcel, permit, delay, reserved: false }, now, effects);
+                    self.admit(Delivery { batch, permit, delay, reserved: false }, now, effects);
                 }
                 Order::Recorded(through) => self.reporter.recorded(through),
-                Order::Answer(answer) => self.on_answer(answer, now, effects),
+                Order::HeartbeatReply(answer) => self.on_answer(answer, now, effects),
                 Order::Cleared(stamp, claims) => self.on_cleared(stamp, &claims, now, effects),
                 Order::Cancel(job) => {
                     self.memory.insert(Spent::Job(job), now);
@@ -43,7 +43,7 @@ impl Node {
         }
     }
 
-    fn on_answer(&mut self, answer: Answer, now: Time, effects: &mut Vec<Effect>) {
+    fn on_answer(&mut self, answer: HeartbeatReply, now: Time, effects: &mut Vec<Effect>) {
         self.reporter.answered(answer.stamp, now);
         if !answer.void.is_empty() {
             self.end_where(
@@ -67,7 +67,7 @@ impl Node {
             owned.start_by = owned.start_by.max(start_by);
         }
 
-        self.take_up(answer.duty, now, effects);
+        self.take_up(answer.desired_state, now, effects);
         self.neighbours.assign(answer.neighbours, now);
         let refused = self.decider.refused().map(|(version, _)| *version);
         if !self.decider.switch_to(answer.model.version) && refused != Some(answer.model.version) {
@@ -90,14 +90,19 @@ impl Node {
     }
 
     /// A node that is leaving never goes back on it.
-    pub(crate) fn take_up(&mut self, duty: Duty, now: Time, effects: &mut Vec<Effect>) {
-        if self.duty == duty || self.is_leaving() {
+    pub(crate) fn take_up(
+        &mut self,
+        desired_state: DesiredState,
+        now: Time,
+        effects: &mut Vec<Effect>,
+    ) {
+        if self.desired_state == desired_state || self.is_leaving() {
             return;
         }
-        self.duty = duty;
+        self.desired_state = desired_state;
         self.reporter.hurry();
         self.changed();
-        if duty == Duty::Serve {
+        if desired_state == DesiredState::Serve {
             return;
         }
         for rank in self.queue.ranks_where(|_| true) {
@@ -108,6 +113,6 @@ impl Node {
         for owned in self.stop_asking(|_| true) {
             self.give_back(owned, now);
         }
-        self.stop_where(|_| duty == Duty::Leave, effects);
+        self.stop_where(|_| desired_state == DesiredState::Leave, effects);
     }
 }

@@ -31,19 +31,22 @@ pub(crate) struct Reservation {
 impl Node {
     pub(crate) fn probe(&mut self, rank: Rank, peers: Vec<NodeId>, now: Time) {
         let (owned, _) = self.queue.task_mut(rank);
-        let (template, ticket) = (&owned.task.template, &owned.task.ticket);
+        let (template, attempt) = (&owned.task.template, &owned.task.attempt);
         let may_park = !self.settings.probe_timeout.is_zero();
         let patience = if may_park { self.settings.probe_timeout } else { self.settings.tick };
         // A parked probe costs nothing, so each fruitless round leaves the next parked for longer.
-        let backoff =
-            if ticket.policy.is_plain() { 1 } else { 4u32.saturating_pow(owned.probings) };
+        let backoff = if attempt.policy.strategy().backs_off_probes {
+            4u32.saturating_pow(owned.probings)
+        } else {
+            1
+        };
         let mut probe = Probe {
             id: 0,
             needs: template.needs.clone(),
             priority: template.priority,
-            policy: ticket.policy,
+            policy: attempt.policy,
             age: owned.age(now),
-            handicap: ticket.handicap,
+            penalty: attempt.penalty,
             timeout: patience.saturating_mul(backoff).min(TIMEOUT_MAX),
             may_park,
         };
@@ -64,7 +67,7 @@ impl Node {
         let (owned, Stage::Probing(round)) = self.queue.task_mut(rank) else { return };
         round.peers.retain(|peer| *peer != from);
         // The plain protocol leaves the losing probe to make its offer, and cancels it then.
-        if owned.task.ticket.policy.is_plain() {
+        if !owned.task.attempt.policy.strategy().withdraws_probes_early {
             round.peers.clear();
         }
         self.hand_over(rank, from, Some(probe), now);

@@ -6,7 +6,7 @@ use std::mem;
 use std::time::Duration;
 
 use dunlin_protocol::message::{Claim, Probe, ProbeId, Progress};
-use dunlin_protocol::spans::{Part, Span};
+use dunlin_protocol::spans::{Part, TraceSpan};
 use dunlin_protocol::{NodeId, Policy, Resources, Task, Time};
 use rustc_hash::FxHashMap;
 
@@ -90,30 +90,30 @@ impl Owned {
     }
 
     pub fn age(&self, now: Time) -> Duration {
-        self.task.ticket.age.saturating_add(now - self.arrived)
+        self.task.attempt.age.saturating_add(now - self.arrived)
     }
 
     /// Zero if nothing is known of its kind.
     pub fn expected(&self) -> Duration {
-        self.task.ticket.expected.unwrap_or_default()
+        self.task.attempt.expected.unwrap_or_default()
     }
 
     /// `ran` is the time that would be wasted if the task were given up.
     pub fn claim(&self, progress: Progress, ran: Duration) -> Claim {
-        let Task { id, ticket, .. } = &self.task;
+        let Task { id, attempt, .. } = &self.task;
         let ordinals = id.ordinal..id.ordinal.saturating_add(1);
-        let (attempt, moves, ran_seconds) = (ticket.attempt, ticket.moves, ran.as_secs() as u32);
+        let (attempt, moves, ran_seconds) = (attempt.id, attempt.moves, ran.as_secs() as u32);
         Claim { job: id.job, ordinals, attempt, moves, progress, ran_seconds }
     }
 
     /// Of its stay on this node, if it is one of the sample that is followed.
-    pub fn span(&self, part: Part, now: Time) -> Option<Span> {
-        self.task.ticket.sampling?.span(self.task.id, now - self.arrived, part)
+    pub fn span(&self, part: Part, now: Time) -> Option<TraceSpan> {
+        self.task.attempt.sampling?.span(self.task.id, now - self.arrived, part)
     }
 
     pub fn is_named_by(&self, claim: &Claim) -> bool {
-        let Task { id, ticket, .. } = &self.task;
-        (id.job, ticket.attempt, ticket.moves) == (claim.job, claim.attempt, claim.moves)
+        let Task { id, attempt, .. } = &self.task;
+        (id.job, attempt.id, attempt.moves) == (claim.job, claim.attempt, claim.moves)
             && claim.ordinals.contains(&id.ordinal)
     }
 }
@@ -128,14 +128,14 @@ impl Entry {
 
     pub fn patience(&self) -> Option<Duration> {
         match self {
-            Self::Task(owned, _) => owned.task.ticket.patience,
+            Self::Task(owned, _) => owned.task.attempt.return_after,
             Self::Probe(_) => None,
         }
     }
 
     pub fn policy(&self) -> Policy {
         match self {
-            Self::Task(owned, _) => owned.task.ticket.policy,
+            Self::Task(owned, _) => owned.task.attempt.policy,
             Self::Probe(parked) => parked.probe.policy,
         }
     }
@@ -150,12 +150,12 @@ impl Entry {
 
 impl Queue {
     pub fn push(&mut self, entry: Entry, now: Time) {
-        let (priority, handicap) = match &entry {
-            Entry::Task(Owned { task, .. }, _) => (task.template.priority, task.ticket.handicap),
-            Entry::Probe(Parked { probe, .. }) => (probe.priority, probe.handicap),
+        let (priority, penalty) = match &entry {
+            Entry::Task(Owned { task, .. }, _) => (task.template.priority, task.attempt.penalty),
+            Entry::Probe(Parked { probe, .. }) => (probe.priority, probe.penalty),
         };
-        let mut since = i128::from((now + handicap).as_nanos());
-        if !entry.policy().is_plain() {
+        let mut since = i128::from((now + penalty).as_nanos());
+        if entry.policy().strategy().queues_by_age {
             since -= entry.age(now).as_nanos() as i128;
         }
         self.arrivals += 1;

@@ -9,7 +9,7 @@ use dunlin_protocol::flow::FlowWindow;
 use dunlin_protocol::log::LogRecord;
 use dunlin_protocol::message::{Claim, Heartbeat, Progress, Report, Tally};
 use dunlin_protocol::{
-    Attempt, Exit, ModelVersion, NodeId, Parcel, TaskResult, Time, Timing, wire,
+    AttemptId, Exit, ModelVersion, NodeId, TaskBatch, TaskResult, Time, Timing, wire,
 };
 
 use crate::queue::Owned;
@@ -51,7 +51,7 @@ pub(crate) struct Reporter {
     heartbeats: u64,
     last_heartbeat: Option<Time>,
     next_heartbeat: Time,
-    last_deal: Attempt,
+    last_deal: AttemptId,
     round_trip: Option<Duration>,
     /// When results that are being held back must be sent.
     send_by: Option<Time>,
@@ -75,7 +75,7 @@ impl Reporter {
             heartbeats: 0,
             last_heartbeat: None,
             next_heartbeat: now,
-            last_deal: Attempt::default(),
+            last_deal: AttemptId::default(),
             round_trip: None,
             send_by: None,
             has_said_goodbye: false,
@@ -89,16 +89,16 @@ impl Reporter {
     pub fn add_result(&mut self, node: NodeId, owned: Owned, age: Duration, exit: Exit) {
         let ran = if exit.ending.is_success() { exit.ran } else { Duration::ZERO };
         let claim = owned.claim(Progress::Started, ran);
-        let (task, ticket) = (owned.task.id, owned.task.ticket);
-        let wait = ticket.held.saturating_add(age);
+        let (task, attempt) = (owned.task.id, owned.task.attempt);
+        let wait = attempt.backlog_wait.saturating_add(age);
         let result = TaskResult {
             task,
-            attempt: ticket.attempt,
-            run: ticket.run,
+            attempt: attempt.id,
+            run: attempt.run,
             node,
             wait,
             exit,
-            path: ticket.path,
+            path: attempt.path,
         };
         self.results.push_back((result, claim));
     }
@@ -110,9 +110,9 @@ impl Reporter {
         }
     }
 
-    pub fn saw_deal(&mut self, parcel: &Parcel) {
-        self.last_deal = self.last_deal.max(parcel.ticket.attempt);
-        self.add_traffic(parcel.bytes());
+    pub fn saw_deal(&mut self, batch: &TaskBatch) {
+        self.last_deal = self.last_deal.max(batch.attempt.id);
+        self.add_traffic(batch.bytes());
     }
 
     /// A window that is filling up is tested, and reported, by a heartbeat at once.
@@ -221,7 +221,7 @@ impl Node {
             effects.push(Effect::Report(Box::new(Report {
                 node: self.identity.id,
                 state: self.state(now),
-                outlook: self.outlook(now),
+                room_forecast: self.room_forecast(now),
                 last_deal: self.reporter.last_deal,
                 results,
                 results_through: self.reporter.sent_through,

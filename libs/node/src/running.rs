@@ -9,7 +9,7 @@ use dunlin_protocol::log::{LogRecord, Outcome};
 use dunlin_protocol::message::{Claim, Progress};
 use dunlin_protocol::spans::Part;
 use dunlin_protocol::{
-    Ending, Exit, GPUS, Launch, Outlook, Resources, Run, RunId, Task, Time, Timing,
+    Ending, Exit, GPUS, Launch, Resources, RoomForecast, Run, RunId, Task, Time, Timing,
 };
 
 use crate::queue::{Entry, Owned, Rank, Stage};
@@ -97,7 +97,11 @@ impl Node {
     /// starve it. It keeps no more than it needs, so tasks that need other things still pass.
     fn take_room(&self, entry: &Entry, room: &mut Resources, now: Time) -> bool {
         let eligible = match entry {
-            Entry::Task(_, Stage::Probing(_)) if entry.policy().is_plain() => false,
+            Entry::Task(_, Stage::Probing(_))
+                if !entry.policy().strategy().starts_while_probing =>
+            {
+                false
+            }
             Entry::Task(owned, _) => now < owned.start_by,
             Entry::Probe(_) => true,
         };
@@ -109,24 +113,24 @@ impl Node {
     }
 
     fn holds_room(&self, entry: &Entry, now: Time) -> bool {
-        !entry.policy().is_plain()
+        entry.policy().strategy().holds_room
             && (entry.patience().is_some() || entry.age(now) >= self.settings.hold_after)
     }
 
-    pub(crate) fn outlook(&self, now: Time) -> Outlook {
+    pub(crate) fn room_forecast(&self, now: Time) -> RoomForecast {
         let launches = self.running.iter().filter(|(run, running)| *run == running.launch.end());
         let ends = launches.map(|(_, Running { owned, started, .. })| {
             (owned.expected().abs_diff(now - *started), owned.needs().cpus())
         });
-        let mut outlook = Outlook::new(ends.filter(|(left, _)| *left > LAUNCH_TIME));
+        let mut room_forecast = RoomForecast::new(ends.filter(|(left, _)| *left > LAUNCH_TIME));
         for (_, entry) in self.queue.iter().take(LOOKAHEAD) {
             if let Entry::Task(owned, _) = entry
                 && self.holds_room(entry, now)
             {
-                outlook.claim(owned.needs().cpus(), owned.expected());
+                room_forecast.claim(owned.needs().cpus(), owned.expected());
             }
         }
-        outlook
+        room_forecast
     }
 
     /// Gives back the tasks that have waited for as long as their deadlines allow.
@@ -148,7 +152,7 @@ impl Node {
         now: Time,
         effects: &mut Vec<Effect>,
     ) {
-        if owned.task.ticket.guarded {
+        if owned.task.attempt.guarded {
             return self.ask(owned);
         }
         let followers = self.take_followers(&owned, now);
@@ -166,20 +170,21 @@ impl Node {
         assert!(owned.needs().fits_in(&self.free), "{} would overfill the node", owned.task.id);
         self.free -= owned.needs();
         let template = owned.task.template.clone();
-        let spares_journal = owned.task.ticket.spares_journal;
+        let spares_journal = owned.task.attempt.spares_journal;
         let launch = self.runs + 1..=self.runs + 1 + followers.len() as u64;
         let gpus = self.assign_gpus(owned.needs(), *launch.start());
         let runs = [owned].into_iter().chain(followers).map(|owned| {
             assert!(now < owned.start_by, "{} has no permit", owned.task.id);
-            let is_late = owned.age(now) > self.settings.tick / 2 && !owned.task.ticket.ahead;
+            let is_late =
+                owned.age(now) > self.settings.tick / 2 && !owned.task.attempt.dealt_ahead;
             self.late_share += (f32::from(is_late) - self.late_share) / LATE_MEMORY;
             self.runs += 1;
-            let Task { id: task, input, ticket, .. } = &owned.task;
+            let Task { id: task, input, attempt, .. } = &owned.task;
             let run = Run {
                 id: self.runs,
                 task: *task,
-                attempt: ticket.attempt,
-                number: ticket.run,
+                attempt: attempt.id,
+                number: attempt.run,
                 input: input.clone(),
             };
             self.running.insert(
@@ -217,7 +222,7 @@ impl Node {
     /// The very short tasks that are to run after `first` in its room: the next in the queue, while
     /// they are of its job, and no more than that room's share of them.
     fn take_followers(&mut self, first: &Owned, now: Time) -> Vec<Owned> {
-        let Some(expected) = first.task.ticket.expected else { return Vec::new() };
+        let Some(expected) = first.task.attempt.expected else { return Vec::new() };
         let by_time = (LAUNCH_TIME.as_nanos() / expected.as_nanos().max(1)) as usize;
         let by_share = self.queue.len() / first.needs().copies_in(&self.identity.capacity) as usize;
         let follows = |(_, entry): &(Rank, &Entry)| {
@@ -227,7 +232,7 @@ impl Node {
             task.id.job == first.task.id.job
                 && (Arc::ptr_eq(&task.template, &first.task.template)
                     || task.template == first.task.template)
-                && !task.ticket.guarded
+                && !task.attempt.guarded
                 && now + Timing::TURN < *start_by
         };
         let count = by_time.saturating_sub(1).min(by_share).min(FOLLOWERS_MAX);
@@ -276,16 +281,16 @@ impl Node {
             self.queue.push(Entry::Task(owned, Stage::Undecided), now);
             return self.changed();
         }
-        let (ticket, age) = (&owned.task.ticket, owned.age(started));
-        if let Some((model, _)) = ticket.path.iter().find_map(|step| step.scored) {
+        let (attempt, age) = (&owned.task.attempt, owned.age(started));
+        if let Some((model, _)) = attempt.path.iter().find_map(|step| step.scored) {
             self.reporter.tally(model, cost(age, harm));
         }
-        if ticket.traced && !matches!(exit.ending, Ending::Stopped | Ending::Returned) {
+        if attempt.logged && !matches!(exit.ending, Ending::Stopped | Ending::Returned) {
             self.reporter.log(LogRecord::Outcome(Outcome {
                 task: owned.task.id,
-                attempt: ticket.attempt,
+                attempt: attempt.id,
                 age,
-                accepted: ticket.turns.checked_sub(1).filter(|_| by_probe),
+                accepted: attempt.decisions.checked_sub(1).filter(|_| by_probe),
                 ran: !matches!(exit.ending, Ending::Unstartable(_)),
                 harm,
             }));

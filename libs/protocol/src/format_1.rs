@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::upgrade::{Shared, Upgrade};
 use crate::{
-    self as live, Attempt, JobId, NodeId, TaskId, frozen_enums, frozen_structs, placeholder,
+    self as live, AttemptId, JobId, NodeId, TaskId, frozen_enums, frozen_structs, placeholder,
 };
 
 frozen_structs! {
@@ -19,7 +19,7 @@ frozen_structs! {
         graph: Vec<Vertex>,
         after: Vec<(JobId, bool)>,
         key: Option<String>,
-        terms: Terms,
+        options: JobOptions,
     } => { retry_of: None }
 
     struct Vertex => live::Vertex {
@@ -30,7 +30,7 @@ frozen_structs! {
         needed_by: Vec<u32>,
     }
 
-    struct Terms => live::Terms {
+    struct JobOptions => live::JobOptions {
         kind: String,
         estimate: Option<Duration>,
         deadline: Option<Deadline>,
@@ -74,7 +74,7 @@ frozen_structs! {
 
     pub struct TaskResult => live::TaskResult {
         task: TaskId,
-        attempt: Attempt,
+        attempt: AttemptId,
         run: u32,
         node: NodeId,
         wait: Duration,
@@ -290,7 +290,7 @@ impl Upgrade for Exit {
             ran: self.ran,
             stdout: self.stdout.upgrade(),
             stderr: self.stderr.upgrade(),
-            product: live::Product::Format1 { files: self.files.upgrade() },
+            artifact: live::Artifact::Format1 { files: self.files.upgrade() },
             killed: Vec::new(),
         }
     }

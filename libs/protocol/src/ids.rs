@@ -44,7 +44,7 @@ pub struct NodeId(pub u64);
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
-pub struct Attempt {
+pub struct AttemptId {
     pub epoch: Epoch,
     /// Counts the parcels dealt in this epoch.
     pub serial: u64,
@@ -68,7 +68,7 @@ impl fmt::Display for NodeId {
     }
 }
 
-impl fmt::Display for Attempt {
+impl fmt::Display for AttemptId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.epoch, self.serial)
     }

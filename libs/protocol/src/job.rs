@@ -1,19 +1,16 @@
 //! A job: one template, and the inputs that make tasks of it.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::message::BlobRef;
 use crate::placeholder::Filling;
 use crate::wire::digest;
-use crate::{Call, Deadline, Function, Inputs, JobId, Resources, Value};
+use crate::{Call, Deadline, Function, Inputs, JobId, Policy, Resources, Value};
 
 /// A valid submission, as the journal keeps it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,7 +26,7 @@ pub struct JobSpec {
     pub key: Option<String>,
     /// The job whose unsuccessful tasks this one runs again.
     pub retry_of: Option<JobId>,
-    pub terms: Terms,
+    pub options: JobOptions,
 }
 
 /// One task of a graph.
@@ -46,7 +43,7 @@ pub struct Vertex {
 
 /// The options that only the controller acts on. [`Submit`](crate::api::Submit) describes each.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct JobOptions {
     pub kind: String,
     pub estimate: Option<Duration>,
     pub deadline: Option<Deadline>,
@@ -134,11 +131,14 @@ impl JobSpec {
     }
 
     pub fn kind_of(&self, ordinal: u32) -> &str {
-        self.graph.get(ordinal as usize).map_or(&self.terms.kind, |vertex| &vertex.kind)
+        self.graph.get(ordinal as usize).map_or(&self.options.kind, |vertex| &vertex.kind)
     }
 
     pub fn estimate_of(&self, ordinal: u32) -> Option<Duration> {
-        self.graph.get(ordinal as usize).and_then(|vertex| vertex.estimate).or(self.terms.estimate)
+        self.graph
+            .get(ordinal as usize)
+            .and_then(|vertex| vertex.estimate)
+            .or(self.options.estimate)
     }
 
     /// Beyond the job's own.
@@ -184,13 +184,13 @@ impl JobSpec {
                 self.after.len() == other.after.len()
                     && self.after.iter().zip(&other.after).all(is_alike),
             ),
-            ("options", self.terms == other.terms),
+            ("options", self.options == other.options),
         ];
         parts.into_iter().find(|(_, is_same)| !is_same).map(|(part, _)| part)
     }
 
     /// A job of a client's own code without that or its arguments, and a digest of those.
-    pub fn husk(&self) -> Option<(Self, u64)> {
+    pub fn stripped(&self) -> Option<(Self, u64)> {
         let Body::Call(Call { pool, function: Function::Code(code) }) = &self.template.body else {
             return None;
         };
@@ -201,21 +201,21 @@ impl JobSpec {
             needs: self.template.needs.clone(),
             ..*self.template
         };
-        let husk = Self {
+        let stripped = Self {
             template: Arc::new(template),
             inputs: Inputs::range(0, self.inputs.count()),
             graph: Vec::new(),
             after: self.after.clone(),
             key: self.key.clone(),
             retry_of: self.retry_of,
-            terms: self.terms.clone(),
+            options: self.options.clone(),
         };
-        Some((husk, digest(&(pool.fingerprint(), code, &self.inputs))))
+        Some((stripped, digest(&(pool.fingerprint(), code, &self.inputs))))
     }
 
     /// Roughly its encoded size.
     pub fn bytes(&self) -> usize {
-        let Terms { kind, group, affinity, .. } = &self.terms;
+        let JobOptions { kind, group, affinity, .. } = &self.options;
         let names: usize =
             [kind, group].into_iter().chain(affinity).chain(&self.key).map(String::len).sum();
         let vertices = self
@@ -307,51 +307,5 @@ impl Body {
             (Self::Command(ours), Self::Command(theirs)) => ours.is_like(theirs),
             _ => false,
         }
-    }
-}
-
-/// How nodes decide where a task runs.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum Policy {
-    /// The active model, or `rule` on a node that cannot run it.
-    #[default]
-    Learned,
-    /// The baseline: every step of the method in its plain form.
-    Heuristic,
-    /// The best hand-written policy.
-    Rule,
-}
-
-impl Policy {
-    /// Whether the task gets the plain form of dealing, queueing and probing.
-    pub fn is_plain(self) -> bool {
-        self == Self::Heuristic
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Learned => "learned",
-            Self::Heuristic => "heuristic",
-            Self::Rule => "rule",
-        }
-    }
-}
-
-impl FromStr for Policy {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let policy =
-            [Self::Learned, Self::Heuristic, Self::Rule].into_iter().find(|p| p.name() == text);
-        policy.ok_or_else(|| format!("`{text}` is not a policy; use learned, rule or heuristic"))
-    }
-}
-
-impl fmt::Display for Policy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
     }
 }

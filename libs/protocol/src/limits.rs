@@ -21,7 +21,7 @@ pub const SEND_BYTES: u64 = 64 << 20;
 /// Groups that have a weight or a cap.
 pub const GROUPS: usize = 1024;
 /// Bytes at the end of standard error that always travel inside the result.
-pub const LAST_WORDS_BYTES: usize = 1024;
+pub const STDERR_TAIL_BYTES: usize = 1024;
 /// Bytes in one input line or row.
 pub const LINE_BYTES: usize = 32 << 10;
 /// Bytes in a call's function or arguments that travel with it. More must be uploaded.

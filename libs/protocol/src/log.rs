@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, TaskId};
+use crate::{AttemptId, TaskId};
 
 /// What a node logs about a traced task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,7 +16,7 @@ pub enum LogRecord {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Decision {
     pub task: TaskId,
-    pub attempt: Attempt,
+    pub attempt: AttemptId,
     /// Which of the decisions about this attempt it was, from 0.
     pub turn: u16,
     /// How long the task had been with nodes.
@@ -45,7 +45,7 @@ pub struct Choice {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     pub task: TaskId,
-    pub attempt: Attempt,
+    pub attempt: AttemptId,
     /// How long it had been with nodes when it started.
     pub age: Duration,
     /// The decision whose probe was accepted, if that is how it started.

@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::{Import, ModelView, Request};
 use crate::evidence::Origin;
-use crate::{Attempt, Epoch, JobId, ModelVersion, NodeId, Outlook, Parcel, Policy, Resources};
+use crate::{
+    AttemptId, Epoch, JobId, ModelVersion, NodeId, Policy, Resources, RoomForecast, TaskBatch,
+};
 use crate::{Pool, PoolId, TaskId, TaskResult, Time, subjects};
 
 /// Everything that arrives on a node's subjects.
@@ -25,10 +27,10 @@ pub enum ToNode {
 /// From the controller to a node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Order {
-    Deal(Parcel, Permit),
+    Deal(TaskBatch, Permit),
     /// The node's results are in the journal, up to this [count](Report::results_through).
     Recorded(u64),
-    Answer(Answer),
+    HeartbeatReply(HeartbeatReply),
     /// The starts that the heartbeat with this stamp asked for are in the journal.
     Cleared(Time, Vec<Claim>),
     /// End every task of this job, and any that arrives late.
@@ -51,7 +53,7 @@ pub struct Permit {
 
 /// The answer to a heartbeat.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Answer {
+pub struct HeartbeatReply {
     /// The number of the heartbeat, and its stamp.
     pub heartbeat: u64,
     pub stamp: Time,
@@ -63,11 +65,11 @@ pub struct Answer {
     pub neighbours: Vec<NodeId>,
     /// The model that this node should run.
     pub model: ModelRef,
-    pub duty: Duty,
+    pub desired_state: DesiredState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Duty {
+pub enum DesiredState {
     Serve,
     /// Finish what runs, give back the rest and take no more.
     Drain,
@@ -106,7 +108,7 @@ pub struct BlobRef {
 
 /// From the controller to the trainer, on a client's behalf.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Commission {
+pub enum TrainingRequest {
     Train,
     Import(Import),
 }
@@ -135,7 +137,7 @@ pub enum Note {
     Withdraw(ProbeId),
     /// The receiver now owns the task: a hop, or the confirmation of an offer.
     Move {
-        parcel: Box<Parcel>,
+        batch: Box<TaskBatch>,
         permit: Permit,
         confirms: Option<ProbeId>,
     },
@@ -154,7 +156,7 @@ pub struct Probe {
     pub priority: i32,
     pub policy: Policy,
     pub age: Duration,
-    pub handicap: Duration,
+    pub penalty: Duration,
     /// For how long after its sending the owner wants an offer.
     pub timeout: Duration,
     /// Whether it may wait for room until then.
@@ -184,9 +186,9 @@ pub struct NodeState {
 pub struct Report {
     pub node: NodeId,
     pub state: NodeState,
-    pub outlook: Outlook,
+    pub room_forecast: RoomForecast,
     /// The newest deal that `state` accounts for.
-    pub last_deal: Attempt,
+    pub last_deal: AttemptId,
     /// Sent again until they are [recorded](Order::Recorded).
     pub results: Vec<TaskResult>,
     /// How many results the node had produced with the last of these.
@@ -236,8 +238,8 @@ impl AddAssign for Tally {
 pub struct Claim {
     pub job: JobId,
     pub ordinals: Range<u32>,
-    pub attempt: Attempt,
-    /// As in [`Ticket::moves`](crate::Ticket::moves): the highest claim is the current owner's.
+    pub attempt: AttemptId,
+    /// As in [`Attempt::moves`](crate::Attempt::moves): the highest claim is the current owner's.
     pub moves: u16,
     pub progress: Progress,
     /// The whole seconds for which each has run. Zero if that work is of no more use.
@@ -247,7 +249,7 @@ pub struct Claim {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Progress {
     Waiting,
-    /// It is [guarded](crate::Ticket::guarded), has its room, and asks to be cleared.
+    /// It is [guarded](crate::Attempt::guarded), has its room, and asks to be cleared.
     Asking,
     Started,
 }

@@ -6,13 +6,13 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, ModelVersion, NodeId, TaskId};
+use crate::{AttemptId, ModelVersion, NodeId, TaskId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskResult {
     pub task: TaskId,
-    pub attempt: Attempt,
-    /// As in [`Ticket::run`](crate::Ticket::run).
+    pub attempt: AttemptId,
+    /// As in [`Attempt::run`](crate::Attempt::run).
     pub run: u32,
     pub node: NodeId,
     /// From submission to start.
@@ -28,14 +28,14 @@ pub struct Exit {
     pub ran: Duration,
     pub stdout: Output,
     pub stderr: Output,
-    pub product: Product,
+    pub artifact: Artifact,
     /// The programs that it left running, and that were killed when their time was up.
     pub killed: Vec<String>,
 }
 
 /// What a task made. Unlike its logs, this is kept for as long as its job is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Product {
+pub enum Artifact {
     #[default]
     Nothing,
     /// A tar archive of the files that a command was to leave.
@@ -125,7 +125,7 @@ impl TaskResult {
         96 + cause
             + self.exit.stdout.tail.len()
             + self.exit.stderr.tail.len()
-            + self.exit.product.output().map_or(0, |output| output.tail.len())
+            + self.exit.artifact.output().map_or(0, |output| output.tail.len())
             + self.exit.killed.iter().map(String::len).sum::<usize>()
             + 24 * self.path.len()
     }
@@ -134,12 +134,12 @@ impl TaskResult {
 impl Exit {
     /// For a task that never ran.
     pub fn without_running(ending: Ending) -> Self {
-        let (stdout, stderr, product, killed) = Default::default();
-        Self { ending, ran: Duration::ZERO, stdout, stderr, product, killed }
+        let (stdout, stderr, artifact, killed) = Default::default();
+        Self { ending, ran: Duration::ZERO, stdout, stderr, artifact, killed }
     }
 }
 
-impl Product {
+impl Artifact {
     pub fn output(&self) -> Option<&Output> {
         match self {
             Self::Nothing | Self::Abandoned => None,
@@ -189,7 +189,7 @@ impl Stream {
     /// Those that a task writes as it runs.
     pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
 
-    /// Whether it is a log, which may be dropped to make room, rather than a [`Product`].
+    /// Whether it is a log, which may be dropped to make room, rather than a [`Artifact`].
     pub fn is_log(self) -> bool {
         Self::BOTH.contains(&self)
     }

@@ -19,7 +19,7 @@ pub struct Sampling {
 
 /// A part of a task's life that has just ended.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Span {
+pub struct TraceSpan {
     pub trace: u128,
     pub task: TaskId,
     pub lasted: Duration,
@@ -40,9 +40,14 @@ pub enum Part {
 }
 
 impl Sampling {
-    pub fn span(self, task: TaskId, lasted: Duration, part: Part) -> Option<Span> {
+    pub fn span(self, task: TaskId, lasted: Duration, part: Part) -> Option<TraceSpan> {
         let hash = wire::digest(&(self.submitted, task));
         let trace = u128::from(self.submitted.as_nanos()) << 64 | u128::from(hash);
-        hash.is_multiple_of(self.one_in.get().into()).then_some(Span { trace, task, lasted, part })
+        hash.is_multiple_of(self.one_in.get().into()).then_some(TraceSpan {
+            trace,
+            task,
+            lasted,
+            part,
+        })
     }
 }

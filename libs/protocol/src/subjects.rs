@@ -2,7 +2,7 @@
 //!
 //! Clients can reach `dunlin.>`, and nothing else.
 
-use crate::{Attempt, JobId, NodeId, Stream, TaskId};
+use crate::{AttemptId, JobId, NodeId, Stream, TaskId};
 
 pub const PUBLIC: &str = "dunlin.>";
 
@@ -89,11 +89,11 @@ pub fn output_keys(job: JobId) -> String {
 }
 
 /// The same for one attempt.
-pub fn attempt_keys(task: TaskId, attempt: Attempt) -> String {
+pub fn attempt_keys(task: TaskId, attempt: AttemptId) -> String {
     format!("{task}.{attempt}.*")
 }
 
 /// The key, under [`OUTPUT_BLOBS`] or [`RESULT_BLOBS`], of what one attempt wrote to one stream.
-pub fn output_key(task: TaskId, attempt: Attempt, stream: Stream) -> String {
+pub fn output_key(task: TaskId, attempt: AttemptId, stream: Stream) -> String {
     format!("{task}.{attempt}.{}", stream.name())
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::Deserialize;
 
-use crate::{Attempt, JobId, NodeId, TaskId, Time};
+use crate::{AttemptId, JobId, NodeId, TaskId, Time};
 
 /// A value of a released format, which converts to the live type that has taken its place.
 pub trait Upgrade {
@@ -75,7 +75,7 @@ macro_rules! same_in_every_format {
 
 same_in_every_format!(bool, u8, u16, u32, u64, i32, f32, f64, String, Bytes, Duration, Range<u64>);
 // The encodings of ids and times are part of every format, and must not change.
-same_in_every_format!(Attempt, JobId, NodeId, TaskId, Time, BTreeSet<JobId>, BTreeSet<String>);
+same_in_every_format!(AttemptId, JobId, NodeId, TaskId, Time, BTreeSet<JobId>, BTreeSet<String>);
 
 impl<T: Upgrade> Upgrade for Shared<T> {
     type Live = Arc<T::Live>;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use dunlin_protocol::spans::{Part, Span};
+use dunlin_protocol::spans::{Part, TraceSpan};
 use opentelemetry::trace::{SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceState};
 use opentelemetry::{InstrumentationScope, KeyValue};
 use opentelemetry_sdk::trace::{SpanData, SpanProcessor};
@@ -15,7 +15,7 @@ impl Telemetry {
     }
 
     /// `place` is the name of the node, or else of the service.
-    pub fn send(&self, Span { trace, task, lasted, part }: Span, place: &str) {
+    pub fn send(&self, TraceSpan { trace, task, lasted, part }: TraceSpan, place: &str) {
         let Some(processor) = &self.spans else { return };
         // The root's id follows from the trace's, so that every node can name it as a parent.
         let (end_time, root) = (SystemTime::now(), SpanId::from(trace as u64));

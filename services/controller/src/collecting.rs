@@ -2,7 +2,7 @@
 
 use dunlin_backlog::{Harvest, locate, reason};
 use dunlin_protocol::api::{ApiError, Binary, Collected, Failed, Form};
-use dunlin_protocol::{Ending, Exit, Product, Stream, TaskResult};
+use dunlin_protocol::{Artifact, Ending, Exit, Stream, TaskResult};
 
 use crate::reading::Archive;
 
@@ -67,8 +67,8 @@ fn whole(exit: &Exit, form: Form, stream: Stream) -> Option<Binary> {
 }
 
 fn error_stream(exit: &Exit, form: Form) -> Stream {
-    match (&exit.product, &exit.ending, form) {
-        (Product::Exception(_) | Product::Format1 { .. }, Ending::Exited(_), Form::Code) => {
+    match (&exit.artifact, &exit.ending, form) {
+        (Artifact::Exception(_) | Artifact::Format1 { .. }, Ending::Exited(_), Form::Code) => {
             Stream::Value
         }
         _ => Stream::Stderr,

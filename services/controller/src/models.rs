@@ -3,15 +3,15 @@
 use async_nats::RequestErrorKind;
 use bytes::Bytes;
 use dunlin_protocol::api::{ApiError, Data, Encoding, ErrorCode, Exported, ModelView};
-use dunlin_protocol::message::{BlobRef, Commission};
+use dunlin_protocol::message::{BlobRef, TrainingRequest};
 use dunlin_protocol::{Timing, limits, subjects, wire};
 use dunlin_transport::Bus;
 use dunlin_transport::blobs::Blobs;
 
 use crate::caller::unavailable;
 
-pub async fn commission(bus: Bus, commission: Commission) -> Result<ModelView, ApiError> {
-    let request = async_nats::Request::new().payload(wire::PROTOCOL.encode(&commission));
+pub async fn ask_trainer(bus: Bus, request: TrainingRequest) -> Result<ModelView, ApiError> {
+    let request = async_nats::Request::new().payload(wire::PROTOCOL.encode(&request));
     match bus.nats().send_request(subjects::TRAIN, request.timeout(Some(Timing::TRAINING))).await {
         Ok(reply) => Encoding::MessagePack.decode_reply(&reply.payload),
         Err(error) if error.kind() == RequestErrorKind::NoResponders => {

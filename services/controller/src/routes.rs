@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_nats::Message;
 use dunlin_backlog::{Event, Reply, Request};
 use dunlin_protocol::api::{self, ApiError, Done, ErrorCode, JobRef, Submit, Submitted};
-use dunlin_protocol::message::Commission;
+use dunlin_protocol::message::TrainingRequest;
 use dunlin_protocol::units::Span;
 use dunlin_protocol::{JobId, subjects};
 use serde::Serialize;
@@ -139,11 +139,14 @@ impl Leader {
             subjects::UPLOAD => self.store_piece(caller, encoding.decode(payload)?),
             subjects::MODEL_TRAIN => {
                 let api::Train {} = encoding.decode(payload)?;
-                self.send_later(caller, models::commission(self.bus.clone(), Commission::Train))
+                self.send_later(
+                    caller,
+                    models::ask_trainer(self.bus.clone(), TrainingRequest::Train),
+                )
             }
             subjects::MODEL_IMPORT => {
-                let import = Commission::Import(encoding.decode(payload)?);
-                self.send_later(caller, models::commission(self.bus.clone(), import))
+                let import = TrainingRequest::Import(encoding.decode(payload)?);
+                self.send_later(caller, models::ask_trainer(self.bus.clone(), import))
             }
             subjects::MODEL_EXPORT => {
                 let api::Export { version, from } = encoding.decode(payload)?;

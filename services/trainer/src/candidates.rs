@@ -12,7 +12,7 @@ use dunlin_protocol::api::{ApiError, ErrorCode, GetModels, Import, ModelView};
 use dunlin_protocol::evidence::Origin;
 use dunlin_protocol::limits;
 use dunlin_protocol::log::Sample;
-use dunlin_protocol::message::{Commission, Publish};
+use dunlin_protocol::message::{Publish, TrainingRequest};
 use dunlin_protocol::units::Size;
 use dunlin_telemetry::Counter;
 use dunlin_transport::blobs::Blobs;
@@ -43,10 +43,10 @@ impl Workshop {
         models.is_ok_and(|models| models.canary().is_none() && !models.active().pinned)
     }
 
-    pub async fn carry_out(&self, commission: Commission) -> Result<ModelView, ApiError> {
-        let (imported, force) = match commission {
-            Commission::Train => (None, false),
-            Commission::Import(import) => (Some(self.fetch(&import).await?), import.force),
+    pub async fn carry_out(&self, request: TrainingRequest) -> Result<ModelView, ApiError> {
+        let (imported, force) = match request {
+            TrainingRequest::Train => (None, false),
+            TrainingRequest::Import(import) => (Some(self.fetch(&import).await?), import.force),
         };
         let version =
             self.controller.request(&GetModels {}).await.map_err(failed)?.active().version;

@@ -12,7 +12,7 @@ use dunlin_inference::Runtime;
 use dunlin_learning::{Pace, Pacer, Recipe};
 use dunlin_protocol::api::Encoding;
 use dunlin_protocol::log::Labelled;
-use dunlin_protocol::message::Commission;
+use dunlin_protocol::message::TrainingRequest;
 use dunlin_protocol::subjects;
 use dunlin_protocol::units::Span;
 use dunlin_telemetry::Telemetry;
@@ -66,8 +66,8 @@ pub async fn run(
                 pacer.observe(if is_new { &waits } else { &[] });
             }
             Some(request) = requests.next() => {
-                if let Some(commission) = sieve.decode(&request) && let Some(reply_to) = request.reply {
-                    let reply = workshop.carry_out(commission).await;
+                if let Some(asked) = sieve.decode(&request) && let Some(reply_to) = request.reply {
+                    let reply = workshop.carry_out(request).await;
                     bus.publish(reply_to, Encoding::MessagePack.encode_reply(&reply)).await;
                 }
             }
@@ -82,7 +82,7 @@ pub async fn run(
                 Pace::Train { p99 } => {
                     info!("training: p99 is {p99:.1?}, over the target of {}", options.target_p99);
                     is_resting = false;
-                    if let Err(error) = workshop.carry_out(Commission::Train).await {
+                    if let Err(error) = workshop.carry_out(TrainingRequest::Train).await {
                         warn!("no model was published: {error}");
                     }
                 }

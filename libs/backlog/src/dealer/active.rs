@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use dunlin_protocol::api::TaskState;
 use dunlin_protocol::{
-    Attempt, Body, Epoch, JobSpec, NodeId, Policy, PoolId, Resources, TaskResult, Time,
+    AttemptId, Body, Epoch, JobSpec, NodeId, Policy, PoolId, Resources, TaskResult, Time,
 };
 use rangemap::RangeSet;
 
@@ -75,7 +75,7 @@ pub(super) struct History {
     /// Its lease has run out before, perhaps because it takes its node down.
     pub is_suspect: bool,
     /// The latest attempts that were given up and have not been heard to end. They may be running yet.
-    pub given_up: Vec<Attempt>,
+    pub given_up: Vec<AttemptId>,
     /// Its last result, if that was a failure to start. It stands if no node does better.
     pub unstarted: Option<Box<TaskResult>>,
     /// The nodes that could not start it, whatever their reasons.
@@ -110,7 +110,7 @@ impl Active {
                 Body::Call(call) => Some(call.pool.id()),
                 Body::Command(_) => None,
             },
-            admitted: known.submitted + spec.terms.delay,
+            admitted: known.submitted + spec.options.delay,
             deference: Duration::ZERO,
             lanes: lanes.collect(),
             lane_of,
@@ -126,7 +126,7 @@ impl Active {
             leased: 0,
             usage: Usage::default(),
             on_hold: false,
-            is_early: !spec.terms.delay.is_zero(),
+            is_early: !spec.options.delay.is_zero(),
             is_blocked: !known.awaits.is_empty(),
             is_standing_aside: false,
             quota: Quota::Ample,
@@ -146,15 +146,15 @@ impl Active {
     }
 
     pub fn policy(&self, cluster: Policy) -> Policy {
-        self.spec.terms.policy.unwrap_or(cluster)
+        self.spec.options.policy.unwrap_or(cluster)
     }
 
     pub fn submitted(&self) -> Time {
-        self.admitted.less(self.spec.terms.delay)
+        self.admitted.less(self.spec.options.delay)
     }
 
     pub fn due(&self) -> Option<Time> {
-        self.spec.terms.deadline.map(|deadline| self.submitted() + deadline.allowed)
+        self.spec.options.deadline.map(|deadline| self.submitted() + deadline.allowed)
     }
 
     /// How many CPUs it is short of its planned width.
@@ -189,20 +189,22 @@ impl Active {
     pub fn allowance(&self) -> u32 {
         match self.on_hold || self.is_early || self.is_blocked {
             true => 0,
-            false => {
-                self.spec.terms.max_running.map_or(u32::MAX, |max| max.saturating_sub(self.leased))
-            }
+            false => self
+                .spec
+                .options
+                .max_running
+                .map_or(u32::MAX, |max| max.saturating_sub(self.leased)),
         }
     }
 
     /// Whether this node's word on this attempt counts, as far as the task's past can tell.
-    pub fn admits(&self, ordinal: u32, attempt: Attempt, node: NodeId) -> bool {
+    pub fn admits(&self, ordinal: u32, attempt: AttemptId, node: NodeId) -> bool {
         let cleared = self.history.get(&ordinal).and_then(|history| history.past.cleared);
         self.may_be_alive(ordinal, attempt) && cleared.is_none_or(|other| other == (attempt, node))
     }
 
     /// Whether this attempt is at this job, and is not known to have ended.
-    pub fn may_be_alive(&self, ordinal: u32, attempt: Attempt) -> bool {
+    pub fn may_be_alive(&self, ordinal: u32, attempt: AttemptId) -> bool {
         let is_open =
             |history: &History| history.past.ended < attempt || history.given_up.contains(&attempt);
         attempt.epoch >= self.epoch && self.history.get(&ordinal).is_none_or(is_open)

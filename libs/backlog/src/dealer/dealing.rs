@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use dunlin_policy::NodeClass;
 use dunlin_protocol::message::Permit;
-use dunlin_protocol::{NodeId, Parcel, Policy, TaskId, Ticket, Time};
+use dunlin_protocol::{Attempt, NodeId, Policy, TaskBatch, TaskId, Time};
 
 use super::planning::Choice;
 use super::targets::Target;
@@ -40,7 +40,7 @@ const LEASES_PER_NODE: usize = 8192;
 
 #[derive(Debug, Default)]
 pub(crate) struct Dealt {
-    pub parcels: Vec<(NodeId, Parcel, Permit)>,
+    pub batches: Vec<(NodeId, TaskBatch, Permit)>,
     /// What comes of the tasks that every node has failed to start.
     pub unstartable: Vec<Record>,
 }
@@ -58,29 +58,30 @@ impl Dealer {
             let run = self.next_of(job, &lane.expect("the job has these needs").waiting, now);
             let (first, spec) = (TaskId { job: id, ordinal: run.start }, Arc::clone(&job.spec));
             let template = spec.template_of(first.ordinal);
-            let mut ticket = self.ticket(first, job.policy(cluster_policy), fleet, now);
+            let mut attempt = self.attempt(first, job.policy(cluster_policy), fleet, now);
 
             // A parcel has one template and one ticket, so a task with a past travels alone.
             let next_past =
                 job.history.range(run.clone()).next().map_or(run.end, |(ordinal, _)| *ordinal);
             let alike = if spec.graph.is_empty() { (next_past - run.start).max(1) } else { 1 };
             // Under a limit every task that is out must count in full, as all might run at once.
-            let capped = self.order.allowance(&spec.terms.group, &template.needs);
+            let capped = self.order.allowance(&spec.options.group, &template.needs);
             let allowed = capped.unwrap_or(u32::MAX).min(job.allowance());
-            let weight = if allowed < u32::MAX { FULL_WEIGHT } else { self.weight(&ticket) };
+            let weight = if allowed < u32::MAX { FULL_WEIGHT } else { self.weight(&attempt) };
             let each = needs.cpus() * f64::from(weight) / f64::from(FULL_WEIGHT);
             let allowed = allowed.min((cpus / each).ceil() as u32);
 
-            let (node, count) = match self.target(first, &ticket, weight, fleet, &reporters, now) {
+            let (node, count) = match self.target(first, &attempt, weight, fleet, &reporters, now) {
                 Target::Any(node, count) => (node, count),
                 Target::Soonest(node, count, wait) => {
                     self.change(id, |job| job.queued_until = job.queued_until.max(now + wait));
                     let due = wait.saturating_add(wait / 4);
-                    (ticket.ahead, ticket.patience) = (true, ticket.patience.max(Some(due)));
+                    (attempt.dealt_ahead, attempt.return_after) =
+                        (true, attempt.return_after.max(Some(due)));
                     (node, count)
                 }
                 Target::Pinned(node) => {
-                    (ticket.pinned, ticket.patience) = (true, None);
+                    (attempt.pinned, attempt.return_after) = (true, None);
                     (node, 1)
                 }
                 Target::Nobody => {
@@ -102,32 +103,32 @@ impl Dealer {
             let needs = template.needs.scaled(inputs.count().into());
             if spec.estimate_of(first.ordinal).is_none() {
                 let class = NodeClass::of(&fleet.member(node).capacity);
-                ticket.expected = self.predictor.predict(spec.kind_of(first.ordinal), Some(class));
+                attempt.expected = self.predictor.predict(spec.kind_of(first.ordinal), Some(class));
             }
             self.plan.charge(
-                needs.cpus() * ticket.expected.unwrap_or(UNKNOWN_RUN).as_secs_f64(),
+                needs.cpus() * attempt.expected.unwrap_or(UNKNOWN_RUN).as_secs_f64(),
                 is_planned,
                 fleet.capacity().cpus(),
             );
 
-            self.last_deal = ticket.attempt;
-            let mut lease = Lease::new(&ticket, node, weight, now);
+            self.last_deal = attempt.id;
+            let mut lease = Lease::new(&attempt, node, weight, now);
             lease.shared |= capped.is_some() || is_planned;
-            self.grant(id, first.ordinal..first.ordinal + inputs.count(), lease, ticket.expected);
-            let parcel =
-                Parcel { first, template: spec.template_to_run(first.ordinal), inputs, ticket };
-            let permit = fleet.member_mut(node).book(&parcel, needs, now);
-            dealt.parcels.push((node, parcel, permit));
+            self.grant(id, first.ordinal..first.ordinal + inputs.count(), lease, attempt.expected);
+            let batch =
+                TaskBatch { first, template: spec.template_to_run(first.ordinal), inputs, attempt };
+            let permit = fleet.member_mut(node).book(&batch, needs, now);
+            dealt.batches.push((node, batch, permit));
         }
         dealt
     }
 
-    fn ticket(&self, task: TaskId, policy: Policy, fleet: &Fleet, now: Time) -> Ticket {
+    fn attempt(&self, task: TaskId, policy: Policy, fleet: &Fleet, now: Time) -> Attempt {
         let job = &self.jobs[&task.job];
-        let usage = if job.spec.terms.group.is_empty() {
+        let usage = if job.spec.options.group.is_empty() {
             job.usage.all
         } else {
-            self.order.group_usage(&job.spec.terms.group)
+            self.order.group_usage(&job.spec.options.group)
         };
         let share = (usage as f64 / CPU / fleet.capacity().cpus()).min(1.0);
         let load = self.window.load(&job.spec.template_of(task.ordinal).needs, fleet);
@@ -136,14 +137,14 @@ impl Dealer {
             .or_else(|| self.predictor.predict(job.spec.kind_of(task.ordinal), None));
         let stays = job
             .spec
-            .terms
+            .options
             .affinity
             .as_ref()
             .map(|_| (2 * expected.unwrap_or_default()).clamp(STAY.0, STAY.1));
-        let handicap = match self.settings.order {
+        let penalty = match self.settings.order {
             Order::Planned if job.turn.is_some() => job.slack(now).min(UNPLANNED / 2),
-            Order::Planned | Order::FairShare if !policy.is_plain() => {
-                UNPLANNED + self.settings.handicap.mul_f64(share) + job.deference
+            Order::Planned | Order::FairShare if policy.strategy().shares_fairly => {
+                UNPLANNED + self.settings.penalty.mul_f64(share) + job.deference
             }
             _ => UNPLANNED,
         };
@@ -151,23 +152,23 @@ impl Dealer {
         let patience = slack.map(|slack| self.patience(slack, expected));
         let mut attempt = self.last_deal;
         attempt.serial += 1;
-        Ticket {
-            attempt,
+        Attempt {
+            id: attempt,
             run: 1 + self.runs(task),
             policy,
-            held: now - (job.admitted + job.spec.delay_of(task.ordinal)),
-            handicap,
+            backlog_wait: now - (job.admitted + job.spec.delay_of(task.ordinal)),
+            penalty,
             expected,
-            stays: stays.unwrap_or_default(),
-            patience,
+            stay_for: stays.unwrap_or_default(),
+            return_after: patience,
             load: load as f32,
-            compared: self.settings.deal_sample.try_into().unwrap_or(u8::MAX),
-            ahead: !policy.is_plain() && load >= AHEAD,
-            guarded: job.spec.terms.at_most_once
+            deal_sample: self.settings.deal_sample.try_into().unwrap_or(u8::MAX),
+            dealt_ahead: policy.strategy().skips_search_when_full && load >= AHEAD,
+            guarded: job.spec.options.at_most_once
                 || job.history.get(&task.ordinal).is_some_and(|history| history.is_suspect),
             spares_journal: job.quota != Quota::Ample,
             sampling: self.sampling(job.submitted()),
-            ..Ticket::default()
+            ..Attempt::default()
         }
     }
 
@@ -176,9 +177,9 @@ impl Dealer {
         run.map_or(PATIENCE.1, |run| (run / 3).max(PATIENCE.0)).max(slack / 10)
     }
 
-    fn weight(&self, ticket: &Ticket) -> Weight {
-        let weight = match ticket.expected {
-            _ if ticket.policy.is_plain() => PLAIN_WEIGHT,
+    fn weight(&self, attempt: &Attempt) -> Weight {
+        let weight = match attempt.expected {
+            _ if !attempt.policy.strategy().predicts_run_times => PLAIN_WEIGHT,
             None => FULL_WEIGHT,
             // A round trip is little beside such a task, and one dealt ahead may wait in the wrong place.
             Some(run) if run > 5 * self.settings.lookahead => FULL_WEIGHT,
@@ -191,6 +192,6 @@ impl Dealer {
             }
         };
         // Tasks can wait for the nodes that they prefer only if more are out than can run.
-        if ticket.stays.is_zero() { weight } else { weight * 2 / 3 }
+        if attempt.stay_for.is_zero() { weight } else { weight * 2 / 3 }
     }
 }

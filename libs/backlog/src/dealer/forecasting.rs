@@ -170,11 +170,11 @@ impl Dealer {
 
     /// How many of the job's tasks with these needs could ever run at once.
     fn slots(&self, job: &Active, needs: &Resources) -> f64 {
-        let terms = &job.spec.terms;
-        let capped = self.order.cap(&terms.group).map(|cpus| (cpus / needs.cpus()).floor());
+        let options = &job.spec.options;
+        let capped = self.order.cap(&options.group).map(|cpus| (cpus / needs.cpus()).floor());
         capped
             .into_iter()
-            .chain(terms.max_running.map(f64::from))
+            .chain(options.max_running.map(f64::from))
             .fold(self.window.class(needs).slots as f64, f64::min)
     }
 }

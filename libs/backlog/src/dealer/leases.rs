@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use dunlin_protocol::message::{Claim, Progress};
-use dunlin_protocol::{Attempt, JobId, NodeId, Resources, TaskId, Ticket, Time};
+use dunlin_protocol::{Attempt, AttemptId, JobId, NodeId, Resources, TaskId, Time};
 
 use super::Dealer;
 use super::settling::LOSSES_MAX;
@@ -19,7 +19,7 @@ const LEAD: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Lease {
-    pub attempt: Attempt,
+    pub attempt: AttemptId,
     pub run: u32,
     /// The node that last claimed it, and whether that had started it.
     pub holder: NodeId,
@@ -52,8 +52,9 @@ pub(crate) struct Renewal {
 }
 
 impl Lease {
-    pub(super) fn new(ticket: &Ticket, holder: NodeId, weight: Weight, now: Time) -> Self {
-        let (attempt, run, shared) = (ticket.attempt, ticket.run, !ticket.policy.is_plain());
+    pub(super) fn new(attempt: &Attempt, holder: NodeId, weight: Weight, now: Time) -> Self {
+        let (attempt, run, shared) =
+            (attempt.id, attempt.run, attempt.policy.strategy().shares_fairly);
         Self {
             attempt,
             run,
@@ -72,7 +73,7 @@ impl Lease {
     }
 
     /// Whether another attempt, which has run for this long, is further along than this one.
-    pub(super) fn is_behind(&self, attempt: Attempt, ran: Duration, now: Time) -> bool {
+    pub(super) fn is_behind(&self, attempt: AttemptId, ran: Duration, now: Time) -> bool {
         let since = if self.started { now - self.renewed } else { Duration::ZERO };
         attempt != self.attempt
             && ran >= Duration::from_secs(self.ran_seconds.into()) + since + LEAD
@@ -154,8 +155,8 @@ impl Dealer {
             let past =
                 job.history.get(&task.ordinal).map(|history| history.past).unwrap_or_default();
             let run = past.runs.max(1 + past.failures + past.losses);
-            let ticket = Ticket { attempt: claim.attempt, run, ..Ticket::default() };
-            let lease = Lease::new(&ticket, node, FULL_WEIGHT, now);
+            let attempt = Attempt { id: claim.attempt, run, ..Attempt::default() };
+            let lease = Lease::new(&attempt, node, FULL_WEIGHT, now);
             let expected = self.estimated(job, task.ordinal);
             self.grant(task.job, task.ordinal..task.ordinal + 1, lease, expected);
         }
@@ -195,7 +196,7 @@ impl Dealer {
     fn clear(
         &mut self,
         task: TaskId,
-        attempt: Attempt,
+        attempt: AttemptId,
         node: NodeId,
         starts: &mut Vec<Record>,
     ) -> bool {

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use dunlin_policy::{Predictor, Random};
 use dunlin_protocol::spans::Sampling;
-use dunlin_protocol::{Attempt, Epoch, JobId, NodeId, Policy, Resources, TaskId, Time, Timing};
+use dunlin_protocol::{AttemptId, Epoch, JobId, NodeId, Policy, Resources, TaskId, Time, Timing};
 use rustc_hash::FxHashMap;
 
 use self::active::{Active, History};
@@ -50,7 +50,7 @@ pub(crate) struct Dealer {
     window: Window,
     predictor: Predictor,
     random: Random,
-    last_deal: Attempt,
+    last_deal: AttemptId,
     /// When resting tasks may be dealt again, and delayed jobs at all.
     alarms: BTreeSet<(Time, TaskId)>,
     /// The last task that each node was cleared to start for the last time.
@@ -74,7 +74,7 @@ impl Dealer {
             plan: Plan::default(),
             predictor: Predictor::default(),
             random,
-            last_deal: Attempt { epoch, serial: 0 },
+            last_deal: AttemptId { epoch, serial: 0 },
             alarms: BTreeSet::new(),
             last_chances: BTreeMap::new(),
             inherited: None,
@@ -85,15 +85,15 @@ impl Dealer {
     pub fn admit(&mut self, id: JobId, known: &Job, policy: Policy, fleet: &Fleet, now: Time) {
         let mut job = Active::new(known);
         let expected =
-            job.spec.terms.estimate.or_else(|| self.predictor.steady(&job.spec.terms.kind));
-        let expected = expected.filter(|_| !job.policy(policy).is_plain());
+            job.spec.options.estimate.or_else(|| self.predictor.steady(&job.spec.options.kind));
+        let expected = expected.filter(|_| job.policy(policy).strategy().predicts_run_times);
         let work = expected.unwrap_or_default().as_secs_f64() * job.spec.template.needs.cpus();
         job.deference =
             Duration::from_secs_f64((DEFERENCE * work).min(DEFERENCE_MAX.as_secs_f64()));
         self.alarms
             .extend(job.is_early.then_some((job.admitted, TaskId { job: id, ordinal: WHOLE_JOB })));
         job.lanes.iter().for_each(|lane| self.window.add_job(&lane.needs, fleet));
-        if let Some(deadline) = job.spec.terms.deadline
+        if let Some(deadline) = job.spec.options.deadline
             && self.settings.order == Order::Planned
         {
             let is_new = job.epoch == self.last_deal.epoch;
@@ -228,8 +228,8 @@ impl Dealer {
         self.unfinished -= u64::from(job.unfinished);
         let outcome = change(job);
         self.unfinished += u64::from(job.unfinished);
-        let (terms, priority) = (&job.spec.terms, job.spec.template.priority);
-        let rank = (job.usage.all as f64 / f64::from(terms.weight)) as u64;
+        let (options, priority) = (&job.spec.options, job.spec.template.priority);
+        let rank = (job.usage.all as f64 / f64::from(options.weight)) as u64;
         let seat = job.is_ready().then(|| match self.settings.order {
             Order::Planned | Order::FairShare => (rank, job.admitted + job.deference, id),
             Order::FirstCome => (0, job.admitted, id),
@@ -242,7 +242,7 @@ impl Dealer {
         });
         let mut moves = moves.peekable();
         if moves.peek().is_some() || usage != job.usage {
-            self.order.update(&terms.group, moves, [usage, job.usage]);
+            self.order.update(&options.group, moves, [usage, job.usage]);
         }
         let turn =
             job.grant.as_ref().map(|(_, grant)| grant.turn).filter(|_| {

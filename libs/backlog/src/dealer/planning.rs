@@ -182,7 +182,7 @@ impl Dealer {
                 job.lanes.iter().filter(|lane| !lane.waiting.is_empty()).map(|lane| &lane.needs);
             let is_open = |needs: &&Resources| {
                 room(needs, job.spec.template.priority) == Room::Open
-                    && order.allowance(&job.spec.terms.group, needs) != Some(0)
+                    && order.allowance(&job.spec.options.group, needs) != Some(0)
             };
             let Some(needs) = lanes.find(is_open) else { continue };
             let need = grant.need - job.usage.all as f64 / CPU;
@@ -196,8 +196,8 @@ impl Dealer {
 
     /// How many CPUs the job may be dealt in fair order.
     fn credit(&self, job: &Active, fleet: &Fleet, now: Time) -> f64 {
-        let terms = &job.spec.terms;
-        let run = terms.estimate.or_else(|| self.predictor.predict(&terms.kind, None));
+        let options = &job.spec.options;
+        let run = options.estimate.or_else(|| self.predictor.predict(&options.kind, None));
         let is_watched =
             now < self.plan.vigil_until && job.spec.template.priority <= self.plan.top_priority;
         run.filter(|_| is_watched)
@@ -213,7 +213,7 @@ impl Dealer {
         late: &mut Vec<JobId>,
     ) {
         let job = &self.jobs[&id];
-        let deadline = job.spec.terms.deadline.expect("it is on the roster");
+        let deadline = job.spec.options.deadline.expect("it is on the roster");
         if deadline.is_past_help(now - job.submitted()) {
             late.extend(deadline.drop_late.then_some(id));
             self.plan.discharge(id);
@@ -239,7 +239,7 @@ impl Dealer {
         let rest = rest.unwrap_or_default();
         let mut loads = BTreeMap::from([(Pool::Cpus, 0.0)]);
         for (needs, seconds) in &rest.waiting {
-            for (pool, share) in self.shares(needs, &job.spec.terms.group, fleet) {
+            for (pool, share) in self.shares(needs, &job.spec.options.group, fleet) {
                 *loads.entry(pool).or_default() += seconds * share;
             }
         }

@@ -57,7 +57,7 @@ impl Progress {
             marks: None,
             since_mark: 0,
         };
-        let batch_size = |tasks: u32| match spec.terms.deadline {
+        let batch_size = |tasks: u32| match spec.options.deadline {
             Some(_) => {
                 tasks.div_ceil(PARTS).max(PART_MIN).max(spec.inputs.count() / BATCHES_MAX as u32)
             }

@@ -35,7 +35,7 @@ pub(crate) struct Expired {
 
 /// How long the silent node of a task of this length is waited for.
 fn patience(spec: &JobSpec, settings: &Settings, length: Duration) -> Duration {
-    spec.terms
+    spec.options
         .lost_after
         .or(settings.lost_after)
         .unwrap_or((length / PATIENCE_SHARE).min(PATIENCE_MAX))
@@ -88,7 +88,7 @@ impl Dealer {
                 history.tried.push(node);
                 false
             }
-            Ending::Stopped | Ending::Lost if job.spec.terms.at_most_once => {
+            Ending::Stopped | Ending::Lost if job.spec.options.at_most_once => {
                 *ending = Ending::Lost;
                 true
             }
@@ -104,11 +104,11 @@ impl Dealer {
                 self.predictor.observe(job.spec.kind_of(task.ordinal), class, ran);
                 needs_mark = job.progress.on_run(task.ordinal, ran, cpus, job.spec.inputs.count());
                 self.order.observe(
-                    &job.spec.terms.group,
+                    &job.spec.options.group,
                     ran,
                     if was_steady { 0.0 } else { cpus * ran.as_secs_f64() },
                 );
-                ending.is_success() || before.failures >= job.spec.terms.retries
+                ending.is_success() || before.failures >= job.spec.options.retries
             }
         };
         if is_final {
@@ -131,7 +131,7 @@ impl Dealer {
         let job = self.jobs.get_mut(&task.job)?;
         let mut history = job.history.remove(&task.ordinal).unwrap_or_default();
         let mut result = history.unstarted.take().map(|result| *result);
-        let Some(mut result) = result.take_if(|_| history.past.failures < job.spec.terms.retries)
+        let Some(mut result) = result.take_if(|_| history.past.failures < job.spec.options.retries)
         else {
             self.change(task.job, |job| job.close(task.ordinal));
             return result.map(Record::Finished);
@@ -234,7 +234,7 @@ impl Dealer {
         history.given_up.truncate(GIVEN_UP_MAX - 1);
         history.given_up.splice(..0, attempt);
         let cleared = history.past.cleared;
-        if cleared.is_none() && !history.is_suspect && !job.spec.terms.at_most_once {
+        if cleared.is_none() && !history.is_suspect && !job.spec.options.at_most_once {
             history.past.runs = run;
         }
         history.is_suspect = true;
@@ -247,7 +247,7 @@ impl Dealer {
     /// Has a task that is not out wait here, after whatever is left of its rest. Each rest is up to a
     /// quarter longer at random, so that tasks which failed together do not return together.
     pub(super) fn take_back(&mut self, task: TaskId, history: History, now: Time) {
-        let first = self.jobs[&task.job].spec.terms.retry_delay;
+        let first = self.jobs[&task.job].spec.options.retry_delay;
         let due = history.past.failures.checked_sub(1).map(|doublings| {
             let rest = first.saturating_mul(1 << doublings.min(30)).min(REST_MAX.max(first));
             history.past.failed_at + rest + (rest / 4).mul_f64(self.random.random())

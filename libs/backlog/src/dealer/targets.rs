@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use dunlin_policy::Seed;
-use dunlin_protocol::{Ending, NodeId, PoolId, Resources, TaskId, Ticket, Time, placeholder, wire};
+use dunlin_protocol::{
+    Attempt, Ending, NodeId, PoolId, Resources, TaskId, Time, placeholder, wire,
+};
 use rand::Rng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
@@ -30,7 +32,7 @@ impl Dealer {
     pub(super) fn target(
         &mut self,
         first: TaskId,
-        ticket: &Ticket,
+        attempt: &Attempt,
         weight: Weight,
         fleet: &Fleet,
         reporters: &[NodeId],
@@ -53,14 +55,14 @@ impl Dealer {
                 .choose(&mut self.random)
                 .map_or(Target::Nobody, |node| Target::Pinned(*node));
         }
-        if ticket.policy.is_plain() {
+        if !attempt.policy.strategy().compares_nodes {
             return able
                 .choose(&mut self.random)
                 .map_or(Target::Nobody, |node| Target::Any(*node, 1));
         }
 
         let depth = f64::from(FULL_WEIGHT) / f64::from(weight);
-        if let Some(pattern) = &job.spec.terms.affinity {
+        if let Some(pattern) = &job.spec.options.affinity {
             let key =
                 placeholder::fill(pattern, &job.spec.inputs.get(first.ordinal), job.spec.filling());
             if let Some((node, spare)) = home(&key, able, needs, depth, fleet) {
@@ -79,20 +81,20 @@ impl Dealer {
         // Chunks shrink towards the end of an array, so that all nodes finish it together.
         let taper = f64::from(job.unfinished - job.leased) / (2 * able.len()) as f64;
         let count = |node| {
-            let count = match ticket.ahead {
+            let count = match attempt.dealt_ahead {
                 true => needs.copies_in(&fleet.member(node).capacity) * (depth - 1.0) / 4.0,
                 false => spare,
             };
             count.min(taper.ceil()).min((room * depth).ceil()).clamp(1.0, PARCEL_TASKS_MAX) as u32
         };
-        if spare >= 1.0 || ticket.patience.is_none() {
+        if spare >= 1.0 || attempt.return_after.is_none() {
             return Target::Any(node, count(node));
         }
 
         // Among long tasks, a brief one is soonest served behind its own kind.
         let holders = self.leases_of(first.job).take(sample).map(|(_, lease)| lease.holder);
         let holders: Vec<_> = holders.filter(|node| able.binary_search(node).is_ok()).collect();
-        let run = ticket.expected.unwrap_or_default();
+        let run = attempt.expected.unwrap_or_default();
         let candidates = able.sample(&mut self.random, sample).chain(&holders);
         let waits = candidates.map(|node| (fleet.member(*node).wait(needs, run, now), *node));
         let (wait, node) = waits.min_by_key(|(wait, _)| *wait).expect("one was the best fit");

@@ -8,7 +8,7 @@ use dunlin_protocol::format_1::{
     BlobRef, Comparison, JobSpec, Origin, Policy, Pool, SetGroup, TaskResult,
 };
 use dunlin_protocol::upgrade::{Shared, Upgrade};
-use dunlin_protocol::{Attempt, JobId, NodeId, TaskId, Time, frozen_enums, frozen_structs};
+use dunlin_protocol::{AttemptId, JobId, NodeId, TaskId, Time, frozen_enums, frozen_structs};
 use serde::Deserialize;
 
 use super::{catalogue, history, job};
@@ -95,8 +95,8 @@ frozen_structs! {
         failures: u32,
         failed_at: Time,
         losses: u32,
-        ended: Attempt,
-        cleared: Option<(Attempt, NodeId)>,
+        ended: AttemptId,
+        cleared: Option<(AttemptId, NodeId)>,
     }
 }
 
@@ -111,7 +111,7 @@ enum Record {
     Joined(NodeId, String),
     Drained(String, bool),
     Submitted(Shared<JobSpec>),
-    Started(TaskId, Attempt, NodeId),
+    Started(TaskId, AttemptId, NodeId),
     Finished(TaskResult),
     Retried(TaskResult),
     Cancelled(JobId, Cause),

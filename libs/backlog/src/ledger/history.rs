@@ -53,7 +53,7 @@ impl Sort {
     pub(crate) const BOTH: [Self; 2] = [Self::Calls, Self::Listed];
 
     pub(crate) fn of(spec: &JobSpec) -> Self {
-        if spec.terms.hidden { Self::Calls } else { Self::Listed }
+        if spec.options.hidden { Self::Calls } else { Self::Listed }
     }
 }
 

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use dunlin_protocol::api::{Counts, TaskState};
 use dunlin_protocol::message::BlobRef;
-use dunlin_protocol::{Attempt, Ending, Epoch, JobId, JobSpec, NodeId, Position, TaskResult, Time};
+use dunlin_protocol::{
+    AttemptId, Ending, Epoch, JobId, JobSpec, NodeId, Position, TaskResult, Time,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::journal::Cause;
@@ -59,9 +61,9 @@ pub(crate) struct Past {
     /// How many times its node was lost after it was cleared to start.
     pub losses: u32,
     /// No attempt up to this one may claim the task or finish it.
-    pub ended: Attempt,
+    pub ended: AttemptId,
     /// The attempt that is cleared to start, and where.
-    pub cleared: Option<(Attempt, NodeId)>,
+    pub cleared: Option<(AttemptId, NodeId)>,
 }
 
 /// A task's final state, and which of the job's entries has its result. Results themselves stay in
@@ -158,12 +160,12 @@ impl Job {
             self.result_bytes += ENTRY_BYTES;
         }
         self.result_bytes += result.bytes() as u64;
-        self.product_bytes += result.exit.product.stored();
+        self.product_bytes += result.exit.artifact.stored();
         self.close(result.task.ordinal, Slot::pack(state, self.entries.len()));
         if matches!(state, TaskState::Failed | TaskState::Lost) {
             self.withdraw_dependents(result.task.ordinal);
             if self.left() > 0
-                && self.spec.terms.max_fails.is_some_and(|max| self.failed + self.lost >= max)
+                && self.spec.options.max_fails.is_some_and(|max| self.failed + self.lost >= max)
             {
                 self.cancelled = Some(Cause::TooManyFailures);
             }
@@ -204,18 +206,18 @@ impl Job {
         self.ended = Some(now);
         self.pasts.clear();
         // Pickled functions and arguments are of no more use, and can be most of the memory.
-        if let Some((husk, digest)) = self.spec.husk() {
-            (self.spec_bytes, self.digest) = (spec_bytes(&husk), Some(digest));
-            self.spec = Arc::new(husk);
+        if let Some((stripped, digest)) = self.spec.stripped() {
+            (self.spec_bytes, self.digest) = (spec_bytes(&stripped), Some(digest));
+            self.spec = Arc::new(stripped);
         }
         true
     }
 
     /// Which part of a submission with its key is not the same.
     pub(super) fn difference(&self, spec: &JobSpec) -> Option<&'static str> {
-        match self.digest.and_then(|ours| Some((ours, spec.husk()?))) {
+        match self.digest.and_then(|ours| Some((ours, spec.stripped()?))) {
             Some((ours, (_, theirs))) if ours != theirs => Some("function or inputs"),
-            Some((_, (husk, _))) => self.spec.difference(&husk),
+            Some((_, (stripped, _))) => self.spec.difference(&stripped),
             None => self.spec.difference(spec),
         }
     }

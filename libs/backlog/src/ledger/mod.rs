@@ -210,7 +210,7 @@ impl Ledger {
             Record::Retried(result) => {
                 self.totals.retries += 1;
                 _ = self.change(result.task.job, at, |job| {
-                    job.product_bytes += result.exit.product.stored();
+                    job.product_bytes += result.exit.artifact.stored();
                     job.past_mut(result.task.ordinal).map(|past| past.add(&result, at))
                 })
             }
@@ -362,7 +362,7 @@ impl Ledger {
         }
         self.cluster.last_job.0 += 1;
         let id = self.cluster.last_job;
-        if !spec.terms.hidden {
+        if !spec.options.hidden {
             self.cluster.last_listed = id;
         }
         self.insert_loose(id, Arc::new(Job::new(spec, self.cluster.epoch, at)));

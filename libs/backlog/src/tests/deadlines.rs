@@ -127,8 +127,9 @@ fn priority_comes_first_and_jobs_without_deadlines_never_starve() {
 #[test]
 fn a_late_job_is_dropped_only_if_it_asked_and_only_once_it_is_worthless() {
     let mut cluster = Cluster::new(&[1.0]);
-    let terms = [(Sensitivity::Hard, false), (Sensitivity::Hard, true), (Sensitivity::Soft, true)];
-    let jobs = terms.map(|(how, drop_late)| {
+    let options =
+        [(Sensitivity::Hard, false), (Sensitivity::Hard, true), (Sensitivity::Soft, true)];
+    let jobs = options.map(|(how, drop_late)| {
         cluster.submit(100, Submit { sensitivity: Some(how), drop_late, ..due_in(4) })
     });
     let dropped_after = |cluster: &mut Cluster| {
@@ -219,14 +220,16 @@ fn a_pressed_task_goes_where_room_comes_soonest_and_is_dealt_again_if_it_comes_b
     let job = cluster.submit(1, Submit { cpus: Some(2.0), ..due_in(6) });
     let (node, task) = cluster.held.pop().unwrap();
     assert_eq!((task.id.job, node), (job, soonest));
-    assert!(task.ticket.patience.is_some_and(|patience| (2 * TASK..4 * TASK).contains(&patience)));
+    assert!(
+        task.attempt.return_after.is_some_and(|patience| (2 * TASK..4 * TASK).contains(&patience))
+    );
     cluster.now = cluster.now + TASK / 4;
     cluster.handle(Event::Tick);
     let status = cluster.backlog.status(job, cluster.now).unwrap().0;
     assert!(status.finish_in_ms > Some(2000.0) && cluster.prospect(job) == Prospect::AtRisk);
 
     cluster.send_result(node, &task, Ending::Returned, Duration::ZERO);
-    assert_eq!((cluster.held_of(job), cluster.held.last().unwrap().1.ticket.run), (1, 1));
+    assert_eq!((cluster.held_of(job), cluster.held.last().unwrap().1.attempt.run), (1, 1));
 }
 
 #[test]

@@ -18,7 +18,7 @@ use std::time::Duration;
 use dunlin_policy::Seed;
 use dunlin_protocol::api::{ApiError, Counts, ErrorCode, Submit, TaskState};
 use dunlin_protocol::message::{
-    Answer, Claim, Heartbeat, NodeState, Order, Progress, Report, Tally, ToNode,
+    Claim, Heartbeat, HeartbeatReply, NodeState, Order, Progress, Report, Tally, ToNode,
 };
 use dunlin_protocol::*;
 
@@ -43,7 +43,7 @@ struct Cluster {
     /// How long each node says that its tasks have run, and the bytes of deals that it can take.
     ran_seconds: BTreeMap<usize, u32>,
     window: u32,
-    answers: Vec<Answer>,
+    answers: Vec<HeartbeatReply>,
     acknowledged: usize,
     refused_model: Option<(ModelVersion, String)>,
     /// The model that each node was last told to run, and what a task costs under each model.
@@ -167,7 +167,7 @@ impl Cluster {
     }
 
     fn send_exit(&mut self, node: usize, task: &Task, exit: Exit) {
-        let Ticket { attempt, run, .. } = task.ticket;
+        let Attempt { id: attempt, run, .. } = task.attempt;
         let result = TaskResult {
             task: task.id,
             attempt,
@@ -188,10 +188,10 @@ impl Cluster {
                 self.held.iter().filter(|(holder, _)| *holder == node).map(|(_, task)| Claim {
                     job: task.id.job,
                     ordinals: task.id.ordinal..task.id.ordinal + 1,
-                    attempt: task.ticket.attempt,
-                    moves: task.ticket.moves,
+                    attempt: task.attempt.id,
+                    moves: task.attempt.moves,
                     ran_seconds: self.ran_seconds.get(&node).copied().unwrap_or(0),
-                    progress: if task.ticket.guarded {
+                    progress: if task.attempt.guarded {
                         Progress::Asking
                     } else {
                         Progress::Started
@@ -234,13 +234,13 @@ impl Cluster {
         let held = self.held.iter().filter(|(holder, _)| *holder == node).map(|(_, task)| task);
         held.clone().for_each(|task| state.free -= &task.template.needs);
         let ends =
-            held.filter_map(|task| Some((task.ticket.expected?, task.template.needs.cpus())));
-        let outlook = Outlook::new(ends);
-        let last_deal = Attempt { epoch: Epoch::MAX, serial: 0 };
+            held.filter_map(|task| Some((task.attempt.expected?, task.template.needs.cpus())));
+        let room_forecast = RoomForecast::new(ends);
+        let last_deal = AttemptId { epoch: Epoch::MAX, serial: 0 };
         self.handle(Event::Report(Box::new(Report {
             node: NodeId(node as u64),
             state,
-            outlook,
+            room_forecast,
             last_deal,
             results,
             results_through: 0,
@@ -301,10 +301,8 @@ impl Cluster {
 
     fn obey(&mut self, node: usize, order: Order) {
         match order {
-            Order::Deal(parcel, _) => {
-                self.held.extend(parcel.into_tasks().map(|task| (node, task)))
-            }
-            Order::Answer(answer) => {
+            Order::Deal(batch, _) => self.held.extend(batch.into_tasks().map(|task| (node, task))),
+            Order::HeartbeatReply(answer) => {
                 self.models.insert(node, answer.model.version);
                 self.answers.push(answer);
             }

@@ -1,7 +1,7 @@
 //! Nodes that are taken out of service, by an operator or for their conduct.
 
 use dunlin_protocol::api::{Health, NodeAction, SetNode};
-use dunlin_protocol::message::Duty;
+use dunlin_protocol::message::DesiredState;
 
 use super::*;
 
@@ -34,11 +34,14 @@ fn a_drain_outlasts_a_restart_and_ends_on_request() {
     cluster.restart();
     cluster.heartbeats();
     cluster.submit(5, cpus(1.0));
-    assert_eq!((cluster.held.len(), cluster.answers.last().unwrap().duty), (1, Duty::Drain));
+    assert_eq!(
+        (cluster.held.len(), cluster.answers.last().unwrap().desired_state),
+        (1, DesiredState::Drain)
+    );
     cluster.steer("node-1", NodeAction::Resume).unwrap();
     assert_eq!(cluster.held.len(), 2);
     cluster.steer("node-1", NodeAction::Remove).unwrap();
-    assert_eq!(cluster.answers.last().unwrap().duty, Duty::Leave);
+    assert_eq!(cluster.answers.last().unwrap().desired_state, DesiredState::Leave);
 }
 
 #[test]

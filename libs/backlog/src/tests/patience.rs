@@ -66,7 +66,7 @@ fn a_node_that_returns_keeps_an_attempt_that_is_further_along() {
     cluster.answers.clear();
     cluster.heartbeats();
     assert!(cluster.answers[node].void.is_empty());
-    assert_eq!(cluster.answers[*other].void[0].attempt, new.ticket.attempt);
+    assert_eq!(cluster.answers[*other].void[0].attempt, new.attempt.id);
 
     cluster.send_result(*other, new, Ending::Stopped, SECOND);
     cluster.send_result(node, old, SUCCESS, 20 * SECOND);
@@ -93,7 +93,7 @@ fn a_successor_waits_as_long_for_the_node_of_a_task_that_may_not_run_again() {
         let (job, _) = cluster.cut_off(submit);
         cluster.restart();
         cluster.pass(cut * SECOND);
-        cluster.held[0].1.ticket.guarded = false;
+        cluster.held[0].1.attempt.guarded = false;
         cluster.silent.clear();
         cluster.pass(2 * Timing::LEASE);
         assert_eq!((cluster.state(job), cluster.held.len()), (state, 1));

@@ -23,12 +23,12 @@ fn a_silent_nodes_task_runs_elsewhere_and_its_old_attempt_is_void() {
     let [(lost, old), (other, new)] = &cluster.held.clone()[..] else {
         panic!("{:?}", cluster.held)
     };
-    assert!(lost != other && new.ticket.attempt > old.ticket.attempt && new.ticket.run == 2);
+    assert!(lost != other && new.attempt.id > old.attempt.id && new.attempt.run == 2);
 
     cluster.silent.clear();
     cluster.answers.clear();
     cluster.heartbeats();
-    assert_eq!(cluster.answers[*lost].void[0].attempt, old.ticket.attempt);
+    assert_eq!(cluster.answers[*lost].void[0].attempt, old.attempt.id);
     cluster.send_result(*other, new, SUCCESS, Duration::ZERO);
     cluster.send_result(*lost, old, Ending::Exited(1), Duration::ZERO);
     assert_eq!(cluster.state(job), TaskState::Succeeded);

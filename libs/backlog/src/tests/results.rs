@@ -56,7 +56,7 @@ fn a_failure_uses_one_retry_however_often_it_is_reported() {
         assert_ne!(cluster.state(job), TaskState::Failed);
         let (node, task) = cluster.end_oldest(Ending::Exited(1));
         cluster.send_result(node, &task, Ending::Exited(1), Duration::ZERO);
-        assert_eq!(task.ticket.run, run);
+        assert_eq!(task.attempt.run, run);
     }
     assert_eq!(
         (cluster.state(job), cluster.held.len(), cluster.acknowledged),

@@ -31,7 +31,7 @@ fn a_job_that_prints_much_has_its_output_kept_out_of_the_journal() {
     let mut cluster = Cluster::with_journal(4 << 20);
     let job = cluster.submit(1000, cpus(1.0));
     let finished = cluster.run_until_held(job, |task| Exit {
-        stdout: output(15_000, if task.ticket.spares_journal { 0 } else { 15_000 }),
+        stdout: output(15_000, if task.attempt.spares_journal { 0 } else { 15_000 }),
         ..Exit::without_running(SUCCESS)
     });
     assert!(finished == 1000 && cluster.extent.bytes < 1 << 20, "{}", cluster.extent.bytes);
@@ -40,8 +40,8 @@ fn a_job_that_prints_much_has_its_output_kept_out_of_the_journal() {
 #[test]
 fn a_job_whose_results_fill_a_store_waits_and_says_so_while_others_run() {
     let in_journal = Exit { stderr: output(1000, 1000), ..Exit::without_running(SUCCESS) };
-    let files = Product::Files(output(200 << 20, 0));
-    let in_store = Exit { product: files, ..Exit::without_running(SUCCESS) };
+    let files = Artifact::Files(output(200 << 20, 0));
+    let in_store = Exit { artifact: files, ..Exit::without_running(SUCCESS) };
     for (exit, remedy) in [(in_journal, "--journal-size"), (in_store, "--results-size")] {
         let mut cluster = Cluster::with_journal(1 << 20);
         let greedy = cluster.submit(5000, cpus(1.0));
@@ -56,9 +56,9 @@ fn a_job_whose_results_fill_a_store_waits_and_says_so_while_others_run() {
 fn a_jobs_files_are_deleted_only_when_it_expires() {
     let mut cluster = Cluster::new(&[1.0]);
     let job = cluster.submit(1, cpus(1.0));
-    let product = Product::Files(output(1 << 20, 0));
+    let artifact = Artifact::Files(output(1 << 20, 0));
     cluster.run_until_held(job, |_| Exit {
-        product: product.clone(),
+        artifact: artifact.clone(),
         ..Exit::without_running(SUCCESS)
     });
     cluster.pass(Duration::from_mins(4));

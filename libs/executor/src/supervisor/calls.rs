@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use dunlin_protocol::{Call, Ending, Exit, Function, Product, Stream, Template, Timing, Value};
+use dunlin_protocol::{Artifact, Call, Ending, Exit, Function, Stream, Template, Timing, Value};
 use tokio::time::Instant;
 
 use super::environment::whole_cpus;
@@ -218,15 +218,15 @@ async fn settle(
 
 async fn succeed(value: BytesMut, turns: &mut Turns<'_>) {
     let (ended, value) = (Instant::now(), turns.outlet(Stream::Value).close(value).await);
-    let product = Product::Value(value);
-    turns.finish(Exit { product, ..Exit::without_running(Ending::Exited(0)) }, ended);
+    let artifact = Artifact::Value(value);
+    turns.finish(Exit { artifact, ..Exit::without_running(Ending::Exited(0)) }, ended);
 }
 
 async fn fail(text: BytesMut, exception: Option<BytesMut>, turns: &mut Turns<'_>) {
     let (ended, stderr) = (Instant::now(), turns.outlet(Stream::Stderr).close(text).await);
-    let product = match exception {
-        Some(encoded) => Product::Exception(turns.outlet(Stream::Value).close(encoded).await),
-        None => Product::Nothing,
+    let artifact = match exception {
+        Some(encoded) => Artifact::Exception(turns.outlet(Stream::Value).close(encoded).await),
+        None => Artifact::Nothing,
     };
-    turns.finish(Exit { stderr, product, ..Exit::without_running(Ending::Exited(1)) }, ended);
+    turns.finish(Exit { stderr, artifact, ..Exit::without_running(Ending::Exited(1)) }, ended);
 }

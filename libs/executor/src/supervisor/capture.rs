@@ -11,7 +11,7 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use dunlin_protocol::{Attempt, Output, Run, RunId, Stream, TaskId, limits};
+use dunlin_protocol::{AttemptId, Output, Run, RunId, Stream, TaskId, limits};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::time::{Instant, timeout_at};
@@ -40,7 +40,7 @@ pub(super) struct Capture<'a> {
 pub(super) struct Outlet<'a> {
     run: RunId,
     task: TaskId,
-    attempt: Attempt,
+    attempt: AttemptId,
     stream: Stream,
     around: &'a Surroundings,
     /// How much may travel inside the result.
@@ -48,7 +48,7 @@ pub(super) struct Outlet<'a> {
     unsent: BytesMut,
     sent: u64,
     /// The end of what has been sent of standard error, which goes with the result too.
-    last_words: Vec<u8>,
+    stderr_tail: Vec<u8>,
     cut: u64,
 }
 
@@ -109,7 +109,7 @@ impl<'a> Outlet<'a> {
             inline_bytes: if spares_journal { SPARING_BYTES } else { limits::OUTPUT_INLINE_BYTES },
             unsent: BytesMut::new(),
             sent: 0,
-            last_words: Vec::new(),
+            stderr_tail: Vec::new(),
             cut: 0,
         }
     }
@@ -119,9 +119,9 @@ impl<'a> Outlet<'a> {
         self.unsent.unsplit(last);
         self.send_down_to(self.inline_bytes).await;
         let length = self.sent + self.unsent.len() as u64;
-        let tail = match self.last_words.is_empty() {
+        let tail = match self.stderr_tail.is_empty() {
             true => self.unsent.freeze(),
-            false => [&self.last_words[..], &self.unsent].concat().into(),
+            false => [&self.stderr_tail[..], &self.unsent].concat().into(),
         };
         Output { length, cut: self.cut, tail }
     }
@@ -141,11 +141,11 @@ impl<'a> Outlet<'a> {
             let Self { run, task, attempt, stream, sent: offset, .. } = *self;
             self.sent += bytes.len() as u64;
             if stream == Stream::Stderr {
-                self.last_words.extend_from_slice(
-                    &bytes[bytes.len().saturating_sub(limits::LAST_WORDS_BYTES)..],
+                self.stderr_tail.extend_from_slice(
+                    &bytes[bytes.len().saturating_sub(limits::STDERR_TAIL_BYTES)..],
                 );
-                self.last_words
-                    .drain(..self.last_words.len().saturating_sub(limits::LAST_WORDS_BYTES));
+                self.stderr_tail
+                    .drain(..self.stderr_tail.len().saturating_sub(limits::STDERR_TAIL_BYTES));
             }
             slot.send(FromSupervisor::Output(OutputChunk {
                 run,

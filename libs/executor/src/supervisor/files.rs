@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::BytesMut;
-use dunlin_protocol::{Command, Ending, Product, Run, SentFile, placeholder};
+use dunlin_protocol::{Artifact, Command, Ending, Run, SentFile, placeholder};
 
 use super::capture::Outlet;
 use super::folders::Folder;
@@ -90,9 +90,9 @@ pub(super) async fn keep(
     folder: &Path,
     ending: &mut Ending,
     outlet: Outlet<'_>,
-) -> Product {
+) -> Artifact {
     if command.fetch.is_empty() {
-        return Product::Nothing;
+        return Artifact::Nothing;
     }
     let fill = |name: &String| placeholder::fill(name, &run.input, command.filling);
     let (folder, names) = (folder.to_owned(), command.fetch.iter().map(fill).collect::<Vec<_>>());
@@ -103,5 +103,5 @@ pub(super) async fn keep(
     if let Some(fault) = fault.filter(|_| ending.is_success()) {
         *ending = Ending::Incomplete(fault);
     }
-    Product::Files(outlet.close(BytesMut::from(archive)).await)
+    Artifact::Files(outlet.close(BytesMut::from(archive)).await)
 }

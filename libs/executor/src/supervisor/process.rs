@@ -60,7 +60,7 @@ pub(super) async fn run_all(
             Ok(started) => {
                 let (mut exit, ended) = watch(started, template, turns, around).await;
                 let outlet = turns.outlet(Stream::Files);
-                exit.product =
+                exit.artifact =
                     files::keep(command, &run, &folder.path, &mut exit.ending, outlet).await;
                 turns.finish(exit, ended);
             }

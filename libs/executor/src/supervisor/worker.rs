@@ -36,7 +36,7 @@ const GROWTH_MAX: u64 = 256 << 20;
 /// Small, so that a first frame with its length in the wrong byte order is refused at once.
 const HELLO_BYTES: usize = 64;
 /// How much of what a worker printed last is quoted when it dies.
-const LAST_WORDS_BYTES: usize = 400;
+const STDERR_TAIL_BYTES: usize = 400;
 
 #[derive(Debug)]
 pub(super) enum Answer {
@@ -295,7 +295,7 @@ async fn pass_on(mut prints: pipe::Receiver, printed: Rc<RefCell<Vec<u8>>>) {
         let _ = io::stderr().write_all(&buffer);
         let mut printed = printed.borrow_mut();
         printed.append(&mut buffer);
-        let excess = printed.len().saturating_sub(LAST_WORDS_BYTES);
+        let excess = printed.len().saturating_sub(STDERR_TAIL_BYTES);
         printed.drain(..excess);
     }
 }

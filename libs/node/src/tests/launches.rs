@@ -5,9 +5,9 @@ use super::*;
 /// One slot, and 30 tasks expected to take 1 ms, of which the first has run.
 fn sweep() -> (Flock, impl Fn(u32) -> TaskId) {
     let mut flock = Flock::new(&[1.0]);
-    let mut parcel = flock.task(Resources::new(1.0, 0), Policy::Rule);
-    (parcel.inputs, parcel.ticket.expected) = (Inputs::range(0, 30), Some(MILLISECOND));
-    let first = flock.deal(0, parcel);
+    let mut batch = flock.task(Resources::new(1.0, 0), Policy::Rule);
+    (batch.inputs, batch.attempt.expected) = (Inputs::range(0, 30), Some(MILLISECOND));
+    let first = flock.deal(0, batch);
     flock.finish(first);
     (flock, move |ordinal| TaskId { ordinal, ..first })
 }

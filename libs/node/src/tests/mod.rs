@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use dunlin_policy::Seed;
 use dunlin_protocol::log::LogRecord;
-use dunlin_protocol::message::{Answer, Claim, Duty, ModelRef, Note, Order, Permit, ToNode};
+use dunlin_protocol::message::{
+    Claim, DesiredState, HeartbeatReply, ModelRef, Note, Order, Permit, ToNode,
+};
 use dunlin_protocol::*;
 
 use crate::{Effect, Event, Identity, Node, Settings};
@@ -32,7 +34,7 @@ struct Flock {
     heartbeats: Vec<(u64, Time, Vec<Claim>)>,
     /// Whether heartbeats are answered.
     connected: bool,
-    duty: Duty,
+    desired_state: DesiredState,
     jobs: u64,
 }
 
@@ -63,7 +65,7 @@ impl Flock {
             log: Vec::new(),
             heartbeats: vec![Default::default(); cpus.len()],
             connected: true,
-            duty: Duty::Serve,
+            desired_state: DesiredState::Serve,
             jobs: 0,
         };
         flock.pass(20 * MILLISECOND);
@@ -71,9 +73,9 @@ impl Flock {
     }
 
     /// A task of a new job.
-    fn task(&mut self, needs: Resources, policy: Policy) -> Parcel {
+    fn task(&mut self, needs: Resources, policy: Policy) -> TaskBatch {
         self.jobs += 1;
-        Parcel {
+        TaskBatch {
             first: TaskId { job: JobId(self.jobs), ordinal: 0 },
             template: Arc::new(Template {
                 body: Body::Command(Command::default()),
@@ -82,34 +84,31 @@ impl Flock {
                 priority: 0,
             }),
             inputs: Inputs::range(0, 1),
-            ticket: Ticket {
-                attempt: Attempt { epoch: 1, serial: self.jobs },
+            attempt: Attempt {
+                id: AttemptId { epoch: 1, serial: self.jobs },
                 run: 1,
                 policy,
-                ..Ticket::default()
+                ..Attempt::default()
             },
         }
     }
 
-    fn deal(&mut self, node: usize, parcel: Parcel) -> TaskId {
-        let task = parcel.first;
-        self.order(
-            node,
-            Order::Deal(parcel, Permit { since: self.now, valid_for: Timing::PERMIT }),
-        );
+    fn deal(&mut self, node: usize, batch: TaskBatch) -> TaskId {
+        let task = batch.first;
+        self.order(node, Order::Deal(batch, Permit { since: self.now, valid_for: Timing::PERMIT }));
         task
     }
 
     fn deal_cpus(&mut self, node: usize, cpus: f64, policy: Policy) -> TaskId {
-        let parcel = self.task(Resources::new(cpus, 0), policy);
-        self.deal(node, parcel)
+        let batch = self.task(Resources::new(cpus, 0), policy);
+        self.deal(node, batch)
     }
 
     /// Deals a task that will stay on `node`.
     fn pin(&mut self, node: usize, needs: Resources) -> TaskId {
-        let mut parcel = self.task(needs, Policy::Rule);
-        parcel.ticket.pinned = true;
-        self.deal(node, parcel)
+        let mut batch = self.task(needs, Policy::Rule);
+        batch.attempt.pinned = true;
+        self.deal(node, batch)
     }
 
     fn pin_cpus(&mut self, node: usize, cpus: f64) -> TaskId {
@@ -190,14 +189,14 @@ impl Flock {
             (0..self.nodes.len()).filter(|other| *other != node).map(|other| NodeId(other as u64));
         self.order(
             node,
-            Order::Answer(Answer {
+            Order::HeartbeatReply(HeartbeatReply {
                 heartbeat,
                 stamp,
                 renews: true,
                 void,
                 neighbours: neighbours.collect(),
                 model: ModelRef::BUILT_IN,
-                duty: self.duty,
+                desired_state: self.desired_state,
             }),
         );
     }

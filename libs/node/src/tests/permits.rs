@@ -28,10 +28,10 @@ fn a_task_may_wait_for_many_leases() {
 fn a_late_deal_waits_for_the_controllers_word() {
     let mut flock = Flock::new(&[1.0]);
     let permit = Permit { since: flock.now, valid_for: Timing::PERMIT };
-    let parcel = flock.task(Resources::new(1.0, 0), Policy::Rule);
+    let batch = flock.task(Resources::new(1.0, 0), Policy::Rule);
     flock.pass(Timing::LEASE);
     flock.connected = false;
-    flock.order(0, Order::Deal(parcel, permit));
+    flock.order(0, Order::Deal(batch, permit));
     flock.pass(10 * MILLISECOND);
     flock.answer(0, flock.heartbeats[0].2.clone());
     assert!(flock.started.is_empty() && flock.nodes[0].is_idle());
@@ -55,9 +55,9 @@ fn a_jump_of_the_senders_clock_does_not_lengthen_a_hops_permit() {
 fn a_deposed_controller_cannot_stop_a_task_that_its_successor_dealt() {
     let mut flock = Flock::new(&[1.0, 1.0]);
     flock.pin_cpus(0, 1.0);
-    let mut parcel = flock.task(Resources::new(1.0, 0), Policy::Rule);
-    parcel.ticket.attempt.epoch = 2;
-    let task = flock.deal(0, parcel);
+    let mut batch = flock.task(Resources::new(1.0, 0), Policy::Rule);
+    batch.attempt.id.epoch = 2;
+    let task = flock.deal(0, batch);
     flock.settle();
     flock.pass(Timing::HEARTBEAT);
     flock.answer(1, flock.heartbeats[1].2.clone());
@@ -80,8 +80,8 @@ fn a_hop_cannot_outlive_its_senders_permit() {
 #[test]
 fn a_copy_of_a_deal_is_ignored_however_late_it_comes() {
     let mut flock = Flock::new(&[4.0]);
-    let parcel = flock.task(Resources::new(1.0, 0), Policy::Rule);
-    let deal = Order::Deal(parcel, Permit { since: flock.now, valid_for: Timing::PERMIT });
+    let batch = flock.task(Resources::new(1.0, 0), Policy::Rule);
+    let deal = Order::Deal(batch, Permit { since: flock.now, valid_for: Timing::PERMIT });
     for pause in [Duration::ZERO, MILLISECOND, 10 * Timing::LEASE] {
         flock.pass(pause);
         flock.order(0, deal.clone());
@@ -125,9 +125,9 @@ fn a_result_is_sent_until_it_is_recorded() {
 #[test]
 fn a_guarded_task_keeps_its_room_and_starts_only_on_a_fresh_clearance() {
     let mut flock = Flock::new(&[1.0]);
-    let mut parcel = flock.task(Resources::new(1.0, 0), Policy::Rule);
-    parcel.ticket.guarded = true;
-    let (guarded, _behind) = (flock.deal(0, parcel), flock.pin_cpus(0, 1.0));
+    let mut batch = flock.task(Resources::new(1.0, 0), Policy::Rule);
+    batch.attempt.guarded = true;
+    let (guarded, _behind) = (flock.deal(0, batch), flock.pin_cpus(0, 1.0));
     flock.pass(10 * MILLISECOND);
     let (_, stale, claims) = flock.heartbeats[0].clone();
     flock.pass(Timing::PERMIT);

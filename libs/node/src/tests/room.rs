@@ -16,10 +16,10 @@ fn priority_goes_first_and_then_age() {
     let mut flock = Flock::new(&[1.0]);
     let mut last = flock.pin_cpus(0, 1.0);
     let mut queue = |priority, age| {
-        let mut parcel = flock.task(Resources::new(1.0, 0), Policy::Rule);
-        Arc::make_mut(&mut parcel.template).priority = priority;
-        parcel.ticket.age = age * MILLISECOND;
-        flock.deal(0, parcel)
+        let mut batch = flock.task(Resources::new(1.0, 0), Policy::Rule);
+        Arc::make_mut(&mut batch.template).priority = priority;
+        batch.attempt.age = age * MILLISECOND;
+        flock.deal(0, batch)
     };
     let (young, old, urgent) = (queue(0, 1), queue(0, 900), queue(5, 0));
     for next in [urgent, old, young] {
@@ -46,9 +46,9 @@ fn a_whole_node_task_is_not_starved_by_a_stream_of_small_ones() {
 fn a_task_that_is_pressed_for_time_holds_room_at_once_and_goes_back_if_none_comes() {
     let mut flock = Flock::new(&[2.0]);
     flock.pin_cpus(0, 1.0);
-    let mut parcel = flock.task(Resources::new(2.0, 0), Policy::Rule);
-    parcel.ticket.patience = Some(50 * MILLISECOND);
-    let (pressed, small) = (flock.deal(0, parcel), flock.pin_cpus(0, 1.0));
+    let mut batch = flock.task(Resources::new(2.0, 0), Policy::Rule);
+    batch.attempt.return_after = Some(50 * MILLISECOND);
+    let (pressed, small) = (flock.deal(0, batch), flock.pin_cpus(0, 1.0));
     flock.pass(40 * MILLISECOND);
     assert!(flock.starts(small).is_empty() && flock.results.is_empty());
     flock.pass(30 * MILLISECOND);
@@ -97,13 +97,13 @@ fn a_leaving_node_stops_what_runs_and_gives_back_the_rest() {
 fn a_draining_node_finishes_what_runs_and_takes_nothing_until_it_is_resumed() {
     let mut flock = Flock::new(&[1.0]);
     let (running, queued) = (flock.pin_cpus(0, 1.0), flock.pin_cpus(0, 1.0));
-    flock.duty = Duty::Drain;
+    flock.desired_state = DesiredState::Drain;
     flock.pass(Timing::HEARTBEAT);
     flock.finish(running);
     let endings = flock.results.iter().map(|result| (result.task, result.exit.ending.clone()));
     assert!(endings.eq([(queued, Ending::Returned), (running, Ending::Exited(0))]));
 
-    flock.duty = Duty::Serve;
+    flock.desired_state = DesiredState::Serve;
     flock.pass(Timing::HEARTBEAT);
     let next = flock.pin_cpus(0, 1.0);
     assert_eq!((flock.starts(next), flock.stopped.len()), (vec![0], 0));

@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::{Data, TaskState};
 use crate::message::BlobRef;
 use crate::units::{Span, TextOrNumber};
-use crate::{Attempt, JobId, ModelVersion, Policy, Stream};
+use crate::{AttemptId, JobId, ModelVersion, Policy, Stream};
 
 /// A job's id: text in replies, and text or a number in requests. `last` is the latest job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
@@ -135,7 +135,7 @@ pub struct GetOutput {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cursor {
     #[schemars(with = "serde_json::Value")]
-    pub attempt: Attempt,
+    pub attempt: AttemptId,
     pub offset: u64,
     pub sequence: u64,
 }

@@ -10,7 +10,7 @@ use super::submit::bounded;
 use super::submit::{check_cpus, check_name, one_or_many};
 use super::{ApiError, ErrorCode, Form, JobRef};
 use crate::units::{Size, Span};
-use crate::{Deadline, GPUS, JobSpec, Resources, Template, Terms, Vertex};
+use crate::{Deadline, GPUS, JobOptions, JobSpec, Resources, Template, Vertex};
 
 /// Stores a new job with the tasks that neither a job nor any retry of it has finished. They keep
 /// their indices, and whatever is not given here. Where a graph's tasks differ in a resource or in
@@ -43,7 +43,7 @@ impl Retry {
         let invalid = |message| ErrorCode::Invalid.because(message);
         self.cpus.map(|cpus| check_cpus("cpus", cpus)).transpose().map_err(invalid)?;
         self.key.as_ref().map(|key| check_name("key", key)).transpose().map_err(invalid)?;
-        let deadline = match (old.terms.deadline, self.deadline.map(bounded)) {
+        let deadline = match (old.options.deadline, self.deadline.map(bounded)) {
             (old, None) => old,
             (Some(old), Some(allowed)) if !allowed.is_zero() => Some(Deadline { allowed, ..old }),
             _ => {
@@ -83,7 +83,7 @@ impl Retry {
             after: self.after.iter().map(|job| (job.0, true)).collect(),
             key: self.key,
             retry_of: Some(self.job.0),
-            terms: Terms { deadline, delay: Duration::ZERO, ..old.terms.clone() },
+            options: JobOptions { deadline, delay: Duration::ZERO, ..old.options.clone() },
         })
     }
 

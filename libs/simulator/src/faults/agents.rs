@@ -9,7 +9,7 @@ use dunlin_node::{Effect, Event, Identity, Node, Settings};
 use dunlin_policy::{ACTIONS, Model, ModelError, Random, features};
 use dunlin_protocol::message::{NodeState, Report, ToNode};
 use dunlin_protocol::{
-    Body, Ending, Exit, Launch, NodeId, Output, Product, Resources, Run, RunId, Template, Time,
+    Artifact, Body, Ending, Exit, Launch, NodeId, Output, Resources, Run, RunId, Template, Time,
     Timing,
 };
 use rand::RngExt;
@@ -181,9 +181,11 @@ impl World {
         let output = Output { length: output_bytes as u64, cut: 0, tail: vec![0; inline].into() };
         let mut exit = Exit { ran: takes, ..Exit::without_running(ending) };
         match &live.template.body {
-            Body::Call(_) => exit.product = Product::Value(output),
+            Body::Call(_) => exit.artifact = Artifact::Value(output),
             Body::Command(command) if command.fetch.is_empty() => exit.stdout = output,
-            Body::Command(_) => exit.product = Product::Files(Output { length: 1 << 20, ..output }),
+            Body::Command(_) => {
+                exit.artifact = Artifact::Files(Output { length: 1 << 20, ..output })
+            }
         }
         self.tell_node(id, Event::Exited { run, exit, startup: Duration::ZERO });
     }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use dunlin_backlog::journal::{Entry, Record};
 use dunlin_protocol::api::Submit;
-use dunlin_protocol::{Attempt, Ending, JobId, NodeId, Product, Run, RunId, TaskId, Time, Timing};
+use dunlin_protocol::{
+    Artifact, AttemptId, Ending, JobId, NodeId, Run, RunId, TaskId, Time, Timing,
+};
 
 use super::Tally;
 use super::plan::parent;
@@ -26,7 +28,7 @@ pub(super) struct Judge {
     succeeded: BTreeSet<TaskId>,
     failures: BTreeMap<JobId, u32>,
     /// When each task got its final state, and by which attempt unless it was withdrawn.
-    finals: BTreeMap<TaskId, (Time, Option<Attempt>)>,
+    finals: BTreeMap<TaskId, (Time, Option<AttemptId>)>,
     starts: BTreeMap<TaskId, Vec<Start>>,
     /// The tasks with a start on each node whose result is not recorded.
     open: BTreeSet<(NodeId, TaskId)>,
@@ -42,7 +44,7 @@ pub(super) struct Judge {
 struct Start {
     node: NodeId,
     run: RunId,
-    attempt: Attempt,
+    attempt: AttemptId,
     at: Time,
     /// Its lease was renewed no earlier than this.
     vouched: Time,
@@ -158,8 +160,9 @@ impl Judge {
                     self.open.remove(&(result.node, task));
                     self.tally.results += 1;
                     self.tally.values +=
-                        u64::from(matches!(result.exit.product, Product::Value(_)));
-                    self.tally.files += u64::from(matches!(result.exit.product, Product::Files(_)));
+                        u64::from(matches!(result.exit.artifact, Artifact::Value(_)));
+                    self.tally.files +=
+                        u64::from(matches!(result.exit.artifact, Artifact::Files(_)));
                     self.tally.learned +=
                         u64::from(result.path.iter().any(|step| step.scored.is_some()));
                     self.tally.lost += u64::from(result.exit.ending == Ending::Lost);
@@ -203,7 +206,7 @@ impl Judge {
         self.cancelled.contains_key(&job) || self.acknowledged.get(&job).is_some_and(is_over)
     }
 
-    pub fn final_attempt(&self, task: TaskId) -> Option<Attempt> {
+    pub fn final_attempt(&self, task: TaskId) -> Option<AttemptId> {
         self.finals.get(&task)?.1
     }
 

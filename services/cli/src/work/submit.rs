@@ -132,7 +132,9 @@ fn preview(request: Submit, print: Printer) -> Result<()> {
                 .iter()
                 .map(|word| placeholder::fill(word, &input, command.filling))
                 .collect(),
-            Body::Call(_) => vec![spec.terms.kind.clone(), input.text().unwrap_or_default().into()],
+            Body::Call(_) => {
+                vec![spec.options.kind.clone(), input.text().unwrap_or_default().into()]
+            }
         };
         json!({ "index": input.index, "command": words })
     });

@@ -30,7 +30,7 @@ use crate::message::BlobRef;
 use crate::placeholder::Filling;
 use crate::units::{Size, Span};
 use crate::{Body, Call, Command, Function, JobSpec, Policy};
-use crate::{Deadline, Sensitivity, SentFile, Template, Terms, Timing, Value, limits};
+use crate::{Deadline, JobOptions, Sensitivity, SentFile, Template, Timing, Value, limits};
 
 /// Stores a job. The reply comes once it is on disk, or with `wait` once it is over.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -249,8 +249,8 @@ impl Submit {
         }
         let (key, kind) = (self.key.take(), self.kind_of(&template.body));
         key.as_ref().map_or(Ok(()), |key| check_name("key", key))?;
-        let terms = self.terms(kind, is_call)?;
-        Ok(JobSpec { template, inputs, graph, after, key, retry_of: None, terms })
+        let options = self.options(kind, is_call)?;
+        Ok(JobSpec { template, inputs, graph, after, key, retry_of: None, options })
     }
 
     /// What a graph's task says of itself overrides what the job says.
@@ -276,7 +276,7 @@ impl Submit {
         })
     }
 
-    fn terms(self, kind: String, is_call: bool) -> Result<Terms, String> {
+    fn options(self, kind: String, is_call: bool) -> Result<JobOptions, String> {
         if self.at_most_once && self.retries > 0 {
             return Err("a task cannot both run at most once and be retried; drop one".into());
         }
@@ -289,7 +289,7 @@ impl Submit {
         if let Some((field, _)) = counts.iter().find(|(_, count)| *count == Some(0)) {
             return Err(format!("`{field}` is 0; give 1 or more, or leave it out for no limit"));
         }
-        Ok(Terms {
+        Ok(JobOptions {
             kind,
             estimate: self.estimate.map(bounded),
             deadline: self.deadline()?,

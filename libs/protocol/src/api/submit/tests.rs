@@ -9,7 +9,7 @@ fn spec(json: &str) -> Result<JobSpec, ApiError> {
 #[test]
 fn a_bare_command_is_one_task_of_one_cpu() {
     let spec = spec(r#"{"command": ["echo", "hi"]}"#).unwrap();
-    assert_eq!((spec.inputs.count(), spec.terms.kind.as_str()), (1, "echo"));
+    assert_eq!((spec.inputs.count(), spec.options.kind.as_str()), (1, "echo"));
     assert_eq!(spec.template.needs, Resources::new(1.0, 0));
 }
 

@@ -9,7 +9,7 @@ const STEPS_MAX: usize = 16;
 
 /// Times are seconds from when it was made. A node whose tasks are all very short has an empty one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Outlook {
+pub struct RoomForecast {
     /// When running tasks should end, soonest first, with the CPUs that they hold.
     ends: Vec<(f32, f32)>,
     /// The CPUs that waiting tasks have first claim to, and for how many CPU-seconds.
@@ -17,7 +17,7 @@ pub struct Outlook {
     claimed_work: f32,
 }
 
-impl Outlook {
+impl RoomForecast {
     /// Each is a time, and CPUs.
     pub fn new(running: impl Iterator<Item = (Duration, f64)>) -> Self {
         let mut ends: Vec<_> =
@@ -62,13 +62,14 @@ mod tests {
     #[test]
     fn a_task_waits_for_enough_to_end_and_for_those_with_first_claim() {
         let seconds = Duration::from_secs;
-        let mut outlook =
-            Outlook::new([(seconds(60), 4.0), (seconds(3), 2.0), (seconds(9), 1.0)].into_iter());
-        let waits = |outlook: &Outlook| {
-            [1.0, 3.0, 4.0, 8.0].map(|cpus| outlook.wait(cpus, 8.0, seconds(1)).as_secs())
+        let mut room_forecast = RoomForecast::new(
+            [(seconds(60), 4.0), (seconds(3), 2.0), (seconds(9), 1.0)].into_iter(),
+        );
+        let waits = |room_forecast: &RoomForecast| {
+            [1.0, 3.0, 4.0, 8.0].map(|cpus| room_forecast.wait(cpus, 8.0, seconds(1)).as_secs())
         };
-        assert_eq!(waits(&outlook), [0, 2, 8, 59]);
-        outlook.claim(2.0, seconds(12));
-        assert_eq!(waits(&outlook), [2, 10, 14, 62]);
+        assert_eq!(waits(&room_forecast), [0, 2, 8, 59]);
+        room_forecast.claim(2.0, seconds(12));
+        assert_eq!(waits(&room_forecast), [2, 10, 14, 62]);
     }
 }
