@@ -67,7 +67,7 @@ pub async fn run(
             }
             Some(request) = requests.next() => {
                 if let Some(asked) = sieve.decode(&request) && let Some(reply_to) = request.reply {
-                    let reply = workshop.carry_out(request).await;
+                    let reply = workshop.carry_out(asked).await;
                     bus.publish(reply_to, Encoding::MessagePack.encode_reply(&reply)).await;
                 }
             }
