@@ -4,12 +4,12 @@ use std::fmt;
 
 use dunlin_protocol::{JobId, Position};
 
-/// Nodes are given by their names.
+/// Nodes are identified by their names.
 #[derive(Debug, PartialEq)]
 pub enum Notice {
     Joined(String),
     Lost(String),
-    /// Nobody has claimed these tasks for too long.
+    /// No node has claimed these tasks for too long, so their leases have expired.
     TakenBack {
         node: String,
         job: JobId,
@@ -31,12 +31,12 @@ impl fmt::Display for Notice {
             Self::TakenBack { node, job, tasks } => write!(
                 f,
                 "gave up on {tasks} of job {job}'s tasks on the node {node:?}; each runs again, unless \
-                 it may not"
+                 it was to run at most once or has been lost too often"
             ),
             Self::Regained { node, job } => write!(
                 f,
-                "the node {node:?} is back, and keeps a task of job {job}, since it is further along \
-                 than the rerun"
+                "the node {node:?} is back, and keeps a task of job {job}, since its attempt is further \
+                 along than the one that replaced it"
             ),
             Self::Damaged(position) => write!(
                 f,

@@ -3,40 +3,53 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use dunlin_protocol::Position;
+use dunlin_protocol::spans::Sampling;
+use dunlin_protocol::{Position, Time};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// How many neighbours each node has.
     pub neighbours: usize,
-    /// How many random nodes are compared for each deal. 1 deals blindly.
+    /// How many random nodes are compared for each deal. With 1, the choice is purely random.
     pub deal_sample: usize,
-    /// How much running time each slot is dealt in advance, to cover the way back and forth.
+    /// How much running time each slot is dealt in advance, so that it does not idle while a result
+    /// and the next deal cross the network.
     pub lookahead: Duration,
-    /// How much younger a task counts in nodes' queues if its job has the whole cluster.
+    /// How much later a task counts as having joined a node's queue if its job holds the whole
+    /// cluster. A job that holds a part gets that part of the penalty.
     pub penalty: Duration,
-    /// How long after their end jobs are kept, and how long calls are.
+    /// How long a job is kept after its end.
     pub keep_jobs: Duration,
+    /// How long a job of calls is kept after its end.
     pub keep_calls: Duration,
     /// The bytes that the store of tasks' files and values may hold.
     pub results_budget: u64,
-    /// How long a running task's node may be silent, unless its job says. By default that follows the task.
+    /// How long a running task's node may be silent, unless its job says. With `None`, the time
+    /// depends on the task's length.
     pub lost_after: Option<Duration>,
     /// An operator has given up whatever the journal lost up to this position.
     pub accepted_damage: Position,
-    pub order: Order,
-    /// One task in this many is followed with spans.
+    pub order: JobOrder,
+    /// One task in this many is traced for OpenTelemetry.
     pub span_one_in: Option<NonZeroU32>,
 }
 
-/// The order in which jobs of one priority are dealt. All but the first are there to compare it with.
+/// The order in which jobs of one priority are dealt. Live clusters use the first; the others are
+/// the simulator's baselines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    /// Fair share, apart from the widths that are planned for deadlines.
+pub enum JobOrder {
+    /// Fair share, except that jobs with deadlines first get the CPUs that are planned for them.
     Planned,
     FairShare,
     FirstCome,
     EarliestDeadline,
+}
+
+impl Settings {
+    /// Which tasks to trace of a job that was submitted at this time.
+    pub(crate) fn sampling(&self, submitted: Time) -> Option<Sampling> {
+        self.span_one_in.map(|one_in| Sampling { submitted, one_in })
+    }
 }
 
 impl Default for Settings {
@@ -51,7 +64,7 @@ impl Default for Settings {
             results_budget: 8 << 30,
             lost_after: None,
             accepted_damage: 0,
-            order: Order::Planned,
+            order: JobOrder::Planned,
             span_one_in: None,
         }
     }

@@ -1,11 +1,15 @@
 //! The controller: the I/O around a [`Backlog`](dunlin_backlog::Backlog).
 
+mod background;
 mod caller;
 mod collecting;
+mod deleting;
+mod late;
 mod leader;
 mod metrics;
 mod models;
 mod reading;
+mod replies;
 mod routes;
 mod servers;
 mod uploads;
@@ -15,7 +19,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use async_nats::RequestErrorKind;
-use dunlin_backlog::{Ledger, Settings, Vitals};
+use dunlin_backlog::{Gauges, Ledger, Settings};
 use dunlin_protocol::units::{Size, Span};
 use dunlin_protocol::{Position, Timing, subjects};
 use dunlin_telemetry::Telemetry;
@@ -27,11 +31,13 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use crate::leader::{Leader, Stop};
+use crate::late::Stop;
+use crate::leader::Leader;
 use crate::metrics::Metrics;
 
-/// How often a standby asks after the active controller, and how long it waits for an answer.
+/// How often a standby asks whether the active controller is still there.
 const ASK_EVERY: Duration = Duration::from_millis(200);
+/// How long it waits for an answer before it takes over.
 const SILENCE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, clap::Args)]
@@ -43,55 +49,57 @@ pub struct Options {
     /// How many random nodes are compared for each deal; 1 deals blindly
     #[arg(long, env = "DUNLIN_DEAL_SAMPLE", default_value_t = Settings::default().deal_sample as u8,
           value_parser = clap::value_parser!(u8).range(1..))]
+    /// How many random nodes are compared for each deal; with 1, the choice is purely random
     deal_sample: u8,
     /// How long a job is kept after its end, with its results and output
     #[arg(long, env = "DUNLIN_KEEP_JOBS", value_name = "DURATION", default_value_t = Span(Settings::default().keep_jobs), value_parser = parse_keep)]
     keep_jobs: Span,
-    /// The same for calls
+    /// How long a job of calls is kept after its end, with its results
     #[arg(long, env = "DUNLIN_KEEP_CALLS", value_name = "DURATION", default_value_t = Span(Settings::default().keep_calls), value_parser = parse_keep)]
     keep_calls: Span,
-    /// Disk for jobs and results, which can only be raised; the oldest that are over give way
+    /// Disk space for jobs and their results. When it runs short, the oldest finished jobs are
+    /// deleted early. It can be raised later, but not lowered
     #[arg(long, env = "DUNLIN_JOURNAL_SIZE", default_value = "8GiB", value_parser = parse_budget)]
     journal_size: Size,
-    /// Disk for the files that tasks leave and the values that calls return, which can only be raised
+    /// Disk space for the files that tasks leave and the values that calls return. It can be raised
+    /// later, but not lowered
     #[arg(long, env = "DUNLIN_RESULTS_SIZE", default_value = "8GiB", value_parser = parse_budget)]
     results_size: Size,
-    /// Disk for standard output and error; the oldest is dropped to make room
+    /// Disk space for standard output and error. The oldest output is dropped to make room
     #[arg(long, env = "DUNLIN_OUTPUT_SIZE", default_value = "8GiB", value_parser = parse_budget)]
     output_size: Size,
-    /// How long a running task's node may be silent, for jobs that do not say [default: a tenth of
-    /// the task's length, from 3 s to 10 minutes]
+    /// How long a running task's node may be silent before the task is given up, for jobs that do
+    /// not say [default: a tenth of the task's length, from 3 s to 10 minutes]
     #[arg(long, env = "DUNLIN_LOST_AFTER", value_name = "DURATION", value_parser = parse_lost_after)]
     lost_after: Option<Span>,
-    /// Give up what the journal has lost up to this message, which `dunlin doctor` names, so that it
-    /// is trimmed again
+    /// Accept the loss of the journal's damaged messages up to this one, which `dunlin doctor`
+    /// names. Until then the journal is not trimmed
     #[arg(long, env = "DUNLIN_ACCEPT_DAMAGE", value_name = "MESSAGE")]
     accept_damage: Option<Position>,
-    /// With --otlp-endpoint, follow one task in this many with a trace
+    /// With --otlp-endpoint, send a trace for one task in this many
     #[arg(long, env = "DUNLIN_SPAN_ONE_IN", value_name = "N", default_value = "1000")]
     span_one_in: NonZeroU32,
 }
 
 /// Stands by while another controller is active, and takes charge whenever none is.
 pub async fn run(bus: Bus, options: Options, telemetry: Telemetry) -> anyhow::Result<()> {
-    let (neighbours, deal_sample) = (options.neighbours.into(), options.deal_sample.into());
-    let (keep_jobs, keep_calls) = (options.keep_jobs.0, options.keep_calls.0);
     let span_one_in = telemetry.sends_spans().then_some(options.span_one_in);
     let metrics = Metrics::new(telemetry);
     let mut settings = Settings {
         lost_after: options.lost_after.map(|span| span.0),
         accepted_damage: options.accept_damage.unwrap_or(0),
-        neighbours,
-        deal_sample,
-        keep_jobs,
-        keep_calls,
+        neighbours: options.neighbours.into(),
+        deal_sample: options.deal_sample.into(),
+        keep_jobs: options.keep_jobs.0,
+        keep_calls: options.keep_calls.0,
         span_one_in,
         ..Settings::default()
     };
-    // It outlasts each spell in charge, and may be newer than the one that is stored.
+    // How far this process has seen the journal come. It outlasts each spell in charge, and may be
+    // ahead of the mark that is stored.
     let latest_mark = watch::Sender::new(Mark::default());
     loop {
-        metrics.post(Some(Vitals::default()));
+        metrics.post(Some(Gauges::default()));
         settings.results_budget = ensure_streams(&bus, &options).await?;
         stand_by(&bus, &metrics).await;
         let known = *latest_mark.borrow();
@@ -104,17 +112,26 @@ pub async fn run(bus: Bus, options: Options, telemetry: Telemetry) -> anyhow::Re
                 continue;
             }
         };
-        // Subscribed to first, so that no standby finds the post empty just after it is filled.
-        let (inbox, clock) = (leader::inbox(&bus).await?, Clock::start_at_date());
+        // Subscribe before taking over, so that a standby that asks just afterwards gets an answer.
+        let inbox = leader::inbox(&bus).await?;
+        let clock = Clock::start_at_date();
         let takeover = ledger.takeover(clock.now());
         let Ok(position) = writer.append(&takeover, false, |_| ()).await else { continue };
         ledger.replay(position, takeover);
 
         info!("in charge, in epoch {}", ledger.epoch());
         let mark = Mark { position, last_job: ledger.last_job() };
-        let (settings, metrics, marks) = (settings.clone(), metrics.clone(), latest_mark.clone());
-        let leader =
-            Leader::new(bus.clone(), clock, ledger, settings, writer, metrics, marks).await;
+        let marks = latest_mark.clone();
+        let leader = Leader::new(
+            bus.clone(),
+            clock,
+            ledger,
+            settings.clone(),
+            writer,
+            metrics.clone(),
+            marks,
+        )
+        .await;
         latest_mark.send_replace(mark);
         match leader.lead(inbox).await {
             Stop::Deposed => warn!("another controller has taken over"),
@@ -125,18 +142,20 @@ pub async fn run(bus: Bus, options: Options, telemetry: Telemetry) -> anyhow::Re
 
 /// `known` is how far this process has itself seen the journal come.
 async fn read_journal(bus: &Bus, known: Mark) -> Result<(Ledger, Writer), StoreError> {
-    let (stored, mut ledger) = (marks::read(bus).await?, Ledger::default());
+    let stored = marks::read(bus).await?;
+    let mut ledger = Ledger::default();
     let reached = stored.position.max(known.position);
     let (writer, loss) = Writer::open(bus, reached, |at, entry| ledger.replay(at, entry)).await?;
     ledger.note_loss(loss.gaps, loss.at_end, stored.last_job.max(known.last_job));
     Ok((ledger, writer))
 }
 
-/// Returns the budget of the store of results.
+/// Creates or updates the streams. Returns the budget of the store of results.
 async fn ensure_streams(bus: &Bus, options: &Options) -> Result<u64, StoreError> {
     let journal = Store::JOURNAL.with_budget(options.journal_size.0);
     let others = [journal, Store::MARKS, Store::UPLOADS, Store::VALUES, Store::MODELS];
-    // Storage format 1 gave the store of logs the subjects that are now those of results.
+    // In storage format 1, the store of logs had the subjects that now belong to the store of
+    // results. So it must give them up first.
     let output_and_results = async {
         Store::OUTPUT.with_budget(options.output_size.0).ensure(bus).await?;
         Store::RESULTS.with_budget(options.results_size.0).ensure(bus).await
@@ -145,8 +164,8 @@ async fn ensure_streams(bus: &Bus, options: &Options) -> Result<u64, StoreError>
     Ok(tokio::try_join!(output_and_results, others)?.0)
 }
 
-/// Returns when no controller answers. Being wrong costs only a takeover: the journal's
-/// compare-and-set is what keeps two from acting at once.
+/// Returns when no controller answers. A wrong guess costs only a takeover, since it is the
+/// journal's compare-and-set that keeps two controllers from acting at once.
 async fn stand_by(bus: &Bus, metrics: &Metrics) {
     for asked in 0.. {
         let question = async_nats::Request::new().timeout(Some(SILENCE));
@@ -177,5 +196,6 @@ fn parse_lost_after(text: &str) -> Result<Span, String> {
 }
 
 fn parse_budget(text: &str) -> Result<Size, String> {
-    Some(text.parse::<Size>()?).filter(|size| size.0 >= 1 << 20).ok_or("give at least 1M".into())
+    let size: Size = text.parse()?;
+    if size.0 < 1 << 20 { Err("give at least 1M".into()) } else { Ok(size) }
 }

@@ -1,13 +1,13 @@
 //! What a controller measures. A standby's figures are all zero.
 
-use dunlin_backlog::Vitals;
+use dunlin_backlog::Gauges;
 use dunlin_backlog::journal::{Entry, Record};
 use dunlin_telemetry::{Board, Histogram, Telemetry};
 
 #[derive(Clone, Debug)]
 pub struct Metrics {
     pub telemetry: Telemetry,
-    board: Board<Vitals>,
+    board: Board<Gauges>,
     waits: Histogram<f64>,
     runs: Histogram<f64>,
 }
@@ -15,42 +15,42 @@ pub struct Metrics {
 impl Metrics {
     pub fn new(telemetry: Telemetry) -> Self {
         let board = telemetry
-            .board::<Vitals>()
+            .board::<Gauges>()
             .counter(
                 "dunlin.tasks",
                 "Tasks that have reached a final state",
                 "state",
                 &[
-                    ("succeeded", |vitals| vitals.totals.succeeded),
-                    ("failed", |vitals| vitals.totals.failed),
-                    ("cancelled", |vitals| vitals.totals.cancelled),
-                    ("lost", |vitals| vitals.totals.lost),
+                    ("succeeded", |gauges| gauges.totals.succeeded),
+                    ("failed", |gauges| gauges.totals.failed),
+                    ("cancelled", |gauges| gauges.totals.cancelled),
+                    ("lost", |gauges| gauges.totals.lost),
                 ],
             )
             .counter(
                 "dunlin.retries",
                 "Attempts after which a task waited again",
                 "",
-                &[("", |vitals| vitals.totals.retries)],
+                &[("", |gauges| gauges.totals.retries)],
             )
             .gauge(
                 "dunlin.backlog",
                 "Unfinished tasks",
                 "place",
-                &[("controller", |vitals| vitals.waiting), ("nodes", |vitals| vitals.dealt)],
+                &[("controller", |gauges| gauges.waiting), ("nodes", |gauges| gauges.dealt)],
             )
-            .gauge("dunlin.nodes", "Nodes that take tasks", "", &[("", |vitals| vitals.nodes)])
+            .gauge("dunlin.nodes", "Nodes that take tasks", "", &[("", |gauges| gauges.nodes)])
             .gauge(
                 "dunlin.model.active",
                 "The active model's version",
                 "",
-                &[("", |vitals| vitals.model.into())],
+                &[("", |gauges| gauges.model.into())],
             )
             .gauge(
                 "dunlin.journal.bytes",
                 "The journal's size",
                 "",
-                &[("", |vitals| vitals.journal_bytes)],
+                &[("", |gauges| gauges.journal_bytes)],
             );
         Self {
             waits: telemetry.durations("dunlin.task.wait", "From submission to start", 1e-4, 8),
@@ -60,10 +60,11 @@ impl Metrics {
         }
     }
 
-    /// `None` while standing by, which is being ready. Default figures say that it is neither.
-    pub fn post(&self, vitals: Option<Vitals>) {
-        self.telemetry.readiness.set(vitals.is_none_or(|vitals| vitals.is_sound));
-        self.board.post(vitals.unwrap_or_default());
+    /// Publishes the figures, and whether the controller is ready. A standby passes `None`, and is
+    /// ready. One that is starting passes the default figures, and is not.
+    pub fn post(&self, gauges: Option<Gauges>) {
+        self.telemetry.readiness.set(gauges.is_none_or(|gauges| gauges.is_sound));
+        self.board.post(gauges.unwrap_or_default());
     }
 
     pub fn observe(&self, entry: &Entry) {

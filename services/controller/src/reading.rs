@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use dunlin_backlog::journal::{Entry, Record};
-use dunlin_backlog::{Draft, Event, Located, Names, OutputSource, Recorded, describe, locate};
+use dunlin_backlog::{
+    Event, Located, OutputSource, PartialTask, ResultLocation, TaskPage, describe, locate,
+};
 use dunlin_protocol::api::{
     ApiError, Cursor, Data, Encoding, ErrorCode, Form, Json, OutputPage, Results, Status, TaskView,
 };
@@ -13,36 +15,37 @@ use dunlin_transport::blobs::{Blobs, Bookmark};
 use dunlin_transport::journal::Reader;
 use dunlin_transport::{Bus, Store};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::sync::mpsc;
 
 use crate::caller::unavailable;
-use crate::leader::Late;
+use crate::late::LateSender;
 
-/// How many of the latest entries are kept in memory. A result is mostly asked for at once.
+/// How many of the latest entries are kept in memory. Most results are asked for right after they
+/// are stored.
 const RECENT_ENTRIES: usize = 64;
 /// How many reads one request has in flight.
 const READS: usize = 32;
-/// What a page allows for each task and each step of its path, apart from input and output.
+/// The bytes that a page allows for each task and for each step of its path, apart from text.
 const ROW_BYTES: usize = 64;
 
-/// The results in one entry of the journal, each with where it was first written.
-pub type Batch = Arc<[(Position, TaskResult)]>;
+/// The results in one entry of the journal, each with the position where it was first written.
+pub type EntryResults = Arc<[(Position, TaskResult)]>;
 
 #[derive(Clone, Debug)]
-pub struct Archive {
-    pub journal: Reader,
+pub struct ResultReader {
+    journal: Reader,
     logs: Blobs,
     results: Blobs,
-    recent: Arc<Mutex<VecDeque<(Position, Batch)>>>,
-    /// Where the journal began when this controller took charge. Only damage leaves a result before that.
+    recent: Arc<Mutex<VecDeque<(Position, EntryResults)>>>,
+    /// Where the journal began when this controller took charge. A result can be from before that
+    /// only if the journal is damaged.
     first: Position,
-    late: mpsc::UnboundedSender<Late>,
+    late: LateSender,
 }
 
-impl Archive {
-    pub async fn new(bus: &Bus, first: Position, late: mpsc::UnboundedSender<Late>) -> Self {
+impl ResultReader {
+    pub async fn new(bus: &Bus, journal: Reader, first: Position, late: LateSender) -> Self {
         Self {
-            journal: Reader::new(bus).await,
+            journal,
             logs: Blobs::new(bus, Store::OUTPUT).await,
             results: Blobs::new(bus, Store::RESULTS).await,
             recent: Arc::default(),
@@ -51,12 +54,14 @@ impl Archive {
         }
     }
 
-    pub fn remember(&self, position: Position, entry: Entry) -> Batch {
-        let results = entry.unpack(position).filter_map(|(original, record)| match record {
-            Record::Finished(result) => Some((original, result)),
-            _ => None,
-        });
-        let entry: Batch = results.collect();
+    /// Keeps the results of an entry in memory for a while, and returns them.
+    pub fn remember(&self, position: Position, entry: Entry) -> EntryResults {
+        let results =
+            entry.unpack(position).into_iter().filter_map(|(original, record)| match record {
+                Record::Finished(result) => Some((original, result)),
+                _ => None,
+            });
+        let entry: EntryResults = results.collect();
         if !entry.is_empty() {
             let mut recent = self.recent.lock().expect("no holder panics");
             recent.truncate(RECENT_ENTRIES - 1);
@@ -66,13 +71,8 @@ impl Archive {
     }
 
     /// The status of a job of one task, with that task's result.
-    pub async fn status(
-        &self,
-        status: Status,
-        only: Draft,
-        names: Names,
-    ) -> Result<Status, ApiError> {
-        let task = self.results(vec![only], None, None, names).await?.tasks.pop();
+    pub async fn status(self, status: Status, only_task: TaskPage) -> Result<Status, ApiError> {
+        let task = self.tasks(only_task).await?.tasks.pop();
         Ok(Status {
             reason: task.as_ref().and_then(|task| task.reason.clone()).or(status.reason),
             exit: task.map(|task| task.exit),
@@ -80,37 +80,21 @@ impl Archive {
         })
     }
 
-    /// Completes as many of `drafts` as fit in one reply.
-    pub async fn results(
-        &self,
-        drafts: Vec<Draft>,
-        mut next: Option<u64>,
-        streams: Option<Vec<Stream>>,
-        names: Names,
-    ) -> Result<Results, ApiError> {
-        let streams: Vec<_> = Stream::BOTH
-            .into_iter()
-            .filter(|stream| streams.as_ref().is_none_or(|wanted| wanted.contains(stream)))
-            .collect();
+    /// Completes as many of the page's tasks as fit in one reply.
+    pub async fn tasks(self, page: TaskPage) -> Result<Results, ApiError> {
+        let TaskPage { tasks, mut next, streams, names } = page;
         let mut results =
-            self.look_up(drafts.iter().filter_map(|draft| draft.recorded).collect()).await?;
+            self.look_up(tasks.iter().filter_map(|task| task.result).collect()).await?;
 
-        let (mut rows, mut bytes) = (Vec::new(), 0);
-        for Draft { mut view, form, recorded } in drafts {
-            let result = recorded.and_then(|recorded| results.remove(&recorded.task));
-            result.iter().for_each(|result| describe(&mut view, form, result, &names));
-            let located = result.iter().flat_map(|result| {
-                streams.iter().filter_map(|stream| locate(&result.exit, form, *stream))
-            });
-            let lengths = located.map(|located| located.output.length);
-            bytes += lengths.filter(|length| *length <= limits::OUTPUT_REPLY_BYTES).sum::<u64>()
-                as usize;
-            bytes += ROW_BYTES * (1 + view.path.len())
-                + [&view.input, &view.reason, &view.stderr_tail]
-                    .into_iter()
-                    .flatten()
-                    .map(String::len)
-                    .sum::<usize>();
+        let mut rows = Vec::new();
+        let mut bytes = 0;
+        for PartialTask { mut view, form, result } in tasks {
+            let result = result.and_then(|location| results.remove(&location.task));
+            if let Some(result) = &result {
+                describe(&mut view, form, result, &names);
+                bytes += output_bytes(result, form, &streams);
+            }
+            bytes += row_bytes(&view);
             if bytes > limits::PAGE_BYTES && !rows.is_empty() {
                 next = Some(view.index);
                 break;
@@ -122,8 +106,9 @@ impl Archive {
         Ok(Results { tasks: tasks.buffered(READS).try_collect().await?, next })
     }
 
+    /// One page of one stream of a task.
     pub async fn output(
-        &self,
+        self,
         source: OutputSource,
         stream: Stream,
         cursor: Option<Cursor>,
@@ -135,13 +120,13 @@ impl Archive {
                 return Ok(OutputPage { cursor, done, ..OutputPage::default() });
             }
             OutputSource::Live(task, attempt) => (task, attempt, None),
-            OutputSource::Recorded(recorded, form) => {
+            OutputSource::Result(location, form) => {
                 result =
-                    self.look_up(vec![recorded]).await?.remove(&recorded.task).ok_or_else(lost)?;
+                    self.look_up(vec![location]).await?.remove(&location.task).ok_or_else(lost)?;
                 let Some(located) = locate(&result.exit, form, stream) else {
                     return Ok(OutputPage { cursor, done: true, ..OutputPage::default() });
                 };
-                (recorded.task, result.attempt, Some(located))
+                (location.task, result.attempt, Some(located))
             }
         };
         let output = located.map(|located| located.output);
@@ -182,7 +167,7 @@ impl Archive {
         if is_log { &self.logs } else { &self.results }
     }
 
-    /// All of one stream. `None` if it is too long for a reply, or has expired.
+    /// All of one stream, or `None` if it is too long for a reply or has expired.
     async fn whole(&self, result: &TaskResult, at: Located<'_>) -> Result<Option<Data>, ApiError> {
         if at.output.length > limits::OUTPUT_REPLY_BYTES {
             return Ok(None);
@@ -193,7 +178,8 @@ impl Archive {
         Ok(head.map(|head| Data([&head, &at.output.tail[..]].concat().into())))
     }
 
-    /// Leaves out a stream that is long or has expired; `output` says which.
+    /// Adds the streams to a task's view. One that is too long or has expired is left out, and a
+    /// request for the output itself then says which.
     async fn with_output(
         &self,
         mut view: TaskView,
@@ -220,25 +206,27 @@ impl Archive {
     /// Reads each entry once, however many of the results it holds.
     async fn look_up(
         &self,
-        wanted: Vec<Recorded>,
+        wanted: Vec<ResultLocation>,
     ) -> Result<BTreeMap<TaskId, TaskResult>, ApiError> {
-        let positions: BTreeSet<_> = wanted.iter().map(|recorded| recorded.place.current).collect();
+        let positions: BTreeSet<_> = wanted.iter().map(|location| location.place.current).collect();
         let wanted: BTreeSet<_> =
-            wanted.iter().map(|recorded| (recorded.place.original, recorded.task)).collect();
-        let mut batches =
-            stream::iter(positions).map(|position| self.batch(position)).buffer_unordered(READS);
+            wanted.iter().map(|location| (location.place.original, location.task)).collect();
+        let mut entries = stream::iter(positions)
+            .map(|position| self.results_in(position))
+            .buffer_unordered(READS);
         let mut found = BTreeMap::new();
-        while let Some(batch) = batches.try_next().await? {
-            for (_, result) in
-                batch.iter().filter(|(original, result)| wanted.contains(&(*original, result.task)))
-            {
-                found.entry(result.task).or_insert_with(|| result.clone());
+        while let Some(results) = entries.try_next().await? {
+            for (original, result) in results.iter() {
+                if wanted.contains(&(*original, result.task)) {
+                    found.entry(result.task).or_insert_with(|| result.clone());
+                }
             }
         }
         Ok(found)
     }
 
-    pub async fn batch(&self, position: Position) -> Result<Batch, ApiError> {
+    /// The results in the entry at this position.
+    pub async fn results_in(&self, position: Position) -> Result<EntryResults, ApiError> {
         let recent = self
             .recent
             .lock()
@@ -246,8 +234,8 @@ impl Archive {
             .iter()
             .find(|(at, _)| *at == position)
             .cloned();
-        if let Some((_, batch)) = recent {
-            return Ok(batch);
+        if let Some((_, results)) = recent {
+            return Ok(results);
         }
         match self.journal.read(position).await.map_err(unavailable)? {
             Some((entry, _)) => Ok(self.remember(position, entry)),
@@ -263,6 +251,22 @@ impl Archive {
     }
 }
 
+/// Roughly what a task adds to a reply, apart from its output.
+fn row_bytes(view: &TaskView) -> usize {
+    let length = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+    ROW_BYTES * (1 + view.path.len())
+        + length(&view.input)
+        + length(&view.reason)
+        + length(&view.stderr_tail)
+}
+
+/// What those of these streams that are short enough to be included add to a reply.
+fn output_bytes(result: &TaskResult, form: Form, streams: &[Stream]) -> usize {
+    let located = streams.iter().filter_map(|stream| locate(&result.exit, form, *stream));
+    let lengths = located.map(|located| located.output.length);
+    lengths.filter(|length| *length <= limits::OUTPUT_REPLY_BYTES).sum::<u64>() as usize
+}
+
 fn lost() -> ApiError {
     ErrorCode::Expired.because("the part of the journal that held these results is damaged")
 }
@@ -273,7 +277,7 @@ fn expired(task: TaskId, is_log: bool) -> ApiError {
         return ErrorCode::Expired.because(message);
     }
     let message = format!(
-        "output of job {} was dropped to make room for newer; the controller's --output-size sets how much is kept",
+        "output of job {} was dropped to make room for newer output; the controller's --output-size sets how much is kept",
         task.job
     );
     ErrorCode::Expired.because(message)

@@ -17,12 +17,10 @@ pub async fn survey(bus: &Bus) -> Vec<Server> {
     let _ = bus.nats().publish_with_reply(subjects::SERVERS, inbox, "".into()).await;
     let answers: Vec<_> = answers.take_until(tokio::time::sleep(ANSWER_TIME)).collect().await;
     let server = |answer: Value| {
-        let (name, version) =
-            (answer["server"]["name"].as_str()?.into(), answer["server"]["ver"].as_str()?.into());
         let config = &answer["data"]["jetstream"]["config"];
         Some(Server {
-            name,
-            version,
+            name: answer["server"]["name"].as_str()?.into(),
+            version: answer["server"]["ver"].as_str()?.into(),
             stores: config.is_object(),
             syncs: config["sync_always"] == true,
         })

@@ -1,31 +1,61 @@
-//! What clients send in pieces.
+//! What clients send in pieces, because it is too large for one message.
 
-use dunlin_backlog::Event;
+use std::sync::Arc;
+
+use dunlin_backlog::{Event, Request};
 use dunlin_protocol::api::{ApiError, Done, Encoding, ErrorCode, Upload};
 use dunlin_protocol::limits;
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::units::Size;
-use dunlin_transport::blobs::Chunk;
+use dunlin_transport::blobs::{Blobs, Chunk};
+use dunlin_transport::{Bus, Store};
+use tokio::sync::Semaphore;
 
+use crate::background::Background;
 use crate::caller::{Caller, unavailable};
-use crate::leader::Leader;
+use crate::late::LateSender;
 use crate::routes::submission;
 
-impl Leader {
+/// How many large submissions are decoded at once. Each takes a multiple of its size in memory.
+const DECODING_MAX: usize = 2;
+
+#[derive(Debug)]
+pub struct Uploads {
+    bus: Bus,
+    /// Submissions and models, which are needed only for a moment.
+    temporary: Blobs,
+    /// Files, functions and arguments, which are kept with their jobs.
+    kept: Blobs,
+    decoding: Arc<Semaphore>,
+    late: LateSender,
+}
+
+impl Uploads {
+    pub async fn new(bus: Bus, late: LateSender) -> Self {
+        Self {
+            temporary: Blobs::new(&bus, Store::UPLOADS).await,
+            kept: Blobs::new(&bus, Store::VALUES).await,
+            decoding: Arc::new(Semaphore::new(DECODING_MAX)),
+            bus,
+            late,
+        }
+    }
+
     pub fn store_piece(
-        &mut self,
+        &self,
         caller: Caller,
-        Upload { id, offset, keep, data }: Upload,
+        piece: Upload,
+        background: &mut Background,
     ) -> Result<(), ApiError> {
-        let (store, limit) = if keep {
-            (&self.values, limits::VALUE_BYTES)
-        } else {
-            (&self.uploads, limits::SUBMISSION_BYTES as u64)
+        let Upload { id, offset, keep, data } = piece;
+        let (store, limit) = match keep {
+            true => (self.kept.clone(), limits::VALUE_BYTES),
+            false => (self.temporary.clone(), limits::SUBMISSION_BYTES as u64),
         };
         check_size("an upload", offset.saturating_add(data.0.len() as u64), limit)?;
         check_size("a piece", data.0.len() as u64, limits::CHUNK_BYTES as u64)?;
-        let (store, chunk) = (store.clone(), Chunk { key: id.to_string(), offset, bytes: data.0 });
-        self.send_later(caller, async move {
+        let chunk = Chunk { key: id.to_string(), offset, bytes: data.0 };
+        background.reply_later(caller, async move {
             match store.append(&chunk).await {
                 Ok(()) => Ok(Done {}),
                 Err(error) if error.is_permanent => Err(ErrorCode::Full.because(
@@ -37,36 +67,39 @@ impl Leader {
         })
     }
 
-    pub fn submit_upload(&mut self, caller: Caller, upload: BlobRef) -> Result<(), ApiError> {
+    /// Reads an uploaded submission, and then hands it to the backlog like any other.
+    pub fn submit(
+        &self,
+        caller: Caller,
+        upload: BlobRef,
+        background: &mut Background,
+    ) -> Result<(), ApiError> {
         check_size("an upload", upload.length, limits::SUBMISSION_BYTES as u64)?;
-        self.check_not_swamped()?;
-        let turn = self.unpackers.clone().try_acquire_owned();
-        let turn = turn.map_err(|_| {
-            unavailable("other large submissions are being read; send this one again")
-        })?;
-        let (bus, uploads, late) = (self.bus.clone(), self.uploads.clone(), self.late.clone());
-        self.aside(async move {
-            let request = async {
-                let whole = uploads
-                    .get(upload)
-                    .await
-                    .map_err(unavailable)?
-                    .ok_or_else(ApiError::no_upload)?;
-                // Millions of lines take long enough to check that heartbeats would notice.
-                let checked = tokio::task::spawn_blocking(move || {
-                    submission(Encoding::of(&whole).decode(&whole)?)
-                });
-                checked.await.map_err(unavailable)?
-            };
-            let request = request.await;
-            drop(turn);
+        background.check_room()?;
+        let Ok(permit) = Arc::clone(&self.decoding).try_acquire_owned() else {
+            return Err(unavailable("other large submissions are being read; send this one again"));
+        };
+        let bus = self.bus.clone();
+        let store = self.temporary.clone();
+        let late = self.late.clone();
+        background.spawn_limited(async move {
+            let request = read_submission(store, upload).await;
+            drop(permit);
             match request {
-                Ok(request) => drop(late.send(Ok(Event::Request(caller, request)))),
+                Ok(request) => _ = late.send(Ok(Event::Request(caller, request))),
                 Err(error) => caller.refuse(&bus, error).await,
             }
         });
         Ok(())
     }
+}
+
+async fn read_submission(store: Blobs, upload: BlobRef) -> Result<Request, ApiError> {
+    let whole = store.get(upload).await.map_err(unavailable)?.ok_or_else(ApiError::no_upload)?;
+    // Checking millions of lines on this thread would hold up the replies to heartbeats.
+    let checked =
+        tokio::task::spawn_blocking(move || submission(Encoding::of(&whole).decode(&whole)?));
+    checked.await.map_err(unavailable)?
 }
 
 fn check_size(what: &str, bytes: u64, limit: u64) -> Result<(), ApiError> {

@@ -11,42 +11,42 @@ use dunlin_transport::marks::Mark;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
-use crate::leader::Late;
+use crate::late::LateSender;
 use crate::metrics::Metrics;
-use crate::reading::Archive;
+use crate::reading::ResultReader;
 
-/// A controller with nothing to write looks this often whether it is still in charge.
+/// A controller that has nothing to write checks this often that it is still in charge.
 const IDLE: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
-pub enum Change {
+pub enum JournalChange {
     Append(Entry),
     Trim(Position),
 }
 
 pub async fn write(
     mut writer: Writer,
-    mut changes: mpsc::UnboundedReceiver<Change>,
-    archive: Archive,
+    mut changes: mpsc::UnboundedReceiver<JournalChange>,
+    results: ResultReader,
     metrics: Metrics,
     marks: watch::Sender<Mark>,
-    late: mpsc::UnboundedSender<Late>,
+    late: LateSender,
 ) {
     let on_failure =
         |error: &StoreError| drop(late.send(Ok(Event::WriteFailed(error.to_string()))));
     loop {
         let outcome = match timeout(IDLE, changes.recv()).await {
-            Ok(Some(Change::Append(entry))) => {
+            Ok(Some(JournalChange::Append(entry))) => {
                 writer.append(&entry, entry.is_checkpoint(), on_failure).await.map(|position| {
                     if entry.records.iter().any(|record| matches!(record, Record::Submitted(_))) {
                         marks.send_replace(Mark { position, last_job: entry.last_job });
                     }
                     metrics.observe(&entry);
-                    archive.remember(position, entry);
+                    results.remember(position, entry);
                     Event::Stored(position, extent(&writer))
                 })
             }
-            Ok(Some(Change::Trim(position))) => {
+            Ok(Some(JournalChange::Trim(position))) => {
                 writer.trim(position).await;
                 Ok(Event::Trimmed(extent(&writer)))
             }

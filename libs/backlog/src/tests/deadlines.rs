@@ -34,7 +34,7 @@ impl Cluster {
     }
 
     fn prospect(&self, job: JobId) -> Prospect {
-        self.backlog.deadline(job, self.now).unwrap().prospect
+        self.status(job).deadline.unwrap().prospect
     }
 
     fn behind_five_large_jobs() -> Self {
@@ -147,8 +147,7 @@ fn the_predicted_finish_follows_the_runs_and_not_a_wrong_estimate() {
     let mut cluster = Cluster::behind_five_large_jobs();
     let job = cluster.submit(200, Submit { estimate: seconds(30), ..cpus(1.0) });
     cluster.run_for(15);
-    let predicted =
-        cluster.backlog.status(job, cluster.now).unwrap().0.finish_in_ms.unwrap() / 1000.0;
+    let predicted = cluster.status(job).finish_in_ms.unwrap() / 1000.0;
     let taken = (1..).find(|_| (cluster.run_for(1), cluster.state(job)).1.is_final()).unwrap();
     assert!((predicted / f64::from(taken) - 1.0).abs() < 0.2, "{predicted} for {taken}");
 }
@@ -205,7 +204,7 @@ fn cpus_that_are_not_lent_to_long_tasks_go_to_short_ones_behind_them() {
         cluster.submit(100, Submit { estimate: seconds(3600), weight: Some(100.0), ..cpus(1.0) });
     let short = cluster.submit(100, Submit { estimate: seconds(1), ..cpus(1.0) });
     assert_eq!([long, short].map(|job| cluster.held_of(job)), [3, 7]);
-    let reason = cluster.backlog.explain(long, Some(100), cluster.now).unwrap().view.reason;
+    let reason = cluster.explain(long, Some(100));
     assert!(reason.unwrap().contains("kept for a while"));
 }
 
@@ -225,7 +224,7 @@ fn a_pressed_task_goes_where_room_comes_soonest_and_is_dealt_again_if_it_comes_b
     );
     cluster.now = cluster.now + TASK / 4;
     cluster.handle(Event::Tick);
-    let status = cluster.backlog.status(job, cluster.now).unwrap().0;
+    let status = cluster.status(job);
     assert!(status.finish_in_ms > Some(2000.0) && cluster.prospect(job) == Prospect::AtRisk);
 
     cluster.send_result(node, &task, Ending::Returned, Duration::ZERO);

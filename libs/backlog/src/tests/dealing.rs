@@ -52,17 +52,10 @@ fn tasks_that_fit_one_node_do_not_fill_the_window_for_the_rest() {
 fn a_task_that_fits_nowhere_says_why_and_takes_the_first_node_that_it_fits() {
     let mut cluster = Cluster::new(&[2.0]);
     let job = cluster.submit(1, cpus(8.0));
-    assert!(
-        cluster.held.is_empty()
-            && cluster
-                .backlog
-                .obstacle(job, cluster.now)
-                .unwrap()
-                .starts_with("no node has 8 CPUs")
-    );
+    assert!(cluster.held.is_empty() && cluster.reason(job).starts_with("no node has 8 CPUs"));
     cluster.cpus.push(8.0);
     cluster.heartbeats();
-    assert_eq!((cluster.held[0].0, cluster.backlog.obstacle(job, cluster.now)), (1, None));
+    assert_eq!((cluster.held[0].0, cluster.status(job).reason), (1, None));
 }
 
 #[test]

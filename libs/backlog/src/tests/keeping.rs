@@ -1,6 +1,6 @@
 //! How long jobs are kept, and what that costs.
 
-use dunlin_protocol::api::{Attachment, GetResults, JobRef};
+use dunlin_protocol::api::Attachment;
 use dunlin_protocol::message::BlobRef;
 
 use super::*;
@@ -28,11 +28,10 @@ impl Cluster {
     }
 
     fn first_result(&self, job: JobId) -> Result<TaskResult, ErrorCode> {
-        let request = GetResults::all(JobRef(job));
-        let recorded =
-            self.backlog.tasks(&request).map_err(|error| error.code)?.0[0].recorded.unwrap();
-        let mut records = self.read(recorded.place.current).unpack(recorded.place.current);
+        let recorded = self.tasks(job).map_err(|error| error.code)?[0].result.unwrap();
+        let records = self.read(recorded.place.current).unpack(recorded.place.current);
         Ok(records
+            .into_iter()
             .find_map(|(_, record)| match record {
                 Record::Finished(result) if result.task == recorded.task => Some(result),
                 _ => None,
@@ -68,14 +67,14 @@ fn nothing_is_trimmed_past_damage_until_an_operator_accepts_it() {
     cluster.heartbeats();
     cluster.churn(300);
     assert!(cluster.extent.first <= damaged && cluster.notices.contains(&Notice::Damaged(damaged)));
-    assert_eq!(cluster.backlog.setup(cluster.now).journal_damage, [damaged]);
+    assert_eq!(cluster.setup().journal_damage, [damaged]);
 
     cluster.accepted_damage = damaged;
     cluster.restart();
     cluster.heartbeats();
     cluster.churn(300);
     assert!(cluster.extent.first > damaged);
-    assert!(cluster.backlog.setup(cluster.now).journal_damage.is_empty());
+    assert!(cluster.setup().journal_damage.is_empty());
 }
 
 #[test]
@@ -90,7 +89,7 @@ fn the_loss_of_the_journals_first_messages_is_damage_too() {
     cluster.extent.first = result + 1;
     cluster.restart();
     cluster.heartbeats();
-    assert_eq!(cluster.backlog.setup(cluster.now).journal_damage, [result]);
+    assert_eq!(cluster.setup().journal_damage, [result]);
 }
 
 #[test]

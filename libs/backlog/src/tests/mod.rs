@@ -2,28 +2,62 @@
 
 mod deadlines;
 mod dealing;
-mod families;
+mod holds;
 mod keeping;
 mod models;
 mod nodes;
 mod order;
-mod patience;
 mod recovery;
 mod results;
+mod retry_chains;
 mod sharing;
+mod silence;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use dunlin_policy::Seed;
-use dunlin_protocol::api::{ApiError, Counts, ErrorCode, Submit, TaskState};
+use dunlin_protocol::api::{self, ApiError, Counts, ErrorCode, JobRef, Submit, TaskState};
 use dunlin_protocol::message::{
     Claim, Heartbeat, HeartbeatReply, NodeState, Order, Progress, Report, Tally, ToNode,
 };
 use dunlin_protocol::*;
 
 use crate::journal::{Entry, Extent};
-use crate::{Backlog, Effect, Event, Expiry, Ledger, Notice, Reply, Request, Settings};
+use crate::{
+    Backlog, Effect, Event, Expiry, Ledger, Notice, PartialTask, Query, Reply, Request, Settings,
+};
+
+/// The gist of a reply.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Told {
+    Stored(JobId),
+    Status(JobId),
+    Model,
+    Other,
+}
+
+impl From<Reply> for Told {
+    fn from(reply: Reply) -> Self {
+        match reply {
+            Reply::Submitted(submitted) => Self::Stored(submitted.job().0),
+            Reply::Status(partial) => Self::Status(partial.status.job.0),
+            Reply::Model(_) => Self::Model,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// Asks a query, and takes apart the reply that it must get.
+macro_rules! ask {
+    ($cluster:expr, $query:expr => $reply:path) => {
+        $cluster.backlog.query($query, $cluster.now).map(|reply| match reply {
+            $reply(answer) => answer,
+            other => panic!("{other:?}"),
+        })
+    };
+}
+use ask;
 
 struct Cluster {
     now: Time,
@@ -49,7 +83,7 @@ struct Cluster {
     /// The model that each node was last told to run, and what a task costs under each model.
     models: BTreeMap<usize, ModelVersion>,
     costs: BTreeMap<ModelVersion, f64>,
-    replies: Vec<Result<Reply, ApiError>>,
+    replies: Vec<Result<Told, ApiError>>,
     expiry: Option<Expiry>,
     notices: Vec<Notice>,
     discarded_results: Vec<JobId>,
@@ -116,12 +150,12 @@ impl Cluster {
         (self.writing, self.stalled) = (None, false);
     }
 
-    fn request(&mut self, request: Request) -> Option<Result<Reply, ApiError>> {
+    fn request(&mut self, request: Request) -> Option<Result<Told, ApiError>> {
         self.handle(Event::Request((), request));
         self.replies.pop()
     }
 
-    fn try_submit(&mut self, submit: Submit) -> Option<Result<Reply, ApiError>> {
+    fn try_submit(&mut self, submit: Submit) -> Option<Result<Told, ApiError>> {
         let spec = Submit {
             command: submit.tasks.is_empty().then(|| "work".into()).into_iter().collect(),
             retry_delay: submit.retry_delay.or("0".parse().ok()),
@@ -134,17 +168,43 @@ impl Cluster {
 
     fn submit(&mut self, tasks: u32, submit: Submit) -> JobId {
         match self.try_submit(Submit { array: Some(format!("1-{tasks}")), ..submit }) {
-            Some(Ok(Reply::Stored(job))) => job,
+            Some(Ok(Told::Stored(job))) => job,
             other => panic!("{other:?}"),
         }
     }
 
+    fn status(&self, job: JobId) -> api::Status {
+        ask!(self, Query::Status(job) => Reply::Status).unwrap().status
+    }
+
+    fn tasks(&self, job: JobId) -> Result<Vec<PartialTask>, ApiError> {
+        ask!(self, Query::Tasks(api::GetResults::all(JobRef(job))) => Reply::Tasks)
+            .map(|page| page.tasks)
+    }
+
+    fn explain(&self, job: JobId, task: Option<u64>) -> Option<String> {
+        let query = Query::Explain(api::Explain { job: JobRef(job), task });
+        ask!(self, query => Reply::Explanation).unwrap().tasks.remove(0).view.reason
+    }
+
+    fn setup(&self) -> api::Setup {
+        ask!(self, Query::Setup => Reply::Setup).unwrap()
+    }
+
+    fn nodes(&self) -> Vec<api::NodeView> {
+        ask!(self, Query::Nodes(Default::default()) => Reply::Nodes).unwrap().nodes
+    }
+
+    fn model_views(&self) -> Vec<api::ModelView> {
+        ask!(self, Query::Models => Reply::Models).unwrap().models
+    }
+
     fn counts(&self, job: JobId) -> Counts {
-        self.backlog.status(job, self.now).unwrap().0.counts
+        self.status(job).counts
     }
 
     fn state(&self, job: JobId) -> TaskState {
-        self.backlog.status(job, self.now).unwrap().0.state
+        self.status(job).state
     }
 
     fn held_of(&self, job: JobId) -> usize {
@@ -163,7 +223,7 @@ impl Cluster {
     }
 
     fn reason(&self, job: JobId) -> String {
-        self.backlog.obstacle(job, self.now).unwrap_or_default()
+        self.status(job).reason.unwrap_or_default()
     }
 
     fn send_exit(&mut self, node: usize, task: &Task, exit: Exit) {
@@ -232,7 +292,9 @@ impl Cluster {
         let mut state =
             NodeState { stamp: self.now, free: capacity.clone(), capacity, ..NodeState::default() };
         let held = self.held.iter().filter(|(holder, _)| *holder == node).map(|(_, task)| task);
-        held.clone().for_each(|task| state.free -= &task.template.needs);
+        for task in held.clone() {
+            state.free -= &task.template.needs;
+        }
         let ends =
             held.filter_map(|task| Some((task.attempt.expected?, task.template.needs.cpus())));
         let room_forecast = RoomForecast::new(ends);
@@ -266,7 +328,7 @@ impl Cluster {
                 Effect::Append(records) => {
                     assert!(self.writing.replace(records).is_none(), "two writes at once")
                 }
-                Effect::Reply((), reply) => self.replies.push(reply),
+                Effect::Reply((), reply) => self.replies.push(reply.map(Told::from)),
                 Effect::Send(node, ToNode::Orders { orders, .. }) => {
                     orders.into_iter().for_each(|order| self.obey(node.0 as usize, order))
                 }

@@ -13,7 +13,7 @@ impl Cluster {
             origin: Default::default(),
             objection: objection.map(Into::into),
         };
-        assert!(matches!(self.request(Request::Publish(publish)), Some(Ok(Reply::Model(_)))));
+        assert!(matches!(self.request(Request::Publish(publish)), Some(Ok(Told::Model))));
     }
 
     fn told(&mut self) -> Vec<ModelVersion> {
@@ -22,7 +22,7 @@ impl Cluster {
     }
 
     fn model_states(&self) -> Vec<ModelState> {
-        self.backlog.models().models.iter().map(|model| model.state).collect()
+        self.model_views().iter().map(|model| model.state).collect()
     }
 }
 
@@ -61,7 +61,7 @@ fn only_a_better_canary_is_promoted_and_the_evidence_outlasts_a_restart() {
         cluster.restart();
         assert_eq!(cluster.model_states(), states, "{cost}");
         assert_eq!(cluster.told(), [u32::from(states[1] == Active); 4]);
-        let evidence = cluster.backlog.models().models[1].canary.unwrap();
+        let evidence = cluster.model_views()[1].canary.unwrap();
         assert!((evidence.candidate - evidence.active - (cost - 0.3)).abs() < 0.02, "{evidence}");
     }
 }
@@ -111,6 +111,6 @@ fn a_model_that_a_node_refuses_is_rejected_and_the_old_one_stays() {
 
 #[test]
 fn only_the_built_in_model_and_the_latest_hundred_are_kept() {
-    let versions = with_models(130).backlog.models().models.into_iter().map(|model| model.version);
+    let versions = with_models(130).model_views().into_iter().map(|model| model.version);
     assert!(versions.eq([0].into_iter().chain(31..=130)));
 }

@@ -7,10 +7,10 @@ use super::*;
 
 impl Cluster {
     fn healths(&self) -> Vec<Health> {
-        self.backlog.nodes(0, self.now).nodes.iter().map(|node| node.state).collect()
+        self.nodes().iter().map(|node| node.state).collect()
     }
 
-    fn steer(&mut self, name: &str, action: NodeAction) -> Result<Reply, ErrorCode> {
+    fn steer(&mut self, name: &str, action: NodeAction) -> Result<Told, ErrorCode> {
         let reply = self.request(Request::SetNode(SetNode { name: name.into(), action }));
         self.heartbeats();
         reply.unwrap().map_err(|error| error.code)

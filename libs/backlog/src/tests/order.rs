@@ -29,7 +29,7 @@ impl Cluster {
             cpus: Some(*cpus),
             ..GraphTask::default()
         });
-        let Some(Ok(Reply::Stored(job))) =
+        let Some(Ok(Told::Stored(job))) =
             self.try_submit(Submit { tasks: tasks.collect(), ..Submit::default() })
         else {
             panic!()
@@ -42,7 +42,7 @@ impl Cluster {
     }
 
     fn why(&self, job: JobId, task: u64) -> String {
-        self.backlog.explain(job, Some(task), self.now).unwrap().view.reason.unwrap()
+        self.explain(job, Some(task)).unwrap()
     }
 }
 

@@ -1,7 +1,7 @@
 //! From submission to a final result.
 
 use super::*;
-use crate::Record;
+use crate::journal::Record;
 
 #[test]
 fn nothing_is_acknowledged_or_dealt_before_it_is_stored() {
@@ -10,7 +10,7 @@ fn nothing_is_acknowledged_or_dealt_before_it_is_stored() {
     assert_eq!((cluster.try_submit(cpus(1.0)), cluster.held.len()), (None, 0));
     cluster.stalled = false;
     cluster.handle(Event::Tick);
-    assert_eq!((cluster.replies.pop(), cluster.held.len()), (Some(Ok(Reply::Stored(JobId(1)))), 1));
+    assert_eq!((cluster.replies.pop(), cluster.held.len()), (Some(Ok(Told::Stored(JobId(1)))), 1));
 }
 
 #[test]
@@ -40,12 +40,13 @@ fn a_key_gives_one_job_even_to_submissions_that_race() {
     cluster.handle(Event::Tick);
     let replies: Vec<_> =
         cluster.replies.drain(..).map(|reply| reply.map_err(|error| error.code)).collect();
-    let stored = Ok(Reply::Stored(JobId(1)));
+    let stored = Ok(Told::Stored(JobId(1)));
     assert_eq!(replies, [stored, stored, Err(ErrorCode::Conflict)]);
 
     cluster.restart();
-    assert_eq!(cluster.try_submit(keyed(1.0)), Some(Ok(Reply::Stored(JobId(1)))));
-    assert_eq!(cluster.backlog.jobs(&Default::default(), cluster.now).unwrap().jobs.len(), 1);
+    assert_eq!(cluster.try_submit(keyed(1.0)), Some(Ok(Told::Stored(JobId(1)))));
+    let listed = ask!(cluster, Query::Jobs(Default::default()) => Reply::Jobs).unwrap();
+    assert_eq!(listed.jobs.len(), 1);
 }
 
 #[test]
@@ -80,7 +81,7 @@ fn a_cancel_wakes_waiters_voids_claims_and_outranks_a_late_success() {
     cluster.end_oldest(SUCCESS);
     assert_eq!(cluster.request(Request::Wait(job, Duration::MAX)), None);
     cluster.request(Request::Cancel(job, None));
-    assert_eq!(cluster.replies, [Ok(Reply::Status(job))]);
+    assert_eq!(cluster.replies, [Ok(Told::Status(job))]);
 
     cluster.end_oldest(SUCCESS);
     cluster.heartbeats();
@@ -103,15 +104,18 @@ fn a_cancelled_tasks_result_is_written_once_however_often_a_slow_disk_has_it_sen
 }
 
 #[test]
-fn an_idle_controller_that_was_out_of_touch_is_in_doubt_until_it_has_written() {
+fn an_idle_controller_that_was_out_of_touch_denies_no_job_until_it_has_written() {
     let mut cluster = Cluster::new(&[1.0]);
+    let refusal = |cluster: &mut Cluster| {
+        cluster.request(Request::Query(Query::Status(JobId(1)))).unwrap().unwrap_err().code
+    };
     cluster.stalled = true;
-    cluster.backlog.doubt_authority(cluster.now);
-    cluster.handle(Event::Tick);
-    assert!(cluster.backlog.may_be_deposed() && cluster.writing.is_some());
+    cluster.handle(Event::Reconnected);
+    assert!(cluster.writing.is_some());
+    assert_eq!(refusal(&mut cluster), ErrorCode::Unavailable);
     cluster.stalled = false;
     cluster.handle(Event::Tick);
-    assert!(!cluster.backlog.may_be_deposed());
+    assert_eq!(refusal(&mut cluster), ErrorCode::NotFound);
 }
 
 #[test]
@@ -143,14 +147,13 @@ fn a_filling_journal_stops_new_jobs_and_then_dealing_but_never_a_cancel() {
     cluster.end_oldest(SUCCESS);
     cluster.end_oldest(SUCCESS);
     assert!(
-        cluster.held.is_empty()
-            && cluster.backlog.obstacle(job, cluster.now).unwrap().contains("--journal-size")
+        cluster.held.is_empty() && cluster.status(job).reason.unwrap().contains("--journal-size")
     );
-    assert_eq!(cluster.request(Request::Cancel(job, None)), Some(Ok(Reply::Status(job))));
+    assert_eq!(cluster.request(Request::Cancel(job, None)), Some(Ok(Told::Status(job))));
 }
 
 #[test]
-fn each_retry_rests_twice_as_long_as_the_last_even_across_a_restart() {
+fn each_retry_waits_twice_as_long_as_the_last_even_across_a_restart() {
     let mut cluster = Cluster::new(&[1.0]);
     cluster.submit(1, Submit { retries: 9, retry_delay: "10s".parse().ok(), ..cpus(1.0) });
     for rest in [10, 20, 40, 60, 60].map(Duration::from_secs) {

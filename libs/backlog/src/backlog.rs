@@ -1,0 +1,494 @@
+//! The state machine itself, which routes each event to the parts that it concerns.
+
+use std::time::Duration;
+
+use dunlin_policy::{NodeClass, Seed};
+use dunlin_protocol::api::{ApiError, ErrorCode, NodeAction, SetNode};
+use dunlin_protocol::message::{Claim, Heartbeat, HeartbeatReply, Order, Report};
+use dunlin_protocol::spans::Part;
+use dunlin_protocol::{Artifact, Ending, JobId, NodeId, Position, TaskId, TaskResult, Time};
+
+use crate::dispatch::{Deal, Dispatcher, Expired, Renewal};
+use crate::event::{Effect, Event};
+use crate::fleet::Fleet;
+use crate::journal::{AfterWrite, Commit, Extent, Journal, JournalIo, Quotas};
+use crate::ledger::{Change, Ledger};
+use crate::notice::Notice;
+use crate::outbox::Outbox;
+use crate::query::{Gauges, RecentActivity, Reply, View};
+use crate::requests::{Admission, Admitted, Callers, Dependencies, Query, ReplyWith, Request};
+use crate::rollout::Rollout;
+use crate::settings::Settings;
+use crate::stored::{Job, Record};
+
+/// How often leases, silent nodes and quotas are looked at.
+const SWEEP: Duration = Duration::from_millis(250);
+/// A sweep this late means that the controller itself was paused.
+const PAUSE: Duration = Duration::from_secs(1);
+
+/// `C` is whatever the driver needs in order to reply to a caller.
+#[derive(Debug)]
+pub struct Backlog<C> {
+    ledger: Ledger,
+    journal: Journal<C>,
+    quotas: Quotas,
+    callers: Callers<C>,
+    dependencies: Dependencies,
+    fleet: Fleet,
+    dispatcher: Dispatcher,
+    rollout: Rollout,
+    activity: RecentActivity,
+    outbox: Outbox,
+    /// When the first event came that no tick has followed yet.
+    dirty_since: Option<Time>,
+    next_sweep: Time,
+}
+
+impl<C> Backlog<C> {
+    /// Takes charge. The last record in `ledger` must be this controller's own takeover.
+    pub fn new(
+        mut ledger: Ledger,
+        extent: Extent,
+        settings: Settings,
+        seed: Seed,
+        now: Time,
+    ) -> Self {
+        ledger.reset_totals();
+        let fleet = Fleet::new(settings.neighbours, now);
+        let mut backlog = Self {
+            journal: Journal::new(&ledger, extent, &settings, now),
+            quotas: Quotas::new(extent.budget, settings.results_budget),
+            callers: Callers::default(),
+            dependencies: Dependencies::default(),
+            dispatcher: Dispatcher::new(&ledger, &fleet, settings, seed.stream("dealer"), now),
+            rollout: Rollout::default(),
+            activity: RecentActivity::new(now),
+            outbox: Outbox::new(ledger.epoch()),
+            dirty_since: Some(now),
+            next_sweep: now + SWEEP,
+            ledger,
+            fleet,
+        };
+        backlog.resume(extent);
+        backlog
+    }
+
+    /// Most events only take note. The work is done at the next tick, which is due at once, so that
+    /// one deal, one message or one write serves all the events that came together.
+    pub fn handle(&mut self, now: Time, event: Event<C>, effects: &mut Vec<Effect<C>>) {
+        // This comes before any event, so that a controller that was paused blames no node for it.
+        if now - self.next_sweep > PAUSE {
+            self.fleet.grant_grace(now);
+        }
+        if !matches!(event, Event::Request(_, Request::Query(_))) {
+            self.dirty_since.get_or_insert(now);
+        }
+        match event {
+            Event::Tick => self.tick(now, effects),
+            Event::Request(caller, request) => self.on_request(caller, request, now),
+            Event::Report(report) => self.on_report(*report, now),
+            Event::Stored(position, extent) => self.on_stored(position, extent, now, effects),
+            Event::WriteFailed(cause) => self.journal.on_write_failed(cause),
+            Event::Damaged(position) => self.journal.record_damage(position, &self.ledger),
+            Event::Read(entries) => {
+                self.journal.on_read(entries, &mut self.ledger);
+                self.journal.record_all(self.dependencies.on_segments_loaded(&self.ledger));
+                self.journal.after_queued(AfterWrite::ResumeCompaction);
+            }
+            Event::Trimmed(extent) => self.journal.on_trimmed(extent),
+            Event::Reconnected => self.journal.on_reconnected(),
+        }
+        for (caller, query) in self.callers.take_due() {
+            let reply = query.and_then(|query| self.query(query, now));
+            effects.push(Effect::Reply(caller, reply.map_err(|error| self.hedge(error))));
+        }
+    }
+
+    /// When the controller next needs an [`Event::Tick`]. That may be now, or in the past.
+    pub fn next_deadline(&self) -> Time {
+        let timers =
+            self.next_sweep.min(self.dispatcher.next_deadline()).min(self.callers.next_deadline());
+        self.dirty_since.map_or(timers, |since| since.min(timers))
+    }
+
+    /// Answers a query directly, for an observer such as the simulator. A client's query goes through
+    /// [`handle`](Self::handle), to be admitted like any other request.
+    pub fn query(&self, query: Query, now: Time) -> Result<Reply, ApiError> {
+        self.view(now).answer(query)
+    }
+
+    pub fn gauges(&self, now: Time) -> Gauges {
+        self.view(now).gauges()
+    }
+
+    fn view(&self, now: Time) -> View<'_, C> {
+        let Self { ledger, journal, quotas, fleet, dispatcher, rollout, activity, .. } = self;
+        View { ledger, journal, quotas, fleet, dispatcher, rollout, activity, now }
+    }
+
+    /// A controller that may have been replaced must not deny that its successor's jobs exist.
+    fn hedge(&self, error: ApiError) -> ApiError {
+        if error.code == ErrorCode::NotFound && self.journal.authority().is_in_doubt() {
+            let message = "the controller has just reconnected, and may have been replaced";
+            return ErrorCode::Unavailable.because(message);
+        }
+        error
+    }
+
+    /// Picks up where the predecessor left off.
+    fn resume(&mut self, extent: Extent) {
+        self.outbox.broadcast(Order::RollCall);
+        for position in self.journal.damage(&self.ledger) {
+            self.outbox.log(Notice::Damaged(position));
+        }
+        // The journal is never trimmed past what is needed, so in this case messages have been lost.
+        let low_water_mark = self.ledger.retained().low_water_mark();
+        if (1..extent.first).contains(&low_water_mark) {
+            self.journal.record_damage(low_water_mark, &self.ledger);
+        }
+        self.quotas.survey(self.ledger.retained());
+        for (id, stored) in self.ledger.jobs().unfinished() {
+            self.dispatcher.set_quota(id, self.quotas.assess(id, stored));
+            self.journal.record_all(self.dependencies.add_job(id, &self.ledger));
+        }
+    }
+
+    fn tick(&mut self, now: Time, effects: &mut Vec<Effect<C>>) {
+        self.dirty_since = None;
+        if self.next_sweep <= now {
+            self.sweep(now, effects);
+        }
+        self.callers.time_out(now);
+        self.dispatcher.fire_timers(now);
+        self.journal.record_all(self.dispatcher.plan(&self.fleet, now));
+
+        if self.journal.hold(now).is_none() {
+            let dealt = self.dispatcher.deal(&mut self.fleet, self.ledger.cluster().policy, now);
+            for Deal { node, batch, permit } in dealt.deals {
+                self.outbox.send(node, Order::Deal(batch, permit));
+            }
+            self.journal.record_all(dealt.unstartable);
+        }
+
+        while let Some((node, through)) = self.journal.pop_acknowledgement() {
+            self.outbox.send(node, Order::Recorded(through));
+        }
+        let has_work = !self.dispatcher.tasks().is_empty();
+        self.journal.advance(&self.ledger, has_work, now, |io| {
+            effects.push(match io {
+                JournalIo::Append(entry) => Effect::Append(entry),
+                JournalIo::Read { positions, bytes_max } => Effect::Read(positions, bytes_max),
+                JournalIo::Trim(position) => Effect::Trim(position),
+            });
+        });
+        self.outbox.flush(effects);
+    }
+
+    fn sweep(&mut self, now: Time, effects: &mut Vec<Effect<C>>) {
+        self.dispatcher.rebalance(now - self.next_sweep + SWEEP, &self.fleet);
+        self.next_sweep = now + SWEEP;
+
+        if self.journal.authority().is_stalled(now) {
+            self.fleet.grant_grace(now);
+        }
+        for name in self.fleet.detect_failures(now) {
+            self.outbox.log(Notice::Lost(name));
+        }
+        if self.fleet.may_expire_leases(now) {
+            let Expired { records, taken_back } =
+                self.dispatcher.expire_leases(&mut self.fleet, now);
+            self.journal.record_all(records);
+            for ((node, job), tasks) in taken_back {
+                let node = self.ledger.cluster().names.of(node);
+                self.outbox.log(Notice::TakenBack { node, job, tasks });
+            }
+        }
+
+        for job in self.quotas.survey(self.ledger.retained()) {
+            self.assess_quota(job);
+        }
+        if let Some(expiry) = self.journal.sweep(&self.ledger, self.quotas.must_expire_calls(), now)
+        {
+            effects.push(Effect::Expire(expiry));
+        }
+        self.advance_rollout(now);
+        self.activity.advance(self.ledger.cluster().catalogue.active().version, now);
+    }
+
+    fn on_request(&mut self, caller: C, request: Request, now: Time) {
+        let admission = Admission { ledger: &self.ledger, journal: self.journal.load(now) };
+        match admission.admit(request) {
+            Err(error) => self.callers.reply(caller, Err(error)),
+            Ok(Admitted::Reply(query)) => self.callers.reply(caller, Ok(query)),
+            Ok(Admitted::Wait(wait)) => self.callers.wait(caller, wait, &self.ledger, now),
+            Ok(Admitted::Write(record, reply)) => {
+                self.journal.record_then(record, AfterWrite::Reply(caller, reply));
+            }
+            Ok(Admitted::SetNode(SetNode { name, action })) => {
+                if self.fleet.apply(&name, action) || self.ledger.cluster().drained.contains(&name)
+                {
+                    let record = Record::Drained(name, action == NodeAction::Drain);
+                    let then = AfterWrite::Reply(caller, ReplyWith::Query(Query::Done));
+                    self.journal.record_then(record, then);
+                } else {
+                    let message = format!("there is no node `{name}`; `dunlin nodes` lists them");
+                    self.callers.reply(caller, Err(ErrorCode::NotFound.because(message)));
+                }
+            }
+        }
+    }
+
+    fn on_report(&mut self, report: Report, now: Time) {
+        let Report { node, state, room_forecast, last_deal, results, results_through, heartbeat } =
+            report;
+        let stamp = state.stamp;
+        if let Some(heartbeat) = &heartbeat {
+            let is_drained = self.ledger.cluster().drained.contains(&heartbeat.name);
+            if self.fleet.on_heartbeat(node, heartbeat, &state, is_drained, now) {
+                self.on_joined(node, &heartbeat.name);
+            }
+        }
+        if !self.fleet.on_report(node, state, room_forecast, last_deal, now) {
+            self.outbox.send(node, Order::RollCall);
+        }
+        if !results.is_empty() {
+            let leases = self.dispatcher.tasks().leases();
+            if self.fleet.on_results(node, &results, |job| leases.running(job), now) {
+                self.outbox.send(node, Order::RollCall);
+            }
+            for result in results {
+                self.on_result(result, now);
+            }
+            self.journal.after_queued(AfterWrite::Acknowledge(node, results_through));
+        }
+        if let Some(heartbeat) = heartbeat {
+            self.on_heartbeat(node, heartbeat, stamp, now);
+        }
+    }
+
+    fn on_joined(&mut self, node: NodeId, name: &str) {
+        self.outbox.log(Notice::Joined(name.to_owned()));
+        if !self.ledger.cluster().names.contains(node) {
+            self.journal.record(Record::Joined(node, name.to_owned()));
+        }
+        // Its neighbours hear of it in the replies to their heartbeats.
+        for neighbour in self.fleet.neighbours(node) {
+            self.outbox.send(neighbour, Order::RollCall);
+        }
+    }
+
+    fn on_result(&mut self, result: TaskResult, now: Time) {
+        let Some(stored) = self.ledger.jobs().get_live(result.task.job) else { return };
+        if stored.cancelled.is_none() {
+            let class = self.fleet.get(result.node).map(|member| NodeClass::of(member.capacity()));
+            if let Some(record) = self.dispatcher.settle(result, class, now) {
+                self.journal.record(record);
+            }
+        } else if result.exit.ending != Ending::Returned
+            && stored.result(result.task.ordinal).is_none()
+        {
+            self.journal.record_late(result);
+        }
+    }
+
+    /// `stamp` is the node's own clock reading, from which its renewed permits count.
+    fn on_heartbeat(&mut self, node: NodeId, heartbeat: Heartbeat, stamp: Time, now: Time) {
+        let cluster = self.ledger.cluster();
+        if let Some(refusal) = self.rollout.on_heartbeat(&heartbeat, &cluster.catalogue) {
+            self.journal.record(Record::Model(refusal));
+        }
+        if heartbeat.pools != cluster.pools_revision {
+            self.outbox.send(node, self.pools_order());
+        }
+        let Renewal { void, cleared, starts, regained } =
+            self.dispatcher.renew(node, heartbeat.claims, now);
+        for task in regained {
+            self.outbox.log(Notice::Regained { node: heartbeat.name.clone(), job: task.job });
+        }
+        self.journal.record_all(starts);
+
+        // A start that is stored already is cleared at once. On a slow disk, an order that waited for a
+        // write would always come too late, and the node would ask again for ever.
+        let has_term = self.journal.authority().is_held(now);
+        let (stored, unstored): (Vec<_>, Vec<_>) =
+            cleared.into_iter().partition(|claim| has_term && self.is_start_stored(claim, node));
+        if !stored.is_empty() {
+            self.outbox.send(node, Order::Cleared(stamp, stored));
+        }
+        if !unstored.is_empty() {
+            self.journal
+                .after_queued(AfterWrite::Send(node, Order::Cleared(stamp, unstored).into()));
+        }
+
+        let reply = HeartbeatReply {
+            heartbeat: heartbeat.number,
+            stamp,
+            renews: has_term && !self.dispatcher.is_collecting_claims(),
+            void,
+            neighbours: self.fleet.neighbours(node),
+            model: self.rollout.model_for(node, &cluster.catalogue),
+            desired_state: self.fleet.member(node).desired_state(now),
+        };
+        self.outbox.send(node, Order::HeartbeatReply(reply));
+    }
+
+    fn is_start_stored(&self, claim: &Claim, node: NodeId) -> bool {
+        let Some(stored) = self.ledger.jobs().get_live(claim.job) else { return false };
+        let cleared = |ordinal| stored.histories.get(&ordinal)?.cleared;
+        claim.ordinals.clone().all(|ordinal| cleared(ordinal) == Some((claim.attempt, node)))
+    }
+
+    /// Applies the entry that is now on disk to the ledger, and does all that waited for it.
+    fn on_stored(
+        &mut self,
+        position: Position,
+        extent: Extent,
+        now: Time,
+        effects: &mut Vec<Effect<C>>,
+    ) {
+        let (began, commits) = self.journal.finish_write(now);
+        for Commit { record, then } in commits {
+            let mut change = Ok(Change::None);
+            if let Some(record) = record {
+                self.observe(&record, now, effects);
+                let closed = self.graph_task_closed_by(&record);
+                change = self.ledger.apply(record, position, began);
+                if let Ok(change) = &change {
+                    self.follow(change, now, effects);
+                }
+                if let Some(task) = closed
+                    && let Some(stored) = self.ledger.jobs().get(task.job)
+                {
+                    self.dispatcher.follow_graph(task, stored);
+                }
+            }
+            match then {
+                Some(AfterWrite::Acknowledge(node, through)) => {
+                    self.outbox.send(node, Order::Recorded(through))
+                }
+                Some(AfterWrite::Send(node, order)) => self.outbox.send(node, *order),
+                Some(AfterWrite::Reply(caller, reply)) => {
+                    self.callers.on_stored(caller, reply, change, &self.ledger, now);
+                }
+                Some(AfterWrite::ResumeCompaction) => self.journal.resume_compaction(),
+                None => {}
+            }
+        }
+        // The reply to a submission says whether its deadline can be met, so plan before replying.
+        self.journal.record_all(self.dispatcher.plan(&self.fleet, now));
+        self.journal.on_applied(position, extent, &self.ledger);
+    }
+
+    /// Does what a stored record calls for, whether or not it changes the ledger.
+    fn observe(&mut self, record: &Record, now: Time, effects: &mut Vec<Effect<C>>) {
+        if let Record::Damaged(position) = record {
+            self.outbox.log(Notice::Damaged(*position));
+        }
+        if let Record::Finished(result) = record {
+            self.activity.observe(result);
+            let settings = self.dispatcher.settings();
+            let whole = Part::Whole { succeeded: result.exit.ending.is_success() };
+            if settings.span_one_in.is_some()
+                && let Some(Job { submitted, .. }) = self.ledger.jobs().get_live(result.task.job)
+                && let Some(sampling) = settings.sampling(*submitted)
+                && let Some(span) = sampling.span(result.task, now - *submitted, whole)
+            {
+                effects.push(Effect::Span(span));
+            }
+        }
+        if let Record::Finished(result) | Record::Retried(result) = record
+            && result.exit.artifact == Artifact::Abandoned
+        {
+            effects.push(Effect::DiscardArtifact(result.task, result.attempt));
+        }
+    }
+
+    /// The task of a graph that this record is about to close. The tasks that wait for it are
+    /// unblocked only once that is stored, so that it cannot run again after they have.
+    fn graph_task_closed_by(&self, record: &Record) -> Option<TaskId> {
+        let task = match record {
+            Record::Finished(result) => result.task,
+            Record::Withdrawn(task) => *task,
+            _ => return None,
+        };
+        let stored = self.ledger.jobs().get_live(task.job)?;
+        (!stored.spec.graph.is_empty() && stored.is_open(task.ordinal)).then_some(task)
+    }
+
+    /// Brings the other parts in line with a change to the ledger.
+    fn follow(&mut self, change: &Change, now: Time, effects: &mut Vec<Effect<C>>) {
+        match *change {
+            Change::JobAdded(id) => {
+                let stored = self.ledger.jobs().get(id).expect("it was just added");
+                self.dispatcher.add_job(id, stored, self.ledger.cluster().policy, &self.fleet, now);
+                self.assess_quota(id);
+                self.journal.record_all(self.dependencies.add_job(id, &self.ledger));
+            }
+            Change::DependencyMet(id) => {
+                let stored = self.ledger.jobs().get(id).expect("it was just changed");
+                self.dispatcher.follow_dependencies(id, stored);
+            }
+            Change::JobAdvanced(id) => {
+                self.assess_quota(id);
+                self.callers.on_results(id);
+            }
+            Change::JobOver(id) => {
+                self.assess_quota(id);
+                self.on_job_end(id, effects);
+            }
+            Change::JobCancelled(id) => {
+                self.dispatcher.cancel_job(id);
+                self.outbox.broadcast(Order::Cancel(id));
+                self.on_job_end(id, effects);
+            }
+            Change::TaskWithdrawn(task) => {
+                // The task's node hears of this in the reply to its next heartbeat.
+                if let Some(holder) = self.dispatcher.cancel_task(task) {
+                    self.outbox.send(holder, Order::RollCall);
+                }
+                if self.ledger.jobs().get(task.job).is_some_and(Job::is_over) {
+                    self.on_job_end(task.job, effects);
+                }
+            }
+            Change::JobsExpired(ref jobs) => effects.push(Effect::DiscardResults(jobs.clone())),
+            Change::Pools => self.outbox.broadcast(self.pools_order()),
+            Change::Drains => self.outbox.broadcast(Order::RollCall),
+            Change::Groups => self.dispatcher.set_shares(&self.ledger.cluster().groups),
+            Change::Models(ref change) => {
+                effects.push(Effect::DiscardModels(change.evicted.clone()));
+                self.advance_rollout(now);
+                self.outbox.broadcast(Order::RollCall);
+            }
+            Change::None | Change::JobRepeated(_) => {}
+        }
+    }
+
+    fn on_job_end(&mut self, id: JobId, effects: &mut Vec<Effect<C>>) {
+        self.callers.on_end(id);
+        if let Some(job) = self.ledger.jobs().get(id)
+            && !job.stored.is_empty()
+        {
+            effects.push(Effect::DiscardValues(job.stored.clone()));
+        }
+        self.journal.record_all(self.dependencies.on_end(id, &self.ledger));
+    }
+
+    fn assess_quota(&mut self, id: JobId) {
+        if let Some(stored) = self.ledger.jobs().get_live(id) {
+            self.dispatcher.set_quota(id, self.quotas.assess(id, stored));
+        }
+    }
+
+    fn advance_rollout(&mut self, now: Time) {
+        if let Some(verdict) =
+            self.rollout.advance(&self.ledger.cluster().catalogue, &self.fleet, now)
+        {
+            self.journal.record(Record::Model(verdict));
+        }
+    }
+
+    fn pools_order(&self) -> Order {
+        let cluster = self.ledger.cluster();
+        Order::Pools(cluster.pools_revision, cluster.pools.values().cloned().collect())
+    }
+}

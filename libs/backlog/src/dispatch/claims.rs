@@ -1,0 +1,162 @@
+//! Judging the claims in a heartbeat. Of all the attempts at a task, only one keeps its lease, and
+//! only that one can be cleared to start.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use dunlin_protocol::message::{Claim, Progress};
+use dunlin_protocol::{AttemptId, NodeId, TaskId, Time};
+
+use super::forecast::estimated_run;
+use super::retries::LOSSES_MAX;
+use crate::stored::Record;
+use crate::tasks::{FULL_CHARGE, Lease, TaskTable};
+
+#[derive(Debug, Default)]
+pub(super) struct Claims {
+    /// For each node, the task there that is on its final attempt. A node runs at most one such
+    /// task, so a task that crashes it cannot make another fail for good.
+    final_attempts: BTreeMap<NodeId, TaskId>,
+}
+
+/// What comes of one heartbeat's claims.
+#[derive(Debug, Default)]
+pub(crate) struct Renewal {
+    /// The claims that are cancelled, stale or unknown. The node must end those tasks.
+    pub void: Vec<Claim>,
+    /// The guarded tasks that may start, once `starts` and every record before them are stored.
+    pub cleared: Vec<Claim>,
+    pub starts: Vec<Record>,
+    /// The tasks that had been dealt again, but stay with this node since it is further along.
+    pub regained: Vec<TaskId>,
+}
+
+impl Claims {
+    pub fn renew(
+        &mut self,
+        node: NodeId,
+        claims: Vec<Claim>,
+        tasks: &mut TaskTable,
+        now: Time,
+    ) -> Renewal {
+        let mut renewal = Renewal::default();
+        for claim in claims {
+            let count = tasks.get(claim.job).map_or(0, |job| job.spec.inputs.count());
+            if claim.ordinals.end > count {
+                renewal.void.push(claim);
+                continue;
+            }
+            for task in claim.tasks() {
+                if claim.ran_seconds > 0 {
+                    regain(task, node, &claim, tasks, &mut renewal, now);
+                }
+                if !accept(task, node, &claim, tasks, now) {
+                    claim.only(task).merge_into(&mut renewal.void);
+                } else if claim.progress == Progress::Asking
+                    && self.clear(task, claim.attempt, node, tasks, &mut renewal)
+                {
+                    claim.only(task).merge_into(&mut renewal.cleared);
+                }
+            }
+        }
+        renewal
+    }
+
+    /// Returns whether a guarded task may start.
+    fn clear(
+        &mut self,
+        task: TaskId,
+        attempt: AttemptId,
+        node: NodeId,
+        tasks: &mut TaskTable,
+        renewal: &mut Renewal,
+    ) -> bool {
+        let job = tasks.job(task.job);
+        if job.is_inherited {
+            return false;
+        }
+        let history = job.attempts.history(task.ordinal);
+        if history.cleared.is_some() {
+            return true;
+        }
+        if history.losses + 1 == LOSSES_MAX {
+            self.final_attempts.retain(|node, task| {
+                tasks.leases().get(*task).is_some_and(|lease| lease.holder == *node)
+            });
+            if *self.final_attempts.entry(node).or_insert(task) != task {
+                return false;
+            }
+        }
+        record_start(task, attempt, node, tasks, renewal);
+        true
+    }
+}
+
+/// Gives the lease back to a node that was thought lost, if its attempt is further along than the
+/// one that replaced it. The other attempt is then ended at its node's next heartbeat.
+fn regain(
+    task: TaskId,
+    node: NodeId,
+    claim: &Claim,
+    tasks: &mut TaskTable,
+    renewal: &mut Renewal,
+    now: Time,
+) {
+    let Some(lease) = tasks.leases().get(task) else { return };
+    let attempts = &tasks.job(task.job).attempts;
+    let ran = Duration::from_secs(claim.ran_seconds.into());
+    if !lease.is_behind(claim.attempt, ran, now)
+        || !attempts.may_be_alive(task.ordinal, claim.attempt)
+    {
+        return;
+    }
+    if attempts.contains(task.ordinal) {
+        record_start(task, claim.attempt, node, tasks, renewal);
+    }
+    tasks.reassign(task, claim);
+    renewal.regained.push(task);
+}
+
+/// Renews the task's lease if the claim is for its current attempt. Returns whether it is.
+fn accept(task: TaskId, node: NodeId, claim: &Claim, tasks: &mut TaskTable, now: Time) -> bool {
+    let job = tasks.job(task.job);
+    if !job.attempts.accepts(task.ordinal, claim.attempt, node) {
+        return false;
+    }
+    let is_inherited = job.is_inherited;
+    // A node has a task that is waiting here. Either a predecessor dealt it, or it was thought lost.
+    if job.is_undealt(task.ordinal) {
+        if !is_inherited && job.allowance() == 0 {
+            return false;
+        }
+        let history = job.attempts.history(task.ordinal);
+        let run = history.runs.max(1 + history.failures + history.losses);
+        let lease = Lease::new(claim.attempt, run, node, FULL_CHARGE, now);
+        let expected = estimated_run(job, task.ordinal);
+        tasks.lease(task.job, task.ordinal..task.ordinal + 1, lease, expected);
+    }
+    let Some(lease) = tasks.leases().get(task) else { return false };
+    let is_current = match claim.attempt.cmp(&lease.attempt) {
+        Ordering::Less => false,
+        Ordering::Equal => claim.moves >= lease.moves,
+        // While a predecessor's tasks are being claimed, the latest attempt wins unless it is far
+        // behind. After that, the attempt with the lease may have started, so it keeps it.
+        Ordering::Greater => is_inherited && !lease.is_ahead_of(claim),
+    };
+    if is_current {
+        tasks.renew(task, node, claim, now);
+    }
+    is_current
+}
+
+fn record_start(
+    task: TaskId,
+    attempt: AttemptId,
+    node: NodeId,
+    tasks: &mut TaskTable,
+    renewal: &mut Renewal,
+) {
+    tasks.attempts_mut(task.job).clear_to_start(task.ordinal, attempt, node);
+    renewal.starts.push(Record::Started(task, attempt, node));
+}

@@ -1,0 +1,269 @@
+//! Dealing tasks to nodes, and deciding what their claims, results and silences mean.
+//!
+//! All of this runs ahead of the journal. Where something must last, a part returns the record for it.
+
+mod claims;
+mod dealer;
+mod demand;
+mod forecast;
+mod placement;
+mod planner;
+mod recovery;
+mod retries;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use dunlin_policy::{NodeClass, Predictor, Random};
+use dunlin_protocol::message::Claim;
+use dunlin_protocol::{Epoch, JobId, NodeId, Policy, Resources, TaskId, TaskResult, Time, Timing};
+
+use self::claims::Claims;
+pub(crate) use self::claims::Renewal;
+pub(crate) use self::dealer::{Deal, Dealt};
+use self::dealer::{Dealer, Round};
+use self::forecast::Forecaster;
+use self::planner::Planner;
+use self::recovery::Recovery;
+use self::retries::{Retries, silence_allowed};
+use crate::deadlines::Verdict;
+use crate::fleet::Fleet;
+use crate::hold::Hold;
+use crate::journal::Quota;
+use crate::ledger::Ledger;
+use crate::settings::{JobOrder, Settings};
+use crate::stored::{Job, Record, Shares};
+use crate::tasks::{ActiveJob, TaskTable};
+
+/// A job counts as this many seconds younger for each CPU-second that one of its tasks is expected to
+/// take. So in a burst, the few long tasks wait for the many short ones.
+const LENGTH_PENALTY: f64 = 2.0;
+/// The penalty is limited, so that long tasks do not wait for ever.
+const LENGTH_PENALTY_MAX: Duration = Duration::from_secs(10);
+
+/// Owns the task table and the parts that make choices about it, and lends each what it needs.
+#[derive(Debug)]
+pub(crate) struct Dispatcher {
+    epoch: Epoch,
+    settings: Settings,
+    tasks: TaskTable,
+    predictor: Predictor,
+    random: Random,
+    dealer: Dealer,
+    planner: Planner,
+    claims: Claims,
+    recovery: Recovery,
+}
+
+/// What comes of the leases that have run out.
+#[derive(Debug, Default)]
+pub(crate) struct Expired {
+    pub records: Vec<Record>,
+    /// How many tasks of each job were taken back from each node.
+    pub taken_back: BTreeMap<(NodeId, JobId), u32>,
+}
+
+impl Dispatcher {
+    /// Takes on the jobs that a predecessor left unfinished.
+    pub fn new(
+        ledger: &Ledger,
+        fleet: &Fleet,
+        settings: Settings,
+        random: Random,
+        now: Time,
+    ) -> Self {
+        let mut dispatcher = Self {
+            epoch: ledger.epoch(),
+            tasks: TaskTable::new(settings.order),
+            settings,
+            predictor: Predictor::default(),
+            random,
+            dealer: Dealer::new(ledger.epoch()),
+            planner: Planner::default(),
+            claims: Claims::default(),
+            recovery: Recovery::new(now + ledger.inherited_term() + Timing::PERMIT),
+        };
+        dispatcher.set_shares(&ledger.cluster().groups);
+        for (id, stored) in ledger.jobs().unfinished() {
+            dispatcher.add_job(id, stored, ledger.cluster().policy, fleet, now);
+            dispatcher.recovery.inherit(id, &mut dispatcher.tasks);
+            for (&ordinal, &history) in &stored.histories {
+                dispatcher.retries().inherit(TaskId { job: id, ordinal }, history, now);
+            }
+        }
+        dispatcher
+    }
+
+    pub fn tasks(&self) -> &TaskTable {
+        &self.tasks
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn forecaster(&self) -> Forecaster<'_> {
+        Forecaster { tasks: &self.tasks, predictor: &self.predictor }
+    }
+
+    /// Whether a predecessor's tasks may still be claimed by nodes that have not been heard yet.
+    pub fn is_collecting_claims(&self) -> bool {
+        self.recovery.is_collecting_claims()
+    }
+
+    pub fn verdict(&self, id: JobId, now: Time) -> Verdict {
+        planner::verdict(id, self.forecaster(), now)
+    }
+
+    /// Every hold that keeps the job's tasks with these needs from being dealt, in the order in which
+    /// they are best reported. These are the tests that [`deal`](Self::deal) goes by.
+    pub fn holds(
+        &self,
+        job: &ActiveJob,
+        sizes: &[&Resources],
+        fleet: &Fleet,
+        now: Time,
+    ) -> Vec<Hold> {
+        let mut holds = vec![job.hold(), Dealer::hold(&self.tasks, fleet)];
+        for needs in sizes {
+            holds.push(self.tasks.queue().hold(&job.spec.options.group, needs));
+            holds.push(self.planner.hold(job, self.forecaster(), fleet, now));
+            holds.push(self.tasks.window().hold(needs, job.priority(), fleet));
+        }
+        holds.into_iter().flatten().collect()
+    }
+
+    /// Returns [`Time::MAX`] if there is nothing to wait for.
+    pub fn next_deadline(&self) -> Time {
+        self.tasks.next_timer().min(self.planner.next_deadline(&self.tasks))
+    }
+
+    /// `policy` is the cluster's.
+    pub fn add_job(&mut self, id: JobId, stored: &Job, policy: Policy, fleet: &Fleet, now: Time) {
+        let mut job = ActiveJob::new(stored);
+        let options = &stored.spec.options;
+        if job.policy(policy).strategy().predicts_run_times {
+            let run = options.estimate.or_else(|| self.predictor.steady(&options.kind));
+            let work = run.unwrap_or_default().as_secs_f64() * job.spec.template.needs.cpus();
+            let penalty = (LENGTH_PENALTY * work).min(LENGTH_PENALTY_MAX.as_secs_f64());
+            job.penalty = Duration::from_secs_f64(penalty);
+        }
+        self.tasks.insert(id, job, fleet);
+        if let Some(deadline) = options.deadline
+            && self.settings.order == JobOrder::Planned
+        {
+            let is_new = stored.epoch == self.epoch;
+            self.planner.add_job(id, deadline, is_new, &mut self.tasks, &self.predictor, now);
+        }
+    }
+
+    pub fn cancel_job(&mut self, id: JobId) {
+        self.tasks.cancel_job(id);
+    }
+
+    /// Returns the node that held the task, if one did.
+    pub fn cancel_task(&mut self, task: TaskId) -> Option<NodeId> {
+        self.tasks.cancel_task(task)
+    }
+
+    /// For a job that waits for one job fewer.
+    pub fn follow_dependencies(&mut self, id: JobId, stored: &Job) {
+        self.tasks.update(id, |job| job.awaited = stored.awaits.first().copied());
+    }
+
+    /// For a task of a graph that the ledger has just closed.
+    pub fn follow_graph(&mut self, task: TaskId, stored: &Job) {
+        self.tasks.update(task.job, |job| job.follow_graph(task.ordinal, stored));
+    }
+
+    pub fn set_quota(&mut self, id: JobId, quota: Quota) {
+        if self.tasks.get(id).is_some_and(|job| job.quota != quota) {
+            self.tasks.update(id, |job| job.quota = quota);
+        }
+    }
+
+    pub fn set_shares(&mut self, shares: &Shares) {
+        self.tasks.queue_mut().set_shares(shares);
+    }
+
+    pub fn rebalance(&mut self, elapsed: Duration, fleet: &Fleet) {
+        self.tasks.queue_mut().rebalance(elapsed, fleet.capacity().cpus());
+    }
+
+    pub fn fire_timers(&mut self, now: Time) {
+        self.tasks.fire_timers(now);
+    }
+
+    /// Continues planning, if that is due. Returns the records that cancel jobs for being too late.
+    pub fn plan(&mut self, fleet: &Fleet, now: Time) -> Vec<Record> {
+        self.planner.advance(&mut self.tasks, &self.predictor, fleet, now)
+    }
+
+    /// Deals until nothing waits that there is room for. `policy` is the cluster's.
+    pub fn deal(&mut self, fleet: &mut Fleet, policy: Policy, now: Time) -> Dealt {
+        self.dealer.deal(Round {
+            tasks: &mut self.tasks,
+            planner: &mut self.planner,
+            predictor: &mut self.predictor,
+            random: &mut self.random,
+            settings: &self.settings,
+            fleet,
+            policy,
+            now,
+        })
+    }
+
+    /// Judges the claims of one heartbeat.
+    pub fn renew(&mut self, node: NodeId, claims: Vec<Claim>, now: Time) -> Renewal {
+        self.claims.renew(node, claims, &mut self.tasks, now)
+    }
+
+    /// Takes in a result from a node of this class, and returns the record for it, if it needs one.
+    pub fn settle(
+        &mut self,
+        result: TaskResult,
+        class: Option<NodeClass>,
+        now: Time,
+    ) -> Option<Record> {
+        self.retries().settle(result, class, now)
+    }
+
+    /// Takes back every task that nobody has claimed for a lease, unless it is running on a silent
+    /// node that is worth waiting for.
+    pub fn expire_leases(&mut self, fleet: &mut Fleet, now: Time) -> Expired {
+        let mut expired = Expired::default();
+        let mut awaited = Vec::new();
+        let mut unclaimed = Vec::new();
+        for (task, lease) in self.tasks.leases().iter().filter(|(_, lease)| lease.is_overdue(now)) {
+            let spec = &self.tasks.job(task.job).spec;
+            let until = lease.renewed + silence_allowed(spec, &self.settings, lease.task_length());
+            if lease.has_started
+                && now < until
+                && fleet.wait_for(lease.holder, lease.renewed, until)
+            {
+                awaited.push(task);
+            } else {
+                *expired.taken_back.entry((lease.holder, task.job)).or_default() += 1;
+                unclaimed.push((task, lease.run));
+            }
+        }
+        for task in awaited {
+            self.tasks.mark_node_silent(task);
+        }
+        self.recovery.stop_collecting_if_due(&mut self.tasks, fleet, &self.settings, now);
+        while let Some(task) = self.recovery.pop_unclaimed_start(&self.tasks, now) {
+            let run = self.tasks.job(task.job).attempts.history(task.ordinal).runs + 1;
+            unclaimed.push((task, run));
+        }
+        for (task, run) in unclaimed {
+            if let Some(record) = self.retries().give_up(task, run, now) {
+                expired.records.push(record);
+            }
+        }
+        expired
+    }
+
+    fn retries(&mut self) -> Retries<'_> {
+        Retries { tasks: &mut self.tasks, predictor: &mut self.predictor, random: &mut self.random }
+    }
+}

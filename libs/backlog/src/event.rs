@@ -1,0 +1,59 @@
+//! The boundary of the state machine: what a driver tells it, and what it asks of the driver.
+//!
+//! The type parameter `C` is whatever the driver needs in order to reply to a caller.
+
+use dunlin_protocol::api::ApiError;
+use dunlin_protocol::message::{BlobRef, Report, ToNode};
+use dunlin_protocol::spans::TraceSpan;
+use dunlin_protocol::{AttemptId, JobId, NodeId, Position, TaskId};
+
+use crate::journal::{Entry, Expiry, Extent};
+use crate::notice::Notice;
+use crate::query::Reply;
+use crate::requests::Request;
+
+#[derive(Debug)]
+pub enum Event<C> {
+    /// Each request gets exactly one [`Effect::Reply`], at once or later.
+    Request(C, Request),
+    Report(Box<Report>),
+    /// The last [`Effect::Append`] is on disk, at this position.
+    Stored(Position, Extent),
+    /// A try at the last [`Effect::Append`] failed, for this reason. The driver tries again.
+    WriteFailed(String),
+    /// The driver looked for a result in this entry, and found the entry damaged.
+    Damaged(Position),
+    /// The answer to [`Effect::Read`]. An entry that is damaged is `None`.
+    Read(Vec<(Position, Option<Entry>)>),
+    /// The last [`Effect::Trim`] is done.
+    Trimmed(Extent),
+    /// The driver was cut off from NATS, so another controller may have taken over unseen.
+    Reconnected,
+    /// The time that [`Backlog::next_deadline`](crate::Backlog::next_deadline) gave has come.
+    Tick,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Effect<C> {
+    /// Write one journal entry. There is at most one at a time, and the driver retries it until it
+    /// is stored or another controller has taken over.
+    Append(Entry),
+    /// Read these entries in order, and stop early once they come to this many bytes.
+    Read(Vec<Position>, u64),
+    /// Delete the journal's entries before this one.
+    Trim(Position),
+    Send(NodeId, ToNode),
+    Broadcast(ToNode),
+    Reply(C, Result<Reply, ApiError>),
+    /// Delete the files of models that are no longer kept.
+    DiscardModels(Vec<BlobRef>),
+    /// Delete the arguments of calls that are over.
+    DiscardValues(Vec<BlobRef>),
+    /// Delete the files and values of jobs that have expired.
+    DiscardResults(Vec<JobId>),
+    /// Delete the files or the value that an attempt stored only in part.
+    DiscardArtifact(TaskId, AttemptId),
+    Expire(Expiry),
+    Log(Notice),
+    Span(TraceSpan),
+}

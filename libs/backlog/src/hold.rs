@@ -1,0 +1,141 @@
+//! Why a task is not being dealt.
+//!
+//! Each part that can keep a task back has a method `hold`, which returns one of these. Dealing goes
+//! on only where all of them return `None`, and `dunlin explain` prints what they return. So the
+//! explanation is the decision itself, and cannot disagree with it.
+
+use std::fmt;
+
+use dunlin_protocol::{JobId, Resources, Time};
+
+use crate::date::rfc3339;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Hold {
+    // These hold back every task. `Journal::hold` and `Dealer::hold` decide them.
+    /// The journal has stopped taking writes. The text says for how long, and why.
+    JournalStalled(String),
+    JournalFull,
+    TermRenewal,
+    NoNodes,
+    LeaseLimit,
+
+    // These hold back a whole job. `ActiveJob::hold` decides them.
+    Dependency(JobId),
+    Delay(Time),
+    JournalQuota,
+    ResultsQuota,
+    MaxRunning(u32),
+    Congestion,
+    /// `Planner::hold` decides this one.
+    ReservedForDeadlines,
+    Takeover,
+
+    // These hold back the tasks of one size. `FairQueue::hold` and `Window::hold` decide them.
+    LargerThanGroupCap {
+        cpus: f64,
+        cap: f64,
+    },
+    GroupCap,
+    NoNodeFits(Resources),
+    /// The nodes that fit this size are full, though smaller tasks might still be dealt.
+    EligibleNodesFull,
+    /// A resource is used up in the whole cluster, so no task that needs it can be dealt.
+    ClusterFull,
+
+    // These hold back one task, as `Delay` can too. `ActiveJob::task_hold` decides them.
+    /// The name of the task in the same graph that must succeed first.
+    Parent(String),
+    BackOff,
+    UnclaimedStart,
+}
+
+impl Hold {
+    /// Whether this is the ordinary queueing of a working cluster. `explain` reports every hold, but
+    /// a job's status reports only those that are not routine.
+    pub fn is_routine(&self) -> bool {
+        matches!(
+            self,
+            Self::TermRenewal
+                | Self::LeaseLimit
+                | Self::MaxRunning(_)
+                | Self::Congestion
+                | Self::ReservedForDeadlines
+                | Self::Takeover
+                | Self::GroupCap
+                | Self::EligibleNodesFull
+                | Self::ClusterFull
+        )
+    }
+}
+
+/// The text follows the name of a job or a task, which is what "it" refers to.
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::JournalStalled(trouble) => write!(f, "{trouble}"),
+            Self::JournalFull => write!(
+                f,
+                "the journal is full; restart the controller with a larger --journal-size"
+            ),
+            Self::TermRenewal => {
+                write!(f, "the controller is confirming that it is still in charge")
+            }
+            Self::NoNodes => write!(
+                f,
+                "no node takes tasks; see `dunlin nodes`, or start one with `dunlin agent`"
+            ),
+            Self::LeaseLimit => write!(f, "the nodes already hold as many tasks as they may"),
+            Self::Dependency(other) => write!(f, "it follows job {other}"),
+            Self::Delay(until) => write!(f, "it is delayed until {}", rfc3339(*until)),
+            Self::JournalQuota => write!(
+                f,
+                "its results have filled its share of the journal; it waits until old jobs expire, or \
+                 the controller is restarted with a larger --journal-size"
+            ),
+            Self::ResultsQuota => write!(
+                f,
+                "the store of results is nearly full; it waits until old jobs expire, or the \
+                 controller is restarted with a larger --results-size"
+            ),
+            Self::MaxRunning(tasks) => {
+                write!(
+                    f,
+                    "its job has {tasks} tasks on nodes, which is all that --max-running allows"
+                )
+            }
+            Self::Congestion => write!(f, "the network link to the node that it needs is busy"),
+            Self::ReservedForDeadlines => write!(
+                f,
+                "the free CPUs are kept for a while for jobs with short deadlines, which could not wait \
+                 for tasks as long as this one"
+            ),
+            Self::Takeover => write!(
+                f,
+                "a controller has just taken over, and is finding out which tasks are running"
+            ),
+            Self::LargerThanGroupCap { cpus, cap } => {
+                write!(f, "a task needs {cpus} CPUs, and its group is capped at {cap}")
+            }
+            Self::GroupCap => write!(
+                f,
+                "its group is using all the CPUs that its cap allows; see `dunlin group list`"
+            ),
+            Self::NoNodeFits(needs) => write!(
+                f,
+                "no node has {needs}; it waits until such a node takes tasks (see `dunlin nodes`)"
+            ),
+            Self::EligibleNodesFull | Self::ClusterFull => write!(
+                f,
+                "the nodes that fit it are full; as tasks end, jobs get the room by priority, deadline \
+                 and fair share"
+            ),
+            Self::Parent(name) => write!(f, "it follows the task `{name}`"),
+            Self::BackOff => write!(f, "it failed, and is waiting out the delay before its retry"),
+            Self::UnclaimedStart => write!(
+                f,
+                "it started before this controller took over, and its node has not reported since"
+            ),
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Answers about the cluster as a whole: its nodes, groups, pools, models and stores.
+
+use dunlin_protocol::api::{
+    Activity, GroupView, Groups, ModelState, Models, NodeView, Nodes, PoolView, Pools, Setup,
+};
+use dunlin_protocol::units::milliseconds;
+use dunlin_protocol::{GPUS, ModelVersion, NodeId, Time};
+
+use super::activity::RecentActivity;
+use crate::fleet::{Fleet, Member};
+use crate::journal::{Journal, Quotas};
+use crate::ledger::{Ledger, Totals};
+use crate::rollout::Rollout;
+use crate::tasks::TaskTable;
+
+const NODES_PER_PAGE: usize = 256;
+
+pub(super) struct ClusterView<'a, C> {
+    pub ledger: &'a Ledger,
+    pub journal: &'a Journal<C>,
+    pub quotas: &'a Quotas,
+    pub fleet: &'a Fleet,
+    pub tasks: &'a TaskTable,
+    pub rollout: &'a Rollout,
+    pub activity: &'a RecentActivity,
+    pub now: Time,
+}
+
+/// The figures that a controller exports as metrics.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Gauges {
+    pub totals: Totals,
+    /// The unfinished tasks that are at the controller.
+    pub waiting: u64,
+    /// The unfinished tasks that are on nodes.
+    pub dealt: u64,
+    /// The nodes that take tasks.
+    pub nodes: u64,
+    pub model: ModelVersion,
+    pub journal_bytes: u64,
+    /// Its writes to the journal are being stored.
+    pub is_sound: bool,
+}
+
+impl<C> ClusterView<'_, C> {
+    pub fn gauges(&self) -> Gauges {
+        Gauges {
+            totals: self.ledger.jobs().totals(),
+            waiting: self.tasks.undealt(),
+            dealt: self.tasks.leases().len() as u64,
+            nodes: self.fleet.open_count() as u64,
+            model: self.ledger.cluster().catalogue.active().version,
+            journal_bytes: self.journal.extent().bytes,
+            is_sound: !self.journal.authority().is_stalled(self.now),
+        }
+    }
+
+    pub fn activity(&self) -> Activity {
+        Activity {
+            seconds: self.activity.seconds(),
+            flows: self.activity.flows(),
+            waiting: self.tasks.undealt(),
+            dealt: self.tasks.leases().len() as u64,
+        }
+    }
+
+    /// The version and the servers are left for the driver to fill in.
+    pub fn setup(&self) -> Setup {
+        Setup {
+            version: String::new(),
+            journal_bytes: self.journal.extent().bytes,
+            journal_budget: self.journal.extent().budget,
+            journal_stall: self.journal.authority().stall(self.now),
+            journal_slowness: self.journal.authority().slowness(),
+            journal_damage: self.journal.damage(self.ledger).collect(),
+            results_bytes: self.quotas.results().used,
+            results_budget: self.quotas.results().budget,
+            servers: Vec::new(),
+        }
+    }
+
+    pub fn groups(&self) -> Groups {
+        let groups = self.ledger.cluster().groups.iter().map(|(name, share)| GroupView {
+            name: if name.is_empty() { "default".into() } else { name.clone() },
+            weight: share.weight,
+            max_cpus: share.max_cpus,
+            cpus: self.tasks.queue().usage_of(name).cpus(),
+        });
+        Groups { groups: groups.collect() }
+    }
+
+    pub fn pools(&self) -> Pools {
+        let pools = self.ledger.cluster().pools.values().map(|pool| {
+            let id = pool.id();
+            let warm =
+                self.fleet.members().filter(|(_, node)| node.is_present() && node.is_warm(id));
+            PoolView {
+                name: pool.name.clone(),
+                command: pool.worker.argv.clone(),
+                min_warm: pool.min_warm,
+                warm_nodes: warm.count(),
+            }
+        });
+        Pools { pools: pools.collect() }
+    }
+
+    pub fn models(&self) -> Models {
+        let mut models: Vec<_> = self.ledger.cluster().catalogue.views().collect();
+        if let Some(canary) = models.iter_mut().find(|model| model.state == ModelState::Canary) {
+            canary.canary = self.rollout.evidence();
+        }
+        Models { models }
+    }
+
+    /// A page of nodes by name, after the first `from`. Shorter names come first, so that `node-2`
+    /// is before `node-10`.
+    pub fn nodes(&self, from: usize) -> Nodes {
+        let mut members: Vec<_> = self.fleet.members().collect();
+        members.sort_by_key(|(_, member)| (member.profile().name.len(), &member.profile().name));
+        let page = members.iter().skip(from).take(NODES_PER_PAGE);
+        let next = from.saturating_add(NODES_PER_PAGE);
+        Nodes {
+            policy: self.ledger.cluster().policy,
+            nodes: page.map(|(node, member)| self.node(*node, member)).collect(),
+            next: (next < members.len()).then_some(next),
+        }
+    }
+
+    fn node(&self, node: NodeId, member: &Member) -> NodeView {
+        let profile = member.profile();
+        let capacity = member.capacity();
+        let counted = capacity.counted().filter(|(name, _)| *name != GPUS);
+        let neighbours = self.fleet.neighbours(node).into_iter();
+        NodeView {
+            name: profile.name.clone(),
+            id: node.to_string(),
+            state: member.health(self.now),
+            cpus: capacity.cpus(),
+            cpus_free: member.free().cpus(),
+            memory: capacity.memory,
+            memory_free: member.free().memory,
+            gpus: capacity.amount_of(GPUS),
+            resources: counted.map(|(name, amount)| (name.into(), amount)).collect(),
+            labels: capacity.labels().map(|(key, value)| (key.into(), value.into())).collect(),
+            running: profile.running,
+            queued: profile.queued,
+            model: profile.model,
+            pid: profile.pid,
+            neighbours: neighbours
+                .map(|other| self.fleet.member(other).profile().name.clone())
+                .collect(),
+            heard_ms: milliseconds(self.now - profile.at),
+            counters: profile.counters,
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! Answers about jobs and their tasks. A job is always shown together with its retries.
+
+use std::sync::Arc;
+
+use dunlin_protocol::api::{
+    ApiError, Counts, ExitView, Explain, Form, GetJobs, GetOutput, GetResults, JobRef, Jobs,
+    Status, Submitted, TaskState, TaskView,
+};
+use dunlin_protocol::placeholder::{Filling, Row};
+use dunlin_protocol::units::milliseconds;
+use dunlin_protocol::{Body, JobId, JobSpec, Stream, TaskId, Time, limits};
+
+use super::deadline::deadline_view;
+use super::reasons::{Reasons, why_cancelled};
+use super::reply::{
+    OutputSource, PartialStatus, PartialTask, ResultLocation, ResultPage, TaskPage,
+};
+use crate::date::rfc3339;
+use crate::dispatch::Dispatcher;
+use crate::ledger::{Ledger, RetryChain};
+use crate::stored::{Cause, Job};
+use crate::tasks::Lease;
+
+const TASKS_PER_PAGE: u32 = 1000;
+const JOBS_PER_PAGE: usize = 256;
+const ENTRIES_PER_PAGE: usize = 32;
+/// How many tasks or jobs are looked through in filling one page.
+const SCANNED_MAX: u32 = 1 << 20;
+/// How much of its command a job's status shows.
+const COMMAND_CHARACTERS: usize = 200;
+
+pub(super) struct JobsView<'a, C> {
+    pub ledger: &'a Ledger,
+    pub dispatcher: &'a Dispatcher,
+    pub reasons: Reasons<'a, C>,
+    pub now: Time,
+}
+
+impl<C> JobsView<'_, C> {
+    pub fn submitted(&self, id: JobId) -> Submitted {
+        let deadline = deadline_view(id, &self.reasons);
+        Submitted::Stored { job: JobRef(id), reason: self.reasons.of_job(id), deadline }
+    }
+
+    pub fn status(&self, id: JobId) -> Result<PartialStatus, ApiError> {
+        let chain = RetryChain::of(id, self.ledger)?;
+        let (_, first) = chain.first();
+        let (task, stored) = chain.task(0);
+        let only_task = (first.spec.inputs.count() == 1 && stored.result(0).is_some())
+            .then(|| self.page(vec![self.task(task, stored)], None, Stream::BOTH.into()));
+        Ok(PartialStatus { status: self.status_of(&chain), only_task })
+    }
+
+    pub fn list(&self, GetJobs { from, newest, key }: &GetJobs) -> Result<Jobs, ApiError> {
+        self.ledger.check_loaded()?;
+        let table = self.ledger.jobs();
+        let row = |id| {
+            let status = self.status_of(&RetryChain::of(id, self.ledger)?);
+            Ok::<_, ApiError>(Status { columns: Vec::new(), ..status })
+        };
+        if let Some(key) = key {
+            let found = table.with_key(key).map(row).transpose()?;
+            return Ok(Jobs { jobs: Vec::from_iter(found), next: None });
+        }
+        let from = from.map(|from| from.0);
+        let mut jobs: Box<dyn Iterator<Item = _>> = match newest {
+            true => Box::new(table.range(JobId(0)..=from.unwrap_or(JobId::LAST)).rev()),
+            false => Box::new(table.range(from.unwrap_or_default()..=JobId::LAST)),
+        };
+        let listed =
+            jobs.by_ref().take(SCANNED_MAX as usize).filter(|(_, job)| !job.spec.options.hidden);
+        let page = listed.take(JOBS_PER_PAGE).map(|(id, _)| row(id)).collect::<Result<_, _>>()?;
+        Ok(Jobs { jobs: page, next: jobs.next().map(|(id, _)| JobRef(id)) })
+    }
+
+    pub fn tasks(&self, request: GetResults) -> Result<TaskPage, ApiError> {
+        let chain = RetryChain::of(request.job.0, self.ledger)?;
+        let (_, first_job) = chain.first();
+        let inputs = &first_job.spec.inputs;
+        let first = request.from.map_or(Ok(0), |index| chain.ordinal_of(index))?;
+        let limit = request.limit.unwrap_or(TASKS_PER_PAGE).clamp(1, TASKS_PER_PAGE) as usize;
+        let mut tasks = Vec::new();
+        let mut bytes = 0;
+        let mut next = None;
+        for ordinal in first..inputs.count() {
+            if tasks.len() == limit
+                || bytes >= limits::PAGE_BYTES / 4
+                || ordinal - first == SCANNED_MAX
+            {
+                next = Some(inputs.index(ordinal));
+                break;
+            }
+            let (task, stored) = chain.task(ordinal);
+            if request.state.is_none_or(|state| self.is_in_state(task, stored, state)) {
+                let task = self.task(task, stored);
+                bytes += task.view.input.as_ref().map_or(0, String::len);
+                tasks.push(task);
+            }
+        }
+        let mut streams = Vec::from(Stream::BOTH);
+        if let Some(wanted) = request.output {
+            streams.retain(|stream| wanted.contains(stream));
+        }
+        Ok(self.page(tasks, next, streams))
+    }
+
+    pub fn explain(&self, request: &Explain) -> Result<TaskPage, ApiError> {
+        let chain = RetryChain::of(request.job.0, self.ledger)?;
+        let (task, stored) = match request.task {
+            Some(index) => chain.task(chain.ordinal_of(index)?),
+            None => self.most_in_need_of_explaining(&chain),
+        };
+        let mut explained = self.task(task, stored);
+        match explained.view.state {
+            TaskState::Pending => {
+                explained.view.reason = Some(self.reasons.of_pending_task(task, stored))
+            }
+            TaskState::Running if self.lease(task).is_some_and(|lease| lease.is_node_silent) => {
+                let reason = "its node is silent, and is waited for as long as --lost-after allows";
+                explained.view.reason = Some(reason.into());
+            }
+            _ => {}
+        }
+        Ok(self.page(vec![explained], None, Vec::new()))
+    }
+
+    /// `from` counts the entries of the job, and then those of each retry.
+    pub fn results(&self, id: JobId, from: usize) -> Result<ResultPage, ApiError> {
+        let chain = RetryChain::of(id, self.ledger)?;
+        let mut members = &chain.members[..];
+        let mut skipped = from;
+        while let [(_, stored), _, ..] = members
+            && skipped >= stored.entries.len()
+        {
+            skipped -= stored.entries.len();
+            members = &members[1..];
+        }
+        let (job, stored) = members[0];
+        let (_, asked) = chain.first();
+        let retry = members.get(1).map(|(_, retry)| Arc::clone(&retry.spec));
+        let entries = stored.entries.get(skipped..).unwrap_or_default();
+        let archive = self.ledger.jobs().archive();
+        let by_user = stored.withdrawn.iter().filter(|(_, cause)| cause.is_none());
+        Ok(ResultPage {
+            job,
+            spec: Arc::clone(&stored.spec),
+            asked: Arc::clone(&asked.spec),
+            from,
+            entries: entries
+                .iter()
+                .take(ENTRIES_PER_PAGE)
+                .map(|entry| archive.place(*entry))
+                .collect(),
+            withdrawn: by_user.map(|(ordinal, _)| *ordinal).collect(),
+            is_last: retry.is_none() && stored.is_over() && entries.len() <= ENTRIES_PER_PAGE,
+            retry,
+            reason: self.reasons.of_job(id),
+        })
+    }
+
+    pub fn output_source(&self, request: &GetOutput) -> Result<OutputSource, ApiError> {
+        let chain = RetryChain::of(request.job.0, self.ledger)?;
+        let (task, stored) = chain.task(chain.ordinal_of(request.task)?);
+        Ok(if let Some(location) = self.result_location(task, stored) {
+            OutputSource::Result(location, Form::of(&stored.spec))
+        } else if !stored.is_open(task.ordinal) {
+            OutputSource::Nothing { done: true }
+        } else if let Some(lease) = self.lease(task) {
+            OutputSource::Live(task, lease.attempt)
+        } else {
+            OutputSource::Nothing { done: stored.is_over() }
+        })
+    }
+
+    /// The first task that is pending; or else the first that failed or was lost; or else the first.
+    fn most_in_need_of_explaining<'j>(&self, chain: &RetryChain<'j>) -> (TaskId, &'j Job) {
+        let (id, stored) = chain.latest();
+        let first_in = |states: &[TaskState]| {
+            let mut tasks =
+                (0..stored.spec.inputs.count()).map(|ordinal| TaskId { job: id, ordinal });
+            tasks.find(|task| states.contains(&self.state_of(*task, stored)))
+        };
+        if !stored.is_over()
+            && let Some(task) = first_in(&[TaskState::Pending])
+        {
+            (task, stored)
+        } else if stored.failed + stored.lost > 0
+            && let Some(task) = first_in(&[TaskState::Failed, TaskState::Lost])
+        {
+            (task, stored)
+        } else {
+            chain.task(0)
+        }
+    }
+
+    fn status_of(&self, chain: &RetryChain<'_>) -> Status {
+        let (asked, first) = chain.first();
+        let (id, latest) = chain.latest();
+        let running = self.dispatcher.tasks().leases().running(id).count() as u32;
+        let counts =
+            Counts { pending: latest.counts().pending - running, running, ..chain.counts() };
+        Status {
+            job: JobRef(asked),
+            state: job_state(latest, counts),
+            counts,
+            form: Form::of(&latest.spec),
+            command: command_summary(&latest.spec),
+            columns: match latest.spec.filling() {
+                Filling::Row => columns(&first.spec).unwrap_or_default(),
+                _ => Vec::new(),
+            },
+            may_have_files: latest.spec.may_have_files(),
+            retry_of: first.spec.retry_of.map(JobRef),
+            retried_by: chain.members[1..].iter().map(|(id, _)| JobRef(*id)).collect(),
+            submitted: rfc3339(first.submitted),
+            age_ms: milliseconds(self.now - first.submitted),
+            finish_in_ms: self.dispatcher.forecaster().finish_in(id, self.now).map(milliseconds),
+            deadline: deadline_view(id, &self.reasons),
+            reason: self.reasons.of_job(id),
+            exit: None,
+        }
+    }
+
+    fn is_in_state(&self, task: TaskId, stored: &Job, state: TaskState) -> bool {
+        // Looking up the lease of each open task would be most of a long search, so that is put last.
+        let may_be = stored.is_over() || state.is_final() != stored.is_open(task.ordinal);
+        may_be && state == self.state_of(task, stored)
+    }
+
+    fn state_of(&self, task: TaskId, stored: &Job) -> TaskState {
+        match stored.result(task.ordinal) {
+            Some((state, _)) => state,
+            None if stored.is_over() => TaskState::Cancelled,
+            None if self.lease(task).is_some_and(|lease| lease.has_started) => TaskState::Running,
+            None => TaskState::Pending,
+        }
+    }
+
+    fn task(&self, task: TaskId, stored: &Job) -> PartialTask {
+        let input = stored.spec.inputs.get(task.ordinal);
+        let form = Form::of(&stored.spec);
+        let state = self.state_of(task, stored);
+        let lease = self.lease(task);
+        let running = lease.filter(|lease| lease.has_started);
+        let attempts = match (running, self.dispatcher.tasks().get(task.job)) {
+            (Some(lease), _) => lease.run,
+            (None, Some(job)) => job.attempts.history(task.ordinal).runs,
+            (None, None) => 0,
+        };
+        let node = running.map(|lease| self.ledger.cluster().names.of(lease.holder));
+        let view = TaskView {
+            index: input.index,
+            state,
+            is_dealt: lease.is_some_and(|lease| !lease.has_started),
+            input: input.text().filter(|_| form != Form::Code).map(str::to_owned),
+            attempts,
+            reason: if state == TaskState::Cancelled {
+                why_cancelled(stored, task.ordinal)
+            } else {
+                None
+            },
+            stderr_tail: None,
+            exit: ExitView { node, ..ExitView::default() },
+            path: Vec::new(),
+        };
+        PartialTask { view, form, result: self.result_location(task, stored) }
+    }
+
+    fn page(&self, tasks: Vec<PartialTask>, next: Option<u64>, streams: Vec<Stream>) -> TaskPage {
+        TaskPage { tasks, next, streams, names: self.ledger.cluster().names.clone() }
+    }
+
+    fn result_location(&self, task: TaskId, stored: &Job) -> Option<ResultLocation> {
+        let (_, position) = stored.result(task.ordinal)?;
+        Some(ResultLocation { task, place: self.ledger.jobs().archive().place(position?) })
+    }
+
+    fn lease(&self, task: TaskId) -> Option<&Lease> {
+        self.dispatcher.tasks().leases().get(task)
+    }
+}
+
+fn job_state(stored: &Job, counts: Counts) -> TaskState {
+    if !stored.is_over() {
+        if counts.pending == counts.total() { TaskState::Pending } else { TaskState::Running }
+    } else if stored.cancelled.is_some_and(|cause| cause != Cause::TooManyFailures) {
+        TaskState::Cancelled
+    } else if stored.failed + stored.lost > 0 {
+        TaskState::Failed
+    } else if counts.cancelled > 0 {
+        TaskState::Cancelled
+    } else {
+        TaskState::Succeeded
+    }
+}
+
+/// The start of the job's command, or the kind of its calls.
+fn command_summary(spec: &JobSpec) -> String {
+    let words = match &spec.template.body {
+        _ if !spec.graph.is_empty() => return "(a graph)".into(),
+        Body::Command(command) => &command.argv[..],
+        Body::Call(_) => std::slice::from_ref(&spec.options.kind),
+    };
+    let spaced = words.iter().flat_map(|word| [' '].into_iter().chain(word.chars()));
+    spaced.skip(1).take(COMMAND_CHARACTERS).collect()
+}
+
+/// The columns of a sweep's first row.
+fn columns(spec: &JobSpec) -> Option<Vec<String>> {
+    let input = spec.inputs.get(0);
+    Some(Row::parse(input.text()?)?.columns().map(str::to_owned).collect())
+}

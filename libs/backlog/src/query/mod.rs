@@ -1,0 +1,18 @@
+//! Replies. Each is made from a read-only view of the whole controller, in one step.
+
+mod activity;
+mod cluster;
+mod deadline;
+mod jobs;
+mod reasons;
+mod reply;
+mod result;
+mod view;
+
+pub(crate) use self::activity::RecentActivity;
+pub use self::cluster::Gauges;
+pub use self::reply::{
+    OutputSource, PartialStatus, PartialTask, Reply, ResultLocation, ResultPage, TaskPage,
+};
+pub use self::result::{Located, describe, failure_reason, locate};
+pub(crate) use self::view::View;

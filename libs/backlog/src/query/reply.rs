@@ -1,0 +1,112 @@
+//! What a request is answered with.
+//!
+//! Results are not kept in memory. A reply that needs them says where they are in the journal, and
+//! has all else that the driver needs in order to complete it without asking again.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use dunlin_protocol::api::{
+    Activity, Cursor, Form, Groups, Jobs, ModelView, Models, Nodes, Pools, Setup, Status,
+    Submitted, TaskView,
+};
+use dunlin_protocol::message::BlobRef;
+use dunlin_protocol::{AttemptId, JobId, JobSpec, Stream, TaskId};
+
+use crate::stored::{NodeNames, Place};
+
+#[derive(Debug, PartialEq)]
+pub enum Reply {
+    Done,
+    Submitted(Submitted),
+    Jobs(Jobs),
+    Nodes(Nodes),
+    Groups(Groups),
+    Pools(Pools),
+    Models(Models),
+    Model(Box<ModelView>),
+    Activity(Activity),
+
+    // The driver must complete the rest.
+    Status(Box<PartialStatus>),
+    Tasks(TaskPage),
+    /// A page of just the task that was asked about.
+    Explanation(TaskPage),
+    Results(ResultPage),
+    Output {
+        source: OutputSource,
+        stream: Stream,
+        cursor: Option<Cursor>,
+    },
+    /// A model's file from this offset on. The built-in model has no blob.
+    Export {
+        file: Option<BlobRef>,
+        from: u64,
+    },
+    /// It lacks the release and the NATS servers.
+    Setup(Setup),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct PartialStatus {
+    pub status: Status,
+    /// A page of the job's task, if it has only one and that has a result.
+    pub only_task: Option<TaskPage>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct TaskPage {
+    pub tasks: Vec<PartialTask>,
+    /// The index at which the next page begins.
+    pub next: Option<u64>,
+    /// The streams to include with each task.
+    pub streams: Vec<Stream>,
+    pub names: NodeNames,
+}
+
+/// A task's view. If the task has a result, [`describe`](crate::describe) completes it.
+#[derive(Debug, PartialEq)]
+pub struct PartialTask {
+    pub view: TaskView,
+    pub form: Form,
+    pub result: Option<ResultLocation>,
+}
+
+/// Where a task's result is in the journal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ResultLocation {
+    pub task: TaskId,
+    pub place: Place,
+}
+
+/// The next entries of the journal that hold results of a job.
+#[derive(Debug, PartialEq)]
+pub struct ResultPage {
+    /// The job whose results these are: the one that was asked about, or one of its retries.
+    pub job: JobId,
+    pub spec: Arc<JobSpec>,
+    /// The job that was asked about. A task's place is its ordinal in this job.
+    pub asked: Arc<JobSpec>,
+    /// The retry of `job`, if it has one. The tasks in it are left out here, and reported with it.
+    pub retry: Option<Arc<JobSpec>>,
+    /// How many entries came before these.
+    pub from: usize,
+    pub entries: Vec<Place>,
+    /// The tasks that a user cancelled, whose results came too late to count.
+    pub withdrawn: BTreeSet<u32>,
+    /// No entry will ever follow these.
+    pub is_last: bool,
+    /// Why the job's tasks cannot start, if they cannot.
+    pub reason: Option<String>,
+}
+
+/// Where to read a task's output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutputSource {
+    /// The task has a result, which says where its output is.
+    Result(ResultLocation, Form),
+    /// This attempt may be writing some now.
+    Live(TaskId, AttemptId),
+    /// There is none yet. If it is `done`, there never will be.
+    Nothing { done: bool },
+}

@@ -1,0 +1,114 @@
+//! Describing a task's result in a user's terms. The driver calls this once it has read the result
+//! from the journal.
+
+use dunlin_protocol::api::{ExitView, Form, StepView, TaskView};
+use dunlin_protocol::units::{Size, milliseconds};
+use dunlin_protocol::{Artifact, Ending, Exit, Output, Stream, TaskResult, limits};
+
+use crate::stored::NodeNames;
+
+/// The part of one stream that is inside a result, and where the rest of it is stored.
+#[derive(Clone, Copy, Debug)]
+pub struct Located<'a> {
+    pub output: &'a Output,
+    /// The stream under whose name its blob was stored.
+    pub stored_as: Stream,
+    /// The blob is in the store of logs, not in that of results.
+    pub is_among_logs: bool,
+}
+
+/// Finds the stream that a client asks for. Returns `None` if the task has no such stream.
+pub fn locate(exit: &Exit, form: Form, stream: Stream) -> Option<Located<'_>> {
+    let log = |output, stored_as| Some(Located { output, stored_as, is_among_logs: true });
+    let result = |output, stored_as| Some(Located { output, stored_as, is_among_logs: false });
+    // A named function's result is JSON text, which clients may also read as its standard output.
+    let stream =
+        if (form, stream) == (Form::Named, Stream::Stdout) { Stream::Value } else { stream };
+    match (&exit.artifact, stream, form) {
+        (Artifact::Files(files), Stream::Files, _) => result(files, Stream::Files),
+        (Artifact::Value(value) | Artifact::Exception(value), Stream::Value, _) => {
+            result(value, Stream::Value)
+        }
+        (Artifact::Format1 { files }, Stream::Files, _) => log(files, Stream::Files),
+        (Artifact::Format1 { .. }, Stream::Value, Form::Code) if !exit.ending.is_success() => {
+            log(&exit.stderr, Stream::Stderr)
+        }
+        (Artifact::Format1 { .. }, Stream::Value, Form::Code | Form::Named) => {
+            log(&exit.stdout, Stream::Stdout)
+        }
+        (Artifact::Format1 { .. }, _, Form::Code) | (_, Stream::Files | Stream::Value, _) => None,
+        (_, Stream::Stdout, _) => log(&exit.stdout, Stream::Stdout),
+        (_, Stream::Stderr, _) => log(&exit.stderr, Stream::Stderr),
+    }
+}
+
+/// Completes a task's view from its result. Only the output itself is left to be added.
+pub fn describe(view: &mut TaskView, form: Form, result: &TaskResult, names: &NodeNames) {
+    let exit = &result.exit;
+    let started = !matches!(exit.ending, Ending::Unstartable(_) | Ending::Returned | Ending::Lost);
+    let output = |stream| locate(exit, form, stream).map(|located| located.output);
+    let length = |stream| output(stream).map_or(0, |output| output.length);
+    view.attempts = result.run;
+    view.exit = ExitView {
+        node: Some(names.of(result.node)),
+        wait_ms: started.then(|| milliseconds(result.wait)),
+        run_ms: started.then(|| milliseconds(exit.ran)),
+        stdout_bytes: length(Stream::Stdout),
+        stderr_bytes: length(Stream::Stderr),
+        files_bytes: length(Stream::Files),
+        value_bytes: length(Stream::Value),
+        killed: exit.killed.clone(),
+        ..ExitView::default()
+    };
+    let mut remarks = Vec::from_iter(failure_reason(exit, form));
+    let cut = exit.stdout.cut + exit.stderr.cut;
+    if cut > 0 {
+        remarks.push(format!("{} of its output was past the limit, and not kept", Size(cut)));
+    }
+    if !exit.killed.is_empty() {
+        remarks.push(format!("what it left running was killed: {}", exit.killed.join(", ")));
+    }
+    view.reason = (!remarks.is_empty()).then(|| remarks.join("; "));
+    view.stderr_tail = output(Stream::Stderr).filter(|_| exit.ending.is_failure()).map(|stderr| {
+        let start = stderr.tail.len().saturating_sub(limits::STDERR_TAIL_BYTES);
+        String::from_utf8_lossy(&stderr.tail[start..]).into_owned()
+    });
+    match exit.ending {
+        Ending::Exited(code) => view.exit.exit_code = Some(code),
+        Ending::Signalled(signal) => view.exit.signal = Some(signal),
+        Ending::TimedOut => view.exit.timed_out = true,
+        _ => {}
+    }
+    let steps = result.path.iter().map(|step| StepView {
+        node: names.of(step.node),
+        action: step.action,
+        model: step.scored.map(|(version, _)| version),
+        score: step.scored.map(|(_, score)| score),
+    });
+    view.path = steps.collect();
+}
+
+/// Why a task did not succeed, or `None` if it did.
+pub fn failure_reason(exit: &Exit, form: Form) -> Option<String> {
+    Some(match &exit.ending {
+        Ending::Exited(0) => return None,
+        Ending::Exited(code) if form == Form::Command => format!("exited with status {code}"),
+        Ending::Exited(_) => {
+            let error = locate(exit, form, Stream::Stderr).map(|error| &error.output.tail[..]);
+            let error = String::from_utf8_lossy(error.unwrap_or_default());
+            let gist = error.trim_end().lines().next_back();
+            gist.map_or("the function failed".into(), |gist| {
+                format!("the function failed: {gist:.200}")
+            })
+        }
+        Ending::Signalled(signal) => format!("killed by signal {signal}"),
+        Ending::TimedOut => "timed out".into(),
+        Ending::OutOfMemory => "ran out of memory; give it more with --memory".into(),
+        Ending::Lost => {
+            "its node was lost or stopped, so it may have run in part or in whole".into()
+        }
+        Ending::Crashed(cause) | Ending::Incomplete(cause) => cause.clone(),
+        Ending::Stopped | Ending::Returned => "cancelled".into(),
+        Ending::Unstartable(cause) => format!("no node could start it: {cause}"),
+    })
+}

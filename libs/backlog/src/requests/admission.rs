@@ -1,0 +1,197 @@
+//! Admission: every request passes through here, and is refused or turned into what must be done.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dunlin_protocol::api::{ApiError, ErrorCode, SetGroup, SetNode};
+use dunlin_protocol::message::Publish;
+use dunlin_protocol::{Body, Call, JobId, JobSpec, ModelVersion, Pool, limits};
+
+use super::callers::{ReplyWith, Wait};
+use super::request::{Query, Request};
+use crate::ledger::{LARGE_JOB_BYTES, Ledger, RetryChain};
+use crate::stored::{Cause, ModelRecord, Record, spec_bytes};
+
+/// Submissions are refused while this many bytes are waiting to be written.
+const WAITING_BYTES_MAX: usize = 256 << 20;
+
+pub(crate) struct Admission<'a> {
+    pub ledger: &'a Ledger,
+    pub journal: JournalLoad,
+}
+
+/// What admission needs to know of the journal.
+pub(crate) struct JournalLoad {
+    /// Why its writes are failing, if they are.
+    pub failure: Option<String>,
+    pub waiting_bytes: usize,
+    pub is_crowded: bool,
+    /// How much memory the live jobs may take, so that a checkpoint of them still fits.
+    pub live_bytes_max: u64,
+}
+
+/// What is to be done for a request.
+#[expect(clippy::large_enum_variant, reason = "each is taken apart as soon as it is returned")]
+pub(crate) enum Admitted {
+    Reply(Query),
+    Wait(Wait),
+    /// Write the record, and reply once it is stored.
+    Write(Record, ReplyWith),
+    /// Only the fleet knows whether the node exists.
+    SetNode(SetNode),
+}
+
+impl Admission<'_> {
+    pub fn admit(&self, mut request: Request) -> Result<Admitted, ApiError> {
+        if let Some(job) = request.job_mut() {
+            *job = self.ledger.resolve(*job);
+        }
+        Ok(match request {
+            Request::Query(query) => Admitted::Reply(query),
+            Request::Submit { spec, wait } => self.submit(*spec, wait)?,
+            Request::Retry(retry) => {
+                let spec = RetryChain::of(retry.job.0, self.ledger)?.retry(retry, self.ledger)?;
+                self.submit(spec, None)?
+            }
+            Request::Wait(job, timeout) => Admitted::Wait(Wait::for_end(job, timeout)),
+            Request::Collect { job, from, timeout } => {
+                Admitted::Wait(Wait::for_results(job, from, timeout))
+            }
+            Request::Cancel(job, index) => write(self.cancel(job, index)?, Query::Status(job)),
+            Request::SetPool(pool) => write(self.set_pool(pool)?, Query::Done),
+            Request::RemovePool(name) => write(Record::PoolRemoved(name), Query::Done),
+            Request::SetNode(request) => Admitted::SetNode(request),
+            Request::SetGroup(group) => write(self.set_group(group)?, Query::Done),
+            Request::SetPolicy(policy) => write(Record::PolicySet(policy), Query::Done),
+            Request::Publish(Publish { file, origin, objection }) => {
+                let record = Record::Model(ModelRecord::Added { file, origin, objection });
+                Admitted::Write(record, ReplyWith::Created { wait: None })
+            }
+            Request::RollOut(version) => write_model(ModelRecord::Activated(version)),
+            Request::RollBack { from } => write_model(self.roll_back(from)?),
+            Request::Pin(pinned) => write_model(ModelRecord::Pinned(pinned)),
+        })
+    }
+
+    fn submit(&self, mut spec: JobSpec, wait: Option<Duration>) -> Result<Admitted, ApiError> {
+        if let Some(job) = self.ledger.find_repeat(&spec)? {
+            return Ok(match wait {
+                Some(timeout) => Admitted::Wait(Wait::for_end(job, timeout)),
+                None => Admitted::Reply(Query::Submitted(job)),
+            });
+        }
+        if spec.key.is_some() {
+            self.ledger.check_loaded()?;
+        }
+        for (other, _) in &mut spec.after {
+            *other = self.ledger.resolve(*other);
+            self.ledger.job(*other)?;
+        }
+        if let Some(failure) = &self.journal.failure {
+            return Err(ErrorCode::Unavailable.because(failure));
+        }
+        if self.journal.waiting_bytes > WAITING_BYTES_MAX {
+            return Err(ErrorCode::Unavailable.because(
+                "submissions are arriving faster than they can be stored; send this one again",
+            ));
+        }
+        self.check_room(&spec)?;
+        self.fill_in_pool(&mut spec)?;
+        Ok(Admitted::Write(Record::Submitted(Arc::new(spec)), ReplyWith::Created { wait }))
+    }
+
+    /// Checks that the live jobs, with this one, stay within their limit.
+    ///
+    /// The largest job is left out of the sum. So any one job within the limit is taken, and it does
+    /// not shut out the others. Large jobs also leave an eighth of the room to small ones.
+    fn check_room(&self, spec: &JobSpec) -> Result<(), ApiError> {
+        let limit = self.journal.live_bytes_max;
+        if spec.bytes() as u64 > limit {
+            return Err(ErrorCode::Invalid.because(
+                "the job exceeds a sixteenth of the journal; split it, or restart the controller with a \
+                 larger --journal-size",
+            ));
+        }
+        let retained = self.ledger.retained();
+        let bytes = spec_bytes(spec);
+        let is_large = bytes > LARGE_JOB_BYTES;
+        let limit = if is_large { limit / 8 * 7 } else { limit };
+        let largest = || retained.largest_job_bytes().max(if is_large { bytes } else { 0 });
+        let total = retained.live_bytes() + self.journal.waiting_bytes as u64 + bytes;
+        let trouble = if self.journal.is_crowded {
+            "the journal is nearly full of unfinished or recent jobs"
+        } else if total > limit && total - largest() > limit {
+            "there is no room for more unfinished work"
+        } else {
+            return Ok(());
+        };
+        Err(ErrorCode::Full.because(format!(
+            "{trouble}; let some jobs finish or cancel them, or restart the controller with a larger \
+             --journal-size"
+        )))
+    }
+
+    /// Gives a job of calls the present definition of the pool that it names.
+    fn fill_in_pool(&self, spec: &mut JobSpec) -> Result<(), ApiError> {
+        if let Body::Call(Call { pool, .. }) = &mut Arc::make_mut(&mut spec.template).body
+            && !pool.name.is_empty()
+        {
+            let defined = self.ledger.cluster().pools.get(&pool.name);
+            *pool = defined.cloned().ok_or_else(|| ApiError::no_pool(&pool.name))?;
+        }
+        Ok(())
+    }
+
+    fn cancel(&self, job: JobId, index: Option<u64>) -> Result<Record, ApiError> {
+        let chain = RetryChain::of(job, self.ledger)?;
+        let Some(index) = index else {
+            let (latest, _) = chain.latest();
+            return Ok(Record::Cancelled(latest, Cause::Asked));
+        };
+        let (task, _) = chain.task(chain.ordinal_of(index)?);
+        Ok(Record::Withdrawn(task))
+    }
+
+    fn set_pool(&self, pool: Pool) -> Result<Record, ApiError> {
+        let pools = &self.ledger.cluster().pools;
+        if pools.len() >= limits::POOLS && !pools.contains_key(&pool.name) {
+            return Err(ErrorCode::Full.because(format!(
+                "there are already {} pools, which is the limit; remove one with `dunlin pool remove`",
+                limits::POOLS
+            )));
+        }
+        Ok(Record::PoolSet(pool))
+    }
+
+    fn set_group(&self, group: SetGroup) -> Result<Record, ApiError> {
+        let groups = &self.ledger.cluster().groups;
+        if groups.len() >= limits::GROUPS && !groups.contains_key(&group.name) {
+            return Err(ErrorCode::Full.because(format!(
+                "{} groups already have a weight or a cap, which is the limit; reset one of them",
+                limits::GROUPS
+            )));
+        }
+        Ok(Record::GroupSet(group))
+    }
+
+    fn roll_back(&self, from: Option<ModelVersion>) -> Result<ModelRecord, ApiError> {
+        let catalogue = &self.ledger.cluster().catalogue;
+        let active = catalogue.active().version;
+        let from = from.unwrap_or(active);
+        if from == active && !catalogue.can_roll_back() {
+            return Err(ErrorCode::Conflict.because(
+                "there is nothing to roll back to, since the built-in model is active and replaced \
+                 none; to schedule without a model, run `dunlin policy set rule`",
+            ));
+        }
+        Ok(ModelRecord::RolledBack(from))
+    }
+}
+
+fn write(record: Record, reply: Query) -> Admitted {
+    Admitted::Write(record, ReplyWith::Query(reply))
+}
+
+fn write_model(record: ModelRecord) -> Admitted {
+    write(Record::Model(record), Query::Models)
+}

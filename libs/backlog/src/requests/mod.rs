@@ -1,0 +1,12 @@
+//! Clients' requests, from their admission to the moment when they can be answered.
+
+mod admission;
+mod callers;
+mod dependencies;
+mod request;
+mod waiters;
+
+pub(crate) use self::admission::{Admission, Admitted, JournalLoad};
+pub(crate) use self::callers::{Callers, ReplyWith};
+pub(crate) use self::dependencies::Dependencies;
+pub use self::request::{Query, Request};

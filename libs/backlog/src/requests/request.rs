@@ -1,0 +1,88 @@
+//! The requests that the state machine takes.
+
+use std::time::Duration;
+
+use dunlin_protocol::api::{self, SetGroup, SetNode};
+use dunlin_protocol::message::Publish;
+use dunlin_protocol::{JobId, JobSpec, ModelVersion, Policy, Pool};
+
+#[derive(Debug)]
+pub enum Request {
+    Query(Query),
+    /// With `wait`, the reply is as if a [`Request::Wait`] with that timeout had followed.
+    Submit {
+        spec: Box<JobSpec>,
+        wait: Option<Duration>,
+    },
+    Retry(api::Retry),
+    /// Replies with the job's status once the job is over, or after this timeout.
+    Wait(JobId, Duration),
+    /// Replies once the job has results in more than `from` entries or is over, or at the timeout.
+    Collect {
+        job: JobId,
+        from: usize,
+        timeout: Duration,
+    },
+    /// Cancels the whole job, or the task with this index.
+    Cancel(JobId, Option<u64>),
+    SetPool(Pool),
+    RemovePool(String),
+    SetPolicy(Policy),
+    SetNode(SetNode),
+    SetGroup(SetGroup),
+    Publish(Publish),
+    RollOut(ModelVersion),
+    RollBack {
+        from: Option<ModelVersion>,
+    },
+    Pin(bool),
+}
+
+/// A question that changes nothing. Every other request is in the end answered as one of these.
+#[derive(Clone, Debug)]
+pub enum Query {
+    /// Asks for nothing but an acknowledgement.
+    Done,
+    /// What a submitter is told of the job that it has just stored.
+    Submitted(JobId),
+    Status(JobId),
+    Tasks(api::GetResults),
+    Explain(api::Explain),
+    Output(api::GetOutput),
+    /// The job's results, after those in the first `from` entries.
+    Results {
+        job: JobId,
+        from: usize,
+    },
+    Jobs(api::GetJobs),
+    Nodes(api::GetNodes),
+    Groups,
+    Pools,
+    Models,
+    Model(ModelVersion),
+    Export(api::Export),
+    Activity,
+    Setup,
+}
+
+impl Request {
+    /// The job that the request is about, which may be [`JobId::LAST`].
+    pub(super) fn job_mut(&mut self) -> Option<&mut JobId> {
+        match self {
+            Self::Retry(api::Retry { job, .. })
+            | Self::Query(
+                Query::Tasks(api::GetResults { job, .. })
+                | Query::Explain(api::Explain { job, .. })
+                | Query::Output(api::GetOutput { job, .. })
+                | Query::Jobs(api::GetJobs { from: Some(job), .. }),
+            ) => Some(&mut job.0),
+            Self::Wait(job, _)
+            | Self::Collect { job, .. }
+            | Self::Cancel(job, _)
+            | Self::Query(
+                Query::Submitted(job) | Query::Status(job) | Query::Results { job, .. },
+            ) => Some(job),
+            _ => None,
+        }
+    }
+}

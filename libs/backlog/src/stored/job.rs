@@ -1,0 +1,326 @@
+//! What the journal says of one job.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use dunlin_protocol::api::{Counts, TaskState};
+use dunlin_protocol::message::BlobRef;
+use dunlin_protocol::{
+    AttemptId, Ending, Epoch, JobId, JobSpec, NodeId, Position, TaskResult, Time,
+};
+use serde::{Deserialize, Serialize};
+
+/// What a job, one of its values and one task of a graph each take in memory, apart from their
+/// text.
+const JOB_BYTES: u64 = 640;
+const VALUE_BYTES: u64 = 48;
+const VERTEX_BYTES: u64 = 400;
+/// What the journal adds to each entry.
+const ENTRY_BYTES: u64 = 144;
+
+/// Why a job was cancelled.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Cause {
+    Asked,
+    /// This other job, which it waited for, did not succeed.
+    After(JobId),
+    TooManyFailures,
+    TooLate,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub(crate) spec: Arc<JobSpec>,
+    /// The epoch in which the job was stored. An attempt from an earlier epoch cannot belong to
+    /// this job, even if a damaged journal has led to its id being given twice.
+    pub(crate) epoch: Epoch,
+    pub(crate) submitted: Time,
+    pub(crate) ended: Option<Time>,
+    pub(crate) succeeded: u32,
+    pub(crate) failed: u32,
+    pub(crate) lost: u32,
+    pub(crate) cancelled: Option<Cause>,
+    /// The tasks that were cancelled on their own. The value is the task of the same graph whose
+    /// failure was the reason, or `None` if a user asked.
+    pub(crate) withdrawn: BTreeMap<u32, Option<u32>>,
+    /// The jobs that it still waits for.
+    pub(crate) awaits: BTreeSet<JobId>,
+    /// The arguments of its calls that are in the blob store.
+    pub(crate) stored: Vec<BlobRef>,
+    /// A digest of the function and arguments, once they have been stripped from `spec`.
+    pub(super) digest: Option<u64>,
+    /// The positions at which the entries that hold its results were first written, in order.
+    pub(crate) entries: Vec<Position>,
+    /// One slot for each task, as far as the last task that has a result.
+    pub(super) results: Vec<Slot>,
+    /// The unfinished tasks that have been tried, by ordinal.
+    pub(crate) histories: BTreeMap<u32, TaskHistory>,
+    /// What `spec` takes in memory.
+    pub(super) spec_bytes: u64,
+    /// What its results take in the journal.
+    pub(crate) result_bytes: u64,
+    /// What its files and values take in the store of results.
+    pub(crate) artifact_bytes: u64,
+}
+
+/// What has happened to the earlier attempts at an unfinished task.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TaskHistory {
+    /// How many times the task may have run.
+    pub runs: u32,
+    pub failures: u32,
+    /// When it last failed.
+    pub failed_at: Time,
+    /// How many times its node was lost after it was cleared to start.
+    pub losses: u32,
+    /// No attempt up to and including this one may claim the task or finish it.
+    pub ended: AttemptId,
+    /// The attempt that is cleared to start, and its node.
+    pub cleared: Option<(AttemptId, NodeId)>,
+}
+
+/// A task's final state, and which of the job's entries has its result. Results themselves stay in
+/// the journal, so a finished task costs these four bytes of memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Slot(pub(super) u32);
+
+impl Job {
+    pub(crate) fn new(spec: Arc<JobSpec>, epoch: Epoch, submitted: Time) -> Self {
+        Self {
+            stored: spec.inputs.stored().collect(),
+            spec_bytes: spec_bytes(&spec),
+            awaits: spec.after.iter().map(|(job, _)| *job).collect(),
+            spec,
+            epoch,
+            submitted,
+            ended: None,
+            succeeded: 0,
+            failed: 0,
+            lost: 0,
+            cancelled: None,
+            withdrawn: BTreeMap::new(),
+            digest: None,
+            entries: Vec::new(),
+            results: Vec::new(),
+            histories: BTreeMap::new(),
+            result_bytes: 0,
+            artifact_bytes: 0,
+        }
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.ended.is_some()
+    }
+
+    pub(crate) fn has_succeeded(&self) -> bool {
+        self.succeeded == self.spec.inputs.count()
+    }
+
+    /// The journal does not say which tasks are running, so those are counted as pending.
+    pub(crate) fn counts(&self) -> Counts {
+        let &Self { succeeded, failed, lost, .. } = self;
+        let left = self.left();
+        let pending = if self.is_over() { 0 } else { left };
+        Counts {
+            pending,
+            running: 0,
+            succeeded,
+            failed,
+            cancelled: self.withdrawn.len() as u32 + left - pending,
+            lost,
+        }
+    }
+
+    /// How many tasks have neither finished nor been withdrawn.
+    pub(crate) fn left(&self) -> u32 {
+        let finished = self.succeeded + self.failed + self.lost;
+        self.spec.inputs.count() - finished - self.withdrawn.len() as u32
+    }
+
+    /// Roughly the memory that the job takes, which is more than it takes in a checkpoint or in the
+    /// archive.
+    pub(crate) fn memory_bytes(&self) -> u64 {
+        let lists = 4 * self.results.len() + 8 * self.entries.len() + 16 * self.stored.len();
+        self.spec_bytes + (lists + 80 * self.histories.len() + 24 * self.withdrawn.len()) as u64
+    }
+
+    /// The task's final state, and the position at which its result was first written. A withdrawn
+    /// task has no result.
+    pub(crate) fn result(&self, ordinal: u32) -> Option<(TaskState, Option<Position>)> {
+        let (state, entry) = self.results.get(ordinal as usize)?.unpack()?;
+        Some((state, entry.map(|entry| self.entries[entry])))
+    }
+
+    /// The ordinals of the tasks that have a final state.
+    pub(crate) fn closed(&self) -> impl Iterator<Item = u32> {
+        (0..)
+            .zip(&self.results)
+            .filter(|(_, slot)| slot.unpack().is_some())
+            .map(|(ordinal, _)| ordinal)
+    }
+
+    /// Gives a task its final result, unless it has one. A result that comes after the job was
+    /// cancelled is kept only for its output.
+    pub(crate) fn finish(&mut self, result: &TaskResult, position: Position) {
+        if !self.is_open(result.task.ordinal) {
+            return;
+        }
+        let (state, count) = match &result.exit.ending {
+            _ if self.cancelled.is_some() => (TaskState::Cancelled, &mut 0),
+            Ending::Exited(0) => (TaskState::Succeeded, &mut self.succeeded),
+            Ending::Lost => (TaskState::Lost, &mut self.lost),
+            _ => (TaskState::Failed, &mut self.failed),
+        };
+        *count += 1;
+        if self.entries.last() != Some(&position) {
+            self.entries.push(position);
+            self.result_bytes += ENTRY_BYTES;
+        }
+        self.result_bytes += result.bytes() as u64;
+        self.artifact_bytes += result.exit.artifact.stored();
+        self.close(result.task.ordinal, Slot::pack(state, self.entries.len()));
+        if matches!(state, TaskState::Failed | TaskState::Lost) {
+            self.withdraw_dependents(result.task.ordinal);
+            if self.left() > 0
+                && self.spec.options.max_fails.is_some_and(|max| self.failed + self.lost >= max)
+            {
+                self.cancelled = Some(Cause::TooManyFailures);
+            }
+        }
+    }
+
+    pub(crate) fn withdraw(&mut self, ordinal: u32) {
+        if self.is_open(ordinal) {
+            self.withdrawn.insert(ordinal, None);
+            self.close(ordinal, Slot::pack(TaskState::Cancelled, 0));
+            self.withdraw_dependents(ordinal);
+        }
+    }
+
+    fn withdraw_dependents(&mut self, cause: u32) {
+        let spec = Arc::clone(&self.spec);
+        let mut doomed = vec![cause];
+        while let Some(vertex) = doomed.pop().and_then(|ordinal| spec.graph.get(ordinal as usize)) {
+            for &child in &vertex.needed_by {
+                if self.is_open(child) {
+                    self.withdrawn.insert(child, Some(cause));
+                    self.close(child, Slot::pack(TaskState::Cancelled, 0));
+                    doomed.push(child);
+                }
+            }
+        }
+    }
+
+    /// Takes note that a guarded task was cleared to start.
+    pub(crate) fn start(&mut self, ordinal: u32, attempt: AttemptId, node: NodeId) {
+        if let Some(history) = self.history_mut(ordinal) {
+            history.cleared = Some((attempt, node));
+        }
+    }
+
+    /// Takes note of an attempt after which its task waits again.
+    pub(crate) fn retry(&mut self, result: &TaskResult, at: Time) {
+        self.artifact_bytes += result.exit.artifact.stored();
+        if let Some(history) = self.history_mut(result.task.ordinal) {
+            history.add(result, at);
+        }
+    }
+
+    /// Returns `None` if the task is over.
+    fn history_mut(&mut self, ordinal: u32) -> Option<&mut TaskHistory> {
+        let is_unfinished = !self.is_over() && self.is_open(ordinal);
+        is_unfinished.then(|| self.histories.entry(ordinal).or_default())
+    }
+
+    /// Ends the job if it is cancelled or has no task left. Returns whether this call ended it.
+    pub(crate) fn end_if_over(&mut self, now: Time) -> bool {
+        if self.is_over() || !(self.cancelled.is_some() || self.left() == 0) {
+            return false;
+        }
+        self.ended = Some(now);
+        self.histories.clear();
+        // Pickled functions and arguments are of no more use, and can be most of the memory.
+        if let Some((stripped, digest)) = self.spec.stripped() {
+            self.spec_bytes = spec_bytes(&stripped);
+            self.digest = Some(digest);
+            self.spec = Arc::new(stripped);
+        }
+        true
+    }
+
+    /// Names the part in which a submission with the same key differs from this job, if any does.
+    pub(crate) fn difference(&self, spec: &JobSpec) -> Option<&'static str> {
+        let Some(ours) = self.digest else { return self.spec.difference(spec) };
+        match spec.stripped() {
+            Some((_, theirs)) if ours != theirs => Some("function or inputs"),
+            Some((stripped, _)) => self.spec.difference(&stripped),
+            None => self.spec.difference(spec),
+        }
+    }
+
+    /// Whether this job is to be cancelled if `other` does not succeed.
+    pub(crate) fn needs_success_of(&self, other: JobId) -> bool {
+        self.spec.after.contains(&(other, true))
+    }
+
+    /// The name of a task of a graph.
+    pub(crate) fn task_name(&self, ordinal: u32) -> String {
+        self.spec.inputs.get(ordinal).text().unwrap_or_default().to_owned()
+    }
+
+    /// Whether the job has this task, and the task has no final state.
+    pub(crate) fn is_open(&self, ordinal: u32) -> bool {
+        ordinal < self.spec.inputs.count() && self.result(ordinal).is_none()
+    }
+
+    fn close(&mut self, ordinal: u32, slot: Slot) {
+        self.results.resize(self.results.len().max(ordinal as usize + 1), Slot::default());
+        self.results[ordinal as usize] = slot;
+        self.histories.remove(&ordinal);
+    }
+}
+
+impl TaskHistory {
+    /// Takes note of an attempt after which the task waits again.
+    pub fn add(&mut self, TaskResult { attempt, run, exit, .. }: &TaskResult, now: Time) {
+        self.cleared = None;
+        // An attempt whose node was lost may be running yet, and come back.
+        if exit.ending != Ending::Lost {
+            self.ended = self.ended.max(*attempt);
+        }
+        match &exit.ending {
+            Ending::Returned | Ending::Unstartable(_) => return,
+            Ending::Stopped => {}
+            Ending::Lost => self.losses += 1,
+            _ => {
+                self.failures += 1;
+                self.failed_at = now;
+            }
+        }
+        self.runs = *run;
+    }
+}
+
+impl Slot {
+    const STATES: [TaskState; 4] =
+        [TaskState::Succeeded, TaskState::Failed, TaskState::Cancelled, TaskState::Lost];
+
+    /// `entry` is the index into [`Job::entries`] plus one, or 0 if there is no result.
+    fn pack(state: TaskState, entry: usize) -> Self {
+        let tag = Self::STATES.iter().position(|other| *other == state).expect("it is final");
+        Self((entry << 3 | (tag + 1)) as u32)
+    }
+
+    fn unpack(self) -> Option<(TaskState, Option<usize>)> {
+        let state = Self::STATES.get((self.0 as usize & 7).checked_sub(1)?)?;
+        Some((*state, (self.0 as usize >> 3).checked_sub(1)))
+    }
+}
+
+/// Roughly the memory that a job with this spec takes before any task has run.
+pub(crate) fn spec_bytes(spec: &JobSpec) -> u64 {
+    JOB_BYTES
+        + spec.bytes() as u64
+        + VALUE_BYTES * spec.inputs.value_count() as u64
+        + VERTEX_BYTES * spec.graph.len() as u64
+}

@@ -1,0 +1,340 @@
+//! An unfinished job: which of its tasks wait, which are held back, and why.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dunlin_protocol::api::TaskState;
+use dunlin_protocol::{Body, JobId, JobSpec, Policy, PoolId, Resources, Time};
+use rangemap::RangeSet;
+
+use super::attempts::AttemptLog;
+use super::fair_queue::Usage;
+use super::lanes::QueueKey;
+use super::progress::JobProgress;
+use crate::deadlines::{Grant, Urgency};
+use crate::hold::Hold;
+use crate::journal::Quota;
+use crate::stored::Job;
+
+/// Only [`TaskTable::update`](super::TaskTable::update) changes one, so that its place in the queue
+/// always follows.
+#[derive(Debug)]
+pub(crate) struct ActiveJob {
+    pub spec: Arc<JobSpec>,
+    pub pool: Option<PoolId>,
+    /// When its delay is over, which is the earliest that it can be dealt.
+    pub ready_at: Time,
+    /// In queues it counts as having arrived this much later than `ready_at`.
+    pub penalty: Duration,
+    pub progress: JobProgress,
+    pub plan: JobPlan,
+    pub quota: Quota,
+    /// The first of the other jobs that it still waits for.
+    pub awaited: Option<JobId>,
+    /// It was inherited from a predecessor, and nodes are still claiming its tasks.
+    pub is_inherited: bool,
+    pub attempts: AttemptLog,
+
+    pub(super) is_delayed: bool,
+    /// Why it has been taken out of the queue for a moment, so that other jobs can be dealt.
+    pub(super) pause: Option<Hold>,
+    /// The tasks that wait to be dealt. Only a graph can have more than one lane.
+    pub(super) lanes: Vec<Lane>,
+    /// For each task of a graph, the index of its lane.
+    lane_of: Vec<u16>,
+    /// For each task of a graph, how many tasks it still waits for.
+    parents_left: Vec<u32>,
+    /// The tasks that are held back one by one.
+    held: BTreeMap<u32, Hold>,
+    /// The tasks that have just been held for a delay of their own, and have no timer yet.
+    pub(super) newly_delayed: Vec<u32>,
+    /// How many tasks have no final result.
+    pub(super) unfinished: u32,
+    /// How many of those are leased.
+    pub(super) leased: u32,
+    pub(super) usage: Usage,
+}
+
+/// A job's waiting tasks that have the same needs.
+#[derive(Debug)]
+pub(crate) struct Lane {
+    pub needs: Resources,
+    pub waiting: RangeSet<u32>,
+    /// Its place in the fair queue, while it is there.
+    pub(super) key: Option<QueueKey>,
+}
+
+/// How a job with a deadline stands in the plan.
+#[derive(Debug, Default)]
+pub(crate) struct JobPlan {
+    pub grant: Option<Grant>,
+    /// When the pass began that made the grant. Its times count from then.
+    pub granted_at: Time,
+    /// Its deadline has been called reachable.
+    pub is_promised: bool,
+    /// By when its tasks that were dealt to full nodes should all have started.
+    pub queued_until: Time,
+    /// It is set while the job has tasks in the queue, and fewer CPUs than it was granted.
+    pub(super) urgency: Option<Urgency>,
+}
+
+impl ActiveJob {
+    /// Every task starts out waiting, unless it has a result or waits for another task.
+    pub fn new(stored: &Job) -> Self {
+        let spec = &stored.spec;
+        let mut lanes = vec![Lane::new(&spec.template.needs)];
+        let mut lane_by_needs = BTreeMap::from([(&spec.template.needs, 0)]);
+        let mut lane_of = Vec::with_capacity(spec.graph.len());
+        let mut parents_left = vec![0; spec.graph.len()];
+        for (ordinal, vertex) in (0..).zip(&spec.graph) {
+            lane_of.push(*lane_by_needs.entry(&vertex.template.needs).or_insert_with(|| {
+                lanes.push(Lane::new(&vertex.template.needs));
+                (lanes.len() - 1) as u16
+            }));
+            if !matches!(stored.result(ordinal), Some((TaskState::Succeeded, _))) {
+                for &child in &vertex.needed_by {
+                    parents_left[child as usize] += 1;
+                }
+            }
+        }
+        let mut job = Self {
+            spec: Arc::clone(spec),
+            pool: match &spec.template.body {
+                Body::Call(call) => Some(call.pool.id()),
+                Body::Command(_) => None,
+            },
+            ready_at: stored.submitted + spec.options.delay,
+            penalty: Duration::ZERO,
+            progress: JobProgress::new(spec),
+            plan: JobPlan::default(),
+            quota: Quota::Ample,
+            awaited: stored.awaits.first().copied(),
+            is_inherited: false,
+            attempts: AttemptLog::new(stored.epoch),
+            is_delayed: !spec.options.delay.is_zero(),
+            pause: None,
+            lanes,
+            lane_of,
+            parents_left,
+            held: BTreeMap::new(),
+            newly_delayed: Vec::new(),
+            unfinished: spec.inputs.count(),
+            leased: 0,
+            usage: Usage::default(),
+        };
+        if spec.graph.is_empty() {
+            job.waiting_mut(0).insert(0..spec.inputs.count());
+        }
+        for ordinal in 0..spec.graph.len() as u32 {
+            if !job.has_parents_left(ordinal) {
+                job.unblock(ordinal);
+            }
+        }
+        for ordinal in stored.closed() {
+            job.close(ordinal);
+        }
+        job
+    }
+
+    /// Why none of the job's tasks may be dealt, as far as the job itself is concerned. The job is
+    /// in the fair queue exactly while this is `None`.
+    ///
+    /// Holds that are not [routine](Hold::is_routine) come first, so that a status shows them.
+    pub fn hold(&self) -> Option<Hold> {
+        if let Some(other) = self.awaited {
+            Some(Hold::Dependency(other))
+        } else if self.is_delayed {
+            Some(Hold::Delay(self.ready_at))
+        } else if self.quota == Quota::JournalSpent {
+            Some(Hold::JournalQuota)
+        } else if self.quota == Quota::ResultsSpent {
+            Some(Hold::ResultsQuota)
+        } else if self.spec.options.max_running.is_some_and(|max| self.leased >= max) {
+            Some(Hold::MaxRunning(self.leased))
+        } else if self.is_inherited {
+            Some(Hold::Takeover)
+        } else {
+            self.pause.clone()
+        }
+    }
+
+    /// Why this one task is not in its lane, if it is not leased either.
+    pub fn task_hold(&self, ordinal: u32, stored: &Job) -> Option<Hold> {
+        if !self.has_parents_left(ordinal) {
+            return self.held.get(&ordinal).cloned();
+        }
+        let mut vertices = (0..).zip(&self.spec.graph);
+        let (parent, _) = vertices.find(|(parent, vertex)| {
+            vertex.needed_by.contains(&ordinal) && stored.is_open(*parent)
+        })?;
+        Some(Hold::Parent(stored.task_name(parent)))
+    }
+
+    /// How many more of its tasks may be leased. A spent quota or a pause stops dealing, but does
+    /// not lower this: a task that is found running on a node is still adopted.
+    pub fn allowance(&self) -> u32 {
+        if self.is_inherited || self.is_delayed || self.awaited.is_some() {
+            return 0;
+        }
+        self.spec.options.max_running.map_or(u32::MAX, |max| max.saturating_sub(self.leased))
+    }
+
+    pub fn policy(&self, cluster: Policy) -> Policy {
+        self.spec.options.policy.unwrap_or(cluster)
+    }
+
+    pub fn priority(&self) -> i32 {
+        self.spec.template.priority
+    }
+
+    pub fn needs_of(&self, ordinal: u32) -> &Resources {
+        &self.spec.template_of(ordinal).needs
+    }
+
+    pub fn submitted(&self) -> Time {
+        self.ready_at.less(self.spec.options.delay)
+    }
+
+    /// The earliest that this task can be dealt, counting its own delay as well as the job's.
+    pub fn task_ready_at(&self, ordinal: u32) -> Time {
+        self.ready_at + self.spec.delay_of(ordinal)
+    }
+
+    pub fn due(&self) -> Option<Time> {
+        self.spec.options.deadline.map(|deadline| self.submitted() + deadline.allowed)
+    }
+
+    pub fn unfinished(&self) -> u32 {
+        self.unfinished
+    }
+
+    pub fn leased(&self) -> u32 {
+        self.leased
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    /// How many CPUs fewer it has than the plan granted it.
+    pub fn shortfall(&self) -> f64 {
+        self.plan.grant.as_ref().map_or(0.0, |grant| grant.width - self.usage.cpus())
+    }
+
+    /// Whether it has tasks in the queue, and fewer CPUs than the plan granted it.
+    pub fn is_short_of_plan(&self) -> bool {
+        self.plan.urgency.is_some()
+    }
+
+    /// How long it is until its last task must start, if the plan means to meet its deadline.
+    pub fn slack(&self, now: Time) -> Option<Duration> {
+        Some(self.plan.grant.as_ref()?.start_by? - now)
+    }
+
+    pub fn lanes(&self) -> &[Lane] {
+        &self.lanes
+    }
+
+    /// The needs of each lane that has waiting tasks.
+    pub fn waiting_needs(&self) -> impl Iterator<Item = &Resources> {
+        self.lanes.iter().filter(|lane| !lane.waiting.is_empty()).map(|lane| &lane.needs)
+    }
+
+    /// Whether the task is at the controller, either in its lane or held back.
+    pub fn is_undealt(&self, ordinal: u32) -> bool {
+        self.lanes[self.lane(ordinal)].waiting.contains(&ordinal) || self.is_held(ordinal)
+    }
+
+    pub fn is_held(&self, ordinal: u32) -> bool {
+        self.held.contains_key(&ordinal)
+    }
+
+    /// Whether the task waits for other tasks of its graph.
+    pub fn has_parents_left(&self, ordinal: u32) -> bool {
+        self.parents_left.get(ordinal as usize).is_some_and(|count| *count > 0)
+    }
+
+    /// Puts a task in its lane.
+    pub fn enqueue(&mut self, ordinal: u32) {
+        self.held.remove(&ordinal);
+        self.waiting_mut(ordinal).insert(ordinal..ordinal + 1);
+    }
+
+    /// Keeps a task out of its lane until it is enqueued again.
+    pub fn hold_back(&mut self, ordinal: u32, hold: Hold) {
+        self.dequeue(ordinal..ordinal + 1);
+        self.held.insert(ordinal, hold);
+    }
+
+    /// Forgets a task that is not leased and has its final result.
+    pub fn close(&mut self, ordinal: u32) {
+        self.dequeue(ordinal..ordinal + 1);
+        if let Some(count) = self.parents_left.get_mut(ordinal as usize) {
+            *count = 0;
+        }
+        self.unfinished -= 1;
+        self.progress.on_closed(ordinal);
+        self.attempts.forget(ordinal);
+    }
+
+    /// For a task of a graph that the ledger has just closed. Each task that waited for it is
+    /// unblocked if it waits for no other, or is closed too if the ledger has withdrawn it.
+    pub fn follow_graph(&mut self, ordinal: u32, stored: &Job) {
+        let mut closed = vec![ordinal];
+        while let Some(parent) = closed.pop() {
+            for &child in &stored.spec.graph[parent as usize].needed_by {
+                if !self.has_parents_left(child) {
+                    continue;
+                }
+                self.parents_left[child as usize] -= 1;
+                if !stored.is_open(child) {
+                    self.close(child);
+                    closed.push(child);
+                } else if !self.has_parents_left(child) {
+                    self.unblock(child);
+                }
+            }
+        }
+    }
+
+    /// Takes tasks out of their lane, which must be the same for all.
+    pub(super) fn dequeue(&mut self, ordinals: Range<u32>) {
+        self.held.remove(&ordinals.start);
+        self.waiting_mut(ordinals.start).remove(ordinals);
+    }
+
+    /// Forgets every task. None may be leased.
+    pub(super) fn clear(&mut self) {
+        for lane in &mut self.lanes {
+            lane.waiting.clear();
+        }
+        self.held.clear();
+        self.unfinished = 0;
+    }
+
+    fn unblock(&mut self, ordinal: u32) {
+        if self.spec.delay_of(ordinal).is_zero() {
+            self.enqueue(ordinal);
+        } else {
+            self.held.insert(ordinal, Hold::Delay(self.task_ready_at(ordinal)));
+            self.newly_delayed.push(ordinal);
+        }
+    }
+
+    fn lane(&self, ordinal: u32) -> usize {
+        self.lane_of.get(ordinal as usize).map_or(0, |lane| usize::from(*lane))
+    }
+
+    fn waiting_mut(&mut self, ordinal: u32) -> &mut RangeSet<u32> {
+        let lane = self.lane(ordinal);
+        &mut self.lanes[lane].waiting
+    }
+}
+
+impl Lane {
+    fn new(needs: &Resources) -> Self {
+        Self { needs: needs.clone(), waiting: RangeSet::new(), key: None }
+    }
+}

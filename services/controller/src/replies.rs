@@ -1,0 +1,78 @@
+//! Sending the backlog's replies, after completing those that need something from JetStream.
+
+use dunlin_backlog::Reply;
+use dunlin_protocol::api::{ApiError, Done, Setup};
+use dunlin_transport::blobs::Blobs;
+use dunlin_transport::{Bus, Store};
+use serde::Serialize;
+
+use crate::background::Background;
+use crate::caller::Caller;
+use crate::reading::ResultReader;
+use crate::{collecting, models, servers};
+
+#[derive(Debug)]
+pub struct Replier {
+    bus: Bus,
+    reader: ResultReader,
+    models: Blobs,
+}
+
+impl Replier {
+    pub async fn new(bus: Bus, reader: ResultReader) -> Self {
+        Self { models: Blobs::new(&bus, Store::MODELS).await, bus, reader }
+    }
+
+    /// An error means that the caller has been sent nothing.
+    pub async fn send(
+        &self,
+        caller: Caller,
+        reply: Reply,
+        background: &mut Background,
+    ) -> Result<(), ApiError> {
+        match reply {
+            Reply::Done => self.send_now(caller, Done {}).await,
+            Reply::Submitted(reply) => self.send_now(caller, reply).await,
+            Reply::Jobs(reply) => self.send_now(caller, reply).await,
+            Reply::Nodes(reply) => self.send_now(caller, reply).await,
+            Reply::Groups(reply) => self.send_now(caller, reply).await,
+            Reply::Pools(reply) => self.send_now(caller, reply).await,
+            Reply::Models(reply) => self.send_now(caller, reply).await,
+            Reply::Model(reply) => self.send_now(caller, reply).await,
+            Reply::Activity(reply) => self.send_now(caller, reply).await,
+            Reply::Status(partial) => match partial.only_task {
+                None => self.send_now(caller, partial.status).await,
+                Some(task) => {
+                    background.reply_later(caller, self.reader.clone().status(partial.status, task))
+                }
+            },
+            Reply::Tasks(page) => background.reply_later(caller, self.reader.clone().tasks(page)),
+            Reply::Explanation(page) => {
+                let tasks = self.reader.clone().tasks(page);
+                background.reply_later(caller, async { Ok(tasks.await?.tasks.remove(0)) })
+            }
+            Reply::Results(page) => {
+                background.reply_later(caller, collecting::collect(self.reader.clone(), page))
+            }
+            Reply::Output { source, stream, cursor } => {
+                let page = self.reader.clone().output(source, stream, cursor, caller.encoding);
+                background.reply_later(caller, page)
+            }
+            Reply::Export { file, from } => {
+                background.reply_later(caller, models::export(self.models.clone(), file, from))
+            }
+            Reply::Setup(setup) => {
+                let bus = self.bus.clone();
+                background.reply_later(caller, async move {
+                    let version = env!("CARGO_PKG_VERSION").into();
+                    Ok(Setup { version, servers: servers::survey(&bus).await, ..setup })
+                })
+            }
+        }
+    }
+
+    async fn send_now(&self, caller: Caller, reply: impl Serialize) -> Result<(), ApiError> {
+        caller.reply(&self.bus, Ok(reply)).await;
+        Ok(())
+    }
+}
