@@ -1,34 +1,41 @@
-"""Deadlines on a live cluster: meeting one, predicting a finish, and the cost of planning."""
+"""Measures on a live cluster how deadlines are met and predicted, and what planning costs."""
 
 import time
 from statistics import median, quantiles
 
 import dunlin
 from live import main, rate, timed
+from spread import ROUNDS, spread
 
 
 def meeting() -> None:
-    """400 tasks of 0.2 s are allowed 20 s on 8 slots, beside four large jobs."""
+    """Runs 400 tasks of 0.2 s on 8 slots beside four large jobs, with and without a deadline."""
     with dunlin.LocalCluster(agents=2, cpus=4) as cluster:
         client = cluster.client()
         for _ in range(4):
             client.submit_command(["sleep", "0.2"], array=range(100_000))
-        for title, executor in [
-            ("Fair share", client),
-            ("With the deadline", client.options(deadline=20, sensitivity="hard")),
+        # By fair share the job takes over a minute, so that case runs only once.
+        for title, executor, rounds in [
+            ("By fair share, one run", client, 1),
+            ("With a deadline of 20 s", client.options(deadline=20, sensitivity="hard"), ROUNDS),
         ]:
-            began = time.perf_counter()
-            job = executor.options(kind=title).submit_command(["sleep", "0.2"], array=range(400))
-            while (status := job.status())["counts"]["succeeded"] < 40:
-                time.sleep(0.02)
-            predicted = time.perf_counter() - began + status["finish_in_ms"] / 1000
-            job.wait()
-            taken = time.perf_counter() - began
-            print(f"{title}: {taken:.1f} s; after a tenth, {predicted:.1f} s was predicted.")
+            taken, predicted = [], []
+            for number in range(rounds):
+                # Each round has a new kind, so that it learns nothing from the round before.
+                of_new_kind = executor.options(kind=f"{title} {number}")
+                began = time.perf_counter()
+                job = of_new_kind.submit_command(["sleep", "0.2"], array=range(400))
+                while (status := job.status())["counts"]["succeeded"] < 40:
+                    time.sleep(0.02)
+                predicted.append(time.perf_counter() - began + status["finish_in_ms"] / 1000)
+                job.wait()
+                taken.append(time.perf_counter() - began)
+            print(f"{title}: the job took {spread(taken)} s.")
+            print(f"After a tenth of its tasks, the prediction was {spread(predicted)} s.")
 
 
 def planning() -> None:
-    """Other work beside 10,000 unfinished jobs, which are delayed so as to take no slot."""
+    """Times other work beside 10,000 unfinished jobs, which are delayed so as to take no slot."""
     for title in "without", "with":
         with dunlin.LocalCluster(agents=2, cpus=4) as cluster:
             client = cluster.client()
@@ -44,11 +51,12 @@ def planning() -> None:
                 client.submit_command(["/bin/true"], array=range(5000)).wait()
 
             call()
-            calls = [1e3 * timed(call) for _ in range(3000)]
-            print(
-                f"Beside 10,000 jobs {title} deadlines: a call takes {median(calls):.2f} ms, or "
-                f"{quantiles(calls, n=100)[-1]:.2f} at p99; {rate(5000, spawns)} processes/s."
-            )
+            rounds = [[1e3 * timed(call) for _ in range(3000)] for _ in range(ROUNDS)]
+            p50 = spread(median(calls) for calls in rounds)
+            p99 = spread(quantiles(calls, n=100)[-1] for calls in rounds)
+            print(f"Beside 10,000 jobs {title} deadlines:")
+            print(f"a call takes {p50} ms at p50 and {p99} ms at p99,")
+            print(f"and {rate(5000, spawns)} processes run a second.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Live clusters under faults: kills, failover, long runs, restarts. It fails if a promise does."""
+"""Puts live clusters through kills, failover, long runs and restarts. Fails if a promise breaks."""
 
 import os
 import random
@@ -10,18 +10,18 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from statistics import median
 
 import dunlin
 import psutil
 from live import PROGRAM, command, main, rows
+from spread import ROUNDS, spread
 
 TASKS, JOBS, KILLS = 100_000, 100, 50
-ROUNDS = 5
+FAILOVER_ROUNDS = 5
 
 
 def until(condition: Callable[[], object]) -> float:
-    """How many seconds it took to hold."""
+    """Waits until the condition holds, and returns how many seconds that took."""
     began = time.monotonic()
     while not condition():
         time.sleep(0.01)
@@ -33,7 +33,11 @@ def role(process: psutil.Process) -> str:
 
 
 def kills() -> None:
-    """Each task appends its index, its supervisor and itself to one file, and prints the same."""
+    """Kills the cluster's processes at random while it works, and checks which tasks ran twice.
+
+    Each run of a task appends a line to one file: the task's index, its supervisor's process id
+    and its own. It prints the same line, so a line that is in no task's output is a repeated run.
+    """
     with dunlin.LocalCluster(agents=4, cpus=2) as cluster, tempfile.TemporaryDirectory() as folder:
         script = 'line="{index} $PPID $$"; echo $line >> ran; echo $line'
         dev, size = psutil.Process(cluster.pids["nats"]).parent(), TASKS // JOBS
@@ -80,8 +84,9 @@ def kills() -> None:
 
 
 def failover() -> None:
+    """Times recovery from a killed agent, and from a paused or killed controller."""
     seconds = defaultdict(list)
-    for _ in range(ROUNDS):
+    for _ in range(FAILOVER_ROUNDS):
         with dunlin.LocalCluster(agents=3) as cluster, tempfile.TemporaryDirectory() as folder:
             ran = Path(folder, "ran")
             ran.touch()
@@ -112,14 +117,18 @@ def failover() -> None:
             assert len(ran.read_text().split()) == 2, "a running task was started again"
             standby.kill()
             os.kill(cluster.pids["controller"], signal.SIGCONT)
-    print("| Seconds until | Median | Longest |\n|---|---|---|")
+    print("| Until | Seconds |\n|---|---|")
     for name, times in seconds.items():
-        print(f"| {name} | {median(times):.2f} | {max(times):.2f} |")
+        print(f"| {name} | {spread(times)} |")
     print()
 
 
 def levels() -> None:
-    """Calls in jobs of 10 with 200 bytes each way, kept for 2 s, beside one job that never ends."""
+    """Shows whether memory and disk use level off over 1.5 million calls.
+
+    The calls come in jobs of 10, carry 200 bytes each way, and are kept for 2 s. One other job
+    never ends, so the journal cannot shrink just by dropping its oldest part.
+    """
     with tempfile.TemporaryDirectory() as home:
         Path(home, "controller.toml").write_text('keep_calls = "2s"')
         with dunlin.LocalCluster(agents=2, cpus=4, home=home) as cluster:
@@ -147,7 +156,7 @@ def levels() -> None:
 
 
 def restarts() -> None:
-    """With default retention, and history in jobs of 10 calls."""
+    """Times a controller's restart, with default retention and a history of jobs of 10 calls."""
     print("| Tasks kept | Seconds until it takes charge | Until history is back |\n|---|---|---|")
     with dunlin.LocalCluster(agents=2, cpus=4) as cluster:
         executors = [cluster.client(kind=f"kind {number}") for number in range(10)]
@@ -158,15 +167,19 @@ def restarts() -> None:
                 for results in [one.map(abs, range(10)) for one in executors]:
                     list(results)
             kept = goal
-            time.sleep(1)
-            controller = next(child for child in dev.children() if role(child) == "controller")
-            began = time.monotonic()
-            controller.kill()
-            controller.wait()
-            rows(cluster, "nodes")
-            charge = time.monotonic() - began
-            rows(cluster, "status", "1")
-            print(f"| {kept:,} | {charge:.2f} | {time.monotonic() - began:.2f} |")
+            in_charge, history_read = [], []
+            for _ in range(ROUNDS):
+                # `dev` restarts a child at once only if that child has run for a second.
+                time.sleep(1)
+                controller = next(child for child in dev.children() if role(child) == "controller")
+                began = time.monotonic()
+                controller.kill()
+                controller.wait()
+                rows(cluster, "nodes")
+                in_charge.append(time.monotonic() - began)
+                rows(cluster, "status", "1")
+                history_read.append(time.monotonic() - began)
+            print(f"| {kept:,} | {spread(in_charge)} | {spread(history_read)} |")
     print()
 
 

@@ -1,4 +1,4 @@
-"""Output through a narrow link, with slow syncs and in an outage. It needs root and `strace`."""
+"""Sends output through a narrow link, with slow syncs, and in an outage. Needs root and strace."""
 
 import json
 import os
@@ -13,7 +13,8 @@ from typing import Any
 
 import psutil
 from faults import until
-from live import PROGRAM, main, timed
+from live import PROGRAM, main
+from spread import ROUNDS, spread
 
 MIB = 1 << 20
 HEAD, FAR = "10.77.0.1", "10.77.0.2"
@@ -21,7 +22,7 @@ OUTAGE_SECONDS = 120
 
 
 class Cluster:
-    """A head here, and agents in another network namespace behind one veth pair."""
+    """A head in this network namespace, joined by one veth pair to agents in another."""
 
     def __init__(self, stack: ExitStack, agents: int, megabits: int) -> None:
         self.stack, self.home = stack, Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -72,7 +73,7 @@ class Cluster:
         return f"{stored / tasks / size:.3f} times the output is stored, and no task ran twice"
 
     def watch_memory(self, seconds: int) -> str:
-        """The first agent's resident size, at each quarter of the time."""
+        """Waits, and reads the first agent's resident size after each quarter of the time."""
         sizes = []
         for _ in range(4):
             time.sleep(seconds / 4)
@@ -92,18 +93,21 @@ def cluster(agents: int, megabits: int) -> Iterator[Cluster]:
 
 def link() -> None:
     """8 agents each print 30 MiB through one link of 200 Mbit/s."""
-    agents, size, megabits, jobs = 8, 30 * MIB, 200, []
-    with cluster(agents, megabits) as far:
-        script = f"head -c {size} /dev/zero"
-        took = timed(lambda: jobs.append(far.submit(agents, script, "--wait")))
-        ideal = agents * size * 8 / (megabits * 1e6)
-        nodes = {
-            json.loads(row)["node"] for row in far.dunlin("--json", "tasks", jobs[0]).splitlines()
-        }
-        print(
-            f"{len(nodes)} agents took {took:.1f} s, {took / ideal:.2f} times the link's own time."
-        )
-        print(f"{far.check(jobs[0], agents, size)}.")
+    agents = 8
+    size = 30 * MIB
+    megabits = 200
+    seconds = []
+    for _ in range(ROUNDS):
+        with cluster(agents, megabits) as far:
+            began = time.perf_counter()
+            job = far.submit(agents, f"head -c {size} /dev/zero", "--wait")
+            seconds.append(time.perf_counter() - began)
+            tasks = far.dunlin("--json", "tasks", job).splitlines()
+            nodes = {json.loads(task)["node"] for task in tasks}
+            print(f"{len(nodes)} agents ran the tasks. {far.check(job, agents, size)}.")
+    ideal = agents * size * 8 / (megabits * 1e6)
+    print(f"They took {spread(seconds)} s,")
+    print(f"or {spread(took / ideal for took in seconds)} times the link's own time.")
 
 
 def syncs() -> None:
@@ -116,7 +120,7 @@ def syncs() -> None:
         began, job = time.monotonic(), far.submit(1, f"head -c {size} /dev/zero")
         memory = far.watch_memory(60)
         far.dunlin("wait", job)
-        print(f"It took {time.monotonic() - began:.0f} s, and {memory}.")
+        print(f"One run took {time.monotonic() - began:.0f} s, and {memory}.")
         print(f"{far.check(job, 1, size)}.")
 
 

@@ -1,4 +1,4 @@
-"""Measurements of Dunlin alone, on clusters of their own, printed as Markdown."""
+"""Measures Dunlin alone, on clusters that this script starts, and prints Markdown."""
 
 import argparse
 import json
@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 import tomllib
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -17,12 +18,13 @@ from typing import Any
 
 import dunlin
 import psutil
+from spread import ROUNDS, spread
 
-ROUNDS = 3
 PROGRAM = os.path.join(os.path.dirname(sys.executable), "dunlin")
 
 
 def timed(action: Callable[[], object], after: float = 0) -> float:
+    """Pauses for `after` seconds, runs the action, and returns the seconds that the action took."""
     time.sleep(after)
     began = time.perf_counter()
     action()
@@ -30,7 +32,8 @@ def timed(action: Callable[[], object], after: float = 0) -> float:
 
 
 def rate(count: int, action: Callable[[], object]) -> str:
-    return f"{count / median(timed(action) for _ in range(ROUNDS)):,.0f}"
+    """Repeats an action that runs `count` tasks, and gives the spread of tasks a second."""
+    return spread(count / timed(action) for _ in range(ROUNDS))
 
 
 def echo(value: Any) -> Any:
@@ -47,7 +50,7 @@ def rows(cluster: dunlin.LocalCluster, *arguments: str) -> list[Any]:
 
 
 def inputs() -> None:
-    """Inputs that the comparison with peers does not have, on 2 nodes of 4 slots."""
+    """Times the inputs that the comparison with peers leaves out, on 2 nodes of 4 slots."""
     with dunlin.LocalCluster(agents=2, cpus=4) as cluster:
         client = cluster.client()
         crowd = [cluster.client() for _ in range(50)]
@@ -93,7 +96,7 @@ def inputs() -> None:
 
 
 def ingest() -> None:
-    """Single-task JSON requests from a bare socket, 256 in flight, while agents run them."""
+    """Sends one-task JSON requests from a bare socket, 256 in flight, while agents run them."""
     count, body = 100_000, b'{"command": ["/bin/true"]}'
     request = b"PUB dunlin.submit _INBOX.ingest %d\r\n%b\r\n" % (len(body), body)
 
@@ -118,22 +121,23 @@ def ingest() -> None:
                     nats.sendall(b"PONG\r\n" * lines.count(b"PING"))
                 return count / (time.perf_counter() - began)
 
-    print(f"Requests are stored at {median(once() for _ in range(ROUNDS)):,.0f} a second.")
+    print(f"Requests are stored at {spread(once() for _ in range(ROUNDS))} a second.")
 
 
 def cpu_seconds(pid: int) -> float:
-    """By the clock that Linux keeps for each process, which counts nanoseconds."""
+    """Reads the CPU clock that Linux keeps for each process, which counts nanoseconds."""
     return time.clock_gettime(~pid << 3 | 2)
 
 
 def spent(pids: dict[str, int], action: Callable[[], object]) -> dict[str, float]:
+    """Runs the action, and returns the CPU seconds that each process used meanwhile."""
     before = {name: cpu_seconds(pid) for name, pid in pids.items()}
     action()
     return {name: cpu_seconds(pid) - before[name] for name, pid in pids.items()}
 
 
 def fleet() -> None:
-    """CPU per task in microseconds, with few agents and with many."""
+    """Measures each server's CPU time for a task, in microseconds, with few agents and many."""
     print("| Agents | Tasks | A second | Controller | NATS | Redis |\n" + "|---" * 6 + "|")
     for agents in (2, 100):
         with dunlin.LocalCluster(agents=agents, cpus=4) as cluster:
@@ -153,38 +157,53 @@ def fleet() -> None:
                 list(client.map(time.sleep, [1] * 8 * agents))
                 cases.append(("calls", 1_000_000, calls))
             for title, count, action in cases:
-                began = time.perf_counter()
-                each = [f"{1e6 * cpu / count:.1f}" for cpu in spent(servers, action).values()]
-                pace = count / (time.perf_counter() - began)
+                rates, rounds = [], []
+                for _ in range(ROUNDS):
+                    began = time.perf_counter()
+                    rounds.append(spent(servers, action))
+                    rates.append(count / (time.perf_counter() - began))
+                cells = [spread(1e6 * cpu[name] / count for cpu in rounds) for name in servers]
                 print(
-                    f"| {agents} | {count:,} {title} | {pace:,.0f} | {' | '.join(each)} |",
+                    f"| {agents} | {count:,} {title} | {spread(rates)} | {' | '.join(cells)} |",
                     flush=True,
                 )
+
             time.sleep(2)
-            idle = [
-                f"{1e5 * cpu / agents:.0f}"
-                for cpu in spent(servers, partial(time.sleep, 10)).values()
+            seconds = 10
+            rounds = [spent(servers, partial(time.sleep, seconds)) for _ in range(ROUNDS)]
+            cells = [
+                spread(1e6 * cpu[name] / seconds / agents for cpu in rounds) for name in servers
             ]
-            print(f"| {agents} | none: for each agent and second | | {' | '.join(idle)} |")
+            print(f"| {agents} | none: for each agent and second | | {' | '.join(cells)} |")
 
 
 def idle() -> None:
-    """What an agent costs when it has nothing to do, and how soon a new cluster answers."""
-    began = time.perf_counter()
-    with dunlin.LocalCluster(agents=2, cpus=4) as cluster:
-        command(cluster, "run", "true")
-        print(f"`dev` gives its first result after {time.perf_counter() - began:.2f} s.")
-        command(cluster, "submit", "--wait", "--array=1-5000", "true")
-        time.sleep(2)
-        agent = psutil.Process(cluster.pids["node-1"])
-        both = {"agent": agent.pid, "supervisor": agent.children()[0].pid}
-        for name, cpu in spent(both, partial(time.sleep, 20)).items():
-            size = psutil.Process(both[name]).memory_info().rss / 2**20
-            print(f"An idle {name} holds {size:.1f} MiB and uses {cpu / 20:.2%} of a core.")
+    """Measures how soon a new cluster answers, and what an agent costs when it has no work."""
+    seconds = 20
+    first_results = []
+    mebibytes, percent_of_core = defaultdict(list), defaultdict(list)
+    for _ in range(ROUNDS):
+        began = time.perf_counter()
+        with dunlin.LocalCluster(agents=2, cpus=4) as cluster:
+            command(cluster, "run", "true")
+            first_results.append(time.perf_counter() - began)
+            command(cluster, "submit", "--wait", "--array=1-5000", "true")
+            time.sleep(2)
+            agent = psutil.Process(cluster.pids["node-1"])
+            pids = {"agent": agent.pid, "supervisor": agent.children()[0].pid}
+            for name, cpu in spent(pids, partial(time.sleep, seconds)).items():
+                mebibytes[name].append(psutil.Process(pids[name]).memory_info().rss / 2**20)
+                percent_of_core[name].append(100 * cpu / seconds)
+    print(f"`dev` gives its first result after {spread(first_results)} s.")
+    for name, sizes in mebibytes.items():
+        print(
+            f"An idle {name} holds {spread(sizes)} MiB, "
+            f"and uses {spread(percent_of_core[name])} percent of a core."
+        )
 
 
 def floors() -> None:
-    """What no scheduler that syncs both a task and its result could beat."""
+    """Times a synced write and a spawn, which set the least latency of any durable scheduler."""
     with tempfile.TemporaryFile(buffering=0) as file:
 
         def write() -> None:
@@ -195,12 +214,15 @@ def floors() -> None:
             os.waitpid(os.posix_spawn("/bin/true", ["true"], {}), 0)
 
         for title, action in [("A synced write", write), ("A spawn", spawn)]:
-            busy = median(timed(action) for _ in range(300))
-            lone = median(timed(action, after=0.1) for _ in range(50))
-            print(f"{title} takes {1e3 * busy:.2f} ms, or {1e3 * lone:.2f} ms after a pause.")
+            busy, lone = [], []
+            for _ in range(ROUNDS):
+                busy.append(1e3 * median(timed(action) for _ in range(300)))
+                lone.append(1e3 * median(timed(action, after=0.1) for _ in range(50)))
+            print(f"{title} takes {spread(busy)} ms, or {spread(lone)} ms after a pause.")
 
 
 def main(*all_parts: Callable[[], None]) -> None:
+    """Runs the parts that the command line names, or all of them."""
     parts = {part.__name__: part for part in all_parts}
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)} (default: all)")

@@ -1,10 +1,11 @@
-"""What telemetry costs, and how the dashboard does with a large cluster."""
+"""Measures what telemetry costs, and how fast the dashboard is with a large cluster."""
 
 import http.server
 import shutil
 import tempfile
 import threading
 import time
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -12,6 +13,7 @@ from statistics import median
 import dunlin
 from live import echo, main, timed
 from playwright.sync_api import sync_playwright
+from spread import ROUNDS, spread
 
 SERVICES = ["controller", "agent", "log-collector", "labeller", "trainer"]
 
@@ -24,7 +26,7 @@ class Collector(http.server.BaseHTTPRequestHandler):
 
 
 def telemetry() -> None:
-    """Two clusters take turns, one of them with metrics and traces at their defaults."""
+    """Times two clusters in turn. One of them serves metrics, and sends metrics and traces."""
     server = http.server.HTTPServer(("127.0.0.1", 0), Collector)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     endpoint = f"http://127.0.0.1:{server.server_port}"
@@ -46,29 +48,35 @@ def telemetry() -> None:
 
             for title, count, action in [("Processes", 4000, spawns), ("Calls", 100_000, calls)]:
                 rounds = [[timed(partial(action, one)) for one in clients] for _ in range(11)]
-                off, on = (count / median(times) for times in zip(*rounds, strict=True))
-                print(
-                    f"{title} a second: {off:,.0f} without, {on:,.0f} with ({on / off - 1:+.1%})."
-                )
+                off = [count / seconds for seconds, _ in rounds]
+                on = [count / seconds for _, seconds in rounds]
+                print(f"{title} a second: {spread(off)} without, and {spread(on)} with.")
+                print(f"The medians differ by {median(on) / median(off) - 1:+.1%}.")
 
 
 def dashboard() -> None:
-    """From a click to the page, with 100 nodes running a job of a million tasks."""
+    """Times each page from the click, while 100 nodes run a job of a million tasks."""
     with dunlin.LocalCluster(agents=100, cpus=4) as cluster, sync_playwright() as playwright:
         job = cluster.client().submit_command(["sleep", "1"], array=range(1_000_000))
         time.sleep(10)
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(cluster.dashboard)
-        for title, place, sign in [
-            ("The job", f"jobs/{job.id}", "text=Further"),
-            ("Its failed tasks", f"jobs/{job.id}?state=failed", "text=None here"),
-            ("Its last task", f"jobs/{job.id}/999999", "text=fair share"),
-            ("The overview", "", ".flock .rim >> nth=99"),
-        ]:
-            began = time.perf_counter()
-            page.evaluate("place => location.hash = place", f"/{place}")
-            page.locator(sign).wait_for(state="attached")
-            print(f"{title} shows after {1e3 * (time.perf_counter() - began):.0f} ms.")
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        milliseconds = defaultdict(list)
+        for _ in range(ROUNDS):
+            page = browser.new_page()
+            page.goto(cluster.dashboard)
+            for title, place, selector in [
+                ("The job", f"jobs/{job.id}", "text=Further"),
+                ("The list of its failed tasks", f"jobs/{job.id}?state=failed", "text=None here"),
+                ("Its last task", f"jobs/{job.id}/999999", "text=fair share"),
+                ("The overview", "", ".flock .rim >> nth=99"),
+            ]:
+                began = time.perf_counter()
+                page.evaluate("place => location.hash = place", f"/{place}")
+                page.locator(selector).wait_for(state="attached")
+                milliseconds[title].append(1e3 * (time.perf_counter() - began))
+            page.close()
+        for title, times in milliseconds.items():
+            print(f"{title} shows after {spread(times)} ms.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Runs Dunlin and its peers in turn, and prints medians and ratios as Markdown."""
+"""Runs Dunlin and its peers in turn, and prints a Markdown table.
+
+Each cell gives the median of the rounds, then the least and the most. Ratios compare medians.
+"""
 
 import argparse
 import json
@@ -10,6 +13,10 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
+
+sys.path.append(str(Path(__file__).parents[1]))
+
+from spread import ROUNDS, spread
 
 PEERS = ["hyperqueue", "ray", "dask", "celery"]
 WORKLOADS = {
@@ -23,6 +30,8 @@ Run = dict[str, Any]
 
 
 class Figure(NamedTuple):
+    """One row of the table. `ours` names the driver that fills Dunlin's column."""
+
     title: str
     workload: str
     read: Callable[[Run], float]
@@ -46,7 +55,7 @@ FIGURES = [
 
 
 def measure(peer: str, workload: str, options: list[str]) -> Run:
-    """Empty if the peer failed, which leaves its cells blank."""
+    """Runs one peer once. The result is empty if the peer failed."""
     command = [str(Path(__file__).with_name("run")), peer, workload, *options]
     settings = os.environ | {"PYTHON": sys.executable, "LIMIT": "240"}
     ran = subprocess.run(command, env=settings, stdout=subprocess.PIPE, text=True, check=False)
@@ -54,38 +63,41 @@ def measure(peer: str, workload: str, options: list[str]) -> Run:
     return json.loads(ran.stdout.splitlines()[-1]) if ran.returncode == 0 else {}
 
 
-def middle(runs: list[Run], read: Callable[[Run], float]) -> float | None:
+def readings(runs: list[Run], read: Callable[[Run], float]) -> list[float]:
+    """Reads one figure from every run. The list is empty if any run lacks that figure."""
     try:
-        return median(map(read, runs)) if runs else None
+        return [float(read(run)) for run in runs]
     except (KeyError, TypeError):
-        return None
+        return []
 
 
 def show(runs: dict[tuple[str, str], list[Run]]) -> None:
     print("| | Dunlin | HyperQueue | Ray | Dask | Celery | Times better than the best |")
     print("|---" * 7 + "|")
-    for title, workload, read, higher_is_better, ours in FIGURES:
-        own, *others = (middle(runs[workload, peer], read) for peer in [ours, *PEERS])
-        known = [figure for figure in others if figure is not None]
-        if own is not None and known:
-            ratio = own / max(known) if higher_is_better else min(known) / max(own, 0.01)
-            cells = [
-                "" if figure is None else f"{figure:,.{0 if figure >= 100 else 2}f}"
-                for figure in [own, *others]
-            ]
-            print(f"| {title} | {' | '.join(cells)} | {ratio:.1f} |")
-    floor = middle(runs["spawn", "floor"], lambda run: run["posix_spawn"]["per_second"])
-    own = middle(runs["spawn", "dunlin"], lambda run: run["per_second"])
+    for figure in FIGURES:
+        own = readings(runs[figure.workload, figure.ours], figure.read)
+        others = [readings(runs[figure.workload, peer], figure.read) for peer in PEERS]
+        medians = [median(values) for values in others if values]
+        if not own or not medians:
+            continue
+        if figure.higher_is_better:
+            ratio = median(own) / max(medians)
+        else:
+            ratio = min(medians) / max(median(own), 0.01)
+        cells = [spread(values) if values else "" for values in [own, *others]]
+        print(f"| {figure.title} | {' | '.join(cells)} | {ratio:.1f} |")
+
+    floor = readings(runs["spawn", "floor"], lambda run: run["posix_spawn"]["per_second"])
+    own = readings(runs["spawn", "dunlin"], lambda run: run["per_second"])
     if floor and own:
-        print(
-            f"\nA bare posix_spawn loop does {floor:,.0f} a second; Dunlin {own / floor:.0%} of it."
-        )
+        print(f"\nA bare posix_spawn loop starts {spread(floor)} processes a second.")
+        print(f"Dunlin reaches {median(own) / median(floor):.0%} of that.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)} (default: all)")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
     arguments = parser.parse_args()
     runs: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for workload in arguments.workloads or WORKLOADS:
