@@ -1,30 +1,18 @@
 //! Splitting text into rows and cells.
 //!
-//! This follows RFC 4180, with any line endings. The `csv` crate will not do here: it does not say
-//! whether a cell was quoted, takes a quote after `, ` for text, and accepts one that is never closed.
+//! This follows RFC 4180, but accepts any line endings. The `csv` crate is not used, for three
+//! reasons: it does not say whether a cell was quoted, it treats a quote after `, ` as text, and it
+//! accepts a quote that is never closed.
 
-use std::borrow::Cow;
+use crate::error::Error;
+use crate::row::{Cell, Row};
 
-use crate::{COLUMNS_MAX, Error};
+/// The most values in a row. It is Excel's limit too.
+pub const COLUMNS_MAX: usize = 16_384;
 
-/// One value of a row.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Cell<'a> {
-    /// Without its quotes, and with any spaces around it if it had none.
-    pub text: Cow<'a, str>,
-    pub is_quoted: bool,
-}
+const UNCLOSED_QUOTE: &str = "it has a quote that is never closed";
 
-/// A row that is not blank.
-#[derive(Clone, Debug)]
-pub struct Row<'a> {
-    /// The line on which it starts, from 1.
-    pub line: u64,
-    pub cells: Vec<Cell<'a>>,
-    pub(crate) follows_blank: bool,
-}
-
-/// The rows of some text. They end at the first error.
+/// An iterator over the rows of some text, without the blank ones. It ends after the first error.
 #[derive(Clone, Debug)]
 pub(crate) struct Records<'a> {
     rest: &'a str,
@@ -32,60 +20,19 @@ pub(crate) struct Records<'a> {
     line: u64,
 }
 
-impl Cell<'_> {
-    /// Its text without the spaces around it, unless those are inside its quotes.
-    pub fn trimmed(&self) -> &str {
-        if self.is_quoted { &self.text } else { self.text.trim() }
-    }
-
-    pub(crate) fn is_blank(&self) -> bool {
-        self.text.trim().is_empty()
-    }
-}
-
-impl Row<'_> {
-    /// How many of its cells are not blank.
-    pub(crate) fn filled(&self) -> usize {
-        self.cells.iter().filter(|cell| !cell.is_blank()).count()
-    }
-
-    /// How many cells it has, up to the last that is not blank.
-    pub(crate) fn extent(&self) -> usize {
-        self.cells.iter().rposition(|cell| !cell.is_blank()).map_or(0, |place| place + 1)
-    }
-
-    /// The text of its first cell, if no other cell has any.
-    pub(crate) fn lone_text(&self) -> Option<&str> {
-        (self.extent() == 1).then(|| self.cells[0].text.trim())
-    }
-
-    pub(crate) fn begins_with_hash(&self) -> bool {
-        !self.cells[0].is_quoted && self.cells[0].trimmed().starts_with('#')
-    }
-
-    /// `Data` for the row `[Data]`, with which an instrument's sample sheet begins a section.
-    pub(crate) fn section(&self) -> Option<&str> {
-        let name = self.lone_text()?.strip_prefix('[')?.strip_suffix(']')?;
-        name.starts_with(char::is_alphabetic).then_some(name)
-    }
-
-    pub(crate) fn error(&self, cause: impl Into<String>) -> Error {
-        Error { line: self.line, cause: cause.into() }
-    }
-}
-
 impl<'a> Records<'a> {
     pub fn new(text: &'a str, separator: char) -> Self {
         Self { rest: text, separator, line: 1 }
     }
 
-    fn cells(&mut self) -> Result<Vec<Cell<'a>>, String> {
+    /// Takes the cells of one row, and its line ending.
+    fn take_cells(&mut self) -> Result<Vec<Cell<'a>>, String> {
         let mut cells = Vec::new();
         loop {
             if cells.len() == COLUMNS_MAX {
                 return Err(format!("it has over {COLUMNS_MAX} values"));
             }
-            cells.push(self.cell()?);
+            cells.push(self.take_cell()?);
             match self.rest.strip_prefix(self.separator) {
                 Some(rest) => self.rest = rest,
                 None => break,
@@ -97,38 +44,33 @@ impl<'a> Records<'a> {
         Ok(cells)
     }
 
-    fn cell(&mut self) -> Result<Cell<'a>, &'static str> {
-        let Some(inside) = self.rest.trim_start_matches(' ').strip_prefix('"') else {
-            return Ok(Cell { text: self.take_bare().into(), is_quoted: false });
+    fn take_cell(&mut self) -> Result<Cell<'a>, &'static str> {
+        let from_start = self.rest;
+        let Some(inside) = from_start.trim_start_matches(' ').strip_prefix('"') else {
+            return Ok(Cell { text: self.take_unquoted().into(), is_quoted: false });
         };
-        let mut end = 0;
-        loop {
-            end += inside[end..].find('"').ok_or("it has a quote that is never closed")?;
-            if !inside[end + 1..].starts_with('"') {
-                break;
-            }
-            end += 2;
-        }
-        let (quoted, whole) = (&inside[..end], self.rest);
+        let end = closing_quote(inside).ok_or(UNCLOSED_QUOTE)?;
+        let quoted = &inside[..end];
         self.rest = &inside[end + 1..];
-        if !self.take_bare().trim().is_empty() {
+
+        let after_quote = self.take_unquoted();
+        if !after_quote.trim().is_empty() {
+            // If the supposed closing quote is on a later line, it more likely opens another cell.
             if quoted.contains(['\r', '\n']) {
-                return Err("it has a quote that is never closed");
+                return Err(UNCLOSED_QUOTE);
             }
             // The quotes are part of the text, as in `"Big" run`.
-            let text = &whole[..whole.len() - self.rest.len()];
+            let text = &from_start[..from_start.len() - self.rest.len()];
             return Ok(Cell { text: text.into(), is_quoted: false });
         }
         self.line += quoted.matches('\n').count() as u64;
-        let text = match quoted.contains('"') {
-            true => quoted.replace("\"\"", "\"").into(),
-            false => quoted.into(),
-        };
+        let text =
+            if quoted.contains('"') { quoted.replace("\"\"", "\"").into() } else { quoted.into() };
         Ok(Cell { text, is_quoted: true })
     }
 
-    /// The text up to the next separator or line ending.
-    fn take_bare(&mut self) -> &'a str {
+    /// Takes the text up to the next separator or line ending.
+    fn take_unquoted(&mut self) -> &'a str {
         let end = self.rest.find([self.separator, '\r', '\n']).unwrap_or(self.rest.len());
         let (text, rest) = self.rest.split_at(end);
         self.rest = rest;
@@ -143,20 +85,32 @@ impl<'a> Iterator for Records<'a> {
         let mut follows_blank = false;
         while !self.rest.is_empty() {
             let line = self.line;
-            let row = match self.cells() {
+            let row = match self.take_cells() {
                 Ok(cells) => Row { line, cells, follows_blank },
                 Err(cause) => {
                     self.rest = "";
                     return Some(Err(Error { line, cause }));
                 }
             };
-            // A table that was copied from Markdown brings its fences.
+            // A table that was copied from Markdown may still have its code fences.
             let is_fence = row.lone_text().is_some_and(|text| text.starts_with("```"));
-            if row.extent() > 0 && !is_fence {
+            if row.width() > 0 && !is_fence {
                 return Some(Ok(row));
             }
             follows_blank = true;
         }
         None
+    }
+}
+
+/// The position of the first quote in `text` that is not doubled.
+fn closing_quote(text: &str) -> Option<usize> {
+    let mut position = 0;
+    loop {
+        position += text[position..].find('"')?;
+        if !text[position + 1..].starts_with('"') {
+            return Some(position);
+        }
+        position += 2;
     }
 }

@@ -1,6 +1,6 @@
 use super::*;
 
-/// The header and each row, as its named columns' values with `|` between them.
+/// The header and then each row, as the values of the named columns joined by `|`.
 fn read(text: &str, wanted: &[&str]) -> Result<Vec<String>, String> {
     let table = Table::read(text, wanted.iter().copied()).map_err(|error| error.to_string())?;
     let keys: Vec<_> = table.names().map(key).collect();
@@ -54,7 +54,7 @@ fn the_wanted_columns_tell_a_header_from_what_is_right_above_it() {
 }
 
 #[test]
-fn quotes_keep_what_would_be_in_doubt() {
+fn quotes_keep_a_row_that_would_be_ambiguous() {
     let text = "a,b\n\"#f00\",\" \"\"x\"\"\ny\"\n\"Big\" one,5\"\n\"Total\",3\n";
     assert_eq!(
         read(text, &["a"]).unwrap(),
@@ -63,7 +63,7 @@ fn quotes_keep_what_would_be_in_doubt() {
 }
 
 #[test]
-fn a_doubtful_table_is_refused_with_its_line() {
+fn an_ambiguous_table_is_refused_with_its_line() {
     for (saved, cause) in [
         ("a,b\n1,2\n\n1,2,3\n", "line 4: it has more"),
         ("a,b\n\"1\n1\",2\n1,2,3\n", "line 4: it has more"),
