@@ -10,52 +10,92 @@ use dunlin_workload::{Shape, Summary, Workload};
 use rand::RngExt;
 use rayon::prelude::*;
 
-/// Kept for reporting: tuning used seeds below 100, and training uses those from 1,000.
+/// These seeds are used only for reported figures. Seeds below 100 are for tuning, and those from
+/// 1,000 are for training.
 pub const SEEDS: [u64; 5] = [101, 102, 103, 104, 105];
 pub const TASKS: usize = 200_000;
-const WARM_UP: Duration = Duration::from_secs(2);
+pub const WARM_UP: Duration = Duration::from_secs(2);
 
+/// A generated workload at a given load.
 #[derive(Clone, Copy)]
-pub enum Contender<'a> {
-    Plain(Scheduler),
-    Learned(&'a Runtime, &'a [u8]),
-    /// The baseline's decisions, with everything else as under `learned`.
-    ProtocolAlone,
+pub struct Scenario {
+    pub shape: Shape,
+    pub load: f64,
 }
 
+/// A scheduler that is measured, and its name in the tables.
+#[derive(Clone, Copy)]
+pub struct Contender<'a> {
+    pub name: &'static str,
+    scheduler: Scheduler,
+    model: ModelChoice<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum ModelChoice<'a> {
+    None,
+    Onnx { runtime: &'a Runtime, file: &'a [u8] },
+    Baseline,
+}
+
+/// A cluster of nodes with 16 CPUs each.
 pub fn cluster(nodes: usize, seed: u64) -> Cluster {
     Cluster::new(vec![Resources::new(16.0, 0); nodes], Seed(seed))
 }
 
-pub fn workload((shape, load): (Shape, f64), tasks: usize, cluster: &Cluster) -> Workload {
-    let mut workload = shape.generate(tasks, cluster.seed);
-    workload.set_load(load, cluster.cpus()).expect("tasks arrive over time");
-    workload
-}
-
-impl Contender<'_> {
-    pub fn run(self, mut cluster: Cluster, workload: &Workload, warm_up: Duration) -> Summary {
-        let model: Option<Box<dyn Model>> = match self {
-            Self::Plain(_) => None,
-            Self::Learned(runtime, file) => Some(runtime.open(file).expect("the model is sound")),
-            Self::ProtocolAlone => Some(Box::new(Baseline(cluster.seed.stream("baseline")))),
-        };
-        cluster.model = model.map(SharedModel::new);
-        let scheduler = if let Self::Plain(scheduler) = self {
-            scheduler
-        } else {
-            Scheduler::Dunlin(Policy::Learned)
-        };
-        let run = cluster.run(workload, scheduler);
-        Summary::after(warm_up, workload.tasks(), &run.waits, run.counters)
+impl Scenario {
+    pub const fn new(shape: Shape, load: f64) -> Self {
+        Self { shape, load }
     }
 
-    /// A generated workload on 100 nodes, once for each seed.
-    pub fn measure(self, case: (Shape, f64), adjust: fn(&mut Cluster)) -> Vec<Summary> {
+    pub fn workload(self, tasks: usize, cluster: &Cluster) -> Workload {
+        let mut workload = self.shape.generate(tasks, cluster.seed);
+        workload.set_load(self.load, cluster.cpus()).expect("the tasks do not all arrive at once");
+        workload
+    }
+}
+
+impl<'a> Contender<'a> {
+    const LEARNED: Scheduler = Scheduler::Dunlin(Policy::Learned);
+
+    pub const fn without_model(name: &'static str, scheduler: Scheduler) -> Self {
+        Self { name, scheduler, model: ModelChoice::None }
+    }
+
+    /// The `learned` policy, with the model in an ONNX file.
+    pub fn learned(name: &'static str, runtime: &'a Runtime, file: &'a [u8]) -> Self {
+        Self { name, scheduler: Self::LEARNED, model: ModelChoice::Onnx { runtime, file } }
+    }
+
+    /// The `learned` policy, with a model that decides as the baseline does. It shows how much of
+    /// the gain comes from the protocol, and not from the model.
+    pub fn protocol_alone(name: &'static str) -> Self {
+        Self { name, scheduler: Self::LEARNED, model: ModelChoice::Baseline }
+    }
+
+    pub fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
+
+    pub fn run(self, mut cluster: Cluster, workload: &Workload, warm_up: Duration) -> Summary {
+        let model: Option<Box<dyn Model>> = match self.model {
+            ModelChoice::None => None,
+            ModelChoice::Onnx { runtime, file } => {
+                Some(runtime.open(file).expect("the trainer's models can be opened"))
+            }
+            ModelChoice::Baseline => Some(Box::new(Baseline(cluster.seed.stream("baseline")))),
+        };
+        cluster.model = model.map(SharedModel::new);
+        let measured = self.scheduler.run(&cluster, workload);
+        Summary::after(warm_up, workload.tasks(), &measured.waits, measured.counters)
+    }
+
+    /// Runs a scenario once for each seed, on 100 nodes whose settings `adjust` may change.
+    pub fn measure(self, scenario: Scenario, adjust: fn(&mut Cluster)) -> Vec<Summary> {
         for_each_seed(|seed| {
             let mut cluster = cluster(100, seed);
             adjust(&mut cluster);
-            let workload = workload(case, TASKS, &cluster);
+            let workload = scenario.workload(TASKS, &cluster);
             self.run(cluster, &workload, WARM_UP)
         })
     }
@@ -71,13 +111,14 @@ pub fn median<T>(runs: &[T], figure: impl Fn(&T) -> f64) -> f64 {
     figures[figures.len() / 2]
 }
 
-/// Waits where the task fits, and otherwise probes two neighbours at random.
+/// A model that waits if the task fits on the deciding node, and otherwise probes two neighbours at
+/// random.
 #[derive(Debug)]
 struct Baseline(Random);
 
 impl Model for Baseline {
     fn score(&mut self, rows: &[f32], scores: &mut Vec<f32>) -> Result<(), ModelError> {
-        // Forwards are masked where the task fits.
+        // Forwards can always score highest, because they are not legal when the task fits.
         for _ in rows.chunks(features::FEATURES) {
             scores.extend(Action::all().map(|action| match action {
                 Action::Forward(_) => self.0.random_range(0.5..1.0),

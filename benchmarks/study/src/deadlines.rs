@@ -1,4 +1,5 @@
-//! The planner beside simpler orders, on real traces that are given deadlines.
+//! The table that compares the deadline planner with simpler ways of ordering jobs. It uses real
+//! traces, to whose jobs it gives random deadlines and values.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,36 +8,45 @@ use std::time::Duration;
 use dunlin_policy::Seed;
 use dunlin_protocol::{Deadline, Policy, Sensitivity};
 use dunlin_simulator::{JobOrder, Scheduler};
-use dunlin_workload::{Arrival, Outcome, Stake, Takings, Workload};
+use dunlin_workload::{Arrival, DeadlineOutcome, DeadlineSpec, DeadlineTotals, Workload};
 use rand::RngExt;
 use rayon::prelude::*;
 
 use crate::bench;
-use crate::tables::{header, row};
+use crate::markdown::{header, row};
+use crate::traces::Trace;
 
 const NODES: usize = 210;
-/// A load, an order, and the factor by which estimates are off.
-const CASES: [(f64, JobOrder, f64); 9] = [
-    (1.2, JobOrder::FirstCome, 1.0),
-    (1.2, JobOrder::EarliestDeadline, 1.0),
-    (1.2, JobOrder::FairShare, 1.0),
-    (1.2, JobOrder::Planned, 1.0),
-    (1.2, JobOrder::Planned, 2.0),
-    (0.7, JobOrder::Planned, 1.0),
-    (0.7, JobOrder::Planned, 2.0),
-    (2.0, JobOrder::FirstCome, 1.0),
-    (2.0, JobOrder::Planned, 1.0),
+const CASES: [Case; 9] = [
+    Case { load: 1.2, ordering: JobOrder::FirstCome, estimate_error: 1.0 },
+    Case { load: 1.2, ordering: JobOrder::EarliestDeadline, estimate_error: 1.0 },
+    Case { load: 1.2, ordering: JobOrder::FairShare, estimate_error: 1.0 },
+    Case { load: 1.2, ordering: JobOrder::Planned, estimate_error: 1.0 },
+    Case { load: 1.2, ordering: JobOrder::Planned, estimate_error: 2.0 },
+    Case { load: 0.7, ordering: JobOrder::Planned, estimate_error: 1.0 },
+    Case { load: 0.7, ordering: JobOrder::Planned, estimate_error: 2.0 },
+    Case { load: 2.0, ordering: JobOrder::FirstCome, estimate_error: 1.0 },
+    Case { load: 2.0, ordering: JobOrder::Planned, estimate_error: 1.0 },
 ];
 
-/// Summed over the seeds.
-#[derive(Default)]
-struct Score {
-    outcomes: Vec<Outcome>,
-    /// Of the hard jobs that were called reachable, whether each was met.
-    promises: Vec<bool>,
+#[derive(Clone, Copy)]
+struct Case {
+    load: f64,
+    ordering: JobOrder,
+    /// Each job's estimate is its mean run time, multiplied or divided by this at random.
+    estimate_error: f64,
 }
 
-pub fn print(traces: &[(String, Workload)], seeds: &[u64]) {
+/// What became of the jobs, in one run or in several.
+#[derive(Default)]
+struct Score {
+    outcomes: Vec<DeadlineOutcome>,
+    /// How many hard deadlines the controller called reachable, and how many of those were met.
+    called_reachable: usize,
+    reachable_met: usize,
+}
+
+pub fn print(traces: &[Trace], seeds: &[u64]) {
     header([
         "Trace",
         "Load",
@@ -47,53 +57,75 @@ pub fn print(traces: &[(String, Workload)], seeds: &[u64]) {
         "Called reachable",
         "Of those, met",
     ]);
-    for (name, trace) in traces {
-        for (load, order, error) in CASES {
-            let Score { outcomes, promises } = Score::of(trace, load, error, order, seeds);
-            let sum = Takings::of(outcomes).expect("every job has a deadline");
-            let met = promises.iter().filter(|is_met| **is_met).count();
-            let counts =
-                [(sum.hard_met, sum.hard), (promises.len(), sum.hard), (met, promises.len())];
-            let shares = counts.map(|(part, whole)| part as f64 / whole.max(1) as f64);
-            let shares = [sum.value_kept / sum.value].into_iter().chain(shares);
-            let case = [name.clone(), load.to_string(), format!("{order:?}"), error.to_string()];
-            row(case.into_iter().chain(shares.map(|share| format!("{:.1}%", 100.0 * share))));
+    for Trace { name, workload } in traces {
+        for case in CASES {
+            let scores: Vec<_> = seeds.par_iter().map(|seed| case.run(workload, *seed)).collect();
+            let Score { outcomes, called_reachable, reachable_met } = Score::sum(scores);
+            let totals = DeadlineTotals::of(outcomes).expect("every job has a deadline");
+            let percent = |share: f64| format!("{:.1}%", 100.0 * share);
+            let percent_of = |part: usize, whole: usize| percent(part as f64 / whole.max(1) as f64);
+            row([
+                name.clone(),
+                case.load.to_string(),
+                format!("{:?}", case.ordering),
+                case.estimate_error.to_string(),
+                percent(totals.value_kept / totals.value),
+                percent_of(totals.hard_met, totals.hard),
+                percent_of(called_reachable, totals.hard),
+                percent_of(reachable_met, called_reachable),
+            ]);
+        }
+    }
+}
+
+impl Case {
+    fn run(self, trace: &Workload, seed: u64) -> Score {
+        let mut cluster = bench::cluster(NODES, seed);
+        cluster.controller.order = self.ordering;
+        let mut trace = trace.clone();
+        trace.set_load(self.load, cluster.cpus()).expect("the tasks do not all arrive at once");
+        let workload = with_deadlines(&trace, cluster.cpus(), self.estimate_error, cluster.seed);
+
+        let measured = Scheduler::Dunlin(Policy::Rule).run(&cluster, &workload);
+        let outcomes = DeadlineOutcome::by_job(workload.tasks(), &measured.waits);
+        let reachable = measured
+            .reachable_jobs
+            .iter()
+            .map(|job| outcomes[job])
+            .filter(DeadlineOutcome::is_hard);
+        Score {
+            called_reachable: reachable.clone().count(),
+            reachable_met: reachable.filter(DeadlineOutcome::is_met).count(),
+            outcomes: outcomes.into_values().collect(),
         }
     }
 }
 
 impl Score {
-    fn of(trace: &Workload, load: f64, error: f64, order: JobOrder, seeds: &[u64]) -> Self {
-        let run = |seed: &u64| {
-            let mut cluster = bench::cluster(NODES, *seed);
-            cluster.controller.order = order;
-            let workload = with_stakes(trace.clone(), load, cluster.cpus(), error, cluster.seed);
-            let run = cluster.run(&workload, Scheduler::Dunlin(Policy::Rule));
-            (Outcome::of(workload.tasks(), &run.waits), run.promised)
-        };
-        let mut score = Self::default();
-        for (outcomes, promised) in seeds.par_iter().map(run).collect::<Vec<_>>() {
-            let hard = promised
-                .iter()
-                .map(|job| outcomes[job])
-                .filter(|job| job.deadline.sensitivity == Sensitivity::Hard);
-            score.promises.extend(hard.map(|job| job.is_met()));
-            score.outcomes.extend(outcomes.into_values());
+    fn sum(scores: Vec<Self>) -> Self {
+        let mut sum = Self::default();
+        for score in scores {
+            sum.outcomes.extend(score.outcomes);
+            sum.called_reachable += score.called_reachable;
+            sum.reachable_met += score.reachable_met;
         }
-        score
+        sum
     }
 }
 
-/// Each job's estimate is its mean run time, multiplied or divided by `error` at random.
-fn with_stakes(mut trace: Workload, load: f64, cpus: f64, error: f64, seed: Seed) -> Workload {
-    trace.set_load(load, cpus).expect("tasks arrive over time");
-    let (mut tasks, mut random) = (trace.tasks().to_vec(), seed.stream("stakes"));
+/// Gives each job a random deadline, value and sensitivity, and an estimate that is off by `error`.
+fn with_deadlines(trace: &Workload, cpus: f64, error: f64, seed: Seed) -> Workload {
+    let mut random = seed.stream("stakes");
+    let mut tasks = trace.tasks().to_vec();
     let mut jobs = BTreeMap::<u32, Vec<&mut Arrival>>::new();
-    tasks.iter_mut().for_each(|task| jobs.entry(task.job).or_default().push(task));
+    for task in &mut tasks {
+        jobs.entry(task.job).or_default().push(task);
+    }
     for job in jobs.values_mut() {
-        let (durations, work) =
-            (job.iter().map(|task| task.duration), job.iter().map(|task| task.work()).sum::<f64>());
+        let durations = job.iter().map(|task| task.duration);
+        let work: f64 = job.iter().map(|task| task.cpu_seconds()).sum();
         let span = job[job.len() - 1].at - job[0].at;
+        // The job could not finish sooner than this, even with the cluster to itself.
         let alone =
             durations.clone().fold(span.max(Duration::from_secs_f64(work / cpus)), Duration::max);
         let deadline = Deadline {
@@ -108,7 +140,7 @@ fn with_stakes(mut trace: Workload, load: f64, cpus: f64, error: f64, seed: Seed
         };
         let mean = durations.sum::<Duration>() / job.len() as u32;
         let estimate = if random.random() { mean.mul_f64(error) } else { mean.div_f64(error) };
-        job[0].stake = Some(Arc::new(Stake { deadline, estimate: Some(estimate) }));
+        job[0].deadline_spec = Some(Arc::new(DeadlineSpec { deadline, estimate: Some(estimate) }));
     }
-    Workload::new(tasks).expect("it was one already")
+    Workload::new(tasks).expect("these tasks came from a workload")
 }

@@ -2,8 +2,10 @@
 
 mod bench;
 mod deadlines;
+mod markdown;
 mod model;
 mod tables;
+mod traces;
 
 use std::fs;
 use std::path::PathBuf;
@@ -13,9 +15,11 @@ use dunlin_inference::Runtime;
 use dunlin_learning::{Labels, onnx};
 use dunlin_workload::Shape;
 
+use crate::model::Lesson;
+
 #[derive(Debug, Parser)]
 struct Options {
-    /// ONNX Runtime's library
+    /// The path of ONNX Runtime's shared library
     #[arg(long)]
     onnxruntime: PathBuf,
     #[command(subcommand)]
@@ -24,16 +28,17 @@ struct Options {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Train a model from nothing, on generated workloads
+    /// Train a model from scratch, on generated workloads
     Model {
+        /// The ONNX file to write
         file: PathBuf,
-        /// Only this shape at light load, in place of the built-in model's curriculum
+        /// Train only on this shape at a light load, instead of on the built-in model's curriculum
         #[arg(long)]
         only: Option<Shape>,
     },
     /// Print tables, as Markdown
     Tables {
-        /// [default: all]
+        /// The tables to print [default: all]
         tables: Vec<tables::Table>,
         /// A real trace for the `traces` and `deadlines` tables; may be repeated
         #[arg(long = "trace", value_name = "FILE")]
@@ -44,7 +49,7 @@ enum Command {
     },
 }
 
-/// As in the `dunlin` binary, so that the simulator is as fast as it is there.
+/// This is the `dunlin` binary's allocator, so that the simulator is as fast here as it is there.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -53,8 +58,12 @@ fn main() -> anyhow::Result<()> {
     let runtime = Runtime::load(&onnxruntime)?;
     match command {
         Command::Model { file, only } => {
-            let curriculum = only.map_or(model::CURRICULUM.to_vec(), |shape| vec![(shape, 0.3, 1)]);
-            Ok(fs::write(file, onnx::export(&model::train(&runtime, &curriculum, Labels::Timed)?))?)
+            let curriculum = match only {
+                Some(shape) => vec![Lesson { shape, load: 0.3, deal_sample: 1 }],
+                None => model::CURRICULUM.to_vec(),
+            };
+            let model = model::train(&runtime, &curriculum, Labels::Timed)?;
+            Ok(fs::write(file, onnx::export(&model))?)
         }
         Command::Tables { tables, traces, seeds } => {
             tables::print(&runtime, &tables, &traces, seeds.into())

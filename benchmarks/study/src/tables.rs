@@ -1,9 +1,8 @@
-//! The tables. Each figure is the median of five seeds.
+//! The simulator's tables in `docs/benchmarks.md`. Each figure here is the median over five seeds.
 
-use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::iter;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
-use std::{fs, iter};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -12,68 +11,84 @@ use dunlin_learning::{Labels, onnx};
 use dunlin_policy::Seed;
 use dunlin_protocol::Policy;
 use dunlin_simulator::{Cluster, Sampling, Scheduler, published};
-use dunlin_workload::{Shape, Summary, Workload};
+use dunlin_workload::{Shape, Summary};
 
-use crate::bench::{self, Contender, for_each_seed, median};
+use crate::bench::{self, Contender, Scenario, for_each_seed, median};
+use crate::markdown::{header, row};
+use crate::traces::Trace;
 use crate::{deadlines, model};
 
-const HEURISTIC: (&str, Contender) =
-    ("`heuristic`", Contender::Plain(Scheduler::Dunlin(Policy::Heuristic)));
-const RULE: (&str, Contender) = ("`rule`", Contender::Plain(Scheduler::Dunlin(Policy::Rule)));
-const SPARROW: (&str, Contender) =
-    ("`sparrow`", Contender::Plain(Scheduler::Sparrow(Sampling::LateBinding)));
-const CENTRAL: (&str, Contender) = ("`central`", Contender::Plain(Scheduler::Central));
-const CASES: [(Shape, f64); 3] = [(Shape::Uniform, 0.9), (Shape::Mixed, 0.85), (Shape::Mixed, 0.9)];
+const HEURISTIC: Contender =
+    Contender::without_model("`heuristic`", Scheduler::Dunlin(Policy::Heuristic));
+const RULE: Contender = Contender::without_model("`rule`", Scheduler::Dunlin(Policy::Rule));
+const SPARROW: Contender =
+    Contender::without_model("`sparrow`", Scheduler::Sparrow(Sampling::LateBinding));
+const CENTRAL: Contender = Contender::without_model("`central`", Scheduler::Central);
+
+const MIXED_85: Scenario = Scenario::new(Shape::Mixed, 0.85);
+const MIXED_90: Scenario = Scenario::new(Shape::Mixed, 0.9);
+const SCENARIOS: [Scenario; 3] = [Scenario::new(Shape::Uniform, 0.9), MIXED_85, MIXED_90];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Table {
+    /// The simulator's figures beside published ones
     Published,
+    /// Each policy's p99 wait
     Policies,
+    /// What each part of the learned policy contributes
     Ablation,
+    /// The p99 wait when the controller deals to random nodes
     Blind,
+    /// The p99 wait when nodes exchange state only once a second
     Stale,
+    /// The p99 wait for other shapes of workload, and under overload
     Shapes,
+    /// The p99 wait on clusters of up to 10,000 nodes
     Scale,
+    /// Each policy on the real traces
     Traces,
+    /// The deadline planner on the real traces
     Deadlines,
+    /// How long one simulation takes
     Speed,
 }
 
 pub fn print(runtime: &Runtime, tables: &[Table], traces: &[PathBuf], seeds: usize) -> Result<()> {
-    let learned = ("`learned`", Contender::Learned(runtime, BUILT_IN));
-    for table in if tables.is_empty() { Table::value_variants() } else { tables } {
+    let learned = Contender::learned("`learned`", runtime, BUILT_IN);
+    let tables = if tables.is_empty() { Table::value_variants() } else { tables };
+    for table in tables {
         println!("\n### {table:?}\n");
         match table {
             Table::Published => against_published(),
             Table::Policies => {
-                tails(&[HEURISTIC, RULE, learned, CENTRAL, SPARROW], &CASES, |_| {});
-                tail_row(("`sparrow`, 4 probes", SPARROW.1), &CASES, |cluster| {
-                    cluster.probes_per_task = 4
+                tails(&[HEURISTIC, RULE, learned, CENTRAL, SPARROW], &SCENARIOS, |_| {});
+                tail_row(SPARROW.named("`sparrow`, 4 probes"), &SCENARIOS, |cluster| {
+                    cluster.probes_per_task = 4;
                 });
             }
             Table::Ablation => ablation(runtime)?,
             Table::Blind => {
-                tails(&[RULE, learned], &CASES, |cluster| cluster.controller.deal_sample = 1)
+                tails(&[RULE, learned], &SCENARIOS, |cluster| cluster.controller.deal_sample = 1);
             }
-            Table::Stale => tails(&[HEURISTIC, RULE, learned], &CASES, |cluster| {
-                cluster.node.exchange = Duration::from_secs(1)
+            Table::Stale => tails(&[HEURISTIC, RULE, learned], &SCENARIOS, |cluster| {
+                cluster.node.exchange = Duration::from_secs(1);
             }),
             Table::Shapes => {
-                let cases = [
-                    (Shape::Bursts, 0.7),
-                    (Shape::HeavyTails, 0.85),
-                    (Shape::Jobs, 0.6),
-                    (Shape::Mixed, 1.3),
+                let scenarios = [
+                    Scenario::new(Shape::Bursts, 0.7),
+                    Scenario::new(Shape::HeavyTails, 0.85),
+                    Scenario::new(Shape::Jobs, 0.6),
+                    Scenario::new(Shape::Mixed, 1.3),
                 ];
-                tails(&[RULE, learned, CENTRAL], &cases, |_| {});
+                tails(&[RULE, learned, CENTRAL], &scenarios, |_| {});
             }
-            Table::Scale => scale(learned.1),
+            Table::Scale => scale(learned),
             Table::Traces => real_traces(&[HEURISTIC, RULE, learned, CENTRAL], traces)?,
-            Table::Deadlines => deadlines::print(
-                &traces.iter().map(|path| read_trace(path)).collect::<Result<Vec<_>>>()?,
-                &bench::SEEDS[..seeds],
-            ),
-            Table::Speed => speed(learned.1),
+            Table::Deadlines => {
+                let traces = traces.iter().map(|path| Trace::read(path));
+                deadlines::print(&traces.collect::<Result<Vec<_>>>()?, &bench::SEEDS[..seeds]);
+            }
+            Table::Speed => speed(learned),
         }
     }
     Ok(())
@@ -99,85 +114,86 @@ fn against_published() {
             compare(format!("Supermarket, d = {choices}, load {load}"), figure, runs);
         }
     }
-    let samplings =
-        [Sampling::PerTask, Sampling::Batch, Sampling::LateBinding].map(Scheduler::Sparrow);
-    for (scheduler, figure) in
-        samplings.into_iter().chain([Scheduler::Central]).zip([186.0, 130.0, 77.0, 70.0])
-    {
+    let published_millis = [
+        (Scheduler::Sparrow(Sampling::PerTask), 186.0),
+        (Scheduler::Sparrow(Sampling::Batch), 130.0),
+        (Scheduler::Sparrow(Sampling::LateBinding), 77.0),
+        (Scheduler::Central, 70.0),
+    ];
+    for (scheduler, figure) in published_millis {
         let runs = for_each_seed(|seed| published::sparrow(scheduler, 10_000, 20_000, Seed(seed)));
         compare(format!("Sparrow's set-up, `{}`", scheduler.name()), figure, runs);
     }
 }
 
-/// Each cell has the p99 wait in milliseconds, and then messages and state exchanges per task.
-fn tails(contenders: &[(&str, Contender)], cases: &[(Shape, f64)], adjust: fn(&mut Cluster)) {
-    header(
-        iter::once(String::new())
-            .chain(cases.iter().map(|(shape, load)| format!("{shape:?}, {:.0}%", load * 100.0))),
-    );
-    contenders.iter().for_each(|contender| tail_row(*contender, cases, adjust));
+/// Prints a table with a row for each contender and a column for each scenario.
+fn tails(contenders: &[Contender], scenarios: &[Scenario], adjust: fn(&mut Cluster)) {
+    let names =
+        scenarios.iter().map(|Scenario { shape, load }| format!("{shape:?}, {:.0}%", load * 100.0));
+    header(iter::once(String::new()).chain(names));
+    for contender in contenders {
+        tail_row(*contender, scenarios, adjust);
+    }
 }
 
-fn tail_row(
-    (name, contender): (&str, Contender),
-    cases: &[(Shape, f64)],
-    adjust: fn(&mut Cluster),
-) {
-    row(iter::once(name.to_owned())
-        .chain(cases.iter().map(|case| tail(&contender.measure(*case, adjust)))));
+fn tail_row(contender: Contender, scenarios: &[Scenario], adjust: fn(&mut Cluster)) {
+    let cells = scenarios.iter().map(|scenario| tail_cell(&contender.measure(*scenario, adjust)));
+    row(iter::once(contender.name.to_owned()).chain(cells));
+}
+
+/// The p99 wait in milliseconds and, in brackets, the messages and the state exchanges per task.
+fn tail_cell(runs: &[Summary]) -> String {
+    let p99 = median(runs, |run| run.wait_ms.p99);
+    let messages = median(runs, |run| run.messages_per_task);
+    let exchanges = median(runs, Summary::exchanges_per_task);
+    format!("{p99:.1} ({messages:.2}; {exchanges:.1})")
 }
 
 fn ablation(runtime: &Runtime) -> Result<()> {
     let plain = onnx::export(&model::train(runtime, &model::CURRICULUM, Labels::Plain)?);
-    let mut good = onnx::import(BUILT_IN).context("the built-in model is not the trainer's")?;
-    good.lambda = 0.0;
-    let good = onnx::export(&good);
+    let mut good_only = onnx::import(BUILT_IN)
+        .context("the built-in model does not have the trainer's architecture")?;
+    good_only.lambda = 0.0;
+    let good_only = onnx::export(&good_only);
     let steps = [
-        ("Protocol alone", Contender::ProtocolAlone),
-        ("Plain labels", Contender::Learned(runtime, &plain)),
-        ("Good network only", Contender::Learned(runtime, &good)),
-        ("Both networks", Contender::Learned(runtime, BUILT_IN)),
+        Contender::protocol_alone("Protocol alone"),
+        Contender::learned("Plain labels", runtime, &plain),
+        Contender::learned("Good network only", runtime, &good_only),
+        Contender::learned("Both networks", runtime, BUILT_IN),
     ];
-    tails(&steps, &CASES, |_| {});
+    tails(&steps, &SCENARIOS, |_| {});
     Ok(())
 }
 
-/// Every size gets the same tasks per node: three seconds' worth, the first two being warm-up.
+/// Each cluster gets at least 110 tasks for each node. That is three seconds of work, of which the
+/// first two are the warm-up.
 fn scale(learned: Contender) {
     header(["Nodes", "Mixed, 85%"]);
     for nodes in [100, 1000, 10_000] {
         let runs = for_each_seed(|seed| {
             let cluster = bench::cluster(nodes, seed);
-            let workload = bench::workload(CASES[1], bench::TASKS.max(110 * nodes), &cluster);
-            learned.run(cluster, &workload, Duration::from_secs(2))
+            let workload = MIXED_85.workload(bench::TASKS.max(110 * nodes), &cluster);
+            learned.run(cluster, &workload, bench::WARM_UP)
         });
-        row([nodes.to_string(), tail(&runs)]);
+        row([nodes.to_string(), tail_cell(&runs)]);
     }
 }
 
-fn read_trace(path: &Path) -> Result<(String, Workload)> {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let workload = Workload::parse(&name, &fs::read(path).with_context(|| name.clone())?)?;
-    Ok((name, workload))
-}
-
-fn real_traces(contenders: &[(&str, Contender)], traces: &[PathBuf]) -> Result<()> {
+fn real_traces(contenders: &[Contender], traces: &[PathBuf]) -> Result<()> {
     header(["Trace", "Policy", "Mean wait", "p90 job delay", "p99 wait"]);
     for path in traces {
-        let (name, mut workload) = read_trace(path)?;
+        let Trace { name, mut workload } = Trace::read(path)?;
         workload.set_load(0.6, bench::cluster(100, 0).cpus())?;
-        for (policy, contender) in contenders {
+        for contender in contenders {
             let runs = for_each_seed(|seed| {
                 contender.run(bench::cluster(100, seed), &workload, Duration::ZERO)
             });
-            let (mean, delay) =
-                (median(&runs, |run| run.wait_ms.mean), median(&runs, |run| run.job_delay_ms.p90));
             row([
-                name.to_string(),
-                policy.to_string(),
-                format!("{mean:.1}"),
-                format!("{delay:.1}"),
-                tail(&runs),
+                name.clone(),
+                contender.name.to_owned(),
+                format!("{:.1}", median(&runs, |run| run.wait_ms.mean)),
+                format!("{:.1}", median(&runs, |run| run.job_delay_ms.p90)),
+                tail_cell(&runs),
             ]);
         }
     }
@@ -187,7 +203,8 @@ fn real_traces(contenders: &[(&str, Contender)], traces: &[PathBuf]) -> Result<(
 fn speed(learned: Contender) {
     let seconds = bench::SEEDS.map(|seed| {
         let cluster = bench::cluster(100, seed);
-        let (workload, began) = (bench::workload(CASES[2], bench::TASKS, &cluster), Instant::now());
+        let workload = MIXED_90.workload(bench::TASKS, &cluster);
+        let began = Instant::now();
         learned.run(cluster, &workload, Duration::ZERO);
         began.elapsed().as_secs_f64()
     });
@@ -196,21 +213,4 @@ fn speed(learned: Contender) {
         bench::TASKS,
         median(&seconds, |seconds| *seconds)
     );
-}
-
-fn tail(runs: &[Summary]) -> String {
-    let (p99, messages) =
-        (median(runs, |run| run.wait_ms.p99), median(runs, |run| run.messages_per_task));
-    let exchanges = median(runs, |run| run.counters.exchanges as f64 / run.tasks as f64);
-    format!("{p99:.1} ({messages:.2}; {exchanges:.1})")
-}
-
-pub fn header(names: impl IntoIterator<Item: Display>) {
-    let names: Vec<_> = names.into_iter().collect();
-    row(&names);
-    println!("|{}", "---|".repeat(names.len()));
-}
-
-pub fn row(cells: impl IntoIterator<Item: Display>) {
-    println!("|{}", cells.into_iter().map(|cell| format!(" {cell} |")).collect::<String>());
 }

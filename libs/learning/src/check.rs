@@ -1,84 +1,103 @@
-//! Judging a model by logged decisions that it was not trained on.
+//! The offline check, which judges a model by logged decisions that it was not trained on.
 
 use dunlin_policy::{ACTIONS, Legal, Model, ModelError};
 use dunlin_protocol::ModelVersion;
 use dunlin_protocol::evidence::Comparison;
 use dunlin_protocol::log::Sample;
 
-use crate::train::{is_usable, weight};
+use crate::samples::{importance, is_usable};
 
-/// Samples are held back in runs of this length, which keeps a task's decisions on one side.
-const RUN: usize = 50;
+/// Samples are held back in blocks of this many, so that the decisions about one task, which are
+/// next to each other in the log, mostly fall on the same side of the split.
+const BLOCK_SAMPLES: usize = 50;
 const HELD_BACK_ONE_IN: usize = 5;
+/// How many samples a model scores in one call.
+const SCORING_BATCH: usize = 256;
 
-/// The samples to train on, and those to hold back.
-pub fn split<'a>(
-    samples: impl IntoIterator<Item = &'a Sample>,
-) -> (Vec<&'a Sample>, Vec<&'a Sample>) {
-    let (mut training, mut held_back) = (Vec::new(), Vec::new());
-    for (place, sample) in samples.into_iter().filter(|sample| is_usable(sample)).enumerate() {
-        let is_held_back = (place / RUN + 1).is_multiple_of(HELD_BACK_ONE_IN);
-        if is_held_back { &mut held_back } else { &mut training }.push(sample);
-    }
-    (training, held_back)
+#[derive(Debug, Default)]
+pub struct Split<'a> {
+    pub training: Vec<&'a Sample>,
+    pub held_back: Vec<&'a Sample>,
 }
 
-/// `None` if the log is too short, or has no decision in which one of the two would have acted as the node did.
+/// Holds back a fifth of the usable samples, and leaves the others for training.
+pub fn split<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> Split<'a> {
+    let mut split = Split::default();
+    for (index, sample) in samples.into_iter().filter(|sample| is_usable(sample)).enumerate() {
+        if (index / BLOCK_SAMPLES + 1).is_multiple_of(HELD_BACK_ONE_IN) {
+            split.held_back.push(sample);
+        } else {
+            split.training.push(sample);
+        }
+    }
+    split
+}
+
+/// Estimates what each model's decisions would cost. Returns `None` if there are too few samples,
+/// or if one of the models would never have chosen the action that the node took.
 pub fn compare(
     candidate: &mut dyn Model,
-    (against, active): (ModelVersion, &mut dyn Model),
+    active: &mut dyn Model,
+    active_version: ModelVersion,
     samples: &[&Sample],
 ) -> Result<Option<Comparison>, ModelError> {
-    if samples.len() < RUN {
+    if samples.len() < BLOCK_SAMPLES {
         return Ok(None);
     }
-    let Some((candidate, active)) = estimate(candidate, samples)?.zip(estimate(active, samples)?)
-    else {
-        return Ok(None);
-    };
-    let differences =
-        candidate.influences.iter().zip(&active.influences).map(|(a, b)| (a - b).powi(2));
+    let candidate = estimate(candidate, samples)?;
+    let active = estimate(active, samples)?;
+    let (Some(candidate), Some(active)) = (candidate, active) else { return Ok(None) };
+    let influences = candidate.influences.iter().zip(&active.influences);
+    let variance: f64 = influences.map(|(a, b)| (a - b).powi(2)).sum();
     Ok(Some(Comparison {
-        against,
+        against: active_version,
         candidate: candidate.cost,
         active: active.cost,
-        error: differences.sum::<f64>().sqrt(),
+        error: variance.sqrt(),
         count: samples.len() as u64,
     }))
 }
 
 struct Estimate {
     cost: f64,
-    /// How far each sample pulls `cost`, which gives its standard error.
+    /// How far each sample moves `cost`. The standard error is worked out from these.
     influences: Vec<f64>,
 }
 
-/// The mean cost of the decisions in which the model would have acted as the node did, each
-/// weighted by how unlikely that action was: self-normalised inverse propensity scoring.
+/// What one sample adds to an estimate.
+struct Observation {
+    /// This is 0 if the model would have chosen another action than the node did.
+    importance: f64,
+    cost: f64,
+}
+
+/// Estimates a model's cost by self-normalised inverse propensity scoring. That is the mean cost of
+/// the decisions in which the model would have acted as the node did, where a decision counts for
+/// more the less likely its action was.
 fn estimate(model: &mut dyn Model, samples: &[&Sample]) -> Result<Option<Estimate>, ModelError> {
     let mut scores = Vec::new();
-    for batch in samples.chunks(256) {
+    for batch in samples.chunks(SCORING_BATCH) {
         let rows: Vec<_> =
             batch.iter().flat_map(|sample| &sample.choice.features).copied().collect();
         model.score(&rows, &mut scores)?;
     }
-    let weigh = |(Sample { choice, goodness }, scores): (&Sample, _)| {
+    let (scores, _) = scores.as_chunks::<ACTIONS>();
+
+    let mut observations = Vec::with_capacity(samples.len());
+    for (Sample { choice, goodness }, scores) in samples.iter().zip(scores) {
         let agrees = Legal(choice.legal).best(scores).index() == usize::from(choice.action);
-        (if agrees { weight(choice).into() } else { 0.0 }, 1.0 - f64::from(*goodness))
-    };
-    let weighted: Vec<(f64, f64)> =
-        samples.iter().copied().zip(scores.as_chunks::<ACTIONS>().0).map(weigh).collect();
-    let total: f64 = weighted.iter().map(|(weight, _)| weight).sum();
-    Ok((total > 0.0).then(|| {
-        let cost = weighted.iter().map(|(weight, cost)| weight * cost).sum::<f64>() / total;
-        Estimate {
-            cost,
-            influences: weighted
-                .iter()
-                .map(|(weight, own)| weight * (own - cost) / total)
-                .collect(),
-        }
-    }))
+        observations.push(Observation {
+            importance: if agrees { importance(choice).into() } else { 0.0 },
+            cost: 1.0 - f64::from(*goodness),
+        });
+    }
+    let total: f64 = observations.iter().map(|seen| seen.importance).sum();
+    if total == 0.0 {
+        return Ok(None);
+    }
+    let cost = observations.iter().map(|seen| seen.importance * seen.cost).sum::<f64>() / total;
+    let influences = observations.iter().map(|seen| seen.importance * (seen.cost - cost) / total);
+    Ok(Some(Estimate { cost, influences: influences.collect() }))
 }
 
 #[cfg(test)]
@@ -89,7 +108,7 @@ mod tests {
     use super::*;
     use crate::train::tests::samples;
 
-    /// Waits if the flag is as given, and otherwise takes the other action.
+    /// Waits if the first feature has the given value, and otherwise takes the given action.
     #[derive(Debug)]
     struct WaitsAt(f32, Action);
 
@@ -106,7 +125,7 @@ mod tests {
     #[test]
     fn a_fifth_is_held_back() {
         let samples = samples();
-        let (training, held_back) = split(&samples);
+        let Split { training, held_back } = split(&samples);
         assert_eq!((training.len(), held_back.len()), (800, 200));
     }
 
@@ -115,7 +134,7 @@ mod tests {
         let samples = samples();
         let samples: Vec<_> = samples.iter().collect();
         let against_never_waiting = |mut model| {
-            compare(&mut model, (7, &mut WaitsAt(2.0, Action::Hop(0))), &samples).unwrap()
+            compare(&mut model, &mut WaitsAt(2.0, Action::Hop(0)), 7, &samples).unwrap()
         };
 
         let right = against_never_waiting(WaitsAt(1.0, Action::Hop(0))).unwrap();

@@ -1,4 +1,5 @@
-//! Joins each decision with what became of its task, and calls it good or bad.
+//! Labelling, which joins each logged decision with the outcome of its task and says how good it
+//! was.
 
 use std::collections::VecDeque;
 use std::str::FromStr;
@@ -8,16 +9,18 @@ use dunlin_protocol::log::{Decision, Labelled, LogRecord, Outcome, Sample};
 use dunlin_protocol::{AttemptId, TaskId};
 use rustc_hash::FxHashMap;
 
-/// How many tasks are remembered. Past that the oldest is forgotten, unlabelled if it never ended.
-const TASKS_MAX: usize = 1 << 16;
+/// How many attempts the labeller remembers. Beyond that it forgets the oldest, whose decisions are
+/// lost if its outcome never came.
+const ATTEMPTS_MAX: usize = 1 << 16;
 
+/// How decisions are judged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Labels {
-    /// Good is a wait or hop after which the task starts within two ticks, or a forward that is
-    /// accepted.
+    /// A wait or a hop is good if the task starts within two ticks, and a forward is good if it is
+    /// accepted. Every other decision is bad.
     Plain,
-    /// A decision is the less good, the longer the task then took to start and the more it got
-    /// in the way of larger tasks.
+    /// Goodness falls with the time that the task then took to start, and with how often it kept a
+    /// larger task from starting.
     Timed,
 }
 
@@ -33,63 +36,75 @@ impl FromStr for Labels {
     }
 }
 
+/// Labels each decision once, as soon as both it and the outcome of its attempt have come. They
+/// come from several nodes, in any order.
 #[derive(Debug)]
 pub struct Labeller {
     labels: Labels,
-    tasks: FxHashMap<(TaskId, AttemptId), Story>,
-    by_age: VecDeque<(TaskId, AttemptId)>,
+    attempts: FxHashMap<AttemptKey, AttemptLog>,
+    oldest_first: VecDeque<AttemptKey>,
 }
 
-/// A task's records come from several nodes, in any order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct AttemptKey {
+    task: TaskId,
+    attempt: AttemptId,
+}
+
 #[derive(Debug)]
-enum Story {
-    Open(Vec<Decision>),
+enum AttemptLog {
+    AwaitingOutcome(Vec<Decision>),
     Ended(Outcome),
 }
 
 impl Labeller {
     pub fn new(labels: Labels) -> Self {
-        Self { labels, tasks: FxHashMap::default(), by_age: VecDeque::new() }
+        Self { labels, attempts: FxHashMap::default(), oldest_first: VecDeque::new() }
     }
 
-    /// Adds to `labelled` whatever `record` completes.
+    /// Takes one record, and adds to `labelled` the samples that it completes.
     pub fn push(&mut self, record: LogRecord, labelled: &mut Labelled) {
-        let key = match &record {
-            LogRecord::Decision(decision) => (decision.task, decision.attempt),
-            LogRecord::Outcome(outcome) => (outcome.task, outcome.attempt),
-        };
-        let story = self.tasks.remove(&key).unwrap_or_else(|| {
-            if self.by_age.len() == TASKS_MAX {
-                self.by_age.pop_front().map(|oldest| self.tasks.remove(&oldest));
+        let labels = self.labels;
+        match record {
+            LogRecord::Decision(decision) => match self.log_of(decision.task, decision.attempt) {
+                AttemptLog::AwaitingOutcome(decisions) => decisions.push(decision),
+                AttemptLog::Ended(outcome) => {
+                    labelled.samples.push(labels.label(decision, outcome))
+                }
+            },
+            LogRecord::Outcome(outcome) => {
+                let log = self.log_of(outcome.task, outcome.attempt);
+                // Only an attempt's first outcome counts.
+                if let AttemptLog::AwaitingOutcome(decisions) = log {
+                    let samples = decisions.drain(..).map(|made| labels.label(made, &outcome));
+                    labelled.samples.extend(samples);
+                    labelled.waits.push(outcome.age);
+                    *log = AttemptLog::Ended(outcome);
+                }
             }
-            self.by_age.push_back(key);
-            Story::Open(Vec::new())
-        });
-        let story = match (story, record) {
-            (Story::Open(mut decisions), LogRecord::Decision(decision)) => {
-                decisions.push(decision);
-                Story::Open(decisions)
-            }
-            (Story::Open(decisions), LogRecord::Outcome(outcome)) => {
-                labelled
-                    .samples
-                    .extend(decisions.into_iter().map(|decision| self.label(decision, &outcome)));
-                labelled.waits.push(outcome.age);
-                Story::Ended(outcome)
-            }
-            (Story::Ended(outcome), LogRecord::Decision(decision)) => {
-                labelled.samples.push(self.label(decision, &outcome));
-                Story::Ended(outcome)
-            }
-            (ended @ Story::Ended(_), LogRecord::Outcome(_)) => ended,
-        };
-        self.tasks.insert(key, story);
+        }
     }
 
-    fn label(&self, decision: Decision, outcome: &Outcome) -> Sample {
+    /// What has come so far about an attempt. Starting a new log may push out the oldest.
+    fn log_of(&mut self, task: TaskId, attempt: AttemptId) -> &mut AttemptLog {
+        let key = AttemptKey { task, attempt };
+        if !self.attempts.contains_key(&key) {
+            if self.oldest_first.len() == ATTEMPTS_MAX
+                && let Some(oldest) = self.oldest_first.pop_front()
+            {
+                self.attempts.remove(&oldest);
+            }
+            self.oldest_first.push_back(key);
+        }
+        self.attempts.entry(key).or_insert(AttemptLog::AwaitingOutcome(Vec::new()))
+    }
+}
+
+impl Labels {
+    fn label(self, decision: Decision, outcome: &Outcome) -> Sample {
         let until_start = outcome.age.saturating_sub(decision.age);
-        let goodness = match (self.labels, Action::from_index(decision.choice.action.into())) {
-            // A quick start on a node that cannot run the task is no success.
+        let goodness = match (self, Action::from_index(decision.choice.action.into())) {
+            // However quick it was, a start on a node that could not run the task is bad.
             _ if !outcome.ran => 0.0,
             (Labels::Plain, Some(Action::Forward(_))) => {
                 (outcome.accepted == Some(decision.turn)).into()
@@ -114,7 +129,7 @@ mod tests {
         TaskId { job: JobId(1), ordinal }
     }
 
-    /// A decision at an age of 5 ms, on a node that ticks every 10.
+    /// A decision at an age of 5 ms, on a node that ticks every 10 ms.
     fn decision(ordinal: u32, turn: u16, action: Action) -> LogRecord {
         let action = action.index() as u8;
         let choice = Choice {
@@ -125,7 +140,8 @@ mod tests {
             probability: 1.0,
             explored: false,
         };
-        let (age, tick) = (Duration::from_millis(5), Duration::from_millis(10));
+        let age = Duration::from_millis(5);
+        let tick = Duration::from_millis(10);
         LogRecord::Decision(Decision {
             task: task(ordinal),
             attempt: AttemptId::default(),
@@ -149,7 +165,9 @@ mod tests {
 
     fn labels(labeller: &mut Labeller, records: impl IntoIterator<Item = LogRecord>) -> Vec<f32> {
         let mut labelled = Labelled::default();
-        records.into_iter().for_each(|record| labeller.push(record, &mut labelled));
+        for record in records {
+            labeller.push(record, &mut labelled);
+        }
         labelled.samples.iter().map(|sample| sample.goodness).collect()
     }
 

@@ -1,5 +1,5 @@
-//! From logged decisions to a model file: labelling, training, checking and ONNX export. Nothing here
-//! touches the network, and the same samples and seed give the same file.
+//! The steps from logged decisions to a model file: labelling, training, checking and ONNX export.
+//! This crate does no I/O, and the same samples and seed always give the same file.
 
 pub mod check;
 pub mod onnx;
@@ -8,9 +8,10 @@ mod dual;
 mod label;
 mod network;
 mod pacing;
+mod samples;
 mod train;
 
 pub use dual::DualNetwork;
 pub use label::{Labeller, Labels};
-pub use pacing::{Pace, Pacer};
-pub use train::{Recipe, TooFewSamples, Trained, train};
+pub use pacing::{TailMonitor, TailStatus};
+pub use train::{Hyperparameters, TooFewSamples, Trained, train};

@@ -1,13 +1,13 @@
 //! One multilayer perceptron, with its gradients and its optimiser.
 
 use dunlin_policy::Random;
-use ndarray::{Array1, Array2, ArrayView2, Axis, Dimension, Zip};
+use ndarray::{Array, Array1, Array2, ArrayView2, Axis, Dimension, Zip};
 use rand::RngExt;
 use rand_distr::StandardNormal;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Layer {
-    /// Inputs by outputs.
+    /// This has a row for each input and a column for each output.
     pub weights: Array2<f32>,
     pub bias: Array1<f32>,
 }
@@ -19,7 +19,8 @@ pub(crate) struct Network {
 }
 
 impl Network {
-    /// With He's initialisation, for layers of these widths from input to output.
+    /// A network with He's initialisation. `widths` has the width of each layer, from input to
+    /// output.
     pub fn new(widths: &[usize], random: &mut Random) -> Self {
         let layers = widths.array_windows().map(|&[inputs, outputs]| {
             let spread = (2.0 / inputs as f32).sqrt();
@@ -36,11 +37,18 @@ impl Network {
         self.activations(rows).pop().expect("a network has layers")
     }
 
-    /// The gradient of a loss, whose gradient at the logits `slope` writes over them.
-    pub fn gradients(&self, rows: ArrayView2<f32>, slope: impl FnOnce(&mut Array2<f32>)) -> Self {
+    /// The gradient of a loss with respect to every weight and bias, by backpropagation.
+    ///
+    /// `loss_gradient` defines the loss. It is given the logits for `rows`, and must overwrite them
+    /// with the gradient of the loss with respect to them.
+    pub fn gradients(
+        &self,
+        rows: ArrayView2<f32>,
+        loss_gradient: impl FnOnce(&mut Array2<f32>),
+    ) -> Self {
         let mut activations = self.activations(rows);
         let mut error = activations.pop().expect("a network has layers");
-        slope(&mut error);
+        loss_gradient(&mut error);
         let mut layers = Vec::with_capacity(self.layers.len());
         for layer in self.layers.iter().rev() {
             let below = activations.pop();
@@ -55,6 +63,7 @@ impl Network {
         Self { layers }
     }
 
+    /// The output of each layer, from the first to the last.
     fn activations(&self, rows: ArrayView2<f32>) -> Vec<Array2<f32>> {
         let mut activations: Vec<Array2<f32>> = Vec::with_capacity(self.layers.len());
         for (depth, layer) in self.layers.iter().enumerate() {
@@ -69,9 +78,10 @@ impl Network {
     }
 }
 
-/// Kingma and Ba's Adam, with weight decay kept apart from the gradient.
+/// Kingma and Ba's Adam optimiser, with decoupled weight decay (AdamW).
 #[derive(Debug)]
 pub(crate) struct Adam {
+    /// The moving averages of each parameter's gradient, and of its square.
     mean: Network,
     square: Network,
     steps: i32,
@@ -93,8 +103,9 @@ impl Adam {
 
     pub fn step(&mut self, network: &mut Network, gradients: &Network, rate: f32) {
         self.steps += 1;
-        let unbiased = (1.0 - Self::SQUARE_DECAY.powi(self.steps)).sqrt()
+        let bias_correction = (1.0 - Self::SQUARE_DECAY.powi(self.steps)).sqrt()
             / (1.0 - Self::MEAN_DECAY.powi(self.steps));
+        let step_size = rate * bias_correction;
         let moments = self.mean.layers.iter_mut().zip(&mut self.square.layers);
         for ((layer, gradient), (mean, square)) in
             network.layers.iter_mut().zip(&gradients.layers).zip(moments)
@@ -105,39 +116,38 @@ impl Adam {
                 &gradient.weights,
                 &mut mean.weights,
                 &mut square.weights,
-                rate * unbiased,
+                step_size,
             );
             Self::update(
                 &mut layer.bias,
                 &gradient.bias,
                 &mut mean.bias,
                 &mut square.bias,
-                rate * unbiased,
+                step_size,
             );
         }
     }
 
     fn update<D: Dimension>(
-        values: &mut Tensor<D>,
-        gradient: &Tensor<D>,
-        mean: &mut Tensor<D>,
-        square: &mut Tensor<D>,
-        rate: f32,
+        values: &mut Array<f32, D>,
+        gradient: &Array<f32, D>,
+        mean: &mut Array<f32, D>,
+        square: &mut Array<f32, D>,
+        step_size: f32,
     ) {
-        // The tiny terms keep the moments of unused weights from sinking into slow subnormals.
+        // Adding 1e-20 keeps the averages of unused weights from decaying into subnormal numbers,
+        // on which arithmetic is slow.
         Zip::from(values).and(gradient).and(mean).and(square).for_each(
             |value, gradient, mean, square| {
                 *mean = Self::MEAN_DECAY * *mean + (1.0 - Self::MEAN_DECAY) * gradient + 1e-20;
                 *square = Self::SQUARE_DECAY * *square
                     + (1.0 - Self::SQUARE_DECAY) * gradient * gradient
                     + 1e-20;
-                *value -= rate * *mean / (square.sqrt() + 1e-8);
+                *value -= step_size * *mean / (square.sqrt() + 1e-8);
             },
         );
     }
 }
-
-type Tensor<D> = ndarray::Array<f32, D>;
 
 #[cfg(test)]
 mod tests {
@@ -152,7 +162,7 @@ mod tests {
         let rows = Array2::from_shape_simple_fn((7, 4), || random.random::<f32>());
         let loss =
             |network: &Network| network.logits(rows.view()).mapv(|logit| logit * logit / 2.0).sum();
-        // The slope of half the sum of squares is the logits themselves.
+        // The gradient of this loss is the logits themselves, so they need no change.
         let gradients = network.gradients(rows.view(), |_| {});
 
         for (depth, layer) in gradients.layers.iter().enumerate() {

@@ -1,32 +1,33 @@
-//! When to train: only while the tail is worse than the target.
+//! Deciding when to train. The trainer works only while the p99 of the waits is over its target.
 
 use std::mem;
 use std::time::Duration;
 
-/// A p99 is not worth acting on with fewer waits than this.
+/// The p99 of fewer waits than this is not worth acting on.
 const WAITS_MIN: usize = 100;
-/// Only the latest are kept of more than this.
+/// When this many waits have built up, the older half is dropped.
 const WAITS_MAX: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pace {
-    /// Too few tasks have run since the last review to tell.
-    Quiet,
-    Rest {
+pub enum TailStatus {
+    /// Too few tasks have run to tell.
+    Unknown,
+    WithinTarget {
         p99: Duration,
     },
-    Train {
+    OverTarget {
         p99: Duration,
     },
 }
 
+/// Collects waits, and compares their p99 with a target.
 #[derive(Debug)]
-pub struct Pacer {
+pub struct TailMonitor {
     target: Duration,
     waits: Vec<Duration>,
 }
 
-impl Pacer {
+impl TailMonitor {
     pub fn new(target_p99: Duration) -> Self {
         Self { target: target_p99, waits: Vec::new() }
     }
@@ -38,16 +39,19 @@ impl Pacer {
         self.waits.extend(waits);
     }
 
-    /// Judges the waits since the last review that had enough of them.
-    pub fn review(&mut self) -> Pace {
+    /// Judges the waits that have been collected, and forgets them. If there are too few, it keeps
+    /// them for the next review.
+    pub fn review(&mut self) -> TailStatus {
         if self.waits.len() < WAITS_MIN {
-            return Pace::Quiet;
+            return TailStatus::Unknown;
         }
         let mut waits = mem::take(&mut self.waits);
         let rank = (waits.len() * 99).div_ceil(100) - 1;
-        match *waits.select_nth_unstable(rank).1 {
-            p99 if p99 <= self.target => Pace::Rest { p99 },
-            p99 => Pace::Train { p99 },
+        let (_, &mut p99, _) = waits.select_nth_unstable(rank);
+        if p99 <= self.target {
+            TailStatus::WithinTarget { p99 }
+        } else {
+            TailStatus::OverTarget { p99 }
         }
     }
 }
@@ -57,17 +61,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_rests_at_the_target_and_resumes_above_it() {
-        let (target, slow) = (Duration::from_millis(10), Duration::from_millis(11));
-        let mut pacer = Pacer::new(target);
+    fn a_p99_at_the_target_is_within_it_and_too_few_waits_are_kept_for_later() {
+        let target = Duration::from_millis(10);
+        let slow = Duration::from_millis(11);
+        let mut monitor = TailMonitor::new(target);
         let mut review = |fast: usize, late: usize| {
-            pacer.observe(&[vec![target; fast], vec![slow; late]].concat());
-            pacer.review()
+            monitor.observe(&[vec![target; fast], vec![slow; late]].concat());
+            monitor.review()
         };
-        assert_eq!(review(198, 2), Pace::Rest { p99: target });
-        assert_eq!(review(197, 3), Pace::Train { p99: slow });
-        assert_eq!(review(200, 0), Pace::Rest { p99: target });
-        assert_eq!(review(0, 60), Pace::Quiet);
-        assert_eq!(review(0, 60), Pace::Train { p99: slow });
+        assert_eq!(review(198, 2), TailStatus::WithinTarget { p99: target });
+        assert_eq!(review(197, 3), TailStatus::OverTarget { p99: slow });
+        assert_eq!(review(200, 0), TailStatus::WithinTarget { p99: target });
+        assert_eq!(review(0, 60), TailStatus::Unknown);
+        assert_eq!(review(0, 60), TailStatus::OverTarget { p99: slow });
     }
 }

@@ -2,39 +2,50 @@
 
 use std::collections::BTreeMap;
 
-use dunlin_policy::features::{CONTRACT, FEATURES};
-use dunlin_policy::{Action, Legal, Random, Seed};
+use dunlin_policy::{Legal, Random, Seed};
 use dunlin_protocol::log::{Choice, Sample};
 use ndarray::{Array2, ArrayViewMut1, Axis};
 use rand::RngExt;
 use rand::distr::weighted::WeightedIndex;
 
-use crate::DualNetwork;
-use crate::dual::{self, NODES, softmax};
+use crate::dual::{self, DualNetwork, NODES, softmax};
 use crate::network::{Adam, Network};
+use crate::samples::{importance, is_usable};
 
-/// Fewer samples than this would make a model of noise.
+/// A model that was fitted to fewer samples than this would learn only noise.
 const SAMPLES_MIN: usize = 200;
 
-/// How much of the logging policy's habits the good network keeps, from 0 to 1. With none, noise
-/// decides between actions that cost about the same, and the model does worse than its teacher.
-const HABIT: f32 = 0.6;
+/// How much the good network keeps of the preferences of the policy that made the log, from 0 to 1.
+/// At 0, noise decides between actions that cost about the same, and the model does worse than that
+/// policy.
+const IMITATION: f32 = 0.6;
+/// The most points in a network's loss curve.
 const CURVE_POINTS: usize = 40;
+/// The reported loss is a moving average over about this many steps.
+const LOSS_AVERAGE_STEPS: usize = 100;
 
 #[derive(Clone, Debug)]
-pub struct Recipe {
+pub struct Hyperparameters {
+    /// How much the bad network counts against the good one in the trained model.
     pub lambda: f32,
-    /// A step is taken for this many samples, up to `steps_max`.
+    /// Training takes one step for this many samples, but no more than `steps_max` steps.
     pub samples_per_step: usize,
     pub steps_max: usize,
-    pub batch: usize,
-    pub rate: f32,
+    pub batch_size: usize,
+    /// The learning rate of the first step. It falls in a straight line to zero.
+    pub learning_rate: f32,
 }
 
-/// For adjusting a model that is already good to a cluster's own log.
-impl Default for Recipe {
+/// The defaults are for adapting a model that is already good to one cluster's own log.
+impl Default for Hyperparameters {
     fn default() -> Self {
-        Self { lambda: 1.0, samples_per_step: 20, steps_max: 3000, batch: 128, rate: 0.002 }
+        Self {
+            lambda: 1.0,
+            samples_per_step: 20,
+            steps_max: 3000,
+            batch_size: 128,
+            learning_rate: 0.002,
+        }
     }
 }
 
@@ -43,23 +54,23 @@ pub struct Trained {
     pub model: DualNetwork,
     /// Sample counts and final losses, by name.
     pub figures: BTreeMap<String, f64>,
-    /// Each network's loss on the way, by its name.
+    /// For each network by name, its loss at evenly spaced steps.
     pub curves: BTreeMap<String, Vec<f32>>,
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "there are {0} labelled decisions, and training needs {SAMPLES_MIN}. They come from a share of \
-     the tasks that had a choice of nodes, which those of a sweep that fills the cluster have not; \
-     `dunlin replay` on several nodes makes many, and the agents' --trace-rate sets the share"
+    "there are {0} labelled decisions, and training needs {SAMPLES_MIN}. Decisions are logged only for \
+     tasks that had a choice of nodes, so a sweep that fills the cluster logs none. To get more, run \
+     `dunlin replay` on several nodes, or raise the share that agents log with --trace-rate"
 )]
 pub struct TooFewSamples(usize);
 
-/// Trains `model` further. Samples that follow another contract than this build's are passed over.
+/// Trains `model` further. Samples that do not follow this build's contract are skipped.
 pub fn train<'a>(
     mut model: DualNetwork,
     samples: impl IntoIterator<Item = &'a Sample>,
-    recipe: &Recipe,
+    hyperparameters: &Hyperparameters,
     seed: Seed,
 ) -> Result<Trained, TooFewSamples> {
     let samples: Vec<_> = samples.into_iter().filter(|sample| is_usable(sample)).collect();
@@ -72,76 +83,73 @@ pub fn train<'a>(
         ("bad_samples".into(), samples.len() as f64 - good.round()),
     ]);
     let mut curves = BTreeMap::new();
-    let mut fit = |name: &str, network: &mut Network, share: fn(&Sample) -> f32| {
-        let curve = fit(network, &samples, share, recipe, &mut seed.stream(name));
+    let mut fit_and_record = |name: &str, network: &mut Network, share: fn(&Sample) -> f32| {
+        let curve = fit(network, &samples, share, hyperparameters, &mut seed.stream(name));
         let loss = curve.last().copied().unwrap_or_default();
         curves.insert(name.to_owned(), curve);
         figures.insert(format!("{name}_loss"), (f64::from(loss) * 1e4).round() / 1e4);
     };
-    fit("good", &mut model.good, |sample| sample.goodness * sample.choice.probability.powf(HABIT));
-    fit("bad", &mut model.bad, |sample| 1.0 - sample.goodness);
-    Ok(Trained { model: DualNetwork { lambda: recipe.lambda, ..model }, figures, curves })
+    fit_and_record("good", &mut model.good, |sample| {
+        sample.goodness * sample.choice.probability.powf(IMITATION)
+    });
+    fit_and_record("bad", &mut model.bad, |sample| 1.0 - sample.goodness);
+    Ok(Trained { model: DualNetwork { lambda: hyperparameters.lambda, ..model }, figures, curves })
 }
 
-pub(crate) fn is_usable(Sample { choice, goodness }: &Sample) -> bool {
-    let is_legal = Action::from_index(choice.action.into())
-        .is_some_and(|action| Legal(choice.legal).allows(action));
-    let is_whole =
-        choice.features.len() == FEATURES && choice.features.iter().all(|value| value.is_finite());
-    choice.contract == CONTRACT && is_legal && is_whole && (0.0..=1.0).contains(goodness)
-}
-
-/// How much a decision counts: the less likely its action was, the more. That makes up for the
-/// logging policy's habits, which the networks would otherwise mostly copy.
-pub(crate) fn weight(choice: &Choice) -> f32 {
-    1.0 / choice.probability.max(0.001)
-}
-
-/// Teaches a network to predict the action taken, from its `share` of each sample. Returns its
-/// loss at even steps, up to the end.
+/// Teaches a network to predict the action that was taken. `share` says how much of a sample
+/// belongs to this network, and samples are drawn in proportion to that and to their importance.
+/// Returns the loss curve, which ends at the last step.
 fn fit(
     network: &mut Network,
     samples: &[&Sample],
     share: fn(&Sample) -> f32,
-    recipe: &Recipe,
+    hyperparameters: &Hyperparameters,
     random: &mut Random,
 ) -> Vec<f32> {
-    let weights = samples.iter().map(|sample| f64::from(share(sample) * weight(&sample.choice)));
-    let Ok(draw) = WeightedIndex::new(weights) else { return Vec::new() };
+    let Hyperparameters { samples_per_step, steps_max, batch_size, learning_rate, .. } =
+        *hyperparameters;
+    let odds = samples.iter().map(|sample| f64::from(share(sample) * importance(&sample.choice)));
+    // This fails if no sample has a share for this network, which then has nothing to learn.
+    let Ok(distribution) = WeightedIndex::new(odds) else { return Vec::new() };
     let mut optimiser = Adam::new(network);
-    let steps = (samples.len() / recipe.samples_per_step).min(recipe.steps_max);
-    let (mut recent_loss, mut curve) = (0.0, Vec::new());
+    let steps = (samples.len() / samples_per_step).min(steps_max);
+    let mut recent_loss = 0.0;
+    let mut curve = Vec::new();
     for step in 0..steps {
         let batch: Vec<_> =
-            (0..recipe.batch).map(|_| &samples[random.sample(&draw)].choice).collect();
-        let views = dual::views(batch.iter().map(|choice| &choice.features[..]));
-        let gradients = network.gradients(views.view(), |logits| {
-            recent_loss +=
-                (cross_entropy(logits, &batch) - recent_loss) / (step + 1).min(100) as f32;
+            (0..batch_size).map(|_| &samples[random.sample(&distribution)].choice).collect();
+        let inputs = dual::node_inputs(batch.iter().map(|choice| &choice.features[..]));
+        let gradients = network.gradients(inputs.view(), |logits| {
+            let loss = cross_entropy(logits, &batch);
+            recent_loss += (loss - recent_loss) / (step + 1).min(LOSS_AVERAGE_STEPS) as f32;
         });
-        optimiser.step(network, &gradients, recipe.rate * (1.0 - step as f32 / steps as f32));
-        curve.extend(
-            ((steps - 1 - step).is_multiple_of(steps.div_ceil(CURVE_POINTS)))
-                .then_some(recent_loss),
-        );
+        optimiser.step(network, &gradients, learning_rate * (1.0 - step as f32 / steps as f32));
+        let steps_left = steps - 1 - step;
+        if steps_left.is_multiple_of(steps.div_ceil(CURVE_POINTS)) {
+            curve.push(recent_loss);
+        }
     }
     curve
 }
 
-/// The mean cross-entropy among each decision's legal actions. Its gradient replaces the logits.
+/// Returns the batch's mean cross-entropy, taken over the legal actions of each decision, and
+/// overwrites `logits` with its gradient.
 fn cross_entropy(logits: &mut Array2<f32>, batch: &[&Choice]) -> f32 {
-    let (mut loss, mut probabilities) = (0.0, Vec::new());
+    let mut loss = 0.0;
+    let mut probabilities = Vec::new();
     for (mut logits, choice) in logits.axis_chunks_iter_mut(Axis(0), NODES).zip(batch) {
         let legal = Legal(choice.legal).actions();
         probabilities.clear();
-        probabilities.extend(legal.clone().map(|action| logits[dual::logit_of(action)]));
+        probabilities.extend(legal.clone().map(|action| logits[dual::logit_index(action)]));
         softmax(ArrayViewMut1::from(&mut probabilities));
 
         logits.fill(0.0);
         for (action, probability) in legal.zip(&probabilities) {
             let is_taken = action.index() == usize::from(choice.action);
-            loss -= if is_taken { probability.max(1e-9).ln() } else { 0.0 };
-            logits[dual::logit_of(action)] =
+            if is_taken {
+                loss -= probability.max(1e-9).ln();
+            }
+            logits[dual::logit_index(action)] =
                 (probability - f32::from(is_taken)) / batch.len() as f32;
         }
     }
@@ -150,6 +158,8 @@ fn cross_entropy(logits: &mut Array2<f32>, batch: &[&Choice]) -> f32 {
 
 #[cfg(test)]
 pub(crate) mod tests {
+    use dunlin_policy::features::{CONTRACT, FEATURES};
+
     use super::*;
 
     fn row(flag: bool) -> Vec<f32> {
@@ -163,7 +173,8 @@ pub(crate) mod tests {
     pub fn samples() -> Vec<Sample> {
         let mut random = Seed(1).stream("samples");
         let sample = |_| {
-            let (flag, action) = (random.random(), if random.random_ratio(2, 3) { 9 } else { 0 });
+            let flag = random.random();
+            let action = if random.random_ratio(2, 3) { 9 } else { 0 };
             let choice = Choice {
                 contract: CONTRACT,
                 features: row(flag),
@@ -181,9 +192,14 @@ pub(crate) mod tests {
     }
 
     fn trained(samples: &[Sample], seed: u64) -> Result<DualNetwork, TooFewSamples> {
-        let recipe = Recipe { samples_per_step: 3, batch: 32, rate: 0.01, ..Recipe::default() };
+        let hyperparameters = Hyperparameters {
+            samples_per_step: 3,
+            batch_size: 32,
+            learning_rate: 0.01,
+            ..Hyperparameters::default()
+        };
         let untrained = DualNetwork::untrained(&mut Seed(1).stream("weights"));
-        train(untrained, samples, &recipe, Seed(seed)).map(|trained| trained.model)
+        train(untrained, samples, &hyperparameters, Seed(seed)).map(|trained| trained.model)
     }
 
     #[test]
@@ -204,7 +220,9 @@ pub(crate) mod tests {
     #[test]
     fn samples_of_another_contract_do_not_count() {
         let mut samples = samples();
-        samples[100..].iter_mut().for_each(|sample| sample.choice.contract += 1);
+        for sample in &mut samples[100..] {
+            sample.choice.contract += 1;
+        }
         let error = trained(&samples, 1).unwrap_err();
         assert!(error.to_string().starts_with("there are 100 labelled decisions"), "{error}");
     }

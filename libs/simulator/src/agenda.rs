@@ -1,4 +1,4 @@
-//! Virtual time: what will happen, in order.
+//! Virtual time, and the queue of events that moves it on.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::{BinaryHeap, VecDeque};
@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use dunlin_protocol::Time;
 
-/// Events at the same time happen in the order in which they were added.
+/// Events come out in order of time, and those with the same time in the order that they were
+/// added.
+///
+/// Most events are due either at once or after the fixed delay of a message. Events of either kind
+/// are added in the order that they are due, so each kind has a plain queue, which is faster than
+/// the heap.
 #[derive(Debug)]
 pub(crate) struct Agenda<E> {
     now: Time,
     added: u64,
-    /// Most events are due at once, or after the one delay that all messages have. Each of those
-    /// kinds is added in order, and needs no sorting.
     at_once: VecDeque<Entry<E>>,
     in_transit: VecDeque<Entry<E>>,
     others: BinaryHeap<Reverse<Entry<Box<E>>>>,
@@ -20,8 +23,19 @@ pub(crate) struct Agenda<E> {
 
 #[derive(Debug)]
 struct Entry<E> {
-    turn: (Time, u64),
+    due: Due,
     event: E,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Due {
+    time: Time,
+    /// Counts the events as they are added, to order those with the same time.
+    sequence: u64,
+}
+
+impl Due {
+    const NEVER: Self = Self { time: Time::MAX, sequence: 0 };
 }
 
 impl<E> Agenda<E> {
@@ -39,23 +53,24 @@ impl<E> Agenda<E> {
         self.now
     }
 
-    /// A time in the past means now.
+    /// Adds an event. A time in the past means now.
     pub fn at(&mut self, time: Time, event: E) {
-        self.added += 1;
+        let due = self.next_due(time.max(self.now));
         if time <= self.now {
-            self.at_once.push_back(Entry { turn: (self.now, self.added), event });
+            self.at_once.push_back(Entry { due, event });
         } else {
-            self.others.push(Reverse(Entry { turn: (time, self.added), event: Box::new(event) }));
+            self.others.push(Reverse(Entry { due, event: Box::new(event) }));
         }
     }
 
+    /// Adds an event like [`at`](Self::at), but faster when most calls have the same `delay`.
     pub fn after(&mut self, delay: Duration, event: E) {
         let time = self.now + delay;
-        if self.in_transit.back().is_some_and(|last| last.turn.0 > time) {
+        if self.in_transit.back().is_some_and(|last| last.due.time > time) {
             return self.at(time, event);
         }
-        self.added += 1;
-        self.in_transit.push_back(Entry { turn: (time, self.added), event });
+        let due = self.next_due(time);
+        self.in_transit.push_back(Entry { due, event });
     }
 
     /// Moves time on to the next event.
@@ -65,53 +80,31 @@ impl<E> Agenda<E> {
 
     /// Moves time on to the next event if that is before `limit`, and otherwise to the limit.
     pub fn advance_before(&mut self, limit: Time) -> Option<E> {
-        let turn = |entry: Option<&Entry<E>>| entry.map_or((Time::MAX, 0), |entry| entry.turn);
-        let fronts = [turn(self.at_once.front()), turn(self.in_transit.front())];
-        let first = self
-            .others
-            .peek()
-            .map_or((Time::MAX, 0), |entry| entry.0.turn)
-            .min(fronts[0])
-            .min(fronts[1]);
-        self.now = first.0.min(limit).max(self.now);
-        match fronts.map(|front| front == first) {
-            _ if first.0 >= limit => None,
-            [true, _] => self.at_once.pop_front().map(|entry| entry.event),
-            [_, true] => self.in_transit.pop_front().map(|entry| entry.event),
-            _ => self.others.pop().map(|entry| *entry.0.event),
+        let at_once = self.at_once.front().map_or(Due::NEVER, |entry| entry.due);
+        let in_transit = self.in_transit.front().map_or(Due::NEVER, |entry| entry.due);
+        let other = self.others.peek().map_or(Due::NEVER, |Reverse(entry)| entry.due);
+        let first = other.min(at_once).min(in_transit);
+        self.now = first.time.min(limit).max(self.now);
+        if first.time >= limit {
+            None
+        } else if first == at_once {
+            self.at_once.pop_front().map(|entry| entry.event)
+        } else if first == in_transit {
+            self.in_transit.pop_front().map(|entry| entry.event)
+        } else {
+            self.others.pop().map(|Reverse(entry)| *entry.event)
         }
     }
-}
 
-/// When a state machine's alarm is set for.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Alarm(pub Time);
-
-impl Alarm {
-    pub const OFF: Self = Self(Time::MAX);
-
-    /// The time for which a new alarm is needed, if the one that is set is too late.
-    pub fn set(&mut self, deadline: Time, now: Time) -> Option<Time> {
-        let time = deadline.max(now);
-        (time < self.0).then(|| {
-            self.0 = time;
-            time
-        })
-    }
-
-    /// Whether an alarm that goes off now is still the one that counts. If so, it is now off.
-    pub fn rings(&mut self, now: Time) -> bool {
-        let rings = self.0 <= now;
-        if rings {
-            *self = Self::OFF;
-        }
-        rings
+    fn next_due(&mut self, time: Time) -> Due {
+        self.added += 1;
+        Due { time, sequence: self.added }
     }
 }
 
 impl<E> Ord for Entry<E> {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.turn.cmp(&other.turn)
+        self.due.cmp(&other.due)
     }
 }
 
@@ -123,7 +116,7 @@ impl<E> PartialOrd for Entry<E> {
 
 impl<E> PartialEq for Entry<E> {
     fn eq(&self, other: &Self) -> bool {
-        self.turn == other.turn
+        self.due == other.due
     }
 }
 

@@ -1,5 +1,6 @@
-//! Two published experiments, by which the simulator is checked.
+//! Two published experiments. Reproducing their figures is how the simulator itself is checked.
 
+use std::iter;
 use std::time::Duration;
 
 use dunlin_policy::Seed;
@@ -10,69 +11,63 @@ use rand_distr::Exp1;
 
 use crate::{Cluster, Scheduler};
 
-/// Mitzenmacher's supermarket model: each task joins the shortest of `choices` random queues. Gives
-/// the mean time in the system, in mean service times.
+/// Mitzenmacher's supermarket model, in which each task joins the shortest of `choices` random
+/// queues. Returns the mean time from a task's arrival to its end, as a multiple of the mean run
+/// time. The first tenth of the tasks is left out as a warm-up.
 ///
-/// It runs on the real controller and nodes, with no neighbours and no window.
+/// The model runs on the real controller and nodes. They have no neighbours, so a task stays where
+/// it is dealt, and no limit on their queues, so it is dealt at once.
 pub fn supermarket(choices: usize, load: f64, tasks: usize, seed: Seed) -> f64 {
-    let service = Duration::from_millis(10);
-    let mut cluster =
-        Cluster { delay: Duration::ZERO, ..Cluster::new(vec![Resources::new(1.0, 0); 100], seed) };
-    (cluster.controller.neighbours, cluster.controller.deal_sample) = (0, choices);
+    const MEAN_RUN_MILLIS: u32 = 10;
+
+    let mut cluster = Cluster::new(vec![Resources::new(1.0, 0); 100], seed);
+    cluster.delay = Duration::ZERO;
+    cluster.controller.neighbours = 0;
+    cluster.controller.deal_sample = choices;
     cluster.controller.lookahead = Duration::from_hours(1);
 
-    let workload = exponential_jobs(tasks, 1, service, load, &cluster);
-    let waits = cluster.run(&workload, Scheduler::Dunlin(Policy::Rule)).waits;
-    let times = workload
-        .tasks()
-        .iter()
-        .zip(waits)
-        .skip(tasks / 10)
-        .filter_map(|(task, wait)| Some(wait? + task.duration));
-    Percentiles::of(times.collect()).mean / 10.0
+    let mean_run_time = Duration::from_millis(MEAN_RUN_MILLIS.into());
+    let workload = exponential_jobs(tasks, 1, mean_run_time, load, &cluster);
+    let waits = Scheduler::Dunlin(Policy::Rule).run(&cluster, &workload).waits;
+    let measured = workload.tasks().iter().zip(waits).skip(tasks / 10);
+    let response_times = measured.filter_map(|(task, wait)| Some(wait? + task.duration));
+    Percentiles::of(response_times.collect()).mean / f64::from(MEAN_RUN_MILLIS)
 }
 
 /// The simulation in Sparrow's paper: nodes of 4 slots at 80% load, and jobs of 100 tasks that
-/// share one duration. Gives the median response time of a job, in milliseconds.
+/// share one duration. Returns the median response time of a job, in milliseconds. The first
+/// quarter of the jobs is left out as a warm-up.
 pub fn sparrow(scheduler: Scheduler, nodes: usize, jobs: usize, seed: Seed) -> f64 {
+    const JOB_SIZE: usize = 100;
+
     let cluster = Cluster::new(vec![Resources::new(4.0, 0); nodes], seed);
-    let workload = exponential_jobs(jobs, 100, Duration::from_millis(100), 0.8, &cluster);
-    let waits = cluster.run(&workload, scheduler).waits;
-    let responses = workload.tasks().chunks(100).zip(waits.chunks(100)).skip(jobs / 4);
-    Percentiles::of(
-        responses
-            .filter_map(|(job, waits)| Some(job[0].duration + (*waits.iter().max()?)?))
-            .collect(),
-    )
-    .p50
+    let workload = exponential_jobs(jobs, JOB_SIZE, Duration::from_millis(100), 0.8, &cluster);
+    let waits = scheduler.run(&cluster, &workload).waits;
+    let measured = workload.tasks().chunks(JOB_SIZE).zip(waits.chunks(JOB_SIZE)).skip(jobs / 4);
+    let response_times = measured.filter_map(|(tasks, waits)| {
+        let longest_wait = waits.iter().flatten().max()?;
+        Some(*longest_wait + tasks[0].duration)
+    });
+    Percentiles::of(response_times.collect()).p50
 }
 
-/// Poisson arrivals, and exponential durations.
+/// Jobs with Poisson arrivals and exponential durations, each of `job_size` equal tasks of one CPU.
 fn exponential_jobs(
     jobs: usize,
-    size: usize,
-    mean: Duration,
+    job_size: usize,
+    mean_duration: Duration,
     load: f64,
     cluster: &Cluster,
 ) -> Workload {
-    let (mut random, mut at) = (cluster.seed.stream("jobs"), Duration::ZERO);
-    let tasks = (0..jobs as u32).flat_map(|job| {
-        at += mean.mul_f64(random.sample(Exp1));
-        let duration = mean.mul_f64(random.sample(Exp1));
-        vec![
-            Arrival {
-                at,
-                duration,
-                needs: Resources::new(1.0, 0),
-                job,
-                kind: None,
-                priority: 0,
-                stake: None
-            };
-            size
-        ]
-    });
-    let mut workload = Workload::new(tasks.collect()).expect("there are jobs");
-    workload.set_load(load, cluster.cpus()).expect("they arrive over time");
+    let mut random = cluster.seed.stream("jobs");
+    let mut tasks = Vec::with_capacity(jobs * job_size);
+    let mut at = Duration::ZERO;
+    for job in 0..jobs as u32 {
+        at += mean_duration.mul_f64(random.sample(Exp1));
+        let duration = mean_duration.mul_f64(random.sample(Exp1));
+        tasks.extend(iter::repeat_n(Arrival::new(at, duration, job), job_size));
+    }
+    let mut workload = Workload::new(tasks).expect("there is at least one job");
+    workload.set_load(load, cluster.cpus()).expect("the jobs do not all arrive at once");
     workload
 }

@@ -1,6 +1,10 @@
-use dunlin_workload::{Shape, Summary};
+use std::time::Duration;
 
-use super::*;
+use dunlin_policy::Seed;
+use dunlin_protocol::{Policy, Resources};
+use dunlin_workload::{Shape, Summary, Workload};
+
+use crate::{Cluster, Measurements, Sampling, Scheduler, published};
 
 const RULE: Scheduler = Scheduler::Dunlin(Policy::Rule);
 const HEURISTIC: Scheduler = Scheduler::Dunlin(Policy::Heuristic);
@@ -16,7 +20,7 @@ fn unequal_nodes(seed: u64) -> Cluster {
 fn run(cluster: &Cluster, shape: Shape, load: f64, scheduler: Scheduler) -> Summary {
     let mut workload = shape.generate(2000, Seed(1));
     workload.set_load(load, cluster.cpus()).unwrap();
-    let Run { waits, counters, .. } = cluster.run(&workload, scheduler);
+    let Measurements { waits, counters, .. } = scheduler.run(cluster, &workload);
     Summary::new(workload.tasks(), &waits, counters)
 }
 
@@ -39,7 +43,7 @@ fn the_rule_has_a_far_shorter_tail_than_the_baseline() {
 }
 
 #[test]
-fn an_overloaded_cluster_is_quiet() {
+fn an_overloaded_cluster_sends_few_messages() {
     assert!(run(&unequal_nodes(1), Shape::Mixed, 3.0, RULE).messages_per_task < 12.0);
 }
 
@@ -54,7 +58,7 @@ fn a_wait_is_the_sum_of_its_stated_parts_however_long_the_trace() {
         spawn_time,
         ..Cluster::new(vec![Resources::new(1.0, 0)], Seed(1))
     };
-    let waits: Vec<_> = cluster.run(&workload, RULE).waits.into_iter().flatten().collect();
+    let waits: Vec<_> = RULE.run(&cluster, &workload).waits.into_iter().flatten().collect();
     assert_eq!([waits[0], waits[2]], [Duration::from_millis(7); 2]);
     assert_eq!(waits[1].as_secs(), 500_000);
 }

@@ -1,70 +1,62 @@
-//! The formats of the Parallel Workloads Archive, and of the Hawk and Eagle simulators. Both have
-//! a job on each line, as numbers separated by spaces.
+//! The trace formats of the Parallel Workloads Archive, and of the Hawk and Eagle simulators. Both
+//! have one job on each line, as numbers separated by spaces.
 
+use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin_protocol::Resources;
+use crate::arrival::Arrival;
+use crate::error::WorkloadError;
+use crate::limits::{SECONDS_MAX, TASKS_MAX};
 
-use crate::table::SECONDS_MAX;
-use crate::{Arrival, TASKS_MAX, WorkloadError};
-
-/// The numbers on the longest line that a workload could have: three, and then a duration for each task.
+/// The most numbers that a valid line could have. A Hawk line has three, and then one for each
+/// task.
 const FIELDS_MAX: usize = 3 + TASKS_MAX;
 
-/// One line's job.
-struct Job {
+/// The job on one line of a trace. Times are in seconds.
+struct TraceJob {
     at: f64,
-    /// Its tasks' durations, each repeated this many times.
     durations: Vec<f64>,
+    /// How many tasks have each of those durations.
     copies: usize,
     kind: Option<Arc<str>>,
 }
 
-/// The Standard Workload Format. A job on n processors becomes n tasks of one CPU, since a task
-/// must fit on one node. Jobs that never ran, marked by -1, are left out. So are the lines with
-/// status 2 to 4: each is one part of a job that was checkpointed, which also has a line for the whole.
+/// Reads the Standard Workload Format.
+///
+/// A job on n processors becomes n tasks of one CPU, since a task must fit on one node. Jobs that
+/// never ran, which have a duration of -1, are left out. So are lines with a status of 2 to 4,
+/// because each is one part of a checkpointed job that also has a line for the whole.
 pub(crate) fn parse_swf(text: &str) -> Result<Vec<Arrival>, WorkloadError> {
     parse(text, |fields| {
-        let &[
-            _,
-            at,
-            _,
-            duration,
-            allocated,
-            _,
-            _,
-            requested,
-            _,
-            _,
-            status,
-            _,
-            _,
-            program,
-            _,
-            _,
-            _,
-            _,
-        ] = fields
-        else {
-            return Err(format!(
-                "it has {} fields, and the Standard Workload Format has 18",
-                fields.len()
-            ));
-        };
-        let processors = if allocated > 0.0 { allocated } else { requested };
+        if fields.len() != 18 {
+            let count = fields.len();
+            return Err(format!("it has {count} fields, and the Standard Workload Format has 18"));
+        }
+        // The format's definition numbers the fields from 1.
+        let field = |number: usize| fields[number - 1];
+        let at = field(2);
+        let duration = field(4);
+        let allocated_processors = field(5);
+        let requested_processors = field(8);
+        let status = field(11);
+        let program = field(14);
+
+        let processors =
+            if allocated_processors > 0.0 { allocated_processors } else { requested_processors };
         let kind = (program >= 0.0).then(|| program.to_string().into());
         let is_part = (2.0..=4.0).contains(&status);
         let durations = if duration == -1.0 || is_part { Vec::new() } else { vec![duration] };
-        Ok(Job { at, durations, copies: processors as usize, kind })
+        Ok(TraceJob { at, durations, copies: processors as usize, kind })
     })
 }
 
-/// Arrival, task count, mean duration, and then each duration.
+/// Reads Hawk's format, in which a line has the job's arrival, its number of tasks, their mean
+/// duration, and then the duration of each.
 pub(crate) fn parse_hawk(text: &str) -> Result<Vec<Arrival>, WorkloadError> {
     parse(text, |fields| match fields {
         [at, count, _, durations @ ..] if durations.len() as f64 == *count => {
-            Ok(Job { at: *at, durations: durations.to_vec(), copies: 1, kind: None })
+            Ok(TraceJob { at: *at, durations: durations.to_vec(), copies: 1, kind: None })
         }
         [_, count, _, durations @ ..] => {
             Err(format!("it states {count} tasks and lists {}", durations.len()))
@@ -73,58 +65,59 @@ pub(crate) fn parse_hawk(text: &str) -> Result<Vec<Arrival>, WorkloadError> {
     })
 }
 
+/// Reads a trace in which `job_of` turns the numbers on a line into a job.
 fn parse(
     text: &str,
-    job_of: impl Fn(&[f64]) -> Result<Job, String>,
+    job_of: impl Fn(&[f64]) -> Result<TraceJob, String>,
 ) -> Result<Vec<Arrival>, WorkloadError> {
-    let lines = (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim));
-    let lines = lines.filter(|(_, text)| !text.is_empty() && !text.starts_with([';', '#']));
-    let jobs = lines.map(|(line, text)| {
-        let at_line = |cause| WorkloadError::Line { line, cause };
-        let number =
-            |field: &str| field.parse().map_err(|_| format!("`{field:.40}` is not a number"));
+    let read_job = |line: u64, text: &str| {
         if text.split_whitespace().nth(FIELDS_MAX).is_some() {
             return Err(WorkloadError::TooLarge);
         }
-        let fields: Vec<f64> =
-            text.split_whitespace().map(number).collect::<Result<_, _>>().map_err(at_line)?;
-        Ok((line, job_of(&fields).map_err(at_line)?))
-    });
-    // One short line can stand for many tasks, so they are counted before any is made.
-    let count = jobs.clone().try_fold(0, |count: usize, job| {
-        let (_, Job { durations, copies, .. }) = job?;
-        let count = count.saturating_add(durations.len().saturating_mul(copies));
-        if count > TASKS_MAX { Err(WorkloadError::TooLarge) } else { Ok(count) }
-    })?;
+        let job = numbers(text).and_then(|fields| job_of(&fields));
+        job.map_err(|cause| WorkloadError::Line { line, cause })
+    };
+
+    // One short line can stand for a vast number of tasks, so they are counted before any is made.
+    let mut count: usize = 0;
+    for (line, text) in job_lines(text) {
+        let job = read_job(line, text)?;
+        count = count.saturating_add(job.durations.len().saturating_mul(job.copies));
+        if count > TASKS_MAX {
+            return Err(WorkloadError::TooLarge);
+        }
+    }
+
     let mut tasks = Vec::with_capacity(count);
-    for job in jobs {
-        let (line, Job { at, durations, copies, kind }) = job?;
-        let at_line = |cause| WorkloadError::Line { line, cause };
-        // With no program named, a job's tasks are at least like each other.
-        let kind = kind.or_else(|| Some(format!("job-{line}").into()));
+    for (line, text) in job_lines(text) {
+        let TraceJob { at, durations, copies, kind } = read_job(line, text)?;
+        let time = |value| seconds(value).map_err(|cause| WorkloadError::Line { line, cause });
+        // If the trace names no program, the tasks of one job are taken to be of one kind.
+        let kind = kind.unwrap_or_else(|| format!("job-{line}").into());
         for duration in durations {
-            let (at, duration) =
-                (seconds(at).map_err(at_line)?, seconds(duration).map_err(at_line)?);
-            let task = Arrival {
-                at,
-                duration,
-                needs: Resources::new(1.0, 0),
-                job: line as u32,
-                kind: kind.clone(),
-                priority: 0,
-                stake: None,
-            };
-            tasks.extend(std::iter::repeat_n(task, copies));
+            let task = Arrival::new(time(at)?, time(duration)?, line as u32);
+            tasks.extend(iter::repeat_n(Arrival { kind: Some(Arc::clone(&kind)), ..task }, copies));
         }
     }
     Ok(tasks)
 }
 
+/// The lines that are neither blank nor comments, each with its number.
+fn job_lines(text: &str) -> impl Iterator<Item = (u64, &str)> {
+    let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim);
+    (1..).zip(lines).filter(|(_, text)| !text.is_empty() && !text.starts_with([';', '#']))
+}
+
+fn numbers(line: &str) -> Result<Vec<f64>, String> {
+    let number = |field: &str| field.parse().map_err(|_| format!("`{field:.40}` is not a number"));
+    line.split_whitespace().map(number).collect()
+}
+
 fn seconds(value: f64) -> Result<Duration, String> {
-    let is_time = (0.0..=SECONDS_MAX).contains(&value);
-    is_time
-        .then(|| Duration::from_secs_f64(value))
-        .ok_or_else(|| format!("{value} is not a time in seconds"))
+    if !(0.0..=SECONDS_MAX).contains(&value) {
+        return Err(format!("{value} is not a time in seconds"));
+    }
+    Ok(Duration::from_secs_f64(value))
 }
 
 #[cfg(test)]
@@ -138,7 +131,7 @@ mod tests {
         2 12 -1 -1  4 -1 -1 -1 -1 -1  5 1 1 -1 -1 -1 -1 -1\r\n\
         3 15 -1  0 -1 -1 -1  1 -1 -1 -1 1 1 -1 -1 -1 -1 -1\r\n";
 
-    /// Arrival, duration and job.
+    /// Each task's arrival, duration and job.
     fn read(name: &str, file: &[u8]) -> Result<Vec<(u64, u64, u32)>, String> {
         let workload = Workload::parse(name, file).map_err(|error| error.to_string())?;
         Ok(workload

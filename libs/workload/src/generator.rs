@@ -9,22 +9,30 @@ use dunlin_protocol::Resources;
 use rand::RngExt;
 use rand_distr::{Exp1, StandardNormal};
 
-use crate::{Arrival, Workload};
+use crate::arrival::Arrival;
+use crate::workload::Workload;
 
 /// How many kinds of task there are, in the shapes that have more than one.
 const KINDS: usize = 32;
+/// The mean number of arrivals in a burst, and between two bursts.
+const BURST_ARRIVALS: u32 = 500;
+const ARRIVALS_BETWEEN_BURSTS: u32 = 1500;
+/// How many times as fast tasks arrive during a burst.
+const BURST_SPEED: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
-    /// Poisson arrivals of one CPU. Durations are log-normal: median 100 ms, sigma 1.2, at most 3 s.
+    /// Poisson arrivals of one CPU. Durations are log-normal: median 100 ms, sigma 1.2, at most 3
+    /// s.
     Uniform,
-    /// The same, needing 1, 2, 4 or 8 CPUs (60, 25, 11 and 4%).
+    /// Like `Uniform`, but 60% of tasks need 1 CPU, 25% need 2, 11% need 4 and 4% need 8.
     Mixed,
-    /// Mixed, with arrivals three times as fast for a tenth of the time.
+    /// Like `Mixed`, but tasks arrive three times as fast for a tenth of the time.
     Bursts,
-    /// Mixed sizes, in kinds whose median durations run from 5 ms to 5 s, the longest rarest.
+    /// The sizes of `Mixed`, in kinds whose median durations run from 5 ms to 5 s. The longest
+    /// kinds are the rarest.
     HeavyTails,
-    /// Jobs of 1 to 1,000 tasks of one such kind, which arrive together.
+    /// Like `HeavyTails`, but in jobs of 1 to 1,000 tasks of one kind that arrive together.
     Jobs,
 }
 
@@ -37,51 +45,75 @@ impl Shape {
         ("jobs", Self::Jobs),
     ];
 
-    /// At least one task, at about one arrival a second. [`Workload::set_load`] gives the pace.
-    pub fn generate(self, tasks: usize, seed: Seed) -> Workload {
-        let [mut arrivals, mut sizes, mut durations] =
-            ["arrivals", "sizes", "durations"].map(|purpose| seed.stream(purpose));
-        let kinds: Vec<Arc<str>> = (0..KINDS).map(|kind| format!("k{kind}").into()).collect();
-        let (mut all, mut at, mut is_bursting) = (Vec::with_capacity(tasks), 0.0, false);
-        while all.len() < tasks.max(1) {
-            // A burst is about 500 arrivals long, and 1,500 come between two.
-            is_bursting ^= self == Self::Bursts
-                && arrivals.random_ratio(1, if is_bursting { 500 } else { 1500 });
-            at += arrivals.sample::<f64, _>(Exp1) / if is_bursting { 3.0 } else { 1.0 };
+    /// Generates at least one task and at most [`TASKS_MAX`](crate::TASKS_MAX), which the caller
+    /// must keep to. Jobs arrive about once a second until [`Workload::set_load`] sets their pace.
+    pub fn generate(self, task_count: usize, seed: Seed) -> Workload {
+        let task_count = task_count.max(1);
+        let mut arrivals = seed.stream("arrivals");
+        let mut sizes = seed.stream("sizes");
+        let mut durations = seed.stream("durations");
+        let kind_names: Vec<Arc<str>> = (0..KINDS).map(|kind| format!("k{kind}").into()).collect();
 
-            let cpus = if self == Self::Uniform { 1.0 } else { mixed_size(&mut sizes) };
-            let count = if self == Self::Jobs {
-                1000f64.powf(sizes.random::<f64>().powi(2)) as usize
-            } else {
-                1
+        let mut tasks = Vec::with_capacity(task_count);
+        let mut seconds = 0.0;
+        let mut is_bursting = false;
+        while tasks.len() < task_count {
+            let phase_length = if is_bursting { BURST_ARRIVALS } else { ARRIVALS_BETWEEN_BURSTS };
+            if self == Self::Bursts && arrivals.random_ratio(1, phase_length) {
+                is_bursting = !is_bursting;
+            }
+            let speed = if is_bursting { BURST_SPEED } else { 1.0 };
+            seconds += arrivals.sample::<f64, _>(Exp1) / speed;
+
+            let cpus = if self == Self::Uniform { 1.0 } else { draw_mixed_cpus(&mut sizes) };
+            let job_size = if self == Self::Jobs { draw_job_size(&mut sizes) } else { 1 };
+            let kind = match self {
+                Self::Uniform | Self::Mixed | Self::Bursts => Kind::SINGLE,
+                Self::HeavyTails | Self::Jobs => Kind::draw_heavy_tailed(&mut durations),
             };
-            let (kind, median, sigma, longest) = match self {
-                Self::Uniform | Self::Mixed | Self::Bursts => (0, 0.1, 1.2, 3.0),
-                Self::HeavyTails | Self::Jobs => {
-                    let kind = (durations.random::<f64>().powi(3) * KINDS as f64) as usize;
-                    (kind, 0.005 * 1000f64.powf(kind as f64 / (KINDS - 1) as f64), 0.5, 10.0)
-                }
-            };
-            let job = all.len() as u32;
-            for _ in 0..count.min(tasks.max(1) - all.len()) {
-                let seconds: f64 =
-                    median * (sigma * durations.sample::<f64, _>(StandardNormal)).exp();
-                all.push(Arrival {
-                    at: Duration::from_secs_f64(at),
-                    duration: Duration::from_secs_f64(seconds.min(longest)),
+            let job = tasks.len() as u32;
+            for _ in 0..job_size.min(task_count - tasks.len()) {
+                let duration = kind.draw_duration(&mut durations);
+                tasks.push(Arrival {
                     needs: Resources::new(cpus, 0),
-                    job,
-                    kind: Some(Arc::clone(&kinds[kind])),
-                    priority: 0,
-                    stake: None,
+                    kind: Some(Arc::clone(&kind_names[kind.number])),
+                    ..Arrival::new(Duration::from_secs_f64(seconds), duration, job)
                 });
             }
         }
-        Workload::new(all).expect("there is a task, and the caller keeps within the limit")
+        Workload::new(tasks).expect("there is a task, and the caller keeps within the limit")
     }
 }
 
-fn mixed_size(random: &mut Random) -> f64 {
+/// A kind of task, whose durations are log-normal up to a limit.
+struct Kind {
+    number: usize,
+    median_seconds: f64,
+    sigma: f64,
+    longest_seconds: f64,
+}
+
+impl Kind {
+    /// The kind of every task, in the shapes that have only one.
+    const SINGLE: Self = Self { number: 0, median_seconds: 0.1, sigma: 1.2, longest_seconds: 3.0 };
+
+    fn draw_heavy_tailed(random: &mut Random) -> Self {
+        let number = (random.random::<f64>().powi(3) * KINDS as f64) as usize;
+        let median_seconds = 0.005 * 1000f64.powf(number as f64 / (KINDS - 1) as f64);
+        Self { number, median_seconds, sigma: 0.5, longest_seconds: 10.0 }
+    }
+
+    fn draw_duration(&self, random: &mut Random) -> Duration {
+        let factor = (self.sigma * random.sample::<f64, _>(StandardNormal)).exp();
+        Duration::from_secs_f64((self.median_seconds * factor).min(self.longest_seconds))
+    }
+}
+
+fn draw_job_size(random: &mut Random) -> usize {
+    1000f64.powf(random.random::<f64>().powi(2)) as usize
+}
+
+fn draw_mixed_cpus(random: &mut Random) -> f64 {
     match random.random_range(0..100) {
         0..60 => 1.0,
         60..85 => 2.0,

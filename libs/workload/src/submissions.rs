@@ -1,4 +1,4 @@
-//! A workload as requests to a cluster.
+//! Turning a workload's tasks into the requests that submit them to a cluster.
 
 use std::collections::BTreeMap;
 
@@ -6,71 +6,69 @@ use dunlin_protocol::GPUS;
 use dunlin_protocol::api::{GraphTask, Submit};
 use dunlin_protocol::units::{Size, Span};
 
-use crate::stakes::jobs_at_stake;
-use crate::{Arrival, Stake, Workload};
+use crate::arrival::{Arrival, DeadlineSpec};
+use crate::deadlines::jobs_with_deadlines;
 
 /// A job whose tasks sleep for their durations. It is to be submitted when its first task arrives.
 #[derive(Debug)]
 pub struct Submission {
-    /// The places of its tasks in the workload.
+    /// The indices of its tasks in the workload.
     pub tasks: Vec<usize>,
     pub request: Submit,
 }
 
-impl Workload {
-    /// In order. A job with a deadline is submitted whole, and each of its tasks is delayed until it
-    /// arrives. Any other task is a job of its own, in a group that stands for the workload's job.
-    pub fn submissions(&self) -> impl Iterator<Item = Submission> {
-        let mut sizes = BTreeMap::<u32, u32>::new();
-        self.0.iter().for_each(|task| *sizes.entry(task.job).or_default() += 1);
-        sizes.retain(|_, size| *size > 1);
-        let whole = jobs_at_stake(&self.0);
-        self.0.iter().enumerate().filter_map(move |(place, task)| {
-            let common = Submit {
-                cwd: Some("/".into()),
-                hidden: true,
-                priority: task.priority,
-                ..Submit::default()
-            };
-            if let Some(tasks) = whole.get(&task.job) {
-                let stake = task.stake.as_deref().filter(|_| tasks[0] == place)?;
-                return Some(Submission {
-                    tasks: tasks.clone(),
-                    request: self.graph(tasks, stake, common),
-                });
-            }
-            let GraphTask { command, cpus, memory, gpus, kind, .. } = sleeper(task);
-            let group = sizes.contains_key(&task.job).then(|| format!("replay-{}", task.job));
-            Some(Submission {
-                tasks: vec![place],
-                request: Submit { command, cpus, memory, gpus, kind, group, ..common },
-            })
-        })
+pub(crate) fn of(tasks: &[Arrival]) -> impl Iterator<Item = Submission> {
+    let mut job_sizes = BTreeMap::<u32, u32>::new();
+    for task in tasks {
+        *job_sizes.entry(task.job).or_default() += 1;
     }
+    // A job of one task needs no group.
+    job_sizes.retain(|_, size| *size > 1);
+    let with_deadlines = jobs_with_deadlines(tasks);
 
-    fn graph(
-        &self,
-        places: &[usize],
-        &Stake { deadline, estimate }: &Stake,
-        common: Submit,
-    ) -> Submit {
-        let task = |place: &usize| GraphTask {
-            name: place.to_string(),
-            delay: Some(Span(self.0[*place].at - self.0[places[0]].at)),
-            ..sleeper(&self.0[*place])
-        };
-        Submit {
-            tasks: places.iter().map(task).collect(),
-            deadline: Some(Span(deadline.allowed)),
-            value: deadline.value,
-            sensitivity: Some(deadline.sensitivity),
-            estimate: estimate.map(Span),
-            ..common
+    tasks.iter().enumerate().filter_map(move |(index, task)| match with_deadlines.get(&task.job) {
+        Some(indices) if indices[0] == index => {
+            Some(Submission { tasks: indices.clone(), request: whole_job(tasks, indices) })
         }
+        // This task was submitted with the first of its job.
+        Some(_) => None,
+        None => {
+            let group = job_sizes.contains_key(&task.job).then(|| format!("replay-{}", task.job));
+            Some(Submission { tasks: vec![index], request: single_task(task, group) })
+        }
+    })
+}
+
+fn single_task(task: &Arrival, group: Option<String>) -> Submit {
+    let GraphTask { command, cpus, memory, gpus, kind, .. } = sleeping_task(task);
+    Submit { command, cpus, memory, gpus, kind, group, ..common_options(task) }
+}
+
+/// A job with a deadline, as a graph in which each task is delayed until its time of arrival.
+fn whole_job(tasks: &[Arrival], indices: &[usize]) -> Submit {
+    let first = &tasks[indices[0]];
+    let &DeadlineSpec { deadline, estimate } =
+        first.deadline_spec.as_deref().expect("the job has a deadline");
+    let delayed_task = |&index: &usize| GraphTask {
+        name: index.to_string(),
+        delay: Some(Span(tasks[index].at - first.at)),
+        ..sleeping_task(&tasks[index])
+    };
+    Submit {
+        tasks: indices.iter().map(delayed_task).collect(),
+        deadline: Some(Span(deadline.allowed)),
+        value: deadline.value,
+        sensitivity: Some(deadline.sensitivity),
+        estimate: estimate.map(Span),
+        ..common_options(first)
     }
 }
 
-fn sleeper(task: &Arrival) -> GraphTask {
+fn common_options(task: &Arrival) -> Submit {
+    Submit { cwd: Some("/".into()), hidden: true, priority: task.priority, ..Submit::default() }
+}
+
+fn sleeping_task(task: &Arrival) -> GraphTask {
     GraphTask {
         command: vec!["sleep".into(), format!("{:.6}", task.duration.as_secs_f64())],
         cpus: Some(task.needs.cpus()),

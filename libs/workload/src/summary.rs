@@ -1,4 +1,4 @@
-//! What is reported of a workload, whether it ran live or in the simulator.
+//! The figures that are reported for a workload, whether it ran live or in the simulator.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,25 +8,28 @@ use dunlin_protocol::message::Counters;
 use dunlin_protocol::units::milliseconds;
 use serde::Serialize;
 
-use crate::{Arrival, Outcome, Takings};
+use crate::arrival::Arrival;
+use crate::deadlines::{DeadlineOutcome, DeadlineTotals};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Summary {
     pub tasks: usize,
     pub finished: usize,
-    /// Deals, probes, answers, confirms, cancels and hops, counted for each task that they name.
+    /// Deals, probes, answers, confirms, cancels and hops. A message counts once for each task in
+    /// it.
     pub messages_per_task: f64,
-    /// A task's start less its planned arrival.
+    /// The time from a task's planned arrival to its start.
     pub wait_ms: Percentiles,
-    /// A job's last finish less what that would be had no task waited.
+    /// How much later a job's last task finished than it would have if no task had waited.
     pub job_delay_ms: Percentiles,
     /// Decisions and other traffic, summed over the nodes.
     pub counters: Counters,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub deadlines: Option<Takings>,
+    pub deadlines: Option<DeadlineTotals>,
 }
 
-/// By nearest rank. All zero for no values.
+/// The mean and the nearest-rank percentiles of some times, in milliseconds. With no times, all are
+/// zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Percentiles {
     pub mean: f64,
@@ -37,53 +40,58 @@ pub struct Percentiles {
 }
 
 impl Summary {
-    /// `waits` has each task's wait, or `None` if it did not finish.
+    /// `waits` has each task's wait, or `None` if the task did not finish.
     pub fn new(tasks: &[Arrival], waits: &[Option<Duration>], counters: Counters) -> Self {
-        let finished = || tasks.iter().zip(waits).filter_map(|(task, wait)| Some((task, (*wait)?)));
-        let mut ends = BTreeMap::<u32, (Duration, Duration)>::new();
-        for (task, wait) in finished() {
-            let (ideal, actual) = ends.entry(task.job).or_default();
-            *ideal = (task.at + task.duration).max(*ideal);
-            *actual = (task.at + wait + task.duration).max(*actual);
-        }
-        Self {
-            tasks: tasks.len(),
-            finished: finished().count(),
-            messages_per_task: per_task(counters.messages, tasks),
-            wait_ms: Percentiles::of(finished().map(|(_, wait)| wait).collect()),
-            job_delay_ms: Percentiles::of(
-                ends.into_values().map(|(ideal, actual)| actual - ideal).collect(),
-            ),
-            counters,
-            deadlines: Takings::of(Outcome::of(tasks, waits).into_values()),
-        }
+        Self::after(Duration::ZERO, tasks, waits, counters)
     }
 
-    /// With the waits of tasks that arrive in the first `warm_up` left out.
+    /// Like [`new`](Self::new), but tasks that arrive within `warm_up` are left out of the
+    /// percentiles.
     pub fn after(
         warm_up: Duration,
         tasks: &[Arrival],
         waits: &[Option<Duration>],
         counters: Counters,
     ) -> Self {
-        let early = tasks.partition_point(|task| task.at < warm_up);
-        let Self { wait_ms, job_delay_ms, .. } =
-            Self::new(&tasks[early..], &waits[early..], counters);
-        let finished = waits.iter().flatten().count();
+        let first = tasks.partition_point(|task| task.at < warm_up);
+        let messages_per_task = counters.messages as f64 / tasks.len() as f64;
         Self {
             tasks: tasks.len(),
-            finished,
-            messages_per_task: per_task(counters.messages, tasks),
-            wait_ms,
-            job_delay_ms,
+            finished: waits.iter().flatten().count(),
+            messages_per_task: (messages_per_task * 100.0).round() / 100.0,
+            wait_ms: Percentiles::of(waits[first..].iter().flatten().copied().collect()),
+            job_delay_ms: Percentiles::of(job_delays(&tasks[first..], &waits[first..])),
             counters,
-            deadlines: Takings::of(Outcome::of(tasks, waits).into_values()),
+            deadlines: DeadlineTotals::of(DeadlineOutcome::by_job(tasks, waits).into_values()),
         }
+    }
+
+    /// How many times nodes exchanged state through Redis, for each task.
+    pub fn exchanges_per_task(&self) -> f64 {
+        self.per_task(self.counters.exchanges)
+    }
+
+    fn per_task(&self, count: u64) -> f64 {
+        count as f64 / self.tasks as f64
     }
 }
 
-fn per_task(count: u64, tasks: &[Arrival]) -> f64 {
-    (count as f64 / tasks.len() as f64 * 100.0).round() / 100.0
+/// Each job's delay, going by those of its tasks that finished.
+fn job_delays(tasks: &[Arrival], waits: &[Option<Duration>]) -> Vec<Duration> {
+    #[derive(Default)]
+    struct LastFinish {
+        without_waits: Duration,
+        actual: Duration,
+    }
+
+    let mut jobs = BTreeMap::<u32, LastFinish>::new();
+    for (task, wait) in tasks.iter().zip(waits) {
+        let Some(wait) = *wait else { continue };
+        let last = jobs.entry(task.job).or_default();
+        last.without_waits = last.without_waits.max(task.at + task.duration);
+        last.actual = last.actual.max(task.at + wait + task.duration);
+    }
+    jobs.into_values().map(|last| last.actual - last.without_waits).collect()
 }
 
 impl fmt::Display for Summary {
@@ -98,20 +106,21 @@ impl fmt::Display for Summary {
             let Percentiles { mean, p50, p90, p99, p999 } = figures;
             writeln!(f, "{name:14} {mean:9.2} {p50:9.2} {p90:9.2} {p99:9.2} {p999:9.2}")?;
         }
-        self.deadlines.iter().try_for_each(|takings| writeln!(f, "{takings}"))?;
+        if let Some(deadlines) = &self.deadlines {
+            writeln!(f, "{deadlines}")?;
+        }
         let Counters { waits, forwards, hops, by_model, .. } = self.counters;
         writeln!(
             f,
             "decisions: {waits} waits, {forwards} forwards, {hops} hops; {by_model} by a model"
         )?;
-        let each = |count: u64| count as f64 / self.tasks as f64;
         write!(
             f,
             "per task: {:.2} messages; also {:.2} acknowledgements, {:.2} reports, {:.2} state exchanges",
             self.messages_per_task,
-            each(self.counters.acknowledgements),
-            each(self.counters.reports),
-            each(self.counters.exchanges),
+            self.per_task(self.counters.acknowledgements),
+            self.per_task(self.counters.reports),
+            self.exchanges_per_task(),
         )
     }
 }

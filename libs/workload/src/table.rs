@@ -1,4 +1,5 @@
-//! CSV with a header: Dunlin's own columns, or those of the Azure Functions trace of 2021.
+//! Workloads in CSV, with either Dunlin's own columns or those of the Azure Functions trace of
+//! 2021.
 
 use std::collections::{BTreeSet, HashMap};
 use std::str::FromStr;
@@ -8,7 +9,9 @@ use std::time::Duration;
 use dunlin_protocol::{Deadline, Resources, limits};
 use dunlin_table::{Cell, Table, key};
 
-use crate::{Arrival, Stake, TASKS_MAX, WorkloadError};
+use crate::arrival::{Arrival, DeadlineSpec};
+use crate::error::WorkloadError;
+use crate::limits::{SECONDS_MAX, TASKS_MAX};
 
 const COLUMNS: [&str; 12] = [
     "arrival",
@@ -24,20 +27,13 @@ const COLUMNS: [&str; 12] = [
     "sensitivity",
     "estimate",
 ];
-/// What the Azure trace has in place of `arrival`.
+/// The Azure trace gives the time at which each task ended, instead of its arrival.
 const END: &str = "end_timestamp";
 const AZURE_COLUMNS: [&str; 3] = [END, "app", "func"];
-/// The latest time that a file may name: generous to Unix times, and far from any overflow.
-pub(crate) const SECONDS_MAX: f64 = 1e10;
 
 pub(crate) fn parse(text: &str) -> Result<Vec<Arrival>, WorkloadError> {
-    let known = || COLUMNS.into_iter().chain(AZURE_COLUMNS);
-    let table = Table::read(text, known())?.allowing_short_rows();
-    let spelled_as_ours = |name: &str| {
-        let ours = known().find(|column| key(column) == key(name));
-        ours.map_or_else(|| name.to_lowercase(), str::to_owned)
-    };
-    let header: Vec<_> = table.names().map(spelled_as_ours).collect();
+    let table = Table::read(text, known_columns())?.allowing_short_rows();
+    let header: Vec<_> = table.names().map(standard_spelling).collect();
     check_names(&header)
         .map_err(|cause| WorkloadError::Line { line: table.header().line, cause })?;
     // A row takes at least four bytes, so a shorter file need not be counted.
@@ -45,25 +41,43 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Arrival>, WorkloadError> {
         return Err(WorkloadError::TooLarge);
     }
 
-    let (mut jobs, mut kinds) = (HashMap::new(), BTreeSet::<Arc<str>>::new());
+    // A job's number is the index of its first row.
+    let mut job_numbers = HashMap::new();
+    // Tasks of one kind share one copy of its name.
+    let mut kinds = BTreeSet::<Arc<str>>::new();
     let mut tasks = Vec::new();
     for row in table {
         let dunlin_table::Row { line, cells, .. } = row?;
-        let row = Row { header: &header, cells: &cells };
+        let row = TaskRow { header: &header, cells: &cells };
         let mut task = row.arrival().map_err(|cause| WorkloadError::Line { line, cause })?;
         task.job = tasks.len() as u32;
         if let Some(job) = row.name("job") {
-            task.job = *jobs.entry(job).or_insert(task.job);
+            task.job = *job_numbers.entry(job).or_insert(task.job);
         }
-        task.kind =
-            row.kind().map(|kind| kinds.get(&*kind).cloned().unwrap_or_else(|| kind.into()));
-        kinds.extend(task.kind.clone());
+        if let Some(name) = row.kind() {
+            let kind = kinds.get(&*name).cloned().unwrap_or_else(|| name.into());
+            kinds.insert(Arc::clone(&kind));
+            task.kind = Some(kind);
+        }
         tasks.push(task);
     }
     Ok(tasks)
 }
 
-/// Other columns are ignored, but a misspelt one would silently give every task the default.
+fn known_columns() -> impl Iterator<Item = &'static str> {
+    COLUMNS.into_iter().chain(AZURE_COLUMNS)
+}
+
+/// A known column's name as this file spells it, or any other name in lower case.
+fn standard_spelling(name: &str) -> String {
+    match known_columns().find(|column| key(column) == key(name)) {
+        Some(column) => column.to_owned(),
+        None => name.to_lowercase(),
+    }
+}
+
+/// Checks that the required columns are there, and that none is there twice. An unknown column is
+/// ignored unless it looks like a misspelling, which would silently give every task the default.
 fn check_names(header: &[String]) -> Result<(), String> {
     let has = |column: &str| header.iter().any(|name| name == column);
     if !(has("duration") && (has("arrival") || has(END))) {
@@ -71,9 +85,9 @@ fn check_names(header: &[String]) -> Result<(), String> {
             other formats need a name that ends in .swf or .tr"
             .into());
     }
-    for (place, name) in header.iter().enumerate() {
+    for (index, name) in header.iter().enumerate() {
         if COLUMNS.contains(&name.as_str()) {
-            if header[..place].contains(name) {
+            if header[..index].contains(name) {
                 return Err(format!("there are two columns named `{name}`"));
             }
         } else if let Some(column) =
@@ -86,41 +100,44 @@ fn check_names(header: &[String]) -> Result<(), String> {
     Ok(())
 }
 
-struct Row<'a> {
+/// One row, whose cells are read by the names of their columns.
+struct TaskRow<'a> {
     header: &'a [String],
     cells: &'a [Cell<'a>],
 }
 
-impl Row<'_> {
+impl TaskRow<'_> {
+    /// The row's task, without its job and its kind, which depend on the other rows.
     fn arrival(&self) -> Result<Arrival, String> {
-        let seconds = |column| {
-            let value = self
-                .amount(column, 0.0, SECONDS_MAX)?
-                .ok_or_else(|| format!("`{column}` is empty"))?;
-            Ok::<_, String>(Duration::from_secs_f64(value))
-        };
-        let duration = seconds("duration")?;
-        let at = match self.header.iter().any(|name| name == "arrival") {
-            true => seconds("arrival")?,
-            false if self.text("func").is_none() => return Err("`func` is empty".into()),
-            // Arrivals count from the first, so this offset only keeps them from being negative.
-            false => seconds(END)? + Duration::from_secs_f64(SECONDS_MAX) - duration,
+        let duration = self.required_time("duration")?;
+        let at = if self.header.iter().any(|name| name == "arrival") {
+            self.required_time("arrival")?
+        } else if self.text("func").is_none() {
+            return Err("`func` is empty".into());
+        } else {
+            // The offset keeps the time from being negative. It is lost again when all arrivals are
+            // shifted to count from the first.
+            self.required_time(END)? + Duration::from_secs_f64(SECONDS_MAX) - duration
         };
         let memory = self.amount("memory_mb", 0.0, 1e12)?.unwrap_or(0.0) * f64::from(1 << 20);
-        let needs =
-            Resources::new(self.amount("cpus", 0.001, limits::CPUS)?.unwrap_or(1.0), memory as u64);
+        let cpus = self.amount("cpus", 0.001, limits::CPUS)?.unwrap_or(1.0);
+        let gpus = self.amount("gpus", 0.0, 1e6)?.unwrap_or(0.0).ceil();
         Ok(Arrival {
-            at,
-            duration,
-            needs: needs.with("gpus", self.amount("gpus", 0.0, 1e6)?.unwrap_or(0.0).ceil() as u64),
-            job: 0,
-            kind: None,
+            needs: Resources::new(cpus, memory as u64).with("gpus", gpus as u64),
             priority: self.amount("priority", -1e9, 1e9)?.unwrap_or(0.0) as i32,
-            stake: self.stake()?.map(Arc::new),
+            deadline_spec: self.deadline_spec()?.map(Arc::new),
+            ..Arrival::new(at, duration, 0)
         })
     }
 
-    fn stake(&self) -> Result<Option<Stake>, String> {
+    fn required_time(&self, column: &str) -> Result<Duration, String> {
+        match self.amount(column, 0.0, SECONDS_MAX)? {
+            Some(seconds) => Ok(Duration::from_secs_f64(seconds)),
+            None => Err(format!("`{column}` is empty")),
+        }
+    }
+
+    fn deadline_spec(&self) -> Result<Option<DeadlineSpec>, String> {
         let Some(allowed) = self.amount("deadline", 1e-6, SECONDS_MAX)? else { return Ok(None) };
         let sensitivity =
             self.text("sensitivity").map(|text| text.to_lowercase().parse()).transpose()?;
@@ -131,22 +148,28 @@ impl Row<'_> {
             drop_late: false,
         };
         let estimate = self.amount("estimate", 0.0, SECONDS_MAX)?.map(Duration::from_secs_f64);
-        Ok(Some(Stake { deadline, estimate }))
+        Ok(Some(DeadlineSpec { deadline, estimate }))
     }
 
     fn kind(&self) -> Option<String> {
-        self.name("kind").or_else(|| {
-            // In the Azure trace a function's id is unique only within its application.
-            let function = self.name("func")?;
-            Some(self.name("app").map_or(function.clone(), |app| format!("{app}/{function}")))
+        if let Some(kind) = self.name("kind") {
+            return Some(kind);
+        }
+        // In the Azure trace a function's id is unique only within its application.
+        let function = self.name("func")?;
+        Some(match self.name("app") {
+            Some(app) => format!("{app}/{function}"),
+            None => function,
         })
     }
 
-    /// Text that is compared between rows, where all kinds of space count as the same.
+    /// A cell's text for comparing with other rows. Every kind of white space becomes a plain
+    /// space.
     fn name(&self, column: &str) -> Option<String> {
         Some(self.text(column)?.replace(char::is_whitespace, " "))
     }
 
+    /// A cell's trimmed text, or `None` if the cell is blank or missing.
     fn text(&self, column: &str) -> Option<&str> {
         let cell = self.cells.get(self.header.iter().position(|name| name == column)?)?;
         Some(cell.text.trim()).filter(|text| !text.is_empty())
@@ -209,9 +232,9 @@ mod tests {
         let jobs: Vec<_> = workload.submissions().map(|job| job.tasks).collect();
         assert_eq!(jobs, [vec![0, 2], vec![1]]);
         let waits = [Some(std::time::Duration::from_millis(500)); 3];
-        let takings =
+        let totals =
             crate::Summary::new(workload.tasks(), &waits, Default::default()).deadlines.unwrap();
-        assert_eq!((takings.jobs, takings.met, takings.value_kept), (1, 0, 6.0));
+        assert_eq!((totals.jobs, totals.met, totals.value_kept), (1, 0, 6.0));
     }
 
     #[test]

@@ -1,4 +1,5 @@
-//! A [`DualNetwork`] as one ONNX graph: both networks, the fusion layer and the softmax.
+//! Writing a [`DualNetwork`] as an ONNX file, and reading it back. The file is one graph with both
+//! networks, the fusion layer and the softmax.
 
 mod proto;
 
@@ -8,8 +9,7 @@ use ndarray::{Array, Array2, Dimension};
 use prost::Message;
 
 use self::proto::Graph;
-use crate::DualNetwork;
-use crate::dual::{self, INPUTS, NODES, OUTPUTS};
+use crate::dual::{self, DualNetwork, INPUTS, NODES, OUTPUTS};
 use crate::network::{Layer, Network};
 
 const IR_VERSION: i64 = 8;
@@ -23,11 +23,11 @@ pub fn export(model: &DualNetwork) -> Vec<u8> {
         ..Graph::default()
     };
     let columns =
-        graph.integers("columns", dual::view_columns().map(|column| column as i64).collect());
+        graph.integers("columns", dual::input_columns().map(|column| column as i64).collect());
     let gathered = graph.operation("Gather", vec![INPUT.into(), columns], "gathered".into());
-    let views = graph.reshape(gathered, INPUTS, "views");
-    let good = graph.network("good", &model.good, &views);
-    let bad = graph.network("bad", &model.bad, &views);
+    let inputs = graph.reshape(gathered, INPUTS, "views");
+    let good = graph.network("good", &model.good, &inputs);
+    let bad = graph.network("bad", &model.bad, &inputs);
     let both = graph.operation("Concat", vec![good, bad], "both".into());
     let both = graph.reshape(both, NODES * 2 * OUTPUTS, "logits");
     let fusion = graph.constant("fusion".into(), &model.fusion());
@@ -47,35 +47,36 @@ pub fn export(model: &DualNetwork) -> Vec<u8> {
     file.encode_to_vec()
 }
 
-/// The weights in a file that [`export`] wrote. `None` for any other.
+/// Reads the weights from a file that [`export`] wrote. Returns `None` for any other file.
 pub fn import(file: &[u8]) -> Option<DualNetwork> {
     let graph = proto::Model::decode(file).ok()?.graph?;
-    let values = |name: String| {
-        graph
-            .initializer
-            .iter()
-            .find(|tensor| tensor.name == name)
-            .map(|tensor| tensor.float_data.clone())
-    };
-    let network = |name: &str| {
-        let layers =
-            DualNetwork::WIDTHS.array_windows().enumerate().map(|(depth, &[inputs, outputs])| {
-                let weights = Array2::from_shape_vec(
-                    (inputs, outputs),
-                    values(format!("{name}.{depth}.weights"))?,
-                )
-                .ok()?;
-                let bias =
-                    values(format!("{name}.{depth}.bias")).filter(|bias| bias.len() == outputs)?;
-                Some(Layer { weights, bias: bias.into() })
-            });
-        layers.collect::<Option<_>>().map(|layers| Network { layers })
-    };
-    let lambda = -*values("fusion".into())?.get(OUTPUTS * ACTIONS)?;
-    Some(DualNetwork { good: network("good")?, bad: network("bad")?, lambda })
+    let good = import_network(&graph, "good")?;
+    let bad = import_network(&graph, "bad")?;
+    // This entry of the fusion layer is the factor of the bad network's logit for waiting.
+    let lambda = -*floats(&graph, "fusion")?.get(OUTPUTS * ACTIONS)?;
+    Some(DualNetwork { good, bad, lambda })
 }
 
-/// Each method returns the name of the value that it adds.
+fn import_network(graph: &Graph, name: &str) -> Option<Network> {
+    let mut layers = Vec::new();
+    for (depth, &[inputs, outputs]) in DualNetwork::WIDTHS.array_windows().enumerate() {
+        let weights = floats(graph, &format!("{name}.{depth}.weights"))?;
+        let weights = Array2::from_shape_vec((inputs, outputs), weights.to_vec()).ok()?;
+        let bias = floats(graph, &format!("{name}.{depth}.bias"))?;
+        if bias.len() != outputs {
+            return None;
+        }
+        layers.push(Layer { weights, bias: bias.to_vec().into() });
+    }
+    Some(Network { layers })
+}
+
+/// The values of the constant with this name.
+fn floats<'a>(graph: &'a Graph, name: &str) -> Option<&'a [f32]> {
+    Some(&graph.initializer.iter().find(|tensor| tensor.name == name)?.float_data)
+}
+
+/// Each of these methods adds a value to the graph, and returns that value's name.
 impl Graph {
     fn network(&mut self, name: &str, network: &Network, input: &str) -> String {
         let mut value = input.to_owned();
@@ -108,7 +109,7 @@ impl Graph {
         output
     }
 
-    /// Into rows of `width`.
+    /// Reshapes a value into rows of `width` numbers.
     fn reshape(&mut self, input: String, width: usize, output: &str) -> String {
         let shape = self.integers(&format!("{output}.shape"), vec![-1, width as i64]);
         self.operation("Reshape", vec![input, shape], output.into())
@@ -138,7 +139,7 @@ impl Graph {
     }
 }
 
-/// Any number of rows of `width` floats.
+/// Declares an input or an output that has any number of rows, each of `width` floats.
 fn rows_of(name: &str, width: usize) -> proto::ValueInfo {
     let dim = vec![
         proto::Dimension { dim_value: None, dim_param: Some("rows".into()) },

@@ -1,4 +1,5 @@
-//! The few messages of the ONNX format that a perceptron needs, with its field numbers.
+//! The few protobuf messages of the ONNX format that a perceptron needs. The fields have the names
+//! and the numbers that they have in `onnx.proto`.
 
 use prost::Message;
 

@@ -1,151 +1,136 @@
-//! The clients, who repeat each request until it is answered, and who look at what they are owed.
+//! The simulated clients. They send each request again and again until it is answered, and check
+//! that repeating a submission does not make a second job.
 
 use std::time::Duration;
 
-use dunlin_backlog::journal::Record;
-use dunlin_backlog::{Backlog, Event, Recorded, Reply, Request};
-use dunlin_protocol::api::{ApiError, ErrorCode, GetResults, Health, JobRef, NodeAction, SetNode};
+use dunlin_backlog::{Reply, Request};
+use dunlin_protocol::api::{ApiError, ErrorCode, JobRef, SetNode};
 use dunlin_protocol::{JobId, Time};
 
-use super::plan::{Behaviour, Errand, Wish};
-use super::{Happening, RECOVERY_MAX, STORM, World};
+use super::environment::Environment;
+use super::event::FaultEvent;
+use super::ids::{ControllerId, OperationId};
+use super::judge::{BlobUse, Judge};
+use super::network::Network;
+use super::plan::{JobPlan, Operation};
 
-const RESEND: Duration = Duration::from_millis(700);
+const RESEND_PERIOD: Duration = Duration::from_millis(700);
 
-impl World {
-    pub(super) fn send_errand(&mut self, number: usize) {
-        if self.plan.errands[number].is_answered {
-            return;
-        }
-        self.agenda.at(self.now() + RESEND, Happening::Errand(number));
-        if let Wish::Submit(_, Behaviour { follows: Some(other), .. }) =
-            self.plan.errands[number].wish
-            && let other = self.plan.errands[other].job
-            && let Wish::Submit(submit, behaviour) = &mut self.plan.errands[number].wish
-        {
-            (submit.after, behaviour.follows) = (other.map(JobRef).into_iter().collect(), None);
-        }
-        match &self.plan.errands[number].wish {
-            Wish::Group(group) => {
-                let group = group.clone();
-                self.ask(number, || Request::SetGroup(group.clone()))
-            }
-            Wish::Submit(submit, _) => {
-                let spec = submit.clone().into_spec().expect("the plan's jobs are valid");
-                self.ask(number, || Request::Submit { spec: spec.clone().into(), wait: None });
-            }
-            &Wish::Cancel(errand, task) => match self.plan.errands[errand] {
-                Errand { job: Some(job), .. } => self.ask(number, || Request::Cancel(job, task)),
-                Errand { is_answered, .. } => self.plan.errands[number].is_answered = is_answered,
-            },
-            &Wish::Node(host, action) => {
-                self.ask(number, || Request::SetNode(SetNode { name: host.to_string(), action }))
-            }
+#[derive(Default)]
+pub(super) struct Clients {
+    /// There is one client for each operation, at the index of its id.
+    clients: Vec<Client>,
+}
+
+struct Client {
+    operation: Operation,
+    is_answered: bool,
+    /// The job that a submission was last answered with.
+    job: Option<JobId>,
+}
+
+impl Clients {
+    /// Adds a client that first sends its request at `time`. Its operation gets the next id.
+    pub fn add(&mut self, time: Time, operation: Operation, env: &mut Environment) {
+        env.at(time, FaultEvent::SendRequest(OperationId(self.clients.len())));
+        self.clients.push(Client { operation, is_answered: false, job: None });
+    }
+
+    pub fn are_all_answered(&self) -> bool {
+        self.clients.iter().all(|client| client.is_answered)
+    }
+
+    pub fn job_plan(&self, submission: OperationId) -> &JobPlan {
+        match &self.clients[submission.0].operation {
+            Operation::Submit(plan) => plan,
+            other => unreachable!("only a submission makes tasks, and this is {other:?}"),
         }
     }
 
-    pub(super) fn answer_errand(&mut self, number: usize, reply: Result<Reply, ApiError>) {
-        let is_passing =
-            |error: &ApiError| matches!(error.code, ErrorCode::Unavailable | ErrorCode::Full);
-        if reply.as_ref().is_err_and(is_passing) || self.arrivals(Time::ZERO).next().is_none() {
-            return;
-        }
-        let errand = &mut self.plan.errands[number];
-        errand.is_answered = true;
-        let Wish::Submit(submit, behaviour) = &errand.wish else { return };
-        if !submit.after.is_empty()
-            && reply.as_ref().is_err_and(|error| error.code == ErrorCode::Expired)
-        {
-            return;
-        }
-        let Ok(Reply::Stored(job)) = reply else {
-            panic!("a submission was answered with {reply:?}")
-        };
-        self.judge.on_acknowledged(job, submit, behaviour.tasks);
-        if let Some(earlier) = errand.job.replace(job).filter(|earlier| *earlier != job) {
-            assert!(
-                self.judge.is_complete(earlier.min(job)),
-                "one key gave the jobs {earlier} and {job}"
-            );
-        }
-    }
-
-    /// Checks what a client could read now, and says whether all is over and tidied away.
-    pub(super) fn audit(&mut self) -> bool {
-        let (now, age) = (self.now(), self.now() - Time::ZERO);
-        let Some(Some(controller)) = self.controllers.last() else { return false };
-        let (backlog, date) = (&controller.backlog, now + controller.lead);
-        let is_kept =
-            self.judge.acknowledged().filter(|job| self.check_results(backlog, *job)).count() > 0;
-        let nodes = backlog.nodes(0, date).nodes;
-        let troubles = [
-            (age < STORM, "the faults go on"),
-            (
-                self.judge.acknowledged().any(|job| !self.judge.is_complete(job)),
-                "a task has no result",
-            ),
-            (self.plan.errands.iter().any(|errand| !errand.is_answered), "a request is unanswered"),
-            (
-                self.hosts
-                    .iter()
-                    .any(|host| host.agent.as_ref().is_none_or(|agent| !agent.node.is_idle())),
-                "a node is busy",
-            ),
-            (
-                nodes.iter().any(|node| node.state == Health::Ready && node.cpus_free < node.cpus),
-                "room is held",
-            ),
-            (
-                is_kept || self.journal.bytes > self.plan.journal_budget / 8,
-                "what has expired is kept",
-            ),
-        ];
-        let Some((_, trouble)) = troubles.into_iter().find(|(is_so, _)| *is_so) else {
-            return true;
-        };
-        let allowed = RECOVERY_MAX.mul_f64(1.0 + self.plan.sync_time.as_secs_f64());
-        assert!(age < STORM + allowed, "long after the last fault, {trouble}");
-        for node in nodes.iter().filter(|node| age > STORM && node.state == Health::Drained) {
-            let wish = Wish::Node(
-                node.name.parse().expect("a name is a host's number"),
-                NodeAction::Resume,
-            );
-            self.agenda.at(now, Happening::Errand(self.plan.errands.len()));
-            self.plan.errands.push(Errand::new(now, wish));
-        }
-        false
-    }
-
-    /// Says whether the job is still kept.
-    fn check_results(&self, backlog: &Backlog<usize>, job: JobId) -> bool {
-        let request = GetResults::all(JobRef(job));
-        let drafts = match backlog.tasks(&request).map_err(|error| error.code) {
-            Ok((drafts, _)) => drafts,
-            Err(ErrorCode::Unavailable) => return true,
-            Err(code) => {
-                assert!(
-                    code == ErrorCode::Expired && self.judge.is_complete(job),
-                    "job {job} is gone"
-                );
-                return false;
-            }
-        };
-        // Reading every result at every audit would take most of the time.
-        let sample = drafts.iter().filter_map(|draft| draft.recorded).step_by(1 + drafts.len() / 3);
-        for Recorded { task, place } in sample {
-            let mut records = self.journal.read(place.current).unpack(place.current);
-            let found = records.find_map(|(original, record)| match record {
-                Record::Finished(result) if (original, result.task) == (place.original, task) => {
-                    Some(result.attempt)
+    /// The acknowledged jobs that need a blob, finished or not.
+    pub fn blob_uses(&self) -> impl Iterator<Item = BlobUse> {
+        self.clients.iter().enumerate().filter_map(|(number, client)| {
+            match (&client.operation, client.job) {
+                (Operation::Submit(plan), Some(job)) if plan.needs_blob() => {
+                    Some(BlobUse { job, submission: OperationId(number) })
                 }
                 _ => None,
-            });
-            assert_eq!(found, self.judge.final_attempt(task), "the result of {task} has changed");
-        }
-        true
+            }
+        })
     }
 
-    fn ask(&mut self, errand: usize, request: impl Fn() -> Request) {
-        self.send_to_controllers(Time::ZERO, Duration::ZERO, || Event::Request(errand, request()));
+    /// Sends an operation's request and schedules the next try, unless it has been answered.
+    pub fn send(
+        &mut self,
+        id: OperationId,
+        controllers: impl Iterator<Item = ControllerId>,
+        network: &Network,
+        env: &mut Environment,
+    ) {
+        if self.clients[id.0].is_answered {
+            return;
+        }
+        env.after(RESEND_PERIOD, FaultEvent::SendRequest(id));
+        self.resolve_dependency(id);
+
+        let send = |request: &dyn Fn() -> Request| {
+            network.send_request(id, request, controllers, env);
+        };
+        match &self.clients[id.0].operation {
+            Operation::Submit(plan) => {
+                let spec = plan.submit.clone().into_spec().expect("a planned job is valid");
+                send(&|| Request::Submit { spec: spec.clone().into(), wait: None });
+            }
+            &Operation::Cancel { submission, task } => match self.clients[submission.0] {
+                Client { job: Some(job), .. } => send(&|| Request::Cancel(job, task)),
+                // If the submission was refused, there will never be a job to cancel.
+                Client { is_answered, .. } => self.clients[id.0].is_answered = is_answered,
+            },
+            &Operation::SetNode { host, action } => {
+                send(&|| Request::SetNode(SetNode { name: host.name(), action }));
+            }
+            Operation::SetGroup(group) => send(&|| Request::SetGroup(group.clone())),
+        }
+    }
+
+    /// Whether a client keeps sending its request after this reply, as it does after no reply.
+    pub fn retries_after(reply: &Result<Reply, ApiError>) -> bool {
+        matches!(reply, Err(ApiError { code: ErrorCode::Unavailable | ErrorCode::Full, .. }))
+    }
+
+    /// Takes a final reply. There may be several, since a request may have been sent several times.
+    pub fn on_reply(&mut self, id: OperationId, reply: Result<Reply, ApiError>, judge: &mut Judge) {
+        let client = &mut self.clients[id.0];
+        client.is_answered = true;
+        let Operation::Submit(plan) = &client.operation else { return };
+        let job = match &reply {
+            Ok(Reply::Stored(job)) => *job,
+            // The job that this one depends on has expired, which is a fair reason to refuse it.
+            Err(error) if error.code == ErrorCode::Expired && !plan.submit.after.is_empty() => {
+                return;
+            }
+            _ => panic!("a submission was answered with {reply:?}"),
+        };
+        judge.on_acknowledged(job, plan);
+
+        // A key may make a second job only once the first is over, and so may have expired.
+        if let Some(earlier) = client.job.replace(job)
+            && earlier != job
+        {
+            let is_first_over = judge.is_complete(earlier.min(job));
+            assert!(is_first_over, "one key gave the jobs {earlier} and {job}");
+        }
+    }
+
+    /// Before a submission is first sent, makes it depend on the job that the plan chose for it. If
+    /// that job has no id yet, the submission goes without a dependency.
+    fn resolve_dependency(&mut self, id: OperationId) {
+        let (earlier, rest) = self.clients.split_at_mut(id.0);
+        if let Operation::Submit(plan) = &mut rest[0].operation
+            && let Some(dependency) = plan.depends_on.take()
+            && let Some(job) = earlier[dependency.0].job
+        {
+            plan.submit.after = vec![JobRef(job)];
+        }
     }
 }

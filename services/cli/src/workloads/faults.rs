@@ -1,4 +1,4 @@
-//! `dunlin simulate-faults`.
+//! `dunlin simulate-faults`, which runs the fault simulation for a range of seeds.
 
 use std::cell::Cell;
 use std::panic;
@@ -6,38 +6,41 @@ use std::panic;
 use anyhow::{Result, anyhow};
 use dunlin_policy::Seed;
 use dunlin_simulator::faults::{self, Tally};
+use rayon::iter::Either;
 use rayon::prelude::*;
 
 use crate::print::Printer;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// How many seeds to try; each fixes a cluster, its jobs and its faults
+    /// How many seeds to run; each seed determines a cluster, its jobs and its faults
     #[arg(long, value_name = "N", default_value_t = 1000)]
     seeds: u32,
-    /// The first of them
+    /// The first seed to run; the others follow it in order
     #[arg(long, default_value_t = 0)]
     seed: u32,
 }
 
 pub fn run(&Options { seeds, seed }: &Options, print: Printer) -> Result<()> {
-    // A release build cannot catch a panic, so the seed is named as it happens.
+    // A release build aborts on a panic instead of catching it, so the panic hook must name the
+    // seed.
     thread_local!(static SEED: Cell<u64> = const { Cell::new(0) });
-    let report = panic::take_hook();
+    let default_hook = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         eprintln!("seed {} fails", SEED.get());
-        report(panic);
+        default_hook(panic);
     }));
-    let all = (0..u64::from(seeds)).into_par_iter().map(|offset| u64::from(seed) + offset);
-    let (tallies, failures): (Vec<_>, Vec<_>) = all
-        .inspect(|seed| SEED.set(*seed))
-        .map(|seed| faults::run(Seed(seed)))
-        .partition_map(|outcome| match outcome {
-            Ok(tally) => rayon::iter::Either::Left(tally),
-            Err(breach) => rayon::iter::Either::Right(breach),
-        });
-    if let Some(first) = failures.first() {
-        let count = failures.len();
+    let run_seed = |offset: u64| {
+        SEED.set(u64::from(seed) + offset);
+        match faults::run(Seed(SEED.get())) {
+            Ok(tally) => Either::Left(tally),
+            Err(violation) => Either::Right(violation),
+        }
+    };
+    let (tallies, violations): (Vec<_>, Vec<_>) =
+        (0..u64::from(seeds)).into_par_iter().partition_map(run_seed);
+    if let Some(first) = violations.first() {
+        let count = violations.len();
         return Err(anyhow!("{count} of {seeds} seeds failed; the first is {first}"));
     }
     let total: Tally = tallies.into_iter().sum();

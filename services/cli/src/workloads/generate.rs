@@ -1,4 +1,4 @@
-//! `dunlin generate`: a synthetic workload.
+//! `dunlin generate`, which prints a synthetic workload as CSV.
 
 use std::io;
 
@@ -7,18 +7,23 @@ use dunlin_node_agent::parse_cpus;
 use dunlin_policy::Seed;
 use dunlin_workload::{Shape, TASKS_MAX};
 
+use super::file::parse_load;
+
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// uniform, mixed, bursts, heavy-tails or jobs
+    /// The shape of the workload: uniform, mixed, bursts, heavy-tails or jobs
     shape: Shape,
+    /// How many tasks to generate
     #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(1..=TASKS_MAX as i64))]
     tasks: u32,
-    /// The work as a share of --cpus; `simulate` and `replay` can set it again
-    #[arg(long, default_value_t = 0.85, value_parser = super::parse_load)]
+    /// Pace the arrivals so that the work uses this share of --cpus; `simulate` and `replay` can
+    /// change it later
+    #[arg(long, default_value_t = 0.85, value_parser = parse_load)]
     load: f64,
-    /// The CPUs of the whole cluster
+    /// How many CPUs the whole cluster has
     #[arg(long, default_value_t = 1600.0, value_parser = parse_cpus)]
     cpus: f64,
+    /// The random seed; the same seed always gives the same workload
     #[arg(long, default_value_t = 1)]
     seed: u64,
 }

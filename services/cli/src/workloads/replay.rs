@@ -1,4 +1,4 @@
-//! `dunlin replay`: a workload on a live cluster.
+//! `dunlin replay`, which runs a workload on a live cluster.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Source;
+use super::file::{WorkloadFile, parse_load};
 use crate::failure::FAILED;
 use crate::print::Printer;
 use crate::settings::Global;
@@ -24,11 +24,12 @@ use crate::signals;
 #[derive(Debug, clap::Args)]
 pub struct Options {
     #[command(flatten)]
-    source: Source,
-    /// Stretch arrivals so that the work is this share of the cluster's CPUs, such as 0.8
-    #[arg(long, value_parser = super::parse_load, allow_negative_numbers = true)]
+    source: WorkloadFile,
+    /// Scale the arrival times so that the work uses this share of the cluster's CPUs, such as 0.8
+    #[arg(long, value_parser = parse_load, allow_negative_numbers = true)]
     load: Option<f64>,
-    /// A policy for these tasks alone [default: the cluster's]
+    /// Place these tasks with this policy; other jobs are not affected [default: the cluster's
+    /// policy]
     #[arg(long)]
     policy: Option<Policy>,
 }
@@ -46,7 +47,8 @@ pub async fn run(options: Options, global: &Global, print: Printer) -> Result<Ex
         before.len()
     );
 
-    let (stop, stopped) = (signals::stop()?, CancellationToken::new());
+    let stop = signals::stop()?;
+    let stopped = CancellationToken::new();
     let mut playing = std::pin::pin!(play(&workload, options.policy, &client, &stopped));
     let waits = tokio::select! {
         waits = &mut playing => waits?,
@@ -56,18 +58,14 @@ pub async fn run(options: Options, global: &Global, print: Printer) -> Result<Ex
             return Ok(status);
         }
     };
-    let mut counters = Counters::default();
-    for node in fresh_nodes(&client).await? {
-        let earlier = before.iter().find(|earlier| earlier.id == node.id);
-        counters +=
-            &node.counters.since(&earlier.map(|earlier| earlier.counters).unwrap_or_default());
-    }
+    let counters = counters_between(&before, &fresh_nodes(&client).await?);
     let summary = Summary::new(workload.tasks(), &waits, counters);
     print.show(&summary, &summary)?;
     Ok(if summary.finished == summary.tasks { ExitCode::SUCCESS } else { FAILED.into() })
 }
 
-/// Submits each job at its time, and returns the tasks' waits.
+/// Submits each job at its time of arrival, and returns the tasks' waits. Once `stopped` is
+/// cancelled, it submits no more jobs and cancels those that it is waiting for.
 async fn play(
     workload: &Workload,
     policy: Option<Policy>,
@@ -75,31 +73,38 @@ async fn play(
     stopped: &CancellationToken,
 ) -> Result<Vec<Option<Duration>>> {
     let tasks = workload.tasks();
-    let (began, bar) = (Instant::now(), ProgressBar::new(tasks.len() as u64));
+    let began = Instant::now();
+    let bar = ProgressBar::new(tasks.len() as u64);
     let mut running = JoinSet::new();
-    for Submission { tasks: places, request } in workload.submissions() {
-        let (client, stopped, planned) =
-            (client.clone(), stopped.clone(), began + tasks[places[0]].at);
+    for Submission { tasks: indices, request } in workload.submissions() {
+        let planned = began + tasks[indices[0]].at;
         if stopped.run_until_cancelled(sleep_until(planned)).await.is_none() {
             break;
         }
-        bar.inc(places.len() as u64);
+        bar.inc(indices.len() as u64);
+        let client = client.clone();
+        let stopped = stopped.clone();
         running.spawn(async move {
-            (places, waits_of(Submit { policy, ..request }, planned, &client, &stopped).await)
+            (indices, run_job(Submit { policy, ..request }, planned, &client, &stopped).await)
         });
     }
     let mut waits = vec![None; tasks.len()];
-    for (places, of_job) in running.join_all().await {
-        places.into_iter().zip(of_job?).for_each(|(place, wait)| waits[place] = wait);
+    for (indices, job_waits) in running.join_all().await {
+        for (index, wait) in indices.into_iter().zip(job_waits?) {
+            waits[index] = wait;
+        }
     }
     bar.finish_and_clear();
     Ok(waits)
 }
 
-/// The cluster measures a wait from the moment that a job is stored. To that this adds all the
-/// time since the planned arrival in which the controller did not have the job, which includes
-/// the way back and so errs on the high side.
-async fn waits_of(
+/// Runs one job, and returns the wait of each of its tasks, or `None` for a task that did not
+/// succeed.
+///
+/// The cluster measures a wait from the moment that the job is stored. This function adds all the
+/// time since the planned arrival during which the controller did not have the job. That includes
+/// the time that the last reply took to come back, so the waits are slightly too long.
+async fn run_job(
     request: Submit,
     planned: Instant,
     client: &Client,
@@ -112,7 +117,8 @@ async fn waits_of(
             None => client.request(&Cancel { job: submitted.job(), task: None }).await?,
         },
     };
-    let outside = (milliseconds(planned.elapsed()) - status.age_ms).max(0.0);
+    let outside_ms = (milliseconds(planned.elapsed()) - status.age_ms).max(0.0);
+    // The status of a job of one task has that task's exit, which saves asking for its results.
     let mut exits = Vec::from_iter(status.exit);
     if exits.is_empty() {
         let request = GetResults { output: Some(Vec::new()), ..GetResults::all(status.job) };
@@ -121,11 +127,25 @@ async fn waits_of(
             exits.extend(tasks.into_iter().map(|task| task.exit));
         }
     }
-    let insides = exits.into_iter().map(|exit| exit.wait_ms.filter(|_| exit.exit_code == Some(0)));
-    Ok(insides.map(|inside| Some(Duration::from_secs_f64((outside + inside?) / 1000.0))).collect())
+    let waits = exits.into_iter().map(|exit| match (exit.exit_code, exit.wait_ms) {
+        (Some(0), Some(wait_ms)) => Some(Duration::from_secs_f64((outside_ms + wait_ms) / 1000.0)),
+        _ => None,
+    });
+    Ok(waits.collect())
 }
 
-/// The nodes that are ready, once each has sent a heartbeat since this was called.
+/// How much the nodes' counters grew between two listings. A node that is new counts from zero.
+fn counters_between(before: &[NodeView], after: &[NodeView]) -> Counters {
+    let mut sum = Counters::default();
+    for node in after {
+        let earlier = before.iter().find(|earlier| earlier.id == node.id);
+        sum += &node.counters.since(&earlier.map(|earlier| earlier.counters).unwrap_or_default());
+    }
+    sum
+}
+
+/// Lists the nodes that are ready. It first waits for a new heartbeat from each, so that their
+/// counters are up to date.
 async fn fresh_nodes(client: &Client) -> Result<Vec<NodeView>> {
     let asked = Instant::now();
     loop {

@@ -1,0 +1,65 @@
+//! The description of a cluster on which to simulate a workload.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use dunlin_policy::{Model, ModelError, Seed};
+use dunlin_protocol::Resources;
+
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    /// Each node's capacity.
+    pub nodes: Vec<Resources>,
+    /// How long each message takes, including those to and from Redis.
+    pub delay: Duration,
+    /// How long a write to the journal takes.
+    pub store_time: Duration,
+    /// How long a task takes to start once it has room.
+    pub spawn_time: Duration,
+    pub node: dunlin_node::Settings,
+    pub controller: dunlin_backlog::Settings,
+    /// The model for the `learned` policy. Without one, that policy decides as `rule` does.
+    pub model: Option<SharedModel>,
+    /// How many nodes Sparrow probes for each task. Its paper uses 2.
+    pub probes_per_task: usize,
+    pub seed: Seed,
+}
+
+impl Cluster {
+    /// A cluster with the live services' default settings, in which a message takes half a
+    /// millisecond, and writes and spawns take no time.
+    pub fn new(nodes: Vec<Resources>, seed: Seed) -> Self {
+        Self {
+            nodes,
+            delay: Duration::from_micros(500),
+            store_time: Duration::ZERO,
+            spawn_time: Duration::ZERO,
+            node: dunlin_node::Settings::default(),
+            controller: dunlin_backlog::Settings::default(),
+            model: None,
+            probes_per_task: 2,
+            seed,
+        }
+    }
+
+    /// The CPUs of all nodes together.
+    pub fn cpus(&self) -> f64 {
+        self.nodes.iter().map(Resources::cpus).sum()
+    }
+}
+
+/// One model that all the nodes of a simulation use in turn.
+#[derive(Clone, Debug)]
+pub struct SharedModel(Arc<Mutex<Box<dyn Model>>>);
+
+impl SharedModel {
+    pub fn new(model: Box<dyn Model>) -> Self {
+        Self(Arc::new(Mutex::new(model)))
+    }
+}
+
+impl Model for SharedModel {
+    fn score(&mut self, rows: &[f32], probabilities: &mut Vec<f32>) -> Result<(), ModelError> {
+        self.0.lock().expect("the model did not panic earlier").score(rows, probabilities)
+    }
+}

@@ -1,0 +1,120 @@
+//! The audit, a regular look at the whole cluster that changes nothing in it. It checks the results
+//! that a client could read, and decides when a run is over.
+
+use std::time::Duration;
+
+use dunlin_backlog::Recorded;
+use dunlin_backlog::journal::Record;
+use dunlin_protocol::api::{ErrorCode, Health, NodeView};
+use dunlin_protocol::{AttemptId, JobId, Time};
+
+use super::agents::Agents;
+use super::clients::Clients;
+use super::ids::{HostId, OperationId};
+use super::journal::Journal;
+use super::judge::Judge;
+use super::plan::FAULT_PERIOD;
+use crate::controller::Controller;
+
+pub(super) const AUDIT_PERIOD: Duration = Duration::from_secs(2);
+/// How long a cluster with a fast disk has to finish its work once the faults end. It gets as much
+/// again for each second that a sync takes.
+const RECOVERY_MAX: Duration = Duration::from_mins(10);
+
+pub(super) struct Audit<'a> {
+    pub controller: &'a Controller<OperationId>,
+    pub journal: &'a Journal,
+    pub agents: &'a Agents,
+    pub clients: &'a Clients,
+    pub judge: &'a Judge,
+}
+
+pub(super) enum Verdict {
+    /// All work is finished, and all that it left behind has expired.
+    Over,
+    /// The run goes on. The nodes on these hosts are drained, and must be resumed so that it can
+    /// end.
+    Unfinished { hosts_to_resume: Vec<HostId> },
+}
+
+impl Audit<'_> {
+    pub fn run(&self, now: Time) -> Verdict {
+        let mut keeps_a_job = false;
+        for job in self.judge.acknowledged_jobs() {
+            keeps_a_job |= self.check_results(job);
+        }
+        let elapsed = now - Time::ZERO;
+        let nodes = self.controller.nodes(now);
+        let Some(reason) = self.reason_to_go_on(elapsed, &nodes, keeps_a_job) else {
+            return Verdict::Over;
+        };
+        let recovery = RECOVERY_MAX.mul_f64(1.0 + self.journal.sync_time().as_secs_f64());
+        assert!(elapsed < FAULT_PERIOD + recovery, "long after the last fault, {reason}");
+
+        let mut hosts_to_resume = Vec::new();
+        if elapsed > FAULT_PERIOD {
+            let drained = nodes.iter().filter(|node| node.state == Health::Drained);
+            hosts_to_resume.extend(drained.map(|node| HostId::from_name(&node.name)));
+        }
+        Verdict::Unfinished { hosts_to_resume }
+    }
+
+    fn reason_to_go_on(
+        &self,
+        elapsed: Duration,
+        nodes: &[NodeView],
+        keeps_a_job: bool,
+    ) -> Option<&'static str> {
+        let uses_cpus = |node: &NodeView| node.state == Health::Ready && node.cpus_free < node.cpus;
+        let journal = self.journal.extent();
+        if elapsed < FAULT_PERIOD {
+            Some("the faults go on")
+        } else if !self.judge.acknowledged_jobs().all(|job| self.judge.is_complete(job)) {
+            Some("a task has no result")
+        } else if !self.clients.are_all_answered() {
+            Some("a request is unanswered")
+        } else if !self.agents.are_all_idle() {
+            Some("a node is busy")
+        } else if nodes.iter().any(uses_cpus) {
+            Some("room is held")
+        } else if keeps_a_job || journal.bytes > journal.budget / 8 {
+            Some("what has expired is kept")
+        } else {
+            None
+        }
+    }
+
+    /// Checks that a job's results are still the ones that were first stored, or that the job has
+    /// expired after finishing. Returns whether the controller may still be keeping the job.
+    fn check_results(&self, job: JobId) -> bool {
+        let results = match self.controller.results(job) {
+            Ok(results) => results,
+            // A new controller is still loading its archive.
+            Err(ErrorCode::Unavailable) => return true,
+            Err(code) => {
+                let has_expired = code == ErrorCode::Expired && self.judge.is_complete(job);
+                assert!(has_expired, "job {job} is gone");
+                return false;
+            }
+        };
+        // Only a few are read, since reading every result at every audit would take most of the
+        // run.
+        for recorded in results.iter().flatten().step_by(1 + results.len() / 3) {
+            let task = recorded.task;
+            let stored = self.stored_attempt(recorded);
+            assert_eq!(stored, self.judge.final_attempt(task), "the result of {task} has changed");
+        }
+        true
+    }
+
+    /// The attempt whose result the journal holds where the controller says that it does.
+    fn stored_attempt(&self, &Recorded { task, place }: &Recorded) -> Option<AttemptId> {
+        let mut records = self.journal.read(place.current).unpack(place.current);
+        records.find_map(|(original, record)| match record {
+            Record::Finished(result) if original == place.original && result.task == task => {
+                Some(result.attempt)
+            }
+            _ => None,
+        })
+    }
+}

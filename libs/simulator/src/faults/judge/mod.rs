@@ -1,0 +1,225 @@
+//! The judge checks Dunlin's guarantees against what really runs and what the journal really holds.
+//! It keeps its own records, and believes nothing that a controller or a node says of itself.
+
+mod outcomes;
+mod starts;
+
+use std::time::Duration;
+
+use dunlin_backlog::journal::{Entry, Record};
+use dunlin_protocol::api::Submit;
+use dunlin_protocol::{AttemptId, Ending, JobId, NodeId, Run, TaskId, TaskResult, Time, Timing};
+
+use self::outcomes::Outcomes;
+use self::starts::Starts;
+use super::ids::OperationId;
+use super::plan::{JobPlan, graph_parent};
+use super::tally::Tally;
+
+/// How long after the end of a deposed controller's term a task may still start. The node may hold
+/// a permit from the last moment of the term, and the task may then wait for its turn in a launch.
+const LATE_START_MAX: Duration = Timing::PERMIT.saturating_add(Timing::TURN);
+
+#[derive(Default)]
+pub(super) struct Judge {
+    /// The run has no faults, so not even a node's silence excuses running a task again.
+    is_fault_free: bool,
+    outcomes: Outcomes,
+    starts: Starts,
+    /// The longest term that a journal entry has stated. It is a second unless writes are slow.
+    longest_term: Duration,
+    tally: Tally,
+}
+
+/// A job that needs the blob which was uploaded with a submission.
+pub(super) struct BlobUse {
+    pub job: JobId,
+    pub submission: OperationId,
+}
+
+impl Judge {
+    pub fn new(is_fault_free: bool) -> Self {
+        Self { is_fault_free, ..Self::default() }
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.tally
+    }
+
+    /// The jobs whose ids a client has been told.
+    pub fn acknowledged_jobs(&self) -> impl Iterator<Item = JobId> {
+        self.outcomes.acknowledged_jobs()
+    }
+
+    pub fn is_complete(&self, job: JobId) -> bool {
+        self.outcomes.is_complete(job)
+    }
+
+    pub fn final_attempt(&self, task: TaskId) -> Option<AttemptId> {
+        self.outcomes.final_attempt(task)
+    }
+
+    /// A client has been told the id of the job that it submitted.
+    pub fn on_acknowledged(&mut self, job: JobId, plan: &JobPlan) {
+        self.outcomes.on_acknowledged(job, &plan.submit, plan.task_count);
+    }
+
+    /// A task of the job `submit` has really started.
+    pub fn on_start(&mut self, node: NodeId, run: &Run, submit: &Submit, now: Time) {
+        let task = run.task;
+        self.outcomes.note_options(task.job, submit);
+        self.starts.excuse_silent(|open| open.task.job == task.job, now);
+
+        self.check_dependencies(task, submit);
+        self.check_max_running(task, submit);
+        self.check_not_over(task, now);
+        self.check_earlier_starts(node, run, submit);
+
+        if self.starts.of(task).last().is_some_and(|earlier| earlier.is_excused) {
+            self.tally.reruns += 1;
+        }
+        self.starts.on_start(node, run, now);
+    }
+
+    pub fn on_end(&mut self, node: NodeId, run: &Run, ending: &Ending) {
+        self.starts.on_end(node, run, ending);
+    }
+
+    /// A node has crashed, or has begun to leave.
+    pub fn on_node_lost(&mut self, node: NodeId) {
+        self.starts.on_node_lost(node);
+    }
+
+    /// The controller in charge has received a heartbeat.
+    pub fn on_heartbeat(&mut self, node: NodeId, sent_at: Time, now: Time) {
+        self.starts.on_heartbeat(node, sent_at, now);
+    }
+
+    /// The controller in charge can hear heartbeats only from `since`, or not at all if that is
+    /// `None`.
+    pub fn on_listening(&mut self, since: Option<Time>, now: Time) {
+        self.starts.on_listening(since, now);
+    }
+
+    pub fn on_takeover(&mut self, now: Time) {
+        self.tally.takeovers += 1;
+        self.on_listening(Some(now), now);
+    }
+
+    pub fn on_regained(&mut self) {
+        self.tally.regained += 1;
+    }
+
+    /// An entry has been appended to the journal.
+    pub fn on_stored(&mut self, entry: &Entry, now: Time) {
+        self.longest_term = self.longest_term.max(entry.authority);
+        for record in &entry.records {
+            match record {
+                Record::Submitted(spec) => {
+                    self.outcomes.on_submitted(spec.key.clone().unwrap_or_default());
+                }
+                Record::Finished(result) => self.on_result(result, now),
+                Record::Withdrawn(task) => self.outcomes.on_withdrawn(*task, now),
+                Record::Cancelled(job, _) => self.outcomes.on_cancelled(*job, now),
+                Record::Checkpoint(_) => self.tally.checkpoints += 1,
+                Record::Carried(..) => self.tally.relocations += 1,
+                _ => {}
+            }
+        }
+    }
+
+    /// A controller is deleting the blobs whose ids `is_deleted` accepts.
+    pub fn on_blobs_deleted(
+        &self,
+        uses: impl Iterator<Item = BlobUse>,
+        is_deleted: impl Fn(u64) -> bool,
+    ) {
+        for BlobUse { job, submission } in uses {
+            // A key that is sent again after its job has expired makes a second job with the same
+            // blob, which may rightly have been deleted with the first.
+            if !self.is_complete(job) && self.outcomes.jobs_with_key(&submission.key()) == 1 {
+                assert!(
+                    !is_deleted(submission.blob_id()),
+                    "the arguments of job {job} were deleted before its end"
+                );
+            }
+        }
+    }
+
+    /// A controller is deleting the files and values that these jobs produced.
+    pub fn on_results_deleted(&self, jobs: &[JobId]) {
+        for &job in jobs {
+            let is_awaited = self.outcomes.is_acknowledged(job) && !self.is_complete(job);
+            assert!(!is_awaited, "an unfinished job's results were deleted");
+        }
+    }
+
+    fn on_result(&mut self, result: &TaskResult, now: Time) {
+        let task = result.task;
+        let is_first = self.outcomes.final_attempt(task).is_none();
+        assert!(is_first || self.outcomes.is_cancelled(task.job), "{task} has two results");
+        let has_run = self.starts.of(task).iter().any(|start| start.attempt == result.attempt);
+        assert!(has_run || !result.exit.ending.is_success(), "{task} succeeded without running");
+
+        self.outcomes.on_result(result, now);
+        self.starts.on_result(result.node, task, now);
+        self.tally.count_result(result);
+    }
+
+    /// Every task of the jobs that this job comes after has succeeded, and so has its parent in a
+    /// graph.
+    fn check_dependencies(&self, task: TaskId, submit: &Submit) {
+        let check = |other| {
+            let has_succeeded = self.outcomes.has_succeeded(other);
+            assert!(has_succeeded, "{task} started before {other} had succeeded");
+        };
+        for job in &submit.after {
+            self.outcomes.tasks_of(job.0).for_each(check);
+        }
+        if !submit.tasks.is_empty()
+            && let Some(ordinal) = graph_parent(task.ordinal)
+        {
+            check(TaskId { ordinal, ..task });
+        }
+    }
+
+    fn check_max_running(&self, task: TaskId, submit: &Submit) {
+        let Some(max) = submit.max_running else { return };
+        // A new controller adopts every task that a node claims, which after a loss may be too
+        // many.
+        let has_had_successor = self.tally.takeovers != 1;
+        // A cancelled task does not count, whether it starts before the others or after them.
+        let is_cancelled = self.outcomes.is_withdrawn(task) || self.outcomes.is_cancelled(task.job);
+        if has_had_successor || is_cancelled {
+            return;
+        }
+        let running = self.starts.count_running(task.job, |other| !self.outcomes.is_final(other));
+        assert!(running < max as usize, "{task} started beside {running} others");
+    }
+
+    /// A task that is over may start only for as long as a deposed controller's permits can last.
+    fn check_not_over(&self, task: TaskId, now: Time) {
+        if let Some(over_at) = self.outcomes.over_at(task) {
+            let allowed = self.longest_term + LATE_START_MAX;
+            assert!(now - over_at <= allowed, "{task} started long after its end");
+        }
+    }
+
+    /// A task runs once, unless each earlier start is excused, or failed in a job that has retries.
+    fn check_earlier_starts(&self, node: NodeId, run: &Run, submit: &Submit) {
+        let task = run.task;
+        for earlier in self.starts.of(task) {
+            assert!(!submit.at_most_once, "{task} was to run at most once");
+            let is_rerun = earlier.is_excused && !self.is_fault_free;
+            let is_retry = earlier.has_failed && submit.retries > 0;
+            assert!(
+                is_rerun || is_retry,
+                "{task} started on {node} as {}, though it had started on {} as {}, which was \
+                 neither lost nor cut off",
+                run.attempt,
+                earlier.node,
+                earlier.attempt,
+            );
+        }
+    }
+}

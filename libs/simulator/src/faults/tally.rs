@@ -1,0 +1,68 @@
+//! Counts of what happened in runs, which show that the seeds reach the rare paths.
+
+use std::{fmt, iter};
+
+use dunlin_protocol::{Artifact, Ending, TaskResult};
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Tally {
+    pub results: u64,
+    /// Starts of a task whose earlier node had been lost or cut off.
+    pub reruns: u64,
+    /// Tasks whose result says that they were lost.
+    pub lost: u64,
+    pub takeovers: u64,
+    pub checkpoints: u64,
+    /// Times that compaction copied what was still wanted of old entries to the end of the journal.
+    #[serde(rename = "carries")]
+    pub relocations: u64,
+    /// Tasks that stayed with a node that came back, because its attempt had run for longer.
+    pub regained: u64,
+    /// Results with the value of a call.
+    pub values: u64,
+    /// Results with files.
+    pub files: u64,
+    /// Results of tasks that a model helped to place.
+    pub learned: u64,
+}
+
+impl Tally {
+    pub(super) fn count_result(&mut self, result: &TaskResult) {
+        self.results += 1;
+        self.values += u64::from(matches!(result.exit.artifact, Artifact::Value(_)));
+        self.files += u64::from(matches!(result.exit.artifact, Artifact::Files(_)));
+        self.learned += u64::from(result.path.iter().any(|step| step.scored.is_some()));
+        self.lost += u64::from(result.exit.ending == Ending::Lost);
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { results, reruns, lost, takeovers, checkpoints, relocations, .. } = self;
+        let Self { regained, values, files, learned, .. } = self;
+        write!(
+            f,
+            "{results} results ({values} values, {files} sets of files, {learned} placed by a model), \
+             {reruns} reruns after a loss, {regained} tasks regained, {lost} tasks reported lost, \
+             {takeovers} takeovers, {checkpoints} checkpoints, {relocations} carries"
+        )
+    }
+}
+
+impl iter::Sum for Tally {
+    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
+        tallies.fold(Self::default(), |sum, next| Self {
+            results: sum.results + next.results,
+            reruns: sum.reruns + next.reruns,
+            lost: sum.lost + next.lost,
+            takeovers: sum.takeovers + next.takeovers,
+            checkpoints: sum.checkpoints + next.checkpoints,
+            relocations: sum.relocations + next.relocations,
+            regained: sum.regained + next.regained,
+            values: sum.values + next.values,
+            files: sum.files + next.files,
+            learned: sum.learned + next.learned,
+        })
+    }
+}

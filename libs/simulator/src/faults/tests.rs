@@ -1,0 +1,47 @@
+use dunlin_policy::Seed;
+
+use super::plan::Plan;
+use super::simulation::FaultSimulation;
+use super::{Tally, Violation, run};
+
+#[test]
+fn the_promises_hold_through_faults() {
+    let run_150_from = |first: u64| -> Result<Tally, Violation> {
+        (first..first + 150).map(|seed| run(Seed(seed))).sum()
+    };
+    let halves = std::thread::scope(|scope| {
+        let threads = [0, 150].map(|first| scope.spawn(move || run_150_from(first)));
+        threads.map(|thread| thread.join().unwrap())
+    });
+    let total: Tally =
+        halves.into_iter().sum::<Result<_, _>>().unwrap_or_else(|violation| panic!("{violation}"));
+
+    // The seeds prove little unless they reach the rare paths.
+    let Tally { reruns, lost, checkpoints, relocations, values, files, learned, .. } = total;
+    for count in [reruns, lost, checkpoints, relocations, values, files, learned] {
+        assert!(count > 30, "{total}");
+    }
+    assert!(total.regained > 0, "{total}");
+}
+
+/// These seeds have 2.5 s syncs, with a cancelled job or with moves of large calls on slow links.
+#[test]
+fn copies_of_messages_fill_neither_a_journal_nor_a_link() {
+    for seed in [2451, 6077] {
+        assert!(run(Seed(seed)).is_ok(), "{seed}");
+    }
+}
+
+#[test]
+fn a_seed_fixes_everything() {
+    assert_eq!(run(Seed(1)).unwrap(), run(Seed(1)).unwrap());
+}
+
+#[test]
+fn the_judge_notices_when_leases_are_not_renewed() {
+    let seed = Seed(0);
+    let mut plan = Plan::draw(seed);
+    plan.message_faults.drops_claims = true;
+    let violation = FaultSimulation::new(seed, plan).run().unwrap_err();
+    assert!(violation.what.contains("a task has no result"), "{violation}");
+}

@@ -1,0 +1,328 @@
+//! Dunlin itself. The controller and the nodes are the real state machines, and this file stands in
+//! for the network, the journal, Redis and the supervisors, none of which ever fails.
+//!
+//! A task is named by its index in the workload. A node is named by its index in the cluster, which
+//! is also its id.
+
+use std::mem;
+use std::time::Duration;
+
+use dunlin_backlog::journal::{Extent, Record};
+use dunlin_backlog::{self as backlog, Ledger, Reply, Request};
+use dunlin_node::{self as node, Identity, Node};
+use dunlin_protocol::api::Submit;
+use dunlin_protocol::log::LogRecord;
+use dunlin_protocol::message::{Counters, NodeState, Report};
+use dunlin_protocol::{Ending, Exit, JobId, NodeId, Policy, Position, Run, RunId, Time};
+use dunlin_workload::{Arrival, Submission, Workload};
+use rand::RngExt;
+
+use super::measurements::Measurements;
+use super::timeline::{Milestone, Timeline};
+use crate::agenda::Agenda;
+use crate::alarm::Alarm;
+use crate::cluster::Cluster;
+use crate::controller::Controller;
+
+/// Nodes boot at random times within this period, so that their regular work is not in step.
+const BOOT_PERIOD: Duration = Duration::from_secs(1);
+
+enum DunlinEvent {
+    Report(Box<Report>),
+    /// The controller's write to the journal is complete.
+    Stored,
+    ControllerTick,
+    AtNode(usize, node::Event),
+    NodeTick(usize),
+    /// A node's exchange reaches Redis, with its own state and the nodes whose states it wants.
+    AtRedis {
+        node: usize,
+        state: NodeState,
+        wanted: Vec<NodeId>,
+    },
+}
+
+struct SimulatedNode {
+    machine: Node,
+    alarm: Alarm,
+}
+
+struct DunlinSimulation<'a, L> {
+    cluster: &'a Cluster,
+    tasks: &'a [Arrival],
+    timeline: Timeline,
+    agenda: Agenda<DunlinEvent>,
+    controller: Controller<()>,
+    nodes: Vec<SimulatedNode>,
+    /// The state that each node last published.
+    redis: Vec<Option<NodeState>>,
+    journal_end: Position,
+    /// The tasks of each job, in order of submission.
+    submitted: Vec<Vec<usize>>,
+    finished_count: usize,
+    measurements: Measurements,
+    log: L,
+    /// These two buffers are reused, so that handling an event allocates nothing for its effects.
+    node_effects: Vec<node::Effect>,
+    controller_effects: Vec<backlog::Effect<()>>,
+}
+
+pub(super) fn run(
+    cluster: &Cluster,
+    workload: &Workload,
+    policy: Policy,
+    log: impl FnMut(LogRecord),
+) -> Measurements {
+    DunlinSimulation::new(cluster, workload.tasks(), log).run(workload.submissions(), policy)
+}
+
+impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
+    fn new(cluster: &'a Cluster, tasks: &'a [Arrival], log: L) -> Self {
+        let mut agenda = Agenda::new();
+        Self {
+            cluster,
+            tasks,
+            timeline: timeline_for(cluster, tasks),
+            controller: start_controller(cluster),
+            nodes: boot_nodes(cluster, &mut agenda),
+            agenda,
+            redis: vec![None; cluster.nodes.len()],
+            journal_end: 1,
+            submitted: Vec::new(),
+            finished_count: 0,
+            measurements: Measurements::new(tasks.len()),
+            log,
+            node_effects: Vec::new(),
+            controller_effects: Vec::new(),
+        }
+    }
+
+    fn run(
+        mut self,
+        submissions: impl Iterator<Item = Submission>,
+        policy: Policy,
+    ) -> Measurements {
+        let mut submissions = submissions.peekable();
+        // What the nodes send while the cluster forms is not charged to the workload.
+        let mut counters_at_start = Counters::default();
+        while self.finished_count < self.tasks.len() {
+            let milestone_due = self.timeline.next_due(self.agenda.now());
+            if let Some(event) = self.agenda.advance_before(milestone_due) {
+                self.handle(event);
+                continue;
+            }
+            let now = self.agenda.now();
+            match self.timeline.pop(now) {
+                Milestone::Arrival { task } => {
+                    if task == 0 {
+                        counters_at_start = self.counters();
+                    }
+                    let Submission { tasks, request } =
+                        submissions.next().expect("each arrival has a submission");
+                    if let Some(next) = submissions.peek() {
+                        let task = next.tasks[0];
+                        self.timeline.add(self.tasks[task].at, Milestone::Arrival { task }, now);
+                    }
+                    self.submit(tasks, Submit { policy: Some(policy), ..request });
+                }
+                Milestone::Exit { task, node, run } => self.end_run(node, run, task),
+            }
+        }
+        Measurements { counters: self.counters().since(&counters_at_start), ..self.measurements }
+    }
+
+    fn handle(&mut self, event: DunlinEvent) {
+        let now = self.agenda.now();
+        match event {
+            DunlinEvent::Report(report) => self.tell_controller(backlog::Event::Report(report)),
+            DunlinEvent::Stored => {
+                self.journal_end += 1;
+                self.tell_controller(backlog::Event::Stored(self.journal_end, Extent::EMPTY));
+            }
+            DunlinEvent::ControllerTick => {
+                if self.controller.alarm_rings(now) {
+                    self.tell_controller(backlog::Event::Tick);
+                }
+            }
+            DunlinEvent::NodeTick(node) => {
+                if self.nodes[node].alarm.rings(now) {
+                    self.tell_node(node, node::Event::Tick);
+                }
+            }
+            DunlinEvent::AtNode(node, event) => self.tell_node(node, event),
+            DunlinEvent::AtRedis { node, state, wanted } => self.exchange(node, state, wanted),
+        }
+    }
+
+    fn submit(&mut self, tasks: Vec<usize>, submit: Submit) {
+        self.submitted.push(tasks);
+        let spec = submit.into_spec().expect("a workload's tasks are valid");
+        let request = Request::Submit { spec: spec.into(), wait: None };
+        self.tell_controller(backlog::Event::Request((), request));
+    }
+
+    fn tell_controller(&mut self, event: backlog::Event<()>) {
+        let now = self.agenda.now();
+        let mut effects = mem::take(&mut self.controller_effects);
+        self.controller.handle(now, event, &mut effects);
+        for effect in effects.drain(..) {
+            self.apply_controller_effect(effect);
+        }
+        self.controller_effects = effects;
+        if let Some(time) = self.controller.reset_alarm(now) {
+            self.agenda.at(time, DunlinEvent::ControllerTick);
+        }
+    }
+
+    fn apply_controller_effect(&mut self, effect: backlog::Effect<()>) {
+        match effect {
+            backlog::Effect::Append(entry) => {
+                let is_result = |record: &&Record| matches!(record, Record::Finished(_));
+                self.finished_count += entry.records.iter().filter(is_result).count();
+                self.agenda.after(self.cluster.store_time, DunlinEvent::Stored);
+            }
+            backlog::Effect::Send(to, message) => {
+                self.send(to.0 as usize, node::Event::Message(message));
+            }
+            // The only broadcast is the controller's roll call. No node needs it, because each one
+            // reports as it boots.
+            backlog::Effect::Broadcast(_) => {}
+            backlog::Effect::Reply((), Ok(Reply::Stored(job)))
+                if self.controller.is_deadline_reachable(job, self.agenda.now()) =>
+            {
+                let first_task = &self.tasks[self.tasks_of(job)[0]];
+                self.measurements.reachable_jobs.push(first_task.job);
+            }
+            backlog::Effect::Reply((), reply) => assert!(reply.is_ok(), "{reply:?}"),
+            // This journal stores nothing, so there is nothing to read or to delete.
+            _ => {}
+        }
+    }
+
+    fn tell_node(&mut self, node: usize, event: node::Event) {
+        let now = self.agenda.now();
+        let mut effects = mem::take(&mut self.node_effects);
+        self.nodes[node].machine.handle(now, event, &mut effects);
+        for effect in effects.drain(..) {
+            self.apply_node_effect(node, effect);
+        }
+        self.node_effects = effects;
+        let SimulatedNode { machine, alarm } = &mut self.nodes[node];
+        if let Some(time) = alarm.bring_forward(machine.next_deadline(), now) {
+            self.agenda.at(time, DunlinEvent::NodeTick(node));
+        }
+    }
+
+    fn apply_node_effect(&mut self, node: usize, effect: node::Effect) {
+        let delay = self.cluster.delay;
+        match effect {
+            node::Effect::Send(to, message) => {
+                self.send(to.0 as usize, node::Event::Message(message));
+            }
+            node::Effect::Report(report) => self.agenda.after(delay, DunlinEvent::Report(report)),
+            node::Effect::Exchange(state, wanted) => {
+                self.agenda.after(delay, DunlinEvent::AtRedis { node, state, wanted });
+            }
+            node::Effect::Log(records) => records.into_iter().for_each(&mut self.log),
+            node::Effect::Start(launch) => {
+                for run in &launch.runs {
+                    self.start_run(node, run);
+                }
+            }
+            node::Effect::Fetch(wanted) => {
+                if let Some(model) = &self.cluster.model {
+                    self.send(
+                        node,
+                        node::Event::Model(wanted.version, Ok(Box::new(model.clone()))),
+                    );
+                }
+            }
+            node::Effect::Span(_) => {}
+            node::Effect::Stop(_) | node::Effect::Pools(_) => {
+                unreachable!("a workload has no cancels and no calls")
+            }
+        }
+    }
+
+    fn start_run(&mut self, node: usize, run: &Run) {
+        let now = self.agenda.now();
+        let task = self.tasks_of(run.task.job)[run.task.ordinal as usize];
+        let Arrival { at, duration, .. } = self.tasks[task];
+        let start = self.timeline.elapsed(now) + self.cluster.spawn_time;
+        let earlier_wait = self.measurements.waits[task].replace(start - at);
+        assert!(earlier_wait.is_none(), "task {task} started twice");
+        self.timeline.add(start + duration, Milestone::Exit { task, node, run: run.id }, now);
+    }
+
+    fn end_run(&mut self, node: usize, run: RunId, task: usize) {
+        let ran = self.tasks[task].duration;
+        let exit = Exit { ran, ..Exit::without_running(Ending::Exited(0)) };
+        self.tell_node(node, node::Event::Exited { run, exit, startup: self.cluster.spawn_time });
+    }
+
+    fn exchange(&mut self, node: usize, state: NodeState, wanted: Vec<NodeId>) {
+        self.redis[node] = Some(state);
+        let states =
+            wanted.into_iter().filter_map(|id| Some((id, self.redis[id.0 as usize].clone()?)));
+        self.send(node, node::Event::States(states.collect()));
+    }
+
+    fn send(&mut self, node: usize, event: node::Event) {
+        self.agenda.after(self.cluster.delay, DunlinEvent::AtNode(node, event));
+    }
+
+    /// The controller numbers jobs in order of submission, from 1.
+    fn tasks_of(&self, job: JobId) -> &[usize] {
+        &self.submitted[job.0 as usize - 1]
+    }
+
+    /// The counters of all nodes together.
+    fn counters(&self) -> Counters {
+        let mut sum = Counters::default();
+        for node in &self.nodes {
+            sum += node.machine.counters();
+        }
+        sum
+    }
+}
+
+/// A controller in charge of an empty journal, whose clock is the simulation's.
+fn start_controller(cluster: &Cluster) -> Controller<()> {
+    let mut ledger = Ledger::default();
+    ledger.replay(1, ledger.takeover(Time::ZERO));
+    let settings = cluster.controller.clone();
+    Controller::new(ledger, Extent::EMPTY, settings, cluster.seed, Time::ZERO, Duration::ZERO)
+}
+
+/// Makes the nodes, and adds the first tick of each to the agenda.
+fn boot_nodes(cluster: &Cluster, agenda: &mut Agenda<DunlinEvent>) -> Vec<SimulatedNode> {
+    let mut random = cluster.seed.stream("boots");
+    let mut nodes = Vec::with_capacity(cluster.nodes.len());
+    for (index, capacity) in cluster.nodes.iter().enumerate() {
+        let identity = Identity {
+            id: NodeId(index as u64),
+            name: index.to_string(),
+            pid: 0,
+            capacity: capacity.clone(),
+            gpus: Vec::new(),
+        };
+        let boot = Time::ZERO + BOOT_PERIOD.mul_f64(random.random());
+        agenda.at(boot, DunlinEvent::NodeTick(index));
+        let machine = Node::new(identity, cluster.node.clone(), cluster.seed, boot);
+        nodes.push(SimulatedNode { machine, alarm: Alarm::at(boot) });
+    }
+    nodes
+}
+
+fn timeline_for(cluster: &Cluster, tasks: &[Arrival]) -> Timeline {
+    let Cluster { node, delay, store_time, .. } = cluster;
+    // By this time every node knows its neighbours and has read their state.
+    let first_arrival = Time::ZERO + 2 * (BOOT_PERIOD + node.exchange) + 20 * *delay;
+    // Deadlines and delays are measured on the controller's clock, which does not see skipped time.
+    let settling_time = if tasks.iter().any(|task| task.deadline_spec.is_some()) {
+        Duration::MAX
+    } else {
+        8 * node.tick + 2 * (node.exchange + *store_time) + 20 * *delay
+    };
+    Timeline::new(first_arrival, settling_time)
+}
