@@ -9,11 +9,12 @@ use ort::environment::Environment;
 use ort::session::Session;
 use ort::value::TensorRef;
 
-/// Microsoft's builds report usage unless this is set in the environment before they load. The
-/// `dunlin` binary sets it as it starts.
+/// The name and value of an environment variable. Microsoft's builds of ONNX Runtime report usage
+/// unless it is set before they are loaded, so the `dunlin` binary sets it as it starts.
 pub const NO_TELEMETRY: (&str, &str) = ("ORT_DISABLE_TELEMETRY", "1");
 
-/// Version 0 of every cluster's model. `./run model` makes it, from generated workloads alone.
+/// The model that every cluster starts with, as its version 0. `./run model` trains it, using only
+/// generated workloads.
 pub const BUILT_IN: &[u8] = include_bytes!("../built-in.onnx");
 
 #[derive(Clone)]
@@ -28,7 +29,8 @@ pub enum RuntimeError {
 }
 
 impl Runtime {
-    /// A process has one runtime, so this fails while another exists.
+    /// Loads the shared library. A process can have only one runtime, so this fails while another
+    /// exists.
     pub fn load(library: &Path) -> Result<Self, RuntimeError> {
         if std::env::var_os(NO_TELEMETRY.0).is_none() {
             return Err(RuntimeError::Telemetry);
@@ -39,7 +41,8 @@ impl Runtime {
         environment.map(Self).map_err(|error| RuntimeError::Load(error.to_string()))
     }
 
-    /// Opens an ONNX file, if it keeps to the contract and scores some trial rows sensibly.
+    /// Opens an ONNX file. The file must state this build's contract, and must give probabilities
+    /// for a few test rows.
     pub fn open(&self, file: &[u8]) -> Result<Box<dyn Model>, ModelError> {
         let session = self
             .session(file)
@@ -52,21 +55,13 @@ impl Runtime {
             )));
         }
 
-        let mut model = Onnx(session);
-        for trial in [&[0.5][..], &[0.0, 1.0, -1.0]] {
-            let rows: Vec<f32> = trial.iter().flat_map(|value| [*value; FEATURES]).collect();
-            let mut scores = Vec::new();
-            model.score(&rows, &mut scores)?;
-            if !scores.iter().all(|score| (0.0..=1.001).contains(score)) {
-                return Err(ModelError(
-                    "it gives NaN, or numbers that are not probabilities".into(),
-                ));
-            }
-        }
+        let mut model = OnnxModel(session);
+        model.check_on_test_rows()?;
         Ok(Box::new(model))
     }
 
-    /// On the caller's thread alone: the model is far too small to gain from more.
+    /// The session runs on the caller's thread alone, since the model is too small to gain from
+    /// more.
     fn session(&self, file: &[u8]) -> ort::Result<Session> {
         Session::builder(&self.0)?
             .with_intra_threads(1)?
@@ -82,23 +77,42 @@ impl fmt::Debug for Runtime {
 }
 
 #[derive(Debug)]
-struct Onnx(Session);
+struct OnnxModel(Session);
 
-impl Model for Onnx {
+impl OnnxModel {
+    /// Scores a batch of one row and a batch of three, which also catches a model with a fixed
+    /// batch size.
+    fn check_on_test_rows(&mut self) -> Result<(), ModelError> {
+        for batch in [&[0.5][..], &[0.0, 1.0, -1.0]] {
+            let rows: Vec<f32> = batch.iter().flat_map(|value| [*value; FEATURES]).collect();
+            let mut scores = Vec::new();
+            self.score(&rows, &mut scores)?;
+            if !scores.iter().all(|score| (0.0..=1.001).contains(score)) {
+                return Err(ModelError(
+                    "it gives NaN, or numbers that are not probabilities".into(),
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Model for OnnxModel {
     fn score(&mut self, rows: &[f32], probabilities: &mut Vec<f32>) -> Result<(), ModelError> {
         let count = rows.len() / FEATURES;
-        let misfit = |cause: &dyn fmt::Display| {
+        let mismatch = |cause: &dyn fmt::Display| {
             ModelError(format!(
                 "it does not map `{INPUT}` [rows, {FEATURES}] to `{OUTPUT}` [rows, {ACTIONS}]: {cause}"
             ))
         };
         let input = TensorRef::from_array_view(([count, FEATURES], rows))
-            .map_err(|error| misfit(&error))?;
-        let outputs = self.0.run(ort::inputs![INPUT => input]).map_err(|error| misfit(&error))?;
-        let output = outputs.get(OUTPUT).ok_or_else(|| misfit(&"there is no such output"))?;
-        let (shape, scores) = output.try_extract_tensor::<f32>().map_err(|error| misfit(&error))?;
+            .map_err(|error| mismatch(&error))?;
+        let outputs = self.0.run(ort::inputs![INPUT => input]).map_err(|error| mismatch(&error))?;
+        let output = outputs.get(OUTPUT).ok_or_else(|| mismatch(&"there is no such output"))?;
+        let (shape, scores) =
+            output.try_extract_tensor::<f32>().map_err(|error| mismatch(&error))?;
         if **shape != [count as i64, ACTIONS as i64] {
-            return Err(misfit(&format_args!("it gave {shape} for {count}")));
+            return Err(mismatch(&format_args!("it gave {shape} for {count}")));
         }
         probabilities.extend_from_slice(scores);
         Ok(())

@@ -1,15 +1,16 @@
-//! Figures that a service keeps anyway. It posts them as they change, and they are read only when
-//! somebody collects.
+//! Metrics for figures that a service keeps anyway. The service posts a snapshot of them whenever
+//! they change, and the metrics are read from the latest snapshot only when they are collected.
 
 use std::sync::{Arc, Mutex};
 
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, Meter};
 
-/// Each value that one label takes, and how to read its figure. They are fixed, so that the number of
-/// series is.
+/// The series of one metric. Each is a value of the metric's label, with the function that reads
+/// its figure from a snapshot. The list is static, so the number of series cannot grow.
 type Series<T> = &'static [(&'static str, fn(&T) -> u64)];
 
+/// The latest snapshot of type `T`, and the metrics that are read from it.
 #[derive(Clone, Debug)]
 pub struct Board<T> {
     meter: Meter,
@@ -23,36 +24,37 @@ impl<T: Default> Board<T> {
 }
 
 impl<T: Send + 'static> Board<T> {
-    pub fn post(&self, figures: T) {
-        *self.latest.lock().expect("no holder panics") = figures;
+    pub fn post(&self, snapshot: T) {
+        *self.latest.lock().expect("nothing panics while holding the snapshot") = snapshot;
     }
 
-    /// With an empty `label` for a figure that has only one series.
+    /// Adds a counter. For one that has a single series, pass an empty `label`.
     pub fn counter(
         self,
         name: &'static str,
-        meaning: &'static str,
+        description: &'static str,
         label: &'static str,
         series: Series<T>,
     ) -> Self {
         self.meter
             .u64_observable_counter(name)
-            .with_description(meaning)
+            .with_description(description)
             .with_callback(self.reader(label, series))
             .build();
         self
     }
 
+    /// Adds a gauge. For one that has a single series, pass an empty `label`.
     pub fn gauge(
         self,
         name: &'static str,
-        meaning: &'static str,
+        description: &'static str,
         label: &'static str,
         series: Series<T>,
     ) -> Self {
         self.meter
             .u64_observable_gauge(name)
-            .with_description(meaning)
+            .with_description(description)
             .with_callback(self.reader(label, series))
             .build();
         self
@@ -65,12 +67,10 @@ impl<T: Send + 'static> Board<T> {
     ) -> impl Fn(&dyn AsyncInstrument<u64>) + Send + Sync + use<T> {
         let latest = Arc::clone(&self.latest);
         move |instrument| {
-            let figures = latest.lock().expect("no holder panics");
+            let snapshot = latest.lock().expect("nothing panics while holding the snapshot");
             for (value, read) in series {
-                instrument.observe(
-                    read(&figures),
-                    (!label.is_empty()).then(|| KeyValue::new(label, *value)).as_slice(),
-                );
+                let attribute = (!label.is_empty()).then(|| KeyValue::new(label, *value));
+                instrument.observe(read(&snapshot), attribute.as_slice());
             }
         }
     }

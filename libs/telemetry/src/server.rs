@@ -1,10 +1,8 @@
-//! `/metrics`, `/livez` and `/readyz`. They are served by the service's own thread, so that one whose
-//! loop is stuck is not taken to be alive.
+//! The HTTP server for `/metrics`, `/livez` and `/readyz`. It runs on the service's own thread, so
+//! that a service whose main loop is stuck does not answer that it is alive.
 
+use std::io;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
-use std::{fmt, io};
 
 use axum::Router;
 use axum::http::{StatusCode, header};
@@ -13,35 +11,7 @@ use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
 use tokio::net::TcpListener;
 use tracing::info;
 
-/// A service is ready while it is connected, and does not itself say otherwise.
-#[derive(Clone, Default)]
-pub struct Readiness {
-    is_connected: Arc<OnceLock<Check>>,
-    objects: Arc<AtomicBool>,
-}
-
-type Check = Box<dyn Fn() -> bool + Send + Sync>;
-
-impl Readiness {
-    pub fn connected_if(&self, check: impl Fn() -> bool + Send + Sync + 'static) {
-        self.is_connected.get_or_init(|| Box::new(check));
-    }
-
-    pub fn set(&self, is_ready: bool) {
-        self.objects.store(!is_ready, Ordering::Relaxed);
-    }
-
-    fn holds(&self) -> bool {
-        self.is_connected.get().is_some_and(|check| check())
-            && !self.objects.load(Ordering::Relaxed)
-    }
-}
-
-impl fmt::Debug for Readiness {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.holds().fmt(f)
-    }
-}
+use crate::readiness::Readiness;
 
 pub(crate) async fn start(
     address: SocketAddr,
@@ -52,9 +22,12 @@ pub(crate) async fn start(
         let text = TextEncoder::new().encode_to_string(&registry.gather()).unwrap_or_default();
         ([(header::CONTENT_TYPE, TEXT_FORMAT)], text)
     };
-    let ready = async move || match readiness.holds() {
-        true => (StatusCode::OK, "ready\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
+    let ready = async move || {
+        if readiness.is_ready() {
+            (StatusCode::OK, "ready\n")
+        } else {
+            (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")
+        }
     };
     let routes = Router::new()
         .route("/metrics", get(metrics))

@@ -6,8 +6,11 @@ import { overview } from "./overview.js";
 import { html, Unauthorised, update } from "./page.js";
 
 const REFRESH_MS = 1000;
-const [main, login, trouble] = ["main", "#login", "#trouble"].map((name) => document.querySelector(name));
-let turn = 0;
+const main = document.querySelector("main");
+const login = document.querySelector("#login");
+const warning = document.querySelector("#warning");
+// Refreshes are numbered, so that a slow one can see that a later one has begun and show nothing.
+let latestRefresh = 0;
 let timer;
 
 function view(path, query) {
@@ -18,33 +21,38 @@ function view(path, query) {
   return id ? job(id, query) : jobs(query);
 }
 
-async function refresh(isNew) {
+// `isNewView` is true when the user has just come to this view, and false for a timed refresh.
+async function refresh(isNewView) {
   clearTimeout(timer);
-  const own = ++turn;
+  const thisRefresh = ++latestRefresh;
   const [path, query] = location.hash.slice(1).split("?");
   for (const tab of document.querySelectorAll("header a")) {
     tab.ariaCurrent = tab.hash === `#/${path.split("/")[1] ?? ""}`;
   }
-  const outcome = document.hidden && !isNew ? null : await view(path, new URLSearchParams(query)).catch((error) => error);
-  if (own !== turn) return;
+  // A tab that is hidden asks the cluster nothing until it is shown again.
+  let outcome = null;
+  if (isNewView || !document.hidden) {
+    outcome = await view(path, new URLSearchParams(query)).catch((error) => error);
+  }
+  if (thisRefresh !== latestRefresh) return;
   if (outcome instanceof Unauthorised) {
-    trouble.textContent = sessionStorage.getItem("token") ? "That token is not accepted." : "";
+    warning.textContent = sessionStorage.getItem("token") ? "That token is not accepted." : "";
     login.hidden = false;
     return main.replaceChildren();
   }
   if (outcome instanceof Error) {
-    // What is shown stays, unless it is another page's.
-    trouble.textContent = `Not up to date: ${outcome.message}`;
-    if (isNew) main.replaceChildren();
+    // The old content stays on show, unless it belongs to the view that the user has just left.
+    warning.textContent = `Not up to date: ${outcome.message}`;
+    if (isNewView) main.replaceChildren();
   } else if (outcome) {
-    trouble.textContent = "";
+    warning.textContent = "";
     login.hidden = true;
     update(main, html("main", {}, outcome));
   }
   timer = setTimeout(refresh, REFRESH_MS);
 }
 
-// A link may bring the token. It is taken out of the address, so that it is not passed on with that.
+// A link may contain the token. It is removed from the address, so that sharing the address does not share it.
 function open() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
   if (token) {

@@ -1,11 +1,17 @@
-// Line charts, and the picture of the flock.
+// Line charts, and the diagram of the cluster's nodes.
 
 import { html, svg } from "./page.js";
 
-const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [640, 200, 66, 18, 22];
+// The size of a line chart, and the margins around its plot.
+const WIDTH = 640;
+const HEIGHT = 200;
+const LEFT = 66;
+const TOP = 18;
+const BOTTOM = 22;
+// The CSS class that colours each series.
 const COLOURS = ["first", "second"];
 
-// The values to rule lines at, which span `values`.
+// The round numbers at which to draw grid lines. Their range covers all of `values`.
 function ticks(values, isLog) {
   if (isLog) {
     const powers = values.length ? values.map(Math.log10) : [0];
@@ -20,7 +26,8 @@ function ticks(values, isLog) {
   return Array.from({ length: Math.ceil(top / step) + 1 }, (_, at) => at * step);
 }
 
-// `series` has a list of [x, y] for each name; a y of null is a gap. `marks` are [x, text].
+// Draws a line chart and its key. `series` maps each name to a list of [x, y] points, in which a y of
+// null leaves a gap. Each of `marks` is an { x, label }, drawn as a labelled vertical line.
 export function lines(series, { span: [from, to], xLabel, yLabel, isLog = false, marks = [] }) {
   const all = Object.values(series).flat().map(([, y]) => y);
   const levels = ticks(all.filter((y) => y != null), isLog);
@@ -35,19 +42,19 @@ export function lines(series, { span: [from, to], xLabel, yLabel, isLog = false,
     text(LEFT - 6, up(y) + 4, "end", yLabel(y)),
   ]);
   const ends = [[from, "start"], [(from + to) / 2, "middle"], [to, "end"]];
-  const flags = marks.flatMap(([x, words]) => [
+  const flags = marks.flatMap(({ x, label }) => [
     svg("line", { class: "mark", x1: across(x), x2: across(x), y1: TOP, y2: HEIGHT - BOTTOM }),
-    text(across(x), TOP - 6, x > (from + to) / 2 ? "end" : "start", words),
+    text(across(x), TOP - 6, x > (from + to) / 2 ? "end" : "start", label),
   ]);
-  const curves = Object.values(series).map((points, place) => {
+  const curves = Object.values(series).map((points, index) => {
     const steps = points.map(([x, y], at) => {
       const pen = points[at - 1]?.[1] == null ? "M" : "L";
       return y == null ? "" : `${pen}${across(x).toFixed(1)} ${up(y).toFixed(1)}h0`;
     });
-    return svg("path", { class: `curve ${COLOURS[place]}`, d: steps.join("") });
+    return svg("path", { class: `curve ${COLOURS[index]}`, d: steps.join("") });
   });
   const names = Object.keys(series);
-  const key = names.map((name, place) => html("span", { class: COLOURS[place] }, `━ ${name}  `));
+  const key = names.map((name, index) => html("span", { class: COLOURS[index] }, `━ ${name}  `));
   return [
     svg(
       "svg",
@@ -61,24 +68,27 @@ export function lines(series, { span: [from, to], xLabel, yLabel, isLog = false,
   ];
 }
 
-// Nodes on a ring, each filled by its load, with an arrow for each flow between them.
-export function flock(nodes, flows) {
-  const [ring, size] = [170, Math.min(18, 480 / nodes.length)];
-  const angle = (place) => (2 * Math.PI * place) / nodes.length;
-  const at = (place, radius) => [radius * Math.sin(angle(place)), -radius * Math.cos(angle(place))];
-  const places = new Map(nodes.map((node, place) => [node.id, place]));
+// Draws the nodes as circles on a ring, each filled in proportion to its load. An arrow shows each flow
+// of tasks from one node to another.
+export function clusterDiagram(nodes, flows) {
+  const ring = 170;
+  const size = Math.min(18, 480 / nodes.length);
+  const angle = (index) => (2 * Math.PI * index) / nodes.length;
+  const at = (index, radius) => [radius * Math.sin(angle(index)), -radius * Math.cos(angle(index))];
+  const indices = new Map(nodes.map((node, index) => [node.id, index]));
   const most = Math.max(...flows.map((flow) => flow.tasks));
 
-  const arrows = flows.filter(({ from, to }) => places.has(from) && places.has(to)).map((flow) => {
-    const [from, to] = [flow.from, flow.to].map((id) => at(places.get(id), ring - size - 2));
-    // Each bends to its own side, so that the two ways between a pair do not overlap.
+  const arrows = flows.filter(({ from, to }) => indices.has(from) && indices.has(to)).map((flow) => {
+    const [from, to] = [flow.from, flow.to].map((id) => at(indices.get(id), ring - size - 2));
+    // Each arrow bends to one side, so that opposite arrows between two nodes do not overlap.
     const bend = [(to[1] - from[1]) / 12, (from[0] - to[0]) / 12].map((side, axis) => side + (from[axis] + to[axis]) / 5);
     const look = { "stroke-width": 0.4 + (3 * flow.tasks) / most, "marker-end": "url(#arrow)" };
-    const names = [flow.from, flow.to].map((id) => nodes[places.get(id)].name).join(" to ");
+    const names = [flow.from, flow.to].map((id) => nodes[indices.get(id)].name).join(" to ");
     return svg("path", { class: "flow", d: `M${from}Q${bend} ${to}`, ...look }, svg("title", {}, `${names}: ${flow.tasks}`));
   });
-  const birds = nodes.map((node, place) => {
-    const [[cx, cy], [x, y]] = [at(place, ring), at(place, ring + size + 10)];
+  const circles = nodes.map((node, index) => {
+    const [cx, cy] = at(index, ring);
+    const [x, y] = at(index, ring + size + 10);
     const anchor = Math.abs(x) < 1 ? "middle" : x > 0 ? "start" : "end";
     return svg(
       "g",
@@ -95,11 +105,12 @@ export function flock(nodes, flows) {
     { class: "flock", viewBox: "-310 -212 620 424", role: "img", "aria-label": "Nodes, and the tasks that pass between them" },
     svg("marker", head, svg("path", { class: "arrow", d: "M0 0L7 3L0 6z" })),
     arrows,
-    birds,
+    circles,
   );
 }
 
-// A node that takes no tasks shows no room, whatever it runs.
+// The share of a node's CPUs that is in use. A node that accepts no tasks reports no free CPUs even when
+// it is idle, so its load is taken to be 0 if it is lost or runs nothing.
 export function load(node) {
   const isBusy = node.state === "ready" || (node.state !== "lost" && node.running > 0);
   return isBusy ? 1 - node.cpus_free / node.cpus : 0;

@@ -1,4 +1,4 @@
-// Jobs, one job's tasks, and one task.
+// Three views: the list of jobs, one job with its tasks, and one task.
 
 import { ask, bar, card, count, duration, facts, html, link, note, state, table, wide } from "./page.js";
 
@@ -32,7 +32,8 @@ export async function jobs(query) {
 }
 
 export async function job(job, query) {
-  const [wanted, from] = [query.get("state") || null, query.get("from")];
+  const wanted = query.get("state") || null;
+  const from = query.get("from");
   const request = { job, state: wanted, from: from && Number(from), limit: TASKS_SHOWN, output: [] };
   const [status, { tasks, next }] = await Promise.all([ask("status", { job }), ask("results", request)]);
   const filters = [null, ...STATES].map((name) => {
@@ -70,15 +71,15 @@ export async function job(job, query) {
 }
 
 export async function task(job, index) {
-  // Output that has expired leaves the rest to be seen.
+  // If the output cannot be read, as when it has expired, the rest of the view is still shown.
   const read = (stream) => ask("output", { job, task: index, stream }).catch((error) => ({ error }));
   const [task, stdout, stderr] = await Promise.all([ask("explain", { job, task: index }), read("stdout"), read("stderr")]);
   const output = ({ data, done, error }, option) => {
     if (error) return note(error.message);
     const bytes = data.base64 && Uint8Array.from(atob(data.base64), (byte) => byte.charCodeAt(0));
     const text = bytes ? new TextDecoder().decode(bytes) : data;
-    const more = `This is its start; \`dunlin logs ${job} --task ${index}${option}\` prints all there is.`;
-    return text ? [html("pre", {}, text), !done && note(more)] : note("Nothing.");
+    const more = `This is only the start of the output. \`dunlin logs ${job} --task ${index}${option}\` prints the rest too.`;
+    return text ? [html("pre", {}, text), !done && note(more)] : note("There is no output.");
   };
   const steps = {
     Node: (step) => step.node,
@@ -97,8 +98,8 @@ export async function task(job, index) {
   return [
     html("h1", {}, link(`jobs/${job}`, `Job ${job}`), `, task ${index}`),
     wide(null, facts(figures), task.reason && note(task.reason)),
-    card("Input", task.input == null ? note("Only its index.") : html("pre", {}, task.input)),
-    card("Path", table(task.path, steps, "It comes with the task's result.")),
+    card("Input", task.input == null ? note("This task has no input but its index.") : html("pre", {}, task.input)),
+    card("Path", table(task.path, steps, "The path through the nodes is shown once the task has a result.")),
     card("Standard output", output(stdout, "")),
     card("Standard error", output(stderr, " --stderr")),
   ];

@@ -1,4 +1,4 @@
-// The policy's models, and the evidence about each.
+// The view of the learned policy's models, with the evidence for each.
 
 import { lines } from "./charts.js";
 import { amount, ask, card, count, link, note, state, table, wide } from "./page.js";
@@ -12,13 +12,16 @@ export async function models(version) {
     losses.map((loss, at) => [(at + 1) / losses.length, loss]),
   ]);
   const axes = { span: [0, 1], xLabel: (share) => `${100 * share}% of the steps`, yLabel: amount };
-  const trials = [["On held-back decisions", held_back], ["As a canary", shown.canary]];
+  const trials = [
+    held_back && { name: "On held-back decisions", ...held_back },
+    shown.canary && { name: "As a canary", ...shown.canary },
+  ].filter(Boolean);
   const evidence = {
-    Trial: ([name]) => name,
-    "Its cost": ([, trial]) => amount(trial.candidate),
-    Against: ([, trial]) => `${amount(trial.active)} (model ${trial.against})`,
-    Error: ([, trial]) => `±${amount(trial.error)}`,
-    Cases: ([, trial]) => count(trial.count),
+    Trial: (trial) => trial.name,
+    "Its cost": (trial) => amount(trial.candidate),
+    Against: (trial) => `${amount(trial.active)} (model ${trial.against})`,
+    Error: (trial) => `±${amount(trial.error)}`,
+    Cases: (trial) => count(trial.count),
   };
   const versions = {
     Version: ({ version }) => link(`models/${version}`, version),
@@ -30,12 +33,12 @@ export async function models(version) {
   return [
     card(
       `Model ${shown.version}: loss in training`,
-      series.length ? lines(Object.fromEntries(series), axes) : note("It was not trained on this cluster."),
+      series.length ? lines(Object.fromEntries(series), axes) : note("This model was not trained on this cluster."),
     ),
     card(
       `Model ${shown.version}: evidence`,
-      table(trials.filter(([, trial]) => trial), evidence, "It has not been compared with another."),
-      note("A cost runs from 0, for a task that starts at once and is in nobody's way, to 1 for one that waits a second."),
+      table(trials, evidence, "This model has not been compared with another."),
+      note("Lower costs are better. A task that starts at once and blocks no other costs 0, and one that waits a second costs 1."),
     ),
     wide("Versions", table(models.toReversed(), versions)),
   ];

@@ -1,6 +1,6 @@
-// The cluster as a whole.
+// The view of the cluster as a whole.
 
-import { flock, lines, load } from "./charts.js";
+import { clusterDiagram, lines, load } from "./charts.js";
 import { jobTable } from "./jobs.js";
 import { amount, ask, bar, card, count, duration, facts, html, note, state, table, wide } from "./page.js";
 
@@ -27,7 +27,7 @@ export async function overview() {
   const axes = {
     span: [Math.min(seconds[0]?.at ?? 0, last.at - SECONDS_SHOWN_MIN), last.at],
     xLabel: (at) => new Date(1000 * at).toLocaleTimeString("en-GB"),
-    marks: swaps.map((second) => [second.at, `model ${second.model}`]),
+    marks: swaps.map((second) => ({ x: second.at, label: `model ${second.model}` })),
   };
   const over = (figure) => seconds.map((second) => [second.at, second[figure]]);
   const ready = nodes.filter((node) => node.state === "ready");
@@ -55,7 +55,7 @@ export async function overview() {
     ),
     card("Throughput", lines({ "tasks finished a second": over("finished") }, { ...axes, yLabel: amount })),
     card("Wait, from submission to start", lines(waits, { ...axes, yLabel: duration, isLog: true })),
-    card("Load, and tasks passed on", flock(nodes, flows), note("Arrows are the moves of tasks that ended in the last ten seconds.")),
+    card("Load, and tasks passed on", clusterDiagram(nodes, flows), note("Arrows show how the tasks that ended in the last ten seconds moved between nodes.")),
     card("Nodes", html("div", { class: "scrolling" }, table(nodes, columns, "No agent has joined."))),
     wide("Latest jobs", jobTable(jobs.slice(0, 6))),
   ];

@@ -1,4 +1,5 @@
-// Asking the cluster, and building the page. Text only ever becomes text nodes.
+// Helpers for sending requests to the cluster and for building the page. Strings are only ever added as
+// text nodes, so nothing that a job contains can become markup.
 
 export class Unauthorised extends Error {}
 
@@ -26,7 +27,7 @@ export const html = (tag, attributes, ...children) =>
 export const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-// Makes `old` like `fresh`, changing only what differs, so that selections and scrolling stay.
+// Makes `old` equal to `fresh`. It changes only what differs, so the user's selection and scrolling are kept.
 export function update(old, fresh) {
   if (old.isEqualNode(fresh)) return;
   if (old.nodeName !== fresh.nodeName || old.nodeType !== Node.ELEMENT_NODE) {
@@ -36,8 +37,12 @@ export function update(old, fresh) {
     if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) old.setAttribute(name, value);
-  const [had, wanted] = [[...old.childNodes], [...fresh.childNodes]];
-  had.forEach((child, place) => (wanted[place] ? update(child, wanted[place]) : child.remove()));
+  const had = [...old.childNodes];
+  const wanted = [...fresh.childNodes];
+  for (const [index, child] of had.entries()) {
+    if (wanted[index]) update(child, wanted[index]);
+    else child.remove();
+  }
   old.append(...wanted.slice(had.length));
 }
 
@@ -52,30 +57,28 @@ export const note = (text) => html("p", { class: "faint" }, text);
 export const state = (name) => html("span", { class: name }, name);
 export const bar = (value, max) => html("progress", { value, max: max || 1 });
 
-// Those of `figures`, by name, that are known.
+// Lists the names and values in `figures`, leaving out any value that is null or undefined.
 export function facts(figures) {
   const known = Object.entries(figures).filter(([, value]) => value != null);
   const fact = ([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value));
   return html("dl", {}, known.map(fact));
 }
 
-// `columns` has a function for each heading, which gives a row's cell.
-export function table(rows, columns, otherwise) {
-  if (!rows.length) return note(otherwise);
+// `columns` maps each heading to a function that gives the cell for a row.
+export function table(rows, columns, textIfEmpty) {
+  if (!rows.length) return note(textIfEmpty);
   const cells = (row) => Object.values(columns).map((cell) => html("td", {}, cell(row)));
   const headings = Object.keys(columns).map((name) => html("th", {}, name));
   return html("table", {}, html("tr", {}, headings), rows.map((row) => html("tr", {}, cells(row))));
 }
 
-const [exact, rough] = [{}, { maximumSignificantDigits: 3 }].map(
-  (options) => new Intl.NumberFormat("en", options).format,
-);
-export const count = exact;
-export const amount = rough;
+// A count is shown in full, and an amount to three significant digits.
+export const count = new Intl.NumberFormat("en").format;
+export const amount = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
 
 export function duration(ms) {
   if (ms == null) return null;
   const units = [[3.6e6, "h"], [6e4, "min"], [1e3, "s"], [1, "ms"]];
   const [size, unit] = units.find(([size]) => ms >= size) ?? units.at(-1);
-  return `${rough(ms / size)} ${unit}`;
+  return `${amount(ms / size)} ${unit}`;
 }

@@ -1,41 +1,49 @@
-//! The labeller: turns the decision log into samples for the trainer.
+//! The labeller service. It turns the log of decisions into samples for the trainer.
 
 use std::pin::pin;
 
 use dunlin_learning::{Labeller, Labels};
 use dunlin_protocol::log::Labelled;
 use dunlin_protocol::wire;
-use dunlin_telemetry::{DROPPED, Telemetry};
+use dunlin_telemetry::Telemetry;
 use dunlin_transport::{Bus, feed};
 use futures_util::StreamExt;
 
+/// The most batches of the decision log that are labelled before the samples are stored.
+const BATCHES_PER_ROUND: usize = 16;
+/// The most waits that are stored with one batch of samples.
+const WAITS_PER_BATCH: usize = 16_384;
+
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// How decisions are judged: plain or timed
+    /// How to judge a decision: `timed` scores it by how soon the task started, and `plain` only
+    /// calls it good or bad
     #[arg(long, env = "DUNLIN_LABELS", default_value = "timed")]
     labels: Labels,
 }
 
-/// One labeller should run at a time, since it must see all of a task's records.
+/// Only one labeller should run at a time, because it must see all of a task's records.
 pub async fn run(bus: Bus, options: Options, telemetry: Telemetry) -> anyhow::Result<()> {
-    let (stored, dropped) = (
-        telemetry.counter("dunlin.samples", "Decisions labelled and stored"),
-        telemetry.counter(DROPPED.0, DROPPED.1),
-    );
+    let stored = telemetry.counter("dunlin.samples", "Decisions labelled and stored");
+    let dropped = telemetry.dropped_counter();
     let samples = feed::samples(&bus).await?;
-    let mut log = pin!(feed::decisions(&bus).await?.resume("labeller").await?.ready_chunks(16));
+    let log = feed::decisions(&bus).await?.resume("labeller").await?;
+    let mut log = pin!(log.ready_chunks(BATCHES_PER_ROUND));
     let mut labeller = Labeller::new(options.labels);
     while let Some(batches) = log.next().await {
         let mut labelled = Labelled::default();
-        batches.into_iter().flatten().for_each(|record| labeller.push(record, &mut labelled));
-        if labelled == Labelled::default() {
+        for record in batches.into_iter().flatten() {
+            labeller.push(record, &mut labelled);
+        }
+        if labelled.samples.is_empty() && labelled.waits.is_empty() {
             continue;
         }
         let mut waits = labelled.waits.into_iter();
         for batch in
             wire::batches(labelled.samples, wire::MESSAGE_BYTES, |sample| sample.choice.bytes())
         {
-            let item = Labelled { samples: batch, waits: waits.by_ref().take(16_384).collect() };
+            let waits = waits.by_ref().take(WAITS_PER_BATCH).collect();
+            let item = Labelled { samples: batch, waits };
             let counter = if samples.append(&item).await { &stored } else { &dropped };
             counter.add(item.samples.len() as u64, &[]);
         }
