@@ -9,7 +9,7 @@ use crate::cluster::{dev, groups, init, inspect, models, pools, services};
 use crate::failure::Failure;
 use crate::settings::Global;
 use crate::work;
-use crate::workloads::{faults, generate, replay, simulate};
+use crate::workloads::{FaultsOptions, GenerateOptions, ReplayOptions, SimulateOptions};
 
 /// Runs very many short tasks on a fleet, with no central scheduler
 #[derive(Debug, Parser)]
@@ -37,11 +37,11 @@ pub enum Command {
     #[command(flatten)]
     Client(Box<ClientCommand>),
     /// Run a workload file in virtual time, and report the waits
-    Simulate(Box<simulate::Options>),
+    Simulate(Box<SimulateOptions>),
     /// Put simulated clusters through random faults, and check that the promises hold
-    SimulateFaults(faults::Options),
+    SimulateFaults(FaultsOptions),
     /// Print a synthetic workload, as CSV
-    Generate(generate::Options),
+    Generate(GenerateOptions),
     /// Run a whole cluster on this machine, until interrupted
     Dev(Box<dev::Options>),
     /// Fetch nats-server, Redis and ONNX Runtime where they are missing
@@ -149,7 +149,7 @@ pub enum ClientCommand {
     #[command(subcommand)]
     Model(models::ModelCommand),
     /// Run a workload file on the cluster, as sleeping processes, and report the waits
-    Replay(replay::Options),
+    Replay(ReplayOptions),
 }
 
 impl Cli {

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use crate::print::Printer;
 
 #[derive(Debug, clap::Args)]
-pub struct Options {
+pub struct FaultsOptions {
     /// How many seeds to run; each seed determines a cluster, its jobs and its faults
     #[arg(long, value_name = "N", default_value_t = 1000)]
     seeds: u32,
@@ -21,7 +21,7 @@ pub struct Options {
     seed: u32,
 }
 
-pub fn run(&Options { seeds, seed }: &Options, print: Printer) -> Result<()> {
+pub fn run(&FaultsOptions { seeds, seed }: &FaultsOptions, print: Printer) -> Result<()> {
     // A release build aborts on a panic instead of catching it, so the panic hook must name the
     // seed.
     thread_local!(static SEED: Cell<u64> = const { Cell::new(0) });

@@ -10,7 +10,7 @@ use dunlin_workload::{Shape, TASKS_MAX};
 use super::file::parse_load;
 
 #[derive(Debug, clap::Args)]
-pub struct Options {
+pub struct GenerateOptions {
     /// The shape of the workload: uniform, mixed, bursts, heavy-tails or jobs
     shape: Shape,
     /// How many tasks to generate
@@ -28,7 +28,7 @@ pub struct Options {
     seed: u64,
 }
 
-pub fn run(Options { shape, tasks, load, cpus, seed }: Options) -> Result<()> {
+pub fn run(GenerateOptions { shape, tasks, load, cpus, seed }: GenerateOptions) -> Result<()> {
     let mut workload = shape.generate(tasks as usize, Seed(seed));
     if !workload.span().is_zero() {
         workload.set_load(load, cpus)?;

@@ -8,3 +8,8 @@ pub mod simulate;
 mod case;
 mod chart;
 mod file;
+
+pub use self::faults::FaultsOptions;
+pub use self::generate::GenerateOptions;
+pub use self::replay::ReplayOptions;
+pub use self::simulate::SimulateOptions;

@@ -22,7 +22,7 @@ use crate::settings::Global;
 use crate::signals;
 
 #[derive(Debug, clap::Args)]
-pub struct Options {
+pub struct ReplayOptions {
     #[command(flatten)]
     source: WorkloadFile,
     /// Scale the arrival times so that the work uses this share of the cluster's CPUs, such as 0.8
@@ -34,7 +34,7 @@ pub struct Options {
     policy: Option<Policy>,
 }
 
-pub async fn run(options: Options, global: &Global, print: Printer) -> Result<ExitCode> {
+pub async fn run(options: ReplayOptions, global: &Global, print: Printer) -> Result<ExitCode> {
     let workload = options.source.read()?;
     let client = global.client().await?;
     let before = fresh_nodes(&client).await?;

@@ -27,7 +27,7 @@ use crate::print::Printer;
 const LEARNED: Scheduler = Scheduler::Dunlin(Policy::Learned);
 
 #[derive(Debug, clap::Args)]
-pub struct Options {
+pub struct SimulateOptions {
     #[command(flatten)]
     source: WorkloadFile,
     /// How many nodes the simulated cluster has
@@ -91,7 +91,7 @@ struct Case {
 
 /// What all the cases share.
 struct Experiment<'a> {
-    options: &'a Options,
+    options: &'a SimulateOptions,
     workload: Workload,
     cluster: Cluster,
     /// ONNX Runtime is loaded only if one of the policies is `learned`.
@@ -99,7 +99,7 @@ struct Experiment<'a> {
     model_file: Vec<u8>,
 }
 
-pub fn run(options: &Options, print: Printer) -> Result<()> {
+pub fn run(options: &SimulateOptions, print: Printer) -> Result<()> {
     let experiment = Experiment::prepare(options)?;
     let results = options.cases().into_par_iter().map(|case| experiment.simulate(case));
     let results: Vec<_> = results.collect::<Result<_, _>>()?;
@@ -116,7 +116,7 @@ pub fn run(options: &Options, print: Printer) -> Result<()> {
     Ok(())
 }
 
-impl Options {
+impl SimulateOptions {
     fn cluster(&self) -> Cluster {
         let capacity = |node: usize| {
             let cpus = self.cpus[node % self.cpus.len()];
@@ -146,7 +146,7 @@ impl Options {
 }
 
 impl<'a> Experiment<'a> {
-    fn prepare(options: &'a Options) -> Result<Self> {
+    fn prepare(options: &'a SimulateOptions) -> Result<Self> {
         let workload = options.source.read()?;
         let runtime = if options.policy.contains(&LEARNED) {
             Some(Runtime::load(&tools::onnxruntime())?)
