@@ -35,7 +35,7 @@ pub(super) struct SupervisedRun {
     behaviour: TaskBehaviour,
     /// The first run of its launch, which stands for the launch.
     launch: RunId,
-    /// Its output is stored apart from its result, and so stays out of the journal.
+    /// Its job has had its share of the journal, so its output is not sent inside its result.
     spares_journal: bool,
     is_stopping: bool,
 }
