@@ -1,31 +1,36 @@
-//! A job's results, as they come.
+//! Following a job's results as they come.
+
+use std::sync::Arc;
 
 use bytes::Bytes;
 use dunlin_protocol::Stream;
-use dunlin_protocol::api::{Binary, Collect, Failed, JobRef};
+use dunlin_protocol::api::{Binary, Collect, Collected, Failed, JobRef};
 use dunlin_protocol::units::Span;
 use futures_util::{StreamExt, stream};
 
-use crate::batcher::until_room;
-use crate::{Client, Error, POLL};
+use crate::error::{Error, FULL_BACKOFF};
+use crate::output;
+use crate::paging::Paged;
+use crate::request::{LONG_POLL, Requester};
 
-/// How many long values are read at once.
-const READS: usize = 8;
+/// How many of the values that were too long for their page are read at once.
+const CONCURRENT_READS: usize = 8;
 
 /// A call's result or a command's standard output, or else why there is none.
 pub type Outcome = Result<Bytes, Failure>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Failure {
-    /// `error` is what a client's own function raised, in that client's encoding, if `stream` is
-    /// [`Stream::Value`]. Otherwise it is the task's standard error, or a named function's error.
+    /// The task failed. If `stream` is [`Stream::Value`], `error` is what a function that a client
+    /// sent has raised, in that client's encoding. Otherwise `error` is the task's standard error,
+    /// or the error of a function that was called by name.
     #[error("{reason}")]
     Failed { reason: String, timed_out: bool, error: Bytes, stream: Stream },
     #[error("it was cancelled")]
     Cancelled,
-    /// It could not be submitted, or its result could not be had.
+    /// The task could not be submitted, or its result could not be read.
     #[error(transparent)]
-    Cluster(std::sync::Arc<Error>),
+    Cluster(Arc<Error>),
 }
 
 impl From<Error> for Failure {
@@ -34,60 +39,81 @@ impl From<Error> for Failure {
     }
 }
 
-/// Made by [`Client::collect`].
+/// Returns each of a job's results once. Made by [`Client::collect`](crate::Client::collect).
 #[derive(Debug)]
 pub struct Collector {
-    client: Client,
+    requester: Requester,
     job: JobRef,
-    next: Option<usize>,
-    obstacle: Option<String>,
+    /// `None` once the job is over. It moves on only when a page's outcomes are returned, so none is
+    /// lost if the caller drops the future of `next`, as Python does on Ctrl-C.
+    next_request: Option<Collect>,
+    pending_reason: Option<String>,
 }
 
 impl Collector {
-    pub(crate) fn new(client: Client, job: JobRef) -> Self {
-        Self { client, job, next: Some(0), obstacle: None }
+    pub(crate) fn new(requester: Requester, job: JobRef) -> Self {
+        let first = Collect { job, from: 0, timeout: Some(Span(LONG_POLL)) };
+        Self { requester, job, next_request: Some(first), pending_reason: None }
     }
 
-    /// The next results with their tasks' places in the job from 0, or none after a few seconds without any. `None`
-    /// once the job is over: a task that was never named was cancelled.
+    /// The next outcomes, each with its task's position in the job, counted from 0. The list is
+    /// empty if no task has ended for a few seconds.
+    ///
+    /// Returns `None` once the job is over. Any task that has had no outcome by then was cancelled.
     pub async fn next(&mut self) -> Result<Option<Vec<(u64, Outcome)>>, Error> {
-        let Some(from) = self.next else { return Ok(None) };
-        let (client, job) = (&self.client, self.job);
-        let collect = Collect { job, from, timeout: Some(Span(POLL)) };
-        let collected = until_room(|| client.request_within(&collect, POLL)).await?;
-
-        let (mut outcomes, mut long) = (Vec::with_capacity(collected.values.len()), Vec::new());
-        for (index, value, place) in collected.values {
-            match value {
-                Some(Binary(value)) => outcomes.push((place.into(), Ok(value))),
-                None => long.push((index, place)),
+        let Some(request) = &self.next_request else { return Ok(None) };
+        let mut page = loop {
+            match self.requester.request_within(request, LONG_POLL).await {
+                Err(error) if error.is_full() => tokio::time::sleep(FULL_BACKOFF).await,
+                reply => break reply?,
             }
-        }
-        let long = stream::iter(long).map(|(index, place)| async move {
-            (place.into(), client.output(job, index, collected.stream).await.map_err(Failure::from))
-        });
-        outcomes.extend(long.buffer_unordered(READS).collect::<Vec<_>>().await);
-        for Failed { index, place, reason, timed_out, error, stream } in collected.failures {
-            let error = match error {
-                Some(Binary(error)) => Ok(error),
-                None => client.output(job, index, stream).await,
-            };
-            outcomes.push((
-                place.into(),
-                Err(error.map_or_else(Failure::from, |error| Failure::Failed {
-                    reason,
-                    timed_out,
-                    error,
-                    stream,
-                })),
-            ));
-        }
-        (self.next, self.obstacle) = (collected.next, collected.next.and(collected.reason));
+        };
+        let next_request = request.after(&page);
+        let reason = page.reason.take();
+        let outcomes = self.outcomes_in(page).await;
+        self.pending_reason = if next_request.is_some() { reason } else { None };
+        self.next_request = next_request;
         Ok(Some(outcomes))
     }
 
-    /// Why the job's tasks cannot start, if they could not at the last look.
-    pub fn obstacle(&self) -> Option<&str> {
-        self.obstacle.as_deref()
+    /// Why the job's tasks cannot start, if the controller's latest reply said that they cannot.
+    pub fn pending_reason(&self) -> Option<&str> {
+        self.pending_reason.as_deref()
+    }
+
+    /// Also reads the values and errors that were too long to be in the page.
+    async fn outcomes_in(&self, page: Collected) -> Vec<(u64, Outcome)> {
+        let mut outcomes = Vec::with_capacity(page.values.len());
+        let mut too_long = Vec::new();
+        for (index, value, position) in page.values {
+            match value {
+                Some(Binary(value)) => outcomes.push((position.into(), Ok(value))),
+                None => too_long.push((index, position)),
+            }
+        }
+        let reads = stream::iter(too_long).map(|(index, position)| async move {
+            (position.into(), self.read(index, page.stream).await)
+        });
+        outcomes.extend(reads.buffer_unordered(CONCURRENT_READS).collect::<Vec<_>>().await);
+        for failed in page.failures {
+            outcomes.push((failed.place.into(), Err(self.failure_of(failed).await)));
+        }
+        outcomes
+    }
+
+    async fn failure_of(&self, failed: Failed) -> Failure {
+        let Failed { index, reason, timed_out, error, stream, .. } = failed;
+        let error = match error {
+            Some(Binary(error)) => error,
+            None => match self.read(index, stream).await {
+                Ok(error) => error,
+                Err(unreadable) => return unreadable,
+            },
+        };
+        Failure::Failed { reason, timed_out, error, stream }
+    }
+
+    async fn read(&self, task: u64, stream: Stream) -> Outcome {
+        Ok(output::read_whole(&self.requester, self.job, task, stream).await?)
     }
 }

@@ -1,4 +1,4 @@
-//! What tasks get of their submitter's environment.
+//! The environment variables that tasks inherit from whoever submits them.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 const INHERITED: [&str; 6] = ["PATH", "LANG", "LANGUAGE", "TZ", "VIRTUAL_ENV", "CONDA_PREFIX"];
 
 /// This process's `PATH`, locale, time zone, and active venv or conda prefix, for
-/// [`Submit::inherited_env`](crate::api::Submit::inherited_env). No other variable is read.
+/// [`Submit::inherited_env`](crate::api::Submit::inherited_env). No other variable is passed on.
 pub fn inherited_env() -> BTreeMap<String, String> {
     std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))

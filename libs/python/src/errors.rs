@@ -1,4 +1,4 @@
-//! From the client's errors to the package's exceptions.
+//! Turning the client's errors into the package's exceptions.
 
 use dunlin_client::api::{ApiError, ErrorCode};
 use dunlin_client::{Error, Failure};
@@ -13,10 +13,10 @@ pyo3::import_exception!(dunlin.errors, TaskFailed);
 pyo3::import_exception!(dunlin.errors, TaskTimedOut);
 pyo3::import_exception!(concurrent.futures, CancelledError);
 
-pub fn of_error(error: &Error) -> PyErr {
+pub fn from_error(error: &Error) -> PyErr {
     match error {
         Error::Refused(ApiError { code, message }) if *code != ErrorCode::Unavailable => {
-            // A position would be in JSON that the user never saw.
+            // The parser's line and column refer to JSON that the user never saw, so they are cut.
             let message = message.split(" at line 1 column ").next().unwrap_or_default();
             RequestRefused::new_err((message.to_owned(), code.to_string()))
         }
@@ -24,7 +24,7 @@ pub fn of_error(error: &Error) -> PyErr {
     }
 }
 
-pub fn of_failure(py: Python<'_>, failure: Failure) -> PyErr {
+pub fn from_failure(py: Python<'_>, failure: Failure) -> PyErr {
     match failure {
         Failure::Failed { reason, timed_out: true, .. } => TaskTimedOut::new_err(reason),
         Failure::Failed { reason, error, stream: Stream::Value, .. } => {
@@ -34,6 +34,6 @@ pub fn of_failure(py: Python<'_>, failure: Failure) -> PyErr {
             TaskFailed::new_err((reason, PyBytes::new(py, &error).unbind()))
         }
         Failure::Cancelled => CancelledError::new_err(()),
-        Failure::Cluster(error) => of_error(&error),
+        Failure::Cluster(error) => from_error(&error),
     }
 }

@@ -1,7 +1,7 @@
 //! The thread that does a process's I/O, and what a fork does to it.
 //!
-//! A forked child has none of its parent's threads, so it starts a runtime of its own, and leaves
-//! alone whatever belongs to its parent's.
+//! A forked child has none of its parent's threads. So it starts a runtime of its own, and never
+//! touches anything that belongs to its parent's runtime.
 
 use std::pin::pin;
 use std::sync::Mutex;
@@ -13,20 +13,24 @@ use dunlin_client::Error;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use tokio::runtime::{Builder, Handle};
+use tokio::time::timeout;
 
 use crate::errors;
 
 /// How often a blocked call looks for Ctrl-C.
-const ALERTNESS: Duration = Duration::from_millis(50);
+const SIGNAL_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 /// How many forks lie between the process that loaded this library and this one.
 static FORKS: AtomicU32 = AtomicU32::new(0);
-/// It is locked only by a thread that has the GIL, and so never during a fork.
+/// Only a thread that holds the GIL locks this, so it is never locked during a fork.
 static RUNTIME: Mutex<Option<ProcessLocal<Handle>>> = Mutex::new(None);
 
 /// A value that only the process which made it may use, or even drop.
+#[derive(Debug)]
 pub struct ProcessLocal<T> {
+    /// `None` only while it is being dropped.
     value: Option<T>,
+    /// What `FORKS` was when the value was made.
     forks: u32,
 }
 
@@ -36,12 +40,19 @@ impl<T> ProcessLocal<T> {
     }
 
     pub fn get(&self) -> PyResult<&T> {
-        self.value.as_ref().filter(|_| self.is_own()).ok_or_else(inherited)
+        let is_own = self.is_own();
+        match &self.value {
+            Some(value) if is_own => Ok(value),
+            _ => Err(made_before_fork()),
+        }
     }
 
     pub fn get_mut(&mut self) -> PyResult<&mut T> {
         let is_own = self.is_own();
-        self.value.as_mut().filter(|_| is_own).ok_or_else(inherited)
+        match &mut self.value {
+            Some(value) if is_own => Ok(value),
+            _ => Err(made_before_fork()),
+        }
     }
 
     fn is_own(&self) -> bool {
@@ -57,7 +68,7 @@ impl<T> Drop for ProcessLocal<T> {
     }
 }
 
-fn inherited() -> PyErr {
+fn made_before_fork() -> PyErr {
     PyRuntimeError::new_err("this client was made before a fork; make a new one in this process")
 }
 
@@ -69,6 +80,7 @@ pub fn after_fork() {
     rand::rng().reseed().expect("the system gives random numbers");
 }
 
+/// This process's runtime, whose thread is started on first use.
 pub fn handle() -> Handle {
     let mut slot = RUNTIME.lock().expect("no holder panics");
     if let Some(Ok(handle)) = slot.as_ref().map(ProcessLocal::get) {
@@ -82,17 +94,17 @@ pub fn handle() -> Handle {
     handle
 }
 
-/// Waits without the GIL, until there is an outcome or a signal's handler raises.
-pub fn block<T: Send>(
+/// Waits for `work` without holding the GIL. It stops early if a signal's handler raises an exception.
+pub fn block_on<T: Send>(
     py: Python<'_>,
     work: impl Future<Output = Result<T, Error>> + Send,
 ) -> PyResult<T> {
-    let (runtime, mut work) = (handle(), pin!(work));
+    let runtime = handle();
+    let mut work = pin!(work);
     loop {
-        match py
-            .detach(|| runtime.block_on(async { tokio::time::timeout(ALERTNESS, &mut work).await }))
-        {
-            Ok(outcome) => return outcome.map_err(|error| errors::of_error(&error)),
+        let work_for_a_while = async { timeout(SIGNAL_CHECK_INTERVAL, &mut work).await };
+        match py.detach(|| runtime.block_on(work_for_a_while)) {
+            Ok(outcome) => return outcome.map_err(|error| errors::from_error(&error)),
             Err(_) => py.check_signals()?,
         }
     }

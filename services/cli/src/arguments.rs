@@ -1,29 +1,33 @@
-//! The commands.
+//! The commands and their arguments. The doc comments here are the text of `--help`.
 
-use std::ffi::OsString;
-
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 use dunlin_protocol::api::{JobRef, TaskState};
 
-use crate::cluster::{dev, groups, init, inspect, models, pools, services};
-use crate::failure::Failure;
+use crate::cluster::{dev, groups, init, models, nodes, policy, pools, services};
 use crate::settings::Global;
 use crate::work;
 use crate::workloads::{faults, generate, replay, simulate};
 
-/// Runs very many short tasks on a fleet, with no central scheduler
 #[derive(Debug, Parser)]
 #[command(
     name = "dunlin",
     version,
+    about = "\
+Dunlin runs very many short tasks on a cluster of machines.
+
+You submit a job, which is one task or many. A controller stores the tasks and deals each one to a
+node, which is where nearly all of them run. A node that has no room for a task can probe two of its
+neighbours for room, or hand the task on.",
     after_help = "\
 Examples:
   dunlin dev --agents 4 &
   dunlin run -- echo hello
   dunlin submit --each-line files.txt --wait -- gzip -k {line}
 
-A JOB is an id, or `last`.
-Exit status: 0 success; 1 the work failed or was cancelled; 2 a bad request; 3 no cluster."
+`dunlin help COMMAND` describes one command.
+
+The exit status is 0 for success, 1 if the work failed or was cancelled, 2 if the request was
+invalid, and 3 if no cluster could be reached."
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -34,162 +38,149 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Run one command on the cluster, show its output and exit with its status
+    #[command(after_help = "\
+Examples:
+  dunlin run --gpus 1 -- nvidia-smi
+  dunlin run --send plot.py --fetch plot.png -- python3 plot.py")]
+    Run(Box<work::TaskOptions>),
+    /// Submit a job of one task or many, and print the job's id
+    Submit(Box<work::SubmitOptions>),
     #[command(flatten)]
     Client(Box<ClientCommand>),
-    /// Run a workload file in virtual time, and report the waits
+    /// Run a workload file on a simulated cluster, and report how long tasks waited
     Simulate(Box<simulate::Options>),
-    /// Put simulated clusters through random faults, and check that the promises hold
+    /// Put simulated clusters through random faults, and check Dunlin's guarantees
     SimulateFaults(faults::Options),
-    /// Print a synthetic workload, as CSV
+    /// Print a synthetic workload as CSV, for `simulate` or `replay`
     Generate(generate::Options),
-    /// Run a whole cluster on this machine, until interrupted
-    Dev(Box<dev::Options>),
-    /// Fetch nats-server, Redis and ONNX Runtime where they are missing
+    /// Run a workload file on the real cluster, and report how long tasks waited
+    #[command(
+        after_help = "Each task of the workload becomes a process that sleeps for its duration."
+    )]
+    Replay(replay::Options),
+    /// Run a whole cluster on this machine, until you interrupt it
+    Dev(Box<dev::DevOptions>),
+    /// Download nats-server, Redis and ONNX Runtime, if this machine lacks them
     Setup,
     /// Check this machine and its cluster, and say how to fix what is wrong
     Doctor,
-    /// Exit with 0 if the service that serves metrics at this address is ready; for health checks
+    /// Exit with 0 if a service is ready, for use in health checks
     Ready {
+        /// The address at which the service serves its metrics, such as 127.0.0.1:9464
         #[arg(env = "DUNLIN_METRICS_LISTEN")]
         address: std::net::SocketAddr,
     },
-    /// Write settings and credentials for a cluster of several hosts
-    Init(init::Options),
+    /// Write the settings and credentials for a cluster of several hosts
+    #[command(after_help = "\
+Running it again keeps the passwords, and any settings that you have added to the services' files.")]
+    Init(init::InitOptions),
     #[command(flatten)]
     Service(Box<services::Service>),
-    /// Print a script that lets a shell complete these commands
+    /// Print a script that lets your shell complete Dunlin's commands
     #[command(after_help = "Example:\n  source <(dunlin completions bash)")]
-    Completions { shell: clap_complete::Shell },
-    /// What an agent starts in order to spawn its tasks
+    Completions {
+        /// The shell to write the script for
+        shell: clap_complete::Shell,
+    },
+    /// Start and watch an agent's tasks; only an agent runs this
     #[command(hide = true)]
     Supervisor {
+        /// The user to run the tasks as
         #[arg(id = "task_user")]
         user: Option<String>,
     },
 }
 
+// These commands have nothing to check before they connect, so they are handed a connected client.
 #[derive(Debug, Subcommand)]
 pub enum ClientCommand {
-    /// Run one command, show its output and exit with its status
-    #[command(
-        after_help = "Examples:\n  dunlin run --gpus 1 -- nvidia-smi\n  dunlin run --send plot.py --fetch plot.png -- python3 plot.py"
-    )]
-    Run(work::TaskOptions),
-    /// Store a job and print its id
-    Submit(work::SubmitOptions),
-    /// Run again the tasks of a job that did not succeed, and print the id to wait on
+    /// Run a job's unsuccessful tasks again as a new job, and print that job's id
     Retry(work::RetryOptions),
-    /// Wait until a job is over
+    /// Wait until a job is over, and exit with 0 if it succeeded
     Wait(work::WaitOptions),
     /// Show how far a job has come
-    Status { job: JobRef },
-    /// End every task of a job that is not over
-    Cancel {
+    Status {
+        #[arg(help = work::JOB_HELP)]
         job: JobRef,
-        /// Only the task with this index
+    },
+    /// Cancel a job's unfinished tasks, including those that are running
+    Cancel {
+        #[arg(help = work::JOB_HELP)]
+        job: JobRef,
+        /// Cancel only the task with this index
         #[arg(long, value_name = "INDEX", value_parser = work::parse_index)]
         task: Option<u64>,
     },
-    /// List jobs, oldest first
+    /// List the cluster's jobs, oldest first
     Jobs {
-        /// Only the job that was submitted with this key
+        /// List only the job that was submitted with this key
         #[arg(long)]
         key: Option<String>,
     },
     /// List a job's tasks
     #[command(after_help = "Example:\n  dunlin tasks last --state failed")]
     Tasks {
+        #[arg(help = work::JOB_HELP)]
         job: JobRef,
-        /// Only those that are pending, running, succeeded, failed, cancelled or lost
+        /// List only the tasks in this state: pending, running, succeeded, failed, cancelled or lost
         #[arg(long)]
         state: Option<TaskState>,
     },
-    /// Print what a job's tasks wrote, in task order
+    /// Print the output of a job's tasks, one task after another
     Logs(work::LogsOptions),
     /// Print each task's input, outcome and output as CSV, or with --json as JSON lines
-    #[command(after_help = "Example:\n  dunlin results last --state succeeded > results.csv")]
+    #[command(after_help = "\
+If the job has been retried, each task's row shows the outcome of its retries too.
+
+Example:
+  dunlin results last --state succeeded > results.csv")]
     Results {
-        /// A job, whose table has what came of its retries; any others named must be those retries
+        /// The job's id, or `last` for the latest job; any further jobs must be retries of it
         #[arg(required = true, value_name = "JOB")]
         jobs: Vec<JobRef>,
-        /// Only those in this state
+        /// Print only the tasks in this state: pending, running, succeeded, failed, cancelled or lost
         #[arg(long)]
         state: Option<TaskState>,
     },
-    /// Copy here the files that a job's tasks left
-    #[command(after_help = "Example:\n  dunlin fetch last --into 'runs/{index}'")]
+    /// Download the files that a job's tasks left
+    #[command(after_help = "\
+The cluster keeps only the files that were named with --fetch when the job was submitted.
+
+Example:
+  dunlin fetch last --into 'runs/{index}'")]
     Fetch {
+        #[arg(help = work::JOB_HELP)]
         job: JobRef,
-        /// [default: job-ID/{index}, or for one task this folder]
+        /// Put the files in this folder, where {index} stands for each task's index
+        /// [default: job-ID/{index}, or the current folder for a job of one task]
         #[arg(long, value_name = "FOLDER")]
         into: Option<String>,
     },
-    /// Say why a task is waiting or failed, and how it was placed
+    /// Say why a task is waiting or has failed, and how its node was chosen
     Explain {
+        #[arg(help = work::JOB_HELP)]
         job: JobRef,
-        /// [default: the first that is pending, or else that failed]
+        /// Explain the task with this index [default: the first pending task, or else the first
+        /// that failed]
         #[arg(long, value_name = "INDEX", value_parser = work::parse_index)]
         task: Option<u64>,
     },
-    /// Set how groups share the cluster
+    /// Set how groups of jobs share the cluster
     #[command(subcommand)]
     Group(groups::GroupCommand),
-    /// List nodes
+    /// List the cluster's nodes, with what each offers and is running
     Nodes,
-    /// Drain, resume or remove a node
+    /// Take a node out of service, put it back, or remove it
     #[command(subcommand)]
-    Node(inspect::NodeCommand),
-    /// Define pools of warm workers, for calls
+    Node(nodes::NodeCommand),
+    /// Define pools of workers that stay running, to answer function calls quickly
     #[command(subcommand)]
     Pool(pools::PoolCommand),
-    /// Choose how nodes place tasks
+    /// Show or set the policy that decides where tasks run
     #[command(subcommand)]
-    Policy(inspect::PolicyCommand),
-    /// List, train and switch the policy's models
+    Policy(policy::PolicyCommand),
+    /// List, train and choose the models that the learned policy uses
     #[command(subcommand)]
     Model(models::ModelCommand),
-    /// Run a workload file on the cluster, as sleeping processes, and report the waits
-    Replay(replay::Options),
-}
-
-impl Cli {
-    /// Refuses words that would become a task's command by accident. The first word that belongs to
-    /// no option starts the command, so the second file of `--send ref.*` would take every option
-    /// after it. `typed` is the whole command line.
-    pub fn check_stray_words(&self, typed: &[OsString]) -> Result<(), Failure> {
-        let Command::Client(client) = &self.command else { return Ok(()) };
-        let (path, command, has_job_file) = match &**client {
-            ClientCommand::Run(options) => (&["run"][..], &options.command, false),
-            ClientCommand::Submit(options) => {
-                (&["submit"][..], &options.task.command, options.file.is_some())
-            }
-            ClientCommand::Pool(pools::PoolCommand::Set { command, .. }) => {
-                (&["pool", "set"][..], command, false)
-            }
-            _ => return Ok(()),
-        };
-        let after_dashes =
-            typed.iter().position(|word| word == "--").map(|at| typed.len() - at - 1);
-        let is_stray = match after_dashes {
-            Some(count) => command.len() > count,
-            None => has_job_file || names_an_option(path, command),
-        };
-        match command.first().filter(|_| is_stray) {
-            Some(word) => Err(Failure::Usage(format!(
-                "`{word}` belongs to no option; each option takes one value, so repeat it for \
-                 several, as in `--send a --send b`, and put the whole command after `--`"
-            ))),
-            None => Ok(()),
-        }
-    }
-}
-
-/// Whether one of `words` is an option of the subcommand at `path`.
-fn names_an_option(path: &[&str], words: &[String]) -> bool {
-    let root = Cli::command();
-    let subcommand = path.iter().try_fold(&root, |command, name| command.find_subcommand(name));
-    let options = subcommand.into_iter().flat_map(clap::Command::get_arguments);
-    let options: Vec<_> = options.filter_map(clap::Arg::get_long).collect();
-    let mut typed = words.iter().filter_map(|word| word.strip_prefix("--")?.split('=').next());
-    typed.any(|name| options.contains(&name))
 }

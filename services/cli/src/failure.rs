@@ -1,4 +1,4 @@
-//! From an error to a message and an exit status.
+//! Turning an error into a message and an exit status.
 
 use std::fmt::Display;
 use std::io;
@@ -15,6 +15,7 @@ pub const FAILED: u8 = 1;
 const BAD_REQUEST: u8 = 2;
 const NO_CLUSTER: u8 = 3;
 
+/// An error that the command finds itself, and that has an exit status of its own.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error("{0}")]
@@ -29,40 +30,50 @@ impl Failure {
     }
 }
 
-/// Under `--json` the error is also the one document on standard output.
+/// Prints the error on standard error. With `--json`, it is also printed on standard output.
 pub fn report(error: &anyhow::Error, print: Printer) -> ExitCode {
-    // Whoever was reading, such as `head`, has what it wanted.
-    if error
-        .downcast_ref::<io::Error>()
-        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    // A closed pipe is not a failure: its reader, such as `head`, has all that it wanted.
+    if let Some(error) = error.downcast_ref::<io::Error>()
+        && error.kind() == io::ErrorKind::BrokenPipe
     {
         return ExitCode::SUCCESS;
     }
-    eprintln!("error: {}", printable_lines(&format!("{error:#}")));
-    let _ = print.show(
-        &json!({ "error": { "status": status(error), "message": format!("{error:#}") } }),
-        "",
-    );
-    status(error).into()
+    let status = exit_status(error);
+    let message = format!("{error:#}");
+    eprintln!("error: {}", printable_lines(&message));
+    let _ = print.show(&json!({ "error": { "status": status, "message": message } }), "");
+    status.into()
 }
 
-fn status(error: &anyhow::Error) -> u8 {
+fn exit_status(error: &anyhow::Error) -> u8 {
     use dunlin_client::Error;
-    match (error.downcast_ref(), error.downcast_ref(), error.downcast_ref()) {
-        (Some(Failure::Usage(_)), ..) | (_, Some(Error::Settings(_)), _) => BAD_REQUEST,
-        (Some(Failure::NoCluster(_)), ..)
-        | (_, Some(Error::Connect(_) | Error::Unanswered(_)), _) => NO_CLUSTER,
-        (_, Some(Error::Refused(ApiError { code, .. })), _) | (.., Some(ApiError { code, .. })) => {
-            match code {
-                ErrorCode::Invalid
-                | ErrorCode::NotFound
-                | ErrorCode::Conflict
-                | ErrorCode::Expired => BAD_REQUEST,
-                ErrorCode::Unavailable => NO_CLUSTER,
-                ErrorCode::Full => FAILED,
-            }
+
+    if let Some(failure) = error.downcast_ref() {
+        match failure {
+            Failure::Usage(_) => BAD_REQUEST,
+            Failure::NoCluster(_) => NO_CLUSTER,
         }
-        _ if error.is::<ConnectError>() => NO_CLUSTER,
-        _ => FAILED,
+    } else if let Some(error) = error.downcast_ref() {
+        match error {
+            Error::Settings(_) => BAD_REQUEST,
+            Error::Connect(_) | Error::Unanswered(_) => NO_CLUSTER,
+            Error::Refused(refusal) => exit_status_of_refusal(refusal),
+        }
+    } else if let Some(refusal) = error.downcast_ref() {
+        exit_status_of_refusal(refusal)
+    } else if error.is::<ConnectError>() {
+        NO_CLUSTER
+    } else {
+        FAILED
+    }
+}
+
+fn exit_status_of_refusal(refusal: &ApiError) -> u8 {
+    match refusal.code {
+        ErrorCode::Invalid | ErrorCode::NotFound | ErrorCode::Conflict | ErrorCode::Expired => {
+            BAD_REQUEST
+        }
+        ErrorCode::Unavailable => NO_CLUSTER,
+        ErrorCode::Full => FAILED,
     }
 }

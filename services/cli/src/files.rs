@@ -1,26 +1,17 @@
 //! Reading the files that users name.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
-use dunlin_protocol::units::Size;
+use dunlin_client::user_files;
 
 use crate::failure::Failure;
 
-/// `-` is standard input.
+/// Reads a whole file of at most `limit` bytes. The name `-` stands for standard input.
 pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>, Failure> {
-    let too_large =
-        || Failure::unusable(path, format_args!("it is over the limit of {}", Size(limit)));
-    let mut bytes = Vec::new();
-    let read = match path.to_str() {
-        Some("-") => io::stdin().take(limit + 1).read_to_end(&mut bytes),
-        _ if path.metadata().is_ok_and(|found| found.len() > limit) => return Err(too_large()),
-        _ => File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)),
+    let bytes = match path.to_str() {
+        Some("-") => user_files::read_to_end(io::stdin(), limit),
+        _ => user_files::read_file(path, limit),
     };
-    match read {
-        Ok(length) if length as u64 > limit => Err(too_large()),
-        Ok(_) => Ok(bytes),
-        Err(error) => Err(Failure::unusable(path, error)),
-    }
+    bytes.map_err(|error| Failure::unusable(path, error))
 }

@@ -7,10 +7,12 @@ use std::sync::LazyLock;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-/// A longer cell pushes the rest of its own row along, and not every row's.
-const WIDTH_MAX: usize = 100;
+/// No column grows wider than this. A longer cell pushes along only the rest of its own row.
+const COLUMN_WIDTH_MAX: usize = 100;
+const COLUMN_GAP: usize = 2;
 
-/// Whether standard output is a terminal, which acts on control characters where a file keeps them.
+/// Whether standard output is a terminal. A terminal acts on control characters, so they are escaped
+/// for it. A file or a pipe gets them as they are.
 pub static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
 
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +23,7 @@ pub struct Printer {
 /// A list that is printed as its pages arrive.
 pub struct Table {
     json: bool,
+    /// `None` once it has been printed.
     header: Option<&'static [&'static str]>,
     /// The columns only ever widen, so that pages line up.
     widths: Vec<usize>,
@@ -32,7 +35,7 @@ impl Printer {
         Self { json }
     }
 
-    /// Prints `value` as JSON, or else `text` if that is not empty.
+    /// Prints `value` if JSON was asked for, and otherwise `text`. An empty text prints nothing.
     pub fn show(self, value: &impl Serialize, text: impl Display) -> io::Result<()> {
         let line = if self.json { json(value)? } else { text.to_string() };
         if line.is_empty() { Ok(()) } else { writeln!(io::stdout(), "{line}") }
@@ -49,6 +52,7 @@ impl Printer {
 }
 
 impl Table {
+    /// Prints `rows` as JSON lines, or else as the text that `cells` gives for each.
     pub fn page<T: Serialize>(
         &mut self,
         rows: &[T],
@@ -60,33 +64,31 @@ impl Table {
             }
             return self.out.flush();
         }
-        let header =
-            self.header.take().map(|names| names.iter().map(|name| name.to_uppercase()).collect());
-        let rows = header.into_iter().chain(rows.iter().map(cells));
-        let rows: Vec<Vec<_>> = rows
-            .map(|row| {
-                row.into_iter()
-                    .map(
-                        |cell| {
-                            if cell.contains(char::is_control) { printable(&cell) } else { cell }
-                        },
-                    )
-                    .collect()
-            })
-            .collect();
-        for row in &rows {
-            self.widths.resize(row.len(), 0);
-            self.widths
-                .iter_mut()
-                .zip(row)
-                .for_each(|(width, cell)| *width = cell.width().clamp(*width, WIDTH_MAX));
+        let mut text_rows: Vec<Vec<String>> = Vec::with_capacity(1 + rows.len());
+        if let Some(names) = self.header.take() {
+            text_rows.push(names.iter().map(|name| name.to_uppercase()).collect());
         }
+        text_rows.extend(rows.iter().map(cells));
+        for row in &mut text_rows {
+            self.widths.resize(row.len(), 0);
+            for (cell, width) in row.iter_mut().zip(&mut self.widths) {
+                if cell.contains(char::is_control) {
+                    *cell = printable(cell);
+                }
+                *width = cell.width().clamp(*width, COLUMN_WIDTH_MAX);
+            }
+        }
+        self.write_aligned(&text_rows)
+    }
+
+    fn write_aligned(&mut self, rows: &[Vec<String>]) -> io::Result<()> {
         let mut line = String::new();
         for row in rows {
             line.clear();
             for (cell, width) in row.iter().zip(&self.widths) {
+                let padding = COLUMN_GAP + width.saturating_sub(cell.width());
                 line += cell;
-                line.extend(std::iter::repeat_n(' ', 2 + width.saturating_sub(cell.width())));
+                line.extend(std::iter::repeat_n(' ', padding));
             }
             writeln!(self.out, "{}", line.trim_end())?;
         }
@@ -99,15 +101,15 @@ pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
-/// One line of JSON. JSON allows the control characters above ASCII's as they are, and some terminals
-/// act on them, so for a terminal they are escaped too.
+/// One line of JSON. JSON escapes only the first 32 control characters. Some terminals act on the
+/// others too, so for a terminal all of them are escaped.
 pub fn json(value: &impl Serialize) -> serde_json::Result<String> {
     let line = serde_json::to_string(value)?;
     let escape = |control| format!("\\u{:04x}", u32::from(control));
     Ok(if *IS_TERMINAL { replace_controls(&line, escape) } else { line })
 }
 
-/// Users' text, with nothing in it that a terminal would act on.
+/// Escapes the control characters in text that came from a user, so that no terminal acts on them.
 pub fn printable(text: &str) -> String {
     replace_controls(text, |control| control.escape_default().collect())
 }

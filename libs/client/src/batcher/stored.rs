@@ -1,4 +1,4 @@
-//! Calls that have been stored as one job, and are followed until each is settled.
+//! A batch that has been stored as one job, and is followed until each of its calls is settled.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,162 +10,204 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio::time::sleep_until;
 
-use super::{CallId, Cancellation, News};
-use crate::{Client, Error, Failure};
+use super::calls::{CallEvent, CallId, CallLocation, CancelScope, Cancellation};
+use crate::client::Client;
+use crate::collector::Failure;
+use crate::error::Error;
 
-/// How many of a job's tasks are being cancelled at once.
-const CANCELS: usize = 256;
+/// How many requests to cancel single tasks of one job may be in flight at once.
+const CONCURRENT_CANCELS: usize = 256;
 
-pub(super) struct Stored {
-    pub job: JobRef,
-    /// The id of each of the job's tasks, in order.
-    pub ids: Arc<[CallId]>,
+/// A job of calls. Task `n` of the job is the call `call_ids[n]`, and the ids are in order.
+#[derive(Clone)]
+pub struct CallJob {
+    id: JobRef,
+    call_ids: Arc<[CallId]>,
+}
+
+impl CallJob {
+    pub fn locate(&self, call: CallId) -> Option<CallLocation> {
+        let task = self.call_ids.binary_search(&call).ok()?;
+        Some(CallLocation { job: self.id, task: task as u64 })
+    }
+}
+
+pub struct StoredBatch {
+    job: CallJob,
     cancellations: mpsc::UnboundedReceiver<Cancellation>,
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Progress {
-    Undealt,
-    Queued,
-    Started,
-}
-
-/// The tasks of a job, and which of them have not been settled.
-struct Tasks<'a> {
-    client: &'a Client,
-    job: JobRef,
-    ids: &'a [CallId],
-    is_open: Vec<AtomicBool>,
-}
-
-impl Stored {
+impl StoredBatch {
     pub fn new(
         job: JobRef,
-        ids: Arc<[CallId]>,
+        call_ids: Arc<[CallId]>,
         cancellations: mpsc::UnboundedReceiver<Cancellation>,
     ) -> Self {
-        Self { job, ids, cancellations }
+        Self { job: CallJob { id: job, call_ids }, cancellations }
     }
 
-    /// Tells of each call as it is settled.
-    pub async fn follow(self, client: Client, tell: impl Fn(News)) {
-        let Self { job, ids, mut cancellations } = self;
-        let is_open = ids.iter().map(|_| AtomicBool::new(true)).collect();
-        let tasks = Tasks { client: &client, job, ids: &ids, is_open };
+    pub fn job(&self) -> &CallJob {
+        &self.job
+    }
+
+    /// Reports each call's outcome as it comes, and carries out cancellations meanwhile. Returns when
+    /// every call is settled.
+    pub async fn follow(mut self, client: Client, emit: impl Fn(CallEvent)) {
+        let follower = Follower::new(client, self.job, emit);
         let cancelling = async {
-            while let Some(cancellation) = cancellations.recv().await {
-                tasks.cancel(cancellation, &tell).await?;
+            while let Some(cancellation) = self.cancellations.recv().await {
+                follower.cancel(cancellation).await?;
             }
             Ok(())
         };
         let ending = tokio::select! {
-            ending = tasks.collect(&tell) => ending,
+            ending = follower.report_outcomes() => ending,
             ending = cancelling => ending,
         };
-        let failure = match ending {
-            Ok(()) => Failure::Cancelled,
-            Err(error) => lost_track(job, error).into(),
-        };
-        let rest = tasks.open(0..ids.len()).map(|place| (ids[place], Err(failure.clone())));
-        tell(News::Settled(rest.collect()));
+        follower.settle_the_rest(ending);
     }
 }
 
-impl Tasks<'_> {
-    async fn collect(&self, tell: &impl Fn(News)) -> Result<(), Error> {
-        let (mut collector, mut has_told) = (self.client.collect(self.job), false);
+/// Settles each call of one job exactly once, whether its result or its cancellation comes first.
+struct Follower<F> {
+    client: Client,
+    job: JobRef,
+    call_ids: Arc<[CallId]>,
+    /// One flag for each task.
+    is_settled: Vec<AtomicBool>,
+    emit: F,
+}
+
+/// How far a task has got, as the controller knows it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum TaskStage {
+    Undealt,
+    QueuedOnNode,
+    Started,
+}
+
+impl<F: Fn(CallEvent)> Follower<F> {
+    fn new(client: Client, CallJob { id, call_ids }: CallJob, emit: F) -> Self {
+        let is_settled = call_ids.iter().map(|_| AtomicBool::new(false)).collect();
+        Self { client, job: id, call_ids, is_settled, emit }
+    }
+
+    /// Returns when the job is over.
+    async fn report_outcomes(&self) -> Result<(), Error> {
+        let mut collector = self.client.collect(self.job);
+        let mut has_reported_waiting = false;
         while let Some(mut outcomes) = collector.next().await? {
-            outcomes.retain(|(place, _)| self.close(*place as usize));
-            for (place, _) in &mut outcomes {
-                *place = self.ids[*place as usize];
+            outcomes.retain(|(task, _)| self.settle(*task as usize));
+            // Each task's number is replaced with its call's id, which spares making a second list.
+            for (task, _) in &mut outcomes {
+                *task = self.call_ids[*task as usize];
             }
-            tell(News::Settled(outcomes));
-            if let Some(reason) = collector.obstacle().filter(|_| !has_told) {
-                has_told = true;
-                tell(News::Waiting(reason.to_owned()));
+            (self.emit)(CallEvent::Settled(outcomes));
+            if !has_reported_waiting && let Some(reason) = collector.pending_reason() {
+                has_reported_waiting = true;
+                (self.emit)(CallEvent::Waiting(reason.to_owned()));
             }
         }
         Ok(())
     }
 
-    async fn cancel(
-        &self,
-        Cancellation { calls, sparing }: Cancellation,
-        tell: &impl Fn(News),
-    ) -> Result<(), Error> {
-        let place = |id| self.ids.partition_point(|other| *other < id);
-        let (start, end) = (place(calls.start), place(calls.end));
-        let is_all = self.open((0..start).chain(end..self.ids.len())).next().is_none();
-        if is_all && !(sparing.is_some() && self.has_begun().await?) {
-            return self.client.request(&Cancel { job: self.job, task: None }).await.map(drop);
-        }
-        let Some(asked) = sparing else { return self.cancel_each(start..end, None, tell).await };
-        // A task on a node may have started, though the controller has not heard so yet. One that is
-        // still queued a while later is behind long calls, and such news then comes at once.
-        self.cancel_each(start..end, Some(Progress::Queued), tell).await?;
-        sleep_until(asked + Timing::HEARTBEAT).await;
-        self.cancel_each(start..end, Some(Progress::Started), tell).await
+    /// The calls that have had no outcome were cancelled, unless an error ended the following.
+    fn settle_the_rest(&self, ending: Result<(), Error>) {
+        let failure = match ending {
+            Ok(()) => Failure::Cancelled,
+            Err(error) => lost_track_of(self.job, error).into(),
+        };
+        let rest = self.unsettled(0..self.call_ids.len()).map(|task| self.call_ids[task]);
+        (self.emit)(CallEvent::failed(rest, failure));
     }
 
-    /// Cancels these tasks, but for any that have got as far as `spared`.
-    async fn cancel_each(
+    async fn cancel(&self, cancellation: Cancellation) -> Result<(), Error> {
+        let tasks = cancellation.positions_in(&self.call_ids, |id| *id);
+        let other_tasks = (0..tasks.start).chain(tasks.end..self.call_ids.len());
+        let covers_job = self.unsettled(other_tasks).next().is_none();
+        match cancellation.scope {
+            CancelScope::All if covers_job => self.cancel_job().await,
+            CancelScope::All => self.cancel_tasks(tasks, None).await,
+            CancelScope::Unstarted { requested_at } => {
+                if covers_job && !self.may_have_started().await? {
+                    return self.cancel_job().await;
+                }
+                // A task that is queued on a node may have started without the controller knowing
+                // yet, so it is spared at first. If it is still queued a heartbeat later, it is
+                // behind long calls, and a node reports the start of such a task at once.
+                self.cancel_tasks(tasks.clone(), Some(TaskStage::QueuedOnNode)).await?;
+                sleep_until(requested_at + Timing::HEARTBEAT).await;
+                self.cancel_tasks(tasks, Some(TaskStage::Started)).await
+            }
+        }
+    }
+
+    async fn cancel_job(&self) -> Result<(), Error> {
+        self.client.request(&Cancel { job: self.job, task: None }).await?;
+        Ok(())
+    }
+
+    /// Cancels these tasks one by one, except any that have reached the stage `spared_from`.
+    async fn cancel_tasks(
         &self,
-        places: Range<usize>,
-        spared: Option<Progress>,
-        tell: &impl Fn(News),
+        tasks: Range<usize>,
+        spared_from: Option<TaskStage>,
     ) -> Result<(), Error> {
-        let cancel = |place: usize| async move {
-            let task = Some(place as u64);
-            if let Some(spared) = spared
-                && self.progress(task).await? >= spared
+        let cancel = |task: usize| async move {
+            let index = Some(task as u64);
+            if let Some(spared_from) = spared_from
+                && self.stage_of(index).await? >= spared_from
             {
                 return Ok(());
             }
-            self.client.request(&Cancel { job: self.job, task }).await?;
-            if self.close(place) {
-                tell(News::Settled(vec![(self.ids[place], Err(Failure::Cancelled))]));
+            self.client.request(&Cancel { job: self.job, task: index }).await?;
+            if self.settle(task) {
+                (self.emit)(CallEvent::failed([self.call_ids[task]], Failure::Cancelled));
             }
             Ok(())
         };
-        // Tasks start from the front, so those at the back are in no danger of starting meanwhile.
-        let places: Vec<_> = self.open(places.rev()).collect();
-        stream::iter(places).map(Ok).try_for_each_concurrent(CANCELS, cancel).await
+        // Tasks start from the front, so those at the back are the least likely to start between
+        // being checked and being cancelled.
+        let tasks: Vec<_> = self.unsettled(tasks.rev()).collect();
+        stream::iter(tasks).map(Ok).try_for_each_concurrent(CONCURRENT_CANCELS, cancel).await
     }
 
-    async fn has_begun(&self) -> Result<bool, Error> {
-        // In the other order, a task that started between the two questions would be missed by both.
-        Ok(self.progress(None).await? > Progress::Undealt
+    /// Whether any of the job's tasks has been dealt to a node.
+    async fn may_have_started(&self) -> Result<bool, Error> {
+        // If these were asked the other way round, both would miss a task that started in between.
+        Ok(self.stage_of(None).await? > TaskStage::Undealt
             || self.client.request(&GetStatus { job: self.job }).await?.state != TaskState::Pending)
     }
 
-    /// Of this task, or else of the first that is pending.
-    async fn progress(&self, task: Option<u64>) -> Result<Progress, Error> {
+    /// With no `task`, this is the stage of the job's first pending task.
+    async fn stage_of(&self, task: Option<u64>) -> Result<TaskStage, Error> {
         let view = self.client.request(&Explain { job: self.job, task }).await?;
         Ok(match view.state {
-            TaskState::Pending if view.is_dealt => Progress::Queued,
-            TaskState::Pending => Progress::Undealt,
-            _ => Progress::Started,
+            TaskState::Pending if view.is_dealt => TaskStage::QueuedOnNode,
+            TaskState::Pending => TaskStage::Undealt,
+            _ => TaskStage::Started,
         })
     }
 
-    /// Says whether the task was open until now.
-    fn close(&self, place: usize) -> bool {
-        self.is_open[place].swap(false, Ordering::Relaxed)
+    /// Marks the task as settled. Returns false if it was so already, and must not be reported again.
+    fn settle(&self, task: usize) -> bool {
+        !self.is_settled[task].swap(true, Ordering::Relaxed)
     }
 
-    fn open(&self, places: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
-        places.filter(|place| self.is_open[*place].load(Ordering::Relaxed))
+    fn unsettled(&self, tasks: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
+        tasks.filter(|task| !self.is_settled[*task].load(Ordering::Relaxed))
     }
 }
 
-/// The job outlives the client's patience, so the error must say where to find it.
-fn lost_track(job: JobRef, error: Error) -> Error {
+/// The job goes on after the client has given up on it, so the error must say where to find it.
+fn lost_track_of(job: JobRef, error: Error) -> Error {
     let code = match &error {
         Error::Refused(refusal) => refusal.code,
         _ => ErrorCode::Unavailable,
     };
     let message = format!(
-        "{error}. The call was stored in job {job}, and may have run or may still run; see `dunlin tasks {job}`"
+        "{error}. The call was stored in job {job}, and may have run or may still run; see \
+         `dunlin tasks {job}`"
     );
     code.because(message).into()
 }

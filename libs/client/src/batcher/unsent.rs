@@ -1,136 +1,189 @@
-//! Calls that are to be stored as one job, and that wait while the cluster is full.
+//! A batch of calls that is yet to be stored, and that waits while the cluster is full.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use dunlin_protocol::api::JobRef;
 use dunlin_protocol::{Value, limits, wire};
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, MutexGuard, mpsc};
 use tokio::time::{Instant, sleep};
 
-use super::stored::Stored;
-use super::target::{Target, UPLOAD_LIFE};
-use super::{CallId, Cancellation, FULL_PAUSE, News, is_full};
-use crate::{Client, Error, Failure};
+use super::budget::MemoryBudget;
+use super::calls::{CallEvent, CallId, Cancellation};
+use super::stored::StoredBatch;
+use super::target::{Target, UPLOAD_REUSE};
+use crate::client::Client;
+use crate::collector::Failure;
+use crate::error::{Error, FULL_BACKOFF};
 
-/// Leaves room in a message for the rest of a submission.
-const BATCH_BYTES: usize = wire::MESSAGE_BYTES * 3 / 4;
-pub(super) const BATCH_CALLS: usize = 16_384;
+/// This leaves room in one message for the rest of the submission.
+const BATCH_BYTES_MAX: usize = wire::MESSAGE_BYTES * 3 / 4;
+pub const BATCH_CALLS_MAX: usize = 16_384;
+/// Roughly what each call adds to a message besides its arguments.
+const CALL_FRAMING_BYTES: usize = 8;
 
-pub(super) struct Unsent {
-    pub first: CallId,
-    /// How much of the batcher's memory it counts for.
-    pub weight: usize,
+/// Calls to one target, with consecutive ids, that are few enough to be stored as one job.
+pub struct UnsentBatch {
+    first_id: CallId,
     target: Arc<Target>,
-    /// In order, without those that have been cancelled.
-    calls: Vec<(CallId, Bytes)>,
-    bytes: usize,
+    /// The calls that have not been cancelled, in the order of their ids.
+    calls: Vec<Call>,
+    /// How much of a message the calls take.
+    message_bytes: usize,
+    /// What the calls and their function count for in the [`MemoryBudget`].
+    cost_bytes: usize,
     cancellations: mpsc::UnboundedReceiver<Cancellation>,
     uploads: Uploads,
 }
 
-/// What has been uploaded for a batch, so that trying again takes no more room in the store.
+struct Call {
+    id: CallId,
+    arguments: Bytes,
+}
+
+/// What has been uploaded for a batch, so that trying again takes no more room in the cluster.
 struct Uploads {
-    since: Instant,
-    /// The function's id. Those of arguments follow it.
-    first_id: u64,
-    done: Vec<(CallId, Value)>,
+    began: Instant,
+    /// The id of the function's upload. The ids of the calls' uploads follow it.
+    code_id: u64,
+    arguments: Vec<UploadedArguments>,
+}
+
+struct UploadedArguments {
+    call: CallId,
+    value: Value,
 }
 
 impl Uploads {
     fn new() -> Self {
-        Self { since: Instant::now(), first_id: rand::random(), done: Vec::new() }
+        Self { began: Instant::now(), code_id: rand::random(), arguments: Vec::new() }
     }
 }
 
-impl Unsent {
+impl UnsentBatch {
     pub fn new(
-        first: CallId,
+        first_id: CallId,
         target: Arc<Target>,
         cancellations: mpsc::UnboundedReceiver<Cancellation>,
     ) -> Self {
-        let (calls, uploads) = (Vec::new(), Uploads::new());
-        Self { first, weight: 0, target, calls, bytes: 0, cancellations, uploads }
+        Self {
+            first_id,
+            cost_bytes: target.code_bytes(),
+            target,
+            calls: Vec::new(),
+            message_bytes: 0,
+            cancellations,
+            uploads: Uploads::new(),
+        }
     }
 
-    pub fn takes(&self, id: CallId, target: &Arc<Target>, arguments: &Bytes) -> bool {
-        let has_room = self.bytes + arguments.len() < BATCH_BYTES && self.calls.len() < BATCH_CALLS;
-        has_room && id == self.first + self.calls.len() as u64 && Arc::ptr_eq(target, &self.target)
+    /// The id that the batch is known by. It stays the same if that call is cancelled.
+    pub fn first_id(&self) -> CallId {
+        self.first_id
+    }
+
+    pub fn cost_bytes(&self) -> usize {
+        self.cost_bytes
+    }
+
+    pub fn can_take(&self, id: CallId, target: &Arc<Target>, arguments: &Bytes) -> bool {
+        self.message_bytes + arguments.len() < BATCH_BYTES_MAX
+            && self.calls.len() < BATCH_CALLS_MAX
+            && id == self.first_id + self.calls.len() as u64
+            && Arc::ptr_eq(target, &self.target)
     }
 
     pub fn push(&mut self, id: CallId, arguments: Bytes) {
-        self.bytes += 8 + arguments.len();
-        self.calls.push((id, arguments));
+        self.message_bytes += CALL_FRAMING_BYTES + arguments.len();
+        self.cost_bytes += MemoryBudget::cost_of_call(&arguments);
+        self.calls.push(Call { id, arguments });
     }
 
-    /// Stores the calls that are still wanted, or else tells why not. Batches that find the cluster
-    /// full line up at `line`, where only the first keeps asking.
+    /// Removes and settles the calls that have been cancelled so far.
+    pub fn drop_cancelled(&mut self, emit: &impl Fn(CallEvent)) {
+        while let Ok(cancellation) = self.cancellations.try_recv() {
+            self.cancel(&cancellation, emit);
+        }
+    }
+
+    /// Stores the calls as one job. Returns `None` if they have all been settled instead, because
+    /// they were cancelled or could not be stored.
+    ///
+    /// Batches that find the cluster full queue for `retry_turn`, and only its holder keeps asking.
     pub async fn store(
         mut self,
         client: &Client,
-        line: &Mutex<()>,
-        tell: &impl Fn(News),
-    ) -> Option<Stored> {
+        retry_turn: &Mutex<()>,
+        emit: &impl Fn(CallEvent),
+    ) -> Option<StoredBatch> {
         let mut turn = None;
         while !self.calls.is_empty() {
-            let outcome = self.try_to_store(client).await;
-            let ids = self.calls.iter().map(|(id, _)| *id);
-            match outcome {
-                Ok(job) => return Some(Stored::new(job, ids.collect(), self.cancellations)),
-                Err(error) if !is_full(&error) => {
-                    let failure = Failure::from(error);
-                    tell(News::Settled(ids.map(|id| (id, Err(failure.clone()))).collect()));
+            match self.try_to_store(client).await {
+                Ok(job) => {
+                    return Some(StoredBatch::new(job, self.ids().collect(), self.cancellations));
+                }
+                Err(error) if !error.is_full() => {
+                    emit(CallEvent::failed(self.ids(), error.into()));
                     return None;
                 }
-                Err(_) if turn.is_some() => sleep(FULL_PAUSE).await,
-                Err(error) => {
-                    tell(News::Waiting(error.to_string()));
-                    let mut waiting = std::pin::pin!(line.lock());
-                    while turn.is_none() && !self.calls.is_empty() {
-                        tokio::select! {
-                            guard = &mut waiting => turn = Some(guard),
-                            Some(cancellation) = self.cancellations.recv() => self.cancel(&cancellation, tell),
-                        }
-                    }
+                Err(_) if turn.is_some() => sleep(FULL_BACKOFF).await,
+                Err(full) => {
+                    emit(CallEvent::Waiting(full.to_string()));
+                    turn = self.wait_for_turn(retry_turn, emit).await;
                 }
             }
-            self.drop_cancelled(tell);
+            self.drop_cancelled(emit);
         }
         None
     }
 
-    pub fn drop_cancelled(&mut self, tell: &impl Fn(News)) {
-        while let Ok(cancellation) = self.cancellations.try_recv() {
-            self.cancel(&cancellation, tell);
+    /// Returns `None` if all of the calls are cancelled before the turn comes.
+    async fn wait_for_turn<'a>(
+        &mut self,
+        retry_turn: &'a Mutex<()>,
+        emit: &impl Fn(CallEvent),
+    ) -> Option<MutexGuard<'a, ()>> {
+        let mut queuing = pin!(retry_turn.lock());
+        while !self.calls.is_empty() {
+            tokio::select! {
+                turn = &mut queuing => return Some(turn),
+                Some(cancellation) = self.cancellations.recv() => self.cancel(&cancellation, emit),
+            }
         }
+        None
     }
 
     async fn try_to_store(&mut self, client: &Client) -> Result<JobRef, Error> {
-        if self.uploads.since.elapsed() > UPLOAD_LIFE {
+        if self.uploads.began.elapsed() > UPLOAD_REUSE {
             self.uploads = Uploads::new();
         }
-        let (Uploads { first_id, done, .. }, target) = (&mut self.uploads, &self.target);
+        let Uploads { code_id, arguments: uploaded, .. } = &mut self.uploads;
         let mut payloads = Vec::with_capacity(self.calls.len());
-        for (id, arguments) in &self.calls {
+        for Call { id, arguments } in &self.calls {
             if arguments.len() <= limits::INLINE_VALUE_BYTES {
                 payloads.push(Value::Inline(arguments.clone()));
-            } else if let Some((_, value)) = done.iter().find(|(other, _)| other == id) {
-                payloads.push(value.clone());
+            } else if let Some(earlier) = uploaded.iter().find(|upload| upload.call == *id) {
+                payloads.push(earlier.value.clone());
             } else {
-                let upload = first_id.wrapping_add(1 + id - self.first);
-                let inline_bytes = limits::INLINE_VALUE_BYTES;
-                let value = target.place(client, arguments.clone(), inline_bytes, upload).await?;
-                done.push((*id, value.clone()));
+                let upload_id = code_id.wrapping_add(1 + id - self.first_id);
+                let value =
+                    self.target.prepare_arguments(client, arguments.clone(), upload_id).await?;
+                uploaded.push(UploadedArguments { call: *id, value: value.clone() });
                 payloads.push(value);
             }
         }
-        Ok(target.submit_values(client, payloads, *first_id).await?.job())
+        Ok(self.target.submit_prepared(client, payloads, *code_id).await?.job())
     }
 
-    fn cancel(&mut self, Cancellation { calls, .. }: &Cancellation, tell: &impl Fn(News)) {
-        let place = |id| self.calls.partition_point(|(other, _)| *other < id);
-        let places = place(calls.start)..place(calls.end);
-        let cancelled = self.calls.drain(places).map(|(id, _)| (id, Err(Failure::Cancelled)));
-        tell(News::Settled(cancelled.collect()));
+    /// None of these calls has started, so the cancellation's scope makes no difference.
+    fn cancel(&mut self, cancellation: &Cancellation, emit: &impl Fn(CallEvent)) {
+        let positions = cancellation.positions_in(&self.calls, |call| call.id);
+        let cancelled = self.calls.drain(positions).map(|call| call.id);
+        emit(CallEvent::failed(cancelled, Failure::Cancelled));
+    }
+
+    fn ids(&self) -> impl Iterator<Item = CallId> {
+        self.calls.iter().map(|call| call.id)
     }
 }

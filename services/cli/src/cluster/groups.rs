@@ -7,22 +7,30 @@ use serde_json::json;
 
 use crate::print::{Printer, or_dash};
 
+const NAME_HELP: &str =
+    "The name that jobs give with --group; jobs that give none are in `default`";
+
 #[derive(Debug, clap::Subcommand)]
 pub enum GroupCommand {
-    /// Give a group a weight or a cap; jobs that name no group are in `default`
+    /// Set a group's share of the cluster, or the most CPUs that it may use
     #[command(after_help = "Example:\n  dunlin group set research --weight 3 --max-cpus 200")]
     Set {
+        #[arg(help = NAME_HELP)]
         name: String,
-        /// Its share against other groups that have work
+        /// Give the group this weight; groups that have work share the cluster in proportion to
+        /// their weights
         #[arg(long, value_name = "W", allow_negative_numbers = true)]
         weight: Option<f32>,
-        /// How many CPUs it may have at once, even if the rest are idle
+        /// Let the group use at most this many CPUs at once, even if the rest are idle
         #[arg(long, value_name = "N", allow_negative_numbers = true)]
         max_cpus: Option<f64>,
     },
-    /// Go back to a weight of 1 and no cap
-    Reset { name: String },
-    /// List the groups that have a weight or a cap
+    /// Put a group back to a weight of 1 and no limit on its CPUs
+    Reset {
+        #[arg(help = NAME_HELP)]
+        name: String,
+    },
+    /// List the groups that have been given a weight or a limit
     List,
 }
 
@@ -32,21 +40,21 @@ pub async fn run(command: GroupCommand, client: &Client, print: Printer) -> Resu
             SetGroup { name, weight, max_cpus, reset: false }
         }
         GroupCommand::Reset { name } => SetGroup { name, reset: true, ..SetGroup::default() },
-        GroupCommand::List => {
-            let groups = client.request(&GetGroups {}).await?.groups;
-            return Ok(print.table(&["name", "weight", "max_cpus", "cpus"]).page(
-                &groups,
-                |group| {
-                    vec![
-                        group.name.clone(),
-                        group.weight.to_string(),
-                        or_dash(group.max_cpus),
-                        format!("{:.1}", group.cpus),
-                    ]
-                },
-            )?);
-        }
+        GroupCommand::List => return list(client, print).await,
     };
     client.request(&change).await?;
     Ok(print.show(&json!({ "group": change.name }), "")?)
+}
+
+async fn list(client: &Client, print: Printer) -> Result<()> {
+    let groups = client.request(&GetGroups {}).await?.groups;
+    let mut table = print.table(&["name", "weight", "max_cpus", "cpus"]);
+    Ok(table.page(&groups, |group| {
+        vec![
+            group.name.clone(),
+            group.weight.to_string(),
+            or_dash(group.max_cpus),
+            format!("{:.1}", group.cpus),
+        ]
+    })?)
 }

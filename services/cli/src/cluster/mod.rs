@@ -4,11 +4,13 @@ pub mod dev;
 pub mod doctor;
 pub mod groups;
 pub mod init;
-pub mod inspect;
 pub mod models;
+pub mod nodes;
+pub mod policy;
 pub mod pools;
 pub mod services;
 pub mod setup;
 pub mod tools;
 
+mod apt;
 mod children;

@@ -1,8 +1,7 @@
 //! `dunlin model`.
 
-use std::fmt::Write;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use dunlin_client::Client;
@@ -16,37 +15,49 @@ use crate::failure::Failure;
 use crate::files;
 use crate::print::{Printer, or_dash, printable};
 
+const VERSION_HELP: &str = "The model's version, as `dunlin model list` shows it";
+
 #[derive(Debug, clap::Subcommand)]
 pub enum ModelCommand {
-    /// List the versions, oldest first
+    /// List the versions of the model, oldest first
     List,
-    /// Show a version and the evidence about it
+    /// Show where a version came from, and how it did in its checks
     Show {
-        /// [default: the newest]
+        /// The version to show [default: the newest]
         version: Option<ModelVersion>,
     },
-    /// Train on the latest decisions now, and wait for the new version
+    /// Train a new version on the nodes' latest decisions, and wait until it is ready
     Train,
-    /// Make a version the active one, whatever the evidence
-    Rollout { version: ModelVersion },
-    /// Return to the model that the active one replaced
+    /// Make a version the one that nodes use, however it did in its checks
+    Rollout {
+        #[arg(help = VERSION_HELP)]
+        version: ModelVersion,
+    },
+    /// Go back to the version that nodes used before the active one
     Rollback,
-    /// Keep a version active until you say otherwise
+    /// Keep one version active, so that no better one replaces it automatically
     Pin {
-        /// [default: the active one]
+        /// The version to keep active [default: the one that is active now]
         version: Option<ModelVersion>,
     },
-    /// Let better models be promoted again
+    /// Let better versions replace the active one automatically again
     Unpin,
-    /// Add an ONNX file as a candidate; schemas/model.json has its contract
+    /// Add a model from an ONNX file, to be checked and tried like one that was trained here
     Import {
+        /// The ONNX file, which must have the inputs and outputs that schemas/model.json describes
         file: PathBuf,
-        /// Try it as a canary even if it does worse on logged decisions
+        /// Try the model on part of the cluster, as a canary, even if it does worse than the active
+        /// one on logged decisions
         #[arg(long)]
         force: bool,
     },
-    /// Write a version's ONNX file
-    Export { version: ModelVersion, file: PathBuf },
+    /// Save a version as an ONNX file
+    Export {
+        #[arg(help = VERSION_HELP)]
+        version: ModelVersion,
+        /// The file to write
+        file: PathBuf,
+    },
 }
 
 pub async fn run(command: ModelCommand, client: &Client, print: Printer) -> Result<()> {
@@ -57,7 +68,7 @@ pub async fn run(command: ModelCommand, client: &Client, print: Printer) -> Resu
             let models = models().await?;
             let newest = models.models.last().map(|model| model.version);
             let model = models.get(version.or(newest).unwrap_or_default())?;
-            return Ok(print.show(model, headline(model) + &evidence(model)?)?);
+            return Ok(print.show(model, headline(model) + &details(model))?);
         }
         ModelCommand::Export { version, file } => {
             let onnx = client.model_file(version).await?;
@@ -65,17 +76,7 @@ pub async fn run(command: ModelCommand, client: &Client, print: Printer) -> Resu
             return Ok(print.show(&json!({ "version": version, "file": file }), "")?);
         }
         ModelCommand::Train => client.request_within(&Train {}, Timing::TRAINING).await?,
-        ModelCommand::Import { file, force } => {
-            let upload =
-                client.upload(files::read(&file, limits::MODEL_BYTES as u64)?.into()).await?;
-            let model = client.request_within(&Import { upload, force }, Timing::TRAINING).await?;
-            if model.state == ModelState::Rejected {
-                eprintln!(
-                    "`dunlin model show` has the evidence; --force would try it as a canary all the same"
-                );
-            }
-            model
-        }
+        ModelCommand::Import { file, force } => import(&file, force, client).await?,
         ModelCommand::Rollout { version } => {
             client.request(&RollOut { version }).await?.active().clone()
         }
@@ -94,6 +95,19 @@ pub async fn run(command: ModelCommand, client: &Client, print: Printer) -> Resu
     Ok(print.show(&model, headline(&model))?)
 }
 
+async fn import(file: &Path, force: bool, client: &Client) -> Result<ModelView> {
+    let onnx = files::read(file, limits::MODEL_BYTES as u64)?;
+    let upload = client.upload(onnx.into()).await?;
+    let model = client.request_within(&Import { upload, force }, Timing::TRAINING).await?;
+    if model.state == ModelState::Rejected {
+        eprintln!(
+            "`dunlin model show` gives the figures for which the model was rejected; with --force \
+             it would be tried as a canary all the same"
+        );
+    }
+    Ok(model)
+}
+
 fn headline(ModelView { version, state, pinned, reason, .. }: &ModelView) -> String {
     match (state, reason) {
         (ModelState::Canary, _) => format!("model {version} is on trial as a canary"),
@@ -103,26 +117,24 @@ fn headline(ModelView { version, state, pinned, reason, .. }: &ModelView) -> Str
     }
 }
 
-fn evidence(ModelView { created, origin, canary, .. }: &ModelView) -> Result<String> {
-    let facts = [
-        ("source", Some(origin.source.clone())),
-        ("created", created.clone()),
-        ("held back", origin.held_back.map(|check| check.to_string())),
-        ("as a canary", canary.map(|trial| trial.to_string())),
-    ];
-    let figures =
-        origin.figures.iter().map(|(name, value)| (name.as_str(), Some(value.to_string())));
+/// The lines that follow the headline in `dunlin model show`.
+fn details(ModelView { created, origin, canary, .. }: &ModelView) -> String {
     let mut text = String::new();
-    for (name, value) in facts.into_iter().chain(figures) {
-        write!(text, "\n  {:14}{}", name.replace('_', " "), or_dash(value))?;
+    let mut add_line = |name: &str, value: &str| text += &format!("\n  {name:14}{value}");
+    add_line("source", &origin.source);
+    add_line("created", &or_dash(created.as_ref()));
+    add_line("held back", &or_dash(origin.held_back));
+    add_line("as a canary", &or_dash(*canary));
+    for (name, value) in &origin.figures {
+        add_line(&name.replace('_', " "), &value.to_string());
     }
-    Ok(text)
+    text
 }
 
 fn list(models: &Models, print: Printer) -> Result<()> {
     let mut table = print.table(&["version", "state", "created", "source", "note"]);
     Ok(table.page(&models.models, |model| {
-        let note = model.pinned.then(|| "pinned".into()).or(model.reason.clone());
+        let note = if model.pinned { Some("pinned".into()) } else { model.reason.clone() };
         vec![
             model.version.to_string(),
             model.state.to_string(),

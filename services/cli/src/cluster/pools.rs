@@ -10,63 +10,70 @@ use serde_json::json;
 use crate::print::Printer;
 use crate::work::{folder, parse_variable};
 
+const NAME_HELP: &str = "The pool's name, by which calls ask for it";
+
 #[derive(Debug, clap::Subcommand)]
 pub enum PoolCommand {
-    /// Define a pool; setting it again replaces its workers as they finish
+    /// Define a pool, or redefine it and replace its workers as they finish their calls
     #[command(
         after_help = "Example:\n  dunlin pool set app -- /venv/bin/python -m dunlin.worker app"
     )]
     Set {
+        #[arg(help = NAME_HELP)]
         name: String,
-        /// How many workers each node keeps even when they are idle
+        /// Keep this many workers running on each node, even while they are idle
         #[arg(long, value_name = "N", default_value_t = 0)]
         min_warm: u16,
-        /// Set a variable; workers get none of yours otherwise
-        #[arg(long, value_name = "K=V", value_parser = parse_variable)]
+        /// Set an environment variable for the workers, or with NAME alone copy yours; they get no
+        /// other variable of yours
+        #[arg(long, value_name = "NAME[=VALUE]", value_parser = parse_variable)]
         env: Vec<(String, String)>,
-        /// The folder to run in [default: this one]
+        /// Run the workers in this folder [default: the current folder]
         #[arg(long, value_name = "FOLDER")]
         cwd: Option<PathBuf>,
         /// The worker's program and its arguments
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<String>,
     },
-    /// List pools
+    /// List the pools
     List,
-    /// Refuse further calls to a pool; those already stored still run
-    Remove { name: String },
+    /// Remove a pool, so that new calls to it are refused; calls that were submitted still run
+    Remove {
+        #[arg(help = NAME_HELP)]
+        name: String,
+    },
 }
 
 pub async fn run(command: PoolCommand, client: &Client, print: Printer) -> Result<()> {
-    let pools = async || client.request(&GetPools {}).await.map(|all| all.pools);
     let name = match command {
         PoolCommand::Set { name, min_warm, env, cwd, command } => {
-            let (env, cwd) = (env.into_iter().collect(), Some(folder(cwd)?));
-            client
-                .request(&SetPool { name: name.clone(), command, env, cwd, min_warm })
-                .await
-                .map(|_| name)?
+            let env = env.into_iter().collect();
+            let pool = SetPool { name, command, env, cwd: Some(folder(cwd)?), min_warm };
+            client.request(&pool).await?;
+            pool.name
         }
         PoolCommand::Remove { name } => {
-            pools()
-                .await?
-                .iter()
-                .find(|pool| pool.name == name)
-                .ok_or_else(|| ApiError::no_pool(&name))?;
-            client.request(&RemovePool { name: name.clone() }).await.map(|_| name)?
+            let pools = client.request(&GetPools {}).await?.pools;
+            if !pools.iter().any(|pool| pool.name == name) {
+                return Err(ApiError::no_pool(&name).into());
+            }
+            client.request(&RemovePool { name: name.clone() }).await?;
+            name
         }
-        PoolCommand::List => {
-            let pools = pools().await?;
-            let mut table = print.table(&["name", "min_warm", "warm_nodes", "command"]);
-            return Ok(table.page(&pools, |pool| {
-                vec![
-                    pool.name.clone(),
-                    pool.min_warm.to_string(),
-                    pool.warm_nodes.to_string(),
-                    pool.command.join(" "),
-                ]
-            })?);
-        }
+        PoolCommand::List => return list(client, print).await,
     };
     Ok(print.show(&json!({ "pool": name }), "")?)
+}
+
+async fn list(client: &Client, print: Printer) -> Result<()> {
+    let pools = client.request(&GetPools {}).await?.pools;
+    let mut table = print.table(&["name", "min_warm", "warm_nodes", "command"]);
+    Ok(table.page(&pools, |pool| {
+        vec![
+            pool.name.clone(),
+            pool.min_warm.to_string(),
+            pool.warm_nodes.to_string(),
+            pool.command.join(" "),
+        ]
+    })?)
 }

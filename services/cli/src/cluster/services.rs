@@ -1,6 +1,7 @@
 //! Running one of the services.
 
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,24 +12,26 @@ use tokio::process::Command;
 use super::tools;
 use crate::settings::Global;
 
+const READY_CHECK_TIMEOUT: Duration = Duration::from_secs(2);
+
 #[derive(Debug, clap::Subcommand)]
 pub enum Service {
-    /// Service: store jobs, deal them and track them to their results
-    Controller(Watched<dunlin_controller::Options>),
-    /// Service: run tasks on this machine
-    Agent(Watched<dunlin_node_agent::Options>),
-    /// Service: gather the nodes' decision logs
+    /// Run the service that stores jobs, deals their tasks to nodes and records the results
+    Controller(WithTelemetry<dunlin_controller::Options>),
+    /// Run the service that makes this machine a node, and runs tasks on it
+    Agent(WithTelemetry<dunlin_node_agent::Options>),
+    /// Run the service that collects the nodes' decisions, for training
     LogCollector(dunlin_telemetry::Options),
-    /// Service: judge logged decisions by their outcomes
-    Labeller(Watched<dunlin_labeller::Options>),
-    /// Service: train models and publish them
-    Trainer(Watched<dunlin_trainer::Options>),
-    /// Service: show the cluster in a browser
-    Dashboard(Watched<dunlin_dashboard::Options>),
+    /// Run the service that scores collected decisions by how they turned out
+    Labeller(WithTelemetry<dunlin_labeller::Options>),
+    /// Run the service that trains and publishes new models
+    Trainer(WithTelemetry<dunlin_trainer::Options>),
+    /// Run the service that shows the cluster in a browser
+    Dashboard(WithTelemetry<dunlin_dashboard::Options>),
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Watched<T: clap::Args> {
+pub struct WithTelemetry<T: clap::Args> {
     #[command(flatten)]
     own: T,
     #[command(flatten)]
@@ -54,16 +57,18 @@ pub async fn run(service: Service, global: &Global) -> Result<()> {
 
 async fn serve(service: Service, role: Role, global: &Global, telemetry: Telemetry) -> Result<()> {
     let mut stop = Box::pin(crate::signals::shut_down()?);
-    let (credentials, onnxruntime) = (global.credentials()?, tools::onnxruntime());
+    let credentials = global.credentials()?;
+    let onnxruntime = tools::onnxruntime();
     let bus = tokio::select! {
         bus = Bus::join(&credentials, role) => bus?,
         () = &mut stop => return Ok(()),
     };
     let watched = bus.clone();
     telemetry.readiness.connected_if(move || watched.is_connected());
-    // All but the agent keep everything in JetStream as they go, and can stop anywhere.
-    let work: std::pin::Pin<Box<dyn Future<Output = Result<()>>>> = match service {
-        Service::Agent(Watched { own, .. }) => {
+    // The agent must stop in good order, so it is given `stop` to watch. The other services store
+    // everything in JetStream as they go, and can be dropped at any point.
+    let work: Pin<Box<dyn Future<Output = Result<()>>>> = match service {
+        Service::Agent(WithTelemetry { own, .. }) => {
             let mut supervisor = Command::new(std::env::current_exe()?);
             supervisor.arg("supervisor");
             return dunlin_node_agent::run(
@@ -94,6 +99,7 @@ async fn serve(service: Service, role: Role, global: &Global, telemetry: Telemet
 }
 
 pub async fn check_ready(address: SocketAddr) -> Result<()> {
-    let client = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(2)).build()?;
-    Ok(client.get(format!("http://{address}/readyz")).send().await?.error_for_status().map(drop)?)
+    let client = reqwest::Client::builder().no_proxy().timeout(READY_CHECK_TIMEOUT).build()?;
+    client.get(format!("http://{address}/readyz")).send().await?.error_for_status()?;
+    Ok(())
 }

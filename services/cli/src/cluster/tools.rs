@@ -8,115 +8,131 @@ use anyhow::{Result, bail};
 
 pub const ONNXRUNTIME: &str = "libonnxruntime.so";
 
-/// A server that `dunlin dev` runs.
-#[derive(Clone, Copy, Debug)]
-pub struct Server {
-    /// Its folder among the tools, and its Debian package.
-    pub package: &'static str,
-    programs: &'static [&'static str],
-    oldest: [u32; 3],
-}
-
 pub const NATS: Server =
-    Server { package: "nats-server", programs: &["nats-server"], oldest: [2, 10, 0] };
-/// An older server does not sync what it replicates, so it will not do as one of several.
-pub const CLUSTERED_NATS: Server = Server { oldest: [2, 10, 23], ..NATS };
+    Server { package: "nats-server", programs: &["nats-server"], oldest: Version([2, 10, 0]) };
+/// An older server does not sync what it replicates, so it must not be one of several.
+pub const CLUSTERED_NATS: Server = Server { oldest: Version([2, 10, 23]), ..NATS };
 /// An older server cannot read the `bind` line that `dunlin init` writes.
 pub const REDIS: Server = Server {
     package: "redis-server",
     programs: &["redis-server", "valkey-server"],
-    oldest: [6, 2, 0],
+    oldest: Version([6, 2, 0]),
 };
 
-/// Where `dunlin setup` puts what it fetches. All of a user's clusters share it.
+/// Where `dunlin setup` puts what it downloads. All of a user's clusters share this folder.
 pub fn folder() -> PathBuf {
-    let cache = || {
-        env::var_os("XDG_CACHE_HOME")
-            .map(PathBuf::from)
-            .or_else(|| Some(env::home_dir()?.join(".cache")))
-    };
-    env::var_os("DUNLIN_TOOLS")
-        .map(PathBuf::from)
-        .or_else(|| Some(cache()?.join("dunlin")))
-        .unwrap_or_default()
+    if let Some(folder) = env::var_os("DUNLIN_TOOLS") {
+        folder.into()
+    } else if let Some(cache) = env::var_os("XDG_CACHE_HOME") {
+        PathBuf::from(cache).join("dunlin")
+    } else {
+        env::home_dir().map(|home| home.join(".cache/dunlin")).unwrap_or_default()
+    }
 }
 
-/// A file that was named, shipped beside this program or fetched, or else a name for the system's loader to look up.
+/// The ONNX Runtime library to load. That is the file in `DUNLIN_ONNXRUNTIME`, or else the one that
+/// was shipped with this program, or else the one that `dunlin setup` downloaded. Failing all of
+/// those, it is a bare name for the system's loader to look up.
 pub fn onnxruntime() -> PathBuf {
-    let shipped = env::current_exe()
-        .ok()
-        .and_then(|program| Some(program.parent()?.parent()?.join("lib/dunlin")));
-    let fetched = || {
-        shipped
-            .into_iter()
-            .chain([folder()])
-            .map(|folder| folder.join(ONNXRUNTIME))
-            .find(|path| path.exists())
-    };
-    env::var_os("DUNLIN_ONNXRUNTIME")
-        .map(PathBuf::from)
-        .or_else(fetched)
-        .unwrap_or_else(|| ONNXRUNTIME.into())
+    if let Some(named) = env::var_os("DUNLIN_ONNXRUNTIME") {
+        return named.into();
+    }
+    if let Some(shipped) = shipped_onnxruntime()
+        && shipped.exists()
+    {
+        return shipped;
+    }
+    let downloaded = folder().join(ONNXRUNTIME);
+    if downloaded.exists() { downloaded } else { ONNXRUNTIME.into() }
 }
 
-/// A program, and the folder of any libraries that were fetched with it.
-#[derive(Clone, Debug)]
-pub struct Found {
-    pub program: PathBuf,
-    pub libraries: Option<PathBuf>,
+/// A release has this program in `bin`, and the library in `lib/dunlin` beside that.
+fn shipped_onnxruntime() -> Option<PathBuf> {
+    let program = env::current_exe().ok()?;
+    Some(program.parent()?.parent()?.join("lib/dunlin").join(ONNXRUNTIME))
 }
 
-impl Found {
-    pub fn command(&self) -> Command {
-        let mut command = Command::new(&self.program);
-        command.envs(self.libraries.iter().map(|folder| ("LD_LIBRARY_PATH", folder)));
-        command
-    }
-
-    fn version(&self) -> Option<[u32; 3]> {
-        let banner =
-            String::from_utf8(self.command().arg("--version").output().ok()?.stdout).ok()?;
-        let mut numbers = banner.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse);
-        Some([numbers.next()?, numbers.next()?, numbers.next()?])
-    }
-}
-
-/// As a shell command.
-impl fmt::Display for Found {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(libraries) = self.libraries.as_ref().filter(|folder| folder.exists()) {
-            write!(f, "LD_LIBRARY_PATH={libraries:?} ")?;
-        }
-        write!(f, "{:?}", self.program)
-    }
+/// A server that a cluster needs.
+#[derive(Clone, Copy, Debug)]
+pub struct Server {
+    /// The name of its Debian package, and of its own folder within [`folder`].
+    pub package: &'static str,
+    /// The names that its program may have on the `PATH`.
+    programs: &'static [&'static str],
+    pub oldest: Version,
 }
 
 impl Server {
-    /// The first that runs and is new enough: among the tools, or on the `PATH`.
-    pub fn find(self) -> Result<Found> {
+    /// Finds the first copy that runs and is new enough. One that `dunlin setup` downloaded is
+    /// preferred to those on the `PATH`.
+    pub fn find(self) -> Result<Installation> {
         let root = folder().join(self.package).join("usr");
-        let libraries = Some(root.join(format!("lib/{}-linux-gnu", env::consts::ARCH)));
-        let fetched = ["bin", "sbin"].map(|bin| Found {
+        let downloaded = ["bin", "sbin"].map(|bin| Installation {
             program: root.join(bin).join(self.package),
-            libraries: libraries.clone(),
+            libraries: Some(root.join(format!("lib/{}-linux-gnu", env::consts::ARCH))),
         });
-        let installed = self
+        let on_path = self
             .programs
             .iter()
             .flat_map(|name| which::which_all(name).into_iter().flatten())
-            .map(|program| Found { program, libraries: None });
-        let dotted = |[major, minor, patch]: [u32; 3]| format!("{major}.{minor}.{patch}");
+            .map(|program| Installation { program, libraries: None });
         let mut too_old = String::new();
-        for found in fetched.into_iter().chain(installed) {
-            match found.version() {
-                Some(version) if version >= self.oldest => return Ok(found),
+        for candidate in downloaded.into_iter().chain(on_path) {
+            match candidate.version() {
+                Some(version) if version >= self.oldest => return Ok(candidate),
                 Some(version) => {
-                    too_old = format!(" ({} is {})", found.program.display(), dotted(version));
+                    too_old = format!(" ({} is {version})", candidate.program.display())
                 }
                 None => {}
             }
         }
-        let (programs, oldest) = (self.programs.join(" or "), dotted(self.oldest));
-        bail!("{programs} {oldest} or later was not found{too_old}")
+        bail!("{} {} or later was not found{too_old}", self.programs.join(" or "), self.oldest)
+    }
+}
+
+/// One copy of a server on this machine.
+#[derive(Clone, Debug)]
+pub struct Installation {
+    pub program: PathBuf,
+    /// The folder of any libraries that were downloaded with the program.
+    pub libraries: Option<PathBuf>,
+}
+
+impl Installation {
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        if let Some(libraries) = &self.libraries {
+            command.env("LD_LIBRARY_PATH", libraries);
+        }
+        command
+    }
+
+    /// What a user would type to run the program.
+    pub fn shell_command(&self) -> String {
+        match &self.libraries {
+            Some(libraries) if libraries.exists() => {
+                format!("LD_LIBRARY_PATH={libraries:?} {:?}", self.program)
+            }
+            _ => format!("{:?}", self.program),
+        }
+    }
+
+    /// Returns `None` if the program does not run.
+    fn version(&self) -> Option<Version> {
+        let output = self.command().arg("--version").output().ok()?;
+        let banner = String::from_utf8(output.stdout).ok()?;
+        let mut numbers = banner.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse);
+        Some(Version([numbers.next()?, numbers.next()?, numbers.next()?]))
+    }
+}
+
+/// A major, a minor and a patch number.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub struct Version([i64; 3]);
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self([major, minor, patch]) = self;
+        write!(f, "{major}.{minor}.{patch}")
     }
 }

@@ -1,7 +1,7 @@
-//! A job and its retries, as one list of tasks.
+//! A job and its retries, read as one list of tasks.
 //!
-//! The controller puts the outcomes of a job's retries in the job's own list. The retries that
-//! release 0.1 stored do not say which job they belong to, so those are checked and merged here.
+//! The controller links a retry to its job, and shows the retry's outcomes in that job's own list.
+//! Retries that release 0.1 stored have no such link, so those are checked and merged here.
 
 use std::collections::VecDeque;
 
@@ -11,29 +11,16 @@ use dunlin_protocol::api::{GetResults, GetStatus, JobRef, Status, TaskState, Tas
 
 use crate::failure::Failure;
 
+/// One job, and others that are known to be retries of it.
 #[derive(Debug)]
 pub struct Family {
     oldest: Status,
-    /// The later jobs whose outcomes are not in its own list already, oldest first.
-    unlinked: Vec<JobRef>,
-}
-
-/// The tasks of several jobs, in the order of their indices.
-#[derive(Debug)]
-pub struct Tasks {
-    sources: Vec<Source>,
-    state: Option<TaskState>,
-}
-
-#[derive(Debug)]
-struct Source {
-    job: JobRef,
-    pages: Pages,
-    tasks: VecDeque<TaskView>,
+    /// The retries whose outcomes are not in the oldest job's list already, oldest first.
+    unlinked_retries: Vec<JobRef>,
 }
 
 impl Family {
-    /// Refuses jobs, given in any order, that are not one job and retries of it.
+    /// The jobs may be given in any order. They are refused unless they are one job and its retries.
     pub async fn of(jobs: Vec<JobRef>, client: &Client) -> Result<Self> {
         let mut statuses = Vec::new();
         for job in jobs {
@@ -41,117 +28,157 @@ impl Family {
         }
         statuses.sort_by_key(|status| status.job.0);
         statuses.dedup_by_key(|status| status.job);
-        let mut family = Self { oldest: statuses.remove(0), unlinked: Vec::new() };
+        let mut family = Self { oldest: statuses.remove(0), unlinked_retries: Vec::new() };
         let mut linked = family.oldest.retried_by.clone();
         for later in statuses {
             if !linked.contains(&later.job) {
-                family.check(&later, client).await?;
-                family.unlinked.push(later.job);
+                family.check_is_retry(&later, client).await?;
+                family.unlinked_retries.push(later.job);
             }
             linked.extend(later.retried_by);
         }
         Ok(family)
     }
 
-    /// The job that the oldest is itself a retry of, and whose other tasks are left out.
+    /// If the oldest job is itself a retry, the job that it retries.
     pub fn retry_of(&self) -> Option<JobRef> {
         self.oldest.retry_of
     }
 
-    /// The columns of its sweep.
-    pub fn columns(&self) -> &[String] {
+    pub fn sweep_columns(&self) -> &[String] {
         &self.oldest.columns
     }
 
-    /// Its tasks, or only those in `state`.
-    pub fn tasks(&self, state: Option<TaskState>, client: &Client) -> Tasks {
-        // With one job, the controller can leave out the tasks that are not wanted.
-        let asked = state.filter(|_| self.unlinked.is_empty());
-        let source = |job: &JobRef| {
-            Source::new(GetResults { state: asked, ..GetResults::all(*job) }, client)
-        };
-        Tasks {
-            sources: [self.oldest.job].iter().chain(&self.unlinked).map(source).collect(),
-            state,
-        }
+    /// All of the tasks, or only those that ended up in `state`.
+    pub fn tasks(&self, state: Option<TaskState>, client: &Client) -> MergedTasks {
+        // The controller can filter by state only if no later job may change a task's outcome.
+        let asked = if self.unlinked_retries.is_empty() { state } else { None };
+        let read =
+            |job| TaskReader::new(GetResults { state: asked, ..GetResults::all(job) }, client);
+        let mut readers = vec![read(self.oldest.job)];
+        readers.extend(self.unlinked_retries.iter().copied().map(read));
+        MergedTasks { readers, state }
     }
 
     /// Refuses `later` unless it has the oldest job's command, and only tasks that failed there.
-    async fn check(&self, later: &Status, client: &Client) -> Result<()> {
-        let (old, new) = (self.oldest.job, later.job);
+    async fn check_is_retry(&self, later: &Status, client: &Client) -> Result<()> {
         let refuse = |cause: String| {
             let message = format!(
-                "job {new} is not a retry of job {old}: {cause}; run `dunlin results` for each of them"
+                "job {} is not a retry of job {}: {cause}; run `dunlin results` for each of them",
+                later.job, self.oldest.job
             );
             Err(Failure::Usage(message).into())
         };
-        if (later.form, &later.command) != (self.oldest.form, &self.oldest.command) {
+        if later.form != self.oldest.form || later.command != self.oldest.command {
             return refuse("it has another command".into());
         }
-        // A task that a linked retry has mended since may have failed when `later` was made.
-        let is_as_it_ended = self.oldest.retried_by.is_empty();
-        let [mut olds, mut news] = [old, new].map(|job| {
-            Source::new(GetResults { output: Some(Vec::new()), ..GetResults::all(job) }, client)
-        });
-        while let Some(index) = news.next_index().await? {
-            while let Some(earlier) = olds.next_index().await?.filter(|earlier| *earlier < index) {
-                olds.take(earlier);
+        // If there are linked retries, a task that shows as succeeded may have succeeded only in one
+        // of them, after `later` was made.
+        let shows_own_outcomes = self.oldest.retried_by.is_empty();
+        let read = |job| {
+            TaskReader::new(GetResults { output: Some(Vec::new()), ..GetResults::all(job) }, client)
+        };
+        let mut originals = read(self.oldest.job);
+        let mut retries = read(later.job);
+        while let Some(retry) = retries.next().await? {
+            let index = retry.index;
+            originals.skip_to(index).await?;
+            let Some(original) = originals.take_if_at(index) else {
+                return refuse(format!("only it has a task {index}"));
+            };
+            if original.input != retry.input {
+                return refuse(format!("its task {index} has another input"));
             }
-            match olds.take(index).zip(news.take(index)) {
-                None => return refuse(format!("only it has a task {index}")),
-                Some((old, new)) if old.input != new.input => {
-                    return refuse(format!("its task {index} has another input"));
-                }
-                Some((old, _)) if old.state == TaskState::Succeeded && is_as_it_ended => {
-                    return refuse(format!("task {index} had succeeded already"));
-                }
-                Some(_) => {}
+            if original.state == TaskState::Succeeded && shows_own_outcomes {
+                return refuse(format!("task {index} had succeeded already"));
             }
         }
         Ok(())
     }
 }
 
-impl Tasks {
-    /// The next task, with the job in which it succeeded, or else the last job that has it.
-    pub async fn next(&mut self) -> Result<Option<(JobRef, TaskView)>> {
-        loop {
-            let mut least = None;
-            for source in &mut self.sources {
-                least = source.next_index().await?.into_iter().chain(least).min();
-            }
-            let Some(index) = least else { return Ok(None) };
-            let runs = self
-                .sources
-                .iter_mut()
-                .filter_map(|source| Some((source.job, source.take(index)?)));
-            let outcome = runs.max_by_key(|(_, task)| task.state == TaskState::Succeeded);
-            if outcome
-                .as_ref()
-                .is_some_and(|(_, task)| self.state.is_none_or(|state| state == task.state))
-            {
-                return Ok(outcome);
+/// The tasks of several jobs, in the order of their indices and with each index only once.
+#[derive(Debug)]
+pub struct MergedTasks {
+    /// One for each job, oldest first.
+    readers: Vec<TaskReader>,
+    state: Option<TaskState>,
+}
+
+/// A task as it stands in the job where it succeeded, or else in the latest job that has it.
+#[derive(Debug)]
+pub struct FamilyTask {
+    pub job: JobRef,
+    pub task: TaskView,
+}
+
+impl MergedTasks {
+    pub async fn next(&mut self) -> Result<Option<FamilyTask>> {
+        while let Some(index) = self.lowest_index().await? {
+            let versions = self.readers.iter_mut().filter_map(|reader| {
+                Some(FamilyTask { job: reader.job, task: reader.take_if_at(index)? })
+            });
+            // Among equals, `max_by_key` returns the last, which is the latest job's.
+            let best = versions.max_by_key(|version| version.task.state == TaskState::Succeeded);
+            let best = best.expect("some job has the lowest index");
+            if self.state.is_none_or(|state| state == best.task.state) {
+                return Ok(Some(best));
             }
         }
+        Ok(None)
+    }
+
+    async fn lowest_index(&mut self) -> Result<Option<u64>> {
+        let mut lowest = None;
+        for reader in &mut self.readers {
+            if let Some(index) = reader.peek_index().await?
+                && lowest.is_none_or(|lowest| index < lowest)
+            {
+                lowest = Some(index);
+            }
+        }
+        Ok(lowest)
     }
 }
 
-impl Source {
+/// Reads one job's tasks, in the order of their indices.
+#[derive(Debug)]
+struct TaskReader {
+    job: JobRef,
+    pages: Pages,
+    unread: VecDeque<TaskView>,
+}
+
+impl TaskReader {
     fn new(request: GetResults, client: &Client) -> Self {
-        Self { job: request.job, pages: client.pages(request), tasks: VecDeque::new() }
+        Self { job: request.job, pages: client.pages(request), unread: VecDeque::new() }
     }
 
-    async fn next_index(&mut self) -> Result<Option<u64>> {
-        while self.tasks.is_empty()
+    /// The index of the next task, whose page is fetched if need be.
+    async fn peek_index(&mut self) -> Result<Option<u64>> {
+        while self.unread.is_empty()
             && let Some(page) = self.pages.next().await?
         {
-            self.tasks = page.into();
+            self.unread = page.into();
         }
-        Ok(self.tasks.front().map(|task| task.index))
+        Ok(self.unread.front().map(|task| task.index))
     }
 
-    /// The next task, if it has this index.
-    fn take(&mut self, index: u64) -> Option<TaskView> {
-        self.tasks.pop_front_if(|task| task.index == index)
+    async fn next(&mut self) -> Result<Option<TaskView>> {
+        self.peek_index().await?;
+        Ok(self.unread.pop_front())
+    }
+
+    /// Drops the tasks whose indices are below `index`.
+    async fn skip_to(&mut self, index: u64) -> Result<()> {
+        while self.peek_index().await?.is_some_and(|next| next < index) {
+            self.unread.pop_front();
+        }
+        Ok(())
+    }
+
+    /// Takes the task that was last peeked at, if it has this index.
+    fn take_if_at(&mut self, index: u64) -> Option<TaskView> {
+        self.unread.pop_front_if(|task| task.index == index)
     }
 }

@@ -1,116 +1,127 @@
 //! `dunlin logs`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Stdout, Write};
 use std::time::Duration;
 
 use anyhow::Result;
 use dunlin_client::Client;
 use dunlin_protocol::Stream;
-use dunlin_protocol::api::{Data, GetOutput, GetResults, JobRef, TaskState, TaskView};
+use dunlin_protocol::api::{Cursor, Data, GetOutput, GetResults, JobRef, TaskState, TaskView};
 use dunlin_protocol::units::Size;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
+use super::options::parse_index;
+use super::status::JOB_HELP;
 use crate::print::{self, Printer};
 
-/// How often a running task is asked for more.
-const POLL: Duration = Duration::from_millis(50);
-/// How many tasks' output is read ahead, if each is no longer than this.
-const READS: usize = 8;
-const READ_AHEAD_BYTES: u64 = 4 << 20;
+/// How often a running task is asked for more output.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// How many tasks' output is read ahead of the one that is being printed.
+const READ_AHEAD_TASKS: usize = 8;
+/// Longer output is not read ahead, but printed a page at a time.
+const READ_AHEAD_BYTES_MAX: u64 = 4 << 20;
 
 #[derive(Debug, clap::Args)]
 pub struct LogsOptions {
+    #[arg(help = JOB_HELP)]
     job: JobRef,
-    /// Only the task with this index
-    #[arg(long, value_name = "INDEX", value_parser = super::parse_index)]
+    /// Print only the output of the task with this index
+    #[arg(long, value_name = "INDEX", value_parser = parse_index)]
     task: Option<u64>,
-    /// Standard error, not standard output
+    /// Print standard error in place of standard output
     #[arg(long)]
     stderr: bool,
-    /// Carry on until every task is over
+    /// Keep printing output as it is written, until every task is over
     #[arg(long)]
     follow: bool,
 }
 
-pub async fn logs(
-    LogsOptions { job, task, stderr, follow }: LogsOptions,
-    client: &Client,
-    print: Printer,
-) -> Result<()> {
+pub async fn logs(options: LogsOptions, client: &Client, print: Printer) -> Result<()> {
+    let LogsOptions { job, task: only_task, stderr, follow } = options;
     let job = client.pin(job).await?;
     let stream = if stderr { Stream::Stderr } else { Stream::Stdout };
-    let mut out = BufWriter::new(io::stdout());
-    let mut emit = |index: u64, data: &Data, is_pausing: bool| {
-        match print.json {
-            true if !data.0.is_empty() => {
-                writeln!(out, "{}", print::json(&json!({ "index": index, stream.name(): data }))?)?
-            }
-            _ => out.write_all(&data.0)?,
-        }
-        if is_pausing { out.flush() } else { Ok(()) }
+    let mut out = LogWriter { stream, json: print.json, out: BufWriter::new(io::stdout()) };
+    let pager_from = |from| {
+        let limit = only_task.map(|_| 1);
+        client.pager(GetResults { job, from, limit, state: None, output: Some(vec![stream]) })
     };
 
-    let mut from = task;
-    loop {
-        let request = GetResults {
-            job,
-            from,
-            limit: task.map(|_| 1),
-            state: None,
-            output: Some(vec![stream]),
-        };
-        let page = client.request(&request).await?;
-        from = page.next;
-        let wholes = stream::iter(&page.tasks).map(|view| whole(client, job, view, stream));
-        let mut wholes = wholes.buffered(READS).zip(stream::iter(page.tasks.iter().enumerate()));
-        while let Some((whole, (place, view))) = wholes.next().await {
-            match whole? {
-                Some(whole) => emit(view.index, &whole, false)?,
-                None if !follow && view.state == TaskState::Pending && task.is_none() => {}
-                None if view.state == TaskState::Cancelled && view.exit.node.is_none() => {}
+    let mut pager = pager_from(only_task);
+    while let Some(page) = pager.next().await? {
+        let mut read_ahead = stream::iter(&page.tasks)
+            .map(|task| finished_output(client, job, task, stream))
+            .buffered(READ_AHEAD_TASKS);
+        for (position, task) in page.tasks.iter().enumerate() {
+            match read_ahead.try_next().await?.flatten() {
+                Some(whole) => out.write(task.index, &whole)?,
+                // Tasks that have not run have no output to ask for.
+                None if task.state == TaskState::Pending && !follow && only_task.is_none() => {}
+                None if task.state == TaskState::Cancelled && task.exit.node.is_none() => {}
                 None => {
-                    copy(client, job, view.index, stream, follow, |data| {
-                        emit(view.index, data, true)
-                    })
-                    .await?
+                    let emit = |data: &Data| out.write(task.index, data).and_then(|()| out.flush());
+                    copy(client, job, task.index, stream, follow, emit).await?;
                 }
             }
-            // Having waited for this one, it is quicker to ask afresh about the rest.
+            // Later tasks have probably ended during the wait for this one. A fresh page brings
+            // their output all at once, which is quicker than asking for each.
             if follow
-                && !view.state.is_final()
-                && let Some(next) = page.tasks.get(place + 1)
+                && !task.state.is_final()
+                && let Some(next) = page.tasks.get(position + 1)
             {
-                from = Some(next.index);
+                pager = pager_from(Some(next.index));
                 break;
             }
         }
-        if task.is_some() || from.is_none() {
-            return Ok(out.flush()?);
+        if only_task.is_some() {
+            break;
         }
+    }
+    Ok(out.flush()?)
+}
+
+/// Writes tasks' output as its exact bytes, or as JSON lines.
+struct LogWriter {
+    stream: Stream,
+    json: bool,
+    out: BufWriter<Stdout>,
+}
+
+impl LogWriter {
+    fn write(&mut self, task: u64, data: &Data) -> io::Result<()> {
+        if self.json && !data.0.is_empty() {
+            let line = print::json(&json!({ "index": task, self.stream.name(): data }))?;
+            writeln!(self.out, "{line}")
+        } else {
+            self.out.write_all(&data.0)
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
     }
 }
 
-/// The stream of a task that is over, unless it is too long to hold.
-async fn whole(
+/// The whole stream of a task that is over. Returns `None` if the task is not over, or if the stream
+/// is too long to hold in memory.
+async fn finished_output(
     client: &Client,
     job: JobRef,
-    view: &TaskView,
+    task: &TaskView,
     stream: Stream,
 ) -> Result<Option<Data>> {
-    let (included, length) = match stream {
-        Stream::Stdout => (&view.exit.stdout, view.exit.stdout_bytes),
-        Stream::Stderr | Stream::Files | Stream::Value => {
-            (&view.exit.stderr, view.exit.stderr_bytes)
-        }
+    let (in_page, length) = match stream {
+        Stream::Stdout => (&task.exit.stdout, task.exit.stdout_bytes),
+        _ => (&task.exit.stderr, task.exit.stderr_bytes),
     };
-    if included.is_some() || !(1..=READ_AHEAD_BYTES).contains(&length) {
-        return Ok(included.clone());
+    if in_page.is_some() || !(1..=READ_AHEAD_BYTES_MAX).contains(&length) {
+        return Ok(in_page.clone());
     }
-    Ok(Some(Data(client.output(job, view.index, stream).await?)))
+    Ok(Some(Data(client.output(job, task.index, stream).await?)))
 }
 
-/// Gives `emit` one task's stream: all of it, or unless `follow` what there is so far.
+/// Passes one task's stream to `emit`, a page at a time. With `follow` it goes on until the task is
+/// over. Otherwise it stops at what the task has written so far.
 pub async fn copy(
     client: &Client,
     job: JobRef,
@@ -119,30 +130,32 @@ pub async fn copy(
     follow: bool,
     mut emit: impl FnMut(&Data) -> io::Result<()>,
 ) -> Result<()> {
-    let mut cursor = None;
-    loop {
-        let page = client.request(&GetOutput { job, task, stream, cursor }).await?;
-        if cursor
-            .zip(page.cursor)
-            .is_some_and(|(old, new)| old.attempt != new.attempt && old.offset > 0)
+    let name = stream.name();
+    let mut pager = client.pager(GetOutput { job, task, stream, cursor: None });
+    let mut printed_up_to: Option<Cursor> = None;
+    while let Some(page) = pager.next().await? {
+        if let (Some(old), Some(new)) = (printed_up_to, page.cursor)
+            && old.attempt != new.attempt
+            && old.offset > 0
         {
-            eprintln!("dunlin: task {task} was run again; its {} starts over", stream.name());
+            eprintln!("dunlin: task {task} was run again; its {name} starts over");
         }
-        cursor = page.cursor;
+        printed_up_to = page.cursor;
         emit(&page.data)?;
         if page.done && page.cut > 0 {
+            let cut = Size(page.cut);
             eprintln!(
-                "dunlin: the last {} of task {task}'s {} was past the limit, and not kept",
-                Size(page.cut),
-                stream.name()
+                "dunlin: the last {cut} of task {task}'s {name} was past the limit, and not kept"
             );
         }
-        if page.done || (page.data.0.is_empty() && !follow) {
-            return Ok(());
-        }
-        // The job's end cuts the pause short.
-        if page.data.0.is_empty() {
-            client.wait_at_most(job, POLL).await?;
+        let has_caught_up = !page.done && page.data.0.is_empty();
+        if has_caught_up {
+            if !follow {
+                break;
+            }
+            // Unlike a sleep, this pause ends as soon as the job does.
+            client.wait_at_most(job, POLL_INTERVAL).await?;
         }
     }
+    Ok(())
 }

@@ -12,35 +12,38 @@ use dunlin_protocol::units::Span;
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 use tokio::time::Instant;
 
-use super::lists::summarise;
+use super::status::{JOB_HELP, summarise};
 use crate::failure::FAILED;
 use crate::print::{Printer, printable};
 
-/// How often progress is shown. The end of a job is heard of at once.
+/// How often progress is shown. The end of a job is noticed at once, whatever this is.
 pub const REFRESH: Duration = Duration::from_millis(200);
-/// How long an answer may take before the user is told.
-const SILENCE: Duration = Duration::from_secs(2);
+/// How long the cluster may take to answer before the user is told of the delay.
+const SLOW_ANSWER: Duration = Duration::from_secs(2);
 
 #[derive(Debug, clap::Args)]
 pub struct WaitOptions {
+    #[arg(help = JOB_HELP)]
     job: JobRef,
-    /// Give up after this long, with status 1; the job carries on
+    /// Stop waiting after this long, such as 90s, and exit with 1; the job carries on
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Span>,
 }
 
-/// Why a job is waiting, as its user was last told.
+/// Remembers why a job was last said to be waiting, so that the user is not told the same thing twice.
 #[derive(Debug, Default)]
-pub struct Reasons(Option<String>);
+pub struct Reasons {
+    last_told: Option<String>,
+}
 
 impl Reasons {
-    /// What to tell the user, if the job is waiting for another reason than before.
+    /// What to tell the user, if the job is now waiting for a different reason.
     pub fn news(&mut self, status: &Status) -> Option<String> {
-        if status.state.is_final() || status.reason == self.0 {
+        if status.state.is_final() || status.reason == self.last_told {
             return None;
         }
-        self.0.clone_from(&status.reason);
-        Some(format!("job {} is waiting: {}", status.job, printable(self.0.as_ref()?)))
+        self.last_told.clone_from(&status.reason);
+        Some(format!("job {} is waiting: {}", status.job, printable(status.reason.as_ref()?)))
     }
 }
 
@@ -52,75 +55,90 @@ pub async fn wait(
     follow(client.request(&GetStatus { job }).await?, timeout, client, print).await
 }
 
-/// Says so if the deadline is in doubt.
+/// Warns the user if the job may miss its deadline.
 pub fn warn_of(job: JobRef, deadline: Option<&DeadlineView>) {
-    let is_in_doubt = |view: &&DeadlineView| {
-        matches!(view.prospect, Prospect::Unknown | Prospect::AtRisk | Prospect::OutOfReach)
-    };
-    deadline
-        .filter(is_in_doubt)
-        .iter()
-        .for_each(|view| eprintln!("job {job}: {}", printable(&view.to_string())));
+    if let Some(deadline) = deadline
+        && matches!(deadline.prospect, Prospect::Unknown | Prospect::AtRisk | Prospect::OutOfReach)
+    {
+        eprintln!("job {job}: {}", printable(&deadline.to_string()));
+    }
 }
 
-/// Shows progress from `status` on, and then how the job ended.
+/// Shows a job's progress, starting from `status`, and then how the job ended.
 pub async fn follow(
-    mut status: Status,
+    status: Status,
     timeout: Option<Span>,
     client: &Client,
     print: Printer,
 ) -> Result<ExitCode> {
-    let (began, job) = (Instant::now(), status.job);
-    let left =
+    warn_of(status.job, status.deadline.as_ref());
+    let status = show_progress(status, timeout, client).await?;
+    print.show(&status, "")?;
+    Ok(report_ending(&status))
+}
+
+/// Returns the latest status when the job is over, or when `timeout` has passed.
+async fn show_progress(
+    mut status: Status,
+    timeout: Option<Span>,
+    client: &Client,
+) -> Result<Status> {
+    let began = Instant::now();
+    let time_left =
         || timeout.map_or(Duration::MAX, |timeout| timeout.0.saturating_sub(began.elapsed()));
-    let style = ProgressStyle::with_template(
-        "{bar:30} {human_pos}/{human_len}  {rate}/s  {eta} left  {msg}",
-    )?
-    .with_key("rate", |bar: &ProgressState, out: &mut dyn Write| {
-        _ = write!(out, "{:.1}", bar.per_sec())
-    });
-    let bar = ProgressBar::new(status.counts.total().into())
-        .with_style(style)
-        .with_position(status.counts.over().into());
+    let bar = progress_bar(&status)?;
     let mut reasons = Reasons::default();
-    warn_of(job, status.deadline.as_ref());
-    while !status.state.is_final() && !left().is_zero() {
-        if let Some(news) = reasons.news(&status) {
-            bar.suspend(|| eprintln!("{news}"));
+    while !status.state.is_final() && !time_left().is_zero() {
+        if let Some(message) = reasons.news(&status) {
+            bar.suspend(|| eprintln!("{message}"));
         }
         if status.counts.failed > 0 {
             bar.set_message(format!("{} failed", status.counts.failed));
         }
         bar.set_position(status.counts.over().into());
-        let mut asking = pin!(client.wait_at_most(job, left().min(REFRESH)));
-        let answer = match tokio::time::timeout(SILENCE, &mut asking).await {
-            Ok(answer) => answer,
+        let mut asking = pin!(client.wait_at_most(status.job, time_left().min(REFRESH)));
+        status = match tokio::time::timeout(SLOW_ANSWER, &mut asking).await {
+            Ok(answer) => answer?,
             Err(_) => {
                 bar.suspend(|| eprintln!("the cluster does not answer; still trying"));
-                let Ok(answer) = tokio::time::timeout(left(), asking).await else { break };
-                answer
+                let Ok(answer) = tokio::time::timeout(time_left(), asking).await else { break };
+                answer?
             }
         };
-        status = answer?;
     }
     bar.finish_and_clear();
+    Ok(status)
+}
 
-    print.show(&status, "")?;
-    eprintln!("{}", summarise(&status));
-    status.deadline.iter().for_each(|deadline| eprintln!("{}", printable(&deadline.to_string())));
+fn progress_bar(status: &Status) -> Result<ProgressBar> {
+    let template = "{bar:30} {human_pos}/{human_len}  {rate}/s  {eta} left  {msg}";
+    let rate = |bar: &ProgressState, out: &mut dyn Write| _ = write!(out, "{:.1}", bar.per_sec());
+    let style = ProgressStyle::with_template(template)?.with_key("rate", rate);
+    let bar = ProgressBar::new(status.counts.total().into()).with_style(style);
+    Ok(bar.with_position(status.counts.over().into()))
+}
+
+fn report_ending(status: &Status) -> ExitCode {
+    let job = status.job;
+    eprintln!("{}", summarise(status));
+    if let Some(deadline) = &status.deadline {
+        eprintln!("{}", printable(&deadline.to_string()));
+    }
     match (status.state, &status.reason) {
-        (TaskState::Succeeded, _) => return Ok(ExitCode::SUCCESS),
+        (TaskState::Succeeded, _) => return ExitCode::SUCCESS,
         (TaskState::Failed | TaskState::Cancelled, Some(reason)) => {
             eprintln!("{}", printable(reason))
         }
         (TaskState::Failed, None) if status.counts.failed == 0 => {
-            eprintln!("`dunlin tasks {job} --state lost` shows which")
+            eprintln!("`dunlin tasks {job} --state lost` shows which tasks were lost")
         }
-        (TaskState::Failed, None) => eprintln!("`dunlin tasks {job} --state failed` shows why"),
+        (TaskState::Failed, None) => {
+            eprintln!("`dunlin tasks {job} --state failed` shows why each task failed")
+        }
         (TaskState::Pending | TaskState::Running, _) => {
-            eprintln!("gave up waiting; the job carries on")
+            eprintln!("the wait has timed out; the job carries on")
         }
         (TaskState::Cancelled | TaskState::Lost, _) => {}
     }
-    Ok(FAILED.into())
+    FAILED.into()
 }

@@ -1,158 +1,209 @@
 //! Who may reach what in NATS.
 //!
-//! Each level of trust has an account of its own, which imports only what it needs. Permissions
-//! within one account would not do: whoever makes a request can name any subject, JetStream's
-//! included, as the address for its reply.
+//! Each level of trust has an account of its own, which imports only the subjects that it needs.
+//! Permissions within one account would not be enough. Whoever makes a request can name any subject
+//! as the address for its reply, even one of JetStream's, and so have another user write there.
 
+use dunlin_client::settings::CLIENT;
 use dunlin_protocol::subjects::*;
 use dunlin_transport::{Role, Store};
 use serde_json::{Value, json};
 
-use super::{CLIENT, Secrets};
+use super::passwords::Passwords;
 
 const CONTROL: &str = "CONTROL";
 const AGENTS: &str = "AGENTS";
 const LEARNING: &str = "LEARNING";
 const CLIENTS: &str = "CLIENTS";
-/// The servers' own, which has no user.
+/// The NATS servers' own account, which has no user.
 pub const SYSTEM: &str = "SYSTEM";
 
-/// Subjects of one account that another may use.
-struct Loan {
-    lender: &'static str,
-    borrower: &'static str,
-    /// `service` lets the borrower send and be answered; `stream` lets it listen.
-    kind: &'static str,
-    subject: String,
-    /// What the borrower calls it.
-    alias: String,
-}
-
-pub fn all(secrets: &Secrets) -> Value {
-    let user = |name: &str, publish: Vec<String>, subscribe: Vec<String>| {
+/// The `accounts` section of a NATS server's settings.
+pub fn all(passwords: &Passwords) -> Value {
+    let user = |name: &str, Permissions { publish, subscribe }| {
         let permissions = json!({ "publish": publish, "subscribe": subscribe });
-        json!({ "user": name, "password": secrets.of(name), "permissions": permissions })
+        json!({ "user": name, "password": passwords.of(name), "permissions": permissions })
     };
-    let service = |role: Role| {
-        let (publish, mut subscribe) = rights(role);
-        subscribe.push(below(&role.inbox()));
-        user(role.name(), publish, subscribe)
-    };
+    let service = |role: Role| user(role.name(), Permissions::of_service(role));
+    let client = user(CLIENT, Permissions::of_client());
+    let learners = [Role::LogCollector, Role::Labeller, Role::Trainer].map(service);
     let mut accounts = json!({
         CONTROL: { "jetstream": "enabled", "users": [service(Role::Controller)] },
         AGENTS: { "users": [service(Role::Agent)] },
-        LEARNING: { "jetstream": "enabled", "users": ([Role::LogCollector, Role::Labeller, Role::Trainer].map(service)) },
-        CLIENTS: { "users": [user(CLIENT, vec![PUBLIC.into()], vec![below("_INBOX")]), service(Role::Dashboard)] },
+        LEARNING: { "jetstream": "enabled", "users": learners },
+        CLIENTS: { "users": [client, service(Role::Dashboard)] },
         SYSTEM: {},
     });
-    let loans = loans();
-    for name in [CONTROL, AGENTS, LEARNING, CLIENTS, SYSTEM] {
-        let imports = loans.iter().filter(|loan| loan.borrower == name).map(|loan| {
-            json!({ loan.kind: { "account": loan.lender, "subject": loan.subject }, "to": loan.alias })
-        });
-        let mut exports: Vec<Value> = Vec::new();
-        for Loan { borrower, kind, subject, .. } in loans.iter().filter(|loan| loan.lender == name)
-        {
-            let mut export = json!({ *kind: subject, "accounts": [borrower] });
-            if [PUBLIC, TRAIN].contains(&subject.as_str()) {
-                export["response_threshold"] = json!("24h");
-            }
-            if name == SYSTEM {
-                export["response_type"] = json!("stream");
-            }
-            exports.push(export);
-        }
-        accounts[name]["imports"] = imports.collect();
-        accounts[name]["exports"] = exports.into();
+    let shared = shared_subjects();
+    for account in [CONTROL, AGENTS, LEARNING, CLIENTS, SYSTEM] {
+        let imports = shared.iter().filter(|shared| shared.importer == account);
+        let exports = shared.iter().filter(|shared| shared.exporter == account);
+        accounts[account]["imports"] = imports.map(SharedSubject::as_import).collect();
+        accounts[account]["exports"] = exports.map(SharedSubject::as_export).collect();
     }
     accounts
 }
 
-/// The subjects that a role may send on, and listen on.
-fn rights(role: Role) -> (Vec<String>, Vec<String>) {
-    let borrowed = |account| {
-        let services = loans()
-            .into_iter()
-            .filter(move |loan| loan.borrower == account && loan.kind == "service");
-        services.map(|loan| loan.alias)
-    };
-    let (decisions, samples) = (Store::DECISIONS, Store::SAMPLES);
-    let (publish, subscribe): (Vec<Vec<String>>, _) = match role {
-        Role::Controller => (vec![vec![">".into()]], vec![">".into()]),
-        Role::Agent => (
-            vec![borrowed(AGENTS).collect(), vec![below(NOTES)]],
-            vec![below(ORDERS), below(NOTES)],
-        ),
-        Role::Dashboard => (vec![WATCHING.map(Into::into).into()], vec![]),
-        Role::LogCollector => (vec![owning(decisions), vec![DECISIONS.into()]], vec![LOG.into()]),
-        Role::Labeller => (
-            vec![owning(decisions), following(decisions), owning(samples), vec![SAMPLES.into()]],
-            vec![],
-        ),
-        // A reply to another account goes to a subject that the server makes up.
-        Role::Trainer => (
-            vec![
-                owning(samples),
-                following(samples),
-                borrowed(LEARNING).collect(),
-                vec![below("_R_")],
-            ],
-            vec![TRAIN.into()],
-        ),
-    };
-    (publish.concat(), subscribe)
+/// The subjects that a user may send on, and those that it may listen on.
+struct Permissions {
+    publish: Vec<String>,
+    subscribe: Vec<String>,
 }
 
-fn loans() -> Vec<Loan> {
-    let loan = |lender, borrower, kind, subject: &str| Loan {
-        lender,
-        borrower,
-        kind,
-        subject: subject.into(),
-        alias: subject.into(),
-    };
-    let service = |borrower, subject: &str| loan(CONTROL, borrower, "service", subject);
-    let reading = |borrower, store: Store| {
-        ["DIRECT.GET", "STREAM.MSG.GET"].map(|request| Loan {
-            alias: format!("{LENT_API}.{request}.{}", store.name),
-            ..service(borrower, &format!("$JS.API.{request}.{}", store.name))
-        })
-    };
-    let mut loans = vec![
-        Loan {
-            alias: SERVERS.into(),
-            ..loan(SYSTEM, CONTROL, "service", "$SYS.REQ.SERVER.PING.VARZ")
-        },
-        service(CLIENTS, PUBLIC),
-        service(AGENTS, REPORT),
-        service(AGENTS, LEADER),
-        service(AGENTS, &below(OUTPUT_BLOBS)),
-        loan(CONTROL, AGENTS, "stream", &below(ORDERS)),
-        loan(LEARNING, AGENTS, "service", LOG),
-        service(LEARNING, MODEL_LIST),
-        service(LEARNING, MODEL_EXPORT),
-        service(LEARNING, MODEL_PUBLISH),
-        service(LEARNING, &below(MODEL_BLOBS)),
-        loan(LEARNING, CONTROL, "service", TRAIN),
+impl Permissions {
+    fn of_client() -> Self {
+        Self { publish: vec![PUBLIC.into()], subscribe: vec![below("_INBOX")] }
+    }
+
+    fn of_service(role: Role) -> Self {
+        let mut publish = Vec::new();
+        let mut subscribe = Vec::new();
+        match role {
+            Role::Controller => {
+                publish.push(">".into());
+                subscribe.push(">".into());
+            }
+            Role::Agent => {
+                publish.extend(imported_services(AGENTS));
+                publish.push(below(NOTES));
+                subscribe.extend([below(ORDERS), below(NOTES)]);
+            }
+            Role::Dashboard => publish.extend(WATCHING.map(String::from)),
+            Role::LogCollector => {
+                publish.extend(subjects_to_create(Store::DECISIONS));
+                publish.push(DECISIONS.into());
+                subscribe.push(LOG.into());
+            }
+            Role::Labeller => {
+                publish.extend(subjects_to_create(Store::DECISIONS));
+                publish.extend(subjects_to_follow(Store::DECISIONS));
+                publish.extend(subjects_to_create(Store::SAMPLES));
+                publish.push(SAMPLES.into());
+            }
+            Role::Trainer => {
+                publish.extend(subjects_to_create(Store::SAMPLES));
+                publish.extend(subjects_to_follow(Store::SAMPLES));
+                publish.extend(imported_services(LEARNING));
+                // A reply to another account goes to a subject that the server makes up.
+                publish.push(below("_R_"));
+                subscribe.push(TRAIN.into());
+            }
+        }
+        subscribe.push(below(&role.inbox()));
+        Self { publish, subscribe }
+    }
+}
+
+/// A subject that one account exports and another imports.
+struct SharedSubject {
+    exporter: &'static str,
+    importer: &'static str,
+    kind: ExportKind,
+    subject: String,
+    /// The subject's name in the importing account.
+    alias: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum ExportKind {
+    /// The importer may send requests on the subject, and get replies.
+    Service,
+    /// The importer may listen on the subject.
+    Stream,
+}
+
+impl SharedSubject {
+    fn service(exporter: &'static str, importer: &'static str, subject: &str) -> Self {
+        let kind = ExportKind::Service;
+        Self { exporter, importer, kind, subject: subject.into(), alias: subject.into() }
+    }
+
+    fn stream(exporter: &'static str, importer: &'static str, subject: &str) -> Self {
+        Self { kind: ExportKind::Stream, ..Self::service(exporter, importer, subject) }
+    }
+
+    fn imported_as(self, alias: &str) -> Self {
+        Self { alias: alias.into(), ..self }
+    }
+
+    fn as_import(&self) -> Value {
+        let source = json!({ "account": self.exporter, "subject": self.subject });
+        json!({ self.kind_name(): source, "to": self.alias })
+    }
+
+    fn as_export(&self) -> Value {
+        let mut export = json!({ self.kind_name(): self.subject, "accounts": [self.importer] });
+        // The reply to a wait or a training request may come long after NATS would forget its route.
+        if [PUBLIC, TRAIN].contains(&self.subject.as_str()) {
+            export["response_threshold"] = json!("24h");
+        }
+        // Every server replies to the one request for their settings.
+        if self.exporter == SYSTEM {
+            export["response_type"] = json!("stream");
+        }
+        export
+    }
+
+    fn kind_name(&self) -> &'static str {
+        match self.kind {
+            ExportKind::Service => "service",
+            ExportKind::Stream => "stream",
+        }
+    }
+}
+
+fn shared_subjects() -> Vec<SharedSubject> {
+    let service = SharedSubject::service;
+    let mut shared = vec![
+        service(SYSTEM, CONTROL, "$SYS.REQ.SERVER.PING.VARZ").imported_as(SERVERS),
+        service(CONTROL, CLIENTS, PUBLIC),
+        service(CONTROL, AGENTS, REPORT),
+        service(CONTROL, AGENTS, LEADER),
+        service(CONTROL, AGENTS, &below(OUTPUT_BLOBS)),
+        SharedSubject::stream(CONTROL, AGENTS, &below(ORDERS)),
+        service(LEARNING, AGENTS, LOG),
+        service(CONTROL, LEARNING, MODEL_LIST),
+        service(CONTROL, LEARNING, MODEL_EXPORT),
+        service(CONTROL, LEARNING, MODEL_PUBLISH),
+        service(CONTROL, LEARNING, &below(MODEL_BLOBS)),
+        service(LEARNING, CONTROL, TRAIN),
     ];
-    loans.extend(reading(AGENTS, Store::MODELS));
-    loans.extend(reading(AGENTS, Store::VALUES));
-    loans.extend(reading(LEARNING, Store::UPLOADS));
-    loans
+    shared.extend(read_access(AGENTS, Store::MODELS));
+    shared.extend(read_access(AGENTS, Store::VALUES));
+    shared.extend(read_access(LEARNING, Store::UPLOADS));
+    shared
 }
 
-/// What it takes to make sure that a stream exists.
-fn owning(store: Store) -> Vec<String> {
-    ["INFO", "CREATE", "UPDATE"].map(|verb| format!("$JS.API.STREAM.{verb}.{}", store.name)).into()
+/// Lets `importer` read single messages from one of the controller's stores.
+fn read_access(importer: &'static str, Store { name, .. }: Store) -> [SharedSubject; 2] {
+    ["DIRECT.GET", "STREAM.MSG.GET"].map(|request| {
+        SharedSubject::service(CONTROL, importer, &format!("$JS.API.{request}.{name}"))
+            .imported_as(&format!("{LENT_API}.{request}.{name}"))
+    })
 }
 
-/// What it takes to read a stream as it grows.
-fn following(Store { name, .. }: Store) -> Vec<String> {
-    let of_consumer = ["CREATE", "INFO", "DELETE", "MSG.NEXT"]
-        .map(|verb| format!("$JS.API.CONSUMER.{verb}.{name}.>"));
-    of_consumer.into_iter().chain([format!("$JS.API.CONSUMER.CREATE.{name}")]).collect()
+/// The subjects on which `account` may send requests to other accounts.
+fn imported_services(account: &str) -> impl Iterator<Item = String> {
+    shared_subjects()
+        .into_iter()
+        .filter(move |shared| shared.importer == account && shared.kind == ExportKind::Service)
+        .map(|shared| shared.alias)
 }
 
+/// The subjects that a user needs in order to make sure that a store exists.
+fn subjects_to_create(Store { name, .. }: Store) -> [String; 3] {
+    ["INFO", "CREATE", "UPDATE"].map(|verb| format!("$JS.API.STREAM.{verb}.{name}"))
+}
+
+/// The subjects that a user needs in order to read a store as it grows.
+fn subjects_to_follow(Store { name, .. }: Store) -> Vec<String> {
+    let verbs = ["CREATE", "INFO", "DELETE", "MSG.NEXT"];
+    let mut subjects = Vec::from(verbs.map(|verb| format!("$JS.API.CONSUMER.{verb}.{name}.>")));
+    subjects.push(format!("$JS.API.CONSUMER.CREATE.{name}"));
+    subjects
+}
+
+/// The wildcard for every subject that begins with `subject`.
 fn below(subject: &str) -> String {
     format!("{subject}.>")
 }

@@ -5,19 +5,21 @@ use std::path::Path;
 
 use serde_json::json;
 
+use super::accounts;
 use super::certificates::{AUTHORITY, CERTIFICATE, KEY};
-use super::{Options, Secrets, accounts};
+use super::network::Network;
+use super::passwords::Passwords;
 
 const HEADING: &str = "# Written by dunlin, and replaced when it next writes settings here.";
 
-/// For the server at this place among the hosts. NATS reads JSON as its own format.
-pub fn nats(options: &Options, place: usize, home: &Path, secrets: &Secrets) -> String {
-    let listen = |port| SocketAddr::new(options.listen(), port);
-    let is_clustered = options.hosts.len() > 1;
-    let data = if is_clustered { format!("data-{}", place + 1) } else { "data".into() };
+/// The settings of one NATS server, numbered from 0. They are JSON, which NATS reads as its own format.
+pub fn nats(network: &Network, server: usize, home: &Path, passwords: &Passwords) -> String {
+    let listen = |port| SocketAddr::new(network.listen_address(), port);
+    let is_clustered = network.is_clustered();
+    let data = if is_clustered { format!("data-{}", server + 1) } else { "data".into() };
     let mut settings = json!({
-        "server_name": format!("nats-{}", place + 1),
-        "listen": listen(options.nats_port),
+        "server_name": format!("nats-{}", server + 1),
+        "listen": listen(network.nats_port),
         // By default a client is disconnected if its link cannot take its replies within 10 s.
         "write_deadline": "2m",
         "jetstream": {
@@ -27,23 +29,24 @@ pub fn nats(options: &Options, place: usize, home: &Path, secrets: &Secrets) -> 
             // Dunlin gives each stream its own budget. This only has to exceed their sum.
             "max_file_store": 1u64 << 50,
         },
-        "accounts": accounts::all(secrets),
+        "accounts": accounts::all(passwords),
         "system_account": accounts::SYSTEM,
     });
     if is_clustered {
-        let (password, port) = (secrets.of("route"), options.route_port);
+        let password = passwords.route();
+        let port = network.route_port;
         let routes =
-            options.hosts.iter().map(|host| format!("nats://route:{password}@{host}:{port}"));
+            network.hosts.iter().map(|host| format!("nats://route:{password}@{host}:{port}"));
         settings["cluster"] = json!({
             "name": "dunlin",
             "listen": listen(port),
             "authorization": { "user": "route", "password": password },
             "routes": routes.collect::<Vec<_>>(),
-            // Clients are given every server by the name on its certificate.
+            // Clients know every server already, by the name that is on its certificate.
             "no_advertise": true,
         });
     }
-    if options.uses_tls() {
+    if network.uses_tls() {
         settings["tls"] =
             json!({ "cert_file": path(home, CERTIFICATE), "key_file": path(home, KEY) });
         if is_clustered {
@@ -54,21 +57,27 @@ pub fn nats(options: &Options, place: usize, home: &Path, secrets: &Secrets) -> 
     format!("{HEADING}\n{settings:#}\n")
 }
 
-pub fn redis(options: &Options, home: &Path, secrets: &Secrets) -> String {
-    let (listen, port, password) = (options.listen(), options.redis_port, secrets.of("redis"));
-    // To NATS this address is every one, of either family. The dash lets Redis start without IPv6.
-    let listen = if listen.is_unspecified() { "* -::*".into() } else { listen.to_string() };
-    let [certificate, key] = [CERTIFICATE, KEY].map(|name| json!(path(home, name)));
-    let port = match options.uses_tls() {
-        true => format!(
-            "port 0\ntls-port {port}\ntls-cert-file {certificate}\ntls-key-file {key}\ntls-auth-clients no"
-        ),
-        false => format!("port {port}"),
+pub fn redis(network: &Network, home: &Path, passwords: &Passwords) -> String {
+    let address = network.listen_address();
+    // NATS takes 0.0.0.0 to mean every IPv4 and IPv6 address, so Redis is told the same. The dash
+    // lets Redis start on a host without IPv6.
+    let bind = if address.is_unspecified() { "* -::*".into() } else { address.to_string() };
+    let port = network.redis_port;
+    let port_settings = if network.uses_tls() {
+        // Redis reads a path that is quoted as in JSON.
+        let [certificate, key] = [CERTIFICATE, KEY].map(|name| json!(path(home, name)));
+        format!(
+            "port 0\ntls-port {port}\ntls-cert-file {certificate}\ntls-key-file {key}\n\
+             tls-auth-clients no"
+        )
+    } else {
+        format!("port {port}")
     };
+    let password = passwords.redis();
     format!(
-        "{HEADING}\nbind {listen}\n{port}\nloglevel warning\n\
+        "{HEADING}\nbind {bind}\n{port_settings}\nloglevel warning\n\
          user default on >{password} ~dunlin:* +@all -@admin -@scripting\n\
-         # All that it holds expires within seconds.\n\
+         # Nothing is saved, since all that Dunlin stores here expires within seconds.\n\
          save \"\"\nmaxmemory 256mb\nmaxmemory-policy volatile-ttl\n"
     )
 }

@@ -1,0 +1,235 @@
+//! The client's own methods: connecting, submitting, waiting and reading.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytes::Bytes;
+use dunlin_protocol::api::{Encoding, Export, GetNodes, GetResults, JobRef, Nodes, Request};
+use dunlin_protocol::api::{Retry, Status, Submit, Submitted, Wait};
+use dunlin_protocol::message::BlobRef;
+use dunlin_protocol::units::{Size, Span};
+use dunlin_protocol::{ModelVersion, Stream, limits, wire};
+use dunlin_transport::{Bus, ConnectError, Credentials};
+use serde::de::DeserializeOwned;
+
+use crate::collector::Collector;
+use crate::error::Error;
+use crate::fetch;
+use crate::origin::Origin;
+use crate::output::{self, Output};
+use crate::paging::{Paged, Pager, Pages};
+use crate::request::{LONG_POLL, Requester};
+use crate::settings::{CLIENT, Settings};
+use crate::upload::{self, Retention};
+
+/// The controller is allowed a further second to store each part of this size in a large job.
+const STORED_BYTES_PER_SECOND: u64 = 4 << 20;
+
+/// A key that no other job has.
+pub fn new_key() -> String {
+    format!("{:032x}", rand::random::<u128>())
+}
+
+/// A connection to a cluster. It is cheap to clone, and clones share the connection.
+#[derive(Clone, Debug)]
+pub struct Client {
+    requester: Requester,
+}
+
+impl Client {
+    /// Connects to the cluster that the `dunlin` command would use.
+    pub async fn find() -> Result<Self, Error> {
+        Self::open(None, None).await
+    }
+
+    /// Connects to the cluster that the `dunlin` command would use with `--home` and `--config`.
+    pub async fn open(home: Option<&Path>, config: Option<&Path>) -> Result<Self, Error> {
+        Self::with_settings(&Settings::load(CLIENT, home, config)?).await
+    }
+
+    /// Like [`connect`](Self::connect), but the settings also say how the cluster was set up, so
+    /// errors can say how to start it again.
+    pub async fn with_settings(settings: &Settings) -> Result<Self, Error> {
+        let credentials = settings.credentials()?;
+        let origin = settings.origin();
+        match Bus::connect(&credentials).await {
+            Ok(bus) => Ok(Self { requester: Requester::new(bus, Some(credentials), origin) }),
+            Err(error @ ConnectError::Unreachable { .. }) => {
+                Err(Error::Unanswered(format!("{error}; {}", origin.nats_remedy())))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub async fn connect(credentials: &Credentials) -> Result<Self, Error> {
+        let bus = Bus::connect(credentials).await?;
+        Ok(Self { requester: Requester::new(bus, Some(credentials.clone()), Origin::Unknown) })
+    }
+
+    /// Uses a connection that a service already has.
+    pub fn over(bus: Bus) -> Self {
+        Self { requester: Requester::new(bus, None, Origin::Unknown) }
+    }
+
+    /// Sets how long a request goes without progress before it gives up. The default is a minute.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { requester: self.requester.with_patience(patience) }
+    }
+
+    /// Makes a request, and returns its reply.
+    pub async fn request<R: Request>(&self, request: &R) -> Result<R::Reply, Error> {
+        self.requester.request(request).await
+    }
+
+    /// Makes a request that the controller may take `time` to carry out.
+    pub async fn request_within<R: Request>(
+        &self,
+        request: &R,
+        time: Duration,
+    ) -> Result<R::Reply, Error> {
+        self.requester.request_within(request, time).await
+    }
+
+    /// Makes a request that is encoded already. Its reply comes in the same encoding.
+    pub async fn exchange<T: DeserializeOwned>(
+        &self,
+        subject: &'static str,
+        payload: Bytes,
+        time: Duration,
+    ) -> Result<T, Error> {
+        self.requester.exchange(subject, payload, time).await
+    }
+
+    /// Stores a job of any size. A job without a key is given one, so that it is stored only once
+    /// however often it has to be sent.
+    ///
+    /// Even if the job sets `wait`, the reply may come before the job is over. Use
+    /// [`wait`](Self::wait) then.
+    pub async fn submit(&self, mut submit: Submit) -> Result<Submitted, Error> {
+        submit.key.get_or_insert_with(new_key);
+        upload::store_large_files(&self.requester, &mut submit).await?;
+        let mut time = Duration::ZERO;
+        if submit.wait {
+            time = submit.wait_timeout.get_or_insert(Span(LONG_POLL)).0;
+        }
+        // Rows and parameters are JSON already. Sent as JSON, they keep their order and every digit.
+        let has_json = submit.each_row.is_some() || !submit.param.is_empty();
+        let encoding = if has_json { Encoding::Json } else { Encoding::MessagePack };
+        let encoded = encoding.encode(&submit);
+        if encoded.len() > limits::SUBMISSION_BYTES {
+            let limit = Size(limits::SUBMISSION_BYTES as u64);
+            return Err(Error::invalid(format!("the job exceeds {limit}; split it")));
+        }
+        if encoded.len() <= wire::MESSAGE_BYTES {
+            return self.exchange(Submit::SUBJECT, encoded, time).await;
+        }
+        time += Duration::from_secs(encoded.len() as u64 / STORED_BYTES_PER_SECOND);
+        let upload = Some(self.upload(encoded).await?);
+        // The controller reads only the upload. The key is repeated so that, if no reply comes, the
+        // error can say how to find the job.
+        self.request_within(&Submit { upload, key: submit.key, ..Submit::default() }, time).await
+    }
+
+    /// Submits a job, and returns when it is over.
+    pub async fn run(&self, submit: Submit) -> Result<Status, Error> {
+        match self.submit(Submit { wait: true, ..submit }).await? {
+            Submitted::Awaited(status) if status.state.is_final() => Ok(*status),
+            submitted => self.wait(submitted.job()).await,
+        }
+    }
+
+    /// Stores a new job of the tasks that did not succeed. Like any job, it is stored only once.
+    pub async fn retry(&self, mut retry: Retry) -> Result<Submitted, Error> {
+        retry.key.get_or_insert_with(new_key);
+        retry.job = self.pin(retry.job).await?;
+        self.request(&retry).await
+    }
+
+    /// Replaces `last` with the id that it means now, so that later requests are about one job.
+    pub async fn pin(&self, job: JobRef) -> Result<JobRef, Error> {
+        self.requester.resolve_last(job).await
+    }
+
+    /// Returns when the job is over.
+    pub async fn wait(&self, job: JobRef) -> Result<Status, Error> {
+        loop {
+            let status = self.wait_at_most(job, LONG_POLL).await?;
+            if status.state.is_final() {
+                return Ok(status);
+            }
+        }
+    }
+
+    /// Returns the job's status as soon as the job is over, or else after `time`.
+    pub async fn wait_at_most(&self, job: JobRef, time: Duration) -> Result<Status, Error> {
+        self.request_within(&Wait { job, timeout: Some(Span(time)) }, time).await
+    }
+
+    /// Follows a job's results, from the first that was recorded.
+    pub fn collect(&self, job: JobRef) -> Collector {
+        Collector::new(self.requester.clone(), job)
+    }
+
+    /// Goes through the pages of any long reply, from the one that `first` asks for.
+    pub fn pager<R: Paged>(&self, first: R) -> Pager<R> {
+        Pager::new(self.requester.clone(), first)
+    }
+
+    /// Like [`pager`](Self::pager) for a job's tasks, but it fetches one page ahead.
+    pub fn pages(&self, first: GetResults) -> Pages {
+        Pages::new(self.requester.clone(), first)
+    }
+
+    /// The whole of one of a task's streams. Fails if the task is not over, or wrote more than is kept.
+    pub async fn output(&self, job: JobRef, task: u64, stream: Stream) -> Result<Bytes, Error> {
+        output::read_whole(&self.requester, job, task, stream).await
+    }
+
+    /// All that a task has written to one stream so far.
+    pub async fn output_so_far(
+        &self,
+        job: JobRef,
+        task: u64,
+        stream: Stream,
+    ) -> Result<Output, Error> {
+        output::read_so_far(&self.requester, job, task, stream).await
+    }
+
+    /// Unpacks the files that a job's tasks have left so far, and returns their paths.
+    ///
+    /// `into` is the folder to put them in, where `{index}` stands for each task's index. The
+    /// default is `job-ID/{index}`, or the current folder for a job of one task.
+    pub async fn fetch(&self, job: JobRef, into: Option<&str>) -> Result<Vec<PathBuf>, Error> {
+        fetch::download(&self.requester, job, into).await
+    }
+
+    /// All of the cluster's nodes.
+    pub async fn nodes(&self) -> Result<Nodes, Error> {
+        let mut pager = self.pager(GetNodes::default());
+        let mut all = pager.next().await?.expect("there is always a first page");
+        while let Some(page) = pager.next().await? {
+            all.nodes.extend(page.nodes);
+        }
+        Ok(Nodes { next: None, ..all })
+    }
+
+    /// A model's ONNX file.
+    pub async fn model_file(&self, version: ModelVersion) -> Result<Vec<u8>, Error> {
+        let mut pager = self.pager(Export { version, from: 0 });
+        let mut file = Vec::new();
+        while let Some(page) = pager.next().await? {
+            file.extend_from_slice(&page.data.0);
+        }
+        Ok(file)
+    }
+
+    /// Puts bytes where a later request can name them. They are kept for ten minutes.
+    pub async fn upload(&self, bytes: Bytes) -> Result<BlobRef, Error> {
+        upload::store(&self.requester, rand::random(), bytes, Retention::Brief).await
+    }
+
+    /// Uploads a function or an argument, to be kept for as long as the job that names it.
+    pub(crate) async fn upload_for_job(&self, id: u64, bytes: Bytes) -> Result<BlobRef, Error> {
+        upload::store(&self.requester, id, bytes, Retention::WithJob).await
+    }
+}

@@ -1,0 +1,202 @@
+//! A connection to a cluster, as Python holds it.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, mpsc};
+use std::time::Duration;
+
+use dunlin_client::api::{self, Encoding, Submit};
+use dunlin_client::{Batcher, CallEvent, CallId, Client, Failure};
+use dunlin_protocol::Stream;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use crate::collector::Collector;
+use crate::convert::{self, PyOutcomes, StoredJob, copy_bytes, job_number, job_ref, to_json};
+use crate::runtime::{self, ProcessLocal, block_on};
+use crate::target::Target;
+
+#[pyclass(frozen)]
+#[derive(Debug)]
+pub struct Connection(ProcessLocal<Session>);
+
+#[derive(Debug)]
+struct Session {
+    client: Client,
+    batcher: Batcher,
+    /// The two ends of the queue that carries events from the I/O thread to Python. `None` in the
+    /// queue means that the connection has been closed.
+    event_sender: mpsc::Sender<Option<CallEvent>>,
+    event_receiver: Mutex<mpsc::Receiver<Option<CallEvent>>>,
+}
+
+impl Session {
+    fn new(client: Client) -> Self {
+        let (event_sender, event_receiver) = mpsc::channel();
+        let sender = event_sender.clone();
+        let batcher = Batcher::new(client.clone(), move |event| _ = sender.send(Some(event)));
+        Self { client, batcher, event_sender, event_receiver: Mutex::new(event_receiver) }
+    }
+
+    /// Blocks until there is an event. Returns `None` when the connection is closed.
+    fn next_event(&self) -> Option<CallEvent> {
+        self.event_receiver.lock().ok()?.recv().ok()?
+    }
+}
+
+impl Connection {
+    fn client(&self) -> PyResult<&Client> {
+        Ok(&self.0.get()?.client)
+    }
+
+    fn batcher(&self) -> PyResult<&Batcher> {
+        Ok(&self.0.get()?.batcher)
+    }
+}
+
+#[pymethods]
+impl Connection {
+    #[new]
+    fn new(py: Python<'_>, home: Option<PathBuf>, config: Option<PathBuf>) -> PyResult<Self> {
+        block_on(py, async {
+            let client = Client::open(home.as_deref(), config.as_deref()).await?;
+            Ok(Self(ProcessLocal::new(Session::new(client))))
+        })
+    }
+
+    fn request(&self, py: Python<'_>, subject: &str, body: String) -> PyResult<String> {
+        let client = self.client()?;
+        let subject = api::SUBJECTS
+            .iter()
+            .find(|known| **known == subject)
+            .ok_or_else(|| PyValueError::new_err("there is no such request"))?;
+        block_on(py, async {
+            let reply: serde_json::Value =
+                client.exchange(subject, body.into(), Duration::ZERO).await?;
+            Ok(to_json(reply))
+        })
+    }
+
+    fn submit(
+        &self,
+        py: Python<'_>,
+        body: &str,
+        send: Vec<PathBuf>,
+        here: String,
+    ) -> PyResult<StoredJob> {
+        let client = self.client()?;
+        block_on(py, async {
+            let mut submit: Submit = Encoding::Json.decode(body.as_bytes())?;
+            dunlin_client::attach(&mut submit, Path::new(""), &send)?;
+            submit.inherited_env = dunlin_client::inherited_env();
+            submit.start_from(&here);
+            Ok(client.submit(submit).await?.into())
+        })
+    }
+
+    fn retry(&self, py: Python<'_>, body: &str) -> PyResult<u64> {
+        let client = self.client()?;
+        block_on(py, async {
+            let submitted = client.retry(Encoding::Json.decode(body.as_bytes())?).await?;
+            Ok(job_number(submitted.job()))
+        })
+    }
+
+    fn fetch(&self, py: Python<'_>, job: u64, into: Option<&str>) -> PyResult<Vec<PathBuf>> {
+        block_on(py, self.client()?.fetch(job_ref(job), into))
+    }
+
+    fn wait(&self, py: Python<'_>, job: u64) -> PyResult<String> {
+        block_on(py, self.client()?.wait(job_ref(job))).map(to_json)
+    }
+
+    fn output<'py>(
+        &self,
+        py: Python<'py>,
+        job: u64,
+        task: u64,
+        stderr: bool,
+    ) -> PyResult<Bound<'py, PyBytes>> {
+        let stream = if stderr { Stream::Stderr } else { Stream::Stdout };
+        let output = block_on(py, self.client()?.output_so_far(job_ref(job), task, stream))?;
+        Ok(PyBytes::new(py, &output.data))
+    }
+
+    fn collect(&self, job: u64) -> PyResult<Collector> {
+        Ok(self.client()?.collect(job_ref(job)).into())
+    }
+
+    fn store(
+        &self,
+        py: Python<'_>,
+        target: &Target,
+        arguments: Vec<Bound<'_, PyBytes>>,
+    ) -> PyResult<StoredJob> {
+        let client = self.client()?;
+        let arguments = arguments.iter().map(copy_bytes).collect();
+        Ok(block_on(py, target.0.submit(client, arguments))?.into())
+    }
+
+    fn call(
+        &self,
+        first: CallId,
+        target: &Target,
+        arguments: Vec<Bound<'_, PyBytes>>,
+    ) -> PyResult<bool> {
+        let batcher = self.batcher()?;
+        for (id, arguments) in (first..).zip(&arguments) {
+            batcher.call(id, &target.0, copy_bytes(arguments));
+        }
+        Ok(batcher.has_room())
+    }
+
+    fn wait_for_room(&self, py: Python<'_>, seconds: Option<f64>) -> PyResult<bool> {
+        let batcher = self.batcher()?;
+        let limit = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
+        let limit = limit.unwrap_or(Duration::MAX);
+        block_on(py, async { Ok(tokio::time::timeout(limit, batcher.room()).await.is_ok()) })
+    }
+
+    fn is_running(&self, py: Python<'_>, id: CallId) -> PyResult<bool> {
+        block_on(py, self.batcher()?.is_running(id))
+    }
+
+    fn cancel(&self, first: CallId, count: u64) -> PyResult<()> {
+        self.batcher()?.cancel(first..first + count);
+        Ok(())
+    }
+
+    fn cancel_unstarted(&self, first: CallId, count: u64) -> PyResult<()> {
+        self.batcher()?.cancel_unstarted(first..first + count);
+        Ok(())
+    }
+
+    /// When the job is over, its status is reported as the outcome of the call `id`.
+    fn watch(&self, id: CallId, job: u64) -> PyResult<()> {
+        let client = self.client()?.clone();
+        let event_sender = self.0.get()?.event_sender.clone();
+        runtime::handle().spawn(async move {
+            let outcome = match client.wait(job_ref(job)).await {
+                Ok(status) => Ok(to_json(status).into()),
+                Err(error) => Err(Failure::from(error)),
+            };
+            let _ = event_sender.send(Some(CallEvent::Settled(vec![(id, outcome)])));
+        });
+        Ok(())
+    }
+
+    /// Waits for the next event, and returns the outcomes in it and the reason why calls cannot
+    /// start. Returns `None` after `close`, or in the child of a fork.
+    fn news(&self, py: Python<'_>) -> Option<(PyOutcomes, Option<String>)> {
+        let session = self.0.get().ok()?;
+        Some(match py.detach(|| session.next_event())? {
+            CallEvent::Settled(outcomes) => (convert::outcomes(py, outcomes), None),
+            CallEvent::Waiting(reason) => (Vec::new(), Some(reason)),
+        })
+    }
+
+    fn close(&self) -> PyResult<()> {
+        let _ = self.0.get()?.event_sender.send(None);
+        Ok(())
+    }
+}

@@ -1,0 +1,53 @@
+//! Converting values between the client's types and those that Python is given.
+
+use bytes::Bytes;
+use dunlin_client::Outcome;
+use dunlin_client::api::{JobRef, Prospect, Submitted};
+use dunlin_protocol::JobId;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use serde::Serialize;
+
+use crate::errors;
+
+/// Pairs of a call's id or a task's position, and its result as bytes or else an exception.
+pub type PyOutcomes = Vec<(u64, Py<PyAny>)>;
+
+/// A job's id, and a warning if its deadline is out of reach. Python gets it as a tuple.
+#[derive(IntoPyObject)]
+pub struct StoredJob(u64, Option<String>);
+
+impl From<Submitted> for StoredJob {
+    fn from(submitted: Submitted) -> Self {
+        let deadline = match &submitted {
+            Submitted::Stored { deadline, .. } => deadline.as_ref(),
+            Submitted::Awaited(status) => status.deadline.as_ref(),
+        };
+        let out_of_reach = deadline.filter(|view| view.prospect == Prospect::OutOfReach);
+        Self(job_number(submitted.job()), out_of_reach.map(ToString::to_string))
+    }
+}
+
+pub fn outcomes(py: Python<'_>, outcomes: Vec<(u64, Outcome)>) -> PyOutcomes {
+    let to_object = |outcome: Outcome| match outcome {
+        Ok(value) => PyBytes::new(py, &value).into_any().unbind(),
+        Err(failure) => errors::from_failure(py, failure).into_value(py).into_any(),
+    };
+    outcomes.into_iter().map(|(id, outcome)| (id, to_object(outcome))).collect()
+}
+
+pub fn copy_bytes(bytes: &Bound<'_, PyBytes>) -> Bytes {
+    Bytes::copy_from_slice(bytes.as_bytes())
+}
+
+pub fn to_json(reply: impl Serialize) -> String {
+    serde_json::to_string(&reply).expect("replies have only text as keys")
+}
+
+pub fn job_ref(number: u64) -> JobRef {
+    JobRef(JobId(number))
+}
+
+pub fn job_number(JobRef(JobId(number)): JobRef) -> u64 {
+    number
+}

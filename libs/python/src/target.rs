@@ -1,0 +1,26 @@
+//! A function to call, with its options.
+
+use std::sync::Arc;
+
+use dunlin_client::api::{Encoding, Submit};
+use dunlin_protocol::Value;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use crate::{convert, errors};
+
+#[pyclass(frozen)]
+#[derive(Debug)]
+pub struct Target(pub Arc<dunlin_client::Target>);
+
+#[pymethods]
+impl Target {
+    #[new]
+    fn new(body: &str, code: Option<Bound<'_, PyBytes>>) -> PyResult<Self> {
+        let template: Submit = Encoding::Json
+            .decode(body.as_bytes())
+            .map_err(|error| errors::from_error(&error.into()))?;
+        let code = code.map(|code| Value::Inline(convert::copy_bytes(&code)));
+        Ok(Self(dunlin_client::Target::new(Submit { code, ..template })))
+    }
+}

@@ -1,0 +1,88 @@
+//! The checks of a running cluster, which are made from what its controller reports.
+
+use dunlin_client::Client;
+use dunlin_protocol::api::{GetSetup, Health, NodeView, Setup};
+use dunlin_protocol::units::Size;
+
+use super::findings::{Check, Findings};
+
+pub async fn check(client: &Client, findings: &mut Findings) {
+    let check = Check::vital("controller", "run `dunlin controller`, and read its log");
+    let replies = tokio::try_join!(client.request(&GetSetup {}), client.nodes());
+    let Some((setup, nodes)) = findings.add_outcome(check, replies, "it answers") else { return };
+
+    check_version(&setup, findings);
+    check_nats_servers(&setup, findings);
+    check_journal(&setup, findings);
+    let fix = "restart the controller with a larger --results-size, or a shorter --keep-jobs";
+    check_room(Check::vital("results", fix), setup.results_bytes, setup.results_budget, findings);
+    check_nodes(&nodes.nodes, findings);
+}
+
+fn check_version(setup: &Setup, findings: &mut Findings) {
+    let check = Check::minor("version", "install the same release everywhere");
+    let ours = env!("CARGO_PKG_VERSION");
+    let detail = format!("the controller is {}, and this program is {ours}", setup.version);
+    findings.add(check, setup.version == ours, detail);
+}
+
+fn check_nats_servers(setup: &Setup, findings: &mut Findings) {
+    if setup.servers.is_empty() {
+        let check = Check::minor("syncing", "make sure that NATS has `sync_interval: always`");
+        findings.add_problem(check, "NATS does not show its settings to the controller");
+    }
+    for server in &setup.servers {
+        let name = &server.name;
+        if !server.stores {
+            let fix = "make room on its disk, and restart it; its log says what went wrong";
+            let detail =
+                format!("{name} has turned JetStream off, as it does when its disk is full");
+            findings.add_problem(Check::vital("storage", fix), detail);
+            continue;
+        }
+        let fix = "set `sync_interval: always` for JetStream, and restart NATS";
+        let behaviour = if server.syncs {
+            "syncs each write before it acknowledges it"
+        } else {
+            "can lose acknowledged jobs in a power cut"
+        };
+        let detail = format!("{name} ({}) {behaviour}", server.version);
+        findings.add(Check::vital("syncing", fix), server.syncs, detail);
+    }
+}
+
+fn check_journal(setup: &Setup, findings: &mut Findings) {
+    let journal = |fix| Check::vital("journal", fix);
+    let fix = "cancel unfinished jobs, or restart the controller with a larger --journal-size";
+    check_room(journal(fix), setup.journal_bytes, setup.journal_budget, findings);
+
+    if let Some(stall) = &setup.journal_stall {
+        findings.add_problem(journal("see NATS's log; work goes on once NATS can write"), stall);
+    } else if let Some(slowness) = &setup.journal_slowness {
+        findings.add_problem(journal("give NATS a faster disk, or a disk to itself"), slowness);
+    }
+    if let [first, ..] = setup.journal_damage[..] {
+        let last = setup.journal_damage.iter().max().unwrap_or(&first);
+        let fix = format!(
+            "restore a backup, or else give up what is lost by restarting the controller with \
+             --accept-damage {last}"
+        );
+        let detail = format!("it is damaged at message {first}, and is not trimmed past that");
+        findings.add_problem(journal(&fix), detail);
+    }
+}
+
+/// A store passes while it is at most three quarters full.
+fn check_room(check: Check, used: u64, budget: u64, findings: &mut Findings) {
+    let detail = format!("{} of {} is in use", Size(used), Size(budget));
+    findings.add(check, used <= budget / 4 * 3, detail);
+}
+
+fn check_nodes(nodes: &[NodeView], findings: &mut Findings) {
+    let fix = "see `dunlin nodes`; resume a drained node with `dunlin node resume`, or start one \
+               with `dunlin agent`";
+    let ready = nodes.iter().filter(|node| node.state == Health::Ready).count();
+    let check = if ready == 0 { Check::vital("nodes", fix) } else { Check::minor("nodes", fix) };
+    let detail = format!("{ready} of {} are ready", nodes.len());
+    findings.add(check, ready > 0 && ready == nodes.len(), detail);
+}

@@ -1,0 +1,68 @@
+//! `dunlin status` and `dunlin cancel`, and how a job's state is put in words.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use dunlin_client::Client;
+use dunlin_protocol::api::{Cancel, GetStatus, JobRef, Status, TaskState};
+use dunlin_protocol::units::Span;
+
+use crate::print::{Printer, printable};
+
+/// The help for an argument that names a job.
+pub const JOB_HELP: &str = "The job's id, or `last` for the latest job";
+
+pub async fn status(job: JobRef, client: &Client, print: Printer) -> Result<()> {
+    let status = client.request(&GetStatus { job }).await?;
+    let mut lines = vec![summarise(&status)];
+    if let Some(reason) = &status.reason {
+        lines.push(printable(reason));
+    }
+    if let Some(milliseconds) = status.finish_in_ms {
+        let seconds = (milliseconds / 1000.0).ceil().max(1.0) as u64;
+        lines.push(format!("it should finish in about {}", Span(Duration::from_secs(seconds))));
+    }
+    if let Some(deadline) = &status.deadline {
+        lines.push(printable(&deadline.to_string()));
+    }
+    if let Some(original) = status.retry_of {
+        lines.push(format!("it is a retry of job {original}"));
+    }
+    if !status.retried_by.is_empty() {
+        let retries: Vec<_> = status.retried_by.iter().map(|job| format!("job {job}")).collect();
+        lines.push(format!("these counts include its retries: {}", retries.join(", ")));
+    }
+    Ok(print.show(&status, lines.join("\n"))?)
+}
+
+pub async fn cancel(job: JobRef, task: Option<u64>, client: &Client, print: Printer) -> Result<()> {
+    let status = client.request(&Cancel { job: client.pin(job).await?, task }).await?;
+    Ok(print.show(&status, summarise(&status))?)
+}
+
+/// One line, such as `job 7 is running: 10 pending, 4 running, 86 succeeded`.
+pub fn summarise(Status { job, state, counts, .. }: &Status) -> String {
+    let counts = [
+        (counts.pending, "pending"),
+        (counts.running, "running"),
+        (counts.succeeded, "succeeded"),
+        (counts.failed, "failed"),
+        (counts.cancelled, "cancelled"),
+        (counts.lost, "lost"),
+    ];
+    let counts: Vec<_> = counts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, name)| format!("{count} {name}"))
+        .collect();
+    format!("job {job} {}: {}", state_as_verb(*state), counts.join(", "))
+}
+
+/// The words that follow "job 7" or "task 3", such as `is running` or `failed`.
+pub fn state_as_verb(state: TaskState) -> String {
+    match state {
+        TaskState::Pending | TaskState::Running => format!("is {state}"),
+        TaskState::Cancelled | TaskState::Lost => format!("was {state}"),
+        TaskState::Succeeded | TaskState::Failed => state.to_string(),
+    }
+}
