@@ -1,4 +1,6 @@
 //! The commands and their arguments. The doc comments here are the text of `--help`.
+//!
+//! A new command also needs a place in one of the groups in `help.rs`.
 
 use clap::{Parser, Subcommand};
 use dunlin_protocol::api::{JobRef, TaskState};

@@ -12,10 +12,11 @@ use crate::arguments::{Cli, ClientCommand, Command};
 use crate::cluster::pools::PoolCommand;
 use crate::cluster::services::Service;
 use crate::failure::Failure;
+use crate::help;
 
 /// Parses the command line, with the settings file's values in place of the built-in defaults.
 pub fn parse() -> Result<Cli> {
-    let mut root = Cli::command();
+    let mut root = help::group_commands(Cli::command());
     let mut settings = Settings::default();
     // A first pass, which forgives mistakes, finds out which settings file to read.
     if let Ok(matches) = root.clone().ignore_errors(true).try_get_matches()

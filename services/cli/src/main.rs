@@ -5,6 +5,7 @@ mod cluster;
 mod command_line;
 mod failure;
 mod files;
+mod help;
 mod print;
 mod settings;
 mod signals;
