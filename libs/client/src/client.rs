@@ -141,12 +141,12 @@ impl Client {
     /// Stores a new job of the tasks that did not succeed. Like any job, it is stored only once.
     pub async fn retry(&self, mut retry: Retry) -> Result<Submitted, Error> {
         retry.key.get_or_insert_with(new_key);
-        retry.job = self.pin(retry.job).await?;
+        retry.job = self.resolve_last(retry.job).await?;
         self.request(&retry).await
     }
 
     /// Replaces `last` with the id that it means now, so that later requests are about one job.
-    pub async fn pin(&self, job: JobRef) -> Result<JobRef, Error> {
+    pub async fn resolve_last(&self, job: JobRef) -> Result<JobRef, Error> {
         self.requester.resolve_last(job).await
     }
 

@@ -18,8 +18,8 @@ use crate::workloads::{faults, generate, replay, simulate};
 Dunlin runs very many short tasks on a cluster of machines.
 
 You submit a job, which is one task or many. A controller stores the tasks and deals each one to a
-node, which is where nearly all of them run. A node that has no room for a task can probe two of its
-neighbours for room, or hand the task on.",
+node. Nearly every task runs on the node that the controller chose. A node that has no room for a
+task can probe two of its neighbours for room, or hand the task on.",
     after_help = "\
 Examples:
   dunlin dev --agents 4 &

@@ -26,7 +26,7 @@ pub async fn tasks(
     print: Printer,
 ) -> Result<()> {
     let mut table = print.table(TASK_COLUMNS);
-    let all = GetResults::all(client.pin(job).await?);
+    let all = GetResults::all(client.resolve_last(job).await?);
     let mut pages = client.pages(GetResults { state, output: Some(Vec::new()), ..all });
     while let Some(tasks) = pages.next().await? {
         table.page(&tasks, task_cells)?;

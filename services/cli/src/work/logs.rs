@@ -39,7 +39,7 @@ pub struct LogsOptions {
 
 pub async fn logs(options: LogsOptions, client: &Client, print: Printer) -> Result<()> {
     let LogsOptions { job, task: only_task, stderr, follow } = options;
-    let job = client.pin(job).await?;
+    let job = client.resolve_last(job).await?;
     let stream = if stderr { Stream::Stderr } else { Stream::Stdout };
     let mut out = LogWriter { stream, json: print.json, out: BufWriter::new(io::stdout()) };
     let pager_from = |from| {

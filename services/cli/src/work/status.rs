@@ -36,7 +36,7 @@ pub async fn status(job: JobRef, client: &Client, print: Printer) -> Result<()> 
 }
 
 pub async fn cancel(job: JobRef, task: Option<u64>, client: &Client, print: Printer) -> Result<()> {
-    let status = client.request(&Cancel { job: client.pin(job).await?, task }).await?;
+    let status = client.request(&Cancel { job: client.resolve_last(job).await?, task }).await?;
     Ok(print.show(&status, summarise(&status))?)
 }
 
