@@ -30,6 +30,7 @@ pub enum Order {
     Deal(TaskBatch, Permit),
     /// The node's results are in the journal, up to this [count](Report::results_through).
     Recorded(u64),
+    #[serde(rename = "Answer")]
     HeartbeatReply(HeartbeatReply),
     /// The starts that the heartbeat with this stamp asked for are in the journal.
     Cleared(Time, Vec<Claim>),

@@ -4,9 +4,9 @@
 use std::time::Duration;
 
 use dunlin_backlog::journal::Extent;
-use dunlin_backlog::{Backlog, Effect, Event, Ledger, Recorded, Settings};
+use dunlin_backlog::{Backlog, Effect, Event, Ledger, Query, Reply, ResultLocation, Settings};
 use dunlin_policy::Seed;
-use dunlin_protocol::api::{ErrorCode, GetResults, JobRef, NodeView, Prospect};
+use dunlin_protocol::api::{ErrorCode, GetNodes, GetResults, JobRef, NodeView};
 use dunlin_protocol::{JobId, Time};
 
 use crate::alarm::Alarm;
@@ -53,22 +53,21 @@ impl<C> Controller<C> {
         self.alarm.rings(now)
     }
 
-    /// Whether a job has a deadline that the controller expects it to meet.
-    pub fn is_deadline_reachable(&self, job: JobId, now: Time) -> bool {
-        let deadline = self.backlog.deadline(job, now + self.clock_lead);
-        deadline.is_some_and(|deadline| deadline.prospect == Prospect::Reachable)
-    }
-
     /// The first page of the list of nodes.
     pub fn nodes(&self, now: Time) -> Vec<NodeView> {
-        self.backlog.nodes(0, now + self.clock_lead).nodes
+        match self.backlog.query(Query::Nodes(GetNodes::default()), now + self.clock_lead) {
+            Ok(Reply::Nodes(page)) => page.nodes,
+            other => panic!("a query for the nodes was answered with {other:?}"),
+        }
     }
 
     /// For each task on the first page of a job's results, where the journal has its result, if it
     /// does.
-    pub fn results(&self, job: JobId) -> Result<Vec<Option<Recorded>>, ErrorCode> {
-        let request = GetResults::all(JobRef(job));
-        let (tasks, _next) = self.backlog.tasks(&request).map_err(|error| error.code)?;
-        Ok(tasks.iter().map(|task| task.recorded).collect())
+    pub fn results(&self, job: JobId, now: Time) -> Result<Vec<Option<ResultLocation>>, ErrorCode> {
+        match self.backlog.query(Query::Tasks(GetResults::all(JobRef(job))), now + self.clock_lead) {
+            Ok(Reply::Tasks(page)) => Ok(page.tasks.iter().map(|task| task.result).collect()),
+            Ok(other) => panic!("a query for tasks was answered with {other:?}"),
+            Err(error) => Err(error.code),
+        }
     }
 }

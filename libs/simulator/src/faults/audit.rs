@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use dunlin_backlog::Recorded;
+use dunlin_backlog::ResultLocation;
 use dunlin_backlog::journal::Record;
 use dunlin_protocol::api::{ErrorCode, Health, NodeView};
 use dunlin_protocol::{AttemptId, JobId, Time};
@@ -87,7 +87,7 @@ impl Audit<'_> {
     /// Checks that a job's results are still the ones that were first stored, or that the job has
     /// expired after finishing. Returns whether the controller may still be keeping the job.
     fn check_results(&self, job: JobId) -> bool {
-        let results = match self.controller.results(job) {
+        let results = match self.controller.results(job, now) {
             Ok(results) => results,
             // A new controller is still loading its archive.
             Err(ErrorCode::Unavailable) => return true,
@@ -108,8 +108,8 @@ impl Audit<'_> {
     }
 
     /// The attempt whose result the journal holds where the controller says that it does.
-    fn stored_attempt(&self, &Recorded { task, place }: &Recorded) -> Option<AttemptId> {
-        let mut records = self.journal.read(place.current).unpack(place.current);
+    fn stored_attempt(&self, &ResultLocation { task, place }: &ResultLocation) -> Option<AttemptId> {
+        let mut records = self.journal.read(place.current).unpack(place.current).into_iter();
         records.find_map(|(original, record)| match record {
             Record::Finished(result) if original == place.original && result.task == task => {
                 Some(result.attempt)

@@ -104,7 +104,7 @@ impl Clients {
         client.is_answered = true;
         let Operation::Submit(plan) = &client.operation else { return };
         let job = match &reply {
-            Ok(Reply::Stored(job)) => *job,
+            Ok(Reply::Submitted(submitted)) => submitted.job().0,
             // The job that this one depends on has expired, which is a fair reason to refuse it.
             Err(error) if error.code == ErrorCode::Expired && !plan.submit.after.is_empty() => {
                 return;

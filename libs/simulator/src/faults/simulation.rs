@@ -282,7 +282,7 @@ impl FaultSimulation {
                 judge.on_blobs_deleted(clients.blob_uses(), is_deleted);
             }
             Effect::DiscardResults(jobs) => judge.on_results_deleted(&jobs),
-            Effect::DiscardProduct(task, _) => panic!("{task} lost what it had stored whole"),
+            Effect::DiscardArtifact(task, _) => panic!("{task} lost what it had stored whole"),
             Effect::Log(Notice::Damaged(at)) => panic!("entry {at} was taken for damage"),
             Effect::Log(Notice::Regained { .. }) => judge.on_regained(),
             Effect::Span(_) | Effect::DiscardModels(_) | Effect::Log(_) => {}

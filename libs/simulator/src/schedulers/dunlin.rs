@@ -10,7 +10,7 @@ use std::time::Duration;
 use dunlin_backlog::journal::{Extent, Record};
 use dunlin_backlog::{self as backlog, Ledger, Reply, Request};
 use dunlin_node::{self as node, Identity, Node};
-use dunlin_protocol::api::Submit;
+use dunlin_protocol::api::{Prospect, Submit, Submitted};
 use dunlin_protocol::log::LogRecord;
 use dunlin_protocol::message::{Counters, NodeState, Report};
 use dunlin_protocol::{Ending, Exit, JobId, NodeId, Policy, Position, Run, RunId, Time};
@@ -187,10 +187,10 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
             // The only broadcast is the controller's roll call. No node needs it, because each one
             // reports as it boots.
             backlog::Effect::Broadcast(_) => {}
-            backlog::Effect::Reply((), Ok(Reply::Stored(job)))
-                if self.controller.is_deadline_reachable(job, self.agenda.now()) =>
+            backlog::Effect::Reply((), Ok(Reply::Submitted(Submitted::Stored { job, deadline: Some(deadline), .. })))
+                if deadline.prospect == Prospect::Reachable =>
             {
-                let first_task = &self.tasks[self.tasks_of(job)[0]];
+                let first_task = &self.tasks[self.tasks_of(job.0)[0]];
                 self.measurements.reachable_jobs.push(first_task.job);
             }
             backlog::Effect::Reply((), reply) => assert!(reply.is_ok(), "{reply:?}"),

@@ -122,7 +122,7 @@ impl Judge {
                 Record::Withdrawn(task) => self.outcomes.on_withdrawn(*task, now),
                 Record::Cancelled(job, _) => self.outcomes.on_cancelled(*job, now),
                 Record::Checkpoint(_) => self.tally.checkpoints += 1,
-                Record::Carried(..) => self.tally.relocations += 1,
+                Record::Relocated(..) => self.tally.relocations += 1,
                 _ => {}
             }
         }
