@@ -4,25 +4,26 @@ use std::time::Duration;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// How often a waiting task is decided about again.
+    /// How often the policy is asked again about a waiting task.
     pub tick: Duration,
-    /// How often a node publishes its state and reads its neighbours', while either matters.
+    /// How often a busy node publishes its state and reads its neighbours' states.
     pub exchange: Duration,
-    /// How long a first probe waits for room. Zero has a full node decline at once.
+    /// How long a task's first probes wait for room. With zero, a full node declines at once.
     pub probe_timeout: Duration,
-    /// How many declined probes make the owner decide again.
+    /// After this many of a task's probes are declined, the policy is asked about it again.
     pub declines_max: usize,
-    /// How often a task may hop to a node that shows no room, in search of one that does. It may
-    /// do so as often again once it is a tick old.
+    /// How many times a task may hop to a node that shows no room, in search of one that has some.
+    /// The limit doubles once the task is a tick old.
     pub search_hops: u16,
-    /// How long a task waits before smaller ones are held back for it.
+    /// How long a task waits before smaller tasks are held back for it.
     pub hold_after: Duration,
-    /// The share of tasks whose decisions are logged.
+    /// The share of tasks whose decisions are logged for training.
     pub trace_rate: f32,
-    /// The share of a traced task's decisions that are drawn at random.
+    /// The share of a logged task's decisions that are drawn at random.
     pub explore_rate: f32,
-    /// A node explores only while this share of its tasks takes over half a tick to start. With a
-    /// shorter tail there is little to learn, and random hops would be most of what is left.
+    /// A node draws decisions at random only while at least this share of its tasks take over half
+    /// a tick to start. Below that there is little to learn, and random hops would cause most of
+    /// the delays.
     pub explore_above: f32,
 }
 

@@ -1,12 +1,12 @@
-//! The 2n + 1 actions.
+//! What a node can do with a task: let it wait, or forward or hop it to one of the neighbours.
 
 use dunlin_protocol::ActionKind;
 
-/// How many neighbours a policy sees. A node with more shows it those with the most room.
+/// How many neighbours a policy sees. If a node has more, these are the ones with the most room.
 pub const NEIGHBOURS: usize = 8;
 pub const ACTIONS: usize = 2 * NEIGHBOURS + 1;
 
-/// A neighbour is named by its place in [`Situation::neighbours`](crate::Situation::neighbours).
+/// A neighbour is named by its index in [`Situation::neighbours`](crate::Situation::neighbours).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     /// Keep the task, and start it as soon as it fits.
@@ -22,7 +22,7 @@ impl Action {
         (0..ACTIONS).filter_map(Self::from_index)
     }
 
-    /// Its place in the model's output.
+    /// The action's index in the model's output.
     pub fn index(self) -> usize {
         match self {
             Self::Wait => 0,
@@ -48,7 +48,27 @@ impl Action {
     }
 }
 
-/// The actions that the node would carry out, one bit each. Waiting is always among them.
+/// The action that a policy would take.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Proposal {
+    pub action: Action,
+    /// For a forward, the other neighbour to probe.
+    pub second_probe: Option<usize>,
+}
+
+impl Proposal {
+    pub fn forward(first: usize, second_probe: Option<usize>) -> Self {
+        Self { action: Action::Forward(first), second_probe }
+    }
+}
+
+impl From<Action> for Proposal {
+    fn from(action: Action) -> Self {
+        Self { action, second_probe: None }
+    }
+}
+
+/// The actions that the node allows, with one bit for each index. Waiting is always among them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Legal(pub u32);
 
@@ -67,8 +87,8 @@ impl Legal {
         Action::all().filter(move |action| self.allows(*action))
     }
 
-    /// The action with the highest score, or of equals the first. The fused probabilities are too
-    /// even to sample from.
+    /// The legal action with the highest score, or the first of those that tie. The action is not
+    /// sampled, because the probabilities that the model gives are too close to each other for that.
     pub fn best(self, scores: &[f32; ACTIONS]) -> Action {
         let better_first = |a: &Action, b: &Action| scores[b.index()].total_cmp(&scores[a.index()]);
         self.actions().min_by(better_first).unwrap_or(Action::Wait)

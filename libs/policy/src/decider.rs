@@ -1,15 +1,11 @@
-//! Chooses actions: by model where there is one, by rule where there is not, and now and then at
-//! random, so that there is something to learn from.
+//! Runs a node's model on batches of cases, and falls back when the model fails.
 
 use std::fmt::Debug;
 
-use dunlin_protocol::log::Choice;
-use dunlin_protocol::{ModelVersion, Policy};
-use rand::RngExt;
-use rand::seq::IteratorRandom;
+use dunlin_protocol::ModelVersion;
 
-use crate::rules::{self, Proposal};
-use crate::{ACTIONS, Action, Legal, Random, Situation, features};
+use crate::case::Scores;
+use crate::{ACTIONS, Case, Random, Verdict, features};
 
 /// Scores actions. The `inference` crate implements this with ONNX Runtime.
 pub trait Model: Debug + Send {
@@ -22,35 +18,23 @@ pub trait Model: Debug + Send {
 #[error("{0}")]
 pub struct ModelError(pub String);
 
-/// One decision to make.
-#[derive(Clone, Debug)]
-pub struct Case {
-    pub situation: Situation,
-    pub policy: Policy,
-    /// The chance of taking a random action in place of the policy's.
-    pub exploring: f32,
-}
-
-/// Always a legal action.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Verdict {
-    pub action: Action,
-    /// For a forward, the other neighbour to probe.
-    pub second: Option<usize>,
-    /// The model that was asked, and its probability for `action`.
-    pub scored: Option<(ModelVersion, f32)>,
-    explored: bool,
-    probability: f32,
+/// Always reaches a verdict. If the model in use fails, the one before it takes over, and with no
+/// model left the hand-written rule does.
+#[derive(Debug)]
+pub struct Decider {
+    /// At most two, of which the last is in use.
+    models: Vec<LoadedModel>,
+    refused: Option<(ModelVersion, String)>,
+    random: Random,
+    /// The model's input and output, kept so that their memory is reused.
+    rows: Vec<f32>,
+    probabilities: Vec<f32>,
 }
 
 #[derive(Debug)]
-pub struct Decider {
-    /// The model in use is last. The one before it takes over if that fails.
-    models: Vec<(ModelVersion, Box<dyn Model>)>,
-    refused: Option<(ModelVersion, String)>,
-    random: Random,
-    rows: Vec<f32>,
-    probabilities: Vec<f32>,
+struct LoadedModel {
+    version: ModelVersion,
+    model: Box<dyn Model>,
 }
 
 impl Decider {
@@ -64,8 +48,9 @@ impl Decider {
         }
     }
 
+    /// The version of the model in use.
     pub fn version(&self) -> Option<ModelVersion> {
-        self.models.last().map(|(version, _)| *version)
+        self.models.last().map(|loaded| loaded.version)
     }
 
     /// The last model that failed to load or to score, and why.
@@ -73,120 +58,84 @@ impl Decider {
         self.refused.as_ref()
     }
 
-    /// Uses `model` from the next decision on. If it did not load, the old one stays.
+    /// Uses `model` from the next decision on. If it did not load, the old one stays in use.
     pub fn swap(&mut self, version: ModelVersion, model: Result<Box<dyn Model>, ModelError>) {
         match model {
             Ok(model) => {
-                self.models.drain(..self.models.len().saturating_sub(1));
-                self.models.push((version, model));
+                if self.models.len() == 2 {
+                    self.models.remove(0);
+                }
+                self.models.push(LoadedModel { version, model });
             }
             Err(ModelError(cause)) => self.refused = Some((version, cause)),
         }
     }
 
-    /// Uses `version` from the next decision on if it is loaded, and says whether it is. In a
-    /// trial a node goes back and forth between two.
+    /// Uses `version` from the next decision on, and returns false if that is not loaded. During a
+    /// canary trial, a node switches back and forth between two models.
     pub fn switch_to(&mut self, version: ModelVersion) -> bool {
-        let place = self.models.iter().position(|(loaded, _)| *loaded == version);
-        place.inspect(|place| self.models[*place..].rotate_left(1)).is_some()
+        let Some(index) = self.models.iter().position(|loaded| loaded.version == version) else {
+            return false;
+        };
+        self.models[index..].rotate_left(1);
+        true
     }
 
-    /// One verdict for each case, from at most one run of the model.
+    /// Returns one verdict for each case. The model scores all the cases in one batch.
     pub fn decide(&mut self, cases: &[Case]) -> Vec<Verdict> {
-        let version = self.score(cases);
+        let model = self.score(cases);
         let mut rows = self.probabilities.as_chunks::<ACTIONS>().0.iter();
-        let verdicts = cases.iter().map(|case| {
-            let scores = if case.is_for_model() { version.zip(rows.next()) } else { None };
-            case.settle(scores, &mut self.random)
-        });
-        verdicts.collect()
+        let mut verdicts = Vec::with_capacity(cases.len());
+        for case in cases {
+            let scores = match model {
+                Some(model) if case.needs_model() => {
+                    rows.next().map(|by_action| Scores { model, by_action })
+                }
+                _ => None,
+            };
+            verdicts.push(case.decide(scores, &mut self.random));
+        }
+        verdicts
     }
 
-    /// Fills `probabilities`, and says which model did.
+    /// Fills `probabilities` for the cases that need a model, and returns which model did so.
     fn score(&mut self, cases: &[Case]) -> Option<ModelVersion> {
-        self.version()?;
+        if self.models.is_empty() {
+            return None;
+        }
         self.rows.clear();
-        for case in cases.iter().filter(|case| case.is_for_model()) {
+        for case in cases.iter().filter(|case| case.needs_model()) {
             features::append_row(&case.situation, &mut self.rows);
         }
-        let expected = self.rows.len() / features::FEATURES * ACTIONS;
-        while let Some((version, model)) = self.models.last_mut().filter(|_| expected > 0) {
-            self.probabilities.clear();
-            let cause = match model.score(&self.rows, &mut self.probabilities) {
-                Err(ModelError(cause)) => cause,
-                Ok(()) if self.probabilities.len() != expected => {
-                    "its output has the wrong shape".into()
-                }
-                Ok(()) if self.probabilities.iter().all(|p| p.is_finite()) => {
-                    return Some(*version);
-                }
-                Ok(()) => "it gave NaN or an infinity".into(),
-            };
-            self.refused = Some((*version, cause));
+        if self.rows.is_empty() {
+            return None;
+        }
+        while let Some(loaded) = self.models.last_mut() {
+            match loaded.score_and_check(&self.rows, &mut self.probabilities) {
+                Ok(()) => return Some(loaded.version),
+                Err(ModelError(cause)) => self.refused = Some((loaded.version, cause)),
+            }
             self.models.pop();
         }
         None
     }
 }
 
-impl Case {
-    fn is_for_model(&self) -> bool {
-        self.policy == Policy::Learned && self.situation.legal != Legal::WAIT
-    }
-
-    fn settle(
-        &self,
-        scores: Option<(ModelVersion, &[f32; ACTIONS])>,
-        random: &mut Random,
-    ) -> Verdict {
-        let legal = self.situation.legal;
-        let proposal = match (self.policy, scores) {
-            (_, Some((_, scores))) => best_scored(legal, scores),
-            (Policy::Heuristic, None) => rules::heuristic(&self.situation, random),
-            (Policy::Rule | Policy::Learned, None) => rules::rule(&self.situation),
-        };
-        let explored = self.exploring > 0.0 && random.random::<f32>() < self.exploring;
-        let (action, second) = if explored { at_random(legal, random) } else { proposal };
-        let by_chance = self.exploring / legal.0.count_ones() as f32;
-        let by_policy = if action == proposal.0 { 1.0 - self.exploring } else { 0.0 };
-        let scored = scores.map(|(version, scores)| (version, scores[action.index()]));
-        Verdict { action, second, scored, explored, probability: by_chance + by_policy }
-    }
-
-    /// The record of this case for the decision log.
-    pub fn choice(&self, verdict: &Verdict) -> Choice {
-        let mut row = Vec::with_capacity(features::FEATURES);
-        features::append_row(&self.situation, &mut row);
-        Choice {
-            contract: features::CONTRACT,
-            features: row,
-            legal: self.situation.legal.0,
-            action: verdict.action.index() as u8,
-            probability: verdict.probability,
-            explored: verdict.explored,
+impl LoadedModel {
+    fn score_and_check(
+        &mut self,
+        rows: &[f32],
+        probabilities: &mut Vec<f32>,
+    ) -> Result<(), ModelError> {
+        probabilities.clear();
+        self.model.score(rows, probabilities)?;
+        if probabilities.len() != rows.len() / features::FEATURES * ACTIONS {
+            return Err(ModelError("its output has the wrong shape".into()));
         }
-    }
-}
-
-fn best_scored(legal: Legal, scores: &[f32; ACTIONS]) -> Proposal {
-    let action = legal.best(scores);
-    let Action::Forward(first) = action else { return (action, None) };
-    let score = |neighbour: &usize| scores[Action::Forward(*neighbour).index()];
-    (
-        action,
-        legal
-            .forwards()
-            .filter(|other| *other != first)
-            .min_by(|a, b| score(b).total_cmp(&score(a))),
-    )
-}
-
-fn at_random(legal: Legal, random: &mut Random) -> Proposal {
-    match legal.actions().choose(random).unwrap_or(Action::Wait) {
-        Action::Forward(first) => {
-            (Action::Forward(first), legal.forwards().find(|other| *other != first))
+        if !probabilities.iter().all(|probability| probability.is_finite()) {
+            return Err(ModelError("it gave NaN or an infinity".into()));
         }
-        action => (action, None),
+        Ok(())
     }
 }
 
@@ -194,8 +143,10 @@ fn at_random(legal: Legal, random: &mut Random) -> Proposal {
 mod tests {
     use std::time::Duration;
 
+    use dunlin_protocol::Policy;
+
     use super::*;
-    use crate::{Room, Seed};
+    use crate::{Action, Legal, Room, Seed, Situation};
 
     /// Gives every row the same scores.
     #[derive(Debug)]
@@ -219,7 +170,10 @@ mod tests {
     /// A full node, with three neighbours that have room and may be probed or hopped to.
     fn case(policy: Policy) -> Case {
         let mut legal = Legal::WAIT;
-        (0..3).flat_map(|n| [Action::Forward(n), Action::Hop(n)]).for_each(|a| legal.allow(a));
+        for neighbour in 0..3 {
+            legal.allow(Action::Forward(neighbour));
+            legal.allow(Action::Hop(neighbour));
+        }
         let situation = Situation {
             age: Duration::ZERO,
             moves: 0,
@@ -232,7 +186,7 @@ mod tests {
             neighbours: vec![Room { free: 1.0, spare: 1.0, capacity: 4.0, ..Room::default() }; 3],
             legal,
         };
-        Case { situation, policy, exploring: 0.0 }
+        Case { situation, policy, explore_rate: 0.0 }
     }
 
     fn decider() -> Decider {
@@ -247,7 +201,7 @@ mod tests {
             favouring(&[Action::Hop(7), Action::Forward(2), Action::Wait, Action::Forward(1)]),
         );
         let verdict = decider.decide(&[case(Policy::Learned)])[0];
-        assert_eq!((verdict.action, verdict.second), (Action::Forward(2), Some(1)));
+        assert_eq!((verdict.action, verdict.second_probe), (Action::Forward(2), Some(1)));
         assert_eq!(verdict.scored, Some((1, 0.25)));
     }
 
@@ -260,7 +214,7 @@ mod tests {
         assert_eq!((verdicts[0].action, verdicts[0].scored), (Action::Hop(0), None));
         assert_eq!((verdicts[1].action, verdicts[1].scored), (Action::Wait, Some((1, 0.5))));
         assert!(
-            matches!(verdicts[2], Verdict { action: Action::Forward(a), second: Some(b), .. } if a != b)
+            matches!(verdicts[2], Verdict { action: Action::Forward(a), second_probe: Some(b), .. } if a != b)
         );
     }
 
@@ -277,7 +231,7 @@ mod tests {
     #[test]
     fn exploring_tries_every_legal_action_and_states_its_chance() {
         let mut decider = decider();
-        let case = Case { exploring: 0.7, ..case(Policy::Rule) };
+        let case = Case { explore_rate: 0.7, ..case(Policy::Rule) };
         let mut tried = Legal(0);
         for verdict in decider.decide(&vec![case.clone(); 200]) {
             tried.allow(verdict.action);

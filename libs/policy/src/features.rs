@@ -1,8 +1,9 @@
 //! The model's contract: how a [`Situation`] becomes a row of numbers.
 //!
-//! `schemas/model.json` is generated from the tables here. Any change to them is a new
-//! [`CONTRACT`], since a model trained on the old rows would misread the new.
+//! `schemas/model.json` is generated from the tables here. Any change to them needs a new
+//! [`CONTRACT`] number, since a model that was trained on the old rows would misread the new ones.
 
+use std::iter;
 use std::time::Duration;
 
 use crate::{NEIGHBOURS, Room, Situation};
@@ -10,11 +11,12 @@ use crate::{NEIGHBOURS, Room, Situation};
 pub const CONTRACT: u32 = 1;
 /// The key under which a model's ONNX metadata states its contract.
 pub const CONTRACT_KEY: &str = "dunlin.contract";
+/// The names of the model's input and output tensors.
 pub const INPUT: &str = "features";
 pub const OUTPUT: &str = "probabilities";
 
-/// The task's features, then the deciding node's, then each neighbour's. An absent neighbour's
-/// are all zero.
+/// The length of a row. It holds the task's features, then the deciding node's, and then each
+/// neighbour's. It is padded with zeros if there are fewer than [`NEIGHBOURS`] neighbours.
 pub const FEATURES: usize = TASK.len() + (1 + NEIGHBOURS) * ROOM.len();
 
 /// One column of the row.
@@ -25,10 +27,10 @@ pub struct Feature<F> {
     value: F,
 }
 
-type OfTask = Feature<fn(&Situation) -> f32>;
-type OfRoom = Feature<fn(&Situation, &Room) -> f32>;
+type TaskFeature = Feature<fn(&Situation) -> f32>;
+type RoomFeature = Feature<fn(&Situation, &Room) -> f32>;
 
-pub const TASK: [OfTask; 10] = [
+pub const TASK: [TaskFeature; 10] = [
     Feature {
         name: "age",
         meaning: "ln(1 + milliseconds since it was dealt) / 4",
@@ -81,7 +83,7 @@ pub const TASK: [OfTask; 10] = [
     },
 ];
 
-pub const ROOM: [OfRoom; 9] = [
+pub const ROOM: [RoomFeature; 9] = [
     Feature { name: "present", meaning: "1", value: |_, _| 1.0 },
     Feature {
         name: "fits",
@@ -129,7 +131,7 @@ pub const ROOM: [OfRoom; 9] = [
 pub fn append_row(situation: &Situation, rows: &mut Vec<f32>) {
     let end = rows.len() + FEATURES;
     rows.extend(TASK.iter().map(|feature| (feature.value)(situation)));
-    for room in [&situation.local].into_iter().chain(&situation.neighbours) {
+    for room in iter::once(&situation.local).chain(&situation.neighbours) {
         rows.extend(ROOM.iter().map(|feature| (feature.value)(situation, room)));
     }
     rows.resize(end, 0.0);
@@ -139,6 +141,7 @@ fn log_time(span: Duration) -> f32 {
     (span.as_secs_f32() * 1000.0).ln_1p() / 4.0
 }
 
+/// The share of a node's capacity that this many copies of the task would take.
 fn share(copies: f32, room: &Room) -> f32 {
     (copies / room.capacity.max(1.0)).clamp(-2.0, 2.0)
 }

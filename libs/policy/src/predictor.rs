@@ -1,4 +1,4 @@
-//! Run times, predicted for each kind of task and class of node.
+//! Predicts run times for each kind of task and class of node.
 
 use std::mem;
 use std::time::Duration;
@@ -6,160 +6,86 @@ use std::time::Duration;
 use dunlin_protocol::{GPUS, Resources};
 use rustc_hash::FxHashMap;
 
-/// How many kinds make a generation. Those not seen for two generations are forgotten.
-const KINDS_PER_GENERATION: usize = 16_384;
-const CLASSES_PER_KIND: usize = 16;
-/// A kind's figures follow roughly this many of its latest runs.
-const MEMORY: f64 = 32.0;
-/// How far, as a share of the mean, runs are taken to vary until they have shown otherwise; and how
-/// many runs that belief is worth.
-const SPREAD: f64 = 0.15;
-const SPREAD_WEIGHT: f64 = 2.0;
+use crate::{Forecast, Runs};
 
+/// How many kinds make a generation. A kind that is not seen for two generations is forgotten.
+const KINDS_PER_GENERATION: usize = 16_384;
+/// The most classes of node for which one kind has figures of their own.
+const CLASSES_PER_KIND: usize = 16;
+
+/// The recent run times of a bounded number of kinds.
 #[derive(Debug, Default)]
 pub struct Predictor {
-    recent: FxHashMap<String, Kind>,
-    older: FxHashMap<String, Kind>,
+    this_generation: FxHashMap<String, Kind>,
+    last_generation: FxHashMap<String, Kind>,
 }
 
-/// Nodes with as many CPUs and GPUs are taken to be as fast.
+/// Nodes with the same numbers of CPUs and GPUs, which are assumed to be equally fast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct NodeClass(u64, u64);
-
-/// Of one task's run time, in seconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Forecast {
-    pub mean: f64,
-    pub deviation: f64,
-}
-
-/// The moments of some run times, in seconds.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Runs {
-    count: f64,
-    sum: f64,
-    squares: f64,
+pub struct NodeClass {
+    millicpus: u64,
+    gpus: u64,
 }
 
 #[derive(Debug, Default)]
 struct Kind {
     anywhere: Runs,
     by_class: Vec<(NodeClass, Runs)>,
-    /// What the mean was when it last moved by a factor of two.
+    /// A copy of the mean, which is updated only when the two differ by a factor of two.
     steady: Duration,
 }
 
 impl Predictor {
-    /// On this class of node, if the kind has run there; or else on any.
+    /// The kind's mean run time on this class of node, or on all nodes if it has not run there.
     pub fn predict(&self, kind: &str, class: Option<NodeClass>) -> Option<Duration> {
-        self.kind(kind).map(|kind| kind.on(class).forecast().duration())
+        self.kind(kind).map(|kind| kind.runs_on(class).forecast().duration())
     }
 
-    /// For tasks that are spread over these classes, each with its slots. Faster slots take more.
+    /// The forecast for tasks that are spread over these classes, each with its number of slots. A
+    /// faster slot runs more of the tasks, so it counts for more.
     pub fn forecast(&self, kind: &str, slots: &[(NodeClass, u64)]) -> Option<Forecast> {
         let kind = self.kind(kind)?;
-        let mut mixed = Runs::default();
-        for (class, slots) in slots {
-            let runs = kind.on(Some(*class));
-            mixed.merge(runs, *slots as f64 / runs.sum.max(1e-9));
+        if slots.is_empty() {
+            return Some(kind.anywhere.forecast());
         }
-        let runs = if slots.is_empty() {
-            kind.anywhere
-        } else {
-            mixed.scaled(kind.anywhere.count / mixed.count)
-        };
-        Some(runs.forecast())
+        let mut mixed = Runs::default();
+        for &(class, slots) in slots {
+            mixed.add_throughput(kind.runs_on(Some(class)), slots);
+        }
+        Some(mixed.with_count_of(&kind.anywhere).forecast())
     }
 
-    /// A rougher prediction that seldom changes. Ordering by the mean itself would shuffle tasks
-    /// of one kind as it wanders.
+    /// A rougher prediction that seldom changes, for sorting. Sorting by the mean itself would
+    /// reorder tasks of one kind each time it changed a little.
     pub fn steady(&self, kind: &str) -> Option<Duration> {
         self.kind(kind).map(|kind| kind.steady)
     }
 
     pub fn observe(&mut self, name: &str, class: Option<NodeClass>, ran: Duration) {
-        if let Some(kind) = self.recent.get_mut(name) {
+        if let Some(kind) = self.this_generation.get_mut(name) {
             return kind.add(class, ran);
         }
-        let mut kind = self.older.remove(name).unwrap_or_default();
+        let mut kind = self.last_generation.remove(name).unwrap_or_default();
         kind.add(class, ran);
-        if self.recent.len() == KINDS_PER_GENERATION {
-            self.older = mem::take(&mut self.recent);
+        if self.this_generation.len() == KINDS_PER_GENERATION {
+            self.last_generation = mem::take(&mut self.this_generation);
         }
-        self.recent.insert(name.to_owned(), kind);
+        self.this_generation.insert(name.to_owned(), kind);
     }
 
     fn kind(&self, name: &str) -> Option<&Kind> {
-        self.recent.get(name).or_else(|| self.older.get(name))
+        self.this_generation.get(name).or_else(|| self.last_generation.get(name))
     }
 }
 
 impl NodeClass {
     pub fn of(capacity: &Resources) -> Self {
-        Self(capacity.millicpus, capacity.amount_of(GPUS))
-    }
-}
-
-impl Forecast {
-    pub fn from_estimate(estimate: Duration) -> Self {
-        let mean = estimate.as_secs_f64();
-        Self { mean, deviation: SPREAD * mean }
-    }
-
-    pub fn duration(self) -> Duration {
-        Duration::try_from_secs_f64(self.mean).unwrap_or(Duration::MAX)
-    }
-}
-
-impl Runs {
-    pub fn add(&mut self, ran: Duration) {
-        let sum = ran.as_secs_f64();
-        self.merge(&Self { count: 1.0, sum, squares: sum * sum }, 1.0);
-    }
-
-    /// What these runs of one job make of what was believed before them. The first to end are the
-    /// shortest, so the `running` tasks count too: for what is believed, or their mean `age` if more.
-    pub fn refine(&self, prior: Option<Forecast>, running: u32, age: f64) -> Option<Forecast> {
-        let prior = prior.or_else(|| (self.count > 0.0).then(|| self.forecast()))?;
-        let open = f64::from(running.max(1));
-        let with = |assumed: f64| (self.sum + open * assumed) / (self.count + open);
-        let mean = with(with(prior.mean).max(age));
-        let spread = if prior.mean > 0.0 { prior.deviation / prior.mean } else { SPREAD };
-        Some(Forecast { mean, deviation: self.deviation(spread * mean) })
-    }
-
-    fn forecast(&self) -> Forecast {
-        let mean = self.sum / self.count;
-        Forecast { mean, deviation: self.deviation(SPREAD * mean) }
-    }
-
-    fn deviation(&self, believed: f64) -> f64 {
-        let seen = (self.squares - self.sum * self.sum / self.count.max(1.0)).max(0.0);
-        ((seen + SPREAD_WEIGHT * believed * believed)
-            / ((self.count - 1.0).max(0.0) + SPREAD_WEIGHT))
-            .sqrt()
-    }
-
-    fn add_fading(&mut self, ran: Duration) {
-        *self = self.scaled(((MEMORY - 1.0) / self.count).min(1.0));
-        self.add(ran);
-    }
-
-    fn merge(&mut self, other: &Self, weight: f64) {
-        self.count += weight * other.count;
-        self.sum += weight * other.sum;
-        self.squares += weight * other.squares;
-    }
-
-    fn scaled(&self, weight: f64) -> Self {
-        let mut scaled = Self::default();
-        scaled.merge(self, weight);
-        scaled
+        Self { millicpus: capacity.millicpus, gpus: capacity.amount_of(GPUS) }
     }
 }
 
 impl Kind {
-    fn on(&self, class: Option<NodeClass>) -> &Runs {
+    fn runs_on(&self, class: Option<NodeClass>) -> &Runs {
         let own = self.by_class.iter().find(|(other, _)| Some(*other) == class);
         own.map_or(&self.anywhere, |(_, runs)| runs)
     }
@@ -171,15 +97,13 @@ impl Kind {
             self.steady = mean;
         }
         let Some(class) = class else { return };
-        if self.by_class.len() < CLASSES_PER_KIND
-            && self.by_class.iter().all(|(other, _)| *other != class)
-        {
-            self.by_class.push((class, Runs::default()));
+        if let Some((_, runs)) = self.by_class.iter_mut().find(|(other, _)| *other == class) {
+            runs.add_fading(ran);
+        } else if self.by_class.len() < CLASSES_PER_KIND {
+            let mut runs = Runs::default();
+            runs.add(ran);
+            self.by_class.push((class, runs));
         }
-        self.by_class
-            .iter_mut()
-            .filter(|(other, _)| *other == class)
-            .for_each(|(_, runs)| runs.add_fading(ran));
     }
 }
 
@@ -187,8 +111,9 @@ impl Kind {
 mod tests {
     use super::*;
 
-    const SLOW: NodeClass = NodeClass(4000, 0);
-    const FAST: NodeClass = NodeClass(4000, 1);
+    const SLOW: NodeClass = NodeClass { millicpus: 4000, gpus: 0 };
+    const FAST: NodeClass = NodeClass { millicpus: 4000, gpus: 1 };
+    const UNSEEN: NodeClass = NodeClass { millicpus: 1, gpus: 0 };
 
     fn seconds(count: u64) -> Duration {
         Duration::from_secs(count)
@@ -200,22 +125,11 @@ mod tests {
         for (kind, class, ran) in [("a", SLOW, 8), ("b", SLOW, 500), ("a", FAST, 2)] {
             predictor.observe(kind, Some(class), seconds(ran));
         }
-        let on = [Some(SLOW), Some(FAST), Some(NodeClass(1, 0))]
-            .map(|class| predictor.predict("a", class));
+        let on = [Some(SLOW), Some(FAST), Some(UNSEEN)].map(|class| predictor.predict("a", class));
         assert_eq!(on, [8, 2, 5].map(|ran| Some(seconds(ran))));
         assert_eq!(predictor.predict("c", None), None);
         // In 8 seconds, one slot of each finishes five tasks.
         assert_eq!(predictor.forecast("a", &[(SLOW, 1), (FAST, 1)]).unwrap().mean, 16.0 / 5.0);
-    }
-
-    #[test]
-    fn runs_outweigh_an_estimate_and_show_their_spread() {
-        let (mut runs, estimate) = (Runs::default(), Some(Forecast::from_estimate(seconds(20))));
-        assert_eq!((runs.refine(estimate, 4, 0.0), runs.refine(None, 4, 9.0)), (estimate, None));
-        assert_eq!(runs.refine(estimate, 4, 30.0).unwrap().mean, 30.0);
-        (0..40).for_each(|run| runs.add(seconds(5 + run % 2 * 10)));
-        let Forecast { mean, deviation } = runs.refine(estimate, 4, 5.0).unwrap();
-        assert!((mean - 10.0).abs() < 0.1 && (deviation - 5.0).abs() < 0.1, "{mean} {deviation}");
     }
 
     #[test]

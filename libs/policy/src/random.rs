@@ -5,11 +5,11 @@ use std::hash::{Hash, Hasher};
 use rand::SeedableRng;
 use rustc_hash::FxHasher;
 
-/// Gives the same numbers on every platform.
+/// A generator that gives the same numbers on every platform.
 pub type Random = rand::rngs::Xoshiro256PlusPlus;
 
-/// The source of one random stream per purpose, so that drawing more from one, as another policy
-/// would, changes none of the others.
+/// The source of an independent random stream for each purpose. So if one policy draws more numbers
+/// than another, the rest of a simulation stays the same and the two can be compared.
 #[derive(Clone, Copy, Debug)]
 pub struct Seed(pub u64);
 

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use crate::Legal;
 
-/// One task's prospects. No resource is named: all is counted in copies of this task, so that new
-/// kinds of resource need no new policy.
+/// What a policy is told about one task.
+///
+/// Every amount of room is counted in copies of that task. No resource is named, so a new kind of
+/// resource needs no new policy.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Situation {
     /// How long the task has been with nodes.
@@ -13,28 +15,29 @@ pub struct Situation {
     pub moves: u16,
     /// How long tasks of its kind have run.
     pub expected_run: Option<Duration>,
-    /// The share of the cluster that was spoken for when it was dealt.
+    /// The share of the cluster that had been given work when the task was dealt.
     pub load: f32,
-    /// How many nodes the controller would compare in dealing it.
+    /// How many nodes the controller compares when it deals such a task.
     pub compared: u8,
-    /// How many tasks like it this decision is about.
+    /// How many similar tasks this decision is about, this one included.
     pub alike: usize,
-    /// The largest request that the node has seen lately.
+    /// The size of the largest request that the node has seen lately. It is at least 1.
     pub largest: f32,
     pub local: Room,
-    /// Those that could ever run it, most room first.
+    /// The neighbours that are large enough for the task, with the most room first.
     pub neighbours: Vec<Room>,
     pub legal: Legal,
 }
 
-/// What one node has to offer the task.
+/// The room that one node has, counted in copies of the task.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Room {
-    /// What could start now, less what this node has sent there since it last heard.
+    /// How many could start there now, less what the deciding node has sent there since it last
+    /// heard from it.
     pub free: f32,
-    /// What is left once the queue is served. Negative on a node that is overbooked.
+    /// How many would fit once the node's queue is served. It is negative on an overbooked node.
     pub spare: f32,
-    /// What the node holds when empty.
+    /// How many fit when the node is empty.
     pub capacity: f32,
     /// How much the task would rather be there, from 0 to 1.
     pub preference: f32,
@@ -47,8 +50,8 @@ impl Room {
         self.free >= 1.0
     }
 
-    /// The figure by which neighbours are sorted.
-    pub fn expected(&self) -> f32 {
+    /// Neighbours are sorted by this, highest first.
+    pub fn sort_key(&self) -> f32 {
         if self.fits() { self.free } else { self.spare }
     }
 }

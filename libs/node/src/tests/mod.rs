@@ -1,4 +1,4 @@
-//! Stories about nodes, told in virtual time. The test plays the controller and the network.
+//! Tests of whole nodes in virtual time. Each test plays the controller and the network.
 
 mod launches;
 mod permits;
@@ -12,7 +12,7 @@ use std::time::Duration;
 use dunlin_policy::Seed;
 use dunlin_protocol::log::LogRecord;
 use dunlin_protocol::message::{
-    Claim, DesiredState, HeartbeatReply, ModelRef, Note, Order, Permit, ToNode,
+    Claim, DesiredState, Heartbeat, HeartbeatReply, ModelRef, Note, Order, Permit, ToNode,
 };
 use dunlin_protocol::*;
 
@@ -21,24 +21,30 @@ use crate::{Effect, Event, Identity, Node, Settings};
 const MILLISECOND: Duration = Duration::from_millis(1);
 
 /// Nodes that are all each other's neighbours, and all that they have done.
-struct Flock {
+struct Cluster {
     now: Time,
     nodes: Vec<Node>,
-    /// Messages that are sent, with their receivers. They arrive when the test says so.
+    /// Messages between nodes, each with its receiver. They arrive when the test delivers them.
     in_flight: VecDeque<(usize, ToNode)>,
     started: Vec<(usize, Run)>,
     stopped: Vec<(usize, RunId)>,
     results: Vec<TaskResult>,
     log: Vec<LogRecord>,
-    /// Each node's last heartbeat: its number, stamp and claims.
-    heartbeats: Vec<(u64, Time, Vec<Claim>)>,
+    heartbeats: Vec<LastHeartbeat>,
     /// Whether heartbeats are answered.
     connected: bool,
     desired_state: DesiredState,
     jobs: u64,
 }
 
-impl Flock {
+#[derive(Clone, Default)]
+struct LastHeartbeat {
+    number: u64,
+    stamp: Time,
+    claims: Vec<Claim>,
+}
+
+impl Cluster {
     fn new(cpus: &[f64]) -> Self {
         Self::with(cpus, Settings { trace_rate: 0.0, ..Settings::default() })
     }
@@ -55,7 +61,7 @@ impl Flock {
             };
             Node::new(identity, settings.clone(), Seed(1), Time::ZERO)
         };
-        let mut flock = Self {
+        let mut cluster = Self {
             now: Time::ZERO,
             nodes: cpus.iter().enumerate().map(node).collect(),
             in_flight: VecDeque::new(),
@@ -63,17 +69,17 @@ impl Flock {
             stopped: Vec::new(),
             results: Vec::new(),
             log: Vec::new(),
-            heartbeats: vec![Default::default(); cpus.len()],
+            heartbeats: vec![LastHeartbeat::default(); cpus.len()],
             connected: true,
             desired_state: DesiredState::Serve,
             jobs: 0,
         };
-        flock.pass(20 * MILLISECOND);
-        flock
+        cluster.pass(20 * MILLISECOND);
+        cluster
     }
 
     /// A task of a new job.
-    fn task(&mut self, needs: Resources, policy: Policy) -> TaskBatch {
+    fn new_task(&mut self, needs: Resources, policy: Policy) -> TaskBatch {
         self.jobs += 1;
         TaskBatch {
             first: TaskId { job: JobId(self.jobs), ordinal: 0 },
@@ -100,13 +106,13 @@ impl Flock {
     }
 
     fn deal_cpus(&mut self, node: usize, cpus: f64, policy: Policy) -> TaskId {
-        let batch = self.task(Resources::new(cpus, 0), policy);
+        let batch = self.new_task(Resources::new(cpus, 0), policy);
         self.deal(node, batch)
     }
 
     /// Deals a task that will stay on `node`.
     fn pin(&mut self, node: usize, needs: Resources) -> TaskId {
-        let mut batch = self.task(needs, Policy::Rule);
+        let mut batch = self.new_task(needs, Policy::Rule);
         batch.attempt.pinned = true;
         self.deal(node, batch)
     }
@@ -124,10 +130,10 @@ impl Flock {
     }
 
     fn end(&mut self, task: TaskId, ending: Ending) {
-        let (node, launch) =
-            self.started.iter().find(|(_, launch)| launch.task == task).expect("it was started");
+        let (node, run) =
+            self.started.iter().find(|(_, run)| run.task == task).expect("it was started");
         let exited = Event::Exited {
-            run: launch.id,
+            run: run.id,
             exit: Exit::without_running(ending),
             startup: Duration::ZERO,
         };
@@ -136,15 +142,11 @@ impl Flock {
 
     /// The nodes that have started `task`, once for each time.
     fn starts(&self, task: TaskId) -> Vec<usize> {
-        self.started
-            .iter()
-            .filter(|(_, launch)| launch.task == task)
-            .map(|(node, _)| *node)
-            .collect()
+        self.started.iter().filter(|(_, run)| run.task == task).map(|(node, _)| *node).collect()
     }
 
-    /// What is in flight, such as `["probe→1", "probe→2"]`, sorted.
-    fn flying(&self) -> Vec<String> {
+    /// The notes and their receivers, such as `["probe→1", "probe→2"]`, sorted.
+    fn notes_in_flight(&self) -> Vec<String> {
         let notes = self.in_flight.iter().flat_map(|(to, message)| match message {
             ToNode::Notes { notes, .. } => {
                 notes.iter().map(move |note| format!("{}→{to}", name(note)))
@@ -156,13 +158,14 @@ impl Flock {
         notes
     }
 
-    /// Delivers what is in flight, but not what that gives rise to.
+    /// Delivers the messages that are in flight, but not the answers to them.
     fn deliver(&mut self) {
         for (to, message) in std::mem::take(&mut self.in_flight) {
             self.handle(to, Event::Message(message));
         }
     }
 
+    /// Delivers messages until none is left.
     fn settle(&mut self) {
         while !self.in_flight.is_empty() {
             self.deliver();
@@ -184,7 +187,7 @@ impl Flock {
     }
 
     fn answer(&mut self, node: usize, void: Vec<Claim>) {
-        let (heartbeat, stamp, _) = self.heartbeats[node];
+        let LastHeartbeat { number: heartbeat, stamp, .. } = self.heartbeats[node];
         let neighbours =
             (0..self.nodes.len()).filter(|other| *other != node).map(|other| NodeId(other as u64));
         self.order(
@@ -219,18 +222,22 @@ impl Flock {
                 Effect::Exchange(_, wanted) => {
                     let states = wanted
                         .into_iter()
-                        .map(|id| (id, self.nodes[id.0 as usize].state(self.now)))
+                        .map(|id| (id, self.nodes[id.0 as usize].scheduler().state(self.now)))
                         .collect();
                     self.handle(node, Event::States(states));
                 }
                 Effect::Report(report) => {
-                    let is_heartbeat = report.heartbeat.map(|beat| {
-                        self.heartbeats[node] = (beat.number, report.state.stamp, beat.claims)
-                    });
+                    let has_heartbeat = report.heartbeat.is_some();
+                    if let Some(Heartbeat { number, claims, .. }) = report.heartbeat {
+                        let stamp = report.state.stamp;
+                        self.heartbeats[node] = LastHeartbeat { number, stamp, claims };
+                    }
                     self.results.extend(report.results);
                     if self.connected {
                         self.order(node, Order::Recorded(report.results_through));
-                        is_heartbeat.inspect(|()| self.answer(node, Vec::new()));
+                        if has_heartbeat {
+                            self.answer(node, Vec::new());
+                        }
                     }
                 }
             }

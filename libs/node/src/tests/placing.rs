@@ -2,165 +2,168 @@
 
 use super::*;
 
-/// Node 0 is full and has just probed nodes 1 and 2, which are as full as `busy` says.
-fn probing(busy: bool, settings: Settings, policy: Policy) -> (Flock, Vec<TaskId>, TaskId) {
-    let mut flock =
-        Flock::with(&[1.0; 3], Settings { trace_rate: 0.0, search_hops: 0, ..settings });
-    let blockers = (0..if busy { 3 } else { 1 }).map(|node| flock.pin_cpus(node, 1.0)).collect();
-    flock.pass(20 * MILLISECOND);
-    let task = flock.deal_cpus(0, 1.0, policy);
-    assert_eq!(flock.flying(), ["probe→1", "probe→2"]);
-    (flock, blockers, task)
+/// Node 0 is full, and has just probed nodes 1 and 2, which are also full if `busy` is set. Returns
+/// the cluster, the task that fills each full node, and the task that is probing.
+fn probing(busy: bool, settings: Settings, policy: Policy) -> (Cluster, Vec<TaskId>, TaskId) {
+    let mut cluster =
+        Cluster::with(&[1.0; 3], Settings { trace_rate: 0.0, search_hops: 0, ..settings });
+    let blockers = (0..if busy { 3 } else { 1 }).map(|node| cluster.pin_cpus(node, 1.0)).collect();
+    cluster.pass(20 * MILLISECOND);
+    let task = cluster.deal_cpus(0, 1.0, policy);
+    assert_eq!(cluster.notes_in_flight(), ["probe→1", "probe→2"]);
+    (cluster, blockers, task)
 }
 
 #[test]
 fn a_task_that_fits_starts_at_once_and_no_message_is_sent() {
-    let mut flock = Flock::new(&[1.0, 1.0]);
-    let task = flock.deal_cpus(0, 1.0, Policy::Learned);
-    assert_eq!((flock.starts(task), flock.flying()), (vec![0], vec![]));
+    let mut cluster = Cluster::new(&[1.0, 1.0]);
+    let task = cluster.deal_cpus(0, 1.0, Policy::Learned);
+    assert_eq!((cluster.starts(task), cluster.notes_in_flight()), (vec![0], vec![]));
 }
 
 #[test]
 fn of_two_accepting_neighbours_exactly_one_runs_the_task() {
-    let (mut flock, _, task) = probing(false, Settings::default(), Policy::Heuristic);
-    flock.deliver();
-    assert_eq!(flock.flying(), ["offer→0", "offer→0"]);
-    flock.deliver();
-    assert_eq!(flock.flying(), ["confirm→1", "withdraw→2"]);
-    flock.settle();
-    assert_eq!(flock.starts(task), [1]);
+    let (mut cluster, _, task) = probing(false, Settings::default(), Policy::Heuristic);
+    cluster.deliver();
+    assert_eq!(cluster.notes_in_flight(), ["offer→0", "offer→0"]);
+    cluster.deliver();
+    assert_eq!(cluster.notes_in_flight(), ["confirm→1", "withdraw→2"]);
+    cluster.settle();
+    assert_eq!(cluster.starts(task), [1]);
 
-    let next = flock.pin_cpus(2, 1.0);
-    assert_eq!(flock.starts(next), [2], "the loser's room is released");
+    let next = cluster.pin_cpus(2, 1.0);
+    assert_eq!(cluster.starts(next), [2], "the loser's room is released");
 }
 
 #[test]
 fn one_runs_it_even_if_every_message_comes_twice() {
-    let (mut flock, _, task) = probing(false, Settings::default(), Policy::Heuristic);
-    while !flock.in_flight.is_empty() {
-        flock.in_flight.extend(flock.in_flight.clone());
-        flock.deliver();
+    let (mut cluster, _, task) = probing(false, Settings::default(), Policy::Heuristic);
+    while !cluster.in_flight.is_empty() {
+        cluster.in_flight.extend(cluster.in_flight.clone());
+        cluster.deliver();
     }
-    flock.finish(task);
-    flock.pass(Timing::LEASE);
-    flock.settle();
-    assert_eq!(flock.starts(task), [1]);
+    cluster.finish(task);
+    cluster.pass(Timing::LEASE);
+    cluster.settle();
+    assert_eq!(cluster.starts(task), [1]);
 }
 
 #[test]
 fn a_parked_probe_is_accepted_when_room_appears_and_the_other_is_withdrawn() {
-    let (mut flock, blockers, task) = probing(true, Settings::default(), Policy::Rule);
-    flock.settle();
-    flock.finish(blockers[2]);
-    assert_eq!(flock.flying(), ["offer→0"]);
-    flock.deliver();
-    assert_eq!(flock.flying(), ["confirm→2", "withdraw→1"]);
-    flock.settle();
-    assert_eq!(flock.starts(task), [2]);
+    let (mut cluster, blockers, task) = probing(true, Settings::default(), Policy::Rule);
+    cluster.settle();
+    cluster.finish(blockers[2]);
+    assert_eq!(cluster.notes_in_flight(), ["offer→0"]);
+    cluster.deliver();
+    assert_eq!(cluster.notes_in_flight(), ["confirm→2", "withdraw→1"]);
+    cluster.settle();
+    assert_eq!(cluster.starts(task), [2]);
 }
 
 #[test]
-fn a_probing_task_takes_its_owners_room_unless_the_protocol_is_plain() {
+fn a_probing_task_takes_its_owners_room_except_under_the_baseline() {
     for (policy, starts) in [(Policy::Rule, vec![0]), (Policy::Heuristic, vec![])] {
-        let (mut flock, blockers, task) = probing(true, Settings::default(), policy);
-        flock.settle();
-        flock.finish(blockers[0]);
-        assert_eq!(flock.starts(task), starts, "{policy}");
+        let (mut cluster, blockers, task) = probing(true, Settings::default(), policy);
+        cluster.settle();
+        cluster.finish(blockers[0]);
+        assert_eq!(cluster.starts(task), starts, "{policy}");
     }
 }
 
 #[test]
 fn parked_probes_are_declined_at_the_timeout_and_the_owner_decides_again() {
-    let (mut flock, ..) = probing(true, Settings::default(), Policy::Heuristic);
-    flock.settle();
-    flock.pass(Settings::default().probe_timeout - MILLISECOND);
-    assert!(flock.flying().is_empty());
-    flock.pass(MILLISECOND);
-    assert_eq!(flock.flying(), ["full→0", "full→0"]);
-    flock.deliver();
-    assert_eq!(flock.flying(), ["probe→1", "probe→2"]);
+    let (mut cluster, ..) = probing(true, Settings::default(), Policy::Heuristic);
+    cluster.settle();
+    cluster.pass(Settings::default().probe_timeout - MILLISECOND);
+    assert!(cluster.notes_in_flight().is_empty());
+    cluster.pass(MILLISECOND);
+    assert_eq!(cluster.notes_in_flight(), ["full→0", "full→0"]);
+    cluster.deliver();
+    assert_eq!(cluster.notes_in_flight(), ["probe→1", "probe→2"]);
 }
 
 #[test]
 fn with_a_timeout_of_zero_a_full_node_declines_at_once() {
-    let (mut flock, ..) = probing(
+    let (mut cluster, ..) = probing(
         true,
         Settings { probe_timeout: Duration::ZERO, ..Settings::default() },
         Policy::Heuristic,
     );
-    flock.deliver();
-    assert_eq!(flock.flying(), ["full→0", "full→0"]);
-    flock.deliver();
-    assert!(flock.flying().is_empty(), "the owner waits for its next tick");
+    cluster.deliver();
+    assert_eq!(cluster.notes_in_flight(), ["full→0", "full→0"]);
+    cluster.deliver();
+    assert!(cluster.notes_in_flight().is_empty(), "the owner waits for its next tick");
 }
 
 #[test]
 fn a_probe_that_arrives_after_its_timeout_gets_an_error_even_where_there_is_room() {
-    let (mut flock, ..) = probing(false, Settings::default(), Policy::Heuristic);
-    flock.pass(Settings::default().probe_timeout + MILLISECOND);
-    flock.deliver();
-    assert_eq!(flock.flying(), ["expired→0", "expired→0"]);
+    let (mut cluster, ..) = probing(false, Settings::default(), Policy::Heuristic);
+    cluster.pass(Settings::default().probe_timeout + MILLISECOND);
+    cluster.deliver();
+    assert_eq!(cluster.notes_in_flight(), ["expired→0", "expired→0"]);
 }
 
 #[test]
 fn room_reserved_for_a_prober_that_died_comes_free() {
-    let (mut flock, ..) = probing(false, Settings::default(), Policy::Heuristic);
-    flock.deliver();
-    let next = flock.pin_cpus(1, 1.0);
-    assert!(flock.starts(next).is_empty());
-    flock.pass(Timing::HEARTBEAT);
-    assert_eq!(flock.starts(next), [1]);
+    let (mut cluster, ..) = probing(false, Settings::default(), Policy::Heuristic);
+    cluster.deliver();
+    let next = cluster.pin_cpus(1, 1.0);
+    assert!(cluster.starts(next).is_empty());
+    cluster.pass(Timing::HEARTBEAT);
+    assert_eq!(cluster.starts(next), [1]);
 }
 
 #[test]
 fn a_task_hops_to_room_and_its_result_shows_the_path() {
-    let mut flock = Flock::new(&[1.0, 0.5, 4.0]);
-    flock.pin_cpus(0, 1.0);
-    let task = flock.deal_cpus(0, 1.0, Policy::Rule);
-    assert_eq!(flock.flying(), ["hop→2"]);
-    flock.settle();
-    flock.finish(task);
+    let mut cluster = Cluster::new(&[1.0, 0.5, 4.0]);
+    cluster.pin_cpus(0, 1.0);
+    let task = cluster.deal_cpus(0, 1.0, Policy::Rule);
+    assert_eq!(cluster.notes_in_flight(), ["hop→2"]);
+    cluster.settle();
+    cluster.finish(task);
     let path: Vec<_> =
-        flock.results[0].path.iter().map(|step| (step.node.0, step.action)).collect();
+        cluster.results[0].path.iter().map(|step| (step.node.0, step.action)).collect();
     assert_eq!(path, [(0, ActionKind::Hop), (2, ActionKind::Wait)]);
 }
 
 #[test]
 fn a_lost_hop_is_sent_again_and_claimed_meanwhile() {
-    let mut flock = Flock::new(&[1.0, 1.0]);
-    flock.pin_cpus(0, 1.0);
-    let task = flock.deal_cpus(0, 1.0, Policy::Rule);
-    flock.in_flight.clear();
-    flock.pass(Timing::HEARTBEAT);
-    assert!(flock.heartbeats[0].2.iter().any(|claim| claim.job == task.job));
-    flock.settle();
-    assert_eq!(flock.starts(task), [1]);
+    let mut cluster = Cluster::new(&[1.0, 1.0]);
+    cluster.pin_cpus(0, 1.0);
+    let task = cluster.deal_cpus(0, 1.0, Policy::Rule);
+    cluster.in_flight.clear();
+    cluster.pass(Timing::HEARTBEAT);
+    assert!(cluster.heartbeats[0].claims.iter().any(|claim| claim.job == task.job));
+    cluster.settle();
+    assert_eq!(cluster.starts(task), [1]);
 }
 
 #[test]
 fn a_full_cluster_grows_quiet() {
-    let mut flock = Flock::new(&[1.0; 3]);
-    (0..3).for_each(|node| _ = flock.pin_cpus(node, 1.0));
-    flock.deal_cpus(0, 1.0, Policy::Rule);
-    for _ in 0..5000 {
-        flock.settle();
-        flock.pass(MILLISECOND);
+    let mut cluster = Cluster::new(&[1.0; 3]);
+    for node in 0..3 {
+        cluster.pin_cpus(node, 1.0);
     }
-    let messages: u64 = flock.nodes.iter().map(|node| node.counters().messages).sum();
+    cluster.deal_cpus(0, 1.0, Policy::Rule);
+    for _ in 0..5000 {
+        cluster.settle();
+        cluster.pass(MILLISECOND);
+    }
+    let messages: u64 = cluster.nodes.iter().map(|node| node.counters().messages).sum();
     assert!(messages < 50, "{messages} messages in five seconds");
 }
 
 #[test]
-fn a_traced_task_logs_each_decision_and_which_forward_was_accepted() {
-    let mut flock = Flock::with(&[1.0; 2], Settings { trace_rate: 1.0, ..Settings::default() });
-    flock.pin_cpus(0, 1.0);
-    let task = flock.deal_cpus(0, 1.0, Policy::Heuristic);
-    flock.settle();
-    flock.finish(task);
-    flock.pass(Timing::HEARTBEAT);
-    flock.log.sort_by_key(|record| matches!(record, LogRecord::Outcome(_)));
-    let [LogRecord::Decision(decision), LogRecord::Outcome(outcome)] = &flock.log[..] else {
-        panic!("{:?}", flock.log)
+fn a_logged_task_logs_each_decision_and_which_forward_was_accepted() {
+    let mut cluster = Cluster::with(&[1.0; 2], Settings { trace_rate: 1.0, ..Settings::default() });
+    cluster.pin_cpus(0, 1.0);
+    let task = cluster.deal_cpus(0, 1.0, Policy::Heuristic);
+    cluster.settle();
+    cluster.finish(task);
+    cluster.pass(Timing::HEARTBEAT);
+    cluster.log.sort_by_key(|record| matches!(record, LogRecord::Outcome(_)));
+    let [LogRecord::Decision(decision), LogRecord::Outcome(outcome)] = &cluster.log[..] else {
+        panic!("{:?}", cluster.log)
     };
     assert_eq!((decision.task, decision.choice.action), (task, 1));
     assert_eq!((outcome.task, outcome.accepted), (task, Some(decision.turn)));

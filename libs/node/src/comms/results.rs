@@ -1,0 +1,152 @@
+//! Results on their way to the controller's journal.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use dunlin_protocol::message::{Claim, Progress};
+use dunlin_protocol::{Ending, Exit, NodeId, TaskResult, Time, Timing};
+
+use crate::task::OwnedTask;
+
+/// How long a node with a deep queue lets results gather. Each report costs a synced write.
+const GATHERING_TIME: Duration = Duration::from_millis(10);
+/// A report with no more bytes of results than this is resent without proof that it has left the link.
+const SMALL_REPORT_BYTES: usize = 4 << 10;
+
+/// Keeps each result, claims its task and sends it again, until the controller has recorded it.
+///
+/// Results are numbered from 1 in the order in which they were added.
+#[derive(Debug)]
+pub(crate) struct Results {
+    node: NodeId,
+    unrecorded: VecDeque<Unrecorded>,
+    /// The number of the last result that the controller has recorded.
+    recorded_through: u64,
+    /// The highest number that any report has carried. It is above `last_report_through` if the
+    /// window has shrunk since.
+    sent_through: u64,
+    /// The number of the last result in the latest report of results, and when that was sent.
+    last_report_through: u64,
+    last_report_at: Time,
+    /// That report was large, and no later heartbeat has been answered, so it may still be on the link.
+    may_be_in_transit: bool,
+    /// When the results that are being gathered must be sent.
+    send_by: Option<Time>,
+}
+
+#[derive(Debug)]
+struct Unrecorded {
+    result: TaskResult,
+    /// Keeps the task's lease alive, so that the controller does not deal it again.
+    claim: Claim,
+}
+
+/// The results for one report.
+#[derive(Debug, Default)]
+pub(crate) struct DueResults {
+    pub results: Vec<TaskResult>,
+    pub bytes: usize,
+}
+
+impl Results {
+    pub fn new(node: NodeId, now: Time) -> Self {
+        Self {
+            node,
+            unrecorded: VecDeque::new(),
+            recorded_through: 0,
+            sent_through: 0,
+            last_report_through: 0,
+            last_report_at: now,
+            may_be_in_transit: false,
+            send_by: None,
+        }
+    }
+
+    /// `age` is how long the task had been with nodes when it started.
+    pub fn add(&mut self, owned: OwnedTask, age: Duration, exit: Exit) {
+        let ran = if exit.ending.is_success() { exit.ran } else { Duration::ZERO };
+        let claim = owned.claim(Progress::Started, ran);
+        let attempt = owned.task.attempt;
+        let result = TaskResult {
+            task: owned.task.id,
+            attempt: attempt.id,
+            run: attempt.run,
+            node: self.node,
+            wait: attempt.backlog_wait.saturating_add(age),
+            exit,
+            path: attempt.path,
+        };
+        self.unrecorded.push_back(Unrecorded { result, claim });
+    }
+
+    /// Returns a task that has not run to the controller, which will deal it again.
+    pub fn give_back(&mut self, owned: OwnedTask, now: Time) {
+        let age = owned.age(now);
+        self.add(owned, age, Exit::without_running(Ending::Returned));
+    }
+
+    pub fn on_recorded(&mut self, through: u64) {
+        while self.recorded_through < through.min(self.sent_through) {
+            self.unrecorded.pop_front();
+            self.recorded_through += 1;
+        }
+    }
+
+    /// A reply shows that whatever was sent before the heartbeat with this stamp has left the link.
+    pub fn on_heartbeat_reply(&mut self, stamp: Time) {
+        if stamp >= self.last_report_at {
+            self.may_be_in_transit = false;
+        }
+    }
+
+    /// Returns copies of the oldest results, about `bytes_max` at most, if it is time to send them.
+    ///
+    /// Only one report of results is in flight at a time, so a busier node sends larger reports.
+    /// Results gather for a moment while they are outnumbered by the `queued` tasks. Otherwise they
+    /// go at once, because they prompt the next deal and a slot may be waiting for that.
+    pub fn take_due(&mut self, queued: usize, bytes_max: usize, now: Time) -> Option<DueResults> {
+        let send_by = self.send_by.take().unwrap_or(self.last_report_at + GATHERING_TIME);
+        if self.is_report_in_flight(now) || self.is_empty() {
+            return None;
+        }
+        if queued > self.unrecorded.len() && now < send_by {
+            self.send_by = Some(send_by);
+            return None;
+        }
+        let mut due = DueResults::default();
+        for Unrecorded { result, .. } in &self.unrecorded {
+            if due.bytes >= bytes_max {
+                break;
+            }
+            due.bytes += result.bytes();
+            due.results.push(result.clone());
+        }
+        self.last_report_through = self.recorded_through + due.results.len() as u64;
+        self.last_report_at = now;
+        self.sent_through = self.sent_through.max(self.last_report_through);
+        self.may_be_in_transit = due.bytes > SMALL_REPORT_BYTES;
+        Some(due)
+    }
+
+    pub fn last_report_through(&self) -> u64 {
+        self.last_report_through
+    }
+
+    pub fn send_by(&self) -> Option<Time> {
+        self.send_by
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = Claim> {
+        self.unrecorded.iter().map(|unrecorded| unrecorded.claim.clone())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.unrecorded.is_empty()
+    }
+
+    /// Whether the latest report is unrecorded, and cannot yet be presumed lost.
+    fn is_report_in_flight(&self, now: Time) -> bool {
+        self.recorded_through < self.last_report_through
+            && (self.may_be_in_transit || now - self.last_report_at < Timing::HEARTBEAT)
+    }
+}

@@ -1,0 +1,264 @@
+//! Routes each event to the parts of the node that it concerns.
+
+use dunlin_policy::{Random, Seed};
+use dunlin_protocol::message::{
+    Counters, DesiredState, HeartbeatReply, NodeState, Note, Order, ToNode,
+};
+use dunlin_protocol::{Epoch, NodeId, Time, Timing};
+
+use crate::admission::Admission;
+use crate::comms::Comms;
+use crate::controller::Controller;
+use crate::interface::{Effect, Event, Gauges, Identity};
+use crate::placer::Placer;
+use crate::reporter::Reporter;
+use crate::scheduler::Scheduler;
+use crate::settings::Settings;
+use crate::task::Delivery;
+
+/// One boot of an agent.
+#[derive(Debug)]
+pub struct Node {
+    controller: Controller,
+    admission: Admission,
+    scheduler: Scheduler,
+    placer: Placer,
+    reporter: Reporter,
+    comms: Comms,
+    /// Chooses the tasks to log, and breaks ties between neighbours.
+    random: Random,
+    /// The revision of the named pools that the driver was last given.
+    pools_revision: u64,
+    /// The time of the first event that no tick has acted on yet.
+    dirty_since: Option<Time>,
+}
+
+impl Node {
+    pub fn new(identity: Identity, settings: Settings, seed: Seed, now: Time) -> Self {
+        let id = identity.id;
+        Self {
+            controller: Controller::new(now),
+            admission: Admission::default(),
+            scheduler: Scheduler::new(&identity, &settings),
+            comms: Comms::new(id, &settings, now),
+            placer: Placer::new(id, settings, seed.stream(("decider", id)), now),
+            reporter: Reporter::new(identity),
+            random: seed.stream(("node", id)),
+            pools_revision: 0,
+            dirty_since: None,
+        }
+    }
+
+    pub fn handle(&mut self, now: Time, event: Event, effects: &mut Vec<Effect>) {
+        self.comms.neighbours.skip_clock_gap(now);
+        match event {
+            Event::Tick => return self.tick(now, effects),
+            Event::Malformed => {
+                self.comms.outbox.counters.malformed += 1;
+                return;
+            }
+            Event::States(states) => {
+                for (id, state) in states {
+                    self.comms.neighbours.observe(id, state, now);
+                }
+                if self.scheduler.queue().is_empty() {
+                    return;
+                }
+            }
+            Event::Message(ToNode::Orders { epoch, orders }) => {
+                self.on_orders(epoch, orders, now, effects)
+            }
+            Event::Message(ToNode::Notes { from, state, notes }) => {
+                self.on_notes(from, state, notes, now, effects)
+            }
+            Event::Exited { run, exit, startup } => {
+                self.scheduler.on_exit(run, exit, startup, now, &mut self.comms)
+            }
+            Event::Model(version, model) => {
+                self.placer.load_model(version, model);
+                self.comms.heartbeats.hurry();
+            }
+            Event::Warm(pools) => {
+                self.reporter.set_warm_pools(pools);
+                self.comms.heartbeats.hurry();
+            }
+            Event::Leave => {
+                self.scheduler.set_desired_state(DesiredState::Leave, now, &mut self.comms, effects)
+            }
+        }
+        self.dirty_since.get_or_insert(now);
+    }
+
+    /// When the node next needs an [`Event::Tick`]. That may be now, or in the past.
+    pub fn next_deadline(&self) -> Time {
+        let has_queue = !self.scheduler.queue().is_empty();
+        let deadlines = [
+            self.dirty_since,
+            has_queue.then_some(self.placer.next_review()),
+            self.scheduler.next_deadline(),
+            self.comms.neighbours.next_exchange(),
+            self.comms.results.send_by(),
+        ];
+        deadlines.into_iter().flatten().fold(self.comms.heartbeats.next_due(), Time::min)
+    }
+
+    /// Whether the node is responsible for no task, so that its agent can exit without delaying one.
+    pub fn is_idle(&self) -> bool {
+        self.scheduler.is_empty() && self.comms.results.is_empty()
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.scheduler.is_leaving()
+    }
+
+    /// Whether the node is idle, and has told the controller that it is leaving.
+    pub fn may_exit(&self) -> bool {
+        self.reporter.has_announced_leaving() && self.is_idle()
+    }
+
+    pub fn gauges(&self, now: Time) -> Gauges {
+        Gauges {
+            counters: *self.counters(),
+            queued: self.scheduler.queue().len() as u64,
+            running: self.scheduler.running().len() as u64,
+            model: self.placer.decider().version(),
+            has_controller: self.controller.is_in_contact(now),
+        }
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.comms.outbox.counters
+    }
+
+    #[cfg(test)]
+    pub(crate) fn scheduler(&self) -> &Scheduler {
+        &self.scheduler
+    }
+
+    fn tick(&mut self, now: Time, effects: &mut Vec<Effect>) {
+        self.dirty_since = None;
+        let Self { scheduler, placer, reporter, comms, random, .. } = self;
+
+        scheduler.expire(now, comms);
+        scheduler.serve_queue(now, comms, effects);
+        if placer.next_review() <= now {
+            scheduler.give_back_overdue(now, comms);
+        }
+        placer.place(scheduler, random, now, comms, effects);
+
+        comms.outbox.send_notes(|| scheduler.state(now), effects);
+        reporter.report(scheduler, placer.decider(), self.pools_revision, now, comms, effects);
+        comms.outbox.send_spans(effects);
+        if !scheduler.queue().is_empty() {
+            comms.neighbours.keep_fresh(now);
+        }
+        if let Some(neighbours) = comms.neighbours.begin_exchange(now) {
+            comms.outbox.counters.exchanges += 1;
+            effects.push(Effect::Exchange(scheduler.state(now), neighbours));
+        }
+    }
+
+    fn on_orders(
+        &mut self,
+        epoch: Epoch,
+        orders: Vec<Order>,
+        now: Time,
+        effects: &mut Vec<Effect>,
+    ) {
+        if self.controller.is_replaced(epoch) {
+            return;
+        }
+        self.controller.observe_epoch(epoch);
+        for order in orders {
+            self.on_order(order, now, effects);
+        }
+    }
+
+    fn on_order(&mut self, order: Order, now: Time, effects: &mut Vec<Effect>) {
+        let comms = &mut self.comms;
+        match order {
+            Order::Deal(batch, permit) => {
+                self.reporter.on_deal(&batch, comms);
+                let delay = self.reporter.one_way_delay();
+                self.admit(Delivery { batch, permit, delay, had_reservation: false }, now, effects);
+            }
+            Order::Recorded(through) => comms.results.on_recorded(through),
+            Order::HeartbeatReply(reply) => self.on_heartbeat_reply(reply, now, effects),
+            Order::Cleared(stamp, claims) => {
+                self.scheduler.on_cleared(&claims, stamp + Timing::PERMIT, now, comms, effects)
+            }
+            Order::Cancel(job) => {
+                self.admission.cancel(job, now);
+                self.scheduler.drop_tasks(|owned| owned.task.id.job == job, comms, effects);
+            }
+            Order::Pools(revision, pools) => {
+                if revision > self.pools_revision {
+                    self.pools_revision = revision;
+                    effects.push(Effect::Pools(pools));
+                }
+            }
+            Order::RollCall => comms.heartbeats.hurry(),
+        }
+    }
+
+    fn on_heartbeat_reply(&mut self, reply: HeartbeatReply, now: Time, effects: &mut Vec<Effect>) {
+        let comms = &mut self.comms;
+        let permit_end = reply.stamp + Timing::PERMIT;
+        self.controller.extend_contact(permit_end);
+        self.reporter.on_heartbeat_reply(reply.stamp, now, comms);
+
+        if !reply.void.is_empty() {
+            self.scheduler.drop_tasks(|owned| owned.is_named_in(&reply.void), comms, effects);
+        }
+        if reply.renews {
+            let had_lapsed = self.scheduler.renew_permits(reply.heartbeat, permit_end, now);
+            if had_lapsed {
+                self.placer.review_at(now);
+            }
+        }
+        self.scheduler.set_desired_state(reply.desired_state, now, comms, effects);
+        comms.neighbours.assign(reply.neighbours, now);
+        self.placer.use_model(reply.model, effects);
+    }
+
+    fn on_notes(
+        &mut self,
+        from: NodeId,
+        state: NodeState,
+        notes: Vec<Note>,
+        now: Time,
+        effects: &mut Vec<Effect>,
+    ) {
+        let extra_delay = self.comms.neighbours.observe(from, state, now);
+        let delay = self.reporter.one_way_delay() + extra_delay;
+        for note in notes {
+            let Self { scheduler, comms, .. } = self;
+            match note {
+                Note::Probe(probe) => scheduler.on_probe(from, probe, delay, now, comms),
+                Note::Offer(probe) => scheduler.on_offer(from, probe, now, comms),
+                Note::Decline(probe, _) => {
+                    scheduler.queue_mut().on_decline(from, probe, &mut comms.outbox)
+                }
+                Note::Withdraw(probe) => scheduler.on_withdraw(from, probe, comms),
+                Note::Move { batch, permit, confirms } => {
+                    comms.outbox.post(from, Note::Received(batch.first, batch.attempt.moves));
+                    let had_reservation =
+                        confirms.is_some_and(|probe| scheduler.release_reservation(from, probe));
+                    let delivery = Delivery { batch: *batch, permit, delay, had_reservation };
+                    self.admit(delivery, now, effects);
+                }
+                Note::Received(task, moves) => scheduler.on_move_received(from, task, moves),
+            }
+        }
+    }
+
+    fn admit(&mut self, delivery: Delivery, now: Time, effects: &mut Vec<Effect>) {
+        if !self.admission.accept(&delivery, now) {
+            return;
+        }
+        // A neighbour's move may be the first news of a takeover. The old controller does not know
+        // of the task, and would have it stopped if it were still obeyed.
+        self.controller.observe_epoch(delivery.batch.attempt.id.epoch);
+        self.scheduler.admit(delivery, &mut self.random, now, &mut self.comms, effects);
+    }
+}

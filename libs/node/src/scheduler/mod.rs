@@ -1,0 +1,447 @@
+//! Holds a node's tasks, and passes each from one part to the next.
+//!
+//! ```text
+//! delivery ─▶ queue ─┬─▶ running ─▶ result
+//!                    ├─▶ guarded starts ─▶ running
+//!                    ├─▶ moves ─▶ a neighbour
+//!                    └─▶ back to the controller
+//! ```
+//!
+//! A neighbour's probe waits in the same queue, and becomes a reservation when room reaches it.
+
+mod allocator;
+mod demand;
+mod entry;
+mod guarded;
+mod moves;
+mod parked;
+mod probe_rounds;
+mod queue;
+mod reservations;
+mod running;
+
+use std::time::Duration;
+
+use dunlin_policy::{Random, Room};
+use dunlin_protocol::message::{
+    Claim, DesiredState, NodeState, Note, Probe, ProbeId, Progress, Refusal,
+};
+use dunlin_protocol::{Exit, NodeId, Resources, RoomForecast, RunId, TaskId, Time};
+
+use self::allocator::Allocator;
+use self::demand::Demand;
+use self::entry::Entry;
+pub(crate) use self::entry::{Rank, Stage};
+use self::guarded::GuardedStarts;
+pub(crate) use self::moves::MOVE_TIMEOUT;
+use self::moves::Moves;
+use self::queue::Queue;
+use self::reservations::Reservations;
+use self::running::RunningTasks;
+use crate::comms::Comms;
+use crate::interface::{Effect, Identity};
+use crate::settings::Settings;
+use crate::task::{Delivery, OwnedTask};
+
+/// Tasks that arrive at a longer queue go back to the controller, which never deals so many.
+const QUEUE_MAX: usize = 1 << 15;
+/// A node whose queue is this long declines any probe that would have to wait.
+const PARKING_QUEUE_MAX: usize = 1024;
+
+/// Keeps each task in exactly one of `queue`, `guarded`, `running` and `moves`, and claims them all.
+#[derive(Debug)]
+pub(crate) struct Scheduler {
+    queue: Queue,
+    guarded: GuardedStarts,
+    running: RunningTasks,
+    moves: Moves,
+
+    allocator: Allocator,
+    reservations: Reservations,
+    demand: Demand,
+
+    desired_state: DesiredState,
+    /// The room that other nodes are told is free. It leaves out what is held for queued entries.
+    advertised: Resources,
+    /// No reservation times out, and no move is due to be resent, before this time.
+    next_expiry: Option<Time>,
+}
+
+/// Tasks arriving, starting and ending.
+impl Scheduler {
+    pub fn new(identity: &Identity, settings: &Settings) -> Self {
+        Self {
+            queue: Queue::new(settings),
+            guarded: GuardedStarts::default(),
+            running: RunningTasks::new(settings.tick / 2),
+            moves: Moves::default(),
+            allocator: Allocator::new(identity.capacity.clone(), &identity.gpus),
+            reservations: Reservations::default(),
+            demand: Demand::default(),
+            desired_state: DesiredState::Serve,
+            advertised: identity.capacity.clone(),
+            next_expiry: None,
+        }
+    }
+
+    /// Queues each delivered task, starts it in the room that was reserved for it, or gives it back.
+    pub fn admit(
+        &mut self,
+        delivery: Delivery,
+        random: &mut Random,
+        now: Time,
+        comms: &mut Comms,
+        effects: &mut Vec<Effect>,
+    ) {
+        let permit_end = delivery.permit_end();
+        let Delivery { mut batch, delay, had_reservation, .. } = delivery;
+        batch.attempt.age = batch.attempt.age.saturating_add(delay);
+        self.demand.observe(&batch.template.needs, now);
+        comms.announce_change();
+        if permit_end <= now {
+            // Only the reply to a heartbeat can bring a new permit.
+            comms.heartbeats.hurry();
+        }
+
+        let is_deal = batch.attempt.moves == 0;
+        for mut task in batch.into_tasks().take(QUEUE_MAX) {
+            if is_deal {
+                comms.outbox.counters.messages += 1;
+                task.attempt.logged = comms.training_log.samples_task(random);
+            }
+            let owned = OwnedTask::new(task, permit_end, comms.heartbeats.next_number(), now);
+            if !self.could_run(owned.needs()) || self.queue.len() >= QUEUE_MAX {
+                comms.results.give_back(owned, now);
+            } else if had_reservation
+                && owned.may_start_at(now)
+                && self.allocator.has_room_for(owned.needs())
+            {
+                self.start(owned, had_reservation, now, comms, effects);
+            } else {
+                self.queue.push_task(owned, now);
+            }
+        }
+    }
+
+    /// Gives the free room to the queue: starts tasks, and makes offers for probes.
+    pub fn serve_queue(&mut self, now: Time, comms: &mut Comms, effects: &mut Vec<Effect>) {
+        let allotment = self.queue.allot(self.allocator.free(), now);
+        self.advertised = allotment.unclaimed;
+        // All leave the queue before any starts, so that none is chosen as another's follower.
+        let ranks = allotment.served.into_iter();
+        let served: Vec<_> = ranks.map(|rank| self.queue.remove(rank, &mut comms.outbox)).collect();
+        for entry in served {
+            match entry {
+                Entry::Task(owned, _) => self.start(owned, false, now, comms, effects),
+                Entry::Probe(parked) => self.offer(parked.from, parked.probe, now, comms),
+            }
+        }
+    }
+
+    /// Starts the guarded tasks that the controller has cleared, unless the clearance came too late.
+    pub fn on_cleared(
+        &mut self,
+        claims: &[Claim],
+        permit_end: Time,
+        now: Time,
+        comms: &mut Comms,
+        effects: &mut Vec<Effect>,
+    ) {
+        if permit_end <= now {
+            return;
+        }
+        let allocator = &mut self.allocator;
+        for owned in self.guarded.remove_where(|owned| owned.is_named_in(claims), allocator) {
+            let owned = owned.cleared_until(permit_end);
+            let launch = self.running.launch(owned, Vec::new(), false, now, allocator);
+            effects.push(Effect::Start(launch));
+            comms.announce_change();
+        }
+    }
+
+    pub fn on_exit(
+        &mut self,
+        run: RunId,
+        exit: Exit,
+        startup: Duration,
+        now: Time,
+        comms: &mut Comms,
+    ) {
+        let exited = self.running.remove(run, &mut self.allocator);
+        if exited.missed_turn(&exit) && self.could_run(exited.needs()) {
+            self.queue.push_task(exited.into_task(), now);
+        } else {
+            exited.finish(exit, startup, now, comms);
+        }
+        comms.announce_change();
+    }
+
+    /// Gives back the tasks that have waited here for as long as their deadlines allow.
+    pub fn give_back_overdue(&mut self, now: Time, comms: &mut Comms) {
+        for rank in self.queue.overdue_tasks(now) {
+            let owned = self.queue.remove_task(rank, &mut comms.outbox);
+            comms.results.give_back(owned, now);
+            comms.announce_change();
+        }
+    }
+
+    /// Drops or stops the tasks that the controller no longer wants from this node.
+    pub fn drop_tasks(
+        &mut self,
+        is_unwanted: impl Fn(&OwnedTask) -> bool,
+        comms: &mut Comms,
+        effects: &mut Vec<Effect>,
+    ) {
+        for rank in self.queue.ranks_where(|entry| entry.as_task().is_some_and(&is_unwanted)) {
+            self.queue.remove(rank, &mut comms.outbox);
+        }
+        self.moves.drop_where(&is_unwanted);
+        self.guarded.remove_where(&is_unwanted, &mut self.allocator);
+        self.running.stop_where(&is_unwanted, effects);
+        comms.announce_change();
+    }
+
+    /// A node that drains or leaves gives back the tasks that have not started. One that leaves also
+    /// stops the rest, and never serves again.
+    pub fn set_desired_state(
+        &mut self,
+        desired_state: DesiredState,
+        now: Time,
+        comms: &mut Comms,
+        effects: &mut Vec<Effect>,
+    ) {
+        if self.desired_state == desired_state || self.is_leaving() {
+            return;
+        }
+        self.desired_state = desired_state;
+        comms.heartbeats.hurry();
+        comms.announce_change();
+        if desired_state == DesiredState::Serve {
+            return;
+        }
+        for rank in self.queue.ranks_where(|_| true) {
+            if let Entry::Task(owned, _) = self.queue.remove(rank, &mut comms.outbox) {
+                comms.results.give_back(owned, now);
+            }
+        }
+        for owned in self.guarded.remove_where(|_| true, &mut self.allocator) {
+            comms.results.give_back(owned, now);
+        }
+        if self.is_leaving() {
+            self.running.stop_where(|_| true, effects);
+        }
+    }
+
+    /// Renews the permits of the waiting tasks that the heartbeat with this number claimed. Returns
+    /// whether any of those permits had lapsed.
+    pub fn renew_permits(&mut self, heartbeat: u64, permit_end: Time, now: Time) -> bool {
+        let mut had_lapsed = false;
+        for owned in self.queue.tasks_mut().chain(self.moves.tasks_mut()) {
+            had_lapsed |= owned.renew_permit(heartbeat, permit_end, now);
+        }
+        had_lapsed
+    }
+
+    /// If a task with these needs does not fit, charges harm to the running tasks in its way.
+    pub fn charge_harm(&mut self, needs: &Resources, now: Time) {
+        if !self.allocator.has_room_for(needs) {
+            self.running.charge_harm(needs, self.allocator.free(), now);
+        }
+    }
+
+    /// Acts on the reservations, moves and probes whose deadlines have passed.
+    pub fn expire(&mut self, now: Time, comms: &mut Comms) {
+        if self.next_expiry.is_some_and(|expiry| expiry <= now) {
+            self.reservations.expire(now, &mut self.allocator);
+            self.moves.resend(now, comms);
+            self.next_expiry = self.reservations.deadlines().chain(self.moves.deadlines()).min();
+        }
+        self.queue.expire(now, &mut comms.outbox);
+    }
+
+    fn start(
+        &mut self,
+        owned: OwnedTask,
+        had_reservation: bool,
+        now: Time,
+        comms: &mut Comms,
+        effects: &mut Vec<Effect>,
+    ) {
+        if owned.task.attempt.guarded {
+            self.guarded.add(owned, &mut self.allocator);
+            comms.heartbeats.hurry();
+        } else {
+            let capacity = self.allocator.capacity();
+            let ranks = running::choose_followers(&owned, &self.queue, capacity, now);
+            let followers = ranks
+                .into_iter()
+                .map(|rank| self.queue.remove_task(rank, &mut comms.outbox))
+                .collect();
+            let launch =
+                self.running.launch(owned, followers, had_reservation, now, &mut self.allocator);
+            effects.push(Effect::Start(launch));
+        }
+        comms.announce_change();
+    }
+
+    fn could_run(&self, needs: &Resources) -> bool {
+        self.desired_state == DesiredState::Serve && needs.fits_in(self.allocator.capacity())
+    }
+
+    fn expire_by(&mut self, deadline: Time) {
+        self.next_expiry = Some(self.next_expiry.map_or(deadline, |next| next.min(deadline)));
+    }
+}
+
+/// Moving tasks to neighbours.
+impl Scheduler {
+    pub fn hop(&mut self, rank: Rank, to: NodeId, now: Time, comms: &mut Comms) {
+        let owned = self.queue.remove_task(rank, &mut comms.outbox);
+        self.move_task(owned, to, None, now, comms);
+    }
+
+    pub fn on_offer(&mut self, from: NodeId, probe: ProbeId, now: Time, comms: &mut Comms) {
+        if let Some(owned) = self.queue.on_offer(from, probe, &mut comms.outbox) {
+            self.move_task(owned, from, Some(probe), now, comms);
+        }
+    }
+
+    pub fn on_move_received(&mut self, from: NodeId, task: TaskId, moves: u16) {
+        self.moves.on_received(from, task, moves);
+    }
+
+    fn move_task(
+        &mut self,
+        owned: OwnedTask,
+        to: NodeId,
+        confirms: Option<ProbeId>,
+        now: Time,
+        comms: &mut Comms,
+    ) {
+        let resend_at = self.moves.begin(owned, to, confirms, now, comms);
+        self.expire_by(resend_at);
+        comms.neighbours.keep_fresh(now);
+        comms.announce_change();
+    }
+}
+
+/// Answering the neighbours' probes.
+impl Scheduler {
+    /// Parks a probe or declines it. `delay` is an estimate of how long it was on its way.
+    pub fn on_probe(
+        &mut self,
+        from: NodeId,
+        mut probe: Probe,
+        delay: Duration,
+        now: Time,
+        comms: &mut Comms,
+    ) {
+        if self.queue.parked_probe(from, probe.id).is_some() {
+            return;
+        }
+        let Some(time_left) = probe.timeout.checked_sub(delay) else {
+            return comms.outbox.post(from, Note::Decline(probe.id, Refusal::Expired));
+        };
+        let may_wait = probe.may_park && self.queue.len() < PARKING_QUEUE_MAX;
+        if !self.could_run(&probe.needs) || !(may_wait || self.allocator.has_room_for(&probe.needs))
+        {
+            return comms.outbox.post(from, Note::Decline(probe.id, Refusal::Full));
+        }
+        self.demand.observe(&probe.needs, now);
+        probe.age = probe.age.saturating_add(delay);
+        self.queue.park(from, probe, time_left, now);
+    }
+
+    pub fn on_withdraw(&mut self, from: NodeId, probe: ProbeId, comms: &mut Comms) {
+        self.release_reservation(from, probe);
+        if let Some(rank) = self.queue.parked_probe(from, probe) {
+            self.queue.remove(rank, &mut comms.outbox);
+        }
+    }
+
+    /// Frees the room that is reserved for a probe. Returns false if there was none.
+    pub fn release_reservation(&mut self, from: NodeId, probe: ProbeId) -> bool {
+        self.reservations.release(from, probe, &mut self.allocator)
+    }
+
+    fn offer(&mut self, from: NodeId, probe: Probe, now: Time, comms: &mut Comms) {
+        let deadline =
+            self.reservations.offer(from, probe, now, &mut self.allocator, &mut comms.outbox);
+        self.expire_by(deadline);
+        comms.neighbours.keep_fresh(now);
+    }
+}
+
+/// What the scheduler shows to the rest of the node.
+impl Scheduler {
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    /// Through this, a task's stage can be changed, but no task can be added or removed.
+    pub fn queue_mut(&mut self) -> &mut Queue {
+        &mut self.queue
+    }
+
+    pub fn running(&self) -> &RunningTasks {
+        &self.running
+    }
+
+    pub fn largest_recent_request(&self) -> &Resources {
+        self.demand.largest()
+    }
+
+    /// The room that this node has for the queued task at `rank`, which has these needs.
+    pub fn room_for(&self, rank: Rank, needs: &Resources, now: Time) -> Room {
+        let at_rank = self.queue.room_at(rank, self.allocator.free(), now);
+        Room {
+            free: needs.copies_in(&at_rank.free) as f32,
+            spare: needs.copies_after(self.allocator.free(), &at_rank.needed_ahead) as f32,
+            capacity: needs.copies_in(self.allocator.capacity()) as f32,
+            ..Room::default()
+        }
+    }
+
+    pub fn state(&self, now: Time) -> NodeState {
+        // A node that takes no tasks shows no capacity, so that its neighbours rule it out.
+        if self.desired_state != DesiredState::Serve {
+            return NodeState { stamp: now, ..NodeState::default() };
+        }
+        NodeState {
+            stamp: now,
+            capacity: self.allocator.capacity().clone(),
+            free: self.advertised.clone(),
+            queued: self.queue.total_needs().clone(),
+        }
+    }
+
+    pub fn room_forecast(&self, now: Time) -> RoomForecast {
+        let mut forecast = self.running.room_forecast(now);
+        for owned in self.queue.tasks_holding_room(now) {
+            forecast.claim(owned.needs().cpus(), owned.expected_run_time());
+        }
+        forecast
+    }
+
+    pub fn claims(&self, now: Time) -> impl Iterator<Item = Claim> {
+        let waiting = self.queue.tasks().chain(self.moves.tasks());
+        let waiting = waiting.map(|owned| owned.claim(Progress::Waiting, Duration::ZERO));
+        self.running.claims(now).chain(self.guarded.claims()).chain(waiting)
+    }
+
+    /// When [`expire`](Self::expire) next needs to be called.
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.queue.deadlines().chain(self.next_expiry).min()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+            && self.guarded.is_empty()
+            && self.running.is_empty()
+            && self.moves.is_empty()
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.desired_state == DesiredState::Leave
+    }
+}

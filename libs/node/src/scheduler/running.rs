@@ -1,0 +1,251 @@
+//! The tasks that have been handed to the executor.
+
+use std::collections::BTreeMap;
+use std::iter;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dunlin_policy::cost;
+use dunlin_protocol::log::{LogRecord, Outcome};
+use dunlin_protocol::message::{Claim, Progress};
+use dunlin_protocol::spans::Part;
+use dunlin_protocol::{
+    Ending, Exit, Launch, Resources, RoomForecast, Run, RunId, Task, Template, Time, Timing,
+};
+
+use super::allocator::{Allocated, Allocator};
+use super::entry::{Entry, Rank, Stage};
+use super::queue::Queue;
+use crate::comms::{Comms, TrainingLog};
+use crate::interface::Effect;
+use crate::task::OwnedTask;
+
+/// The most work that one launch is expected to hold.
+const LAUNCH_TIME: Duration = Duration::from_millis(10);
+/// The most tasks in one launch, besides its first.
+const FOLLOWERS_MAX: usize = 255;
+/// The running time over which the harm that a task is charged falls by a factor of e.
+const HARM_DECAY: Duration = Duration::from_millis(200);
+/// The share of late starts is a moving average over roughly this many tasks.
+const LATE_MEMORY: f32 = 500.0;
+
+/// Starts no task without a permit, and holds each launch's room until its last run has exited.
+#[derive(Debug)]
+pub(crate) struct RunningTasks {
+    runs: BTreeMap<RunId, RunningTask>,
+    last_run: RunId,
+    /// A task that starts at a greater age than this is late.
+    late_after: Duration,
+    late_share: f32,
+}
+
+#[derive(Debug)]
+pub(crate) struct RunningTask {
+    owned: OwnedTask,
+    /// The runs that take turns in the same room, this one included.
+    launch: RangeInclusive<RunId>,
+    /// That room. The last of the launch's remaining runs has it.
+    room: Option<Allocated<Arc<Template>>>,
+    started: Time,
+    /// The task came to this node by confirming an offer, and started in the reserved room.
+    had_reservation: bool,
+    is_stopping: bool,
+    /// How often this task alone kept a larger one from starting, with later times counting less.
+    harm: f32,
+}
+
+impl RunningTasks {
+    pub fn new(late_after: Duration) -> Self {
+        Self { runs: BTreeMap::new(), last_run: 0, late_after, late_share: 0.0 }
+    }
+
+    /// Takes room for `first`, in which it and then its `followers` are to run.
+    pub fn launch(
+        &mut self,
+        first: OwnedTask,
+        followers: Vec<OwnedTask>,
+        had_reservation: bool,
+        now: Time,
+        allocator: &mut Allocator,
+    ) -> Launch {
+        let template = Arc::clone(&first.task.template);
+        let spares_journal = first.task.attempt.spares_journal;
+        let first_run = self.last_run + 1;
+        self.last_run = first_run + followers.len() as u64;
+        let mut room = Some(allocator.allocate(Arc::clone(&template)));
+        let gpus = allocator.assign_gpus(&template.needs, first_run);
+
+        let mut runs = Vec::with_capacity(1 + followers.len());
+        for (id, owned) in (first_run..).zip(iter::once(first).chain(followers)) {
+            assert!(owned.may_start_at(now), "{} has no permit", owned.task.id);
+            self.observe_start(&owned, now);
+            let Task { id: task, input, attempt, .. } = &owned.task;
+            runs.push(Run {
+                id,
+                task: *task,
+                attempt: attempt.id,
+                number: attempt.run,
+                input: input.clone(),
+            });
+            let running = RunningTask {
+                owned,
+                launch: first_run..=self.last_run,
+                room: if id == self.last_run { room.take() } else { None },
+                started: now,
+                had_reservation,
+                is_stopping: false,
+                harm: 0.0,
+            };
+            self.runs.insert(id, running);
+        }
+        Launch { template, runs, gpus, spares_journal }
+    }
+
+    /// Asks the executor to stop the chosen tasks. They keep their room until they have exited.
+    pub fn stop_where(
+        &mut self,
+        is_unwanted: impl Fn(&OwnedTask) -> bool,
+        effects: &mut Vec<Effect>,
+    ) {
+        for (run, running) in &mut self.runs {
+            if !running.is_stopping && is_unwanted(&running.owned) {
+                running.is_stopping = true;
+                effects.push(Effect::Stop(*run));
+            }
+        }
+    }
+
+    /// Removes a run that has exited. If it was the last of its launch, the room is freed.
+    pub fn remove(&mut self, run: RunId, allocator: &mut Allocator) -> RunningTask {
+        let mut exited = self.runs.remove(&run).expect("the executor reports each run once");
+        if let Some(room) = exited.room.take() {
+            match self.runs.range_mut(exited.launch.clone()).next_back() {
+                Some((_, remaining)) => remaining.room = Some(room),
+                None => {
+                    allocator.release_gpus(*exited.launch.start());
+                    allocator.release(room);
+                }
+            }
+        }
+        exited
+    }
+
+    /// Charges harm to each smaller task without which a task with these `needs` could start. The
+    /// charge is less for a task that has run for longer, since by then it would have been in some
+    /// task's way wherever it had been placed.
+    pub fn charge_harm(&mut self, needs: &Resources, free: &Resources, now: Time) {
+        for running in self.runs.values_mut() {
+            let mut free_without_it = free.clone();
+            free_without_it += running.owned.needs();
+            if needs.fits_in(&free_without_it) && !needs.fits_in(running.owned.needs()) {
+                running.harm += (-(now - running.started).div_duration_f32(HARM_DECAY)).exp();
+            }
+        }
+    }
+
+    /// When the launches are expected to free their CPUs. One that has overrun its expected time is
+    /// assumed to need as long again as it has overrun.
+    pub fn room_forecast(&self, now: Time) -> RoomForecast {
+        let launches = self.runs.iter().filter(|(run, running)| *run == running.launch.end());
+        let ends = launches.map(|(_, RunningTask { owned, started, .. })| {
+            let time_left = owned.expected_run_time().abs_diff(now - *started);
+            (time_left, owned.needs().cpus())
+        });
+        RoomForecast::new(ends.filter(|(time_left, _)| *time_left > LAUNCH_TIME))
+    }
+
+    pub fn claims(&self, now: Time) -> impl Iterator<Item = Claim> {
+        self.runs.values().map(move |running| {
+            let ran = if running.is_stopping { Duration::ZERO } else { now - running.started };
+            running.owned.claim(Progress::Started, ran)
+        })
+    }
+
+    /// The share of recent tasks that started late.
+    pub fn late_share(&self) -> f32 {
+        self.late_share
+    }
+
+    pub fn len(&self) -> usize {
+        self.runs.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    fn observe_start(&mut self, owned: &OwnedTask, now: Time) {
+        let is_late = owned.age(now) > self.late_after && !owned.task.attempt.dealt_ahead;
+        self.late_share += (f32::from(is_late) - self.late_share) / LATE_MEMORY;
+    }
+}
+
+impl RunningTask {
+    pub fn needs(&self) -> &Resources {
+        self.owned.needs()
+    }
+
+    /// Whether the task is still wanted, but did not get its turn in its launch.
+    pub fn missed_turn(&self, exit: &Exit) -> bool {
+        exit.ending == Ending::Returned && !self.is_stopping
+    }
+
+    pub fn into_task(self) -> OwnedTask {
+        self.owned
+    }
+
+    /// Records the task's result for the controller, and how well it was placed for training.
+    pub fn finish(self, exit: Exit, startup: Duration, now: Time, comms: &mut Comms) {
+        let age = self.owned.age(self.started);
+        self.log_outcome(age, &exit.ending, &mut comms.training_log);
+        if let Some(span) = self.owned.span(Part::Run(exit.ran), now) {
+            comms.outbox.post_span(span);
+        }
+        comms.results.add(self.owned, age.saturating_add(startup), exit);
+    }
+
+    fn log_outcome(&self, age: Duration, ending: &Ending, log: &mut TrainingLog) {
+        let attempt = &self.owned.task.attempt;
+        if let Some((first_model, _)) = attempt.path.iter().find_map(|step| step.scored) {
+            log.tally(first_model, cost(age, self.harm));
+        }
+        if attempt.logged && !matches!(ending, Ending::Stopped | Ending::Returned) {
+            let last_decision = attempt.decisions.checked_sub(1);
+            log.add(LogRecord::Outcome(Outcome {
+                task: self.owned.task.id,
+                attempt: attempt.id,
+                age,
+                accepted: if self.had_reservation { last_decision } else { None },
+                ran: !matches!(ending, Ending::Unstartable(_)),
+                harm: self.harm,
+            }));
+        }
+    }
+}
+
+/// Chooses the very short tasks that are to run after `first`, in the same launch. They come from
+/// the front of the queue and are of the same job. One launch takes no more than its share of the
+/// queue, so that the node's other slots get work too.
+pub(super) fn choose_followers(
+    first: &OwnedTask,
+    queue: &Queue,
+    capacity: &Resources,
+    now: Time,
+) -> Vec<Rank> {
+    let Some(expected) = first.task.attempt.expected else { return Vec::new() };
+    let tasks_in_time = (LAUNCH_TIME.as_nanos() / expected.as_nanos().max(1)) as usize;
+    let slots = first.needs().copies_in(capacity) as usize;
+    let count = tasks_in_time.saturating_sub(1).min(queue.len() / slots).min(FOLLOWERS_MAX);
+    let may_follow = |entry: &Entry| {
+        let Entry::Task(owned, Stage::Waiting) = entry else { return false };
+        let task = &owned.task;
+        task.id.job == first.task.id.job
+            && (Arc::ptr_eq(&task.template, &first.task.template)
+                || task.template == first.task.template)
+            && !task.attempt.guarded
+            && owned.may_start_at(now + Timing::TURN)
+    };
+    let followers = queue.iter().take(count).take_while(|(_, entry)| may_follow(entry));
+    followers.map(|(rank, _)| rank).collect()
+}

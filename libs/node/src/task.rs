@@ -1,0 +1,112 @@
+//! A task in a node's hands, with its permit and its claim.
+
+use std::time::Duration;
+
+use dunlin_protocol::message::{Claim, Permit, Progress};
+use dunlin_protocol::spans::{Part, TraceSpan};
+use dunlin_protocol::{Resources, Task, TaskBatch, Time};
+
+/// A task batch that has just reached this node, by a deal or by a move.
+#[derive(Debug)]
+pub(crate) struct Delivery {
+    pub batch: TaskBatch,
+    pub permit: Permit,
+    /// An estimate of how long the batch was on its way.
+    pub delay: Duration,
+    /// The batch confirms an offer, and the room that was reserved for it has just been released.
+    pub had_reservation: bool,
+}
+
+impl Delivery {
+    pub fn permit_end(&self) -> Time {
+        self.permit.since + self.permit.valid_for
+    }
+}
+
+/// A task that this node is responsible for. Its permit is extended only by the controller's reply
+/// to a heartbeat that claimed it.
+#[derive(Debug)]
+pub(crate) struct OwnedTask {
+    pub task: Task,
+    /// When the task reached this node. `task.attempt.age` is its age at that moment.
+    arrived: Time,
+    /// The task may start only before this time.
+    permit_end: Time,
+    /// The number of the first heartbeat that claims the task.
+    first_heartbeat: u64,
+    /// How many rounds of probes this node has sent for the task.
+    pub probe_rounds: u32,
+}
+
+impl OwnedTask {
+    pub fn new(task: Task, permit_end: Time, first_heartbeat: u64, now: Time) -> Self {
+        Self { task, arrived: now, permit_end, first_heartbeat, probe_rounds: 0 }
+    }
+
+    pub fn needs(&self) -> &Resources {
+        &self.task.template.needs
+    }
+
+    /// How long the task has been with nodes, this one and any before it.
+    pub fn age(&self, now: Time) -> Duration {
+        self.task.attempt.age.saturating_add(now - self.arrived)
+    }
+
+    /// Zero if nothing is known of the task's kind.
+    pub fn expected_run_time(&self) -> Duration {
+        self.task.attempt.expected.unwrap_or_default()
+    }
+
+    pub fn may_start_at(&self, time: Time) -> bool {
+        time < self.permit_end
+    }
+
+    /// How much of the permit remains at `time`.
+    pub fn permit_left(&self, time: Time) -> Duration {
+        self.permit_end - time
+    }
+
+    /// Extends the permit to `permit_end`, if the heartbeat with this number claimed the task.
+    /// Returns true if it did, and the old permit had lapsed.
+    pub fn renew_permit(&mut self, heartbeat: u64, permit_end: Time, now: Time) -> bool {
+        if heartbeat < self.first_heartbeat {
+            return false;
+        }
+        let had_lapsed = !self.may_start_at(now);
+        self.permit_end = self.permit_end.max(permit_end);
+        had_lapsed
+    }
+
+    /// Gives a guarded task the permit that came with its clearance.
+    pub fn cleared_until(self, permit_end: Time) -> Self {
+        Self { permit_end, ..self }
+    }
+
+    /// `ran` is the running time that would be wasted if the controller gave up on this attempt.
+    pub fn claim(&self, progress: Progress, ran: Duration) -> Claim {
+        let Task { id, attempt, .. } = &self.task;
+        Claim {
+            job: id.job,
+            ordinals: id.ordinal..id.ordinal.saturating_add(1),
+            attempt: attempt.id,
+            moves: attempt.moves,
+            progress,
+            ran_seconds: ran.as_secs() as u32,
+        }
+    }
+
+    pub fn is_named_in(&self, claims: &[Claim]) -> bool {
+        let Task { id, attempt, .. } = &self.task;
+        claims.iter().any(|claim| {
+            claim.job == id.job
+                && claim.attempt == attempt.id
+                && claim.moves == attempt.moves
+                && claim.ordinals.contains(&id.ordinal)
+        })
+    }
+
+    /// The trace span of the task's stay on this node. `None` unless it was sampled for tracing.
+    pub fn span(&self, part: Part, now: Time) -> Option<TraceSpan> {
+        self.task.attempt.sampling?.span(self.task.id, now - self.arrived, part)
+    }
+}
