@@ -9,72 +9,53 @@ use std::time::{Duration, Instant};
 
 use async_nats::connection::State;
 use async_nats::subject::ToSubject;
-use async_nats::{ConnectErrorKind, ConnectOptions, Event, Message, ReconnectToServer};
+use async_nats::{ConnectErrorKind, ConnectOptions, Event, ReconnectToServer};
 use async_nats::{ServerAddr, SubscribeError, Subscriber};
 use bytes::Bytes;
 use dunlin_protocol::wire;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, watch};
 use tracing::{info, warn};
 
-use crate::{Credentials, Role};
+use crate::{ConnectError, Credentials, Role};
 
-/// Short enough that a node is back well within its lease.
+/// The pause between tries to connect. It is short enough that a node is back well within its lease.
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(2);
-/// A connection that is frozen but not closed is noticed after a few of these.
+/// A connection that is frozen but not closed is noticed after a few unanswered pings.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
-/// A ping may wait long behind data. A service makes that connection anew whenever it does the other.
+/// Pings are rare on a connection that carries bulk data, since they may wait long behind it. A
+/// service reconnects its data connection whenever its main one reconnects.
 const DATA_PING_INTERVAL: Duration = Duration::from_mins(1);
-/// How many stored messages an agent, and any other service, may be reading at once. NATS closes
-/// a connection for which it holds 64 MiB, or to which it cannot write for ten seconds.
-const AGENT_READS: usize = 4;
-const READS: usize = 32;
-/// When nothing has answered for this long, longer than an election and a takeover, the fault may lie
-/// with the server that we are on.
-pub const STRANDED: Duration = Duration::from_secs(10);
-/// The least time between two changes of server.
-const STAY: Duration = Duration::from_secs(1);
+/// How many stored messages an agent may be reading at once, and how many any other process may.
+/// NATS closes a connection for which it has buffered 64 MiB, or to which it cannot write for 10 s.
+const AGENT_READS_MAX: usize = 4;
+const READS_MAX: usize = 32;
+/// When nothing has answered for this long, the fault may lie with the NATS server in use. It is
+/// longer than an election among the servers and a takeover among the controllers.
+pub const SWITCH_SERVER_AFTER: Duration = Duration::from_secs(10);
+/// The least time between two switches of server.
+const SWITCH_INTERVAL_MIN: Duration = Duration::from_secs(1);
 
-#[derive(Debug, thiserror::Error)]
-pub enum ConnectError {
-    #[error("no cluster answers at {url} ({cause})")]
-    Unreachable { url: String, cause: String },
-    #[error("NATS at {url} refused the user `{user}`; check the user and password in the settings")]
-    Refused { url: String, user: String },
-    #[error("`{0}` is not a NATS address; write one like nats://127.0.0.1:4222")]
-    Address(String),
-    #[error("{0}")]
-    Settings(String),
-    #[error("cannot trust NATS at {url} ({cause}); check `tls_ca` and the host's name")]
-    Untrusted { url: String, cause: String },
-    #[error("nats-server {0} is too old: Dunlin needs 2.10 or later, which `dunlin setup` fetches")]
-    TooOld(String),
-    #[error(
-        "nats-server {0} does not sync what it replicates, so a cluster of it can lose acknowledged \
-         jobs; use 2.10.23 or later"
-    )]
-    TooOldToCluster(String),
-}
-
+/// A process's connections to NATS. Clones share them.
 #[derive(Clone, Debug)]
 pub struct Bus {
-    /// The connection that this sends on, which is one of the next two.
+    /// The connection that this value sends on, which is either `main` or `data`.
     nats: async_nats::Client,
     main: async_nats::Client,
     data: async_nats::Client,
+    /// Limits how many stored messages are being read at once.
     pub(crate) reads: Arc<Semaphore>,
-    /// The server that the main connection last turned to.
+    /// The server that the main connection last chose. The data connection follows it there.
     server: Arc<Mutex<Option<ServerAddr>>>,
     /// `None` for a client.
     pub(crate) role: Option<Role>,
     is_clustered: bool,
-    last_move: Arc<Mutex<Option<Instant>>>,
+    last_switch: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Bus {
-    /// Connects as a client, failing once it has tried each server.
+    /// Connects as a client. It fails once it has tried each server.
     pub async fn connect(credentials: &Credentials) -> Result<Self, ConnectError> {
         let mut turn = usize::from(rand::random::<u16>());
         let last = turn + credentials.servers().len() - 1;
@@ -88,7 +69,8 @@ impl Bus {
 
     /// Connects as a service, waiting for as long as NATS takes to come up.
     pub async fn join(credentials: &Credentials, role: Role) -> Result<Self, ConnectError> {
-        let (mut turn, mut has_warned) = (usize::from(rand::random::<u16>()), false);
+        let mut turn = usize::from(rand::random::<u16>());
+        let mut has_warned = false;
         loop {
             match Self::open_as(credentials, role, turn).await {
                 Err(ConnectError::Unreachable { url, cause }) if !has_warned => {
@@ -148,17 +130,20 @@ impl Bus {
         Ok(Self { data, ..bus })
     }
 
-    /// Tries one server, and whenever the connection ends the next in turn. The library would go back
-    /// to the one that has refused it least often, even if that is the one that it has just left.
+    /// Opens the main connection to the server whose `turn` it is. Each reconnection goes to the next
+    /// server. Left to itself, the library would choose the server that has refused it least often,
+    /// even if that is the one that it has just left.
     async fn open(
         credentials: &Credentials,
         role: Option<Role>,
         options: ConnectOptions,
         turn: usize,
     ) -> Result<Self, ConnectError> {
-        let (turn, server) = (AtomicUsize::new(turn), Arc::new(Mutex::new(None)));
+        let turn = AtomicUsize::new(turn);
+        let server = Arc::new(Mutex::new(None));
         let chosen = Arc::clone(&server);
-        // A client watches its own requests, and on a slow link its pings queue behind data.
+        // A client has only this connection, so its pings may queue behind data. It notices a frozen
+        // connection by its requests going unanswered.
         let ping_interval = if role.is_some() { PING_INTERVAL } else { DATA_PING_INTERVAL };
         let options =
             options.ping_interval(ping_interval).reconnect_to_server_callback(move |servers, _| {
@@ -174,7 +159,7 @@ impl Bus {
         if info.cluster.is_some() && !nats.is_server_compatible(2, 10, 23) {
             return Err(ConnectError::TooOldToCluster(info.version));
         }
-        let reads = if role == Some(Role::Agent) { AGENT_READS } else { READS };
+        let reads = if role == Some(Role::Agent) { AGENT_READS_MAX } else { READS_MAX };
         Ok(Self {
             main: nats.clone(),
             data: nats.clone(),
@@ -183,16 +168,16 @@ impl Bus {
             server,
             role,
             is_clustered: info.cluster.is_some(),
-            last_move: Arc::default(),
+            last_switch: Arc::default(),
         })
     }
 
-    /// The same, but sending on the connection for bulk data.
+    /// Returns a bus that sends on the connection for bulk data.
     pub fn data(&self) -> Self {
         Self { nats: self.data.clone(), ..self.clone() }
     }
 
-    /// Differs after each reconnection, by which any request that was in flight is lost.
+    /// A number that changes at each reconnection. A request that was in flight then is lost.
     pub fn connection(&self) -> u64 {
         self.nats.statistics().connects.load(Ordering::Relaxed)
     }
@@ -210,33 +195,35 @@ impl Bus {
         self.is_clustered
     }
 
-    /// For when nothing answers. A server that is cut off from the others keeps its connections
-    /// open, so only leaving it helps.
+    /// Moves to the next server of a cluster. Call it when nothing answers: a server that is cut off
+    /// from the others keeps its connections open, so only leaving it helps.
     pub async fn try_another_server(&self) {
-        let is_due = || {
-            let mut last = self.last_move.lock().expect("no holder panics");
-            let is_due = last.is_none_or(|last| last.elapsed() >= STAY);
-            if is_due {
-                *last = Some(Instant::now());
-            }
-            is_due
-        };
-        if self.is_clustered && self.is_connected() && is_due() {
+        if self.is_clustered && self.is_connected() && self.begin_switch() {
             let _ = self.main.force_reconnect().await;
         }
+    }
+
+    /// Records a switch of server, or returns false if the last one was too recent.
+    fn begin_switch(&self) -> bool {
+        let mut last_switch = self.last_switch.lock().expect("no holder panics");
+        if last_switch.is_some_and(|at| at.elapsed() < SWITCH_INTERVAL_MIN) {
+            return false;
+        }
+        *last_switch = Some(Instant::now());
+        true
     }
 
     pub async fn subscribe(&self, subject: impl ToSubject) -> Result<Subscriber, SubscribeError> {
         self.nats.subscribe(subject).await
     }
 
-    /// Sends a message between services. It may be lost, like any other.
+    /// Encodes a message and sends it to another service. Like any message, it may be lost.
     pub async fn send<T: Serialize>(&self, subject: impl ToSubject, message: &T) {
         self.publish(subject, wire::PROTOCOL.encode(message)).await;
     }
 
-    /// While the connection is down this drops the payload: queued, it would first block the
-    /// sender and then arrive stale.
+    /// While the connection is down, this drops the payload. If it were queued, it would first block
+    /// the sender and then arrive out of date.
     pub async fn publish(&self, subject: impl ToSubject, payload: Bytes) {
         if self.is_connected()
             && let Err(error) = self.nats.publish(subject, payload).await
@@ -266,29 +253,8 @@ async fn dial(
 async fn log_event(event: Event) {
     match event {
         Event::Connected => info!("connected to NATS"),
-        // There is one of these for every attempt to reconnect.
+        // The library reports one of these for every try to reconnect, which would flood the log.
         Event::ClientError(_) => {}
         other => warn!("NATS: {other}"),
-    }
-}
-
-/// Counts the messages that could not be decoded, and mentions ever fewer of them.
-#[derive(Debug, Default)]
-pub struct Sieve {
-    malformed: u64,
-}
-
-impl Sieve {
-    pub fn decode<T: DeserializeOwned>(&mut self, message: &Message) -> Option<T> {
-        let set_aside = |error: &wire::DecodeError| {
-            self.malformed += 1;
-            if self.malformed.is_power_of_two() {
-                warn!(
-                    "set aside a message on {} ({} so far): {error}",
-                    message.subject, self.malformed
-                );
-            }
-        };
-        wire::PROTOCOL.decode(&message.payload).inspect_err(set_aside).ok()
     }
 }

@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use dunlin_protocol::Time;
 use rustix::time::{ClockId, clock_gettime};
 
-/// Unlike the usual monotonic clock, it runs on while the machine is suspended: a node that wakes
-/// must find that its permits have lapsed.
+/// A monotonic clock that, unlike the usual one, keeps running while the machine is suspended. A node
+/// that wakes up must find that its permits have lapsed.
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
     started: Duration,
@@ -18,7 +18,7 @@ impl Clock {
         Self { started: since_boot(), origin: Time::ZERO }
     }
 
-    /// It starts at the time since 1970, and takes no notice of later steps of the system's clock.
+    /// Starts a clock at the time since 1970. Later changes to the system's date do not affect it.
     pub fn start_at_date() -> Self {
         Self {
             origin: Time::ZERO + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),

@@ -1,4 +1,4 @@
-//! Where NATS is, and who we are there.
+//! Where NATS is, and how a process logs in to it.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -21,8 +21,8 @@ pub struct Credentials {
     pub password: String,
     /// A NATS credentials file, in place of the user and password.
     pub creds_file: Option<PathBuf>,
-    /// The certificate, as PEM text, of the authority that vouches for the servers. With one, only
-    /// TLS will do.
+    /// The PEM text of the certificate authority that signed the servers' certificates. If it is set,
+    /// connections must use TLS.
     pub tls_ca: Option<String>,
 }
 
@@ -48,17 +48,24 @@ impl Role {
     ];
 
     pub fn name(self) -> &'static str {
-        ["controller", "agent", "log-collector", "labeller", "trainer", "dashboard"][self as usize]
+        match self {
+            Self::Controller => "controller",
+            Self::Agent => "agent",
+            Self::LogCollector => "log-collector",
+            Self::Labeller => "labeller",
+            Self::Trainer => "trainer",
+            Self::Dashboard => "dashboard",
+        }
     }
 
-    /// What the subjects of the replies to it begin with.
+    /// The prefix of the subjects on which this service receives replies.
     pub fn inbox(self) -> String {
         format!("_INBOX_{}", self.name())
     }
 }
 
 impl Credentials {
-    /// The names of the settings.
+    /// The keys that a settings file may have, one for each field.
     pub const KEYS: [&str; 5] = ["nats_url", "user", "password", "creds_file", "tls_ca"];
 
     pub(crate) fn servers(&self) -> Vec<&str> {
@@ -85,11 +92,14 @@ impl Credentials {
         }
         #[expect(
             deprecated,
-            reason = "for want of post-quantum ciphers, which NATS 2.10 lacks too"
+            reason = "ring is deprecated for having no post-quantum ciphers, but nor has NATS 2.10"
         )]
         let tls = ClientConfig::builder_with_provider(ring::default_provider().into())
             .with_safe_default_protocol_versions();
-        let tls = tls.expect("ring has them").with_root_certificates(roots).with_no_client_auth();
+        let tls = tls
+            .expect("ring supports the default TLS versions")
+            .with_root_certificates(roots)
+            .with_no_client_auth();
         Ok(options.require_tls(true).tls_client_config(tls))
     }
 }

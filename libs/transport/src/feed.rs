@@ -12,13 +12,20 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
-use crate::handle::Handle;
+use crate::stream_client::StreamClient;
 use crate::{Bus, Store, StoreError};
 
+/// A stream of items of one type, which drops its oldest when it is full.
 #[derive(Debug)]
 pub struct Feed<T> {
-    handle: Handle,
+    client: StreamClient,
     item: PhantomData<fn() -> T>,
+}
+
+/// An item as it was read from its stream.
+struct Stored<T> {
+    item: T,
+    sequence: u64,
 }
 
 pub async fn decisions(bus: &Bus) -> Result<Feed<Vec<LogRecord>>, StoreError> {
@@ -32,50 +39,43 @@ pub async fn samples(bus: &Bus) -> Result<Feed<Labelled>, StoreError> {
 impl<T: Serialize + DeserializeOwned> Feed<T> {
     async fn open(bus: &Bus, store: Store) -> Result<Self, StoreError> {
         store.ensure(bus).await?;
-        Ok(Self { handle: Handle::new(store, bus).await, item: PhantomData })
+        Ok(Self { client: StreamClient::new(store, bus).await, item: PhantomData })
     }
 
-    /// An item that cannot be stored is dropped, with a warning: learning can do without it. Says
-    /// whether it was stored.
+    /// Returns whether the item was stored. One that cannot be is dropped with a warning, since
+    /// learning can do without it.
     pub async fn append(&self, item: &T) -> bool {
-        let written = async {
-            self.handle
-                .context
-                .publish(self.handle.store.subject, wire::LEARNING.encode(item))
-                .await?
-                .await
-        };
-        self.handle
-            .ask(written)
-            .await
-            .inspect_err(|error| warn!("dropped a batch: {error}"))
-            .is_ok()
+        let written = self.client.publish(wire::LEARNING.encode(item)).await;
+        if let Err(error) = &written {
+            warn!("dropped a batch of training data that could not be stored: {error}");
+        }
+        written.is_ok()
     }
 
-    /// The items that `reader` has not had, now or before a restart, and all later ones.
+    /// Yields the items that the reader with this name has not had yet, and then new ones as they
+    /// come. The server remembers the reader's place across restarts.
     pub async fn resume(&self, reader: &str) -> Result<impl Stream<Item = T> + use<T>, StoreError> {
         let config = pull::Config {
             durable_name: Some(reader.into()),
             ack_policy: AckPolicy::None,
             ..Default::default()
         };
-        let consumer = self.handle.ask(self.handle.stream.create_consumer(config)).await?;
-        let messages = consumer.messages().await.map_err(|error| self.handle.store.error(error))?;
-        let store = self.handle.store;
-        Ok(messages.filter_map(move |message| ready(decode(store, message).map(|(item, _)| item))))
+        let consumer = self.client.request(self.client.stream.create_consumer(config)).await?;
+        let messages = consumer.messages().await.map_err(|error| self.client.store.error(error))?;
+        let store = self.client.store;
+        Ok(messages
+            .filter_map(move |message| ready(decode(store, message).map(|stored| stored.item))))
     }
 
-    /// Every item that is kept and all later ones, each with whether it is one of the later.
+    /// Yields every stored item, and then new ones as they come. The flag is true for the new ones.
     pub async fn replay(&self) -> Result<impl Stream<Item = (T, bool)> + use<T>, StoreError> {
-        let store = self.handle.store;
-        let last = self.handle.info().await?.state.last_sequence;
-        let consumer = self.handle.stream.create_consumer(pull::OrderedConfig::default());
-        let messages = (self.handle.ask(consumer).await?)
-            .messages()
-            .await
-            .map_err(|error| store.error(error))?;
+        let store = self.client.store;
+        let last = self.client.info().await?.state.last_sequence;
+        let consumer = self.client.stream.create_consumer(pull::OrderedConfig::default());
+        let consumer = self.client.request(consumer).await?;
+        let messages = consumer.messages().await.map_err(|error| store.error(error))?;
         Ok(messages.filter_map(move |message| {
-            ready(decode(store, message).map(|(item, sequence)| (item, sequence > last)))
+            ready(decode(store, message).map(|stored| (stored.item, stored.sequence > last)))
         }))
     }
 }
@@ -83,9 +83,13 @@ impl<T: Serialize + DeserializeOwned> Feed<T> {
 fn decode<T: DeserializeOwned>(
     store: Store,
     message: Result<Message, impl Into<async_nats::Error>>,
-) -> Option<(T, u64)> {
+) -> Option<Stored<T>> {
     let decoded = message.map_err(Into::into).and_then(|message| {
-        Ok((wire::LEARNING.decode(&message.payload)?, message.info()?.stream_sequence))
+        let item = wire::LEARNING.decode(&message.payload)?;
+        Ok(Stored { item, sequence: message.info()?.stream_sequence })
     });
-    decoded.inspect_err(|error| warn!("passed over a message: {}", store.error(error))).ok()
+    if let Err(error) = &decoded {
+        warn!("skipped a message that could not be read: {}", store.error(error));
+    }
+    decoded.ok()
 }

@@ -8,11 +8,16 @@ pub mod states;
 
 mod bus;
 mod clock;
+mod connect_error;
 mod credentials;
-mod handle;
+mod decoder;
+mod maintenance;
 mod store;
+mod stream_client;
 
-pub use bus::{Bus, ConnectError, STRANDED, Sieve};
+pub use bus::{Bus, SWITCH_SERVER_AFTER};
 pub use clock::Clock;
+pub use connect_error::ConnectError;
 pub use credentials::{Credentials, Role};
+pub use decoder::Sieve;
 pub use store::{Store, StoreError};

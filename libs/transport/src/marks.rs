@@ -1,7 +1,7 @@
-//! A note, kept apart from the journal, of how far that has come.
+//! Marks, which record how far the journal has come. They are kept in a stream of their own.
 //!
-//! A journal that has lost its last messages looks like a shorter one. This note gives that away, so
-//! that the loss is reported and the lost jobs' ids are not issued again.
+//! A journal that has lost its last messages looks like a shorter one. The mark reveals the loss, so
+//! that it is reported and the ids of the lost jobs are not issued again.
 
 use std::time::{Duration, Instant};
 
@@ -10,12 +10,13 @@ use dunlin_protocol::{JobId, Position};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::handle::Handle;
+use crate::stream_client::StreamClient;
 use crate::{Bus, Store, StoreError};
 
-/// A note costs a synced write, which could hold up a job's own. So it is written once no job has been
-/// stored for a moment, or else after the longer time.
+/// A mark costs a synced write, which could hold up the write of a job. So a mark is written only
+/// once it has not changed for this long.
 const QUIET: Duration = Duration::from_millis(200);
+/// A mark that keeps changing is written after this long anyway.
 const DELAY_MAX: Duration = Duration::from_secs(5);
 
 /// Stored as two big-endian numbers of 64 bits.
@@ -25,28 +26,36 @@ pub struct Mark {
     pub last_job: JobId,
 }
 
-/// The latest mark, or one of zeros if none can be read.
+impl Mark {
+    fn encode(self) -> Bytes {
+        [self.position.to_be_bytes(), self.last_job.0.to_be_bytes()].concat().into()
+    }
+
+    fn decode(mut payload: Bytes) -> Option<Self> {
+        let position = payload.try_get_u64().ok()?;
+        let last_job = JobId(payload.try_get_u64().ok()?);
+        Some(Self { position, last_job })
+    }
+}
+
+/// Returns the latest mark. If there is none, or it is damaged, both of its numbers are zero.
 pub async fn read(bus: &Bus) -> Result<Mark, StoreError> {
-    let handle = Handle::new(Store::MARKS, &bus.data()).await;
-    let last = handle.info().await?.state.last_sequence;
+    let client = StreamClient::new(Store::MARKS, &bus.data()).await;
+    let last = client.info().await?.state.last_sequence;
     if last == 0 {
         return Ok(Mark::default());
     }
-    let mut message = handle.get(last, None).await?;
+    let mut message = client.get(last, None).await?;
     if message.is_none() {
-        handle.check_can_read().await?;
-        message = handle.get(last, None).await?;
+        client.check_can_read().await?;
+        message = client.get(last, None).await?;
     }
-    let mark = message.and_then(|mut message| {
-        let position = message.payload.try_get_u64().ok()?;
-        Some(Mark { position, last_job: JobId(message.payload.try_get_u64().ok()?) })
-    });
-    Ok(mark.unwrap_or_default())
+    Ok(message.and_then(|message| Mark::decode(message.payload)).unwrap_or_default())
 }
 
 /// Stores the latest of `marks` whenever they change.
 pub async fn keep(bus: Bus, mut marks: watch::Receiver<Mark>) {
-    let handle = Handle::new(Store::MARKS, &bus.data()).await;
+    let client = StreamClient::new(Store::MARKS, &bus.data()).await;
     while marks.changed().await.is_ok() {
         let began = Instant::now();
         loop {
@@ -56,13 +65,9 @@ pub async fn keep(bus: Bus, mut marks: watch::Receiver<Mark>) {
                 break;
             }
         }
-        let Mark { position, last_job } = *marks.borrow_and_update();
-        let payload = Bytes::from([position.to_be_bytes(), last_job.0.to_be_bytes()].concat());
-        let write = || {
-            handle.ask(async {
-                handle.context.publish(handle.store.subject, payload.clone()).await?.await
-            })
-        };
-        let _never_permanent = handle.patiently("the journal's mark is not stored", write).await;
+        let payload = marks.borrow_and_update().encode();
+        let write = || client.publish(payload.clone());
+        let _never_permanent =
+            client.retry("cannot record how far the journal has come", write).await;
     }
 }

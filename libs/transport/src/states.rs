@@ -1,4 +1,5 @@
-//! Neighbours' states, in Redis. They expire by themselves, and nothing waits for them.
+//! The nodes' states in Redis, where neighbours read them. They expire by themselves, and scheduling
+//! never waits for them.
 
 use std::time::Duration;
 
@@ -17,16 +18,16 @@ pub struct States {
 }
 
 impl States {
-    /// Checks the address. It is connected to when first needed, and again after any failure.
+    /// Only checks the address. The connection is made when first needed, and again after any failure.
     pub fn new(url: &str, tls_ca: Option<&str>) -> RedisResult<Self> {
         let address =
             url.into_connection_info()?.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let client = match tls_ca.filter(|_| url.starts_with("rediss:")) {
-            Some(pem) => Client::build_with_tls(
+        let client = match tls_ca {
+            Some(pem) if url.starts_with("rediss:") => Client::build_with_tls(
                 address,
                 TlsCertificates { client_tls: None, root_cert: Some(pem.into()) },
             )?,
-            None => Client::open(address)?,
+            _ => Client::open(address)?,
         };
         Ok(Self { client, connection: None })
     }
@@ -50,8 +51,15 @@ impl States {
         let (values,): (Vec<Option<Vec<u8>>>,) = commands.query_async(&mut connection).await?;
         self.connection = Some(connection);
 
-        let states = values.into_iter().map(|value| wire::PROTOCOL.decode(&value?).ok());
-        Ok(neighbours.iter().zip(states).filter_map(|(id, state)| Some((*id, state?))).collect())
+        let mut states = Vec::new();
+        for (id, value) in neighbours.iter().zip(values) {
+            if let Some(value) = value
+                && let Ok(state) = wire::PROTOCOL.decode(&value)
+            {
+                states.push((*id, state));
+            }
+        }
+        Ok(states)
     }
 }
 

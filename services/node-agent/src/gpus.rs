@@ -5,45 +5,53 @@ use std::process::Command;
 
 use dunlin_executor::supervisor::environment::{HIP_GPUS, ROCR_GPUS, VISIBLE_GPUS};
 
-/// What CUDA or HIP calls each that this agent may use: `count` of them, if that is given.
+/// The names by which CUDA or HIP knows the GPUs that this agent may use. If `count` is given, there
+/// are exactly that many.
 pub fn names(count: Option<u16>) -> Result<Vec<String>, String> {
-    let listing = |variable| Some((variable, env::var(variable).ok()?));
-    let Some((variable, visible)) =
-        [VISIBLE_GPUS, HIP_GPUS, ROCR_GPUS].into_iter().find_map(listing)
-    else {
-        return Ok(
-            count.map_or_else(detect, |count| (0..count).map(|index| index.to_string()).collect())
-        );
-    };
-    // CUDA stops at the first entry that names no device.
-    let names = visible
-        .split(',')
-        .map(str::trim)
-        .take_while(|name| !name.is_empty() && !name.starts_with('-'));
-    // Tasks keep the agent's ROCR_VISIBLE_DEVICES, and HIP numbers the GPUs in that from zero.
-    let rename = |(place, name): (usize, &str)| {
-        if variable == ROCR_GPUS { place.to_string() } else { name.to_owned() }
-    };
-    let names: Vec<_> =
-        names.take(count.map_or(usize::MAX, usize::from)).enumerate().map(rename).collect();
-    match count {
-        Some(count) if names.len() < count.into() => {
-            Err(format!("--gpus is {count}, but {variable} is `{visible}`"))
+    for variable in [VISIBLE_GPUS, HIP_GPUS, ROCR_GPUS] {
+        if let Ok(list) = env::var(variable) {
+            return names_in_variable(variable, &list, count);
         }
-        _ => Ok(names),
     }
+    Ok(match count {
+        Some(count) => numbered(count.into()),
+        None => ask_nvidia_smi(),
+    })
 }
 
-fn detect() -> Vec<String> {
-    let listing =
+fn names_in_variable(
+    variable: &str,
+    list: &str,
+    count: Option<u16>,
+) -> Result<Vec<String>, String> {
+    // CUDA stops at the first entry that names no device.
+    let entries = list.split(',').map(str::trim);
+    let devices = entries.take_while(|name| !name.is_empty() && !name.starts_with('-'));
+    let mut names: Vec<_> = devices.map(str::to_owned).collect();
+    if let Some(count) = count {
+        if names.len() < count.into() {
+            return Err(format!("--gpus is {count}, but {variable} is `{list}`"));
+        }
+        names.truncate(count.into());
+    }
+    // Tasks inherit the agent's ROCR_VISIBLE_DEVICES, and HIP numbers the GPUs in it from zero.
+    Ok(if variable == ROCR_GPUS { numbered(names.len()) } else { names })
+}
+
+fn numbered(count: usize) -> Vec<String> {
+    (0..count).map(|index| index.to_string()).collect()
+}
+
+/// Finds no GPUs if `nvidia-smi` is missing or fails.
+fn ask_nvidia_smi() -> Vec<String> {
+    let output =
         Command::new("nvidia-smi").args(["--query-gpu=index", "--format=csv,noheader"]).output();
-    let listing = listing
-        .ok()
-        .filter(|output| output.status.success())
-        .map(|output| output.stdout)
-        .unwrap_or_default();
-    String::from_utf8_lossy(&listing)
-        .lines()
-        .filter_map(|line| Some(line.trim().parse::<u16>().ok()?.to_string()))
-        .collect()
+    match output {
+        Ok(output) if output.status.success() => String::from_utf8_lossy(&output.stdout)
+            .lines()
+            .filter_map(|line| line.trim().parse::<u16>().ok())
+            .map(|index| index.to_string())
+            .collect(),
+        _ => Vec::new(),
+    }
 }

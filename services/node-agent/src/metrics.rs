@@ -2,47 +2,47 @@
 
 use std::time::Instant;
 
-use dunlin_node::Vitals;
+use dunlin_node::Gauges;
 use dunlin_policy::{Model, ModelError};
 use dunlin_telemetry::{Board, Histogram, Telemetry};
 
-pub fn board(telemetry: &Telemetry) -> Board<Vitals> {
+pub fn board(telemetry: &Telemetry) -> Board<Gauges> {
     telemetry
-        .board::<Vitals>()
+        .board::<Gauges>()
         .counter(
             "dunlin.decisions",
             "Decisions about tasks",
             "action",
             &[
-                ("wait", |vitals| vitals.counters.waits),
-                ("forward", |vitals| vitals.counters.forwards),
-                ("hop", |vitals| vitals.counters.hops),
+                ("wait", |gauges| gauges.counters.waits),
+                ("forward", |gauges| gauges.counters.forwards),
+                ("hop", |gauges| gauges.counters.hops),
             ],
         )
-        .counter("dunlin.probes", "Probes sent", "", &[("", |vitals| vitals.counters.probes)])
+        .counter("dunlin.probes", "Probes sent", "", &[("", |gauges| gauges.counters.probes)])
         .counter(
             "dunlin.malformed",
-            "Messages that were set aside",
+            "Messages that were ignored as malformed",
             "",
-            &[("", |vitals| vitals.counters.malformed)],
+            &[("", |gauges| gauges.counters.malformed)],
         )
         .counter(
             dunlin_telemetry::DROPPED.0,
             dunlin_telemetry::DROPPED.1,
             "",
-            &[("", |vitals| vitals.counters.dropped)],
+            &[("", |gauges| gauges.counters.dropped)],
         )
         .gauge(
             "dunlin.node.tasks",
             "Tasks on this node",
             "state",
-            &[("queued", |vitals| vitals.queued), ("running", |vitals| vitals.running)],
+            &[("queued", |gauges| gauges.queued), ("running", |gauges| gauges.running)],
         )
         .gauge(
             "dunlin.model.version",
             "The model that this node runs",
             "",
-            &[("", |vitals| vitals.model.unwrap_or(0).into())],
+            &[("", |gauges| gauges.model.unwrap_or(0).into())],
         )
 }
 
@@ -50,14 +50,18 @@ pub fn inference_times(telemetry: &Telemetry) -> Histogram<f64> {
     telemetry.durations("dunlin.inference", "Scoring one batch of decisions", 1e-6, 5)
 }
 
+/// A model that records how long each successful call takes.
 #[derive(Debug)]
-pub struct Timed(pub Box<dyn Model>, pub Histogram<f64>);
+pub struct TimedModel {
+    pub model: Box<dyn Model>,
+    pub times: Histogram<f64>,
+}
 
-impl Model for Timed {
+impl Model for TimedModel {
     fn score(&mut self, rows: &[f32], probabilities: &mut Vec<f32>) -> Result<(), ModelError> {
         let began = Instant::now();
-        self.0
-            .score(rows, probabilities)
-            .inspect(|()| self.1.record(began.elapsed().as_secs_f64(), &[]))
+        self.model.score(rows, probabilities)?;
+        self.times.record(began.elapsed().as_secs_f64(), &[]);
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Fetching and opening models, beside the node's loop so that a swap never pauses it.
+//! Fetches and opens models in the background, so that a change of model never pauses the node.
 
 use std::path::PathBuf;
 
@@ -11,10 +11,13 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 use tracing::{info, warn};
 
-use crate::metrics::Timed;
+use crate::metrics::TimedModel;
 
-/// The node hears only of faults in the model itself, since it has those rejected everywhere.
-/// After any other it carries on as it is, and asks again.
+/// Loads each model that the node asks for.
+///
+/// The node is told of a failure only if the model itself is at fault, because it reports that and
+/// the controller then rejects the model everywhere. After any other failure the node keeps its
+/// current model, and asks again.
 pub async fn fetch(
     files: Blobs,
     onnxruntime: PathBuf,
@@ -50,9 +53,9 @@ pub async fn fetch(
             Ok(_) => info!("now deciding with model {version}"),
             Err(cause) => warn!("refused model {version}: {cause}"),
         }
-        // Requests made meanwhile were for this model, or will be repeated.
+        // Any request that came in the meantime was for this model, or else will be repeated.
         wanted.mark_unchanged();
-        let model = model.map(|model| Box::new(Timed(model, times.clone())) as _);
+        let model = model.map(|model| Box::new(TimedModel { model, times: times.clone() }) as _);
         let _ = events.send(Event::Model(version, model)).await;
     }
 }

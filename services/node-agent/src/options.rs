@@ -1,6 +1,5 @@
-//! An agent's settings, and what it finds out for itself.
+//! An agent's command-line options.
 
-use std::fs;
 use std::time::Duration;
 
 use dunlin_node::{Identity, Settings};
@@ -9,6 +8,7 @@ use dunlin_protocol::units::{Size, Span};
 use dunlin_protocol::{GPUS, NodeId, Resources, limits};
 
 use crate::gpus;
+use crate::machine::{detect_cpus, detect_memory};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -30,23 +30,23 @@ pub struct Options {
     /// A label that tasks can require, such as zone=west
     #[arg(long, env = "DUNLIN_LABEL", value_name = "K=V", value_delimiter = ',', value_parser = parse_label)]
     label: Vec<(String, String)>,
-    /// The user that tasks run as [default: the agent's own, but `nobody` for root]
+    /// The user that tasks run as [default: the agent's user, or `nobody` if that is root]
     #[arg(long, env = "DUNLIN_TASK_USER")]
     task_user: Option<String>,
-    /// Give up root for this user, once the tasks' supervisor has started
+    /// Switch from root to this user once the process that supervises tasks has started
     #[arg(long, env = "DUNLIN_RUN_AS", value_name = "USER")]
     pub(crate) run_as: Option<String>,
-    /// Where neighbours' states are kept, as redis://:PASSWORD@HOST:PORT
+    /// The Redis server through which nodes share their load, as redis://:PASSWORD@HOST:PORT
     #[arg(long, env = "DUNLIN_REDIS_URL", hide_env_values = true)]
     pub(crate) redis_url: String,
 
-    /// How often a waiting task is decided about again
+    /// How often the node reconsiders where a waiting task should run
     #[arg(long, env = "DUNLIN_TICK", default_value_t = Span(Settings::default().tick), value_parser = parse_period)]
     tick: Span,
     /// How often a busy node exchanges state with its neighbours
     #[arg(long, env = "DUNLIN_EXCHANGE", default_value_t = Span(Settings::default().exchange), value_parser = parse_period)]
     exchange: Span,
-    /// How long a first probe waits for room; 0 has a full node decline at once
+    /// How long a task's first probes wait for room; with 0, a full node declines them at once
     #[arg(long, env = "DUNLIN_PROBE_TIMEOUT", default_value_t = Span(Settings::default().probe_timeout))]
     probe_timeout: Span,
     /// The share of tasks whose decisions are logged for training
@@ -59,26 +59,23 @@ pub struct Options {
 
 impl Options {
     pub(crate) fn identity(&self) -> anyhow::Result<Identity> {
-        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let (name, gpus) = (
-            self.name.clone().unwrap_or_else(host),
-            gpus::names(self.gpus).map_err(anyhow::Error::msg)?,
-        );
+        let name = self.name.clone().unwrap_or_else(host_name);
+        let gpus = gpus::names(self.gpus).map_err(anyhow::Error::msg)?;
         anyhow::ensure!(
             self.label.len() + self.resource.len() <= limits::NAMED_RESOURCES,
             "a node may have at most {} labels and resources",
             limits::NAMED_RESOURCES
         );
         let memory = self.memory.map_or_else(detect_memory, |size| size.0);
-        let capacity = Resources::new(self.cpus.unwrap_or_else(detect_cpus), memory)
+        let mut capacity = Resources::new(self.cpus.unwrap_or_else(detect_cpus), memory)
             .with(GPUS, gpus.len() as u64)
             .labelled("node", &name);
-        let capacity =
-            self.label.iter().fold(capacity, |all, (key, value)| all.labelled(key, value));
-        let capacity = self
-            .resource
-            .iter()
-            .fold(capacity, |all, (name, amount)| all.with(name, (*amount).into()));
+        for (key, value) in &self.label {
+            capacity = capacity.labelled(key, value);
+        }
+        for (resource, amount) in &self.resource {
+            capacity = capacity.with(resource, (*amount).into());
+        }
         Ok(Identity { id: NodeId(rand::random()), name, pid: std::process::id(), capacity, gpus })
     }
 
@@ -94,27 +91,16 @@ impl Options {
     }
 
     pub(crate) fn task_user(&self) -> Option<&str> {
-        self.task_user
-            .as_deref()
-            .or_else(|| rustix::process::geteuid().is_root().then_some("nobody"))
+        match &self.task_user {
+            Some(user) => Some(user),
+            None if rustix::process::geteuid().is_root() => Some("nobody"),
+            None => None,
+        }
     }
 }
 
-/// Follows the affinity mask and any CPU quota.
-pub fn detect_cpus() -> f64 {
-    std::thread::available_parallelism().map_or(1.0, |cpus| cpus.get() as f64)
-}
-
-/// The machine's memory, or its control group's limit if that is less.
-pub fn detect_memory() -> u64 {
-    let machine = rustix::system::sysinfo();
-    let own = dunlin_executor::own_cgroup().unwrap_or_default();
-    let files = own.ancestors().map(|cgroup| cgroup.join("memory.max"));
-    let limits = files
-        .chain(["/sys/fs/cgroup/memory/memory.limit_in_bytes".into()])
-        .filter(|path| path.is_absolute())
-        .filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());
-    limits.fold(machine.totalram * u64::from(machine.mem_unit), u64::min)
+fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 pub fn parse_cpus(text: &str) -> Result<f64, String> {
@@ -133,10 +119,10 @@ pub fn parse_resource(text: &str) -> Result<(String, u32), String> {
 }
 
 fn parse_name(text: &str) -> Result<String, String> {
-    let is_fit = (1..=limits::NAME_BYTES).contains(&text.len()) && !text.contains(char::is_control);
-    is_fit
-        .then(|| text.to_owned())
-        .ok_or_else(|| format!("give 1 to {} bytes of printable text", limits::NAME_BYTES))
+    if text.is_empty() || text.len() > limits::NAME_BYTES || text.contains(char::is_control) {
+        return Err(format!("give 1 to {} bytes of printable text", limits::NAME_BYTES));
+    }
+    Ok(text.to_owned())
 }
 
 fn parse_share(text: &str) -> Result<f32, &'static str> {

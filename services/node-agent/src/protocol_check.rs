@@ -10,8 +10,9 @@ use dunlin_transport::Bus;
 
 const ASK_EVERY: Duration = Duration::from_secs(1);
 
-/// Returns only if the first controller that answers cannot understand us.
-pub async fn mismatch(bus: Bus) -> anyhow::Error {
+/// Asks until a controller answers. Returns an error if that controller does not speak this agent's
+/// protocol, and otherwise never returns.
+pub async fn wait_for_mismatch(bus: Bus) -> anyhow::Error {
     let ours = wire::PROTOCOL.version;
     loop {
         let reply = bus.nats().request(subjects::LEADER, "".into()).await.ok();

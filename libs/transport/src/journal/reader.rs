@@ -1,191 +1,69 @@
-//! The journal: one stream, appended to by compare-and-set.
-//!
-//! An entry of any size is split into parts, one message each. A part begins with its number, the
-//! entry's count of parts and its writer's id. An entry whose last part is missing was never
-//! acknowledged, and is passed over. The last part of a checkpoint has a subject of its own, by which
-//! a reader finds where to begin.
-//!
-//! Three things can be wrong with a message. One that the server fails to load is asked for again. One
-//! that stays missing is damage, which is reported and passed over. One that is intact but not
-//! understood is a permanent error, since carrying on without it would lose what it holds.
+//! Reading the journal, and telling damage from a server's passing failures.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use async_nats::jetstream::context::PublishErrorKind;
-use async_nats::jetstream::message::{PublishMessage, StreamMessage};
 use async_nats::jetstream::stream::{Info, RawMessageErrorKind};
-use bytes::{Buf, BufMut, Bytes};
-use dunlin_protocol::wire::{self, Versioned};
+use dunlin_protocol::wire::Versioned;
 use dunlin_protocol::{Position, subjects};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde::Serialize;
 use tokio::time::sleep;
-use tracing::warn;
 
-use crate::handle::{Handle, RETRY_PAUSE};
+use super::part::{Part, not_understood};
+use crate::stream_client::{RETRY_PAUSE, StreamClient};
 use crate::{Bus, Store, StoreError};
 
-const PART_BYTES: usize = 768 << 10;
-/// What JetStream adds to each message, roughly.
-const OVERHEAD_BYTES: u64 = 112;
-/// How many messages are asked for at once.
-const READS: usize = 32;
-/// For how long a message must stay missing, on a server that can open files, to count as damage.
-const DOUBT: Duration = Duration::from_secs(10);
-
-/// The journal is not as this controller left it, so it is no longer in charge.
-#[derive(Debug, thiserror::Error)]
-#[error("another controller has taken over")]
-pub struct Deposed;
-
-#[derive(Debug)]
-pub struct Writer {
-    handle: Handle,
-    id: u64,
-    last: Position,
-    /// What the journal holds, and may hold.
-    pub first: Position,
-    pub bytes: u64,
-    pub budget: u64,
-}
+/// How many messages are requested at once in a replay, and how many entries in [`Reader::read_some`].
+const PARTS_AT_ONCE: usize = 32;
+const ENTRIES_AT_ONCE: usize = 8;
+/// How long a message must stay missing, on a server that can open files, to count as damaged.
+const DAMAGED_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub struct Reader {
-    handle: Handle,
-    /// When damage was last found. Messages that go missing with it are not doubted one by one.
+    client: StreamClient,
+    /// When damage was last found. Other messages that are missing soon after count as part of the
+    /// same damage, and are not each waited for.
     damaged_at: Arc<Mutex<Option<Instant>>>,
 }
 
 /// The messages that were missing when the journal was opened.
 #[derive(Debug, Default)]
 pub struct Loss {
-    /// Where each stretch of them begins.
+    /// The position at which each stretch of missing messages begins.
     pub gaps: Vec<Position>,
-    /// How many there are after the last intact entry.
+    /// How many messages are missing after the last intact entry.
     pub at_end: u64,
 }
 
-#[derive(Debug)]
-struct Part {
-    number: u32,
-    count: u32,
-    ends_checkpoint: bool,
-    body: Bytes,
+/// What a replay of the journal found.
+pub(super) struct Replay {
+    /// The stream as it was when the replay began. The replay ends at its last message.
+    pub info: Info,
+    pub loss: Loss,
 }
 
-impl Writer {
-    /// Shows `visit` every intact entry from the last intact checkpoint on, and stands ready to write
-    /// the next. The journal is known to have once reached the position `reached`.
-    pub async fn open<T: Versioned>(
-        bus: &Bus,
-        reached: Position,
-        mut visit: impl FnMut(Position, T),
-    ) -> Result<(Self, Loss), StoreError> {
-        let reader = Reader::new(bus).await;
-        // Found first, so that it is not past the end if a rival is still writing.
-        let checkpoint = reader.last_checkpoint().await?;
-        let Info { state, config, .. } = reader.handle.info().await?;
-        let (first, last) = (state.first_sequence.max(1), state.last_sequence);
-        let mut start = first;
-        if let Some((position, end, checkpoint)) = checkpoint {
-            visit(position, checkpoint);
-            start = end + 1;
-        }
-        let (mut loss, has_checkpoint) = reader.read_through(start, last, visit).await?;
-        if start == first && first > 1 && !has_checkpoint {
-            loss.gaps.push(first);
-        }
-        if reached > last {
-            loss.gaps.push(last + 1);
-            loss.at_end += reached - last;
-        }
-        let (handle, budget) = (Handle::new(Store::JOURNAL, bus).await, config.max_bytes as u64);
-        Ok((Self { handle, id: rand::random(), last, first, bytes: state.bytes, budget }, loss))
-    }
+struct Checkpoint<T> {
+    entry: T,
+    /// The positions of its first and last parts.
+    first: Position,
+    last: Position,
+}
 
-    /// Returns once the entry is on disk, however long that takes. `on_failure` hears of each try that fails.
-    pub async fn append(
-        &mut self,
-        entry: &impl Serialize,
-        is_checkpoint: bool,
-        on_failure: impl Fn(&StoreError),
-    ) -> Result<Position, Deposed> {
-        let (position, entry) = (self.last + 1, wire::STORED.encode(entry));
-        let count = entry.len().div_ceil(PART_BYTES) as u32;
-        for (number, body) in (0..).zip(entry.chunks(PART_BYTES)) {
-            let mut payload = Vec::with_capacity(16 + body.len());
-            payload.put_u32(number);
-            payload.put_u32(count);
-            payload.put_u64(self.id);
-            payload.put_slice(body);
-            let is_marked = is_checkpoint && number + 1 == count;
-            let subject = if is_marked { subjects::CHECKPOINT } else { subjects::JOURNAL };
-            let payload = Bytes::from(payload);
-            let attempt =
-                || async { self.try_append(subject, &payload).await.inspect_err(&on_failure) };
-            let outcome = self.handle.patiently("the journal is not taking writes", attempt).await;
-            outcome.unwrap_or(Err(Deposed))?;
-            self.last += 1;
-            self.bytes += payload.len() as u64 + OVERHEAD_BYTES;
-        }
-        Ok(position)
-    }
-
-    /// Finds out, without writing, whether a rival has written. It waits out any outage.
-    pub async fn confirm(&self) -> Result<(), Deposed> {
-        let info =
-            self.handle.patiently("the journal does not answer", || self.handle.info()).await;
-        match info {
-            Ok(info) if info.state.last_sequence <= self.last => Ok(()),
-            _ => Err(Deposed),
-        }
-    }
-
-    /// Deletes the entries before `position`. If that fails, a later call makes up for it.
-    pub async fn trim(&mut self, position: Position) {
-        match async { self.handle.trim(position).await.and(self.handle.info().await) }.await {
-            Ok(Info { state, .. }) => {
-                (self.first, self.bytes) = (state.first_sequence, state.bytes)
-            }
-            Err(error) => warn!("the journal was not trimmed: {error}"),
-        }
-    }
-
-    async fn try_append(
-        &self,
-        subject: &'static str,
-        payload: &Bytes,
-    ) -> Result<Result<(), Deposed>, StoreError> {
-        let Handle { store, context, .. } = &self.handle;
-        let message =
-            PublishMessage::build().payload(payload.clone()).expected_last_sequence(self.last);
-        let write = async { context.send_publish(subject, message).await?.await };
-        let error = match self.handle.exchange(0, write).await? {
-            Ok(_) => return Ok(Ok(())),
-            Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => error,
-            Err(error) => return Err(store.error(error)),
-        };
-        // Someone has written the next message: a rival, or an earlier try whose answer was lost.
-        let last = self.handle.info().await?.state.last_sequence;
-        if last < self.last {
-            warn!("the journal has lost its last {} messages, and is read anew", self.last - last);
-            return Ok(Err(Deposed));
-        }
-        match self.handle.get(self.last + 1, None).await? {
-            Some(next) if next.payload == payload => Ok(Ok(())),
-            None if last <= self.last + 1 => Err(store.error(error)),
-            _ => Ok(Err(Deposed)),
-        }
-    }
+/// What was found in reading a range of the journal.
+#[derive(Default)]
+struct Scan {
+    loss: Loss,
+    has_checkpoint: bool,
 }
 
 impl Reader {
     pub async fn new(bus: &Bus) -> Self {
-        Self { handle: Handle::new(Store::JOURNAL, &bus.data()).await, damaged_at: Arc::default() }
+        let client = StreamClient::new(Store::JOURNAL, &bus.data()).await;
+        Self { client, damaged_at: Arc::default() }
     }
 
-    /// The entry and its size. `None` if it has been trimmed or is damaged.
+    /// Returns an entry and its size in bytes, or `None` if it has been trimmed or is damaged.
     pub async fn read<T: Versioned>(
         &self,
         position: Position,
@@ -203,103 +81,132 @@ impl Reader {
     }
 
     pub async fn has_trimmed(&self, position: Position) -> Result<bool, StoreError> {
-        Ok(position < self.handle.info().await?.state.first_sequence)
+        Ok(position < self.client.info().await?.state.first_sequence)
     }
 
-    /// Reads in order until the entries come to `bytes`, outlasting any outage. One that is damaged is `None`.
+    /// Reads the entries at `positions` in order, and stops once their sizes add up to `bytes`. A
+    /// damaged entry is `None`. It retries through any outage.
     pub async fn read_some<T: Versioned>(
         &self,
         positions: Vec<Position>,
         mut bytes: u64,
     ) -> Result<Vec<(Position, Option<T>)>, StoreError> {
         let read = |position| async move {
-            let found = self.handle.patiently("the journal cannot be read", || self.read(position));
+            let found = self.client.retry("the journal cannot be read", || self.read(position));
             found.await.map(|found| (position, found))
         };
-        let (mut reads, mut entries) = (stream::iter(positions).map(read).buffered(8), Vec::new());
+        let mut reads = stream::iter(positions).map(read).buffered(ENTRIES_AT_ONCE);
+        let mut entries = Vec::new();
         while bytes > 0
             && let Some((position, found)) = reads.try_next().await?
         {
-            bytes = bytes.saturating_sub(found.as_ref().map_or(0, |(_, size)| *size as u64));
+            if let Some((_, size)) = found {
+                bytes = bytes.saturating_sub(size as u64);
+            }
             entries.push((position, found.map(|(entry, _)| entry)));
         }
         Ok(entries)
     }
 
-    /// With where it begins and ends. If this misses it, reading from the start comes across it.
-    async fn last_checkpoint<T: Versioned>(
+    /// Calls `visit` with every intact entry from the last intact checkpoint on.
+    pub(super) async fn replay<T: Versioned>(
         &self,
-    ) -> Result<Option<(Position, u64, T)>, StoreError> {
-        let request = self.handle.stream.get_last_raw_message_by_subject(subjects::CHECKPOINT);
-        let marked = match self.handle.exchange(0, request).await? {
-            Ok(marked) => marked,
-            Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => return Ok(None),
-            Err(error) => return Err(self.handle.store.error(error)),
-        };
-        let part = Part::parse(&marked)?;
-        let position = marked.sequence.saturating_sub(part.number.into());
-        Ok(self
-            .read(position)
-            .await?
-            .map(|(checkpoint, _)| (position, marked.sequence, checkpoint)))
+        mut visit: impl FnMut(Position, T),
+    ) -> Result<Replay, StoreError> {
+        // The checkpoint is found before the end is. Otherwise a rival that is still writing could
+        // add a checkpoint that lies past the end.
+        let checkpoint = self.last_checkpoint().await?;
+        let info = self.client.info().await?;
+        let first = info.state.first_sequence.max(1);
+        let mut start = first;
+        if let Some(checkpoint) = checkpoint {
+            visit(checkpoint.first, checkpoint.entry);
+            start = checkpoint.last + 1;
+        }
+        let Scan { mut loss, has_checkpoint } =
+            self.scan(start, info.state.last_sequence, visit).await?;
+        // A journal is trimmed only once it has a checkpoint, so that checkpoint has been lost.
+        if start == first && first > 1 && !has_checkpoint {
+            loss.gaps.push(first);
+        }
+        Ok(Replay { info, loss })
     }
 
-    /// Also says whether a whole checkpoint was among the entries.
-    async fn read_through<T: Versioned>(
+    /// It is safe for this to miss the checkpoint, since a scan from the start then comes across it.
+    async fn last_checkpoint<T: Versioned>(&self) -> Result<Option<Checkpoint<T>>, StoreError> {
+        let request = self.client.stream.get_last_raw_message_by_subject(subjects::CHECKPOINT);
+        let last_part = match self.client.with_timeout(0, request).await? {
+            Ok(message) => message,
+            Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => return Ok(None),
+            Err(error) => return Err(self.client.store.error(error)),
+        };
+        let last = last_part.sequence;
+        let first = last.saturating_sub(Part::parse(&last_part)?.number.into());
+        Ok(self.read(first).await?.map(|(entry, _)| Checkpoint { entry, first, last }))
+    }
+
+    /// Calls `visit` with every intact entry from `first` to `last`.
+    async fn scan<T: Versioned>(
         &self,
         first: Position,
-        last: u64,
+        last: Position,
         mut visit: impl FnMut(Position, T),
-    ) -> Result<(Loss, bool), StoreError> {
+    ) -> Result<Scan, StoreError> {
         let read = |sequence| async move { self.part(sequence).await.map(|part| (sequence, part)) };
-        let mut parts = stream::iter(first..=last).map(read).buffered(READS);
-        let (mut position, mut bytes) = (None, Vec::new());
-        let (mut loss, mut has_checkpoint) = (Loss::default(), false);
+        let mut parts = stream::iter(first..=last).map(read).buffered(PARTS_AT_ONCE);
+        let mut scan = Scan::default();
+        // Where the entry in `bytes` began. `None` between entries, and if one of its parts is missing.
+        let mut entry_start = None;
+        let mut bytes = Vec::new();
         while let Some((sequence, part)) = parts.try_next().await? {
             let Some(part) = part else {
                 if self.has_trimmed(sequence).await? {
-                    return Err(self.handle.store.error("another controller is trimming it"));
+                    return Err(self.client.store.error("another controller is trimming it"));
                 }
-                if loss.at_end == 0 {
-                    loss.gaps.push(sequence);
+                if scan.loss.at_end == 0 {
+                    scan.loss.gaps.push(sequence);
                 }
-                (position, loss.at_end) = (None, loss.at_end + 1);
+                scan.loss.at_end += 1;
+                entry_start = None;
                 continue;
             };
             if part.number == 0 {
-                position = Some(sequence);
+                entry_start = Some(sequence);
                 bytes.clear();
             }
             bytes.extend_from_slice(&part.body);
-            if let Some(position) = position.take_if(|_| part.is_last()) {
+            if part.is_last()
+                && let Some(position) = entry_start.take()
+            {
                 visit(position, decode(position, &bytes)?);
-                has_checkpoint |= part.ends_checkpoint;
-                loss.at_end = 0;
+                scan.has_checkpoint |= part.ends_checkpoint;
+                scan.loss.at_end = 0;
             }
         }
-        Ok((loss, has_checkpoint))
+        Ok(scan)
     }
 
-    /// `None` if the message has been trimmed, or is surely lost.
+    /// Returns `None` if the message has been trimmed, or is certainly lost.
     async fn part(&self, sequence: u64) -> Result<Option<Part>, StoreError> {
-        let (began, mut has_checked) = (Instant::now(), false);
+        let began = Instant::now();
+        let mut is_last_try = false;
         let damaged_at = || self.damaged_at.lock().expect("no holder panics");
         loop {
-            if let Some(message) = self.handle.get(sequence, None).await? {
+            if let Some(message) = self.client.get(sequence, None).await? {
                 return Part::parse(&message).map(Some);
             }
-            if has_checked {
+            if is_last_try {
                 *damaged_at() = Some(Instant::now());
                 return Ok(None);
             }
-            let state = self.handle.info().await?.state;
+            let state = self.client.info().await?.state;
             if !(state.first_sequence..=state.last_sequence).contains(&sequence) {
                 return Ok(None);
             }
-            let follows_damage = damaged_at().is_some_and(|at| at.elapsed() < DOUBT);
-            if follows_damage || began.elapsed() > DOUBT {
-                self.handle.check_can_read().await?;
-                has_checked = true;
+            let follows_damage = damaged_at().is_some_and(|at| at.elapsed() < DAMAGED_AFTER);
+            if follows_damage || began.elapsed() > DAMAGED_AFTER {
+                self.client.check_can_read().await?;
+                is_last_try = true;
             } else {
                 sleep(RETRY_PAUSE).await;
             }
@@ -307,30 +214,6 @@ impl Reader {
     }
 }
 
-impl Part {
-    fn parse(message: &StreamMessage) -> Result<Self, StoreError> {
-        let mut body = message.payload.clone();
-        let ends_checkpoint = message.subject.as_str() == subjects::CHECKPOINT;
-        match (body.try_get_u32(), body.try_get_u32(), body.try_get_u64()) {
-            (Ok(number), Ok(count), Ok(_writer)) if number < count => {
-                Ok(Self { number, count, ends_checkpoint, body })
-            }
-            _ => Err(not_understood(message.sequence, "it is no part of an entry")),
-        }
-    }
-
-    fn is_last(&self) -> bool {
-        self.number + 1 == self.count
-    }
-}
-
 fn decode<T: Versioned>(position: Position, bytes: &[u8]) -> Result<T, StoreError> {
     T::decode(bytes).map_err(|error| not_understood(position, error))
-}
-
-fn not_understood(position: Position, cause: impl std::fmt::Display) -> StoreError {
-    Store::JOURNAL.refusal(format_args!(
-        "message {position} is intact, but {cause}; nothing has been changed, so run the release \
-         that wrote it, or a later one"
-    ))
 }
