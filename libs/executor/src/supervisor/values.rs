@@ -1,66 +1,89 @@
-//! Files, functions and arguments that are too large to travel with a task. The agent fetches them.
+//! Gets the files, functions and arguments that are too large to travel inside a task.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use dunlin_protocol::Value;
 use dunlin_protocol::message::BlobRef;
 use rustc_hash::FxHashMap;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 
-use crate::frames::FromSupervisor;
+use super::agent::AgentLink;
+use crate::messages::FromSupervisor;
 
-/// How many bytes of files and functions are kept, besides the latest.
-const KEPT_BYTES: u64 = 256 << 20;
+/// How many bytes of files and functions are cached, not counting the most recently used one.
+const CACHE_BYTES: u64 = 256 << 20;
 
-#[derive(Debug, Default)]
-pub(super) struct Values {
-    awaited: RefCell<FxHashMap<BlobRef, Vec<oneshot::Sender<Option<Bytes>>>>>,
-    /// The latest last.
-    kept: RefCell<VecDeque<(BlobRef, Bytes)>>,
+/// Asks the agent for blobs. However many runs wait for the same blob, it asks only once.
+#[derive(Debug)]
+pub(super) struct ValueFetcher {
+    agent: Rc<AgentLink>,
+    waiters: RefCell<FxHashMap<BlobRef, Vec<oneshot::Sender<Option<Bytes>>>>>,
+    /// Ordered from the least recently used to the most.
+    cache: RefCell<VecDeque<CachedBlob>>,
 }
 
-impl Values {
-    /// `None` if it is no longer stored.
-    pub async fn get(&self, value: &Value, agent: &mpsc::Sender<FromSupervisor>) -> Option<Bytes> {
+#[derive(Debug)]
+struct CachedBlob {
+    blob: BlobRef,
+    bytes: Bytes,
+}
+
+impl ValueFetcher {
+    pub fn new(agent: Rc<AgentLink>) -> Self {
+        Self { agent, waiters: RefCell::default(), cache: RefCell::default() }
+    }
+
+    /// Returns the value's bytes, or `None` if they are no longer stored.
+    pub async fn get(&self, value: &Value) -> Option<Bytes> {
         let blob = match value {
             Value::Inline(bytes) => return Some(bytes.clone()),
             Value::Stored(blob) => *blob,
         };
-        let (slot, (sender, receiver)) = (agent.reserve().await.ok()?, oneshot::channel());
-        let first = || {
-            slot.send(FromSupervisor::Fetch(blob));
-            Vec::new()
-        };
-        self.awaited.borrow_mut().entry(blob).or_insert_with(first).push(sender);
-        receiver.await.ok()?
+        let slot = self.agent.reserve().await?;
+        let (waiter, fetched) = oneshot::channel();
+        match self.waiters.borrow_mut().entry(blob) {
+            Entry::Occupied(mut others) => {
+                // The blob has been asked for already. The slot must not be held while waiting.
+                drop(slot);
+                others.get_mut().push(waiter);
+            }
+            Entry::Vacant(entry) => {
+                slot.send(FromSupervisor::Fetch(blob));
+                entry.insert(vec![waiter]);
+            }
+        }
+        fetched.await.ok()?
     }
 
-    /// Like [`get`](Self::get), for what many tasks share.
-    pub async fn shared(
-        &self,
-        code: &Value,
-        agent: &mpsc::Sender<FromSupervisor>,
-    ) -> Option<Bytes> {
-        let Some(blob) = code.stored() else { return self.get(code, agent).await };
-        let kept = self.kept.borrow().iter().find(|(other, _)| *other == blob).cloned();
-        let bytes = match kept {
-            Some((_, bytes)) => bytes,
-            None => self.get(code, agent).await?,
+    /// Like [`get`](Self::get), but caches the value. This is for values that many tasks share.
+    pub async fn get_cached(&self, value: &Value) -> Option<Bytes> {
+        let Some(blob) = value.stored() else { return self.get(value).await };
+        let bytes = match self.look_up(blob) {
+            Some(bytes) => bytes,
+            None => self.get(value).await?,
         };
-        let mut functions = self.kept.borrow_mut();
-        functions.retain(|(other, _)| *other != blob);
-        while functions.iter().map(|(other, _)| other.length).sum::<u64>() > KEPT_BYTES {
-            functions.pop_front();
+        let mut cache = self.cache.borrow_mut();
+        cache.retain(|cached| cached.blob != blob);
+        while cache.iter().map(|cached| cached.blob.length).sum::<u64>() > CACHE_BYTES {
+            cache.pop_front();
         }
-        functions.push_back((blob, bytes.clone()));
+        cache.push_back(CachedBlob { blob, bytes: bytes.clone() });
         Some(bytes)
     }
 
+    /// Passes the agent's answer to every run that is waiting for this blob.
     pub fn supply(&self, blob: BlobRef, value: Option<Bytes>) {
-        for waiter in self.awaited.borrow_mut().remove(&blob).into_iter().flatten() {
+        for waiter in self.waiters.borrow_mut().remove(&blob).unwrap_or_default() {
             let _ = waiter.send(value.clone());
         }
+    }
+
+    fn look_up(&self, blob: BlobRef) -> Option<Bytes> {
+        let cache = self.cache.borrow();
+        cache.iter().find(|cached| cached.blob == blob).map(|cached| cached.bytes.clone())
     }
 }

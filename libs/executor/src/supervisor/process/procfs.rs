@@ -1,4 +1,4 @@
-//! What `/proc` says about processes. One that has gone reads as empty.
+//! Reads what `/proc` says about processes. The files of a process that is gone read as empty.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -6,18 +6,19 @@ use std::sync::LazyLock;
 
 use rustix::process::{Pid, getpid};
 
-/// This process's list of children, which is read after every task and so is kept open. Its main
-/// thread spawns them all and inherits all orphans. `None` if the kernel keeps no such lists.
+/// The list of the main thread's children. That thread spawns every child and inherits every orphan,
+/// so the list is complete. It is read after every task, so it is kept open. It is `None` if the
+/// kernel keeps no such lists.
 static OWN_CHILDREN: LazyLock<Option<File>> =
     LazyLock::new(|| File::open(format!("/proc/self/task/{}/children", getpid())).ok());
 
 /// A process's `stat` file.
 #[derive(Debug)]
-pub(super) struct Stat {
+pub(crate) struct Stat {
     pub name: String,
     state: char,
     parent: Option<Pid>,
-    /// The CPU time that it and the children that it has waited for have used, in clock ticks.
+    /// The CPU time of the process and of the children that it has reaped, in clock ticks.
     pub ticks: u64,
 }
 
@@ -38,43 +39,44 @@ impl Stat {
         matches!(self.state, 'Z' | 'X')
     }
 
-    /// Whether it is on a CPU, or is waiting for one or for a disk.
+    /// Whether the process is running, or is waiting for a CPU or a disk.
     pub fn is_active(&self) -> bool {
         matches!(self.state, 'R' | 'D')
     }
 }
 
-/// Opens what must not fail later for lack of a descriptor.
-pub(super) fn open_early() {
+/// Opens the list of this process's children now, since later there may be no descriptor to spare.
+pub(crate) fn open_early() {
     LazyLock::force(&OWN_CHILDREN);
 }
 
-pub(super) fn read(pid: Pid, file: &str) -> String {
+pub(crate) fn read(pid: Pid, file: &str) -> String {
     // A process's name can be any bytes.
     String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).into()
 }
 
-/// The number after `label` on each line that begins with that.
-pub(super) fn numbers<'a>(text: &'a str, label: &'a str) -> impl Iterator<Item = u64> + 'a {
+/// For each line that begins with `label`, the number that follows the label.
+pub(crate) fn numbers<'a>(text: &'a str, label: &'a str) -> impl Iterator<Item = u64> + 'a {
     text.lines()
         .filter_map(move |line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok())
 }
 
-pub(super) fn all_processes() -> impl Iterator<Item = Pid> {
+pub(crate) fn all_processes() -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| parse_pid(entry.file_name().to_str()?))
 }
 
-pub(super) fn own_children() -> Vec<Pid> {
+pub(crate) fn own_children() -> Vec<Pid> {
     let Some(file) = &*OWN_CHILDREN else { return children(getpid()) };
-    let (mut list, mut page) = (Vec::new(), [0; 4096]);
+    let mut list = Vec::new();
+    let mut page = [0; 4096];
     while let Ok(length @ 1..) = file.read_at(&mut page, list.len() as u64) {
         list.extend_from_slice(&page[..length]);
     }
     String::from_utf8_lossy(&list).split_whitespace().filter_map(parse_pid).collect()
 }
 
-pub(super) fn children(parent: Pid) -> Vec<Pid> {
+pub(crate) fn children(parent: Pid) -> Vec<Pid> {
     if OWN_CHILDREN.is_none() {
         let is_child = |pid: &Pid| Stat::of(*pid).is_some_and(|stat| stat.parent == Some(parent));
         return all_processes().filter(is_child).collect();

@@ -1,4 +1,4 @@
-//! Where output waits for its turn: a little in memory, and the rest in one unnamed file.
+//! Holds the bytes of waiting output: a little in memory, and the rest in one unnamed file.
 
 use std::fs::File;
 use std::io;
@@ -8,25 +8,27 @@ use std::os::unix::fs::FileExt;
 use bytes::Bytes;
 use rangemap::RangeSet;
 
-/// Pieces go to the file once this much is in memory.
+/// New pieces go to the file once this much is in memory.
 const MEMORY_BYTES: usize = 2 << 20;
-/// How much counts as full: in all, and in memory when the file cannot be written.
+/// The buffer is full when it holds this much in all.
 const FULL_BYTES: usize = 192 << 20;
+/// It is also full when this much is in memory, which happens if the file cannot be written.
 const FULL_MEMORY_BYTES: usize = 2 * MEMORY_BYTES;
-/// A piece counts for at least this much, which bounds how many can wait.
+/// Each piece counts as at least this large, which limits how many pieces can wait.
 const PIECE_BYTES_MIN: usize = 4 << 10;
 
 #[derive(Debug)]
-pub(crate) struct Overflow {
+pub(super) struct SpillBuffer {
     file: File,
+    /// The parts of the file that hold pieces.
     used: RangeSet<u64>,
     bytes: usize,
     memory_bytes: usize,
 }
 
-/// Bytes that were put by. Each piece must be taken or discarded.
+/// Some bytes in a [`SpillBuffer`]. A piece takes up room until it is taken or discarded.
 #[derive(Debug)]
-pub(crate) enum Piece {
+pub(super) enum Piece {
     InMemory(Bytes),
     OnDisk(Range<u64>),
 }
@@ -35,17 +37,17 @@ impl Piece {
     pub fn len(&self) -> usize {
         match self {
             Self::InMemory(bytes) => bytes.len(),
-            Self::OnDisk(place) => (place.end - place.start) as usize,
+            Self::OnDisk(range) => (range.end - range.start) as usize,
         }
     }
 }
 
-impl Overflow {
+impl SpillBuffer {
     pub fn new() -> io::Result<Self> {
         Ok(Self { file: tempfile::tempfile()?, used: RangeSet::new(), bytes: 0, memory_bytes: 0 })
     }
 
-    /// It takes more even then, since that is already on its way.
+    /// A full buffer still accepts pieces, because the supervisor may already have sent them.
     pub fn is_full(&self) -> bool {
         self.bytes > FULL_BYTES || self.memory_bytes > FULL_MEMORY_BYTES
     }
@@ -69,9 +71,9 @@ impl Overflow {
     pub fn take(&mut self, piece: Piece) -> io::Result<Bytes> {
         let bytes = match &piece {
             Piece::InMemory(bytes) => bytes.clone(),
-            Piece::OnDisk(place) => {
+            Piece::OnDisk(range) => {
                 let mut bytes = vec![0; piece.len()];
-                self.file.read_exact_at(&mut bytes, place.start)?;
+                self.file.read_exact_at(&mut bytes, range.start)?;
                 bytes.into()
             }
         };
@@ -83,10 +85,10 @@ impl Overflow {
         self.bytes -= piece.len().max(PIECE_BYTES_MIN);
         match piece {
             Piece::InMemory(bytes) => self.memory_bytes -= bytes.len(),
-            Piece::OnDisk(place) => {
-                self.used.remove(place);
+            Piece::OnDisk(range) => {
+                self.used.remove(range);
                 if self.used.is_empty() {
-                    // Failing to give the room back does no harm: it is used again.
+                    // If the file cannot be shrunk, later pieces simply reuse its space.
                     let _ = self.file.set_len(0);
                 }
             }

@@ -1,7 +1,7 @@
-//! What a process takes over from the supervisor as it is spawned: its handling of signals, and
-//! its place in line when the machine runs out of memory.
+//! Two settings that a process inherits from the supervisor: how it handles signals, and how soon
+//! the kernel kills it when the machine runs out of memory.
 //!
-//! Both are set on the supervisor itself, since running code in the child would take a full fork.
+//! Both are set on the supervisor itself, because running code in the child would need a full fork.
 
 use std::fs::File;
 use std::io::Read;
@@ -15,14 +15,14 @@ const OOM_MARGIN: i32 = 500;
 
 /// This process's `oom_score_adj`.
 #[derive(Debug)]
-pub(super) struct OomScore {
+pub(crate) struct OomScore {
     file: File,
     own: String,
     of_tasks: String,
 }
 
 impl OomScore {
-    /// Must be called before a change of user, after which the file can no longer be opened.
+    /// This must be called before any change of user, after which the file cannot be opened.
     pub fn open() -> Option<Self> {
         let mut file =
             File::options().read(true).write(true).open("/proc/self/oom_score_adj").ok()?;
@@ -32,8 +32,9 @@ impl OomScore {
         Some(Self { file, own, of_tasks: of_tasks.to_string() })
     }
 
-    /// Has the kernel kill what `spawn` starts before it kills the agent or this process.
-    pub fn raised_for<T>(&self, spawn: impl FnOnce() -> T) -> T {
+    /// Raises the score while `spawn` runs. The new process inherits it, so the kernel kills that
+    /// process before it kills the agent or the supervisor.
+    pub fn while_raised<T>(&self, spawn: impl FnOnce() -> T) -> T {
         // A sandbox may refuse the change, which is no reason not to run the task.
         let _ = self.file.write_at(self.of_tasks.as_bytes(), 0);
         let spawned = spawn();
@@ -42,10 +43,12 @@ impl OomScore {
     }
 }
 
-/// Stops ignoring and blocking signals, as an agent does under `nohup` or in a script's background.
-/// SIGPIPE stays ignored here, and the standard library restores it for each child.
+/// Stops this process from ignoring or blocking signals. An agent that runs under `nohup`, or in the
+/// background of a script, ignores some, and tasks should not inherit that.
+///
+/// SIGPIPE stays ignored, since the standard library restores it in each child.
 #[expect(unsafe_code, reason = "the standard library cannot change how signals are handled")]
-pub(super) fn restore_signals() {
+pub(crate) fn restore_signals() {
     // SAFETY: zeroes are a valid `sigaction` and `sigset_t`, and no handler is installed or removed.
     unsafe {
         for signal in (1..=libc::SIGRTMAX()).filter(|signal| *signal != libc::SIGPIPE) {

@@ -1,17 +1,17 @@
-//! Watching a task's memory, where no control group can limit it.
+//! Enforces a memory limit by polling, for processes that have no control group to do it.
 
 use std::time::Duration;
 
 use super::procfs::{self, numbers};
-use super::tree::Tree;
+use super::tree::ProcessTree;
 
 const PERIOD: Duration = Duration::from_millis(100);
 
 /// Reads one of a process's files in `/proc`, by its name.
 type ReadFile<'a> = &'a dyn Fn(&str) -> String;
 
-/// Returns once the task's processes hold more than `limit` that is not backed by files.
-pub(super) async fn exceeded(tree: &Tree, limit: u64) {
+/// Returns once the processes together hold more than `limit` bytes that are not backed by files.
+pub(crate) async fn exceeded(tree: &ProcessTree, limit: u64) {
     loop {
         tokio::time::sleep(PERIOD).await;
         let processes = tree.processes();
@@ -19,30 +19,31 @@ pub(super) async fn exceeded(tree: &Tree, limit: u64) {
             let each = processes.iter().map(|pid| measure(&|file| procfs::read(*pid, file)));
             1024 * each.sum::<u64>()
         };
-        // The first figure is cheap, but counts pages that processes share once for each.
-        if total(resident) > limit && total(proportional) > limit {
+        // The resident size is cheap to read, but counts a shared page once for each process. So the
+        // exact figure is read too, though only when the cheap one is over the limit.
+        if total(resident_kib) > limit && total(proportional_kib) > limit {
             return;
         }
     }
 }
 
-/// A process's pages that no file backs, in KiB.
-fn resident(read: ReadFile) -> u64 {
+/// The size of a process's resident pages that are not backed by files.
+fn resident_kib(read: ReadFile) -> u64 {
     let status = read("status");
     sum(&status, "VmRSS:").unwrap_or(0).saturating_sub(sum(&status, "RssFile:").unwrap_or(0))
 }
 
-/// The same, but a page that is shared is divided among those that share it.
-fn proportional(read: ReadFile) -> u64 {
+/// Like [`resident_kib`], but each shared page is divided among the processes that share it.
+fn proportional_kib(read: ReadFile) -> u64 {
     let rollup = read("smaps_rollup");
     if let Some(anonymous) = sum(&rollup, "Pss_Anon:") {
         return anonymous + sum(&rollup, "Pss_Shmem:").unwrap_or(0);
     }
-    // Before Linux 5.3 there is only a figure that includes files, and before 4.14 there is no rollup.
+    // Before Linux 5.3 the only figure includes files, and before 4.14 there is no rollup at all.
     match sum(&rollup, "Pss:").or_else(|| sum(&read("smaps"), "Pss:")) {
         Some(all) => all.saturating_sub(sum(&read("status"), "RssFile:").unwrap_or(0)),
         // A process can hide its mappings from its own user.
-        None => resident(read),
+        None => resident_kib(read),
     }
 }
 
@@ -57,7 +58,7 @@ mod tests {
     #[test]
     fn memory_is_measured_with_whatever_the_kernel_offers() {
         let measure = |rollup: &str, smaps: &str| {
-            proportional(&|file| match file {
+            proportional_kib(&|file| match file {
                 "smaps_rollup" => rollup.to_owned(),
                 "smaps" => smaps.to_owned(),
                 _ => "VmRSS:\t 900 kB\nRssAnon:\t 800 kB\nRssFile:\t 100 kB\n".to_owned(),

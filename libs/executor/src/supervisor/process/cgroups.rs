@@ -1,4 +1,4 @@
-//! Control groups, version 2: one for each task that states its memory.
+//! Limits memory with control groups (version 2). Each command that has a limit gets its own group.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -8,60 +8,69 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use dunlin_protocol::RunId;
 use rustix::process::{getpid, getppid};
 
 const MOUNT: &str = "/sys/fs/cgroup";
 const PREFIX: &str = "dunlin-tasks-";
 
-/// The group under which this supervisor may make others.
+/// The group under which this supervisor makes the groups of its tasks.
 #[derive(Debug)]
-pub(super) struct Cgroups(PathBuf);
+pub(crate) struct CgroupRoot(PathBuf);
 
-/// Its processes are killed, and it is removed, when it is dropped.
+/// One task's group. When this is dropped, its processes are killed and the group is removed.
 #[derive(Debug)]
-pub(super) struct Cgroup(PathBuf);
+pub(crate) struct Cgroup(PathBuf);
 
-/// The folder of this process's group.
+/// The folder of the control group that this process is in.
 pub fn own_cgroup() -> Option<PathBuf> {
     let all = fs::read_to_string("/proc/self/cgroup").ok()?;
     Some(Path::new(MOUNT).join(all.lines().find_map(|line| line.strip_prefix("0::/"))?))
 }
 
-impl Cgroups {
-    /// Works where the agent's group is writable and has no other process, or is the root.
-    /// `owner` is the user that this process is about to become.
-    pub fn claim(owner: Option<u32>) -> Option<Self> {
-        let (base, ours) = (own_cgroup()?, [getpid(), getppid()?].map(|pid| pid.to_string()));
-        let lists = |file, word| read(&base, file).split_whitespace().any(|other| other == word);
-        let is_root = lists("cgroup.subtree_control", "memory");
+impl CgroupRoot {
+    /// Makes the group under the agent's, and moves this process into it. `owner` is the user that
+    /// this process is about to become.
+    ///
+    /// The agent's group must be writable, and must either be the root group or hold no process
+    /// but the agent and its supervisor. Otherwise this returns `None`.
+    pub fn create(owner: Option<u32>) -> Option<Self> {
+        let base = own_cgroup()?;
+        let supervisor = getpid().to_string();
+        let agent = getppid()?.to_string();
+        let lists_memory = |file| read(&base, file).split_whitespace().any(|word| word == "memory");
+        // Only the root group can both hold processes and enable a controller for its children.
+        let is_root = lists_memory("cgroup.subtree_control");
         let is_alone =
-            read(&base, "cgroup.procs").lines().all(|pid| ours.iter().any(|own| own == pid));
-        if !lists("cgroup.controllers", "memory") || !(is_root || is_alone) {
+            read(&base, "cgroup.procs").lines().all(|pid| pid == supervisor || pid == agent);
+        if !lists_memory("cgroup.controllers") || !(is_root || is_alone) {
             return None;
         }
-        remove_unused(&base);
-        let tasks = base.join(format!("{PREFIX}{}", ours[0]));
-        let arrange = || {
-            // A group that hands a controller down may hold no process itself.
-            enter(&tasks.join("unlimited"), &ours[0])?;
+        remove_abandoned(&base);
+        let tasks = base.join(format!("{PREFIX}{supervisor}"));
+        let set_up = || {
+            // Both processes move to leaf groups, so that their parents can enable the controller.
+            move_into(&tasks.join("unlimited"), &supervisor)?;
             if !is_root {
-                enter(&base.join("dunlin-agent"), &ours[1])?;
+                move_into(&base.join("dunlin-agent"), &agent)?;
                 fs::write(base.join("cgroup.subtree_control"), "+memory")?;
             }
             fs::write(tasks.join("cgroup.subtree_control"), "+memory")?;
             chown(&tasks, owner, None)?;
             chown(tasks.join("cgroup.procs"), owner, None)
         };
-        arrange().ok().map(|()| Self(tasks))
+        set_up().ok()?;
+        Some(Self(tasks))
     }
 
-    /// Has `command` start in a new group with this much memory, and no swap.
-    pub fn confine(&self, command: &mut Command, name: u64, bytes: u64) -> io::Result<Cgroup> {
-        let cgroup = Cgroup(self.0.join(name.to_string()));
+    /// Makes `command` start in a new group that has this many bytes of memory, and no swap.
+    pub fn confine(&self, command: &mut Command, run: RunId, bytes: u64) -> io::Result<Cgroup> {
+        let cgroup = Cgroup(self.0.join(run.to_string()));
         fs::create_dir_all(&cgroup.0)?;
         fs::write(cgroup.0.join("memory.max"), bytes.to_string())?;
         fs::write(cgroup.0.join("memory.oom.group"), "1")?;
-        let _absent_without_swap = fs::write(cgroup.0.join("memory.swap.max"), "0");
+        // This file does not exist if the kernel does not account for swap.
+        let _ = fs::write(cgroup.0.join("memory.swap.max"), "0");
         let mut members = File::options().write(true).open(cgroup.0.join("cgroup.procs"))?;
         #[expect(unsafe_code, reason = "the task must be in its group before it runs")]
         // SAFETY: the hook makes one system call, which is sound between fork and exec.
@@ -73,7 +82,7 @@ impl Cgroups {
 }
 
 impl Cgroup {
-    pub fn ran_out(&self) -> bool {
+    pub fn ran_out_of_memory(&self) -> bool {
         let events = read(&self.0, "memory.events");
         events.lines().filter_map(|line| line.strip_prefix("oom_kill ")).any(|count| count != "0")
     }
@@ -96,13 +105,13 @@ fn read(cgroup: &Path, file: &str) -> String {
     fs::read_to_string(cgroup.join(file)).unwrap_or_default()
 }
 
-fn enter(cgroup: &Path, pid: &str) -> io::Result<()> {
+fn move_into(cgroup: &Path, pid: &str) -> io::Result<()> {
     fs::create_dir_all(cgroup)?;
     fs::write(cgroup.join("cgroup.procs"), pid)
 }
 
-/// Those of supervisors that are gone.
-fn remove_unused(base: &Path) {
+/// Removes the groups of supervisors that are gone.
+fn remove_abandoned(base: &Path) {
     let entries =
         |path: &Path| fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
     let is_ours = |path: &PathBuf| {
@@ -110,7 +119,10 @@ fn remove_unused(base: &Path) {
     };
     for tasks in entries(base).filter(is_ours) {
         if read(&tasks, "cgroup.events").contains("populated 0") {
-            entries(&tasks).chain([tasks.clone()]).for_each(|cgroup| drop(fs::remove_dir(cgroup)));
+            for cgroup in entries(&tasks) {
+                let _ = fs::remove_dir(cgroup);
+            }
+            let _ = fs::remove_dir(&tasks);
         }
     }
 }

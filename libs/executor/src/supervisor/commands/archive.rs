@@ -1,7 +1,7 @@
-//! Packing the files that a task leaves into a tar archive.
+//! Packs the files that a task leaves into a tar archive.
 //!
-//! A link is replaced by what it leads to, since that may not be where the files are unpacked. One
-//! that leads nowhere, or back to a folder that it is in, is kept as a link.
+//! A symbolic link is replaced by its target, since the target may not exist where the archive is
+//! unpacked. A link is kept as a link only if it is broken, or points to a folder that contains it.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read};
@@ -14,23 +14,41 @@ use dunlin_protocol::units::Size;
 use rustix::io::Errno;
 use tar::{Builder, Header};
 
-/// Room for an entry's header, for a long name, and for the end of the archive.
+/// The room that is allowed for an entry's header, a long name, and the archive's end marker.
 const OVERHEAD_BYTES: u64 = 16 << 10;
+
+pub(super) struct Packed {
+    /// Empty if nothing was packed.
+    pub archive: Bytes,
+    /// Describes the first file that could not be packed.
+    pub first_error: Option<String>,
+}
 
 struct Packer<'a> {
     folder: &'a Path,
     archive: Builder<Vec<u8>>,
-    /// The device and inode of each folder that is being packed, outermost first.
-    ancestors: Vec<(u64, u64)>,
-    /// The first thing that could not be kept.
-    fault: Option<String>,
+    /// The folders that are being packed, outermost first.
+    ancestors: Vec<FolderId>,
+    first_error: Option<String>,
+    /// Whether the path that is being packed has reached the limit on the archive's size.
     is_full: bool,
 }
 
-/// An archive of these paths below `folder`, and what could not be put in it.
-pub(super) fn pack(folder: &Path, names: &[String]) -> (Bytes, Option<String>) {
-    let archive = Builder::new(Vec::new());
-    let mut packer = Packer { folder, archive, ancestors: Vec::new(), fault: None, is_full: false };
+#[derive(PartialEq, Eq)]
+struct FolderId {
+    device: u64,
+    inode: u64,
+}
+
+/// Packs these paths, which are relative to `folder`. A path that does not fit is left out whole.
+pub(super) fn pack(folder: &Path, names: &[String]) -> Packed {
+    let mut packer = Packer {
+        folder,
+        archive: Builder::new(Vec::new()),
+        ancestors: Vec::new(),
+        first_error: None,
+        is_full: false,
+    };
     for name in names {
         let before = packer.archive.get_ref().len();
         packer.add(name.as_ref());
@@ -38,10 +56,12 @@ pub(super) fn pack(folder: &Path, names: &[String]) -> (Bytes, Option<String>) {
             packer.archive.get_mut().truncate(before);
         }
     }
-    if packer.archive.get_ref().is_empty() {
-        return (Bytes::new(), packer.fault);
-    }
-    (packer.archive.into_inner().expect("writing to memory cannot fail").into(), packer.fault)
+    let archive = if packer.archive.get_ref().is_empty() {
+        Bytes::new()
+    } else {
+        packer.archive.into_inner().expect("writing to memory cannot fail").into()
+    };
+    Packed { archive, first_error: packer.first_error }
 }
 
 impl Packer<'_> {
@@ -49,7 +69,7 @@ impl Packer<'_> {
     fn add(&mut self, name: &Path) {
         let Err(error) = self.try_add(name) else { return };
         let name = name.to_string_lossy();
-        self.fault.get_or_insert_with(|| match error.kind() {
+        self.first_error.get_or_insert_with(|| match error.kind() {
             ErrorKind::NotFound if self.ancestors.is_empty() => {
                 format!("it did not leave the file `{name:.200}`")
             }
@@ -58,7 +78,9 @@ impl Packer<'_> {
     }
 
     fn try_add(&mut self, name: &Path) -> io::Result<()> {
-        let (path, was_asked_for) = (self.folder.join(name), self.ancestors.is_empty());
+        let path = self.folder.join(name);
+        // The job named this path itself, and not just a folder that contains it.
+        let was_asked_for = self.ancestors.is_empty();
         match fs::metadata(&path) {
             Ok(found) if found.is_file() => self.add_file(name, &found),
             Ok(found) if found.is_dir() => self.add_folder(name, &found),
@@ -67,20 +89,24 @@ impl Packer<'_> {
             Ok(_) => Ok(()),
             Err(error) => {
                 let cause = Errno::from_io_error(&error);
-                let is_dead = matches!(cause, Some(Errno::NOENT | Errno::LOOP | Errno::NOTDIR));
-                match fs::read_link(&path).ok().filter(|_| is_dead) {
-                    Some(target) if was_asked_for => Err(io::Error::other(format!(
+                if !matches!(cause, Some(Errno::NOENT | Errno::LOOP | Errno::NOTDIR)) {
+                    return Err(error);
+                }
+                // The path leads nowhere, so it is either a broken link or missing altogether.
+                match fs::read_link(&path) {
+                    Ok(target) if was_asked_for => Err(io::Error::other(format!(
                         "it is a link to {target:?}, which is not there"
                     ))),
-                    Some(_) => self.add_link(name),
-                    None => Err(error),
+                    Ok(_) => self.add_link(name),
+                    Err(_) => Err(error),
                 }
             }
         }
     }
 
     fn add_file(&mut self, name: &Path, found: &Metadata) -> io::Result<()> {
-        let (mut header, before) = (self.header(found)?, self.archive.get_ref().len());
+        let mut header = self.header(found)?;
+        let before = self.archive.get_ref().len();
         let mut contents = File::open(self.folder.join(name))?.take(found.len());
         let added = match self.archive.append_data(&mut header, name, &mut contents) {
             Ok(()) if contents.limit() > 0 => Err(io::Error::other("it shrank while it was read")),
@@ -90,8 +116,9 @@ impl Packer<'_> {
     }
 
     fn add_folder(&mut self, name: &Path, found: &Metadata) -> io::Result<()> {
-        let (path, identity) = (self.folder.join(name), (found.dev(), found.ino()));
-        if self.ancestors.contains(&identity) {
+        let path = self.folder.join(name);
+        let id = FolderId { device: found.dev(), inode: found.ino() };
+        if self.ancestors.contains(&id) {
             return if path.is_symlink() { self.add_link(name) } else { Ok(()) };
         }
         let entries = fs::read_dir(path)?.map(|entry| Ok(entry?.file_name()));
@@ -99,7 +126,7 @@ impl Packer<'_> {
         entries.sort();
         let mut header = self.header(found)?;
         self.archive.append_data(&mut header, name, io::empty())?;
-        self.ancestors.push(identity);
+        self.ancestors.push(id);
         for entry in entries {
             if !self.is_full {
                 self.add(&name.join(entry));
@@ -115,7 +142,7 @@ impl Packer<'_> {
         self.archive.append_link(&mut header, name, fs::read_link(path)?)
     }
 
-    /// The header for an entry, if the archive has room for that.
+    /// Makes the header for an entry. Fails if the archive has no room for the entry.
     fn header(&mut self, found: &Metadata) -> io::Result<Header> {
         let mut header = Header::new_gnu();
         header.set_metadata(found);

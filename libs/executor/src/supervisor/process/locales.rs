@@ -1,4 +1,4 @@
-//! Standing in for a submitter's locale on a node that lacks it.
+//! Replaces a submitter's locale on a node where it is not installed.
 //!
 //! One missing locale makes the C library fall back to ASCII in every category, and makes Perl and
 //! bash print warnings.
@@ -10,7 +10,7 @@ use std::ptr;
 use nix::libc;
 use rustc_hash::FxHashMap;
 
-/// The variables that name a locale. Others that begin with `LC_` mean something else.
+/// The variables that name a locale. Not every variable that begins with `LC_` does.
 const VARIABLES: [&str; 14] = [
     "LANG",
     "LC_ADDRESS",
@@ -28,15 +28,15 @@ const VARIABLES: [&str; 14] = [
     "LC_TIME",
 ];
 const PLAIN_UTF_8: &str = "C.UTF-8";
-/// How many locales' presence is remembered.
-const REMEMBERED: usize = 256;
+/// How many locales the cache holds. It is emptied when it is full.
+const CACHED_MAX: usize = 256;
 
-/// Whether this node has each locale that has been asked for.
+/// A cache of which locales are installed on this node.
 #[derive(Debug, Default)]
-pub(super) struct Locales(RefCell<FxHashMap<String, bool>>);
+pub(crate) struct Locales(RefCell<FxHashMap<String, bool>>);
 
 impl Locales {
-    /// The variable's value, unless it names a locale that is not installed here.
+    /// Returns the variable's value, or a substitute if it names a locale that is not installed.
     pub fn usable<'a>(&self, variable: &str, value: &'a str) -> &'a str {
         if !VARIABLES.contains(&variable) || value.is_empty() || self.has(value) {
             return value;
@@ -50,7 +50,7 @@ impl Locales {
         if let Some(is_installed) = known.get(locale) {
             return *is_installed;
         }
-        if known.len() == REMEMBERED {
+        if known.len() == CACHED_MAX {
             known.clear();
         }
         *known.entry(locale.to_owned()).or_insert_with(|| is_installed(locale))

@@ -1,8 +1,13 @@
-//! The variables that tasks and workers are given.
+//! The environment variables of tasks and workers.
 //!
-//! Each of these yields to those after it: what the supervisor has of the agent's variables, the
-//! user's name and home, the submitter's variables, the limits on threads, the job's own variables,
-//! and the GPUs that were assigned.
+//! They come from these sources, and a later source overrides an earlier one:
+//!
+//! 1. the few variables that the agent passes on to its supervisor
+//! 2. the user's name and home folder
+//! 3. the submitter's variables
+//! 4. the limits on threads
+//! 5. the job's own variables
+//! 6. the GPUs that were assigned
 
 use std::collections::BTreeMap;
 use std::env;
@@ -17,19 +22,21 @@ use nix::unistd::{User, geteuid};
 use super::locales::Locales;
 
 pub const VISIBLE_GPUS: &str = "CUDA_VISIBLE_DEVICES";
-/// AMD's counterpart of [`VISIBLE_GPUS`]. Its numbers count among the GPUs that [`ROCR_GPUS`] leaves.
+/// AMD's counterpart of [`VISIBLE_GPUS`]. Its numbers are positions among the GPUs that
+/// [`ROCR_GPUS`] makes visible.
 pub const HIP_GPUS: &str = "HIP_VISIBLE_DEVICES";
 /// Which GPUs AMD's runtime shows to the libraries above it.
 pub const ROCR_GPUS: &str = "ROCR_VISIBLE_DEVICES";
 
-/// The agent's variables that are passed on as they are. The last two say what a GPU's number means.
-const OF_AGENT: [&str; 6] =
+/// The agent's variables that tasks get unchanged. The last two decide which GPU each number means.
+const PASSED_ON: [&str; 6] =
     ["PATH", "HOME", "USER", "LD_LIBRARY_PATH", "CUDA_DEVICE_ORDER", ROCR_GPUS];
 /// Where programs are looked for if the agent has no `PATH`.
-const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 const OPENMP_THREADS: &str = "OMP_NUM_THREADS";
-/// The libraries that read these follow [`OPENMP_THREADS`] when they are not set.
+/// If one of these is not set, its library uses [`OPENMP_THREADS`]. So they are left unset for a
+/// job that sets that variable itself.
 const BLAS_THREADS: [&str; 4] =
     ["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "NUMEXPR_NUM_THREADS"];
 const OTHER_THREADS: [&str; 4] =
@@ -37,33 +44,40 @@ const OTHER_THREADS: [&str; 4] =
 
 /// What every task on this node gets, besides the supervisor's own variables.
 #[derive(Debug)]
-pub(super) struct Environment {
+pub(crate) struct Environment {
     user: OsString,
-    /// `None` if tasks have the agent's.
+    /// `None` if tasks inherit the agent's `HOME`.
     home: Option<OsString>,
     temporary_folder: Option<OsString>,
     agent_path: OsString,
     locales: Locales,
 }
 
-/// The agent's variables that its supervisor is to be started with. Tasks inherit them.
-pub fn of_agent() -> Vec<(OsString, OsString)> {
+/// The variables that an agent starts its supervisor with. Tasks inherit them.
+pub(crate) fn for_supervisor() -> Vec<(&'static str, OsString)> {
+    let mut variables = Vec::new();
+    for name in PASSED_ON {
+        if let Some(value) = env::var_os(name) {
+            variables.push((name, value));
+        }
+    }
     // Tasks run in other folders than the agent, where a relative path would mean something else.
-    let temporary = env::var_os("TMPDIR").and_then(|folder| path::absolute(folder).ok());
-    OF_AGENT
-        .into_iter()
-        .filter_map(|name| Some((name.into(), env::var_os(name)?)))
-        .chain(temporary.map(|folder| ("TMPDIR".into(), folder.into())))
-        .collect()
+    if let Some(folder) = env::var_os("TMPDIR")
+        && let Ok(folder) = path::absolute(folder)
+    {
+        variables.push(("TMPDIR", folder.into()));
+    }
+    variables
 }
 
-/// How many CPUs a task is told that it has. Programs take only a whole number.
-pub(super) fn whole_cpus(needs: &Resources) -> u64 {
+/// How many CPUs a task is told that it has. Programs accept only a whole number.
+pub(crate) fn whole_cpus(needs: &Resources) -> u64 {
     needs.millicpus.div_ceil(1000).max(1)
 }
 
 impl Environment {
-    /// For the user that this process now runs as. `temporary_folder` is the one that it can use.
+    /// Looks up the user that this process now runs as. `temporary_folder` is a folder that this
+    /// user can write to, which replaces the agent's `TMPDIR` if that is set.
     pub fn new(is_agents_user: bool, temporary_folder: &Path) -> Self {
         let account = User::from_uid(geteuid()).ok().flatten();
         let name = account.as_ref().map(|account| account.name.clone().into());
@@ -74,21 +88,21 @@ impl Environment {
                 .unwrap_or_else(|| geteuid().to_string().into()),
             home: account.filter(|_| !keeps_home).map(|account| account.dir.into()),
             temporary_folder: env::var_os("TMPDIR").map(|_| temporary_folder.into()),
-            agent_path: env::var_os("PATH").unwrap_or_else(|| USUAL_PATH.into()),
+            agent_path: env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into()),
             locales: Locales::default(),
         }
     }
 
-    /// A task's `PATH`: the one that its job gives, or else the submitter's and then the agent's.
-    pub fn path(
+    /// A task's `PATH`. If the job does not set one, it is the submitter's followed by the agent's.
+    pub fn search_path(
         &self,
-        inherited: &BTreeMap<String, String>,
-        own: &BTreeMap<&str, String>,
+        of_submitter: &BTreeMap<String, String>,
+        of_job: &BTreeMap<&str, String>,
     ) -> OsString {
-        if let Some(path) = own.get("PATH") {
+        if let Some(path) = of_job.get("PATH") {
             return path.into();
         }
-        let Some(first) = inherited.get("PATH").filter(|path| !path.is_empty()) else {
+        let Some(first) = of_submitter.get("PATH").filter(|path| !path.is_empty()) else {
             return self.agent_path.clone();
         };
         let mut path = OsString::from(first);
@@ -100,33 +114,37 @@ impl Environment {
         path
     }
 
-    /// Sets every variable but `PATH` and those that name a task.
-    pub fn give(
+    /// Sets the process's variables, except for `PATH`, `PWD` and those that identify a task.
+    pub fn apply(
         &self,
         process: &mut process::Command,
-        inherited: &BTreeMap<String, String>,
-        own: &BTreeMap<&str, String>,
+        of_submitter: &BTreeMap<String, String>,
+        of_job: &BTreeMap<&str, String>,
         cpus: u64,
         gpus: &str,
     ) {
         process.env("USER", &self.user).env("LOGNAME", &self.user);
-        process.envs(self.home.iter().map(|home| ("HOME", home)));
-        process.envs(self.temporary_folder.iter().map(|folder| ("TMPDIR", folder)));
-        for (name, value) in inherited {
+        if let Some(home) = &self.home {
+            process.env("HOME", home);
+        }
+        if let Some(folder) = &self.temporary_folder {
+            process.env("TMPDIR", folder);
+        }
+        for (name, value) in of_submitter {
             process.env(name, self.locales.usable(name, value));
         }
 
         let cpus = cpus.to_string();
-        let counts = ["DUNLIN_CPUS", OPENMP_THREADS].into_iter().chain(OTHER_THREADS);
-        process.envs(counts.map(|name| (name, &cpus)));
-        if !own.contains_key(OPENMP_THREADS) {
+        process.env("DUNLIN_CPUS", &cpus).env(OPENMP_THREADS, &cpus);
+        process.envs(OTHER_THREADS.map(|name| (name, &cpus)));
+        if !of_job.contains_key(OPENMP_THREADS) {
             process.envs(BLAS_THREADS.map(|name| (name, &cpus)));
         }
-        process.envs(own);
+        process.envs(of_job);
 
         process.env(VISIBLE_GPUS, gpus).env(HIP_GPUS, gpus);
         if gpus.is_empty() {
-            // Some versions of HIP take an empty list for no list at all.
+            // Some versions of HIP ignore an empty list, and would show the task every GPU.
             process.env(ROCR_GPUS, "");
         }
     }

@@ -1,4 +1,4 @@
-//! Finding a command's program as a shell would, and saying why it cannot be run.
+//! Finds a command's program as a shell would, and explains why a program cannot be run.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -12,22 +12,22 @@ use std::{env, fmt};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 
-/// As much of a file as the kernel reads to decide how to run it.
+/// How much of a file the kernel reads in order to decide how to run it.
 const HEAD_BYTES: usize = 256;
 const ELF: &[u8] = b"\x7fELF";
 
-/// Why a program cannot be run, as the end of a sentence that begins with its name.
+/// Why a program cannot be run. The text completes a sentence that begins with the program's name.
 #[derive(Debug)]
-struct Unfit(String);
+struct NotRunnable(String);
 
-/// A command that runs `program` in `folder`, looking for it along `search_path`.
+/// Looks for `program` along `search_path`, and returns a command that runs it from `folder`.
 ///
 /// The standard library could search too, but it would fork to do so, which is many times slower.
-pub(super) fn command(program: &str, search_path: &OsStr, folder: &Path) -> io::Result<Command> {
+pub(crate) fn command(program: &str, search_path: &OsStr, folder: &Path) -> io::Result<Command> {
     let path = find(program, search_path, folder)?;
     let mut head = [0; HEAD_BYTES];
-    let needs_shell = match File::open(folder.join(&path)).and_then(|mut file| file.read(&mut head))
-    {
+    let read = File::open(folder.join(&path)).and_then(|mut file| file.read(&mut head));
+    let needs_shell = match read {
         Ok(length) => needs_shell(&head[..length], folder)?,
         // A program may be executable without being readable.
         Err(error) if error.kind() == ErrorKind::PermissionDenied => false,
@@ -42,16 +42,16 @@ pub(super) fn command(program: &str, search_path: &OsStr, folder: &Path) -> io::
     Ok(command)
 }
 
-/// Whether a file that begins like this is a script or a compiled program.
-pub(super) fn is_program(contents: &[u8]) -> bool {
+/// Whether a file with these contents is a `#!` script or a compiled program.
+pub(crate) fn is_program(contents: &[u8]) -> bool {
     contents.starts_with(b"#!") || contents.starts_with(ELF)
 }
 
-/// Puts an error from [`command`], or from spawning what that returned, into words.
-pub(super) fn explain(error: &io::Error, program: &str) -> String {
-    let unfit = error.get_ref().and_then(|cause| cause.downcast_ref::<Unfit>());
-    let cause = match (unfit, Errno::from_io_error(error)) {
-        (Some(unfit), _) => unfit.to_string(),
+/// Words an error for the user. It may come from [`command`], or from spawning that command.
+pub(crate) fn explain_failure(error: &io::Error, program: &str) -> String {
+    let diagnosis = error.get_ref().and_then(|cause| cause.downcast_ref::<NotRunnable>());
+    let cause = match (diagnosis, Errno::from_io_error(error)) {
+        (Some(diagnosis), _) => diagnosis.to_string(),
         (_, Some(Errno::NOENT)) => "is there, but the loader or interpreter that it needs is not; \
             it may have been built for another system"
             .into(),
@@ -64,39 +64,39 @@ pub(super) fn explain(error: &io::Error, program: &str) -> String {
     format!("the program `{program:.200}` {cause}")
 }
 
-/// The first executable file of that name. A relative path starts from `folder`.
+/// Finds the first executable file with the program's name. Relative paths start from `folder`.
 fn find(program: &str, search_path: &OsStr, folder: &Path) -> io::Result<PathBuf> {
     if program.contains('/') {
         let path = folder.join(program);
         return match fs::metadata(&path) {
             Ok(found) if found.is_file() => check_executable(&path).map(|()| program.into()),
-            Ok(found) if found.is_dir() => Err(unfit("is a folder")),
-            Ok(_) => Err(unfit("is not a plain file")),
+            Ok(found) if found.is_dir() => Err(not_runnable("is a folder")),
+            Ok(_) => Err(not_runnable("is not a plain file")),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
             Err(_) => Err(match fs::read_link(&path) {
-                Ok(target) => unfit(format!("is a link to {target:?}, which is not there")),
+                Ok(target) => not_runnable(format!("is a link to {target:?}, which is not there")),
                 Err(_) => not_found(program, folder),
             }),
         };
     }
-    let mut refusal = None;
-    for place in env::split_paths(search_path) {
+    let mut first_error = None;
+    for entry in env::split_paths(search_path) {
         // An empty entry means the current folder.
-        let candidate = if place.as_os_str().is_empty() { ".".into() } else { place }.join(program);
+        let candidate = if entry.as_os_str().is_empty() { ".".into() } else { entry }.join(program);
         let path = folder.join(&candidate);
         if path.is_file() {
             match check_executable(&path) {
                 Ok(()) => return Ok(candidate),
-                Err(error) => refusal = refusal.or(Some(error)),
+                Err(error) => first_error = first_error.or(Some(error)),
             }
         }
     }
-    Err(refusal.unwrap_or_else(|| not_found(program, folder)))
+    Err(first_error.unwrap_or_else(|| not_found(program, folder)))
 }
 
 fn check_executable(path: &Path) -> io::Result<()> {
     access(path, Access::EXEC_OK).map_err(|error| {
-        unfit(format!(
+        not_runnable(format!(
             "is not executable: {error}; use chmod +x on {path:?}, and see that its filesystem is \
              not mounted noexec"
         ))
@@ -104,7 +104,7 @@ fn check_executable(path: &Path) -> io::Result<()> {
 }
 
 fn not_found(program: &str, folder: &Path) -> io::Error {
-    unfit(if !program.contains('/') && folder.join(program).is_file() {
+    not_runnable(if !program.contains('/') && folder.join(program).is_file() {
         format!("was not found in PATH; write ./{program:.200} for the file in the task's folder")
     } else if program.contains(' ') {
         "was not found; give each argument separately, or use sh -c".into()
@@ -113,10 +113,11 @@ fn not_found(program: &str, folder: &Path) -> io::Error {
     })
 }
 
-/// Whether the file is a script with no `#!` line. It is an error if that line cannot work.
+/// Whether a file that begins with `head` is a script that names no interpreter, and so must be
+/// given to the shell. Fails if the file has a `#!` line that cannot work.
 fn needs_shell(head: &[u8], folder: &Path) -> io::Result<bool> {
     if head.starts_with("\u{feff}#!".as_bytes()) {
-        return Err(unfit("has a byte order mark before its #! line; save it without one"));
+        return Err(not_runnable("has a byte order mark before its #! line; save it without one"));
     }
     let line = head.split(|byte| *byte == b'\n').next().unwrap_or_default();
     let Some(line) = line.strip_prefix(b"#!") else {
@@ -128,28 +129,28 @@ fn needs_shell(head: &[u8], folder: &Path) -> io::Result<bool> {
     let is_strict =
         interpreter.ends_with(b"sh") || (interpreter.ends_with(b"/env") && words.count() == 1);
     if interpreter.ends_with(b"\r") || (is_strict && line.ends_with(b"\r")) {
-        return Err(unfit(
+        return Err(not_runnable(
             "has Windows line endings (CRLF), which break its #! line; convert it with dos2unix",
         ));
     }
     let interpreter = Path::new(OsStr::from_bytes(interpreter));
     match access(folder.join(interpreter), Access::EXEC_OK) {
         Ok(()) => Ok(false),
-        Err(error) => Err(unfit(format!(
+        Err(error) => Err(not_runnable(format!(
             "has a #! line that names the interpreter {interpreter:?}, which cannot be run: \
              {error}; install it or change that line"
         ))),
     }
 }
 
-fn unfit(cause: impl Into<String>) -> io::Error {
-    io::Error::other(Unfit(cause.into()))
+fn not_runnable(cause: impl Into<String>) -> io::Error {
+    io::Error::other(NotRunnable(cause.into()))
 }
 
-impl fmt::Display for Unfit {
+impl fmt::Display for NotRunnable {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Unfit {}
+impl std::error::Error for NotRunnable {}

@@ -1,0 +1,176 @@
+//! Keeps track of the supervisor's children, and reaps them.
+//!
+//! The supervisor is a subreaper, so it has two sorts of children. A *leader* is one that it spawned:
+//! the first process of a task or a worker. An *orphan* is a descendant of a leader that became the
+//! supervisor's child when its own parent exited.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitStatus};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use rustc_hash::FxHashMap;
+use rustix::io::Errno;
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use tokio::sync::{Notify, oneshot};
+
+use super::inheritance::OomScore;
+use super::procfs;
+use super::tag::ProcessTag;
+
+/// Waits for all children in one place, because orphans have no handle to wait on. Clones share
+/// their state.
+#[derive(Clone, Debug)]
+pub(crate) struct Reaper(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    children: Mutex<Children>,
+    orphan_reaped: Notify,
+    oom_score: Option<OomScore>,
+}
+
+#[derive(Debug, Default)]
+struct Children {
+    leaders: FxHashMap<Pid, Leader>,
+    /// The orphans that have been noticed so far, each with its tag if that could be read.
+    orphans: FxHashMap<Pid, Option<ProcessTag>>,
+    /// How many [`SweepGuard`]s there are for each tag.
+    guards: FxHashMap<ProcessTag, usize>,
+    spawn_count: u64,
+}
+
+#[derive(Debug)]
+struct Leader {
+    tag: ProcessTag,
+    on_exit: oneshot::Sender<ExitStatus>,
+}
+
+/// While this exists, [`Reaper::sweep`] spares the processes that have its tag, even if their leader
+/// has exited.
+#[derive(Debug)]
+pub(crate) struct SweepGuard<'a> {
+    reaper: &'a Reaper,
+    tag: ProcessTag,
+}
+
+impl Reaper {
+    pub fn new(oom_score: Option<OomScore>) -> Self {
+        procfs::open_early();
+        Self(Arc::new(Shared {
+            children: Mutex::default(),
+            orphan_reaped: Notify::new(),
+            oom_score,
+        }))
+    }
+
+    /// Reaps every child that has exited.
+    pub fn reap(&self) {
+        let mut children = self.children();
+        while let Ok(Some((child, status))) = process::wait(WaitOptions::NOHANG) {
+            if let Some(leader) = children.leaders.remove(&child) {
+                let _ = leader.on_exit.send(ExitStatus::from_raw(status.as_raw()));
+            } else {
+                children.orphans.remove(&child);
+                self.0.orphan_reaped.notify_waiters();
+            }
+        }
+    }
+
+    /// Kills the orphans of tasks and workers that are over. Their children become orphans in turn,
+    /// and a later sweep kills those.
+    pub fn sweep(&self) {
+        let Children { leaders, orphans, guards, .. } = &*self.children_with_new_orphans();
+        let is_live = |tag: ProcessTag| {
+            guards.contains_key(&tag) || leaders.values().any(|leader| leader.tag == tag)
+        };
+        for (orphan, tag) in orphans {
+            if tag.is_some_and(|tag| !is_live(tag)) {
+                let _ = process::kill_process(*orphan, Signal::KILL);
+            }
+        }
+    }
+
+    /// Spawns a leader with a new tag. Its exit status is sent to `on_exit` when it is reaped.
+    pub(super) fn spawn(
+        &self,
+        command: &mut Command,
+        on_exit: oneshot::Sender<ExitStatus>,
+    ) -> io::Result<(Child, ProcessTag)> {
+        let mut children = self.children();
+        children.spawn_count += 1;
+        let tag = ProcessTag::apply(children.spawn_count);
+        let child = match &self.0.oom_score {
+            Some(score) => score.while_raised(|| command.spawn())?,
+            None => command.spawn()?,
+        };
+        children.leaders.insert(Pid::from_child(&child), Leader { tag, on_exit });
+        Ok((child, tag))
+    }
+
+    pub(super) fn guard_from_sweep(&self, tag: ProcessTag) -> SweepGuard<'_> {
+        *self.children().guards.entry(tag).or_default() += 1;
+        SweepGuard { reaper: self, tag }
+    }
+
+    /// Whether this leader has yet to be reaped. The tag tells it from a later one with the same id.
+    pub(super) fn has_leader(&self, pid: Pid, tag: ProcessTag) -> bool {
+        self.children().leaders.get(&pid).is_some_and(|leader| leader.tag == tag)
+    }
+
+    /// Calls `visit` with each orphan that has yet to be reaped, and with its tag if it has one.
+    pub(super) fn visit_orphans(&self, mut visit: impl FnMut(Pid, Option<ProcessTag>)) {
+        for (orphan, tag) in &self.children_with_new_orphans().orphans {
+            visit(*orphan, *tag);
+        }
+    }
+
+    pub(super) async fn wait_for_orphan(&self, orphan: Pid) {
+        while self.children().orphans.contains_key(&orphan) {
+            self.0.orphan_reaped.notified().await;
+        }
+    }
+
+    /// No signal announces a new orphan, so this looks for them in `/proc`.
+    fn children_with_new_orphans(&self) -> MutexGuard<'_, Children> {
+        let mut children = self.children();
+        for child in procfs::own_children() {
+            if !children.leaders.contains_key(&child) {
+                // Reading a tag can fail for lack of a descriptor, so a missing one is read again.
+                let tag = children.orphans.entry(child).or_default();
+                if tag.is_none() {
+                    *tag = ProcessTag::of(child);
+                }
+            }
+        }
+        children
+    }
+
+    fn children(&self) -> MutexGuard<'_, Children> {
+        self.0.children.lock().expect("nothing panics while it holds this lock")
+    }
+}
+
+impl Drop for SweepGuard<'_> {
+    fn drop(&mut self) {
+        let guards = &mut self.reaper.children().guards;
+        if let Some(count @ 2..) = guards.remove(&self.tag) {
+            guards.insert(self.tag, count - 1);
+        }
+    }
+}
+
+/// Kills and reaps this process's children until it has none. A killed child's own children become
+/// this process's, so that reaches every descendant.
+pub(crate) fn kill_all_descendants() {
+    loop {
+        for child in procfs::own_children() {
+            let _ = process::kill_process_group(child, Signal::KILL);
+            let _ = process::kill_process(child, Signal::KILL);
+        }
+        if process::wait(WaitOptions::empty()).is_err_and(|error| error != Errno::INTR) {
+            return;
+        }
+        while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {}
+    }
+}

@@ -1,0 +1,95 @@
+//! Sets up and spawns the first process of a task or a worker.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::os::unix::process::CommandExt;
+use std::process;
+
+use dunlin_protocol::{Command, Input, RunId, placeholder};
+
+use super::cgroups::{Cgroup, CgroupRoot};
+use super::environment::Environment;
+use super::folder::WorkingFolder;
+use super::program;
+use super::reaper::Reaper;
+use super::scratch::ScratchRoot;
+use super::tree::{ProcessTree, Spawned};
+
+/// Every task and worker is started here, so all get the same environment and all are reaped.
+#[derive(Debug)]
+pub(crate) struct Spawner {
+    reaper: Reaper,
+    /// `None` if this supervisor is not allowed to make control groups.
+    cgroups: Option<CgroupRoot>,
+    scratch: ScratchRoot,
+    environment: Environment,
+}
+
+impl Spawner {
+    pub fn new(
+        reaper: Reaper,
+        cgroups: Option<CgroupRoot>,
+        scratch: ScratchRoot,
+        environment: Environment,
+    ) -> Self {
+        Self { reaper, cgroups, scratch, environment }
+    }
+
+    /// Returns `cwd`, or without one a new scratch folder whose name begins with `scratch_name`.
+    pub fn working_folder(&self, cwd: Option<String>, scratch_name: &str) -> WorkingFolder {
+        match cwd {
+            Some(cwd) => WorkingFolder::existing(cwd.into()),
+            None => WorkingFolder::scratch(self.scratch.unused_path(scratch_name)),
+        }
+    }
+
+    /// Finds the command's program, and sets its arguments, variables and folder.
+    ///
+    /// Placeholders are filled in from `input`, which a worker does not have. `cpus` is how many
+    /// CPUs the process is told that it has. Nothing here may force the standard library to use
+    /// fork, which is many times slower than the vfork that it uses otherwise.
+    pub fn prepare(
+        &self,
+        command: &Command,
+        input: Option<&Input>,
+        cpus: u64,
+        gpus: Option<&str>,
+        folder: &WorkingFolder,
+    ) -> io::Result<process::Command> {
+        let fill = |text: &String| match input {
+            Some(input) => placeholder::fill(text, input, command.filling),
+            None => text.clone(),
+        };
+        let (name, arguments) = command.argv.split_first().ok_or(ErrorKind::InvalidInput)?;
+        let of_submitter = &command.inherited_env;
+        let of_job: BTreeMap<_, _> =
+            command.env.iter().map(|(name, value)| (name.as_str(), fill(value))).collect();
+        let search_path = self.environment.search_path(of_submitter, &of_job);
+
+        folder.create()?;
+        let mut process = program::command(&fill(name), &search_path, folder.path())?;
+        process.env("PWD", folder.path());
+        self.environment.apply(&mut process, of_submitter, &of_job, cpus, gpus.unwrap_or_default());
+        process.env("PATH", search_path).args(arguments.iter().map(fill));
+        process.current_dir(folder.path()).process_group(0);
+        Ok(process)
+    }
+
+    /// Makes `process` start in a control group that limits its memory to `bytes`. Returns `None`
+    /// if `bytes` is 0, which means no limit, or if this supervisor cannot make control groups.
+    pub fn limit_memory(
+        &self,
+        process: &mut process::Command,
+        run: RunId,
+        bytes: u64,
+    ) -> io::Result<Option<Cgroup>> {
+        match &self.cgroups {
+            Some(cgroups) if bytes > 0 => cgroups.confine(process, run, bytes).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn spawn(&self, process: &mut process::Command) -> io::Result<Spawned> {
+        ProcessTree::spawn(process, &self.reaper)
+    }
+}

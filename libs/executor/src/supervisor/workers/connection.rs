@@ -1,0 +1,188 @@
+//! The supervisor's side of the worker protocol, which `docs/workers.md` describes.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, BytesMut};
+use dunlin_protocol::units::Size;
+use dunlin_protocol::{Function, limits};
+use futures_util::StreamExt;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::io::AsyncWriteExt;
+use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::time::Instant;
+use tokio_util::codec::{FramedRead, LengthDelimitedCodec, LengthDelimitedCodecError};
+
+/// The limit on a worker's first frame. It is small, so that a length in the wrong byte order is
+/// refused at once.
+const HELLO_BYTES_MAX: usize = 64;
+/// A send buffer that has grown this large is freed once it is empty.
+const LARGE_BUFFER_BYTES: usize = 1 << 20;
+
+/// A worker's answer to one call.
+#[derive(Debug)]
+pub(crate) enum Answer {
+    Result(BytesMut),
+    /// An error, as text.
+    Error(BytesMut),
+    /// An error, both as text and as an exception in the client's encoding.
+    Exception {
+        text: BytesMut,
+        encoded: BytesMut,
+    },
+    /// The call's deadline had passed, so the worker did not start it.
+    Skipped,
+    /// The worker is exiting, and starts neither this call nor any other.
+    Quit,
+}
+
+/// Why a worker's connection can no longer be used.
+#[derive(Debug)]
+pub(crate) enum Disconnect {
+    Closed,
+    /// The worker broke the protocol in the way that this message describes.
+    ProtocolError(String),
+}
+
+/// A time on the clock that workers read: `CLOCK_MONOTONIC`, in nanoseconds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct WorkerTime(u64);
+
+impl WorkerTime {
+    /// Converts a time that is still to come, erring on the early side. One that has passed becomes
+    /// the present.
+    pub fn from_instant(time: Instant) -> Self {
+        let now = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
+        Self((now + time.duration_since(Instant::now())).as_nanos() as u64)
+    }
+}
+
+/// The socket to one worker. Requests are buffered, and are sent while an answer is awaited.
+#[derive(Debug)]
+pub(crate) struct WorkerConnection {
+    answers: FramedRead<OwnedReadHalf, LengthDelimitedCodec>,
+    requests: OwnedWriteHalf,
+    unsent: BytesMut,
+    supports_pipelining: bool,
+    /// The function that the worker was last sent.
+    function: Option<Function>,
+}
+
+impl WorkerConnection {
+    pub(super) fn new(socket: UnixStream) -> Self {
+        let (answers, requests) = socket.into_split();
+        let mut codec = LengthDelimitedCodec::new();
+        codec.set_max_frame_length(HELLO_BYTES_MAX);
+        Self {
+            answers: FramedRead::new(answers, codec),
+            requests,
+            unsent: BytesMut::new(),
+            supports_pipelining: false,
+            function: None,
+        }
+    }
+
+    /// Waits for the frame in which the worker says that it is ready.
+    pub(super) async fn read_hello(&mut self) -> Result<(), Disconnect> {
+        let hello = self.answers.next().await.ok_or(Disconnect::Closed)?;
+        self.supports_pipelining = match hello.as_deref() {
+            Ok(b"H1") => false,
+            Ok(b"H1 turns") => true,
+            _ => {
+                return Err(protocol_error(
+                    "the worker's first frame is not that of version 1 of the worker protocol",
+                ));
+            }
+        };
+        self.answers.decoder_mut().set_max_frame_length(1 + limits::VALUE_BYTES as usize);
+        Ok(())
+    }
+
+    /// Whether the worker understands calls that have a deadline. Only then may it be sent a call
+    /// before it has answered the previous one.
+    pub fn supports_pipelining(&self) -> bool {
+        self.supports_pipelining
+    }
+
+    /// Sets the function for the calls that follow, unless the worker has that function already.
+    pub fn set_function(&mut self, function: &Function, name_or_code: &[u8]) {
+        if self.function.as_ref() == Some(function) {
+            return;
+        }
+        self.function = Some(function.clone());
+        match function {
+            Function::Named(_) => self.push_frame(b'F', &[], name_or_code),
+            Function::Code(_) => self.push_frame(b'P', &[], name_or_code),
+        }
+    }
+
+    /// Queues a call. The worker skips it if it cannot start it by `deadline`.
+    pub fn call(&mut self, arguments: &[u8], deadline: Option<WorkerTime>) {
+        match deadline {
+            None => self.push_frame(b'C', &[], arguments),
+            Some(WorkerTime(deadline)) => self.push_frame(b'T', &deadline.to_be_bytes(), arguments),
+        }
+    }
+
+    /// Sends the queued requests while it waits for the next answer. This is safe to cancel.
+    pub async fn answer(&mut self) -> Result<Answer, Disconnect> {
+        let frame = loop {
+            let has_unsent = !self.unsent.is_empty();
+            tokio::select! {
+                biased;
+                sent = self.requests.write_all_buf(&mut self.unsent), if has_unsent => {
+                    // A failed write is not reported. If the worker is gone, the read says so.
+                    if sent.is_err() || self.unsent.try_reclaim(LARGE_BUFFER_BYTES) {
+                        self.unsent = BytesMut::new();
+                    }
+                }
+                frame = self.answers.next() => break frame,
+            }
+        };
+        parse_answer(frame.ok_or(Disconnect::Closed)?.map_err(classify_read_error)?)
+    }
+
+    /// Whether some of an answer has reached the socket, even if the runtime has not noticed yet.
+    pub fn has_answered(&self) -> bool {
+        !self.answers.read_buffer().is_empty()
+            || rustix::io::ioctl_fionread(self.answers.get_ref().as_ref())
+                .is_ok_and(|bytes| bytes > 0)
+    }
+
+    fn push_frame(&mut self, letter: u8, head: &[u8], body: &[u8]) {
+        self.unsent.put_u32((1 + head.len() + body.len()) as u32);
+        self.unsent.put_u8(letter);
+        self.unsent.put_slice(head);
+        self.unsent.put_slice(body);
+    }
+}
+
+fn parse_answer(mut frame: BytesMut) -> Result<Answer, Disconnect> {
+    match frame.try_get_u8() {
+        Ok(b'R') => Ok(Answer::Result(frame)),
+        Ok(b'E') => Ok(Answer::Error(frame)),
+        Ok(b'X') => match frame.try_get_u32().map(|length| length as usize) {
+            Ok(length) if length <= frame.len() => {
+                Ok(Answer::Exception { text: frame.split_to(length), encoded: frame })
+            }
+            _ => Err(protocol_error("the worker's `X` frame is shorter than the text in it")),
+        },
+        Ok(b'S') => Ok(Answer::Skipped),
+        Ok(b'Q') => Ok(Answer::Quit),
+        _ => Err(protocol_error("the worker sent an answer that is not in the worker protocol")),
+    }
+}
+
+fn classify_read_error(error: io::Error) -> Disconnect {
+    let is_too_long = error.get_ref().is_some_and(|cause| cause.is::<LengthDelimitedCodecError>());
+    if !is_too_long {
+        return Disconnect::Closed;
+    }
+    let limit = Size(limits::VALUE_BYTES);
+    protocol_error(format!("the worker's answer is over {limit}, or is not a frame"))
+}
+
+fn protocol_error(message: impl Into<String>) -> Disconnect {
+    Disconnect::ProtocolError(message.into())
+}

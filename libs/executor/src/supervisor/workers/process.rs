@@ -1,0 +1,165 @@
+//! A worker's processes, from their start to their end.
+
+use std::cell::RefCell;
+use std::fs;
+use std::io::{self, PipeReader, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::{Command, ExitStatus};
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpid};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::sync::{oneshot, watch};
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::timeout;
+
+use crate::supervisor::process::spawner::Spawner;
+use crate::supervisor::process::tree::{ProcessTree, Spawned};
+
+/// A worker that has grown by more than this since its first calls is assumed to leak memory.
+const GROWTH_BYTES_MAX: u64 = 256 << 20;
+/// How much of the end of a worker's output is quoted when it dies.
+const OUTPUT_TAIL_BYTES: usize = 400;
+/// How long a worker whose connection was lost has to exit by itself, and so give its own status.
+const EXIT_WAIT: Duration = Duration::from_millis(200);
+/// How long the last of a dead worker's output is waited for.
+const OUTPUT_WAIT: Duration = Duration::from_millis(100);
+
+/// Whatever the processes print goes to the agent's log. They are ended when this is dropped.
+#[derive(Debug)]
+pub(crate) struct WorkerProcess {
+    tree: ProcessTree,
+    exit_status: watch::Receiver<Option<ExitStatus>>,
+    output_tail: Rc<RefCell<Vec<u8>>>,
+    output_forwarder: JoinHandle<()>,
+    /// Duplicates of the worker's socket and of the pipe that it prints to. Unlike the originals,
+    /// these still work when the runtime has stopped.
+    socket: UnixStream,
+    output: PipeReader,
+    /// The first process's resident size after its first calls, in bytes.
+    baseline_size: Option<u64>,
+}
+
+impl WorkerProcess {
+    /// Spawns `command` with a socket as its standard input, and also returns the other end of that.
+    pub(super) fn spawn(
+        mut command: Command,
+        spawner: &Spawner,
+    ) -> io::Result<(Self, tokio::net::UnixStream)> {
+        let (socket, their_socket) = UnixStream::pair()?;
+        let (output, their_output) = io::pipe()?;
+        command.stdin(OwnedFd::from(their_socket));
+        command.stdout(their_output.try_clone()?).stderr(their_output);
+        let socket_to_close = socket.try_clone()?;
+        let Spawned { tree, exited, .. } = spawner.spawn(&mut command)?;
+        let (status_sender, exit_status) = watch::channel(None);
+        spawn_local(clean_up_after_exit(tree.leader(), exited, socket_to_close, status_sender));
+
+        socket.set_nonblocking(true)?;
+        let async_socket = tokio::net::UnixStream::from_std(socket.try_clone()?)?;
+        let async_output = pipe::Receiver::from_owned_fd(output.try_clone()?.into())?;
+        let output_tail = Rc::default();
+        let process = Self {
+            tree,
+            exit_status,
+            output_forwarder: spawn_local(forward_output(async_output, Rc::clone(&output_tail))),
+            output_tail,
+            socket,
+            output,
+            baseline_size: None,
+        };
+        Ok((process, async_socket))
+    }
+
+    pub fn tree(&self) -> &ProcessTree {
+        &self.tree
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.exit_status.borrow().is_none()
+    }
+
+    /// Whether the worker has grown too much since this was first asked.
+    pub fn has_leaked(&mut self) -> bool {
+        let size = resident_bytes(self.tree.leader()).unwrap_or(0);
+        size > *self.baseline_size.get_or_insert(size) + GROWTH_BYTES_MAX
+    }
+
+    /// Closes the worker's socket, which tells an idle worker to clean up and exit.
+    pub(super) fn ask_to_exit(&self) {
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+
+    /// Forwards what the worker has printed, and returns whether it has exited. Unlike
+    /// [`is_alive`](Self::is_alive), this works when the runtime has stopped.
+    pub(super) fn poll_exit(&self) -> bool {
+        let is_running = self.is_alive()
+            && matches!(waitpid(Some(self.tree.leader()), WaitOptions::NOHANG), Ok(None));
+        let _would_block = io::copy(&mut (&self.output).take(1 << 16), &mut io::stderr());
+        !is_running
+    }
+
+    /// Ends the worker if it is still alive, and returns once its processes are gone.
+    pub async fn end(&mut self) -> Option<ExitStatus> {
+        if self.is_alive() {
+            self.tree.clone().terminate().await;
+        }
+        *self.exit_status.wait_for(Option::is_some).await.ok()?
+    }
+
+    /// Like [`end`](Self::end), but returns a message with the worker's exit status and what it
+    /// printed last.
+    pub async fn end_and_describe(&mut self) -> String {
+        let _ = timeout(EXIT_WAIT, self.exit_status.wait_for(Option::is_some)).await;
+        let status = self.end().await.map_or("unknown status".into(), |status| status.to_string());
+        let _ = timeout(OUTPUT_WAIT, &mut self.output_forwarder).await;
+        match String::from_utf8_lossy(&self.output_tail.borrow()).trim() {
+            "" => status,
+            printed => format!("{status}, after printing: {printed}"),
+        }
+    }
+}
+
+impl Drop for WorkerProcess {
+    fn drop(&mut self) {
+        if self.is_alive() {
+            tokio::spawn(self.tree.clone().terminate());
+        }
+    }
+}
+
+/// A worker is over when its first process exits. Any children that it leaves must not go on
+/// running, nor keep its socket open.
+async fn clean_up_after_exit(
+    leader: Pid,
+    exited: oneshot::Receiver<ExitStatus>,
+    socket: UnixStream,
+    exit_status: watch::Sender<Option<ExitStatus>>,
+) {
+    let exited = exited.await;
+    let _ = kill_process_group(leader, Signal::KILL);
+    let _ = socket.shutdown(Shutdown::Both);
+    exit_status.send_replace(exited.ok());
+}
+
+/// Copies what a worker prints to the agent's log, and keeps the end of it in `tail`.
+async fn forward_output(mut output: pipe::Receiver, tail: Rc<RefCell<Vec<u8>>>) {
+    let mut buffer = Vec::with_capacity(4096);
+    while let Ok(1..) = output.read_buf(&mut buffer).await {
+        let _ = io::stderr().write_all(&buffer);
+        let mut tail = tail.borrow_mut();
+        tail.append(&mut buffer);
+        let excess = tail.len().saturating_sub(OUTPUT_TAIL_BYTES);
+        tail.drain(..excess);
+    }
+}
+
+fn resident_bytes(pid: Pid) -> Option<u64> {
+    let statm = fs::read_to_string(format!("/proc/{pid}/statm")).ok()?;
+    let pages: u64 = statm.split(' ').nth(1)?.parse().ok()?;
+    Some(pages * rustix::param::page_size() as u64)
+}
