@@ -1,7 +1,12 @@
-"""Run very many short calls and commands on a Dunlin cluster.
+"""Run very many short function calls and commands on a Dunlin cluster.
 
-with dunlin.Client() as client:
-    squares = list(client.map(square, range(100_000)))
+    with dunlin.Client() as client:
+        squares = list(client.map(square, range(100_000)))
+
+`Client` connects to a cluster, and is a `concurrent.futures.Executor`. Its `submit_map` and
+`submit_command` return a `Job`, which carries on after the client has gone. `Options` lists what
+can be asked for, such as CPUs, a timeout or retries. `LocalCluster` starts a cluster on this
+machine, for a script or a test.
 """
 
 import importlib
@@ -38,7 +43,8 @@ __all__ = [
     "TaskTimedOut",
 ]
 
-# These are imported when they are first used, so that a worker starts sooner and stays smaller.
+# The module of each name that is imported only when it is first used. A worker needs none of them,
+# so it starts sooner and stays smaller.
 _MODULES = {
     "Client": "client",
     "Executor": "client",

@@ -1,4 +1,4 @@
-"""This is apart from `errors`, since its import would slow the start of every worker."""
+"""`WorkerDied` is kept out of `errors`, since its base class would slow every worker's start."""
 
 from concurrent.futures.process import BrokenProcessPool
 
@@ -6,4 +6,8 @@ from .errors import TaskFailed
 
 
 class WorkerDied(TaskFailed, BrokenProcessPool):
-    """Code that was written for a process pool can catch this. The client is not broken, though."""
+    """A worker died while it was running the call.
+
+    This is a `BrokenProcessPool` so that code that was written for a process pool catches it. Only
+    this call has failed, though, and the client can still be used.
+    """

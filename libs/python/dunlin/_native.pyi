@@ -1,4 +1,4 @@
-"""The Rust client. Requests and replies are JSON text. Whatever blocks releases the GIL."""
+"""The Rust client. Requests and replies are JSON text. A call that blocks releases the GIL."""
 
 from os import PathLike
 from pathlib import Path
@@ -7,21 +7,24 @@ from typing import final
 OUTPUT_BYTES: int
 
 def after_fork() -> None:
-    """Must be called in the child of each fork."""
+    """This must be called in the child after each fork."""
 
 def inherited_env() -> dict[str, str]:
-    """The variables that tasks get of this process's."""
+    """Returns those of this process's environment variables that its tasks inherit."""
 
 @final
 class Target:
-    """A submission with all but its calls' arguments."""
+    """A submission of calls, complete except for their arguments."""
 
     def __new__(cls, body: str, code: bytes | None) -> Target: ...
 
 @final
 class Collector:
     def next(self) -> list[tuple[int, bytes | BaseException]] | None:
-        """The next results by their tasks' places from 0, or None once the job is over."""
+        """Waits for more outcomes, or returns None if the job is over.
+
+        Each outcome comes with its task's position in the job, counting from 0.
+        """
 
 @final
 class Connection:
@@ -30,7 +33,10 @@ class Connection:
     ) -> Connection: ...
     def request(self, subject: str, body: str) -> str: ...
     def submit(self, body: str, send: list[str], here: str) -> tuple[int, str | None]:
-        """The job, and a warning. It runs `here` unless it has files or a folder of its own."""
+        """Stores a job of commands. Returns its id, and a warning if its deadline is out of reach.
+
+        The tasks run in the folder `here`, unless the job has files or names a folder of its own.
+        """
 
     def retry(self, body: str) -> int: ...
     def fetch(self, job: int, into: str | None) -> list[Path]: ...
@@ -38,12 +44,12 @@ class Connection:
     def output(self, job: int, task: int, stderr: bool) -> bytes: ...
     def collect(self, job: int) -> Collector: ...
     def store(self, target: Target, arguments: list[bytes]) -> tuple[int, str | None]:
-        """Like `submit`, for one job of calls."""
+        """Like `submit`, but stores a job of calls, with one for each item of `arguments`."""
 
     def call(self, first: int, target: Target, arguments: list[bytes]) -> bool:
-        """Makes calls with consecutive ids, whose outcomes come as news.
+        """Makes calls with consecutive ids from `first`. `news` returns their outcomes.
 
-        Returns whether the memory for calls that are not yet stored has room for more.
+        Calls wait in memory until they are stored. This returns whether there is room for more.
         """
 
     def wait_for_room(self, seconds: float | None) -> bool: ...
@@ -51,9 +57,12 @@ class Connection:
     def cancel(self, first: int, count: int) -> None: ...
     def cancel_unstarted(self, first: int, count: int) -> None: ...
     def watch(self, id: int, job: int) -> None:
-        """Has the job's last status come as news, under this id."""
+        """Makes `news` return the job's final status, as the outcome with this id."""
 
     def news(self) -> tuple[list[tuple[int, bytes | BaseException]], str | None] | None:
-        """Outcomes by id, and why calls cannot start; or None after `close`."""
+        """Waits for outcomes, or for a reason why calls cannot start. Returns None after `close`.
+
+        The pair holds the outcomes, each with its id, and then the reason if there is one.
+        """
 
     def close(self) -> None: ...

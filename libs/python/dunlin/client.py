@@ -1,4 +1,4 @@
-"""The executor."""
+"""`Client`, and the `Executor` that it is built on."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .job import EmptyJob, Job, skip_empty_jobs
+from .map_results import MapResults
 from .options import Options, Path, encode
 from .pickling import Dumper
-from .session import Future, Scope, Session, Stream
-from .targets import Function, Prepared, Targets
+from .session import Future, Scope, Session
+from .targets import Function, PreparedFunction, Targets
 
 if TYPE_CHECKING:
     from typing import Self
@@ -25,17 +26,25 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# `map` hands over its calls this many at a time, or fewer if their arguments have this many bytes,
-# so that the first run while the rest are pickled.
-CALLS_AT_ONCE = 1024
-BYTES_AT_ONCE = 4 << 20
+# `map` submits its calls in chunks, so that the first can run while the rest are being pickled. A
+# chunk ends when it has this many calls, or when their arguments take more than this many bytes.
+CHUNK_CALLS = 1024
+CHUNK_BYTES = 4 << 20
 
 
 class Executor(concurrent.futures.Executor):
-    """Runs calls and commands with one set of options.
+    """Runs calls and commands on a cluster, all with the same options.
 
-    A function is any callable, which is pickled, or the name of one that the pool's workers know,
-    whose arguments and result are JSON.
+    A `Client` is an executor, and `options` makes others from it. They are safe to share between
+    threads.
+
+    Wherever a method takes a function, that can be either of these:
+
+    - Any callable. It is pickled, and so are its arguments and its result.
+    - The name of a function that the pool's workers know. Its arguments and its result are JSON.
+
+    Leaving a `with` or `async with` block waits for the executor's calls, unless the reason is
+    Ctrl-C or another exception that is not an `Exception`, which cancels them. Jobs carry on.
     """
 
     def __init__(
@@ -43,24 +52,36 @@ class Executor(concurrent.futures.Executor):
     ) -> None:
         if unknown := options.keys() - Options.__annotations__:
             known = ", ".join(Options.__annotations__)
-            raise TypeError(f"there is no option {unknown.pop()!r}; there are {known}")
+            raise TypeError(f"there is no option {unknown.pop()!r}; the options are {known}")
         self._session = session
         self._pool = pool
-        self._options = options = skip_empty_jobs(options)
+        self._options = skip_empty_jobs(options)
         self._scope = Scope(outer)
-        self._targets = Targets(session, pool, options)
+        self._targets = Targets(session, pool, self._options)
 
     def options(self, **options: Unpack[Options]) -> Executor:
-        """An executor with these options too, on the same connection."""
+        """Returns an executor that uses the same connection, with these options added.
+
+            client.options(cpus=2, retries=3).submit(train, data)
+
+        `dunlin.Options` lists the options. This executor's own are not changed.
+        """
         return Executor(self._session, self._pool, self._options | options, self._scope)
 
     def submit(self, fn: Callable[..., T] | str, /, *args: Any, **kwargs: Any) -> Future[T]:
+        """Submits the call `fn(*args, **kwargs)`, and returns its future.
+
+        The function and its arguments are sent as they are now. If they cannot be pickled, this
+        method raises the error itself. It returns before the call is stored in the cluster, and
+        blocks only if too many calls are already waiting to be stored.
+        """
         target, dump, _, load = self._targets.for_calls(fn)
-        session, arguments = self._session, [dump(args, kwargs)]
+        arguments = dump([args, kwargs] if kwargs else args)
+        session = self._session
         if not session.has_room:
             session.wait_for_room()
         future: Future[T] = Future(session, self._scope, load)
-        future._id = session.call(future, target, arguments)
+        future._id = session.call(future, target, [arguments])
         return future
 
     def map(
@@ -71,10 +92,18 @@ class Executor(concurrent.futures.Executor):
         chunksize: int = 1,
         buffersize: int | None = None,
     ) -> Iterator[T]:
-        """Submits the calls, and yields their results in order.
+        """Like the built-in `map`, but each call is a task that runs in the cluster.
 
-        With `buffersize`, only that many are submitted ahead of the results that have been taken.
-        If one fails or the iterator is closed, the rest are cancelled. `chunksize` has no effect.
+        The results come in order. If a call fails, the iterator raises its exception and the
+        remaining calls are cancelled. Closing the iterator cancels them too.
+
+        Args:
+            timeout: The iterator raises `concurrent.futures.TimeoutError` if it has to wait for a
+                result after this many seconds from now. To limit each call, use the `timeout`
+                option instead.
+            chunksize: This has no effect, because calls are batched automatically.
+            buffersize: Submit only this many calls ahead of the results that have been taken, so
+                that the input may be endless. By default, all are submitted before this returns.
         """
         if chunksize < 0:
             raise ValueError("chunksize must not be negative")
@@ -83,25 +112,30 @@ class Executor(concurrent.futures.Executor):
         if buffersize is not None and buffersize < 1:
             raise ValueError("buffersize must be None or > 0")
         deadline = None if timeout is None else monotonic() + timeout
-        stream, calls = Stream(self._session, self._scope, deadline), zip(*iterables, strict=False)
+        results = MapResults(self._session, self._scope, deadline)
+        calls = zip(*iterables, strict=False)
         prepared = self._targets.for_calls(fn)
         try:
-            for arguments in _in_chunks(islice(calls, buffersize), _dumper(prepared, iterables)):
-                if not stream.call(prepared.target, arguments):
+            for chunk in _in_chunks(islice(calls, buffersize), _dumper(prepared, iterables)):
+                if not results.call(prepared.target, chunk):
                     break
         except BaseException:
-            stream.cancel()
+            results.cancel()
             raise
-        refill = partial(self._call_next, fn, calls, stream) if buffersize else None
-        return stream.results(prepared.load, refill)
+        refill = partial(self._call_next, fn, calls, results) if buffersize else None
+        return results.in_order(prepared.load, refill)
 
     def submit_map(self, fn: Function, *iterables: Iterable[Any]) -> Job:
-        """Like `map`, but as one job that outlives this client. It is on disk on return."""
+        """Like `map`, but submits the calls as one job, which carries on if this client goes away.
+
+        It returns once the job is on disk. `Job.results` gives the results in order.
+        """
         prepared = self._targets.for_job(fn)
         dump = _dumper(prepared, iterables)
-        if not (arguments := [dump(args, {}) for args in zip(*iterables, strict=False)]):
+        arguments = [dump(args) for args in zip(*iterables, strict=False)]
+        if not arguments:
             return self._empty_job()
-        return self._stored(*self._session.connection.store(prepared.target, arguments))
+        return self._stored_job(*self._session.connection.store(prepared.target, arguments))
 
     def submit_command(
         self,
@@ -114,14 +148,30 @@ class Executor(concurrent.futures.Executor):
         send: Sequence[Path] = (),
         fetch: Sequence[str] = (),
     ) -> Job:
-        """Runs a command once, or as a sweep. It is on disk on return."""
+        """Submits a job that runs a command once, or once for each item of a sweep.
+
+            client.submit_command(["gzip", "{line}"], lines=["a.txt", "b.txt"])
+
+        It returns once the job is on disk. An empty sweep gives a job that has already succeeded.
+
+        Args:
+            command: The program and its arguments, which may contain the placeholders below.
+            lines: Run a task for each of these, which replaces `{line}`.
+            array: Run a task for each of these numbers, which replaces `{index}`. They can also be
+                given as text, such as "1-100".
+            rows: Run a task for each of these mappings. Each value replaces its `{key}`.
+            params: Run a task for each combination of these values. Each replaces its `{name}`.
+            send: Files and folders to copy to each task's folder before it starts.
+            fetch: Files and folders to keep from each task's folder, for `Job.fetch` to download.
+        """
         if any(isinstance(items, str) for items in (command, lines, send, fetch)):
-            raise TypeError("give a list of arguments, lines or paths, not one string")
-        is_empty = False
-        is_range = isinstance(array, range) and array.step > 0 and len(array) > 0
-        if not (array is None or isinstance(array, str) or is_range):
+            raise TypeError("`command`, `lines`, `send` and `fetch` each take a list, not a string")
+        is_empty_array = False
+        # A request can hold text or a rising range as it is. Any other indices are listed.
+        is_rising_range = isinstance(array, range) and array.step > 0 and len(array) > 0
+        if not (array is None or isinstance(array, str) or is_rising_range):
             array = ",".join(map(str, array))
-            is_empty = not array
+            is_empty_array = not array
         fields: dict[str, Any] = {
             "command": list(command),
             "array": array,
@@ -133,26 +183,42 @@ class Executor(concurrent.futures.Executor):
             },
             "fetch": list(fetch),
         }
-        if [] in (fields["each_line"], fields["each_row"], *fields["param"].values()) or is_empty:
+        sweeps = [fields["each_line"], fields["each_row"], *fields["param"].values()]
+        if is_empty_array or any(sweep == [] for sweep in sweeps):
             return self._empty_job()
-        return self._stored(*self._submit(fields, send))
+        return self._stored_job(*self._submit_commands(fields, send))
 
     def submit_graph(self, tasks: Iterable[Mapping[str, Any]], *, send: Sequence[Path] = ()) -> Job:
-        """Runs tasks that each have a `name`, a `command`, and the names that they are `after`."""
+        """Submits a job of commands that depend on each other. It returns once that is on disk.
+
+        Args:
+            tasks: A dictionary for each task, with its `name` and its `command`. A task may also
+                have `after`, a list of the names of the tasks that it must wait for.
+            send: Files and folders to copy to each task's folder before it starts.
+        """
         tasks = list(tasks)
-        return self._stored(*self._submit({"tasks": tasks}, send)) if tasks else self._empty_job()
+        if not tasks:
+            return self._empty_job()
+        return self._stored_job(*self._submit_commands({"tasks": tasks}, send))
 
     def job(self, id: str | int) -> Job:
-        """Attaches to a job that any client submitted, or to the "last"."""
+        """Returns the job with this id, whichever client submitted it. The id may be "last"."""
         status = self._session.connection.request("dunlin.status", encode({"job": id}))
         return Job(self._session, int(json.loads(status)["job"]))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Like the client's, for the calls of this executor. The connection stays open."""
+        """Refuses further calls to this executor, and to any that `options` made from it.
+
+        The client stays open, and its other calls are not affected.
+
+        Args:
+            wait: Return only when all of this executor's calls are done.
+            cancel_futures: Cancel the calls that have not started. The others still finish.
+        """
         self._session.close_scope(self._scope, wait, cancel_unstarted=cancel_futures)
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is not None and not issubclass(kind, Exception):
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is not None and not issubclass(error_type, Exception):
             self._abandon()
         else:
             self.shutdown()
@@ -160,40 +226,59 @@ class Executor(concurrent.futures.Executor):
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         import asyncio
 
-        await asyncio.to_thread(self.__exit__, kind)
+        await asyncio.to_thread(self.__exit__, error_type)
 
     def _abandon(self) -> None:
         self._session.abandon_scope(self._scope)
 
-    def _call_next(self, fn: Function, calls: Iterator[tuple[Any, ...]], stream: Stream) -> None:
+    def _call_next(
+        self, fn: Function, calls: Iterator[tuple[Any, ...]], results: MapResults
+    ) -> None:
         if (args := next(calls, None)) is not None:
             prepared = self._targets.for_calls(fn)
-            stream.call(prepared.target, [prepared.dump(args, {})])
+            results.call(prepared.target, [prepared.dump(args)])
 
     def _empty_job(self) -> Job:
         return EmptyJob(self._session, self._options)
 
-    def _submit(self, fields: dict[str, Any], send: Sequence[Path]) -> tuple[int, str | None]:
+    def _submit_commands(
+        self, fields: dict[str, Any], send: Sequence[Path]
+    ) -> tuple[int, str | None]:
+        """Stores a job, and returns its id and any warning about it."""
         body = {**self._options, **fields}
         if "cwd" in self._options:
             body["cwd"] = os.fspath(self._options["cwd"])
         paths = [os.fspath(path) for path in send]
         return self._session.connection.submit(encode(body), paths, os.getcwd())
 
-    def _stored(self, id: int, warning: str | None) -> Job:
+    def _stored_job(self, id: int, warning: str | None) -> Job:
         if warning:
             warnings.warn(f"job {id} is stored, but {warning}", RuntimeWarning, stacklevel=3)
         return Job(self._session, id)
 
 
 class Client(Executor):
-    """A connection to the cluster that the `dunlin` command would use, or to that in `home` or
-    `config`.
+    """A connection to a Dunlin cluster, which is also a `concurrent.futures.Executor`.
 
-    Calls go to the workers of `pool`; without one, to workers that run this interpreter's path.
+        with dunlin.Client() as client:
+            squares = list(client.map(square, range(100_000)))
+
+    By default it connects to the cluster that the `dunlin` command would use. It is safe to share
+    between threads. A forked child cannot use its parent's client, but can make its own.
+    `dunlin.Executor` says what can be called, and what leaving the `with` block does.
+
+    Args:
+        pool: The pool of workers that runs the calls. Without one, workers use the same interpreter
+            path, folder and `sys.path` as this process, so every node must have those.
+        home: The folder with the cluster's settings, as for `dunlin --home`.
+        config: A file of settings, as for `dunlin --config`.
+        options: The options for all of this client's calls and jobs. See `dunlin.Options`.
+
+    Raises:
+        ClusterUnavailable: No cluster is set up, or it does not answer.
     """
 
     def __init__(
@@ -207,9 +292,13 @@ class Client(Executor):
         super().__init__(Session(home, config), pool, options)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Takes no more calls, from itself or from any executor that `options` made of it.
+        """Refuses further calls to this client, and to any executor that `options` made from it.
 
-        `cancel_futures` cancels the calls that have not started, and lets the others finish.
+        Jobs carry on in the cluster.
+
+        Args:
+            wait: Return only when all the calls are done.
+            cancel_futures: Cancel the calls that have not started. The others still finish.
         """
         self._session.close(wait, cancel_unstarted=cancel_futures)
 
@@ -217,19 +306,24 @@ class Client(Executor):
         self._session.abandon()
 
 
-def _dumper(prepared: Prepared, iterables: Iterable[Iterable[Any]]) -> Dumper:
-    """A generator runs code between its items, which may change what the function was sent with."""
-    are_ready = all(type(items) in (list, tuple, range) for items in iterables)
-    return prepared.dump if are_ready else prepared.dump_later
+def _dumper(prepared: PreparedFunction, iterables: Iterable[Iterable[Any]]) -> Dumper:
+    """Chooses how to encode the arguments that come from these iterables.
+
+    A lazy iterable runs the user's code between items, which may change the function's objects.
+    """
+    are_plain = all(type(items) in (list, tuple, range) for items in iterables)
+    return prepared.dump if are_plain else prepared.dump_later
 
 
 def _in_chunks(calls: Iterator[tuple[Any, ...]], dump: Dumper) -> Iterator[list[bytes]]:
     while True:
-        chunk, size = [], 0
-        for args in islice(calls, CALLS_AT_ONCE):
-            chunk.append(arguments := dump(args, {}))
+        chunk = []
+        size = 0
+        for args in islice(calls, CHUNK_CALLS):
+            arguments = dump(args)
+            chunk.append(arguments)
             size += len(arguments)
-            if size > BYTES_AT_ONCE:
+            if size > CHUNK_BYTES:
                 break
         if not chunk:
             return

@@ -1,4 +1,4 @@
-"""Making workers import the code that their client has."""
+"""Makes sure that workers import the same code as their client has."""
 
 import importlib
 import json
@@ -8,62 +8,78 @@ import time
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
-# The variable in which a worker gets its client's `sys.path`.
+# The environment variable in which a worker gets its client's `sys.path`.
 SYS_PATH = "DUNLIN_SYS_PATH"
-# For the workers of a client that has no PYTHONHASHSEED. It is the same in each run of a program,
-# which can then use the warm workers of the run before.
+# The hash seed of workers that are not given one. It is the same each time that a program runs, so
+# the program can use the workers that are still warm from the time before.
 HASH_SEED = "0"
-# When this process began, near enough. The clock that stamps files may lag by a tick.
-BEGAN = time.time() - 0.01
+# Roughly when this process began. It is set back a little, as the times on files can lag by a tick.
+PROCESS_START = time.time() - 0.01
+# A worker that has been ready for less than this many seconds has only just imported its modules.
+FRESH_SECONDS = 1
 
 
 class Revision:
-    """Names the code that this process has. The name changes when it imports code that was edited.
+    """In a client: a random name for the code that this process has imported.
 
-    It sits in `sys.meta_path` only to see what is imported, and finds nothing itself.
+    The name changes when the process reloads a module, or imports one that has been edited. This
+    object is in `sys.meta_path` only in order to see those imports, and never finds a module.
     """
 
     def __init__(self) -> None:
         self._name = os.urandom(8)
-        self._sought: set[str] = set()
+        self._new_imports: set[str] = set()
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if target is not None:
+        is_reload = target is not None
+        if is_reload:
             self._name = os.urandom(8)
-        self._sought.add(name)
+        self._new_imports.add(name)
 
-    def name(self) -> bytes:
-        if self._sought:
-            sought, self._sought = self._sought, set()
-            if any(_is_edited(sys.modules.get(name)) for name in list(sought)):
+    def current(self) -> bytes:
+        if self._new_imports:
+            imported, self._new_imports = self._new_imports, set()
+            if any(_is_edited(sys.modules.get(name)) for name in list(imported)):
                 self._name = os.urandom(8)
         return self._name
 
 
-def environment() -> tuple[str, dict[str, str]]:
-    """The PYTHONPATH with which a worker can start, and its other variables.
-
-    That path has only what comes before the standard library here, since it will there. The worker
-    then takes up the whole of `sys.path`, in order.
-    """
-    # An entry that is no file may be a word that an import hook looks for.
-    paths = [
+def absolute_sys_path() -> list[str]:
+    """In a client: its `sys.path`, in a form that means the same in any folder."""
+    # An entry that does not exist is left as it is, since an import hook may be looking for it.
+    return [
         os.path.abspath(path) if os.path.exists(path or ".") else path
         for path in sys.path
         if isinstance(path, str)
     ]
-    library, package = os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(__file__))
-    first = paths[: paths.index(library)] if library in paths else paths
-    installed = (sys.prefix + os.sep, sys.base_prefix + os.sep)
-    start = [path for path in first if not path.startswith(installed)]
-    is_installed = package.startswith(installed) and package.endswith("-packages")
-    if not (is_installed or package in start):
-        start.append(package)
+
+
+def startup_path(paths: list[str]) -> str:
+    """In a client whose path is `paths`: the PYTHONPATH that its workers start with.
+
+    PYTHONPATH goes before the standard library, so it gets only the entries that do so in the
+    client, and the folder of this package if that is needed. Once a worker has started, it takes on
+    the client's whole path, in order, with `adopt_clients_path`.
+    """
+    standard_library = os.path.dirname(os.__file__)
+    if standard_library in paths:
+        paths = paths[: paths.index(standard_library)]
+    prefixes = (sys.prefix + os.sep, sys.base_prefix + os.sep)
+    entries = [path for path in paths if not path.startswith(prefixes)]
+    package_parent = os.path.dirname(os.path.dirname(__file__))
+    is_installed = package_parent.startswith(prefixes) and package_parent.endswith("-packages")
+    if not (is_installed or package_parent in entries):
+        entries.append(package_parent)
+    return os.pathsep.join(entries)
+
+
+def worker_variables(paths: list[str]) -> dict[str, str]:
+    """In a client whose path is `paths`: the variables that make a worker's Python behave alike."""
     seed = os.environ.get("PYTHONHASHSEED", "")
     variables = {
         SYS_PATH: json.dumps(paths),
-        # The worker's folder is not to go first in its path.
+        # This stops Python from putting the worker's current folder first in its path.
         "PYTHONSAFEPATH": "1",
         "PYTHONHASHSEED": seed if seed.isdecimal() else HASH_SEED,
     }
@@ -71,67 +87,79 @@ def environment() -> tuple[str, dict[str, str]]:
         variables["PYTHONOPTIMIZE"] = str(sys.flags.optimize)
     if sys.flags.utf8_mode:
         variables["PYTHONUTF8"] = "1"
-    return os.pathsep.join(start), variables
+    return variables
 
 
 def adopt_clients_path() -> None:
-    """In a worker. Anything else in its PYTHONPATH was given as an option, and goes first."""
-    if given := os.environ.pop(SYS_PATH, None):
+    """In a worker: replaces `sys.path` with the client's, if the client passed that on.
+
+    An entry of PYTHONPATH that the client lacks came from the `env` option, and goes first.
+    """
+    if encoded := os.environ.pop(SYS_PATH, None):
         os.environ.pop("PYTHONSAFEPATH", None)
-        paths = json.loads(given)
-        asked = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-        sys.path[:] = [path for path in map(os.path.abspath, asked) if path not in paths] + paths
+        of_client = json.loads(encoded)
+        entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        at_startup = [os.path.abspath(entry) for entry in entries if entry]
+        sys.path[:] = [path for path in at_startup if path not in of_client] + of_client
 
 
-class Modules:
-    """In a worker: whether the modules that it has imported are still the ones on disk."""
+class ImportedModules:
+    """In a worker: checks whether the modules that it has imported are still the ones on disk."""
 
     def __init__(self) -> None:
-        self._ready = time.monotonic()
-        self._folders = {path: os.path.realpath(path) for path in sys.path}
-        self._revisions: set[bytes] = set()
+        self._ready_at = time.monotonic()
+        self._real_paths = {path: os.path.realpath(path) for path in sys.path}
+        self._accepted_revisions: set[bytes] = set()
 
-    def suit(self, revision: bytes) -> bool:
-        """A client that has just imported its modules expects them to be as they are now."""
-        if revision in self._revisions:
+    def are_current_for(self, revision: bytes) -> bool:
+        """Whether this worker may serve a client that has this `Revision`.
+
+        A client with a new revision has just imported its modules, and expects the worker's to be
+        as they are on disk now. So the check is made once for each revision.
+        """
+        if revision in self._accepted_revisions:
             return True
         importlib.invalidate_caches()
-        is_new = not self._revisions and time.monotonic() - self._ready < 1
-        if not is_new and self._are_outdated():
+        age = time.monotonic() - self._ready_at
+        is_fresh = not self._accepted_revisions and age < FRESH_SECONDS
+        if not is_fresh and self._are_outdated():
             return False
-        self._revisions.add(revision)
+        self._accepted_revisions.add(revision)
         return True
 
     def _are_outdated(self) -> bool:
-        if any(os.path.realpath(path) != real for path, real in self._folders.items()):
+        # A link on the path may have been pointed at another folder.
+        if any(os.path.realpath(path) != real for path, real in self._real_paths.items()):
             return True
         modules = sys.modules.copy()
-        return any(map(_is_edited, modules.values())) or any(map(_is_shadowed, modules.items()))
+        if any(map(_is_edited, modules.values())):
+            return True
+        return any(_is_shadowed(name, module) for name, module in modules.items())
 
 
-def _attribute(module: object, name: str) -> object:
-    """Without waking a module that loads itself lazily."""
+def _peek(module: object, name: str) -> object:
+    """Reads an attribute of a module, without making a lazy module load itself."""
     is_module = issubclass(type(module), ModuleType)
     return object.__getattribute__(module, "__dict__").get(name) if is_module else None
 
 
 def _is_edited(module: object) -> bool:
-    """Whether its file has been changed or removed since this process began."""
-    if not isinstance(file := _attribute(module, "__file__"), str):
+    """Whether the module's file has been changed or removed since this process began."""
+    if not isinstance(file := _peek(module, "__file__"), str):
         return False
     try:
-        return os.stat(file).st_ctime > BEGAN
+        return os.stat(file).st_ctime > PROCESS_START
     except OSError as error:
         return isinstance(error, FileNotFoundError) and os.path.isabs(file)
 
 
-def _is_shadowed(item: tuple[str, object]) -> bool:
-    """Whether importing its name now would find a file that was not there before."""
-    name, module = item
-    spec = _attribute(module, "__spec__")
+def _is_shadowed(name: str, module: object) -> bool:
+    """Whether importing `name` now would find another file, made since this process began."""
+    spec = _peek(module, "__spec__")
     if "." in name or not (isinstance(spec, ModuleSpec) and spec.has_location):
         return False
     found = PathFinder.find_spec(name)
     if found is None or found.origin in (None, spec.origin):
         return False
-    return os.path.isfile(str(found.origin)) and os.stat(str(found.origin)).st_ctime > BEGAN
+    file = str(found.origin)
+    return os.path.isfile(file) and os.stat(file).st_ctime > PROCESS_START

@@ -1,4 +1,4 @@
-"""A job, which lives in the cluster whether or not any client is attached."""
+"""The handle on a job, which lives in the cluster whether or not any client is attached to it."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ import warnings
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any, cast
 
-from . import _native, pickling
+from . import _native
 from .errors import RequestRefused
 from .options import Changes, Options, Path, encode
-from .session import Future, Outcome, Session
+from .outcomes import Outcome, load_json, load_pickle
+from .session import Future, Session
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -22,39 +23,43 @@ if TYPE_CHECKING:
 Reply = dict[str, Any]
 
 
-def load_json(outcome: Outcome) -> Any:
-    if isinstance(outcome, BaseException):
-        raise outcome
-    return json.loads(outcome)
-
-
 class Job:
-    """Awaiting it gives its last status."""
+    """A set of tasks that is stored in the cluster, and runs even if this client goes away.
+
+    A client's `submit_map`, `submit_command`, `submit_graph` and `job` each return one. `await job`
+    gives its final status. Statuses and tasks are dictionaries, as docs/nats-api.md describes them.
+    """
 
     def __init__(self, session: Session, id: int) -> None:
         self._session = session
         self._id = id
-        self._ending: Future[Reply] | None = None
+        self._future: Future[Reply] | None = None
 
     @property
     def id(self) -> str:
+        """The job's id, which `Client.job` and the `dunlin` command accept."""
         return str(self._id)
 
     def __repr__(self) -> str:
         return f"Job({self.id!r})"
 
     def status(self) -> Reply:
+        """Returns the job's status now, with its `state` and the `counts` of its tasks."""
         return self._request("status")
 
     def future(self) -> Future[Reply]:
-        """A future of what `wait` gives."""
-        if self._ending is None or self._ending.cancelled():
-            self._ending = Future(self._session, None, load_json)
-            self._session.watch(self._ending, self._id)
-        return self._ending
+        """Returns a future of the job's final status."""
+        if self._future is None or self._future.cancelled():
+            self._future = Future(self._session, None, load_json)
+            self._session.watch(self._future, self._id)
+        return self._future
 
     def wait(self, timeout: float | None = None) -> Reply:
-        """Gives its last status, whether or not it succeeded."""
+        """Waits for the job to end, and returns its final status, whether or not it succeeded.
+
+        If `timeout` seconds pass first, this raises `concurrent.futures.TimeoutError`, and the job
+        carries on.
+        """
         if timeout is not None:
             return self.future().result(timeout)
         status: Reply = json.loads(self._session.connection.wait(self._id))
@@ -64,22 +69,33 @@ class Job:
         return self.future().__await__()
 
     def cancel(self, task: int | None = None) -> Reply:
+        """Cancels the job, or only the task with this index. Returns the job's status."""
         return self._request("cancel", task=task)
 
     def retry(self, **changes: Unpack[Changes]) -> Job:
-        """A new job, of the tasks that did not succeed."""
+        """Submits the tasks that did not succeed as a new job, and returns that job.
+
+        `changes` are options to replace, such as `memory` or `timeout`.
+        """
         body = encode({"job": self.id, **skip_empty_jobs(cast(Options, changes))})
         return Job(self._session, self._session.connection.retry(body))
 
     def explain(self, task: int | None = None) -> Reply:
-        """A task, with why it is waiting or failed and the path that it took."""
+        """Describes a task: why it is waiting or has failed, and which nodes it passed through.
+
+        `task` is the task's index. Without one, the cluster picks a task, as `dunlin explain` does.
+        """
         return self._request("explain", task=task)
 
     def fetch(self, into: Path | None = None) -> list[pathlib.Path]:
-        """Unpacks the files that its tasks left. In `into`, `{index}` is each task's."""
+        """Downloads the files that the job's tasks left, and returns their paths.
+
+        `into` is the folder to put them in. Any `{index}` in it is replaced by each task's index.
+        """
         return self._session.connection.fetch(self._id, None if into is None else os.fspath(into))
 
     def tasks(self, state: str | None = None) -> Iterator[Reply]:
+        """Yields each of the job's tasks, or only those in a `state` such as "failed"."""
         page: Reply = {"from": None}
         while True:
             reply = self._request("results", state=state, output=[], **page)
@@ -89,24 +105,27 @@ class Job:
             page["from"] = reply["next"]
 
     def output(self, task: int = 0, *, stderr: bool = False) -> bytes:
-        """What one task has written so far."""
+        """Returns what the task with this index has written so far to its standard output.
+
+        With `stderr`, it returns the task's standard error instead.
+        """
         return _load_output(self._session.connection.output(self._id, task, stderr))
 
     def results(self) -> Iterator[Any]:
-        """Each task's result in order: a call's value, or a command's standard output.
+        """Yields each task's result in order: a call's value, or a command's standard output.
 
-        It waits for each, and raises at the first that failed or was cancelled.
+        It waits for each task in turn, and raises at the first that failed or was cancelled.
         """
         status = self.status()
-        load = {"command": _load_output, "named": load_json, "code": pickling.load}[status["form"]]
+        load = {"command": _load_output, "named": load_json, "code": load_pickle}[status["form"]]
         collector = self._session.connection.collect(self._id)
         outcomes: dict[int, Outcome] = {}
-        for place in range(sum(status["counts"].values())):
-            while place not in outcomes:
+        for position in range(sum(status["counts"].values())):
+            while position not in outcomes:
                 if (more := collector.next()) is None:
                     raise concurrent.futures.CancelledError
                 outcomes.update(more)
-            yield load(outcomes.pop(place))
+            yield load(outcomes.pop(position))
 
     def _request(self, name: str, **fields: object) -> Reply:
         body = json.dumps({"job": self.id, **fields})
@@ -115,7 +134,7 @@ class Job:
 
 
 class EmptyJob(Job):
-    """A job of no tasks. It has succeeded from the start, and the cluster knows nothing of it."""
+    """The job for an empty input. It has already succeeded, and is not stored in the cluster."""
 
     def __init__(self, session: Session, options: Options) -> None:
         super().__init__(session, 0)
@@ -126,9 +145,9 @@ class EmptyJob(Job):
         return {"job": self.id, "state": "succeeded", "counts": dict.fromkeys(states, 0)}
 
     def future(self) -> Future[Reply]:
-        ending: Future[Reply] = Future(self._session, None, load_json)
-        ending.set_result(self.status())
-        return ending
+        future: Future[Reply] = Future(self._session, None, load_json)
+        future.set_result(self.status())
+        return future
 
     def wait(self, timeout: float | None = None) -> Reply:
         return self.status()
@@ -156,29 +175,35 @@ class EmptyJob(Job):
 
 
 def skip_empty_jobs(options: Options) -> Options:
-    """What is to follow an empty job follows, in its place, whatever that job was to follow."""
-    jobs = _awaited(options, "after") + _awaited(options, "after_any")
+    """Replaces each dependency on an empty job with that job's own dependencies.
+
+    The cluster does not know of empty jobs, so a request must not name one.
+    """
+    jobs = _dependencies(options, "after") + _dependencies(options, "after_any")
     if not any(isinstance(job, EmptyJob) for job in jobs):
         return options
     after: list[Job | str] = []
     after_any: list[Job | str] = []
-    for given, kept in (
-        (_awaited(options, "after"), after),
-        (_awaited(options, "after_any"), after_any),
-    ):
-        for job in given:
-            if isinstance(job, EmptyJob):
-                kept += _awaited(job._options, "after")
-                after_any += _awaited(job._options, "after_any")
-            else:
-                kept.append(job)
+
+    def add(job: Job | str, same_option: list[Job | str]) -> None:
+        if isinstance(job, EmptyJob):
+            same_option.extend(_dependencies(job._options, "after"))
+            after_any.extend(_dependencies(job._options, "after_any"))
+        else:
+            same_option.append(job)
+
+    for job in _dependencies(options, "after"):
+        add(job, after)
+    for job in _dependencies(options, "after_any"):
+        add(job, after_any)
     changed = options | {"after": after, "after_any": after_any}
     if not after_any:
         del changed["after_any"]
     return changed
 
 
-def _awaited(options: Options, name: str) -> list[Any]:
+def _dependencies(options: Options, name: str) -> list[Any]:
+    """The jobs in the option `name`, which may hold one job or several."""
     jobs = options.get(name, [])
     return list(jobs) if isinstance(jobs, list | tuple) else [jobs]
 

@@ -1,4 +1,4 @@
-"""A cluster on this machine."""
+"""Starts a cluster on this machine, for a script or a test."""
 
 from __future__ import annotations
 
@@ -23,9 +23,29 @@ if TYPE_CHECKING:
 
 
 class LocalCluster:
-    """Runs `dunlin dev` until it is closed or this process ends.
+    """A cluster on this machine, which runs until it is closed or this process ends.
 
-    Its data is deleted then, unless `home` is given. `log` has what its workers print.
+        with dunlin.LocalCluster(agents=2) as cluster:
+            print(cluster.client().submit(pow, 2, 10).result())
+
+    Leaving the `with` block waits for the calls of the clients that `client` made, unless an
+    exception is the reason. The cluster is run by `dunlin dev`, so the `dunlin` command must be
+    beside this interpreter or on the PATH.
+
+    Args:
+        agents: How many agents to start.
+        cpus: How many CPUs each agent offers. The default is that of `dunlin dev`.
+        home: The folder for the cluster's settings and data. Without one, a temporary folder is
+            used, and is deleted when the cluster stops.
+
+    Attributes:
+        home: The cluster's folder, which `Client(home=...)` and `dunlin --home` accept.
+        log: The path of the cluster's log, which also has whatever its workers print.
+        dashboard: The address of its dashboard.
+        pids: The id of each of its processes, by name.
+
+    Raises:
+        ClusterUnavailable: The command was not found, or the cluster did not start.
     """
 
     def __init__(
@@ -40,14 +60,12 @@ class LocalCluster:
         self.log = scratch / "dev.log"
         self._clients: list[Client] = []
 
-        options = [
-            f"--home={self.home}",
-            f"--agents={agents}",
-            *([f"--cpus={cpus}"] if cpus else []),
-        ]
+        options = [f"--home={self.home}", f"--agents={agents}"]
+        if cpus:
+            options.append(f"--cpus={cpus}")
         with self.log.open("wb") as log:
-            # It has its own session, so that Ctrl-C leaves it up for calls to be cancelled. Its
-            # standard input closes however this process ends.
+            # The cluster gets its own session, so that it survives a Ctrl-C and calls can still be
+            # cancelled. It stops when its standard input closes, however this process ends.
             process = subprocess.Popen(
                 [program, "dev", "--json", "--until-eof", *options],
                 stdin=subprocess.PIPE,
@@ -55,24 +73,27 @@ class LocalCluster:
                 stderr=log,
                 start_new_session=True,
             )
-        self._process, self._scratch, self._pid = process, scratch, os.getpid()
+        self._process = process
+        self._scratch = scratch
+        self._pid = os.getpid()
         atexit.register(self.close)
         assert process.stdout is not None
         ready = json.loads(process.stdout.readline() or "{}")
         if not ready.get("ready"):
-            said = self.log.read_text(errors="replace").strip()
+            logged = self.log.read_text(errors="replace").strip()
             self.close()
-            raise ClusterUnavailable(f"the cluster did not start: {said}")
+            raise ClusterUnavailable(f"the cluster did not start: {logged}")
         self.dashboard: str = ready["dashboard"]
         self.pids: dict[str, int] = ready["pids"]
 
     def client(self, pool: str | None = None, **options: Unpack[Options]) -> Client:
+        """Returns a new `Client` that is connected to this cluster."""
         client = Client(pool, home=self.home, **options)
         self._clients.append(client)
         return client
 
     def close(self) -> None:
-        """Stops the cluster, and with it any calls of the clients that it made."""
+        """Cancels the calls of the clients that `client` made, and stops the cluster."""
         atexit.unregister(self.close)
         # A forked child leaves its parent's cluster alone.
         if os.getpid() != self._pid:
@@ -87,9 +108,10 @@ class LocalCluster:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         try:
-            for client in self._clients if kind is None else []:
-                client.shutdown()
+            if error_type is None:
+                for client in self._clients:
+                    client.shutdown()
         finally:
             self.close()

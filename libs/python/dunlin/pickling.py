@@ -1,184 +1,102 @@
-"""How functions, values and exceptions pass between a client and a worker."""
+"""Pickles the functions, arguments and results that pass between a client and a worker.
 
-import functools
+The modules that use cloudpickle are imported only when they are needed, because importing it
+would be most of the time that a worker takes to start.
+"""
+
 import pickle
 import sys
-import traceback
 from collections.abc import Callable
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
-from .errors import DunlinError, FunctionRaised, RemoteError, TaskFailed
+from .errors import DunlinError
+from .introspection import ATOMS
+from .pickle_format import PROTOCOL
 
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
-PROTOCOL = 5
-# Values of these types never change, and need nothing that plain pickle lacks.
-ATOMS = frozenset({bool, bytes, float, int, str, type(None)})
-# The type of a function that has `functools.cache` or `functools.lru_cache`.
-CACHED: Any = type(functools.cache(abs))
-# Begins arguments that refer to objects in their function's pickle.
-CONTINUATION = b"+"
 
-# Encodes a call's positional and named arguments.
-Dumper = Callable[[tuple[Any, ...], dict[str, Any]], bytes]
+# A call's arguments. If they are all positional, this is a tuple of them. Otherwise it is a list of
+# two items: that tuple, and a dictionary of the keyword arguments.
+Arguments = tuple[Any, ...] | list[Any]
+# Encodes a call's arguments.
+Dumper = Callable[[Arguments], bytes]
 
 
-def dump(value: object) -> bytes:
-    if type(value) in ATOMS or (type(value) is tuple and ATOMS.issuperset(map(type, value))):
-        return pickle.dumps(value, PROTOCOL)
-    # Imported late, as it is most of the time that a worker takes to start.
+class DumpedFunction(NamedTuple):
+    """A function as a client sends it, and the means to pickle the arguments of its calls."""
+
+    code: bytes
+    # This may be used only while the function is as it was when it was pickled.
+    dump: Dumper
+    # This allows for the function having changed since, and is slower.
+    dump_later: Dumper
+
+
+class ReceivedFunction(NamedTuple):
+    """A function as a worker receives it."""
+
+    # The revision of the client's code, or the job's key if it has one.
+    sender: bytes
+    pickled: bytes
+    # The contents of the large arrays that were kept out of the pickle.
+    buffers: list[bytes]
+
+
+def _with_quick_path(dump_any: Callable[[Any], bytes]) -> Callable[[object], bytes]:
+    """Wraps `dump_any` so that an atom, or a tuple of atoms, goes to plain pickle instead."""
+
+    def dump(value: object) -> bytes:
+        if ATOMS.issuperset(map(type, value)) if type(value) is tuple else type(value) in ATOMS:
+            return pickle.dumps(value, PROTOCOL)
+        return dump_any(value)
+
+    return dump
+
+
+def _dump_with_cloudpickle(value: object) -> bytes:
     from . import _cloud
 
     return _cloud.dumps(value)
 
 
-def dump_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> bytes:
-    """A tuple of positional arguments, or a list of that and the named ones."""
-    if not kwargs and ATOMS.issuperset(map(type, args)):
-        return pickle.dumps(args, PROTOCOL)
-    return dump([args, kwargs] if kwargs else args)
+# Pickles a result, an exception, or arguments that have no object in common with their function.
+dump = _with_quick_path(_dump_with_cloudpickle)
 
 
-def dump_function(
-    function: object, sender: bytes, key: str | None
-) -> tuple[bytes, Callable[..., bytes]]:
-    """Its code, and a `Dumper` for arguments that may have objects in common with it. That must be
-    told `is_late` if the function may have changed since.
+def dump_function(function: object, revision: bytes, key: str | None) -> DumpedFunction:
+    """Pickles a function for a job.
 
-    A job with a key must be the same whichever process sends it.
+    A job that has a key must be the same whichever process submits it. So its pickle is made
+    repeatable, and the key takes the place of this process's revision.
     """
-    from . import _cloud
+    if key:
+        from ._repeatable import RepeatableFunctionPickle
 
-    parcel = _cloud.RepeatableParcel(function, key) if key else _cloud.Parcel(function)
+        repeatable = RepeatableFunctionPickle(function, key)
+        code = _pack(key.encode(), repeatable.pickled, repeatable.buffers)
+        dump_arguments = _with_quick_path(repeatable.dump_arguments)
+        return DumpedFunction(code, dump_arguments, dump_arguments)
 
-    def dump_with_function(
-        args: tuple[object, ...], kwargs: dict[str, object], is_late: bool = False
-    ) -> bytes:
-        if not kwargs and ATOMS.issuperset(map(type, args)):
-            return pickle.dumps(args, PROTOCOL)
-        return parcel.dump_arguments([args, kwargs] if kwargs else args, is_late)
+    from ._function_pickle import FunctionPickle
 
-    code = (PYTHON, key.encode() if key else sender, parcel.pickled, *parcel.buffers)
-    return pickle.dumps(code, PROTOCOL), dump_with_function
+    pickled = FunctionPickle(function)
+    return DumpedFunction(
+        _pack(revision, pickled.pickled, pickled.buffers),
+        _with_quick_path(pickled.dump_arguments),
+        _with_quick_path(pickled.dump_later_arguments),
+    )
 
 
-def open_function(code: bytes) -> tuple[bytes, bytes, list[bytes]]:
-    """Who sent it, its pickle, and the buffers that were kept out of that."""
+def open_function(code: bytes) -> ReceivedFunction:
+    """Unpacks the code that `dump_function` made, without unpickling the function itself."""
     python, sender, pickled, *buffers = pickle.loads(code)
     if python != PYTHON:
         raise DunlinError(
             f"the function was pickled by {python}, and the worker ({sys.executable}) is {PYTHON}; "
             "use the same version on both sides, or call the function by its name"
         )
-    return sender, pickled, buffers
+    return ReceivedFunction(sender, pickled, buffers)
 
 
-def fill_class(fill: Callable[[type, Any], object], kind: type, state: Any) -> None:
-    """cloudpickle's `fill` ignores the second part of the state, which is for an enum's members."""
-    fill(kind, state)
-    for name, attributes in state[1].items():
-        vars(vars(kind)["_member_map_"][name]).update(attributes)
-
-
-def is_importable(obj: Any) -> bool:
-    """Whether it is a function or a class that is found by its name, in a module not the script."""
-    if not (type(obj) in (FunctionType, BuiltinFunctionType, CACHED) or isinstance(obj, type)):
-        return False
-    found: object = None if obj.__module__ == "__main__" else sys.modules.get(obj.__module__)
-    for name in getattr(obj, "__qualname__", "").split("."):
-        found = getattr(found, name, None)
-    return found is obj
-
-
-def fingerprint(function: Any) -> list[object] | None:
-    """What a function's pickle depends on, or None if any of that could change unseen.
-
-    While each of these stays the same object, the function need not be pickled again.
-    """
-    if type(function) is BuiltinFunctionType:
-        return [function] if type(function.__self__) is ModuleType else None
-    if type(function) is not FunctionType or function.__dict__ or function.__kwdefaults__:
-        return None
-    # Modules that have been registered here travel by value, with all their variables.
-    if (cloud := sys.modules.get("cloudpickle.cloudpickle")) and cloud._PICKLE_BY_VALUE_MODULES:
-        return None
-    module = sys.modules.get(function.__module__) if function.__module__ != "__main__" else None
-    if getattr(module, function.__qualname__, None) is function:
-        return [function, module]
-    try:
-        values = [cell.cell_contents for cell in function.__closure__ or ()]
-    except ValueError:
-        return None
-    values += function.__defaults__ or ()
-    values += map(function.__globals__.get, names_in(function.__code__))
-    for value in values:
-        if type(value) not in ATOMS and not (
-            type(value) is ModuleType and sys.modules.get(value.__name__) is value
-        ):
-            return None
-    return [function, function.__code__, *values]
-
-
-def names_in(code: CodeType) -> tuple[str, ...]:
-    """The globals and attributes that it names."""
-    names = code.co_names
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            names += names_in(constant)
-    return names
-
-
-def describe(error: BaseException) -> str:
-    """Its traceback, without the worker's own frame. The last line names it."""
-    below = error.__traceback__ and error.__traceback__.tb_next
-    report = traceback.TracebackException(type(error), error, below, compact=True)
-    text = "".join(report.format())
-    # Notes, a message of several lines, and the members of a group all come after that line.
-    gist = next(line for line in report.format_exception_only() if line[0] != " ").splitlines()[0]
-    return text if text.endswith(f"{gist}\n") else f"{text}{gist}\n"
-
-
-def dump_error(error: BaseException, text: str, limit: int) -> bytes:
-    """Its traceback, and itself if it can be pickled within `limit` bytes."""
-    try:
-        pickled = dump(error)
-    except BaseException:
-        pickled = b""
-    return pickle.dumps((text, pickled if len(pickled) <= limit else b""), PROTOCOL)
-
-
-def load(outcome: bytes | BaseException) -> Any:
-    """Returns a call's result, or raises its exception."""
-    if isinstance(outcome, bytes):
-        return _load_value(outcome)
-    if not (isinstance(outcome, FunctionRaised) and outcome.error.startswith(pickle.PROTO)):
-        raise _explained(outcome)
-    text, pickled = pickle.loads(outcome.error)
-    remote = RemoteError(f"in a worker:\n{text}")
-    try:
-        error = _load_value(pickled)
-    except Exception:
-        raise remote from None
-    # An exit there is no reason for one here, and StopIteration cannot pass through a future.
-    if not isinstance(error, Exception) or isinstance(error, StopIteration):
-        raise remote
-    raise error from remote
-
-
-def _explained(failure: BaseException) -> BaseException:
-    if type(failure) is not TaskFailed or not str(failure).startswith("the worker died"):
-        return failure
-    from ._died import WorkerDied
-
-    return WorkerDied(*failure.args)
-
-
-def _load_value(pickled: bytes) -> Any:
-    try:
-        if pickled.find(b"cloudpickle") < 0:
-            return pickle.loads(pickled)
-        from . import _cloud
-
-        return _cloud.loads(pickled)
-    except (SystemExit, GeneratorExit, StopIteration) as error:
-        raise RemoteError(f"unpickling the call's result raised {error!r}") from error
+def _pack(sender: bytes, pickled: bytes, buffers: list[bytes]) -> bytes:
+    return pickle.dumps((PYTHON, sender, pickled, *buffers), PROTOCOL)

@@ -1,4 +1,7 @@
-"""One connection, and the thread that hands each outcome to whoever awaits it."""
+"""A client's connection, the thread that delivers the outcomes of its calls, and their futures.
+
+A stored function that mentions `Future` refers to it by this module's name, so it must stay here.
+"""
 
 from __future__ import annotations
 
@@ -8,96 +11,113 @@ import logging
 import os
 import sys
 import threading
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import suppress
 from os import PathLike
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
 from . import _native
+from .outcomes import Loader, Outcome
 
 T = TypeVar("T")
-Outcome = bytes | BaseException
-# Returns an outcome's value, or raises its exception.
-Loader = Callable[[Outcome], Any]
 
-# How long cancelling may take when the user has pressed Ctrl-C.
-TIDYING_SECONDS = 3
+# How long a client waits for its calls to be cancelled after the user has pressed Ctrl-C.
+CANCEL_SECONDS = 3
+# How many targets are remembered, so that calls of the same function can share jobs and uploads.
+TARGETS_MAX = 32
 
 os.register_at_fork(after_in_child=_native.after_fork)
 log = logging.getLogger("dunlin")
 
 
 class Scope:
-    """The calls of one executor, and of those that were made from it."""
+    """Identifies the calls of one executor, and of the executors that `options` made from it."""
 
-    def __init__(self, outer: Scope | None) -> None:
-        self.outer = outer
+    def __init__(self, parent: Scope | None) -> None:
+        self.parent = parent
         self.is_open = True
 
     def is_within(self, other: Scope) -> bool:
-        return self is other or (self.outer is not None and self.outer.is_within(other))
+        return self is other or (self.parent is not None and self.parent.is_within(other))
 
 
 class Sink(Protocol):
-    # None for a job that is being watched.
+    """Receives the outcomes of calls. Its members are private because `Future` is one."""
+
+    # This is None if the sink is waiting for a job to end, and not for a call.
     _scope: Scope | None
 
     def _settle(self, id: int, outcome: Outcome) -> None: ...
 
 
 class Session:
+    """The connection that a client shares with the executors that are made from it.
+
+    Each call gets an id and a sink. A background thread hands each outcome to its sink once.
+    """
+
     def __init__(
         self, home: str | PathLike[str] | None, config: str | PathLike[str] | None
     ) -> None:
         self.connection = _native.Connection(home, config)
-        self.targets: dict[tuple[str, bytes | None], _native.Target] = {}
-        # False once the calls that are not yet stored have taken all the memory that they may.
+        # This is False while the calls that are not yet stored have used up their share of memory.
         self.has_room = True
+        self._targets: dict[tuple[str, bytes | None], _native.Target] = {}
         self._sinks: dict[int, Sink] = {}
         self._next_id = 0
         self._is_open = True
         self._pid = os.getpid()
         self._lock = threading.Lock()
-        # Held while outcomes are handed out, and notified after.
+        # The background thread holds this while it hands out outcomes, and notifies it afterwards.
         self._delivery = threading.Condition()
         self._thread = threading.Thread(target=self._deliver, name="dunlin", daemon=True)
         self._thread.start()
         atexit.register(self._close_at_exit)
 
+    def shared_target(self, body: str, code: bytes | None) -> _native.Target:
+        """Makes a target, or returns the same one that was recently made from these parts."""
+        if (target := self._targets.get((body, code))) is None:
+            if len(self._targets) >= TARGETS_MAX:
+                self._targets.clear()
+            target = self._targets[body, code] = _native.Target(body, code)
+        return target
+
     def call(self, sink: Sink, target: _native.Target, arguments: list[bytes]) -> int:
-        """Returns the id of the first call."""
+        """Makes a call for each item of `arguments`. Returns the first of their consecutive ids."""
         self._refuse_after_fork()
         with self._lock:
-            first = self._enter(sink, len(arguments))
+            first = self._register(sink, len(arguments))
             self.has_room = self.connection.call(first, target, arguments)
             return first
 
     def wait_for_room(self, deadline: float | None = None) -> bool:
-        """Returns False if there was still none at the deadline."""
+        """Waits until there is room for more calls. Returns False if the deadline passes first."""
         return self.connection.wait_for_room(None if deadline is None else deadline - monotonic())
 
     def watch(self, sink: Sink, job: int) -> None:
+        """Gives the sink the job's final status when the job ends."""
         self._refuse_after_fork()
         with self._lock:
-            self.connection.watch(self._enter(sink, 1), job)
+            self.connection.watch(self._register(sink, 1), job)
 
-    def cancel(self, runs: Iterable[range], spare_started: bool = False) -> None:
-        cancel = self.connection.cancel_unstarted if spare_started else self.connection.cancel
-        # Runs are joined where they can be, so that whole jobs are cancelled at once.
+    def cancel(self, id_ranges: Iterable[range], only_unstarted: bool = False) -> None:
+        cancel = self.connection.cancel_unstarted if only_unstarted else self.connection.cancel
+        # Adjacent ranges are joined, so that a whole job can be cancelled with one request.
         joined: list[range] = []
-        for run in runs:
-            start = joined.pop().start if joined and joined[-1].stop == run.start else run.start
-            joined.append(range(start, run.stop))
-        for run in joined:
-            cancel(run.start, len(run))
+        for ids in id_ranges:
+            if joined and joined[-1].stop == ids.start:
+                joined[-1] = range(joined[-1].start, ids.stop)
+            else:
+                joined.append(ids)
+        for ids in joined:
+            cancel(ids.start, len(ids))
 
     def close_scope(self, scope: Scope, wait: bool, cancel_unstarted: bool) -> None:
-        """Like `close`, for only some of its calls."""
-        calls = self._calls_on_closing(scope)
+        """Like `close`, but only for the calls in this scope. The connection stays open."""
+        calls = self._close_and_list_calls(scope)
         if cancel_unstarted:
-            self.cancel(calls, spare_started=True)
+            self.cancel(calls, only_unstarted=True)
         if wait and os.getpid() == self._pid and threading.current_thread() is not self._thread:
             try:
                 with self._delivery:
@@ -109,17 +129,18 @@ class Session:
                 raise
 
     def abandon_scope(self, scope: Scope) -> None:
-        self.cancel(self._calls_on_closing(scope))
+        """Like `abandon`, but only for the calls in this scope. The connection stays open."""
+        self.cancel(self._close_and_list_calls(scope))
 
     def close(self, wait: bool, cancel_unstarted: bool = False) -> None:
-        """Takes no more calls, and ends once those that it has are settled."""
+        """Refuses new calls, and closes the connection once every call has its outcome."""
         # A forked child leaves its parent's calls alone.
         if os.getpid() != self._pid:
             return
         with self._lock:
             self._is_open = False
         if cancel_unstarted:
-            self.cancel([range(self._next_id)], spare_started=True)
+            self.cancel([range(self._next_id)], only_unstarted=True)
         self._stop_watching()
         if not self._sinks:
             self.connection.close()
@@ -131,16 +152,16 @@ class Session:
                 raise
 
     def abandon(self) -> None:
-        """Ends all its calls, running or not."""
+        """Closes the session and cancels all of its calls, even those that are running."""
         if os.getpid() != self._pid:
             return
         self.close(wait=False)
         self.cancel([range(self._next_id)])
-        self._thread.join(TIDYING_SECONDS)
+        self._thread.join(CANCEL_SECONDS)
         atexit.unregister(self._close_at_exit)
 
-    def _calls_on_closing(self, scope: Scope) -> list[range]:
-        """Takes no more calls in this scope, and lists those that are not settled."""
+    def _close_and_list_calls(self, scope: Scope) -> list[range]:
+        """Refuses new calls in this scope, and returns the ids of its unfinished calls."""
         if os.getpid() != self._pid:
             return []
         with self._lock:
@@ -157,7 +178,7 @@ class Session:
             self.close(wait=True)
 
     def _stop_watching(self) -> None:
-        """Jobs carry on without this client."""
+        """Cancels the futures that are waiting for jobs. The jobs themselves carry on."""
         for id, sink in self._sinks.copy().items():
             if sink._scope is None:
                 self._sinks.pop(id, None)
@@ -167,14 +188,15 @@ class Session:
         if os.getpid() != self._pid:
             raise RuntimeError("this client was made before a fork; make a new one in this process")
 
-    def _enter(self, sink: Sink, count: int) -> int:
+    def _register(self, sink: Sink, count: int) -> int:
+        """Gives the sink `count` consecutive ids, and returns the first. The lock must be held."""
         if not self._is_open:
             raise RuntimeError("cannot schedule new futures: the client has been shut down")
         scope = sink._scope
         while scope is not None:
             if not scope.is_open:
                 raise RuntimeError("cannot schedule new futures: the executor has been shut down")
-            scope = scope.outer
+            scope = scope.parent
         first = self._next_id
         self._next_id += count
         if count == 1:
@@ -184,15 +206,16 @@ class Session:
         return first
 
     def _deliver(self) -> None:
-        told = None
+        """The background thread's loop."""
+        logged_reason = None
         while news := self.connection.news():
-            outcomes, obstacle = news
+            outcomes, pending_reason = news
             with self._delivery:
                 self._hand_out(outcomes)
                 self._delivery.notify_all()
-            if obstacle and obstacle != told:
-                log.warning("dunlin: calls are waiting: %s", obstacle)
-                told = obstacle
+            if pending_reason and pending_reason != logged_reason:
+                log.warning("dunlin: calls are waiting: %s", pending_reason)
+                logged_reason = pending_reason
             if not self._is_open and not self._sinks:
                 break
         atexit.unregister(self._close_at_exit)
@@ -204,12 +227,16 @@ class Session:
                 try:
                     sink._settle(id, outcome)
                 except BaseException:
-                    # Every other future depends on this thread.
+                    # This thread must survive, because every other future depends on it.
                     log.exception("dunlin: a future's callback failed")
 
 
 class Future(concurrent.futures.Future[T]):
-    """Can also be awaited. It can be cancelled until it is done, even while its call runs."""
+    """The future of a call, or of a job's final status.
+
+    It is a `concurrent.futures.Future` with two differences: it can be awaited, and it can be
+    cancelled even while its call is running.
+    """
 
     def __init__(self, session: Session, scope: Scope | None, load: Loader) -> None:
         super().__init__()
@@ -219,13 +246,21 @@ class Future(concurrent.futures.Future[T]):
         self._id: int | None = None
 
     def cancel(self) -> bool:
-        is_cancelled = self._give_up()
+        """Cancels the call, and returns True unless it has already finished.
+
+        A call that is running is ended along with its worker. Cancelling a job's future leaves the
+        job running; use `Job.cancel` to stop it.
+        """
+        is_cancelled = self._mark_cancelled()
         if is_cancelled and self._id is not None:
             self._session.connection.cancel(self._id, 1)
         return is_cancelled
 
     def running(self) -> bool:
-        """Asks the cluster, which hears of a start within about a tenth of a second."""
+        """Asks the cluster whether the call is running.
+
+        The cluster learns that a call has started within about a tenth of a second.
+        """
         if self._id is None or self.done():
             return False
         return self._session.connection.is_running(self._id) and not self.done()
@@ -235,7 +270,8 @@ class Future(concurrent.futures.Future[T]):
 
         return asyncio.wrap_future(self).__await__()
 
-    def _give_up(self) -> bool:
+    def _mark_cancelled(self) -> bool:
+        """Cancels this future and wakes whatever waits for it, without telling the cluster."""
         with self._condition:
             was_cancelled = self.cancelled()
             is_cancelled = super().cancel()
@@ -245,9 +281,9 @@ class Future(concurrent.futures.Future[T]):
 
     def _settle(self, id: int, outcome: Outcome) -> None:
         if type(outcome) is concurrent.futures.CancelledError:
-            self._give_up()
+            self._mark_cancelled()
             return
-        # It may have been cancelled meanwhile.
+        # Another thread may have cancelled this future in the meantime.
         with suppress(concurrent.futures.InvalidStateError):
             try:
                 value = self._load(outcome)
@@ -255,59 +291,3 @@ class Future(concurrent.futures.Future[T]):
                 self.set_exception(error)
             else:
                 self.set_result(value)
-
-
-class Stream:
-    """The outcomes of one `map`, which are spared the cost of a future each."""
-
-    def __init__(self, session: Session, scope: Scope, deadline: float | None) -> None:
-        self._session = session
-        self._scope: Scope | None = scope
-        self._deadline = deadline
-        self._is_cut_short = False
-        self._runs: deque[range] = deque()
-        self._outcomes: dict[int, Outcome] = {}
-        self._wanted = -1
-        self._arrived = threading.Event()
-
-    def call(self, target: _native.Target, arguments: list[bytes]) -> bool:
-        """Returns False, and makes no call, if the deadline passes while there is no room."""
-        if not (self._session.has_room or self._session.wait_for_room(self._deadline)):
-            self._is_cut_short = True
-        if not self._is_cut_short:
-            first = self._session.call(self, target, arguments)
-            self._runs.append(range(first, first + len(arguments)))
-        return not self._is_cut_short
-
-    def cancel(self) -> None:
-        self._session.cancel(self._runs)
-
-    def results(self, load: Loader, refill: Callable[[], object] | None) -> Iterator[Any]:
-        """`refill` is called each time that a result is taken."""
-        outcomes, runs = self._outcomes, self._runs
-        try:
-            while runs:
-                for id in runs[0]:
-                    if id not in outcomes:
-                        self._await(id)
-                    if refill:
-                        refill()
-                    yield load(outcomes.pop(id))
-                runs.popleft()
-            if self._is_cut_short:
-                raise concurrent.futures.TimeoutError
-        except BaseException:
-            self.cancel()
-            raise
-
-    def _await(self, id: int) -> None:
-        self._wanted, deadline = id, self._deadline
-        while id not in self._outcomes:
-            if not self._arrived.wait(None if deadline is None else deadline - monotonic()):
-                raise concurrent.futures.TimeoutError
-            self._arrived.clear()
-
-    def _settle(self, id: int, outcome: Outcome) -> None:
-        self._outcomes[id] = outcome
-        if id == self._wanted:
-            self._arrived.set()

@@ -1,4 +1,4 @@
-"""Proving that a call left an object as it found it, which is far quicker than unpickling it."""
+"""Checks that a call has not changed an object. That is far quicker than unpickling it again."""
 
 import builtins
 import gc
@@ -9,7 +9,7 @@ from itertools import chain
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
-# The types whose instances never change, by name, so that none has to be imported.
+# The types whose instances never change. They are listed by name so that none has to be imported.
 IMMUTABLE = {
     f"{module}.{name}"
     for module, names in {
@@ -26,7 +26,7 @@ IMMUTABLE = {
     }.items()
     for name in names.split()
 }
-# Those whose whole state is in the references that the garbage collector sees, and their keys.
+# The types whose whole state is in their keys and the references that the garbage collector sees.
 TRANSPARENT = {
     f"{module}.{name}"
     for module, names in {
@@ -38,18 +38,20 @@ TRANSPARENT = {
     }.items()
     for name in names.split()
 }
+# The bit of `__flags__` that marks a class that was made at run time.
 HEAP_TYPE = 1 << 9
 
 
-class Opaque(Exception):
-    """An object could change unseen, as an array or an iterator can."""
+class OpaqueObject(Exception):
+    """An object could change in a way that a snapshot cannot see, as an array or iterator can."""
 
 
 class Snapshot:
-    """Every reference that some objects hold, however deep.
+    """A record of every reference that can be reached from `root`, `classes` and `namespaces`.
 
-    `classes` and `namespaces` are the only classes and globals that are looked into. Objects with
-    the ids in `outside` are not. Raises `Opaque` if that would not be the whole of their state.
+    It does not look inside any other class or any other function's globals, nor inside the objects
+    whose ids are in `ignored`. Making one raises `OpaqueObject` if some object that it reaches has
+    state other than references.
     """
 
     def __init__(
@@ -57,74 +59,79 @@ class Snapshot:
         root: object,
         classes: Iterable[type],
         namespaces: Iterable[dict[str, Any]],
-        outside: Container[int],
+        ignored: Container[int],
     ) -> None:
         self._objects: list[Any] = []
         self._dicts: list[dict[Any, Any]] = []
         self._sized: list[Any] = []
-        # A mappingproxy refers only to its dictionary.
-        left = [root, *namespaces, *gc.get_referents(*map(vars, classes))]
+        # `vars` gives a read-only proxy, whose only referent is the class's dictionary.
+        unvisited = [root, *namespaces, *gc.get_referents(*map(vars, classes))]
         seen = {id(vars(builtins))}
         is_immutable: dict[type, bool] = {}
-        while left:
-            obj = left.pop()
-            kind = type(obj)
-            if is_immutable.get(kind) or id(obj) in seen or id(obj) in outside:
+        while unvisited:
+            obj = unvisited.pop()
+            cls = type(obj)
+            if is_immutable.get(cls) or id(obj) in seen or id(obj) in ignored:
                 continue
-            if kind not in is_immutable:
-                is_immutable[kind] = _is_immutable(kind)
-            if not is_immutable[kind]:
+            if cls not in is_immutable:
+                is_immutable[cls] = _is_immutable(cls)
+            if not is_immutable[cls]:
                 seen.add(id(obj))
-                left += self._watch(obj)
-        self._references = self._look()
+                unvisited += self._watch(obj)
+        self._references = self._current_references()
         self._sizes = list(map(len, self._sized))
 
-    def holds(self) -> bool:
-        references = self._look()
+    def is_unchanged(self) -> bool:
+        references = self._current_references()
         return (
             len(references) == len(self._references)
             and all(map(operator.is_, references, self._references))
             and list(map(len, self._sized)) == self._sizes
         )
 
-    def _look(self) -> list[object]:
+    def _current_references(self) -> list[object]:
         references = gc.get_referents(*self._objects)
         references += chain.from_iterable(map(dict.keys, self._dicts))
         return references
 
     def _watch(self, obj: Any) -> list[object]:
-        """Returns what it refers to."""
-        # Python makes an object's dictionary when it is first asked for, which would be a change.
+        """Adds an object to the snapshot, and returns the objects to be visited from it."""
+        # Python makes an object's `__dict__` only when it is first asked for. Asking for it now
+        # stops that from looking like a change later.
         attributes = object.__getattribute__(obj, "__dict__") if type(obj).__dictoffset__ else None
         self._objects.append(obj)
         if type(obj) is FunctionType:
             return [obj.__closure__, obj.__defaults__, obj.__kwdefaults__, attributes]
         if issubclass(type(obj), dict):
             self._dicts.append(obj)
-        # Otherwise an item could move unseen from the end of one to the start of the next.
+        # All references are compared as one list. Without the containers' sizes, an item could move
+        # unseen from the end of one container to the start of the next.
         if issubclass(type(obj), (dict, list, set, deque)):
             self._sized.append(obj)
         return gc.get_referents(obj) + (list(dict.keys(obj)) if issubclass(type(obj), dict) else [])
 
 
-def _is_immutable(kind: type) -> bool:
-    """Classes and modules count as that here. Raises `Opaque` if it is not transparent either."""
-    if issubclass(kind, type) or _name(kind) in IMMUTABLE or _name(kind) == "builtins.module":
+def _is_immutable(cls: type) -> bool:
+    """Whether instances of `cls` need no watching. That includes classes and modules.
+
+    Raises `OpaqueObject` if they need watching, but a snapshot cannot see all of their state.
+    """
+    if issubclass(cls, type) or _name(cls) in IMMUTABLE or _name(cls) == "builtins.module":
         return True
-    for base in kind.__mro__:
-        if not (_name(base) in IMMUTABLE or _name(base) in TRANSPARENT or _is_python(base)):
-            raise Opaque
+    for base in cls.__mro__:
+        if not (_name(base) in IMMUTABLE or _name(base) in TRANSPARENT or _is_plain_class(base)):
+            raise OpaqueObject
     return False
 
 
-def _is_python(kind: type) -> bool:
-    """Whether a class statement made it, so that it adds no state but attributes."""
-    members = vars(kind)
-    if not kind.__flags__ & HEAP_TYPE or type(members.get("__new__")) is BuiltinFunctionType:
+def _is_plain_class(cls: type) -> bool:
+    """Whether `cls` was made by a class statement, and so adds no state other than attributes."""
+    members = vars(cls)
+    if not cls.__flags__ & HEAP_TYPE or type(members.get("__new__")) is BuiltinFunctionType:
         return False
-    base_size = max(base.__basicsize__ for base in kind.__bases__)
-    return "__dict__" in members or "__slots__" in members or kind.__basicsize__ == base_size
+    base_size = max(base.__basicsize__ for base in cls.__bases__)
+    return "__dict__" in members or "__slots__" in members or cls.__basicsize__ == base_size
 
 
-def _name(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
+def _name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"

@@ -1,4 +1,8 @@
-"""From a function and an executor's options to a target: what that function's calls share."""
+"""Turns a function and an executor's options into a target.
+
+A target is all that the calls of one function have in common: a submission without its arguments.
+Calls that have the same target can be stored in one job, and share one upload of the function.
+"""
 
 from __future__ import annotations
 
@@ -11,109 +15,134 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from . import _native, imports, pickling
-from .job import load_json
+from .introspection import fingerprint
 from .options import OF_ONE_JOB, Options, encode
-from .session import Loader, Session
+from .outcomes import Loader, load_json, load_pickle
+from .session import Session
 
+# A callable to be pickled, or the name of a function that the pool's workers know.
 Function = Callable[..., object] | str
 
-# How many functions are remembered, so that their calls can share jobs and uploads.
-TARGETS_MAX = 32
+# A job's default kind is the end of its function's full name, up to this length.
+KIND_CHARACTERS = 60
 
 
-class Prepared(NamedTuple):
+class PreparedFunction(NamedTuple):
+    """A function's target, and the means to encode its arguments and decode its results."""
+
     target: _native.Target
-    # For arguments as they are now, and for those that may be changed or made before their turn.
+    # This is for arguments that are encoded before any of the user's code can change the function.
     dump: pickling.Dumper
+    # This is for all other arguments.
     dump_later: pickling.Dumper
     load: Loader
 
 
+class _CacheEntry(NamedTuple):
+    fingerprint: list[object]
+    prepared: PreparedFunction
+
+
+class _ImportState(NamedTuple):
+    """What decides which code a worker of this process imports."""
+
+    revision: bytes
+    path: list[str]
+    folder: str
+
+
 class Targets:
+    """Prepares the functions of one executor, and remembers the latest while it is unchanged."""
+
     def __init__(self, session: Session, pool: str | None, options: Options) -> None:
         self._session = session
         self._pool = pool
         self._options = options
-        self._revision = revision()
-        # The revision, `sys.path` and folder of this process when it last looked.
-        self._place: tuple[bytes, list[str], str] | None = None
-        # The latest function's fingerprint, and what was prepared for it.
-        self._latest: tuple[list[object], Prepared] | None = None
-        self._worker: dict[str, Any] = {}
+        self._revision = _own_revision()
+        self._import_state: _ImportState | None = None
+        # The fields of a submission that say which workers run its calls.
+        self._worker_fields: dict[str, Any] = {}
+        self._latest: _CacheEntry | None = None
 
-    def for_calls(self, fn: Function) -> Prepared:
-        """A target that calls from anywhere in this session may share."""
-        marks: list[object] | None = [fn] if isinstance(fn, str) else pickling.fingerprint(fn)
-        self._look_around()
-        if marks and (latest := self._latest) and _are_same(marks, latest[0]):
-            return latest[1]
+    def for_calls(self, fn: Function) -> PreparedFunction:
+        """Prepares `fn` for `submit` or `map`. The whole session may share its target."""
+        objects: list[object] | None = [fn] if isinstance(fn, str) else fingerprint(fn)
+        self._follow_import_state()
+        if objects and (latest := self._latest) and _are_identical(objects, latest.fingerprint):
+            return latest.prepared
         if misplaced := OF_ONE_JOB & self._options.keys():
-            raise TypeError(f"{misplaced.pop()!r} is for one job; use submit_map or submit_command")
-        prepared = self._prepare(fn, self._shared_target)
-        if marks and not isinstance(fn, str):
-            # It has nothing that its arguments could have in common with it.
-            prepared = prepared._replace(
-                dump=pickling.dump_arguments, dump_later=pickling.dump_arguments
+            raise TypeError(
+                f"the option {misplaced.pop()!r} is for one job; use submit_map or submit_command"
             )
-        self._latest = (marks, prepared) if marks else None
+        prepared = self._prepare(fn, self._session.shared_target)
+        if objects and not isinstance(fn, str):
+            # A function that has a fingerprint has no objects that its arguments could share.
+            prepared = prepared._replace(dump=pickling.dump, dump_later=pickling.dump)
+        self._latest = _CacheEntry(objects, prepared) if objects else None
         return prepared
 
-    def for_job(self, fn: Function) -> Prepared:
-        self._look_around()
+    def for_job(self, fn: Function) -> PreparedFunction:
+        """Prepares `fn` for `submit_map`, with a target of its own."""
+        self._follow_import_state()
         return self._prepare(fn, _native.Target)
 
-    def _look_around(self) -> None:
-        """Notices a reloaded module, and a change of `sys.path` or of folder."""
-        name, folder = self._revision.name(), "" if self._pool else os.getcwd()
-        if self._place != (name, sys.path, folder):
-            self._worker = {"pool": self._pool} if self._pool is not None else self._own_workers()
-            self._latest, self._place = None, (name, sys.path.copy(), folder)
+    def _follow_import_state(self) -> None:
+        """Starts afresh if a module has been reloaded, or `sys.path` or the folder has changed."""
+        revision = self._revision.current()
+        folder = "" if self._pool else os.getcwd()
+        # This runs for every `submit`, and a plain tuple is quicker to make than a named one.
+        if self._import_state != (revision, sys.path, folder):
+            self._worker_fields = (
+                self._own_workers() if self._pool is None else {"pool": self._pool}
+            )
+            self._latest = None
+            self._import_state = _ImportState(revision, sys.path.copy(), folder)
 
     def _own_workers(self) -> dict[str, Any]:
-        path, variables = imports.environment()
+        """Describes workers that run this process's interpreter, for a client that has no pool."""
+        paths = imports.absolute_sys_path()
         return {
             "worker": True,
             "command": [sys.executable, "-m", "dunlin.worker"],
             "cwd": os.path.abspath(self._options.get("cwd", ".")),
-            "env": {"PYTHONPATH": path, **self._options.get("env", {})},
-            "inherited_env": _native.inherited_env() | variables,
+            "env": {"PYTHONPATH": imports.startup_path(paths), **self._options.get("env", {})},
+            "inherited_env": _native.inherited_env() | imports.worker_variables(paths),
         }
 
     def _prepare(
-        self, fn: Function, make: Callable[[str, bytes | None], _native.Target]
-    ) -> Prepared:
-        body: dict[str, Any] = {**self._options, **self._worker}
+        self, fn: Function, make_target: Callable[[str, bytes | None], _native.Target]
+    ) -> PreparedFunction:
+        body: dict[str, Any] = {**self._options, **self._worker_fields}
         if isinstance(fn, str):
-            target = make(encode(body | {"function": fn}), None)
-            return Prepared(target, _dump_json, _dump_json, load_json)
-        inner = getattr(fn, "func", fn)
-        name = getattr(inner, "__qualname__", type(inner).__qualname__)
-        body.setdefault("kind", f"{getattr(inner, '__module__', '')}.{name}"[-60:])
-        key = self._options.get("key")
-        code, dump = pickling.dump_function(fn, self._revision.name(), key)
-        dump_later = functools.partial(dump, is_late=True)
-        return Prepared(make(encode(body), code), dump, dump_later, pickling.load)
-
-    def _shared_target(self, body: str, code: bytes | None) -> _native.Target:
-        targets = self._session.targets
-        if (target := targets.get((body, code))) is None:
-            if len(targets) >= TARGETS_MAX:
-                targets.clear()
-            target = targets[body, code] = _native.Target(body, code)
-        return target
+            target = make_target(encode(body | {"function": fn}), None)
+            return PreparedFunction(target, _dump_json, _dump_json, load_json)
+        body.setdefault("kind", _default_kind(fn))
+        dumped = pickling.dump_function(fn, self._revision.current(), self._options.get("key"))
+        target = make_target(encode(body), dumped.code)
+        return PreparedFunction(target, dumped.dump, dumped.dump_later, load_pickle)
 
 
 @functools.cache
-def revision() -> imports.Revision:
-    """This process's, from when it first makes a client."""
+def _own_revision() -> imports.Revision:
+    """This process's revision. Imports are watched from when it first makes a client."""
     return imports.Revision()
 
 
-def _dump_json(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
-    if args and kwargs:
+def _default_kind(fn: object) -> str:
+    # A `functools.partial` goes by the name of the function that it wraps.
+    inner = getattr(fn, "func", fn)
+    name = getattr(inner, "__qualname__", type(inner).__qualname__)
+    return f"{getattr(inner, '__module__', '')}.{name}"[-KIND_CHARACTERS:]
+
+
+def _dump_json(arguments: pickling.Arguments) -> bytes:
+    if type(arguments) is tuple:
+        return json.dumps(arguments).encode()
+    args, kwargs = arguments
+    if args:
         raise TypeError("a named function takes its arguments all by position or all by name")
-    return json.dumps(kwargs or args).encode()
+    return json.dumps(kwargs).encode()
 
 
-def _are_same(ours: list[object], theirs: list[object]) -> bool:
+def _are_identical(ours: list[object], theirs: list[object]) -> bool:
     return len(ours) == len(theirs) and all(map(operator.is_, ours, theirs))

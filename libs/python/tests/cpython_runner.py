@@ -26,7 +26,7 @@ class Pool(dunlin.Client):
 
 def main(library, report):
     with tempfile.TemporaryDirectory() as folder, dunlin.LocalCluster(cpus=5) as cluster:
-        # Only the `test` package is taken from there. The rest may be of another build.
+        # Only the `test` package is taken from the library, which may be of another Python build.
         os.symlink(f"{library}/test", f"{folder}/test")
         sys.path.insert(0, folder)
         os.environ["DUNLIN_HOME"] = str(cluster.home)

@@ -204,7 +204,7 @@ CHANGES = [
 
 def program(seed):
     draw = random.Random(seed)
-    # A few of each, so that the same ones come again with the same state and with another.
+    # Each program uses only a few callables, so that each is called again, changed or unchanged.
     callables = draw.sample(CALLABLES, 12)
     lines = []
     for _ in range(STEPS):

@@ -137,7 +137,7 @@ def test_a_call_that_is_cancelled_before_it_is_stored_is_never_sent(tmp_path, he
     with dunlin.LocalCluster(cpus=2) as cluster, cluster.client() as client:
         client.submit(abs, 1).result()
         os.kill(cluster.pids["controller"], signal.SIGSTOP)
-        # As many jobs as can be on their way at once.
+        # These are more jobs than the client sends at once, so the next call has to wait.
         ahead = [client.options(priority=rank).submit(abs, rank) for rank in range(40)]
         assert client.submit(held, 0).cancel()
         os.kill(cluster.pids["controller"], signal.SIGCONT)

@@ -9,9 +9,9 @@ import pytest
 
 LIBRARY = Path("/usr/lib/python3.11")
 
-# The tests that do not pass, under what their failures say.
+# The tests that are known to fail, grouped by a phrase in their failure messages.
 DIFFERENCES = {
-    # They look inside a process pool, or give it options that it alone has.
+    # These look inside a process pool, or use options that only a process pool has.
     "has no attribute '_": [
         "idle_process_reuse_multiple",
         "idle_process_reuse_one",

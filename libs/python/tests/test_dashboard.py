@@ -15,7 +15,7 @@ MARKUP = "<img src=x onerror=document.title='run'><b>é</b>"
 
 @pytest.fixture
 def page(cluster):
-    """It must fetch nothing from elsewhere, and have no error in its scripts."""
+    """A browser page. The test fails if it fetches from another host, or if its scripts fail."""
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         urls, errors = [], []

@@ -1,4 +1,4 @@
-"""Workers import what their client does."""
+"""Workers import the same code as their client."""
 
 import os
 import site
@@ -36,7 +36,7 @@ def test_a_project_may_lie_inside_its_venv(script, tmp_path):
     assert script(source, name="src/main.py", python=tmp_path / "bin/python") == "7"
 
 
-def test_a_module_that_is_imported_again_is_so_in_workers_too(script, tmp_path):
+def test_a_module_that_the_client_imports_again_is_imported_again_in_workers(script, tmp_path):
     (tmp_path / "outer.py").write_text("def call(_):\n import inner\n return inner.VERSION")
     source = """
         import dunlin, importlib, outer, pathlib, sys

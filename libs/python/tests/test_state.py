@@ -1,4 +1,4 @@
-"""What a call finds of the calls before it, and which objects can travel."""
+"""Which state lasts from one call to the next, and which objects can be sent to a worker."""
 
 import errno
 import functools
@@ -13,11 +13,16 @@ from dunlin import pickling
 from dunlin.copies import Copies
 
 
+def copies_of(code):
+    received = pickling.open_function(code)
+    return Copies(received.pickled, received.buffers)
+
+
 def calls(function, *arguments):
-    """The results of calls that one worker makes in turn."""
-    code, dump = pickling.dump_function(function, b"", None)
-    copies = Copies(*pickling.open_function(code)[1:])
-    made = (copies.for_call(dump((argument,), {})) for argument in arguments)
+    """Calls the function with each argument in turn, as one worker would, and lists the results."""
+    dumped = pickling.dump_function(function, b"", None)
+    copies = copies_of(dumped.code)
+    made = (copies.for_call(dumped.dump((argument,))) for argument in arguments)
     return [function(*args) for function, args in made]
 
 
@@ -46,7 +51,7 @@ def test_each_call_can_write_to_its_own_large_array(client):
     assert list(client.map(add, range(1200))) == list(range(1200))
 
 
-def test_a_class_loses_what_its_client_took_from_it(client):
+def test_a_class_has_only_the_attributes_that_it_has_in_the_client(client):
     class Base:
         rate = 1
 
@@ -206,7 +211,7 @@ def test_every_interface_shows_an_exception_as_text(client, cli):
 
 def test_a_function_in_the_first_stored_form_is_still_called():
     code = pickle.dumps((pickling.PYTHON, b"sender", pickle.dumps(functools.partial(pow, 2))))
-    function, args = Copies(*pickling.open_function(code)[1:]).for_call(pickle.dumps((5,)))
+    function, args = copies_of(code).for_call(pickle.dumps((5,)))
     assert function(*args) == 32
 
 
@@ -271,7 +276,7 @@ def test_a_function_among_the_arguments_brings_its_globals(script):
 
 
 @pytest.mark.parametrize("function", ["look_up", "Store().weigh"])
-def test_a_flag_does_not_outlast_what_it_stands_for(script, function):
+def test_a_ready_flag_is_kept_only_along_with_the_state_that_it_guards(script, function):
     source = f"""
         import dunlin
         READY = False

@@ -1,4 +1,4 @@
-"""The calls that a release stored open whole in every later one. `make-calls` packs the samples."""
+"""Every release must read the calls that earlier ones stored. `make-calls` packs the samples."""
 
 import json
 import os

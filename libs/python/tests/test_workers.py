@@ -20,13 +20,16 @@ def is_alive(pid):
 
 @pytest.fixture
 def odd_one_out(client, tmp_path):
-    """Runs `deed` amid many quick calls, which are sent to workers in long runs."""
+    """Runs `action` as one of many quick calls, which are sent to workers in large launches.
 
-    def run(deed, **options):
+    It checks that all the others succeed and run once, and returns the future of the odd one.
+    """
+
+    def run(action, **options):
         def call(number):
             with open(tmp_path / "ran", "a") as ran:
                 ran.write(f"{number}\n")
-            return deed() if number == 2500 else number
+            return action() if number == 2500 else number
 
         executor = client.options(kind=tmp_path.name, **options)
         list(executor.map(abs, range(500)))
@@ -41,10 +44,10 @@ def odd_one_out(client, tmp_path):
 
 def test_a_call_that_kills_its_worker_fails_alone(odd_one_out):
     def die():
-        print("last words", flush=True)
+        print("final output", flush=True)
         os.kill(os.getpid(), signal.SIGKILL)
 
-    with pytest.raises(dunlin.TaskFailed, match=r"(?s)the worker died: .*SIGKILL.*last words"):
+    with pytest.raises(dunlin.TaskFailed, match=r"(?s)the worker died: .*SIGKILL.*final output"):
         odd_one_out(die).result()
 
 
@@ -176,7 +179,7 @@ def test_the_example_runs():
     assert subprocess.check_output([sys.executable, example], text=True) == "3.14\n"
 
 
-def test_a_worker_that_is_replaced_or_outlived_tidies_up(tmp_path, eventually):
+def test_a_worker_that_is_replaced_or_outlived_cleans_up(tmp_path, eventually):
     def work(name, size):
         import atexit
 
@@ -185,15 +188,15 @@ def test_a_worker_that_is_replaced_or_outlived_tidies_up(tmp_path, eventually):
         sys.hoard = b"x" * size
         atexit.register(lambda: (print("leaving"), time.sleep(0.1), (tmp_path / name).touch()))
 
-    def has_tidied(name):
+    def has_cleaned_up(name):
         return (tmp_path / name).exists() and (tmp_path / f"{name}.log").read_text() == "a line"
 
     with dunlin.LocalCluster(cpus=1) as cluster, cluster.client() as client:
         client.submit(abs, 1).result()
         client.submit(work, "leaky", 300 << 20).result()
-        eventually(lambda: has_tidied("leaky"))
+        eventually(lambda: has_cleaned_up("leaky"))
         client.submit(work, "last", 0).result()
-    assert has_tidied("last")
+    assert has_cleaned_up("last")
 
 
 def test_a_call_that_takes_more_than_its_memory_fails_alone(odd_one_out):
