@@ -83,7 +83,8 @@ class Job:
     def explain(self, task: int | None = None) -> Reply:
         """Describes a task: why it is waiting or has failed, and which nodes it passed through.
 
-        `task` is the task's index. Without one, the cluster picks a task, as `dunlin explain` does.
+        `task` is the task's index. The default is the first pending task, or else the first that
+        failed.
         """
         return self._request("explain", task=task)
 

@@ -34,7 +34,7 @@ class LocalCluster:
 
     Args:
         agents: How many agents to start.
-        cpus: How many CPUs each agent offers. The default is that of `dunlin dev`.
+        cpus: How many CPUs each agent offers. By default, they share this machine's CPUs.
         home: The folder for the cluster's settings and data. Without one, a temporary folder is
             used, and is deleted when the cluster stops.
 
