@@ -1,4 +1,4 @@
-//! Calls, and the pools of warm workers that carry them out.
+//! Calls, and the pools of warm workers that run them.
 
 use std::sync::Arc;
 
@@ -9,31 +9,35 @@ use crate::{Command, Value};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Call {
-    /// As it was when the call was submitted. A node uses the latest revision that it has seen.
+    /// The pool as it was when the call was submitted. A node uses the latest revision that it has
+    /// seen.
     pub pool: Arc<Pool>,
     pub function: Function,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Function {
-    /// One that the worker knows. Its arguments and its result are JSON.
+    /// A function that the worker knows by this name. Its arguments and its result are JSON.
     Named(String),
-    /// One that the client sends. Only the client and the worker understand any of it.
+    /// A function that the client sends. Only the client and the worker understand its encoding,
+    /// and that of its arguments and result.
     Code(Value),
 }
 
+/// The definition of a set of interchangeable workers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pool {
-    /// Empty for one that a client brings with its calls.
+    /// The name is empty for a pool that a client defines along with its calls.
     pub name: String,
-    /// Rises each time that a name is set.
+    /// A number that rises each time a named pool is set.
     pub revision: u64,
+    /// The command that starts a worker.
     pub worker: Command,
     /// How many workers each node keeps even when they are idle.
     pub min_warm: u16,
 }
 
-/// The same for every revision of a pool.
+/// Identifies a pool. It is the same for every revision of the pool.
 pub type PoolId = u64;
 
 impl Pool {
@@ -41,17 +45,20 @@ impl Pool {
         digest(&(&self.name, self.name.is_empty().then_some(&self.worker)))
     }
 
-    /// What tells two jobs with one key apart: the pool's name, or else what its user asked for.
-    /// Finished jobs are stored with this, so it must be the same in every release.
+    /// A digest of the pool's name or, if it has none, of the worker that the user asked for. It is
+    /// used to tell whether two jobs with one key are the same. Finished jobs are stored with it,
+    /// so it must be the same in every release.
     pub fn fingerprint(&self) -> u64 {
-        let (Command { argv, env, cwd, .. }, none) = (&self.worker, &[(); 0]);
+        let Command { argv, env, cwd, .. } = &self.worker;
+        // This encodes as a command did in storage format 1, with no files to send or fetch.
+        let none = &[(); 0];
         let worker = (argv, env, cwd, "Index", none, none);
         digest(&(&self.name, self.name.is_empty().then_some(worker)))
     }
 }
 
 impl Function {
-    /// Roughly its encoded size.
+    /// Estimates the encoded size, in bytes.
     pub fn bytes(&self) -> usize {
         match self {
             Self::Named(name) => name.len(),

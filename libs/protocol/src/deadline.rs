@@ -8,34 +8,35 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Deadline {
-    /// From when the job is stored.
+    /// How long the job may take, counted from when it is stored.
     pub allowed: Duration,
-    /// `None` is 1 for each CPU-second that it takes.
+    /// What meeting the deadline is worth. `None` means 1 for each CPU-second that the job takes.
     pub value: Option<f64>,
     pub sensitivity: Sensitivity,
+    /// Whether to cancel the job once it is too late to be worth anything.
     pub drop_late: bool,
 }
 
-/// What lateness does to a job's value.
+/// What happens to a job's value when the job is late.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Sensitivity {
-    /// It is worth nothing late.
+    /// A late job is worth nothing.
     Hard,
-    /// It falls evenly to nothing at twice the time allowed.
+    /// The value falls evenly, and reaches nothing at twice the time allowed.
     #[default]
     Soft,
-    /// It keeps its value.
+    /// A late job keeps its value.
     None,
 }
 
 impl Deadline {
-    /// Whether the plan could no longer gain anything for a job that has taken this long.
+    /// Whether a job that has already taken this long can gain nothing more from being hurried.
     pub fn is_past_help(&self, taken: Duration) -> bool {
         taken > self.allowed * if self.sensitivity == Sensitivity::Soft { 2 } else { 1 }
     }
 
-    /// The share of its value that a job keeps if it takes this long.
+    /// The fraction of its value that a job keeps if it takes this long.
     pub fn kept(&self, taken: Duration) -> f64 {
         match self.sensitivity {
             _ if taken <= self.allowed => 1.0,

@@ -1,4 +1,4 @@
-//! What is known for and against a model.
+//! The evidence by which a model is judged.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,36 +12,38 @@ use crate::ModelVersion;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Origin {
-    /// `built-in`, `trained` or `imported`.
+    /// One of `built-in`, `trained` and `imported`.
     pub source: String,
     /// Figures from training, by name.
     #[serde(default)]
     pub figures: BTreeMap<String, f64>,
-    /// Each network's loss in the course of training.
+    /// How each network's loss changed during training, by the network's name.
     #[serde(default)]
     pub curves: BTreeMap<String, Vec<f32>>,
-    /// How it would have done on logged decisions that it was not trained on.
+    /// How the model would have done on logged decisions that it was not trained on.
     #[serde(default)]
     pub held_back: Option<Comparison>,
 }
 
-/// A candidate's mean cost beside that of the active model. A cost runs from 0, for a task that
-/// starts at once and is in nobody's way, to 1 for one that waits a second.
+/// The mean cost of placing a task under a candidate model, and under the active model. A cost runs
+/// from 0, for a task that starts at once and delays no other, to 1 for a task that waits a second.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Comparison {
-    /// The version that it was compared with.
+    /// The version of the active model.
     pub against: ModelVersion,
+    /// The candidate's mean cost.
     pub candidate: f64,
+    /// The active model's mean cost.
     pub active: f64,
-    /// The standard error of the difference.
+    /// The standard error of the difference between the two.
     pub error: f64,
-    /// How many decisions or tasks this rests on.
+    /// How many decisions or tasks were compared.
     pub count: u64,
 }
 
 impl Comparison {
-    /// How many standard errors make a difference that chance does not explain.
+    /// How many standard errors a difference must exceed before it is not put down to chance.
     const SURE: f64 = 3.0;
 
     pub fn is_surely_better(&self) -> bool {

@@ -1,13 +1,15 @@
-//! Flow control: how much may be on its way over one link.
+//! Flow control, which limits how many bytes may be in flight over one link.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-/// An answer that takes longer than this has waited behind data. It is well within a permit.
+/// An answer that takes longer than this must have queued behind data. The time is well within a
+/// permit.
 const DELAY_MAX: Duration = Duration::from_millis(500);
 
-/// A number of bytes that doubles while it is used and answers are prompt, and halves when they are
-/// late. So a link of any speed is kept busy, and little ever queues on it.
+/// How many bytes may be in flight. The number doubles while the window is in use and answers are
+/// prompt, and halves when they are late. So a link of any speed is kept busy, and little ever
+/// queues on it.
 #[derive(Clone, Debug)]
 pub struct FlowWindow {
     bytes: usize,
@@ -23,12 +25,13 @@ impl FlowWindow {
         self.bytes
     }
 
-    /// Whether this much traffic is enough to test the window.
+    /// Whether this much traffic fills enough of the window to show that the link can carry it.
     pub fn is_used_by(&self, traffic: usize) -> bool {
         traffic >= self.bytes / 2
     }
 
-    /// Takes note of an answer that took `delay`, with `traffic` bytes on the link meanwhile.
+    /// Adjusts the window after an answer that took `delay`, while `traffic` bytes were on the
+    /// link.
     pub fn observe(&mut self, delay: Duration, traffic: usize) {
         if delay > DELAY_MAX {
             self.bytes = (self.bytes / 2).max(*self.bounds.start());
@@ -44,7 +47,8 @@ mod tests {
 
     #[test]
     fn it_settles_at_what_the_link_carries_in_the_delay_allowed() {
-        let (mut window, rate) = (FlowWindow::new(1000, 1000..=1 << 30), 100_000.0);
+        let mut window = FlowWindow::new(1000, 1000..=1 << 30);
+        let rate = 100_000.0;
         window.observe(Duration::ZERO, 0);
         assert_eq!(window.bytes(), 1000, "an idle link proves nothing");
         for round in 0..50 {

@@ -1,5 +1,7 @@
-//! Jobs, results and models as storage format 1 has them. These declarations never change; only
-//! their [conversions](Upgrade) follow the live types.
+//! Jobs, results and models as they are in storage format 1.
+//!
+//! These declarations never change. Only their [conversions](Upgrade) are kept in step with the
+//! live types.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -45,7 +47,7 @@ frozen_structs! {
         at_most_once: bool,
         policy: Option<Policy>,
         hidden: bool,
-    } => { lost_after: None }
+    } ..live::JobOptions::default();
 
     struct Deadline => live::Deadline {
         allowed: Duration,
@@ -194,8 +196,8 @@ enum Ending {
 impl Upgrade for Body {
     type Live = live::Body;
 
-    /// Format 1 had no escapes, and filled in neither variables nor the folder. A command's text is
-    /// rewritten so that its tasks still get what they would have then.
+    /// Format 1 had no escapes, and did not fill in placeholders in variables or in the folder. So
+    /// a command's texts are rewritten here, to give its tasks what they would have got then.
     fn upgrade(self) -> live::Body {
         let mut command = match self {
             Self::Call(call) => return live::Body::Call(call.upgrade()),
@@ -222,7 +224,8 @@ impl Upgrade for Command {
             contents: Some(contents.upgrade()),
             modified: None,
         });
-        let (send, filling) = (send.collect(), filling.upgrade());
+        let send = send.collect();
+        let filling = filling.upgrade();
         live::Command { argv, env, inherited_env: BTreeMap::new(), cwd, filling, send, fetch }
     }
 }

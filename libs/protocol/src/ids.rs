@@ -4,26 +4,27 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Rises with each controller's takeover. Nodes refuse orders from any epoch but the newest they know.
+/// A number that rises each time a controller takes over. A node refuses orders from any epoch but
+/// the newest that it knows.
 pub type Epoch = u32;
 
-/// Where an entry begins in the journal, from 1.
+/// Where an entry begins in the journal, counted from 1.
 pub type Position = u64;
 
-/// Counts the tasks that one node has started.
+/// Identifies a run on one node. The node numbers its runs in the order in which it starts them.
 pub type RunId = u64;
 
-/// Counts published models, from 1. The model inside the binary is 0.
+/// Published models are numbered from 1. The model that is built into the program is 0.
 pub type ModelVersion = u32;
 
-/// A job's place in the journal's order of submissions, from 1. Never reused.
+/// Jobs are numbered from 1, in the order in which the journal stored them. An id is never reused.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 pub struct JobId(pub u64);
 
 impl JobId {
-    /// In a request, the latest job that is not of calls.
+    /// In a request, this stands for the latest job that is not a job of calls.
     pub const LAST: Self = Self(u64::MAX);
 }
 
@@ -31,22 +32,22 @@ impl JobId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TaskId {
     pub job: JobId,
-    /// Counts from 0, whatever index the user's array starts at.
+    /// The task's place in its job. It counts from 0, whatever index the user's array starts at.
     pub ordinal: u32,
 }
 
-/// One boot of one agent. A restarted agent is a new node, so it cannot receive what was meant
-/// for its predecessor.
+/// One boot of one agent. A restarted agent is a new node, so it cannot receive what was meant for
+/// the old one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub u64);
 
-/// One dealing of a task. Of two attempts at a task, the greater is the later.
+/// One dealing of a task. Of two attempts at a task, the later has the greater id.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 pub struct AttemptId {
     pub epoch: Epoch,
-    /// Counts the parcels dealt in this epoch.
+    /// How many task batches the controller had dealt in this epoch.
     pub serial: u64,
 }
 

@@ -1,38 +1,43 @@
-//! What sets a job's tasks apart.
+//! The indices and values that make a job's tasks differ from each other.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
-use bytes::Bytes;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::message::BlobRef;
+use crate::Value;
+use crate::blob::BlobRef;
 
+/// Roughly the encoded size of a [`Stride`].
 const STRIDE_BYTES: usize = 24;
 
-/// Rising indices, each with a value or none of them.
+/// The inputs of some tasks. Each task has an index, and the indices rise. Either every task also
+/// has a value, or none does.
+///
+/// A task's *ordinal* is its place here, from 0. Its *index* is the number that the user sees.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inputs {
     pub(crate) strides: Vec<Stride>,
     pub(crate) count: u32,
-    /// By ordinal.
+    /// Each task's value, by ordinal.
     pub(crate) values: Vec<Value>,
-    /// In place of `values`: a task's value is one row from each, picked by its index, as one object.
+    /// A product has these in place of `values`. A task's index picks one row from each axis, and
+    /// its value is those rows joined into one JSON object.
     pub(crate) axes: Vec<Axis>,
 }
 
 /// One factor of a product.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Axis {
-    /// JSON objects, none of them empty.
+    /// The rows are JSON objects, none of which is empty.
     Rows(Vec<String>),
-    /// One column of these indices. With a width they are text, padded to it with zeros.
+    /// Each row has one column, called `name`, which holds one of the indices in `numbers`. If
+    /// `width` is not 0, the column is text that is padded with zeros to that width.
     Numbers { name: String, numbers: Inputs, width: u8 },
 }
 
-/// Evenly spaced indices, from one ordinal up to the next stride's.
+/// Evenly spaced indices. They belong to the tasks from `ordinal` up to the next stride's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stride {
     pub ordinal: u32,
@@ -40,20 +45,12 @@ pub(crate) struct Stride {
     pub step: u64,
 }
 
+/// The input of one task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Input {
     pub index: u64,
-    /// A command's line, row or name, or a call's arguments.
+    /// A command's line or row, a task's name in a graph, or a call's arguments.
     pub value: Option<Value>,
-}
-
-/// Bytes, or where to find them if they are too many to travel with a task.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, JsonSchema)]
-#[serde(untagged)]
-pub enum Value {
-    Inline(#[schemars(with = "String")] Bytes),
-    /// Sent through `dunlin.upload` with `keep`.
-    Stored(BlobRef),
 }
 
 impl Inputs {
@@ -68,22 +65,26 @@ impl Inputs {
         Self { values, ..indices }
     }
 
-    /// Every combination, of which there are `count`. The last axis varies fastest.
+    /// Makes an input for each combination of the axes' rows, of which there must be `count`. The
+    /// last axis varies fastest.
     pub(crate) fn product(axes: Vec<Axis>, count: u32) -> Self {
         Self { axes, ..Self::range(0, count) }
     }
 
-    /// Adds indices, all above those that it has.
+    /// Adds `count` evenly spaced indices, which must be above those that are there.
     pub(crate) fn extend(&mut self, first: u64, step: u64, count: u32) {
         let continues = self
             .strides
             .last()
             .is_some_and(|last| last.step == step && self.index(self.count) == first);
-        self.strides.extend((!continues).then_some(Stride { ordinal: self.count, first, step }));
+        if !continues {
+            self.strides.push(Stride { ordinal: self.count, first, step });
+        }
         self.count += count;
     }
 
-    /// Adds one index, above those that it has. A stride of one index takes its step from this.
+    /// Adds one index, which must be above those that are there. If the last stride has only one
+    /// index, its step is changed so that it covers this one too.
     fn push(&mut self, index: u64) {
         let count = self.count;
         if let Some(last) = self.strides.last_mut().filter(|last| last.ordinal + 1 == count) {
@@ -118,16 +119,20 @@ impl Inputs {
         (ordinal < self.count && self.index(ordinal) == index).then_some(ordinal)
     }
 
-    /// The inputs at `ordinals`; fewer, but at least one, if they exceed `bytes`.
+    /// Copies the inputs at `ordinals`. It stops early once they take `bytes`, but copies at least
+    /// one.
     pub fn slice(&self, ordinals: Range<u32>, bytes: usize) -> Self {
-        let (mut slice, mut taken) = (Self::default(), 0);
+        let mut slice = Self::default();
+        let mut taken = 0;
         for ordinal in ordinals {
             let Input { index, value } = self.get(ordinal);
             let strides = slice.strides.len();
             slice.push(index);
             taken += value.as_ref().map_or(0, Value::bytes)
                 + STRIDE_BYTES * (slice.strides.len() - strides);
-            slice.values.extend(value);
+            if let Some(value) = value {
+                slice.values.push(value);
+            }
             if taken >= bytes {
                 break;
             }
@@ -135,16 +140,19 @@ impl Inputs {
         slice
     }
 
-    /// The inputs at these rising ordinals, which keep their indices.
+    /// Copies the inputs at these ordinals, which must rise. The inputs keep their indices.
     pub fn select(&self, ordinals: impl Iterator<Item = u32>) -> Self {
         let mut chosen = Self { axes: self.axes.clone(), ..Self::default() };
         for ordinal in ordinals {
             chosen.push(self.index(ordinal));
-            chosen.values.extend(self.values.get(ordinal as usize).cloned());
+            if let Some(value) = self.values.get(ordinal as usize) {
+                chosen.values.push(value.clone());
+            }
         }
         chosen
     }
 
+    /// The value at `index` of a product, or `None` if these inputs are not a product.
     fn combination(&self, mut index: u64) -> Option<Value> {
         let mut members = Vec::with_capacity(self.axes.len());
         for axis in self.axes.iter().rev() {
@@ -155,15 +163,17 @@ impl Inputs {
         (!members.is_empty()).then(|| format!("{{{}}}", members.join(",")).into())
     }
 
+    /// How many values and rows are held in memory.
     pub fn value_count(&self) -> usize {
         self.values.len() + self.axes.iter().map(|axis| axis.rows().len()).sum::<usize>()
     }
 
+    /// The uploads that the values refer to.
     pub fn stored(&self) -> impl Iterator<Item = BlobRef> {
         self.values.iter().filter_map(Value::stored)
     }
 
-    /// Roughly their encoded size.
+    /// Estimates the encoded size, in bytes.
     pub fn bytes(&self) -> usize {
         let axes = self.axes.iter().map(Axis::bytes);
         self.values.iter().map(Value::bytes).chain(axes).sum::<usize>()
@@ -179,13 +189,13 @@ impl Axis {
         }
     }
 
-    /// The most that it adds to a task's value.
+    /// The most bytes that this axis adds to a task's value.
     pub fn longest(&self) -> usize {
         let last = || self.members(self.len() as u32 - 1).len();
         self.rows().iter().map(String::len).max().unwrap_or_else(last)
     }
 
-    /// One row, without its braces.
+    /// The text of one row, without its braces.
     fn members(&self, place: u32) -> Cow<'_, str> {
         match self {
             Self::Rows(rows) => {
@@ -193,7 +203,8 @@ impl Axis {
                 row[1..row.len() - 1].into()
             }
             Self::Numbers { name, numbers, width } => {
-                let (name, number) = (json!(name), numbers.index(place));
+                let name = json!(name);
+                let number = numbers.index(place);
                 match usize::from(*width) {
                     0 => format!("{name}:{number}").into(),
                     width => format!("{name}:\"{number:0width$}\"").into(),
@@ -225,81 +236,6 @@ impl Input {
         match self.value.as_ref()? {
             Value::Inline(bytes) => str::from_utf8(bytes).ok(),
             Value::Stored(_) => None,
-        }
-    }
-}
-
-impl Value {
-    pub fn stored(&self) -> Option<BlobRef> {
-        match self {
-            Self::Inline(_) => None,
-            Self::Stored(blob) => Some(*blob),
-        }
-    }
-
-    /// Roughly its encoded size.
-    pub fn bytes(&self) -> usize {
-        match self {
-            Self::Inline(bytes) => 3 + bytes.len(),
-            Self::Stored(_) => 32,
-        }
-    }
-}
-
-impl From<String> for Value {
-    fn from(text: String) -> Self {
-        Self::Inline(text.into())
-    }
-}
-
-/// Untagged. Written out, as the derived form would buffer each of a job's many values twice.
-mod encoding {
-    use std::fmt;
-
-    use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-    use serde::de::{Error, MapAccess, SeqAccess, Visitor};
-    use serde::{Deserializer, Serializer};
-
-    use super::*;
-
-    impl Serialize for Value {
-        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-            match self {
-                Self::Inline(bytes) => serializer.serialize_bytes(bytes),
-                Self::Stored(blob) => blob.serialize(serializer),
-            }
-        }
-    }
-
-    impl<'de> Deserialize<'de> for Value {
-        fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-            deserializer.deserialize_any(AnyValue)
-        }
-    }
-
-    struct AnyValue;
-
-    impl<'de> Visitor<'de> for AnyValue {
-        type Value = Value;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("bytes, text, or an upload's id and length")
-        }
-
-        fn visit_bytes<E: Error>(self, bytes: &[u8]) -> Result<Value, E> {
-            Ok(Value::Inline(Bytes::copy_from_slice(bytes)))
-        }
-
-        fn visit_str<E: Error>(self, text: &str) -> Result<Value, E> {
-            self.visit_bytes(text.as_bytes())
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, fields: A) -> Result<Value, A::Error> {
-            BlobRef::deserialize(SeqAccessDeserializer::new(fields)).map(Value::Stored)
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Value, A::Error> {
-            BlobRef::deserialize(MapAccessDeserializer::new(fields)).map(Value::Stored)
         }
     }
 }

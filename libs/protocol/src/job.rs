@@ -1,28 +1,26 @@
-//! A job: one template, and the inputs that make tasks of it.
+//! A job as it is stored: a template, and the inputs that make tasks of it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::message::BlobRef;
 use crate::placeholder::Filling;
 use crate::wire::digest;
-use crate::{Call, Deadline, Function, Inputs, JobId, Policy, Resources, Value};
+use crate::{Body, Call, Function, Inputs, JobId, JobOptions, Template, Value};
 
-/// A valid submission, as the journal keeps it.
+/// A submission that has been checked, in the form that the journal stores.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobSpec {
-    /// That of every task, unless there is a graph.
+    /// The template of every task. In a graph, each task has its own instead.
     pub template: Arc<Template>,
     pub inputs: Inputs,
-    /// Empty, or one for each task.
+    /// A vertex for each task of a graph. It is empty for any other job.
     pub graph: Vec<Vertex>,
-    /// The jobs that it waits for, each with whether that must succeed.
+    /// The jobs that this one waits for, each with whether that job must also succeed.
     pub after: Vec<(JobId, bool)>,
-    /// Makes resending the submission safe.
+    /// A submission with the same key gets this job, which makes it safe to send one again.
     pub key: Option<String>,
     /// The job whose unsuccessful tasks this one runs again.
     pub retry_of: Option<JobId>,
@@ -35,82 +33,10 @@ pub struct Vertex {
     pub template: Arc<Template>,
     pub kind: String,
     pub estimate: Option<Duration>,
-    /// Beyond its job's.
+    /// How long the task is delayed, on top of the job's own delay.
     pub delay: Duration,
-    /// The ordinals of the tasks that wait for it to succeed.
+    /// The ordinals of the tasks that wait for this one to succeed.
     pub needed_by: Vec<u32>,
-}
-
-/// The options that only the controller acts on. [`Submit`](crate::api::Submit) describes each.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct JobOptions {
-    pub kind: String,
-    pub estimate: Option<Duration>,
-    pub deadline: Option<Deadline>,
-    /// Empty for the default group.
-    pub group: String,
-    pub weight: f32,
-    pub max_running: Option<u32>,
-    pub delay: Duration,
-    pub affinity: Option<String>,
-    pub retries: u32,
-    pub retry_delay: Duration,
-    pub max_fails: Option<u32>,
-    pub at_most_once: bool,
-    pub lost_after: Option<Duration>,
-    pub policy: Option<Policy>,
-    pub hidden: bool,
-}
-
-/// What all tasks of a job have in common, and a node needs to know.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Template {
-    pub body: Body,
-    pub needs: Resources,
-    pub timeout: Option<Duration>,
-    /// Higher first.
-    pub priority: i32,
-}
-
-/// The work itself. Only the executor looks inside: scheduling is the same for any body.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Body {
-    Command(Command),
-    Call(Call),
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Command {
-    /// The program and its arguments, with placeholders unfilled.
-    pub argv: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    /// What a task gets of its submitter's environment, such as `PATH`. It yields to `env`, and does
-    /// not make a job with the same key another job. A graph keeps it once, in its job's template.
-    pub inherited_env: BTreeMap<String, String>,
-    /// `None` asks for a scratch folder.
-    pub cwd: Option<String>,
-    pub filling: Filling,
-    /// Files to put in the scratch folder first, and the names of those to keep afterwards.
-    pub send: Vec<SentFile>,
-    pub fetch: Vec<String>,
-}
-
-/// A file or folder that is put in each task's scratch folder.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct SentFile {
-    pub path: String,
-    /// Its permission bits.
-    pub mode: u32,
-    /// `None` for a folder.
-    pub contents: Option<Value>,
-    /// When it was last changed, in nanoseconds since 1970. Programs such as `make` compare these.
-    #[serde(default)]
-    pub modified: Option<u64>,
-}
-
-impl SentFile {
-    /// The mode of a file whose sender gave none. It lets the task run the file.
-    pub const DEFAULT_MODE: u32 = 0o755;
 }
 
 impl JobSpec {
@@ -118,7 +44,8 @@ impl JobSpec {
         self.graph.get(ordinal as usize).map_or(&self.template, |vertex| &vertex.template)
     }
 
-    /// The template that a node is given for a task. A graph's tasks get the job's inherited variables.
+    /// The template that a node is given for a task. For a graph's task, this adds the job's
+    /// inherited variables.
     pub fn template_to_run(&self, ordinal: u32) -> Arc<Template> {
         let mut template = Arc::clone(self.template_of(ordinal));
         if let Body::Command(shared) = &self.template.body
@@ -141,7 +68,7 @@ impl JobSpec {
             .or(self.options.estimate)
     }
 
-    /// Beyond the job's own.
+    /// How long a task is delayed, on top of the job's own delay.
     pub fn delay_of(&self, ordinal: u32) -> Duration {
         self.graph.get(ordinal as usize).map_or(Duration::ZERO, |vertex| vertex.delay)
     }
@@ -153,43 +80,50 @@ impl JobSpec {
         }
     }
 
-    /// Whether any task may be to leave files. A graph is not searched.
+    /// Whether any task may have been asked to keep files. For a graph this is always true, which
+    /// saves searching its tasks.
     pub fn may_have_files(&self) -> bool {
         !self.graph.is_empty()
             || matches!(&self.template.body, Body::Command(command) if !command.fetch.is_empty())
     }
 
-    /// Which part of `other` is not the same, in a user's words.
+    /// Names, in words for the user, the first part in which `other` differs from this job.
     pub fn difference(&self, other: &Self) -> Option<&'static str> {
         let (ours, theirs) = (&self.template, &other.template);
-        // By now `last` may be this very job.
-        let is_alike = |(ours, theirs): (&(JobId, bool), &(JobId, bool))| {
-            ours == theirs || theirs.0 == JobId::LAST
-        };
-        let parts = [
-            ("command, function, variables, files or folder", ours.body.is_like(&theirs.body)),
-            ("inputs", self.inputs == other.inputs),
-            (
-                "tasks",
-                self.graph.len() == other.graph.len()
-                    && self.graph.iter().zip(&other.graph).all(|(a, b)| a.is_like(b)),
-            ),
-            ("resources", ours.needs == theirs.needs),
-            (
-                "timeout or priority",
-                (ours.timeout, ours.priority) == (theirs.timeout, theirs.priority),
-            ),
-            (
-                "dependencies",
-                self.after.len() == other.after.len()
-                    && self.after.iter().zip(&other.after).all(is_alike),
-            ),
-            ("options", self.options == other.options),
-        ];
-        parts.into_iter().find(|(_, is_same)| !is_same).map(|(part, _)| part)
+        if !ours.body.is_like(&theirs.body) {
+            Some("command, function, variables, files or folder")
+        } else if self.inputs != other.inputs {
+            Some("inputs")
+        } else if !self.has_graph_like(other) {
+            Some("tasks")
+        } else if ours.needs != theirs.needs {
+            Some("resources")
+        } else if ours.timeout != theirs.timeout || ours.priority != theirs.priority {
+            Some("timeout or priority")
+        } else if !self.has_dependencies_like(other) {
+            Some("dependencies")
+        } else if self.options != other.options {
+            Some("options")
+        } else {
+            None
+        }
     }
 
-    /// A job of a client's own code without that or its arguments, and a digest of those.
+    fn has_graph_like(&self, other: &Self) -> bool {
+        self.graph.len() == other.graph.len()
+            && self.graph.iter().zip(&other.graph).all(|(ours, theirs)| ours.is_like(theirs))
+    }
+
+    /// A `last` in `other` matches any job. It cannot be looked up again, because by now the latest
+    /// job may be this one.
+    fn has_dependencies_like(&self, other: &Self) -> bool {
+        let mut pairs = self.after.iter().zip(&other.after);
+        self.after.len() == other.after.len()
+            && pairs.all(|(ours, theirs @ (job, _))| ours == theirs || *job == JobId::LAST)
+    }
+
+    /// For a job that calls a client's own code, returns the job without that code and its
+    /// arguments, and a digest of what was removed.
     pub fn stripped(&self) -> Option<(Self, u64)> {
         let Body::Call(Call { pool, function: Function::Code(code) }) = &self.template.body else {
             return None;
@@ -213,7 +147,7 @@ impl JobSpec {
         Some((stripped, digest(&(pool.fingerprint(), code, &self.inputs))))
     }
 
-    /// Roughly its encoded size.
+    /// Estimates the encoded size, in bytes.
     pub fn bytes(&self) -> usize {
         let JobOptions { kind, group, affinity, .. } = &self.options;
         let names: usize =
@@ -231,81 +165,12 @@ impl JobSpec {
 }
 
 impl Vertex {
-    /// Whether a user asked for the same.
+    /// Whether the user asked for the same task both times.
     fn is_like(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.template, &other.template);
         ours.body.is_like(&theirs.body)
             && (&ours.needs, ours.timeout) == (&theirs.needs, theirs.timeout)
             && (&self.kind, self.estimate, self.delay, &self.needed_by)
                 == (&other.kind, other.estimate, other.delay, &other.needed_by)
-    }
-}
-
-impl Template {
-    /// Roughly its encoded size.
-    pub fn bytes(&self) -> usize {
-        let labels = self.needs.labels().map(|(key, value)| key.len() + value.len());
-        let named = labels.chain(self.needs.counted().map(|(name, _)| name.len()));
-        48 + self.body.bytes() + named.map(|bytes| 12 + bytes).sum::<usize>()
-    }
-}
-
-impl Command {
-    /// Roughly its encoded size.
-    pub fn bytes(&self) -> usize {
-        let texts = self
-            .argv
-            .iter()
-            .chain(self.env.iter().chain(&self.inherited_env).flat_map(<[_; 2]>::from))
-            .chain(&self.cwd)
-            .chain(&self.fetch);
-        let files = self.send.iter().map(|file| 13 + file.path.len());
-        let contents = self.files().map(|(_, contents)| contents.bytes());
-        texts.map(String::len).chain(files).map(|bytes| bytes + 3).chain(contents).sum()
-    }
-
-    /// The path and contents of each file that is sent, leaving out folders.
-    pub fn files(&self) -> impl Iterator<Item = (&str, &Value)> {
-        self.send.iter().filter_map(|file| Some((file.path.as_str(), file.contents.as_ref()?)))
-    }
-
-    /// Whether a user asked for the same, perhaps from another shell.
-    fn is_like(&self, other: &Self) -> bool {
-        (&self.argv, &self.env, &self.cwd, &self.fetch)
-            == (&other.argv, &other.env, &other.cwd, &other.fetch)
-            && self.files().eq(other.files())
-    }
-}
-
-impl Body {
-    /// Roughly its encoded size.
-    pub fn bytes(&self) -> usize {
-        match self {
-            Self::Command(command) => command.bytes(),
-            Self::Call(call) => call.pool.worker.bytes() + call.function.bytes(),
-        }
-    }
-
-    /// The uploads that all its tasks need.
-    pub fn stored(&self) -> impl Iterator<Item = BlobRef> {
-        let (files, code) = match self {
-            Self::Command(command) => (&command.send[..], None),
-            Self::Call(Call { function: Function::Code(code), .. }) => (&[][..], Some(code)),
-            Self::Call(_) => (&[][..], None),
-        };
-        let contents = files.iter().filter_map(|file| file.contents.as_ref());
-        contents.chain(code).filter_map(Value::stored)
-    }
-
-    /// Whether a user asked for the same. A pool may have been set again in between.
-    fn is_like(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Call(ours), Self::Call(theirs)) => {
-                ours.function == theirs.function
-                    && ours.pool.fingerprint() == theirs.pool.fingerprint()
-            }
-            (Self::Command(ours), Self::Command(theirs)) => ours.is_like(theirs),
-            _ => false,
-        }
     }
 }

@@ -1,7 +1,7 @@
-//! The vocabulary that every part of Dunlin shares. Nothing here does I/O.
+//! The types that every part of Dunlin shares. Nothing here does I/O.
 //!
-//! [`api`] is what clients speak. Everything else travels between services, in the encoding of
-//! [`wire`].
+//! Clients use the requests in [`api`]. Services send each other what is in [`message`], in the
+//! encoding of [`wire`]. The types at the top of the crate describe jobs, tasks and results.
 
 pub mod api;
 pub mod evidence;
@@ -17,26 +17,37 @@ pub mod units;
 pub mod upgrade;
 pub mod wire;
 
+mod blob;
 mod call;
+mod command;
+mod counters;
 mod deadline;
+mod display;
 mod ids;
 mod inputs;
 mod job;
+mod job_options;
 mod policy;
 mod resources;
 mod result;
 mod room_forecast;
 mod task;
+mod template;
 mod time;
+mod value;
 
 pub use call::{Call, Function, Pool, PoolId};
+pub use command::{Command, SentFile};
 pub use deadline::{Deadline, Sensitivity};
 pub use ids::{AttemptId, Epoch, JobId, ModelVersion, NodeId, Position, RunId, TaskId};
-pub use inputs::{Input, Inputs, Value};
-pub use job::{Body, Command, JobOptions, JobSpec, SentFile, Template, Vertex};
+pub use inputs::{Input, Inputs};
+pub use job::{JobSpec, Vertex};
+pub use job_options::JobOptions;
 pub use policy::{Policy, Strategy};
 pub use resources::{GPUS, Resources};
 pub use result::{ActionKind, Artifact, Ending, Exit, Output, Step, Stream, TaskResult};
 pub use room_forecast::RoomForecast;
 pub use task::{Attempt, Launch, Run, Task, TaskBatch};
+pub use template::{Body, Template};
 pub use time::{Time, Timing};
+pub use value::Value;

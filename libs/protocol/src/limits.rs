@@ -1,16 +1,18 @@
-//! The limits that users can meet. `docs/limits.md` says what happens past each.
+//! The limits that users can meet. `docs/limits.md` says what happens when each is exceeded.
 
 /// Tasks in one job.
 pub const TASKS_PER_JOB: u32 = 100_000_000;
-/// Lines, rows or calls' arguments in one job. Each takes memory in the controller.
+/// Lines, rows or calls in one job. Each takes memory in the controller.
 pub const LISTED_TASKS: usize = 20_000_000;
 /// Bytes in one submission, its lines included.
 pub const SUBMISSION_BYTES: usize = 128 << 20;
 /// Bytes in a command's arguments, environment and folder together.
 pub const COMMAND_BYTES: usize = 128 << 10;
-/// Tasks in a graph, the different needs among them, and the jobs that one job waits for.
+/// Tasks in one graph.
 pub const GRAPH_TASKS: usize = 1_000_000;
+/// Different sets of resources that the tasks of one graph ask for.
 pub const GRAPH_SHAPES: usize = 1024;
+/// Jobs that one job waits for.
 pub const AFTER_JOBS: usize = 10_000;
 /// Files that are sent with a job.
 pub const SEND_FILES: usize = 1000;
@@ -24,7 +26,8 @@ pub const GROUPS: usize = 1024;
 pub const STDERR_TAIL_BYTES: usize = 1024;
 /// Bytes in one input line or row.
 pub const LINE_BYTES: usize = 32 << 10;
-/// Bytes in a call's function or arguments that travel with it. More must be uploaded.
+/// Bytes of a call's function or arguments that can travel with the call. Anything larger must be
+/// uploaded.
 pub const INLINE_VALUE_BYTES: usize = 64 << 10;
 /// Bytes in a call's function, its arguments or its result.
 pub const VALUE_BYTES: u64 = OUTPUT_BYTES;
@@ -42,8 +45,9 @@ pub const OUTPUT_INLINE_BYTES: usize = 16 << 10;
 pub const OUTPUT_REPLY_BYTES: u64 = 64 << 10;
 /// Bytes in a model file.
 pub const MODEL_BYTES: usize = 8 << 20;
-/// The piece in which anything large travels and is stored. Each costs a synced write.
+/// The size of the pieces in which anything large is sent and stored. Each piece costs a synced
+/// write.
 pub const CHUNK_BYTES: usize = 768 << 10;
-/// The most in one reply that may be JSON. Even escaped, it stays under NATS's default payload limit
-/// of 1 MiB.
+/// Bytes of data in one reply that may be JSON. Even when they are escaped, the reply stays under
+/// NATS's default payload limit of 1 MiB.
 pub const PAGE_BYTES: usize = 128 << 10;

@@ -1,4 +1,4 @@
-//! What the cluster records about itself in order to learn.
+//! What the cluster records about its own decisions, so that a model can be trained on them.
 
 use std::time::Duration;
 
@@ -6,27 +6,28 @@ use serde::{Deserialize, Serialize};
 
 use crate::{AttemptId, TaskId};
 
-/// What a node logs about a traced task.
+/// What a node records about a task that is logged for training.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum LogRecord {
     Decision(Decision),
     Outcome(Outcome),
 }
 
+/// One decision that a node made about a task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Decision {
     pub task: TaskId,
     pub attempt: AttemptId,
-    /// Which of the decisions about this attempt it was, from 0.
+    /// How many decisions about this attempt came before this one.
     pub turn: u16,
     /// How long the task had been with nodes.
     pub age: Duration,
-    /// The period at which the node decides again.
+    /// How often the node decides again about a waiting task.
     pub tick: Duration,
     pub choice: Choice,
 }
 
-/// A state, and what was done in it.
+/// What a node saw, and the action that it took.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Choice {
     /// The version of the model's contract that `features` follows.
@@ -35,31 +36,33 @@ pub struct Choice {
     /// One bit for each action that was legal.
     pub legal: u32,
     pub action: u8,
-    /// How likely this action was, given the node's exploring.
+    /// How likely the node was to take this action, counting its exploration.
     pub probability: f32,
-    /// It was drawn at random, not proposed by the policy.
+    /// Whether the action was drawn at random, instead of being proposed by the policy.
     pub explored: bool,
 }
 
-/// What became of a traced task.
+/// What became of a logged task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     pub task: TaskId,
     pub attempt: AttemptId,
-    /// How long it had been with nodes when it started.
+    /// How long the task had been with nodes when it started.
     pub age: Duration,
-    /// The decision whose probe was accepted, if that is how it started.
+    /// If the task started because a probe was accepted, the turn of the decision that sent the
+    /// probe.
     pub accepted: Option<u16>,
-    /// How often it was all that kept a larger task from starting there.
+    /// How often this task was all that kept a larger task from starting on its node.
     pub harm: f32,
-    /// The node that it reached was able to run it.
+    /// Whether the node that the task reached was able to run it.
     pub ran: bool,
 }
 
+/// A choice with the label that it is trained on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     pub choice: Choice,
-    /// How much of it counts as good, from 0 to 1. The rest counts as bad.
+    /// The fraction of the sample that counts as good, from 0 to 1. The rest counts as bad.
     pub goodness: f32,
 }
 
@@ -72,7 +75,7 @@ pub struct Labelled {
 }
 
 impl LogRecord {
-    /// Roughly its encoded size.
+    /// Estimates the encoded size, in bytes.
     pub fn bytes(&self) -> usize {
         match self {
             Self::Decision(decision) => 64 + decision.choice.bytes(),
@@ -82,7 +85,7 @@ impl LogRecord {
 }
 
 impl Choice {
-    /// Roughly its encoded size.
+    /// Estimates the encoded size, in bytes.
     pub fn bytes(&self) -> usize {
         32 + 5 * self.features.len()
     }

@@ -1,8 +1,8 @@
-//! `{index}`, `{line}` and `{COLUMN}` in a sweep's arguments, variables and paths.
+//! Fills in `{index}`, `{line}` and `{COLUMN}` in a sweep's arguments, variables and paths.
 //!
-//! A value is always data: it never splits an argument, is never scanned for more placeholders,
-//! and is refused where a shell would run it. There are two escapes. `{{name}}` gives `{name}`, and
-//! `{lbrace}` gives one opening brace wherever it stands.
+//! A value is always treated as data. It never splits an argument, it is never searched for more
+//! placeholders, and it is refused where a shell would run it. There are two escapes: `{{name}}`
+//! gives `{name}`, and `{lbrace}` gives one opening brace wherever it stands.
 
 mod check;
 mod programs;
@@ -17,12 +17,12 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-pub(crate) use self::check::{Columns, Sweep};
+pub(crate) use self::check::{Columns, Placeholders};
 use crate::Input;
 
 /// The name of the placeholder that gives `{`.
 const LEFT_BRACE: &str = "lbrace";
-/// The words that stand alone in doubled braces in a Go template, where they are no escape.
+/// Go templates have these words alone in doubled braces, as in `{{end}}`. That is not an escape.
 const GO_KEYWORDS: [&str; 4] = ["end", "else", "break", "continue"];
 
 /// Which placeholders a job's tasks fill in. Every sweep fills `{index}`.
@@ -30,19 +30,20 @@ const GO_KEYWORDS: [&str; 4] = ["end", "else", "break", "continue"];
 pub enum Filling {
     #[default]
     Index,
-    /// `{line}` is a task's value.
+    /// `{line}` is filled with the task's value.
     Line,
-    /// A task's value is a JSON object, with a member for each.
+    /// The task's value is a JSON object, and each of its members fills the placeholder of that
+    /// name.
     Row,
-    /// The job is no sweep, so its text is taken as it is.
+    /// The job is not a sweep, so its texts are used as they are.
     Nothing,
 }
 
-/// A task's value, if that is a JSON object.
+/// A task's value, parsed as a JSON object.
 #[derive(Debug, Default)]
 pub struct Row<'a>(IndexMap<Cow<'a, str>, &'a RawValue>);
 
-/// A pair of braces in some text, with no other brace between them.
+/// A pair of braces in some text, with no other brace between them. `name` is what they enclose.
 #[derive(Clone, Copy, Debug)]
 struct Braces<'a> {
     before: &'a str,
@@ -59,7 +60,8 @@ impl<'a> Row<'a> {
         self.0.keys().map(AsRef::as_ref)
     }
 
-    /// A string as itself, null as nothing, and anything else as JSON.
+    /// The text that a column fills in. A string gives itself, null gives nothing, and any other
+    /// value gives its JSON.
     pub fn get(&self, column: &str) -> Option<Cow<'a, str>> {
         Some(match self.0.get(column)?.get() {
             "null" => "".into(),
@@ -69,7 +71,7 @@ impl<'a> Row<'a> {
 }
 
 impl<'a> Braces<'a> {
-    /// Those in `text`, but for a shell's `${name}`.
+    /// Finds every pair of braces in `text`, except those of a shell's `${name}`.
     fn all_in(text: &'a str) -> impl Iterator<Item = Self> {
         text.match_indices('{').filter_map(|(start, _)| {
             let (before, rest) = (&text[..start], &text[start + 1..]);
@@ -79,7 +81,7 @@ impl<'a> Braces<'a> {
         })
     }
 
-    /// Where they stand in the text.
+    /// Where the braces and their contents are in the text.
     fn span(self) -> Range<usize> {
         self.before.len()..self.before.len() + self.name.len() + 2
     }
@@ -88,18 +90,19 @@ impl<'a> Braces<'a> {
         self.before.ends_with('{') && self.after.starts_with('}')
     }
 
-    /// Whether they ask for a value, rather than being an escape.
+    /// Whether the braces ask for a value, and are not an escape.
     fn are_plain(self) -> bool {
         self.name != LEFT_BRACE && !self.are_doubled()
     }
 
-    /// Whether doubling them is an escape even in a sweep that has no value of this name.
+    /// Whether doubling the braces is an escape even in a sweep that has no value of this name.
     fn have_short_escape(self) -> bool {
         self.name.is_empty() || (is_word(self.name) && !GO_KEYWORDS.contains(&self.name))
     }
 }
 
-/// `text` with its placeholders filled in, and its escapes undone. Other braces stay as typed.
+/// Fills in the placeholders of `text`, and undoes its escapes. Any other braces stay as they were
+/// typed.
 pub fn fill(text: &str, input: &Input, filling: Filling) -> String {
     if filling == Filling::Nothing || !text.contains('{') {
         return text.to_owned();
@@ -117,17 +120,19 @@ pub fn fill(text: &str, input: &Input, filling: Filling) -> String {
         if !braces.are_doubled() {
             return Some((braces.span(), value?));
         }
-        // Dropping the inner pair leaves the outer one.
+        // These braces are the inner pair of `{{name}}`. Dropping them leaves `{name}`.
         (value.is_some() || braces.have_short_escape()).then(|| (braces.span(), braces.name.into()))
     })
 }
 
-/// Text that [`fill`] gives back as it is, and that no check takes for a mistake.
+/// Escapes `text`, so that [`fill`] gives it back unchanged and no check takes its braces for a
+/// mistake.
 pub fn escape(text: &str, filling: Filling) -> String {
     rewrite(text, |braces| (filling != Filling::Nothing).then(|| escape_at(braces.span().start)))
 }
 
-/// Text that [`fill`] treats as release 0.1, which had no escapes, treated this.
+/// Rewrites a text from release 0.1, which had no escapes, so that [`fill`] gives what that release
+/// gave.
 pub fn from_format_1(text: &str, filling: Filling) -> String {
     rewrite(text, |braces| {
         let start = braces.span().start;
@@ -139,13 +144,13 @@ pub fn from_format_1(text: &str, filling: Filling) -> String {
     })
 }
 
-/// The names in braces that these texts would have filled in, given values for them.
+/// The names in braces that would be filled in, in these texts, if a sweep had values for them.
 pub fn names<'a>(texts: impl IntoIterator<Item = &'a String>) -> BTreeSet<&'a str> {
     let all = texts.into_iter().flat_map(|text| Braces::all_in(text));
     all.filter(|braces| braces.are_plain()).map(|braces| braces.name).collect()
 }
 
-/// The name of the placeholder with which `text` begins.
+/// The name of the placeholder that `text` begins with, if it begins with one.
 pub(crate) fn leading(text: &str) -> Option<&str> {
     let first = Braces::all_in(text).next();
     first.filter(|braces| braces.before.is_empty() && braces.are_plain()).map(|braces| braces.name)
@@ -156,12 +161,13 @@ fn escape_at(place: usize) -> (Range<usize>, Cow<'static, str>) {
     (place..place + 1, format!("{{{LEFT_BRACE}}}").into())
 }
 
-/// `text` with the replacement, if any, that `edit` gives for each pair of braces.
+/// Copies `text`, and makes the replacement, if any, that `edit` returns for each pair of braces.
 fn rewrite<'a, 'b>(
     text: &'a str,
     edit: impl Fn(Braces<'a>) -> Option<(Range<usize>, Cow<'b, str>)>,
 ) -> String {
-    let (mut written, mut copied) = (String::with_capacity(text.len()), 0);
+    let mut written = String::with_capacity(text.len());
+    let mut copied = 0;
     for (span, replacement) in Braces::all_in(text).filter_map(edit) {
         written += &text[copied..span.start];
         written += &replacement;
@@ -170,7 +176,7 @@ fn rewrite<'a, 'b>(
     written + &text[copied..]
 }
 
-/// Whether it has the look of a column's name.
+/// Whether `name` looks like the name of a column.
 fn is_word(name: &str) -> bool {
     name.starts_with(|c: char| c.is_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))

@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Policy {
-    /// The active model, or `rule` on a node that cannot run it.
+    /// Use the active model. A node that cannot run it uses `rule`.
     #[default]
     Learned,
-    /// The baseline: every step of the method in its plain form.
+    /// Use the baseline, which has every step of the scheduling method in its plain form.
     Heuristic,
-    /// The best hand-written policy.
+    /// Use the best hand-written policy.
     Rule,
 }
 
@@ -92,9 +92,12 @@ impl FromStr for Policy {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let policy =
-            [Self::Learned, Self::Heuristic, Self::Rule].into_iter().find(|p| p.name() == text);
-        policy.ok_or_else(|| format!("`{text}` is not a policy; use learned, rule or heuristic"))
+        match text {
+            "learned" => Ok(Self::Learned),
+            "heuristic" => Ok(Self::Heuristic),
+            "rule" => Ok(Self::Rule),
+            _ => Err(format!("`{text}` is not a policy; use learned, rule or heuristic")),
+        }
     }
 }
 

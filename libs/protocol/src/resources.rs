@@ -1,4 +1,4 @@
-//! Resources as a named vector.
+//! Amounts of CPUs, memory and named resources.
 
 use std::fmt;
 use std::ops::{AddAssign, SubAssign};
@@ -10,20 +10,22 @@ use crate::units::Size;
 
 /// The name of the resource whose units are devices.
 pub const GPUS: &str = "gpus";
-/// How many tasks that require a label a node with that label has room for.
+/// How much of a label's resource a node with that label has. It is more than its tasks could use
+/// up.
 const LABEL_ROOM: u64 = 1 << 32;
 
 /// What a task needs, or what a node has. A resource that is not named counts as zero.
 ///
-/// A label is a resource named `KEY=VALUE`, of which a task needs one and a node has plenty.
+/// A label is a resource named `KEY=VALUE`. A task that requires the label needs one unit of it,
+/// and a node with the label has more than could be used up.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Resources {
-    /// Thousandths of a CPU.
+    /// CPUs, in thousandths.
     pub millicpus: u64,
-    /// Bytes.
+    /// Memory, in bytes.
     pub memory: u64,
-    /// Every other resource, sorted by name, none of them zero. Mostly empty, so that copying a
-    /// vector seldom allocates.
+    /// Every other resource whose amount is not zero, sorted by name. The list is usually empty, so
+    /// a copy seldom allocates.
     named: Vec<(Arc<str>, u64)>,
 }
 
@@ -32,16 +34,18 @@ impl Resources {
         Self { millicpus: (cpus * 1000.0).round() as u64, memory, named: Vec::new() }
     }
 
-    /// The same, with the counted resource `name` set to `amount`.
+    /// Sets the amount of the counted resource `name`.
     pub fn with(mut self, name: &str, amount: u64) -> Self {
         self.set(&name.into(), amount);
         self
     }
 
+    /// Adds a label to what a task needs.
     pub fn requiring(self, key: &str, value: &str) -> Self {
         self.with(&format!("{key}={value}"), 1)
     }
 
+    /// Adds a label to what a node has.
     pub fn labelled(self, key: &str, value: &str) -> Self {
         self.with(&format!("{key}={value}"), LABEL_ROOM)
     }
@@ -50,7 +54,7 @@ impl Resources {
         self.named.iter().filter_map(|(name, _)| name.split_once('='))
     }
 
-    /// GPUs and the like.
+    /// The named resources that are not labels, such as GPUs.
     pub fn counted(&self) -> impl Iterator<Item = (&str, u64)> {
         self.named
             .iter()
@@ -66,13 +70,13 @@ impl Resources {
         self.beside(room).all(|(need, have)| need <= have)
     }
 
-    /// How many times this request goes into `room`, fraction included.
+    /// How many times these needs fit in `room`, with any fraction.
     pub fn copies_in(&self, room: &Self) -> f64 {
         self.beside(room).map(|(need, have)| have as f64 / need as f64).fold(f64::MAX, f64::min)
     }
 
-    /// How many times this request goes into `room` once `taken` is served. Negative when `taken`
-    /// is more than `room` holds.
+    /// How many times these needs fit in `room` once `taken` has been served. The result is
+    /// negative if `taken` is more than `room` holds.
     pub fn copies_after(&self, room: &Self, taken: &Self) -> f64 {
         let amounts = self.beside(room).zip(self.beside(taken));
         let copies =
@@ -80,13 +84,14 @@ impl Resources {
         copies.fold(f64::MAX, f64::min)
     }
 
-    /// The least of each resource that this names: which resources it needs, but not how much.
+    /// The smallest amount of each resource that is needed. This says which resources a task needs,
+    /// but not how much of them.
     pub fn kinds(&self) -> Self {
         let named = self.named.iter().map(|(name, _)| (Arc::clone(name), 1)).collect();
         Self { millicpus: self.millicpus.min(1), memory: self.memory.min(1), named }
     }
 
-    /// Every amount multiplied by `factor`, rounded up.
+    /// Multiplies every amount by `factor`, and rounds it up.
     pub fn scaled(&self, factor: f64) -> Self {
         let scale = |amount: u64| (amount as f64 * factor).ceil() as u64;
         let named = self.named.iter().map(|(name, amount)| (name.clone(), scale(*amount)));
@@ -97,7 +102,7 @@ impl Resources {
         }
     }
 
-    /// Each amount that `self` asks for, beside the amount that `other` has.
+    /// Pairs each amount that `self` needs with the amount that `other` has.
     fn beside<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (u64, u64)> + 'a {
         let fixed = [(self.millicpus, other.millicpus), (self.memory, other.memory)];
         let named = self.named.iter().map(|(name, need)| (*need, other.amount_of(name)));
@@ -136,7 +141,7 @@ impl AddAssign<&Self> for Resources {
     }
 }
 
-/// Each amount stops at zero.
+/// An amount that would be negative becomes zero.
 impl SubAssign<&Self> for Resources {
     fn sub_assign(&mut self, other: &Self) {
         self.combine(other, u64::saturating_sub);
@@ -149,8 +154,13 @@ impl fmt::Display for Resources {
         if self.memory > 0 {
             write!(f, ", {} of memory", Size(self.memory))?;
         }
-        self.counted().try_for_each(|(name, amount)| write!(f, ", {name} = {amount}"))?;
-        self.labels().try_for_each(|(key, value)| write!(f, ", the label {key}={value}"))
+        for (name, amount) in self.counted() {
+            write!(f, ", {name} = {amount}")?;
+        }
+        for (key, value) in self.labels() {
+            write!(f, ", the label {key}={value}")?;
+        }
+        Ok(())
     }
 }
 

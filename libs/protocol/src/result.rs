@@ -6,6 +6,7 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::display::display_as_serialized;
 use crate::{AttemptId, ModelVersion, NodeId, TaskId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,13 +16,14 @@ pub struct TaskResult {
     /// As in [`Attempt::run`](crate::Attempt::run).
     pub run: u32,
     pub node: NodeId,
-    /// From submission to start.
+    /// The time from the job's submission to the task's start.
     pub wait: Duration,
     pub exit: Exit,
+    /// The decisions that placed the task.
     pub path: Vec<Step>,
 }
 
-/// What the executor knows of a task that is over.
+/// What the executor knows about a run that is over.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Exit {
     pub ending: Ending,
@@ -29,25 +31,25 @@ pub struct Exit {
     pub stdout: Output,
     pub stderr: Output,
     pub artifact: Artifact,
-    /// The programs that it left running, and that were killed when their time was up.
+    /// The programs that the task left running, and that were killed when their time was up.
     pub killed: Vec<String>,
 }
 
-/// What a task made. Unlike its logs, this is kept for as long as its job is.
+/// What a task made. Unlike the task's logs, it is kept for as long as the job is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Artifact {
     #[default]
     Nothing,
-    /// A tar archive of the files that a command was to leave.
+    /// A tar archive of the files that a command was asked to keep.
     Files(Output),
     /// What a call returned.
     Value(Output),
-    /// What a call raised, in its client's encoding. Standard error has it as text.
+    /// What a call raised, in its client's encoding. Standard error has the same as text.
     Exception(Output),
-    /// Files or a value of which only a part was stored. That part is deleted.
+    /// Only a part of the files or the value was stored. That part is deleted.
     Abandoned,
-    /// A result of storage format 1, which kept these files among the logs, and a call's value or
-    /// error in place of its standard output or error.
+    /// A result from storage format 1. That format kept these files among the logs, and kept a
+    /// call's value or error in place of its standard output or error.
     Format1 { files: Output },
 }
 
@@ -57,31 +59,34 @@ pub enum Ending {
     Signalled(i32),
     TimedOut,
     OutOfMemory,
-    /// It exited with 0, but its files or its value could not be kept.
+    /// The task exited with 0, but its files or its value could not be kept.
     Incomplete(String),
-    /// It took its worker or its node down with it.
+    /// The task crashed its worker or its node.
     Crashed(String),
-    /// Its node was lost after it was cleared to start. Only the controller says this.
+    /// The task's node was lost after the task was cleared to start. Only the controller records
+    /// this.
     Lost,
-    /// The node ended it: its job was cancelled, its attempt is stale or the node is leaving.
+    /// The node ended the task, because its job was cancelled, its attempt was stale or the node
+    /// was leaving.
     Stopped,
-    /// The node could not start it, for this reason. Another node may be able to.
+    /// The node could not start the task, for this reason. Another node may be able to.
     Unstartable(String),
-    /// The node gave it back without trying to start it.
+    /// The node gave the task back without trying to start it.
     Returned,
 }
 
 /// One of a task's output streams.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Output {
-    /// Bytes kept.
+    /// How many bytes were kept.
     pub length: u64,
-    /// Bytes dropped after those, being past the limit.
+    /// How many further bytes were dropped, because they were beyond the limit.
     pub cut: u64,
-    /// The last of the kept bytes. Any before them are in the blob store.
+    /// The last of the bytes that were kept. Any before them are in the blob store.
     pub tail: Bytes,
 }
 
+/// One of the things that a task writes.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -92,7 +97,7 @@ pub enum Stream {
     Stderr,
     /// A tar archive of the files named in `fetch`.
     Files,
-    /// What a call returned, or else what it raised, in its client's encoding.
+    /// What a call returned or raised, in its client's encoding.
     Value,
 }
 
@@ -101,20 +106,25 @@ pub enum Stream {
 pub struct Step {
     pub node: NodeId,
     pub action: ActionKind,
-    /// The model that decided, and its probability for this action. `None` for a rule.
+    /// The model that decided, and the probability that it gave to this action. It is `None` if a
+    /// hand-written rule decided.
     pub scored: Option<(ModelVersion, f32)>,
 }
 
+/// What a node decided to do with a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ActionKind {
+    /// Keep the task here, and start it when there is room.
     Wait,
+    /// Probe neighbours, and move the task to one that offers room.
     Forward,
+    /// Hand the task to a neighbour without asking first.
     Hop,
 }
 
 impl TaskResult {
-    /// Roughly its encoded size.
+    /// Estimates the encoded size, in bytes.
     pub fn bytes(&self) -> usize {
         let cause = match &self.exit.ending {
             Ending::Crashed(cause) | Ending::Unstartable(cause) | Ending::Incomplete(cause) => {
@@ -132,10 +142,16 @@ impl TaskResult {
 }
 
 impl Exit {
-    /// For a task that never ran.
+    /// The exit of a task that never ran.
     pub fn without_running(ending: Ending) -> Self {
-        let (stdout, stderr, artifact, killed) = Default::default();
-        Self { ending, ran: Duration::ZERO, stdout, stderr, artifact, killed }
+        Self {
+            ending,
+            ran: Duration::ZERO,
+            stdout: Output::default(),
+            stderr: Output::default(),
+            artifact: Artifact::Nothing,
+            killed: Vec::new(),
+        }
     }
 }
 
@@ -150,7 +166,7 @@ impl Artifact {
         }
     }
 
-    /// How many bytes it has in the store of results.
+    /// How many of the artifact's bytes are in the store of results.
     pub fn stored(&self) -> u64 {
         match self {
             Self::Format1 { .. } => 0,
@@ -164,7 +180,8 @@ impl Ending {
         *self == Self::Exited(0)
     }
 
-    /// Whether it ran, and went wrong by itself. That costs it a retry.
+    /// Whether the task ran and failed through its own fault. Such a failure uses up one of its
+    /// retries.
     pub fn is_failure(&self) -> bool {
         match self {
             Self::Exited(code) => *code != 0,
@@ -186,10 +203,10 @@ impl Output {
 }
 
 impl Stream {
-    /// Those that a task writes as it runs.
+    /// The two streams that a task writes while it runs.
     pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
 
-    /// Whether it is a log, which may be dropped to make room, rather than a [`Artifact`].
+    /// Whether the stream is a log, which may be dropped to make room, and not an [`Artifact`].
     pub fn is_log(self) -> bool {
         Self::BOTH.contains(&self)
     }
@@ -203,3 +220,5 @@ impl Stream {
         }
     }
 }
+
+display_as_serialized!(ActionKind);

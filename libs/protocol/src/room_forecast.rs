@@ -4,51 +4,67 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// It bounds the size of a report.
+/// The most steps that a forecast has, which bounds the size of a report.
 const STEPS_MAX: usize = 16;
 
-/// Times are seconds from when it was made. A node whose tasks are all very short has an empty one.
+/// When a node's CPUs should become free. Times are in seconds from when the forecast was made. A
+/// node whose tasks are all very short sends an empty forecast.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RoomForecast {
-    /// When running tasks should end, soonest first, with the CPUs that they hold.
-    ends: Vec<(f32, f32)>,
-    /// The CPUs that waiting tasks have first claim to, and for how many CPU-seconds.
+    /// When running tasks should end, soonest first, with the CPUs that each step frees.
+    ends: Vec<Release>,
+    /// The CPUs that waiting tasks will take before any new task can.
     claimed: f32,
+    /// How many CPU-seconds those waiting tasks need.
     claimed_work: f32,
 }
 
+/// CPUs that should become free at one time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Release {
+    at: f32,
+    cpus: f32,
+}
+
 impl RoomForecast {
-    /// Each is a time, and CPUs.
+    /// `running` has, for each running task, the time that it has left and the CPUs that it holds.
     pub fn new(running: impl Iterator<Item = (Duration, f64)>) -> Self {
-        let mut ends: Vec<_> =
-            running.map(|(left, cpus)| (left.as_secs_f32(), cpus as f32)).collect();
-        ends.sort_by(|(a, _), (b, _)| a.total_cmp(b));
-        let merge =
-            |step: &[(f32, f32)]| (step[step.len() - 1].0, step.iter().map(|(_, cpus)| cpus).sum());
+        let mut ends: Vec<_> = running
+            .map(|(left, cpus)| Release { at: left.as_secs_f32(), cpus: cpus as f32 })
+            .collect();
+        ends.sort_by(|a, b| a.at.total_cmp(&b.at));
+        let merge = |step: &[Release]| Release {
+            at: step[step.len() - 1].at,
+            cpus: step.iter().map(|release| release.cpus).sum(),
+        };
         let ends = ends.chunks(ends.len().div_ceil(STEPS_MAX).max(1)).map(merge).collect();
         Self { ends, ..Self::default() }
     }
 
-    /// Puts these CPUs, for this long, ahead of whatever comes next.
+    /// Adds a waiting task, which will take `cpus` for the time `run` before any new task can.
     pub fn claim(&mut self, cpus: f64, run: Duration) {
         self.claimed += cpus as f32;
         self.claimed_work += cpus as f32 * run.as_secs_f32();
     }
 
-    /// How long a task would wait on a node of this size, `age` after this was made. It starts beside
-    /// those that have first claim, or else after them.
+    /// How long a new task that needs `cpus` would wait, on a node that has `capacity` CPUs, when
+    /// the forecast is `age` old. The task starts either beside the waiting tasks or after them,
+    /// whichever is sooner.
     pub fn wait(&self, cpus: f64, capacity: f64, age: Duration) -> Duration {
         let until_free = |wanted: f32| {
-            let (mut may_stay, mut latest_first) =
-                (capacity as f32 - wanted + 1e-3, self.ends.iter().rev());
-            let in_the_way = latest_first.find(|(_, held)| {
-                may_stay -= held;
-                may_stay < 0.0
-            });
-            // A task that is overdue is expected to take as long again.
-            in_the_way.map_or(0.0, |(end, _)| (end - age.as_secs_f32()).abs())
+            // Go from the last task to end towards the first, until one must end to make room.
+            let mut may_stay = capacity as f32 - wanted + 1e-3;
+            for release in self.ends.iter().rev() {
+                may_stay -= release.cpus;
+                if may_stay < 0.0 {
+                    // A task that is overdue is expected to need as long again as it is overdue.
+                    return (release.at - age.as_secs_f32()).abs();
+                }
+            }
+            0.0
         };
-        let (cpus, both) = (cpus as f32, cpus as f32 + self.claimed);
+        let cpus = cpus as f32;
+        let both = cpus + self.claimed;
         let beside = if both <= capacity as f32 { until_free(both) } else { f32::MAX };
         let after = until_free(cpus) + self.claimed_work / cpus;
         Duration::try_from_secs_f32(beside.min(after)).unwrap_or(Duration::MAX)

@@ -1,4 +1,4 @@
-//! NATS subjects. Only numbers that Dunlin chose appear in them, never a user's text.
+//! NATS subjects. They hold only numbers that Dunlin chose, and never a user's text.
 //!
 //! Clients can reach `dunlin.>`, and nothing else.
 
@@ -35,41 +35,42 @@ pub const MODEL_IMPORT: &str = "dunlin.model.import";
 pub const MODEL_EXPORT: &str = "dunlin.model.export";
 pub const MODEL_TRAIN: &str = "dunlin.model.train";
 
-/// The requests that the dashboard may make. None changes anything.
+/// The requests that the dashboard may make. None of them changes anything.
 pub const WATCHING: [&str; 8] =
     [ACTIVITY, EXPLAIN, JOBS, MODEL_LIST, NODES, OUTPUT, RESULTS, STATUS];
 
 /// Where the controller can ask every NATS server about its settings.
 pub const SERVERS: &str = "flock.servers";
-/// Nodes' reports, to the active controller.
+/// Nodes send their reports here, to the active controller.
 pub const REPORT: &str = "flock.report";
-/// What the subjects begin with on which only controllers may send to nodes.
+/// The prefix of the subjects on which nodes receive orders. Only controllers may send to them.
 pub const ORDERS: &str = "flock.orders";
 pub const ALL_NODES: &str = "flock.orders.all";
-/// What the subjects begin with on which nodes send to each other.
+/// The prefix of the subjects on which nodes send notes to each other.
 pub const NOTES: &str = "flock.notes";
-/// Answered by the active controller, with a [`Greeting`](crate::message::Greeting).
+/// The active controller answers here, with a [`Greeting`](crate::message::Greeting).
 pub const LEADER: &str = "flock.leader";
-/// Requests to train or to import, which the controller passes on to a trainer.
+/// The controller passes requests to train or to import on to a trainer here.
 pub const TRAIN: &str = "flock.model.train";
-/// The trainer's new models, to the active controller.
+/// The trainer sends new models here, to the active controller.
 pub const MODEL_PUBLISH: &str = "flock.model.publish";
-/// Nodes' decisions and outcomes, to a log-collector.
+/// Nodes send their decisions and outcomes here, to a log-collector.
 pub const LOG: &str = "flock.log";
 
-/// Where other accounts find the parts of the controllers' JetStream API that they may use.
+/// The prefix under which other NATS accounts may use parts of the controllers' JetStream API.
 pub const LENT_API: &str = "flock.js";
 
 pub const JOURNAL: &str = "flock.store.journal";
-/// The journal's messages that complete a checkpoint.
+/// The subject of each message of the journal that completes a checkpoint.
 pub const CHECKPOINT: &str = "flock.store.journal.checkpoint";
 pub const MARKS: &str = "flock.store.mark";
 pub const DECISIONS: &str = "flock.store.decisions";
 pub const SAMPLES: &str = "flock.store.samples";
 pub const OUTPUT_BLOBS: &str = "flock.store.output";
-/// It is below the subject of logs, so whoever may write those may write this.
+/// This is below [`OUTPUT_BLOBS`], so anyone who may write logs may also write results.
 pub const RESULT_BLOBS: &str = "flock.store.output.result";
-/// Matches every [`output_key`]. Its length keeps the two stores' subjects apart.
+/// Matches every [`output_key`]. It has a fixed number of tokens, so under [`OUTPUT_BLOBS`] it does
+/// not also match what is under [`RESULT_BLOBS`].
 pub const ANY_OUTPUT_KEY: &str = "*.*.*.*.*";
 pub const UPLOAD_BLOBS: &str = "flock.store.upload";
 pub const VALUE_BLOBS: &str = "flock.store.value";
@@ -88,7 +89,7 @@ pub fn output_keys(job: JobId) -> String {
     format!("{job}.>")
 }
 
-/// The same for one attempt.
+/// A pattern for every [`output_key`] of one attempt.
 pub fn attempt_keys(task: TaskId, attempt: AttemptId) -> String {
     format!("{task}.{attempt}.*")
 }

@@ -1,4 +1,4 @@
-//! Tasks in transit.
+//! Tasks on their way from the controller to a node, and from a node to its executor.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,21 +26,23 @@ pub struct Task {
     pub attempt: Attempt,
 }
 
-/// Tasks of one job, for an executor to run one after another in the room that one needs.
+/// Tasks of one job, which an executor runs one after another in the room that one of them needs.
 ///
-/// There are several only if they are very short, to spare each a round trip. Any that has not
-/// started within [`Timing::TURN`](crate::Timing::TURN) is returned, so none is stuck behind one
-/// that turns out to be long.
+/// A launch has several tasks only if they are very short, to save each a round trip. Any task that
+/// has not started within [`Timing::TURN`](crate::Timing::TURN) is returned, so that none is stuck
+/// behind one that turns out to be long.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub template: Arc<Template>,
     pub runs: Vec<Run>,
-    /// Its devices, for `CUDA_VISIBLE_DEVICES`. `None` on a node that has none.
+    /// The devices that the tasks may use, for `CUDA_VISIBLE_DEVICES`. It is `None` on a node
+    /// without GPUs.
     pub gpus: Option<String>,
     /// As in [`Attempt::spares_journal`].
     pub spares_journal: bool,
 }
 
+/// One execution of a task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub id: RunId,
@@ -51,44 +53,51 @@ pub struct Run {
     pub input: Input,
 }
 
-/// All that travels with one attempt at a task.
+/// Everything that travels with one attempt at a task.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     pub id: AttemptId,
-    /// 1 for a task's first run, 2 after it failed or was lost once, and so on.
+    /// This is 1 for a task's first run, 2 after the task has failed or been lost once, and so on.
     pub run: u32,
     pub policy: Policy,
     /// How long the task was in the controller's backlog.
     pub backlog_wait: Duration,
-    /// How long it has been with nodes, when this was sent.
+    /// How long the task had been with nodes when this was sent.
     pub age: Duration,
-    /// How much younger it counts in a queue: for its job's share of the cluster, or its time to spare.
+    /// How much younger than its age the task counts in a queue. It is set from the job's share of
+    /// the cluster, or from the time that the job has to spare.
     pub penalty: Duration,
-    /// How long tasks of its kind have taken.
+    /// How long tasks of the same kind have taken.
     pub expected: Option<Duration>,
-    /// The share of the cluster that was spoken for when it was dealt.
+    /// The fraction of the cluster that was already taken when the task was dealt.
     pub load: f32,
-    /// How many nodes the controller would compare in dealing it.
+    /// How many nodes the controller would compare when it deals this task.
     pub deal_sample: u8,
-    /// It was dealt into a cluster known to be full: a search for room would be wasted.
+    /// Whether the task was dealt into a cluster that was known to be full, so that a search for
+    /// room would be wasted.
     pub dealt_ahead: bool,
-    /// It may run only on the node that it was dealt to.
+    /// Whether the task may run only on the node that it was dealt to.
     pub pinned: bool,
-    /// It stays on the node that it was dealt to until it is this old, for that node's caches.
+    /// The task stays on the node that it was dealt to until it is this old, to make use of that
+    /// node's caches.
     pub stay_for: Duration,
-    /// A deadline presses on it. It holds room from the first, and at this age it goes back to the
-    /// controller, which by then may know of room that its node cannot see.
+    /// This is set if a deadline makes the task urgent. The task then holds room from the start. At
+    /// this age it goes back to the controller, which by then may know of room that the node cannot
+    /// see.
     pub return_after: Option<Duration>,
-    /// It may start only once the journal says so: see [`Order::Cleared`](crate::message::Order).
+    /// Whether the task may start only once its start is in the journal. See
+    /// [`Order::Cleared`](crate::message::Order).
     pub guarded: bool,
-    /// Its job has had its share of the journal, so all but the shortest output goes to the blob stores.
+    /// Whether the job has used up its share of the journal, so that all but the shortest output
+    /// goes to the blob stores.
     pub spares_journal: bool,
-    /// How many times it changed owner. This numbers its moves, and caps them: a count kept by
-    /// each node would let two busy neighbours trade it forever.
+    /// How many times the task has changed owner. The count numbers its moves, and also limits
+    /// them. It travels with the task because, if each node kept its own, two busy neighbours could
+    /// trade the task forever.
     pub moves: u16,
-    /// How many decisions were made about it.
+    /// How many decisions have been made about the task.
     pub decisions: u16,
-    /// Its decisions and its outcome are logged for training.
+    /// Whether the task's decisions and outcome are logged for training.
     pub logged: bool,
     pub sampling: Option<Sampling>,
     pub path: Vec<Step>,
@@ -104,7 +113,7 @@ impl TaskBatch {
         })
     }
 
-    /// Roughly its encoded size.
+    /// Estimates the encoded size, in bytes.
     pub fn bytes(&self) -> usize {
         128 + self.template.bytes() + self.inputs.bytes() + 32 * self.attempt.path.len()
     }

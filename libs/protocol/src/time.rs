@@ -21,7 +21,7 @@ impl Time {
         self.0
     }
 
-    /// The reading `span` before this one.
+    /// The reading that is `span` earlier than this one.
     pub fn less(self, span: Duration) -> Self {
         Self::ZERO + (self - Self::ZERO).saturating_sub(span)
     }
@@ -35,7 +35,7 @@ impl Add<Duration> for Time {
     }
 }
 
-/// The time since an earlier reading; zero if it was in fact later.
+/// Gives the time since an earlier reading, or zero if that reading was in fact later.
 impl Sub for Time {
     type Output = Duration;
 
@@ -44,15 +44,16 @@ impl Sub for Time {
     }
 }
 
-/// The periods that processes agree on. "A task runs once" rests on the first three. They are
-/// constants so that no two processes can be configured to disagree.
+/// The periods that all processes agree on. The guarantee that a task runs once depends on the
+/// first three. They are constants so that no two processes can be configured to disagree.
 #[derive(Debug)]
 pub struct Timing;
 
 impl Timing {
     /// The longest that a healthy node stays silent.
     pub const HEARTBEAT: Duration = Duration::from_millis(500);
-    /// How long after sending an answered heartbeat a node may start the tasks that it claimed.
+    /// How long a node may start the tasks that a heartbeat claimed, counted from when it sent that
+    /// heartbeat, once the controller has answered it.
     pub const PERMIT: Duration = Duration::from_secs(2);
     /// How long the controller waits for a claim before it deals a task again.
     pub const LEASE: Duration = Duration::from_secs(3);

@@ -10,7 +10,7 @@ use std::time::Duration;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// A duration. A bare number is seconds.
+/// A duration. A number without a unit means seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span(pub Duration);
 
@@ -20,9 +20,16 @@ pub struct Size(pub u64);
 
 impl Span {
     pub fn within(self, range: RangeInclusive<Duration>) -> Result<Self, String> {
-        let remedy =
-            || format!("give a duration from {} to {}", Self(*range.start()), Self(*range.end()));
-        range.contains(&self.0).then_some(self).ok_or_else(remedy)
+        if !range.contains(&self.0) {
+            let (min, max) = (Self(*range.start()), Self(*range.end()));
+            return Err(format!("give a duration from {min} to {max}"));
+        }
+        Ok(self)
+    }
+
+    /// The duration, cut to a century so that a date this far ahead can still be written.
+    pub(crate) fn capped(self) -> Duration {
+        self.0.min(Duration::from_hours(100 * 8766))
     }
 }
 
@@ -62,7 +69,7 @@ impl fmt::Display for Size {
     }
 }
 
-/// A duration as the API reports it: in milliseconds, to the microsecond.
+/// Converts a duration to the form that the API reports: milliseconds, to the microsecond.
 pub fn milliseconds(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1000.0
 }
@@ -84,7 +91,7 @@ macro_rules! from_text_or_number {
     ($type:ident, $description:literal) => {
         impl<'de> Deserialize<'de> for $type {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_any(TextOrNumber($description, PhantomData))
+                deserializer.deserialize_any(TextOrNumber::new($description))
             }
         }
 
@@ -103,14 +110,24 @@ macro_rules! from_text_or_number {
 from_text_or_number!(Span, "seconds, or a duration like \"500ms\"");
 from_text_or_number!(Size, "bytes, or a size like \"512M\"");
 
-/// Parses a string, or a number as if it were one. The text says what is expected.
-pub(crate) struct TextOrNumber<T>(pub &'static str, pub PhantomData<T>);
+/// Decodes a `T` by parsing a string, or by parsing a number as if it were a string.
+pub(crate) struct TextOrNumber<T> {
+    /// What an error says that it expected.
+    expected: &'static str,
+    parsed: PhantomData<T>,
+}
+
+impl<T> TextOrNumber<T> {
+    pub fn new(expected: &'static str) -> Self {
+        Self { expected, parsed: PhantomData }
+    }
+}
 
 impl<T: FromStr<Err: fmt::Display>> de::Visitor<'_> for TextOrNumber<T> {
     type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0)
+        f.write_str(self.expected)
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {

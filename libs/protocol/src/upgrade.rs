@@ -1,7 +1,7 @@
-//! Converting what an earlier release stored into today's types.
+//! Converts what an earlier release stored into the types that the code uses now: the *live* types.
 //!
 //! MessagePack stores a struct's fields by position, so any change to a live type changes its
-//! encoding. Each released format therefore has types of its own, which never change.
+//! encoding. Each released format therefore has frozen types of its own, which never change.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
@@ -26,11 +26,13 @@ pub trait Upgrade {
 pub struct Shared<T>(pub T);
 
 /// Declares frozen structs whose fields have the same names as the live ones.
-/// After a second `=>` come the values of fields that the live type has gained.
+///
+/// If the live type has gained fields, follow the struct with `=> { field: value }` to give each a
+/// value, or with `..value;` to take them all from another value of the live type.
 #[macro_export]
 macro_rules! frozen_structs {
     ($($visibility:vis struct $name:ident => $live:ty { $($field:ident: $type:ty),* $(,)? }
-       $(=> { $($new:ident: $value:expr),* $(,)? })?)*) => {$(
+       $(=> { $($new:ident: $value:expr),* $(,)? })? $(..$rest:expr;)?)*) => {$(
         #[derive(Debug, serde::Deserialize)]
         $visibility struct $name { $($field: $type),* }
 
@@ -38,13 +40,13 @@ macro_rules! frozen_structs {
             type Live = $live;
 
             fn upgrade(self) -> Self::Live {
-                Self::Live { $($field: self.$field.upgrade(),)* $($($new: $value,)*)? }
+                Self::Live { $($field: self.$field.upgrade(),)* $($($new: $value,)*)? $(..$rest)? }
             }
         }
     )*};
 }
 
-/// Declares frozen enums whose variants have no fields, and the same names as the live ones.
+/// Declares frozen enums whose variants have no fields, and have the same names as the live ones.
 #[macro_export]
 macro_rules! frozen_enums {
     ($($visibility:vis enum $name:ident => $live:ty { $($variant:ident $(= $stored:literal)?),* $(,)? })*) => {$(

@@ -1,4 +1,5 @@
-//! The encoding between services and on disk: a version, then the value, both in MessagePack.
+//! The encoding that is used between services and on disk: a version and then the value, both in
+//! MessagePack.
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -8,17 +9,17 @@ use serde::de::DeserializeOwned;
 #[derive(Clone, Copy, Debug)]
 pub struct Format {
     name: &'static str,
-    /// Below 128, so that MessagePack writes it as itself.
+    /// The version must be below 128, so that MessagePack writes it as one byte of the same value.
     pub version: u8,
 }
 
-/// Messages between running processes.
+/// The format of messages between running processes.
 pub const PROTOCOL: Format = Format { name: "protocol", version: 2 };
 
-/// The journal's entries, as they are written. The journal reads earlier versions too.
+/// The format in which the journal's entries are written. Earlier versions can still be read.
 pub const STORED: Format = Format { name: "storage format", version: 2 };
 
-/// The decision log and the samples.
+/// The format of the decision log and the samples.
 pub const LEARNING: Format = Format { name: "learning format", version: 1 };
 
 #[derive(Debug, thiserror::Error)]
@@ -83,7 +84,8 @@ pub fn batches<T>(items: Vec<T>, bytes: usize, size_of: impl Fn(&T) -> usize) ->
     batches
 }
 
-/// How full [`batches`] fills a NATS message: half the default payload limit, as sizes are rough.
+/// How many bytes to put in one NATS message with [`batches`]. This is half of the default payload
+/// limit, because the sizes of items are only estimates.
 pub const MESSAGE_BYTES: usize = 512 << 10;
 
 #[cfg(test)]

@@ -4,12 +4,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ModelVersion;
+use crate::display::display_as_serialized;
 
-/// Sent as `{"error": {"code": ..., "message": ...}}`. The message names the cause and the remedy.
+/// Why a request failed. It is sent as `{"error": {"code": ..., "message": ...}}`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct ApiError {
     pub code: ErrorCode,
+    /// The cause and the remedy, for a person to read.
     pub message: String,
 }
 
@@ -18,19 +20,23 @@ pub struct ApiError {
 pub enum ErrorCode {
     /// The request is wrong, and would be refused again.
     Invalid,
-    /// No job, task or model has that id.
+    /// There is no job, task or model with that id.
     NotFound,
-    /// The request is at odds with the cluster's state, as when a key belongs to another job.
+    /// The request does not agree with the cluster's state, as when its key belongs to another job.
     Conflict,
-    /// What was asked for has been dropped, for its age or to make room.
+    /// What the request asks for has been dropped, because it was old or to make room.
     Expired,
-    /// A limit on storage or on waiting requests is reached.
+    /// A limit on storage, or on the number of waiting requests, has been reached.
     Full,
     /// The cluster cannot answer now. The same request may succeed later.
     Unavailable,
 }
 
 impl ApiError {
+    pub(super) fn invalid(message: String) -> Self {
+        ErrorCode::Invalid.because(message)
+    }
+
     pub fn no_pool(name: &str) -> Self {
         ErrorCode::NotFound
             .because(format!("there is no pool `{name}`; `dunlin pool set` defines one"))
@@ -51,3 +57,5 @@ impl ErrorCode {
         ApiError { code: self, message: message.into() }
     }
 }
+
+display_as_serialized!(ErrorCode);

@@ -1,30 +1,31 @@
-//! The requests that give groups their weights and caps.
+//! The requests about groups' weights and caps, and the replies.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::submit::{check_cpus, check_weight, group_named};
-use super::{ApiError, ErrorCode};
+use super::ApiError;
+use super::checks::{check_cpus, check_group, check_weight};
 
-/// Changes what it gives, and leaves the rest.
+/// Changes a group's settings. A setting that the request leaves out stays as it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SetGroup {
-    /// Jobs that name no group are in `default`.
+    /// The group's name. Jobs that name no group are in `default`.
     pub name: String,
-    /// Its share of the cluster against other groups; 1 by default.
+    /// The group's share of the cluster, relative to other groups. A new group has 1.
     pub weight: Option<f32>,
-    /// How many CPUs its tasks may have at once.
+    /// How many CPUs the group's tasks may use at once.
     pub max_cpus: Option<f64>,
-    /// First go back to a weight of 1 and no cap.
+    /// Return to a weight of 1 and no cap, before the other fields are applied.
     pub reset: bool,
 }
 
+/// Lists the groups that have a weight or a cap.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GetGroups {}
 
-/// Those that have a weight or a cap.
+/// The groups that have a weight or a cap.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Groups {
     pub groups: Vec<GroupView>,
@@ -35,21 +36,22 @@ pub struct GroupView {
     pub name: String,
     pub weight: f32,
     pub max_cpus: Option<f64>,
-    /// About how many it has now.
+    /// About how many CPUs the group's tasks are using now.
     pub cpus: f64,
 }
 
 impl SetGroup {
+    /// Checks the request, and returns it as it is to be stored.
     pub fn checked(self) -> Result<Self, ApiError> {
-        let check = || {
-            let max_cpus = self.max_cpus.map(|cpus| check_cpus("max_cpus", cpus)).transpose()?;
-            Ok(Self {
-                name: group_named(self.name)?,
-                weight: self.weight.map(check_weight).transpose()?,
-                max_cpus,
-                ..self
-            })
-        };
-        check().map_err(|message: String| ErrorCode::Invalid.because(message))
+        self.check().map_err(ApiError::invalid)
+    }
+
+    fn check(self) -> Result<Self, String> {
+        Ok(Self {
+            max_cpus: self.max_cpus.map(|cpus| check_cpus("max_cpus", cpus)).transpose()?,
+            name: check_group(self.name)?,
+            weight: self.weight.map(check_weight).transpose()?,
+            reset: self.reset,
+        })
     }
 }

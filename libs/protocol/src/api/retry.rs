@@ -1,4 +1,4 @@
-//! Running again what did not succeed.
+//! The request that runs a job's unsuccessful tasks again.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,79 +6,77 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::submit::bounded;
-use super::submit::{check_cpus, check_name, one_or_many};
+use super::checks::{check_cpus, check_name};
+use super::lists::one_or_many;
 use super::{ApiError, ErrorCode, Form, JobRef};
 use crate::units::{Size, Span};
 use crate::{Deadline, GPUS, JobOptions, JobSpec, Resources, Template, Vertex};
 
-/// Stores a new job with the tasks that neither a job nor any retry of it has finished. They keep
-/// their indices, and whatever is not given here. Where a graph's tasks differ in a resource or in
-/// their timeout, what is given here only raises that.
+/// Stores a new job of the tasks that have not succeeded, either in a job or in any retry of it.
+/// The tasks keep their indices, and every option that is not given here. If a graph's tasks differ
+/// in a resource or in their timeout, a value given here can only raise a task's own.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Retry {
     pub job: JobRef,
+    /// The CPUs that each task needs.
     pub cpus: Option<f64>,
+    /// The memory that each task needs.
     pub memory: Option<Size>,
+    /// The GPUs that each task needs.
     pub gpus: Option<u32>,
-    /// Zero for none.
+    /// How long each run may take. Zero removes the limit.
     pub timeout: Option<Span>,
-    /// In place of the time that the old job was allowed, if it had a deadline.
+    /// How long the new job is allowed. This can be given only if the old job had a deadline.
     pub deadline: Option<Span>,
-    /// Jobs that must succeed first, in place of any that the old job was still waiting for.
+    /// Jobs that must succeed first. They take the place of any that the old job was still waiting
+    /// for.
     #[serde(default, deserialize_with = "one_or_many")]
     pub after: Vec<JobRef>,
-    /// As for a submission.
+    /// Sending the request again with the same key gives the same job, not a new one.
     pub key: Option<String>,
 }
 
 impl Retry {
-    /// `ordinals` are those of the tasks to run again, in order.
+    /// Makes the new job from the `old` one. `ordinals` are those of the tasks to run again, in
+    /// order.
     pub fn into_spec(
         self,
         old: &JobSpec,
         ordinals: impl Iterator<Item = u32> + Clone,
     ) -> Result<JobSpec, ApiError> {
-        let invalid = |message| ErrorCode::Invalid.because(message);
-        self.cpus.map(|cpus| check_cpus("cpus", cpus)).transpose().map_err(invalid)?;
-        self.key.as_ref().map(|key| check_name("key", key)).transpose().map_err(invalid)?;
-        let deadline = match (old.options.deadline, self.deadline.map(bounded)) {
-            (old, None) => old,
-            (Some(old), Some(allowed)) if !allowed.is_zero() => Some(Deadline { allowed, ..old }),
-            _ => {
-                return Err(invalid(
-                    "`deadline` must be more than zero, and only changes one that the job had"
-                        .into(),
-                ));
-            }
-        };
+        self.check().map_err(ApiError::invalid)?;
+        let deadline = self.new_deadline(old.options.deadline).map_err(ApiError::invalid)?;
         let inputs = old.inputs.select(ordinals.clone());
         if Form::of(old) == Form::Code || inputs.stored().next().is_some() {
             return Err(ErrorCode::Conflict.because(format!(
-                "job {} is of calls whose arguments are no longer kept; submit them again",
+                "job {} consists of calls whose arguments are no longer kept; submit them again",
                 self.job
             )));
         }
-        let templates = || ordinals.clone().map(|ordinal| &**old.template_of(ordinal));
-        let revisions = self.revisions(templates().take(old.graph.len().max(1)));
-        let revise = |old: &Template| {
+
+        // The tasks of a job that is not a graph all have one template, so the first stands for all.
+        let templates = ordinals.clone().map(|ordinal| &**old.template_of(ordinal));
+        let changes = self.limit_changes(templates.take(old.graph.len().max(1)));
+        let changed = |old: &Template| {
             let mut new = old.clone();
-            revisions.iter().for_each(|revision| revision.apply(&mut new));
+            for change in &changes {
+                change.apply(&mut new);
+            }
             Arc::new(new)
         };
-        let place = |ordinal: &u32| inputs.ordinal_of(old.inputs.index(*ordinal));
+        let new_ordinal = |ordinal: &u32| inputs.ordinal_of(old.inputs.index(*ordinal));
         let vertices = ordinals.map_while(|ordinal| old.graph.get(ordinal as usize));
-        let graph = vertices.map(|Vertex { template, kind, estimate, needed_by, .. }| Vertex {
-            estimate: *estimate,
+        let graph = vertices.map(|vertex| Vertex {
+            template: changed(&vertex.template),
+            kind: vertex.kind.clone(),
+            estimate: vertex.estimate,
             delay: Duration::ZERO,
-            template: revise(template),
-            kind: kind.clone(),
-            needed_by: needed_by.iter().filter_map(place).collect(),
+            needed_by: vertex.needed_by.iter().filter_map(new_ordinal).collect(),
         });
         Ok(JobSpec {
             graph: graph.collect(),
-            template: revise(&old.template),
+            template: changed(&old.template),
             inputs,
             after: self.after.iter().map(|job| (job.0, true)).collect(),
             key: self.key,
@@ -87,7 +85,32 @@ impl Retry {
         })
     }
 
-    fn revisions<'a>(&self, tasks: impl Iterator<Item = &'a Template> + Clone) -> Vec<Revision> {
+    fn check(&self) -> Result<(), String> {
+        if let Some(cpus) = self.cpus {
+            check_cpus("cpus", cpus)?;
+        }
+        if let Some(key) = &self.key {
+            check_name("key", key)?;
+        }
+        Ok(())
+    }
+
+    fn new_deadline(&self, old: Option<Deadline>) -> Result<Option<Deadline>, String> {
+        let Some(allowed) = self.deadline.map(Span::capped) else { return Ok(old) };
+        match old {
+            Some(old) if !allowed.is_zero() => Ok(Some(Deadline { allowed, ..old })),
+            _ => {
+                Err("`deadline` must be more than zero, and only changes one that the job had"
+                    .into())
+            }
+        }
+    }
+
+    /// `tasks` are the templates of the tasks that are to run again.
+    fn limit_changes<'a>(
+        &self,
+        tasks: impl Iterator<Item = &'a Template> + Clone,
+    ) -> Vec<LimitChange> {
         let nanoseconds = |span: Span| span.0.as_nanos().try_into().unwrap_or(u64::MAX);
         let asked = [
             (Limit::Cpus, self.cpus.map(|cpus| Resources::new(cpus, 0).millicpus)),
@@ -95,16 +118,19 @@ impl Retry {
             (Limit::Gpus, self.gpus.map(u64::from)),
             (Limit::Timeout, self.timeout.map(nanoseconds)),
         ];
-        let revision = |(limit, amount): (Limit, Option<u64>)| {
-            let (amount, mut amounts) = (amount?, tasks.clone().map(|task| limit.of(task)));
-            let first = amounts.next();
-            Some(Revision { limit, amount, may_lower: amounts.all(|other| Some(other) == first) })
-        };
-        asked.into_iter().filter_map(revision).collect()
+        let mut changes = Vec::new();
+        for (limit, amount) in asked {
+            let Some(amount) = amount else { continue };
+            let mut old_amounts = tasks.clone().map(|task| limit.of(task));
+            let first = old_amounts.next();
+            let may_lower = old_amounts.all(|other| Some(other) == first);
+            changes.push(LimitChange { limit, amount, may_lower });
+        }
+        changes
     }
 }
 
-/// A limit that a retry can change. For memory and the timeout, zero stands for none.
+/// A limit on each task that a retry can change. For memory and the timeout, zero means no limit.
 #[derive(Clone, Copy, Debug)]
 enum Limit {
     Cpus,
@@ -113,11 +139,13 @@ enum Limit {
     Timeout,
 }
 
+/// A new amount for one limit.
 #[derive(Debug)]
-struct Revision {
+struct LimitChange {
     limit: Limit,
     amount: u64,
-    /// All the tasks had the same, so there is no doubt which of them the user means.
+    /// Whether the change may lower a task's limit. It may if all the tasks had the same amount,
+    /// because the user must then mean all of them.
     may_lower: bool,
 }
 
@@ -132,7 +160,7 @@ impl Limit {
     }
 }
 
-impl Revision {
+impl LimitChange {
     fn apply(&self, task: &mut Template) {
         let room = |amount| match (self.limit, amount) {
             (Limit::Memory | Limit::Timeout, 0) => u64::MAX,

@@ -1,29 +1,31 @@
-//! Refusing a sweep whose braces look mistaken, or would turn a value into shell code.
+//! Refuses a sweep whose braces look like a mistake, or would turn a value into shell code.
 
 use std::collections::BTreeMap;
 
 use super::programs::{self, Role};
 use super::{Braces, LEFT_BRACE, is_word};
 
-/// Statements that are a whole action of awk, and so no misspelt column.
+/// Each of these can stand alone in braces in awk, so it is not taken for a misspelt column.
 const AWK_STATEMENTS: [&str; 5] = ["print", "next", "nextfile", "exit", "getline"];
 
-/// The longest program that is searched for each name in its braces, which takes quadratic time.
+/// A longer program is not searched for the names in its braces, because the search takes quadratic
+/// time.
 const SEARCHED_BYTES: usize = 8 << 10;
 
-/// The names that a sweep has values for, each with whether all of those are numbers.
+/// The names that a sweep has values for, each with whether all of its values are numbers.
 pub(crate) type Columns = BTreeMap<String, bool>;
 
-/// What a sweep's tasks have besides their indices.
+/// The placeholders that a sweep has values for. Every sweep also has `{index}`.
 #[derive(Debug)]
-pub(crate) enum Sweep {
+pub(crate) enum Placeholders {
     Indices,
     Lines { are_numbers: bool },
     Columns(Columns),
 }
 
-impl Sweep {
-    /// `others` are the texts outside the command that are filled in, such as its variables.
+impl Placeholders {
+    /// Checks the braces in a command. `others` are the texts outside `argv` that are also filled
+    /// in, such as its variables.
     pub fn check<'a>(
         &self,
         argv: &[String],
@@ -48,7 +50,8 @@ impl Sweep {
         }
     }
 
-    /// Whether all the values of a placeholder are numbers. `None` if there is no such placeholder.
+    /// Whether all the values of a placeholder are numbers, or `None` if there is no such
+    /// placeholder.
     fn are_numbers(&self, name: &str) -> Option<bool> {
         match (self, name) {
             (Self::Columns(columns), _) if columns.contains_key(name) => Some(columns[name]),
@@ -58,7 +61,7 @@ impl Sweep {
         }
     }
 
-    /// Its placeholders, with `index` last.
+    /// The placeholders' names, with `index` last.
     fn names(&self) -> impl Iterator<Item = &str> {
         let columns = if let Self::Columns(columns) = self { Some(columns.keys()) } else { None };
         let line = matches!(self, Self::Lines { .. }).then_some("line");
@@ -66,7 +69,8 @@ impl Sweep {
         columns.filter(|name| *name != "index").chain(line).chain(["index"])
     }
 
-    /// What is wrong with braces that name no placeholder, unless they are someone else's syntax.
+    /// Says what is wrong with braces that name no placeholder. Returns `None` if they look like
+    /// another language's syntax.
     fn mistake(&self, braces: Braces, role: Role) -> Option<String> {
         let name = braces.name;
         let fault = if AWK_STATEMENTS.contains(&name.trim()) || has_foreign_prefix(braces) {
@@ -91,14 +95,14 @@ impl Sweep {
         Some(format!("{fault} To pass the braces as text, write `{escaped}`"))
     }
 
-    /// The placeholder that `name` misspells, or adds a format to.
+    /// Finds the placeholder that `name` misspells, or adds a format to, as `{index:03}` does.
     fn meant_by(&self, name: &str, role: Role) -> Option<&str> {
         let (stem, suffix) = name
             .split_at(name.find([':', '.', '%', '/', '!', '+', '*', '[']).unwrap_or(name.len()));
         let is_width = suffix.strip_prefix(':').is_some_and(|format| {
             format.trim_start_matches(['.', '<', '>']).starts_with(|c: char| c.is_ascii_digit())
         });
-        // Otherwise it is a member of an object, or a shell's brace expansion.
+        // Any other suffix may be a member of an object in a program, or a shell's brace expansion.
         let is_format = is_width || (role != Role::Program && !suffix.contains([' ', ',']));
         let typed = if is_format { stem } else { name }.trim().to_lowercase();
         self.names().find(|known| {
@@ -114,7 +118,7 @@ impl Sweep {
         })
     }
 
-    /// A name with spaces or dots counts only where the real columns have such names.
+    /// A name with spaces or dots is taken for a column's only if some real column has them too.
     fn could_name_a_column(&self, name: &str) -> bool {
         let is_joined_by = |joint: char| {
             name.split(joint).all(is_word) && self.names().any(|known| known.contains(joint))
@@ -129,7 +133,10 @@ impl Sweep {
     }
 
     fn not_from_parallel(&self, name: &str) -> String {
-        let own = self.names().next().filter(|_| !["#", "%"].contains(&name)).unwrap_or("index");
+        let own = match name {
+            "#" | "%" => "index",
+            _ => self.names().next().unwrap_or("index"),
+        };
         let remedy = match name {
             "." => format!("use `{{{own}}}` and a shell: sh -c 'cmd \"${{1%.*}}\"' sh {{{own}}}"),
             "/" => format!("use `{{{own}}}` and a shell: sh -c 'cmd \"${{1##*/}}\"' sh {{{own}}}"),
@@ -140,22 +147,24 @@ impl Sweep {
     }
 }
 
-/// Whether they follow a mark of another syntax, as in curl's `%{url}`, git's `@{u}` and `^{tree}`,
-/// or `\p{L}` in a pattern.
+/// Whether the braces follow a mark of another syntax, as in curl's `%{url}`, git's `@{u}` and
+/// `^{tree}`, or `\p{L}` in a pattern.
 fn has_foreign_prefix(Braces { before, name, .. }: Braces) -> bool {
     before.ends_with(['%', '^'])
         || (before.ends_with('@') && ["u", "upstream", "push"].contains(&name))
         || before.trim_end_matches(|c: char| c.is_ascii_alphabetic()).ends_with('\\')
 }
 
-/// Whether braces in a program are inside a string and name nothing else in it, as in
-/// `open("{genome}")`. In `f"{x}"`, the program has an `x`.
+/// Whether braces in a program are inside a string, and hold a name that the program does not
+/// otherwise use, as in `open("{genome}")`. By contrast, a program with `f"{x}"` has an `x`
+/// elsewhere.
 fn is_unused_text(Braces { before, name, after }: Braces) -> bool {
     if before.len() + after.len() > SEARCHED_BYTES {
         return false;
     }
     let is_in_string = ['"', '\''].iter().any(|quote| before.matches(*quote).count() % 2 == 1);
-    // Perl's `$hash{key}`, Ruby's `#{ARGV}` and Python's `{__name__}` need no other mention.
+    // Perl's `$hash{key}`, Ruby's `#{ARGV}` and Python's `{__name__}` are valid even if the name
+    // occurs nowhere else in the program.
     let token = before.rsplit([' ', '"', '\'']).next().unwrap_or_default();
     let is_interpolated = token.contains(['$', '@', '#']) || name.starts_with('_');
     let mut words = [before, after]
@@ -165,8 +174,8 @@ fn is_unused_text(Braces { before, name, after }: Braces) -> bool {
     is_in_string && !is_interpolated && !name.contains('-') && !words.any(has_name)
 }
 
-/// Whether they are `{}`, `{.}`, `{2/}` or the like, and not an empty object in JSON or a count in a
-/// pattern.
+/// Whether the braces are a placeholder of GNU parallel or xargs, such as `{}`, `{.}` or `{2/}`. An
+/// empty object in JSON is not, nor is a count in a pattern.
 fn is_from_parallel(Braces { before, name, .. }: Braces) -> bool {
     let modifier = name.trim_start_matches(|c: char| c.is_ascii_digit());
     match modifier {
@@ -176,8 +185,8 @@ fn is_from_parallel(Braces { before, name, .. }: Braces) -> bool {
     }
 }
 
-/// Whether `typed` is `known`, or that with one letter dropped or two swapped. A changed letter
-/// is not enough: `{link}` and `{lane}` are other words.
+/// Whether `typed` is `known`, perhaps with one letter dropped or two swapped. A changed letter
+/// does not count, because `{link}` and `{lane}` are different words from `{line}`.
 fn is_reordering(typed: &str, known: &str) -> bool {
     (typed == known || typed.len() > 2)
         && typed.chars().all(|letter| known.contains(letter))

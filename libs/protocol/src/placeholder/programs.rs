@@ -1,18 +1,18 @@
-//! Which of a command's words are programs in another language, where braces have a meaning of
-//! their own.
+//! Finds which of a command's words are programs in another language, in which braces have a
+//! meaning of their own.
 
 use std::path::Path;
 
 const SHELLS: [&str; 9] = ["sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh"];
-/// Their first operand is a program.
+/// Commands whose first operand is a program.
 const FILTERS: [&str; 9] = ["awk", "gawk", "mawk", "nawk", "bioawk", "jq", "yq", "gojq", "sed"];
-/// They take a program after an option such as `-c` or `-e`.
+/// Commands that take a program after an option such as `-c` or `-e`.
 const INTERPRETERS: [&str; 10] =
     ["python", "pypy", "perl", "ruby", "node", "R", "Rscript", "julia", "php", "lua"];
-/// After one of these words, `{}` and its like belong to that program.
+/// After one of these words, `{}` and similar placeholders belong to the command that it names.
 const REPEATERS: [&str; 7] = ["-exec", "-execdir", "-ok", "-okdir", "xargs", "parallel", "fd"];
 
-/// What the command makes of one of its words.
+/// How a command uses one of its words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     Argument,
@@ -22,10 +22,11 @@ pub(super) enum Role {
     Program,
 }
 
-/// Each word of a command with its role. A word that has spaces may be a script for a shell, here
-/// or at the far end of `ssh`, and so it is given as the words of its own commands.
+/// Returns each word of a command with its role. A word with spaces may be a script for a shell,
+/// either here or at the far end of `ssh`, so it is split into the words of its own commands.
 pub(super) fn words(argv: &[String]) -> Vec<(String, Role)> {
-    let (mut words, has_shell) = (Vec::new(), shell_scripts(argv).next().is_some());
+    let has_shell = shell_scripts(argv).next().is_some();
+    let mut words = Vec::new();
     for (word, role) in argv.iter().zip(roles(argv, Role::Argument)) {
         let is_json = word.contains("\":") && !has_shell;
         if role == Role::Program || is_json || !word.contains(char::is_whitespace) {
@@ -40,25 +41,28 @@ pub(super) fn words(argv: &[String]) -> Vec<(String, Role)> {
     words
 }
 
-/// The script of each `sh -c` in `argv`, wherever a wrapper such as `env` puts it.
+/// Finds the script of each `sh -c` in `argv`, even after a wrapper such as `env`.
 pub(super) fn shell_scripts(argv: &[String]) -> impl Iterator<Item = &str> {
     let shells = (0..argv.len()).filter(|place| SHELLS.contains(&program_name(&argv[*place])));
     shells.filter_map(|place| script_among(&argv[place + 1..]))
 }
 
-/// Words have the role `usual` unless the command gives them another.
+/// Returns the role of each word. A word has the role `usual` unless the command gives it another.
 fn roles(argv: &[String], mut usual: Role) -> Vec<Role> {
     let mut programs = Vec::new();
     let mut roles = Vec::with_capacity(argv.len());
     for (place, word) in argv.iter().enumerate() {
         roles.push(usual);
-        let (name, rest) = (program_name(word), &argv[place + 1..]);
+        let name = program_name(word);
+        let rest = &argv[place + 1..];
         let program = match name {
             _ if FILTERS.contains(&name) => first_operand(rest),
             _ if INTERPRETERS.contains(&name) => inline_code(rest),
             _ => None,
         };
-        programs.extend(program.map(|offset| place + 1 + offset));
+        if let Some(offset) = program {
+            programs.push(place + 1 + offset);
+        }
         if REPEATERS.contains(&name) {
             usual = Role::Repeated;
         }
@@ -69,13 +73,13 @@ fn roles(argv: &[String], mut usual: Role) -> Vec<Role> {
     roles
 }
 
-/// `python` for `/usr/bin/python3.12`.
+/// Drops a program's folder and version, so that `/usr/bin/python3.12` gives `python`.
 fn program_name(word: &str) -> &str {
     let name = Path::new(word).file_name().and_then(|name| name.to_str()).unwrap_or_default();
     name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
 }
 
-/// Where the program of awk or jq stands among its arguments, unless that is in a file.
+/// Finds the program of awk or jq among its arguments. Returns `None` if the program is in a file.
 fn first_operand(arguments: &[String]) -> Option<usize> {
     let mut place = 0;
     loop {
@@ -89,7 +93,7 @@ fn first_operand(arguments: &[String]) -> Option<usize> {
     }
 }
 
-/// Where the code of `python -c` or `perl -ne` stands among its arguments.
+/// Finds the code of `python -c` or `perl -ne` among its arguments.
 fn inline_code(arguments: &[String]) -> Option<usize> {
     let mut options = arguments.iter().take_while(|word| word.starts_with('-'));
     let last =
@@ -97,9 +101,10 @@ fn inline_code(arguments: &[String]) -> Option<usize> {
     last.map(|place| place + 1).filter(|place| *place < arguments.len())
 }
 
-/// A shell's first operand, if an option before it says that it is a script.
+/// Returns a shell's first operand, if an option before it says that the operand is a script.
 fn script_among(arguments: &[String]) -> Option<&str> {
-    let (mut words, mut is_script) = (arguments.iter(), false);
+    let mut words = arguments.iter();
+    let mut is_script = false;
     while let Some(word) = words.next() {
         if !word.starts_with(['-', '+']) {
             return is_script.then_some(word);
@@ -114,11 +119,15 @@ fn script_among(arguments: &[String]) -> Option<&str> {
     None
 }
 
-/// A script's commands, each as its words without their quotes. This is only as exact as telling
-/// roles apart needs. A `{...}` is never split, so that a column's name may have spaces.
+/// Splits a script into commands, and each command into words without their quotes. This is only
+/// exact enough to tell roles apart. A `{...}` is never split, because a column's name may have
+/// spaces.
 fn split_script(script: &str) -> Vec<Vec<String>> {
-    let (mut commands, mut command, mut word) = (Vec::new(), Vec::new(), String::new());
-    let (mut quote, mut braced_until) = (None, 0);
+    let mut commands = Vec::new();
+    let mut command = Vec::new();
+    let mut word = String::new();
+    let mut quote = None;
+    let mut braced_until = 0;
     for (place, character) in script.char_indices().chain([(script.len(), '\n')]) {
         if character == '{' {
             let rest = &script[place + 1..];

@@ -1,15 +1,15 @@
 use super::*;
 use crate::wire::digest;
 
-const LINES: Sweep = Sweep::Lines { are_numbers: false };
+const LINES: Placeholders = Placeholders::Lines { are_numbers: false };
 
-fn check(sweep: &Sweep, argv: &[&str]) -> Result<(), String> {
+fn check(sweep: &Placeholders, argv: &[&str]) -> Result<(), String> {
     let argv: Vec<_> = argv.iter().map(ToString::to_string).collect();
     sweep.check(&argv, [].iter())
 }
 
-fn columns(names: &[&str]) -> Sweep {
-    Sweep::Columns(names.iter().map(|name| (name.to_string(), false)).collect())
+fn columns(names: &[&str]) -> Placeholders {
+    Placeholders::Columns(names.iter().map(|name| (name.to_string(), false)).collect())
 }
 
 fn input(value: &str) -> Input {
@@ -72,7 +72,7 @@ fn other_languages_keep_their_braces() {
 }
 
 #[test]
-fn slips_are_refused() {
+fn misspelt_placeholders_are_refused() {
     for slip in ["{lines}", "{Line}", "{ line }", "{lnie}", "{indx}", "{line:03}", "{line%.*}"]
         .into_iter()
         .chain(["{index+1}", "{index*10}", "{line[0]}"])
@@ -83,7 +83,7 @@ fn slips_are_refused() {
 
 #[test]
 fn a_name_with_no_value_is_refused_with_its_escape() {
-    for sweep in [Sweep::Indices, LINES, columns(&["sample", "read length"])] {
+    for sweep in [Placeholders::Indices, LINES, columns(&["sample", "read length"])] {
         for argv in [
             &["echo", "{index}", "ref/{genome}.fa"][..],
             &["jq", ".", "{genome}"],
@@ -120,13 +120,13 @@ fn a_line_never_becomes_shell_code() {
         &["sh", "wrapper.sh", "bash", "--rcfile", "rc", "-c", "cat {line}"],
     ] {
         assert!(check(&LINES, argv).unwrap_err().contains("\"$1\""), "{argv:?}");
-        assert_eq!(check(&Sweep::Lines { are_numbers: true }, argv), Ok(()));
+        assert_eq!(check(&Placeholders::Lines { are_numbers: true }, argv), Ok(()));
     }
     assert_eq!(check(&LINES, &["sh", "-c", "cat \"$1\" > {index}", "sh", "{line}"]), Ok(()));
     assert_eq!(check(&LINES, &["bash", "-e", "train.sh", "-c", "{line}"]), Ok(()));
 }
 
-/// How release 0.1 filled text in, given its placeholders' values.
+/// Fills in `text` as release 0.1 did, given the values of its placeholders.
 fn fill_as_format_1(text: &str, values: &[(&str, &str)]) -> String {
     let (mut filled, mut rest) = (String::new(), text);
     while let Some(next) = rest.chars().next() {
@@ -148,7 +148,7 @@ fn any_text_survives_escaping_and_any_old_text_means_what_it_did() {
         ["{", "{", "{{", "}", "}", "}}", "$", "index", "line", "lbrace", "end", "a b", ".", "é"];
     let row = r#"{"end": "{index}", "a b": "$", "": "}"}"#;
     let sweeps = [
-        (Filling::Index, Sweep::Indices, vec![("index", "7")]),
+        (Filling::Index, Placeholders::Indices, vec![("index", "7")]),
         (Filling::Line, LINES, vec![("index", "7"), ("line", row)]),
         (
             Filling::Row,

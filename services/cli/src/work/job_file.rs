@@ -1,4 +1,7 @@
-//! A job in TOML. Its keys are the fields of a submission, but may name files as the options do.
+//! Reads a job from a TOML file.
+//!
+//! The file's keys are the fields of [`Submit`], so a new option needs no code here. The exceptions
+//! are `each_line`, `each_row`, `each_json` and `send`, which may name files as their flags do.
 
 use std::path::{Path, PathBuf};
 
@@ -8,70 +11,110 @@ use dunlin_protocol::limits;
 use dunlin_protocol::units::Size;
 use toml::{Table, Value};
 
-use super::sweeps::{self, SweepOptions};
+use super::sweeps::{SweepOptions, text};
 use crate::failure::Failure;
 
-/// About how much of a graph is parsed at once. Parsing takes some 40 times the text's memory.
+/// About how much of a graph is parsed at once. Parsing takes some 40 times as much memory as the
+/// text does.
 const PIECE_BYTES: usize = 1 << 20;
-/// The most that is parsed at once, where there is no task at which to stop.
+/// The most that is parsed at once, when there is no task at which to end a piece.
 const PIECE_BYTES_MAX: usize = 16 << 20;
 
-/// The job, and the files of its sweep, which are yet to be read. The files that it names are found
-/// from `home`.
-pub fn read(path: &Path, home: &Path) -> Result<(Submit, SweepOptions)> {
-    let (mut table, tasks) = sweeps::read(path, parse)?;
-    let mut file_named = |key| {
-        let path = home.join(table.get(key)?.as_str()?);
-        table.remove(key).map(|_| path)
-    };
-    let [each_line, each_row, each_json] =
-        ["each_line", "each_row", "each_json"].map(&mut file_named);
-    let send = table.remove("send").map(Value::try_into::<Vec<PathBuf>>).transpose();
-    let send = send.map_err(|_| Failure::unusable(path, "`send` must be a list of paths"))?;
-
-    let mut members: Vec<_> = table
-        .into_iter()
-        .map(|(key, value)| format!("{}:{}", to_json(key.into()), to_json(value)))
-        .collect();
-    if !tasks.is_empty() {
-        members.push(format!("\"task\":[{}]", tasks.join(",")));
-    }
-    let json = format!("{{{}}}", members.join(","));
-    let mut request: Submit = Encoding::Json.decode(json.as_bytes()).map_err(|error| {
-        // A position would be in JSON that the user never saw.
-        let cause = error.message.split(" at line 1 column ").next().unwrap_or_default();
-        Failure::unusable(path, cause.trim_start_matches("bad request: "))
-    })?;
-    dunlin_client::attach(&mut request, home, &send.unwrap_or_default())?;
-    Ok((request, SweepOptions { each_line, each_row, each_json, ..SweepOptions::default() }))
+#[derive(Default)]
+pub struct JobFile {
+    pub request: Submit,
+    /// The file of lines or rows that the job names. It has not been read yet.
+    pub sweep: SweepOptions,
 }
 
-/// The job's own keys, and each task of its graph as JSON. A large graph is parsed in pieces that
-/// each begin at a task.
-fn parse(text: &str) -> Result<(Table, Vec<String>), String> {
-    let (mut job, mut tasks, mut start) = (Table::new(), Vec::new(), 0);
-    while start < text.len() {
-        let (piece, length) = parse_piece(text, start)?;
-        start += length;
+/// A job file's text, parsed.
+#[derive(Debug, Default, PartialEq)]
+struct Document {
+    /// Everything but the tasks of a graph.
+    keys: Table,
+    /// Each task of the graph as JSON, which takes far less memory than a parsed table.
+    tasks: Vec<String>,
+}
+
+impl JobFile {
+    /// Reads the job at `path`. The paths in it are relative to `folder`.
+    pub fn read(path: &Path, folder: &Path) -> Result<Self> {
+        let mut document = text::read(path, Document::parse)?;
+        let sweep = SweepOptions {
+            each_line: document.take_path("each_line", folder),
+            each_row: document.take_path("each_row", folder),
+            each_json: document.take_path("each_json", folder),
+            ..SweepOptions::default()
+        };
+        let send = document.keys.remove("send").map(Value::try_into::<Vec<PathBuf>>).transpose();
+        let send = send.map_err(|_| Failure::unusable(path, "`send` must be a list of paths"))?;
+
+        let mut request =
+            document.into_request().map_err(|cause| Failure::unusable(path, cause))?;
+        dunlin_client::attach(&mut request, folder, &send.unwrap_or_default())?;
+        Ok(Self { request, sweep })
+    }
+}
+
+impl Document {
+    /// A large graph is parsed in pieces, each of which begins at a task.
+    fn parse(text: &str) -> Result<Self, String> {
+        let mut document = Self::default();
+        let mut start = 0;
+        while start < text.len() {
+            let (piece, length) = parse_piece(text, start)?;
+            document.add(piece)?;
+            start += length;
+        }
+        Ok(document)
+    }
+
+    fn add(&mut self, piece: Table) -> Result<(), String> {
         for (key, value) in piece {
             match value {
-                Value::Array(some) if key == "task" || key == "tasks" => {
-                    tasks.extend(some.into_iter().map(to_json))
+                Value::Array(tasks) if key == "task" || key == "tasks" => {
+                    self.tasks.extend(tasks.into_iter().map(to_json));
                 }
-                _ if job.contains_key(&key) => return Err(format!("`{key}` is given twice")),
-                value => _ = job.insert(key, value),
+                _ if self.keys.contains_key(&key) => return Err(format!("`{key}` is given twice")),
+                value => {
+                    self.keys.insert(key, value);
+                }
             }
         }
-        if tasks.len() > limits::GRAPH_TASKS {
+        if self.tasks.len() > limits::GRAPH_TASKS {
             return Err(too_many_in_graph());
         }
+        Ok(())
     }
-    Ok((job, tasks))
+
+    /// Removes `key` if its value is a file's name. A list stays, and is decoded with the rest.
+    fn take_path(&mut self, key: &str, folder: &Path) -> Option<PathBuf> {
+        let path = folder.join(self.keys.get(key)?.as_str()?);
+        self.keys.remove(key);
+        Some(path)
+    }
+
+    /// Decodes the job by way of JSON, so that it gets the same errors as any other request.
+    fn into_request(self) -> Result<Submit, String> {
+        let member =
+            |(key, value): (String, _)| format!("{}:{}", to_json(key.into()), to_json(value));
+        let mut members: Vec<_> = self.keys.into_iter().map(member).collect();
+        if !self.tasks.is_empty() {
+            members.push(format!("\"task\":[{}]", self.tasks.join(",")));
+        }
+        let json = format!("{{{}}}", members.join(","));
+        Encoding::Json.decode(json.as_bytes()).map_err(|error| {
+            // Drop the position, which is in JSON that the user never saw.
+            let cause = error.message.split(" at line 1 column ").next().unwrap_or_default();
+            cause.trim_start_matches("bad request: ").to_owned()
+        })
+    }
 }
 
-/// The piece of `text` that begins at `start`, and its length.
+/// Parses the piece of `text` that begins at `start`, and returns it with its length in bytes.
 fn parse_piece(text: &str, start: usize) -> Result<(Table, usize), String> {
-    let (rest, mut least) = (&text[start..], PIECE_BYTES);
+    let rest = &text[start..];
+    let mut least = PIECE_BYTES;
     loop {
         let from = rest.floor_char_boundary(least);
         let length = rest[from..].find("[[task").map_or(rest.len(), |place| from + place);
@@ -86,18 +129,21 @@ fn parse_piece(text: &str, start: usize) -> Result<(Table, usize), String> {
         let may_go_on = length < rest.len();
         match rest[..length].parse::<Table>() {
             Ok(piece) if begins_line || !may_go_on => return Ok((piece, length)),
-            // What looked like a task was in a comment or a string.
+            // What looked like the next task may be inside a comment or a string, so read further.
             Ok(_) => least = length + PIECE_BYTES,
             Err(_) if may_go_on && length < PIECE_BYTES_MAX / 2 => least = length + PIECE_BYTES,
-            Err(error) => {
-                let at = start + error.span().map_or(0, |span| span.start);
-                let line = 1 + text.as_bytes()[..at].iter().filter(|byte| **byte == b'\n').count();
-                let shown = text.lines().nth(line - 1).unwrap_or_default().trim();
-                let shown = shown.split('\r').next().unwrap_or_default();
-                return Err(format!("line {line} is not TOML: {}: `{shown:.60}`", error.message()));
-            }
+            Err(error) => return Err(describe_error(text, start, &error)),
         }
     }
+}
+
+/// Names and quotes the line at fault. `start` is where in `text` the failed piece begins.
+fn describe_error(text: &str, start: usize, error: &toml::de::Error) -> String {
+    let at = start + error.span().map_or(0, |span| span.start);
+    let line = 1 + text.as_bytes()[..at].iter().filter(|byte| **byte == b'\n').count();
+    let shown = text.lines().nth(line - 1).unwrap_or_default().trim();
+    let shown = shown.split('\r').next().unwrap_or_default();
+    format!("line {line} is not TOML: {}: `{shown:.60}`", error.message())
 }
 
 fn to_json(mut value: Value) -> String {
@@ -105,7 +151,7 @@ fn to_json(mut value: Value) -> String {
     serde_json::to_string(&value).expect("TOML has only text as keys")
 }
 
-/// JSON has no dates, so they go as the text that they were written in.
+/// Turns each date into text, because JSON has no dates.
 fn quote_dates(value: &mut Value) {
     match value {
         Value::Datetime(date) => *value = date.to_string().into(),
@@ -131,9 +177,10 @@ mod tests {
             format!("retries = 1\n{}[env]\nB = 'c'\n", (0..20).map(task).collect::<String>());
         let mut whole: Table = text.parse().unwrap();
         let Some(Value::Array(tasks)) = whole.remove("task") else { unreachable!() };
-        assert!(parse(&text).unwrap() == (whole, tasks.into_iter().map(to_json).collect()));
+        let tasks = tasks.into_iter().map(to_json).collect();
+        assert!(Document::parse(&text).unwrap() == Document { keys: whole, tasks });
 
-        let refusal = parse(&format!("{text}oops\n")).unwrap_err();
+        let refusal = Document::parse(&format!("{text}oops\n")).unwrap_err();
         assert!(refusal.starts_with(&format!("line {} ", text.lines().count() + 1)), "{refusal}");
     }
 }

@@ -11,64 +11,76 @@ use dunlin_protocol::api::{Cancel, Data, ExitView, Status, Submit, Submitted, Ta
 use dunlin_protocol::units::Span;
 use tokio::time::timeout;
 
+use super::logs;
+use super::options::TaskOptions;
 use super::sweeps::SweepOptions;
 use super::wait::{REFRESH, Reasons};
-use super::{TaskOptions, logs};
 use crate::failure::FAILED;
 use crate::print::{Printer, printable};
 use crate::settings::Global;
 use crate::signals::{self, SIGNALLED};
 
-/// A task that ends this soon needs only one request.
+/// How long the submission itself waits. A task that ends this soon needs no second request.
 const QUICK: Duration = Duration::from_millis(100);
-/// As `timeout` and shells have them.
+/// The exit status for a task that timed out, as the `timeout` command has it.
 const TIMED_OUT: u8 = 124;
+/// The exit status for a task that could not start, as shells have it.
 const NOT_STARTED: u8 = 127;
 
 pub async fn run(options: TaskOptions, global: &Global, print: Printer) -> Result<ExitCode> {
     let mut request = options.apply(Submit::default(), ".".as_ref(), SweepOptions::default())?;
     request.key.get_or_insert_with(dunlin_client::new_key);
-    let (client, stop) = (global.client().await?, signals::stop()?);
-    let outcome = tokio::select! {
-        status = see_through(request.clone(), &client, print) => status.map(Ok),
-        exit = stop => Ok(Err(exit)),
-    };
-    // If nobody is left to read the task's output, it is cancelled. Its key finds it.
-    if outcome.as_ref().map_or_else(anyhow::Error::is::<io::Error>, Result::is_err) {
-        let cancel = async {
-            client.request(&Cancel { job: client.submit(request).await?.job(), task: None }).await
-        };
-        if !matches!(timeout(signals::TIDYING, cancel).await, Ok(Ok(_))) {
-            eprintln!(
-                "dunlin: the cluster does not answer, so the task may still run; see `dunlin jobs`"
-            );
-        }
-    }
-    let status = match outcome? {
-        Ok(status) => status,
-        Err(exit) => return Ok(exit),
-    };
+    let client = global.client().await?;
+    let stop = signals::stop()?;
 
+    // The task is cancelled if nobody is left to read its output: that is, if this process is told
+    // to stop, or can no longer write.
+    let outcome = tokio::select! {
+        outcome = submit_and_follow(request.clone(), &client, print) => outcome,
+        exit_code = stop => {
+            cancel(request, &client).await;
+            return Ok(exit_code);
+        }
+    };
+    if outcome.as_ref().is_err_and(|error| error.is::<io::Error>()) {
+        cancel(request, &client).await;
+    }
+    conclude(outcome?, &client, print).await
+}
+
+/// The job's id may not be known yet, so this finds it by sending the request and its key again.
+async fn cancel(request: Submit, client: &Client) {
+    let cancel = async {
+        let job = client.submit(request).await?.job();
+        client.request(&Cancel { job, task: None }).await
+    };
+    if !matches!(timeout(signals::TIDYING, cancel).await, Ok(Ok(_))) {
+        eprintln!(
+            "dunlin: the cluster does not answer, so the task may still run; see `dunlin jobs`"
+        );
+    }
+}
+
+/// Fetches the files of a task that is over, says what went wrong, and chooses the exit status.
+async fn conclude(status: Status, client: &Client, print: Printer) -> Result<ExitCode> {
     print.show(&status, "")?;
     let exit = status.exit.unwrap_or_default();
     if exit.files_bytes > 0 {
         client.fetch(status.job, None).await?;
     }
     if status.state == TaskState::Cancelled {
-        let reason = status
-            .reason
-            .filter(|reason| reason != "cancelled")
-            .map(|reason| format!(": {}", printable(&reason)));
-        eprintln!("dunlin: job {} was cancelled{}", status.job, reason.unwrap_or_default());
+        let reason = match status.reason {
+            Some(reason) if reason != "cancelled" => format!(": {}", printable(&reason)),
+            _ => String::new(),
+        };
+        eprintln!("dunlin: job {} was cancelled{reason}", status.job);
         return Ok(FAILED.into());
     }
-    match (exit.exit_code, status.reason) {
-        (None, Some(reason)) => eprintln!("dunlin: {}", printable(&reason)),
-        _ if !exit.killed.is_empty() => {
-            let killed = printable(&exit.killed.join(", "));
-            eprintln!("dunlin: what the task left running was killed: {killed}")
-        }
-        _ => {}
+    if let (None, Some(reason)) = (exit.exit_code, status.reason) {
+        eprintln!("dunlin: {}", printable(&reason));
+    } else if !exit.killed.is_empty() {
+        let killed = printable(&exit.killed.join(", "));
+        eprintln!("dunlin: what the task left running was killed: {killed}");
     }
     Ok(ExitCode::from(match exit {
         ExitView { exit_code: Some(code), .. } => code as u8,
@@ -79,16 +91,20 @@ pub async fn run(options: TaskOptions, global: &Global, print: Printer) -> Resul
     }))
 }
 
-/// Shows the task's output as it comes, unless the reply is to be JSON, and returns its end.
-async fn see_through(request: Submit, client: &Client, print: Printer) -> Result<Status> {
+/// Submits the task and returns its final status. Meanwhile it shows the task's output as that
+/// arrives, unless the user asked for JSON.
+async fn submit_and_follow(request: Submit, client: &Client, print: Printer) -> Result<Status> {
     let submitted =
         client.submit(Submit { wait: true, wait_timeout: Some(Span(QUICK)), ..request }).await?;
     let job = submitted.job();
     let mut reasons = Reasons::default();
-    let mut tell =
-        |status: &Status| reasons.news(status).inspect(|news| eprintln!("dunlin: {news}"));
+    let mut say_why_it_waits = |status: &Status| {
+        if let Some(news) = reasons.news(status) {
+            eprintln!("dunlin: {news}");
+        }
+    };
     if let Submitted::Awaited(status) = submitted {
-        tell(&status);
+        say_why_it_waits(&status);
         match &status.exit {
             Some(_) if print.json => return Ok(*status),
             Some(ExitView { stdout: Some(stdout), stderr: Some(stderr), .. }) => {
@@ -105,7 +121,7 @@ async fn see_through(request: Submit, client: &Client, print: Printer) -> Result
             if status.state.is_final() {
                 return Ok(status);
             }
-            tell(&status);
+            say_why_it_waits(&status);
         }
     };
     if print.json {

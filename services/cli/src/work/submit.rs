@@ -7,12 +7,13 @@ use anyhow::Result;
 use dunlin_client::Client;
 use dunlin_protocol::api::{GetStatus, JobRef, Retry, Submit, Submitted};
 use dunlin_protocol::units::Span;
-use dunlin_protocol::{Body, placeholder};
+use dunlin_protocol::{Body, Command, JobSpec, placeholder};
 use serde_json::json;
 
-use super::options::{Needs, TaskOptions};
+use super::job_file::JobFile;
+use super::options::{Flags, Retryable, TaskOptions};
 use super::sweeps::SweepOptions;
-use super::{job_file, wait};
+use super::wait;
 use crate::print::{Printer, printable};
 use crate::settings::Global;
 
@@ -33,7 +34,7 @@ pub struct SubmitOptions {
     /// Show the first tasks, and submit nothing
     #[arg(long)]
     dry_run: bool,
-    /// A job or a graph of tasks, in TOML; options given here override it
+    /// Read a job or a graph of tasks from this TOML file; options given here override the file's
     #[arg(long, value_name = "FILE")]
     pub file: Option<PathBuf>,
     #[command(flatten)]
@@ -51,7 +52,7 @@ Example:
   dunlin retry last --memory 8G --wait")]
 pub struct RetryOptions {
     job: JobRef,
-    /// A new deadline, in place of the time that the job was allowed
+    /// A new deadline, counted from now, in place of the time that the old job was allowed
     #[arg(long, value_name = "DURATION")]
     deadline: Option<Span>,
     /// Show progress until the new job is over, and exit with 1 unless it succeeded
@@ -61,16 +62,19 @@ pub struct RetryOptions {
     #[arg(long, value_name = "JOB", value_delimiter = ',')]
     after: Vec<JobRef>,
     #[command(flatten)]
-    needs: Needs,
+    needs: Flags<Retryable>,
 }
 
 pub async fn submit(options: SubmitOptions, global: &Global, print: Printer) -> Result<ExitCode> {
-    let home =
-        options.file.as_deref().and_then(Path::parent).filter(|folder| *folder != Path::new(""));
-    let home = home.unwrap_or(Path::new("."));
-    let base = options.file.as_ref().map(|file| job_file::read(file, home)).transpose()?;
-    let (base, files) = base.unwrap_or_default();
-    let request = options.task.apply(base, home, options.sweep.or(files))?;
+    let folder = match options.file.as_deref().and_then(Path::parent) {
+        Some(folder) if folder != Path::new("") => folder,
+        _ => Path::new("."),
+    };
+    let file = match &options.file {
+        Some(path) => JobFile::read(path, folder)?,
+        None => JobFile::default(),
+    };
+    let request = options.task.apply(file.request, folder, options.sweep.or(file.sweep))?;
     if options.dry_run {
         return preview(request, print).map(|()| ExitCode::SUCCESS);
     }
@@ -82,27 +86,21 @@ pub async fn submit(options: SubmitOptions, global: &Global, print: Printer) -> 
 }
 
 pub async fn retry(options: RetryOptions, client: &Client, print: Printer) -> Result<ExitCode> {
-    let (job, after, Needs { cpus, memory, gpus, timeout }) =
-        (options.job, options.after, options.needs);
-    let mut submitted = client
-        .retry(Retry {
-            job,
-            cpus,
-            memory,
-            gpus,
-            timeout,
-            deadline: options.deadline,
-            after,
-            key: None,
-        })
-        .await?;
-    if options.wait {
-        submitted =
-            Submitted::Awaited(client.request(&GetStatus { job: submitted.job() }).await?.into());
+    let RetryOptions { job, deadline, wait, after, needs } = options;
+    let mut given = Submit::default();
+    needs.apply(&mut given);
+    let Submit { cpus, memory, gpus, timeout, .. } = given;
+    let request = Retry { job, cpus, memory, gpus, timeout, deadline, after, key: None };
+
+    let mut submitted = client.retry(request).await?;
+    if wait {
+        let status = client.request(&GetStatus { job: submitted.job() }).await?;
+        submitted = Submitted::Awaited(status.into());
     }
     announce(submitted, client, print).await
 }
 
+/// Prints the new job's id. If the user asked to wait, it then shows progress until the job is over.
 async fn announce(submitted: Submitted, client: &Client, print: Printer) -> Result<ExitCode> {
     match submitted {
         Submitted::Awaited(status) => {
@@ -122,25 +120,27 @@ async fn announce(submitted: Submitted, client: &Client, print: Printer) -> Resu
     }
 }
 
+/// Checks the job here, without a cluster, and shows the commands of its first tasks.
 fn preview(request: Submit, print: Printer) -> Result<()> {
+    // The files have not been uploaded, so their contents would count against the command's size.
     let spec = Submit { send: Default::default(), ..request }.into_spec()?;
     let tasks = (0..spec.inputs.count().min(SHOWN)).map(|ordinal| {
-        let input = spec.inputs.get(ordinal);
-        let words: Vec<_> = match &spec.template_of(ordinal).body {
-            Body::Command(command) => command
-                .argv
-                .iter()
-                .map(|word| placeholder::fill(word, &input, command.filling))
-                .collect(),
-            Body::Call(_) => {
-                vec![spec.options.kind.clone(), input.text().unwrap_or_default().into()]
-            }
-        };
-        json!({ "index": input.index, "command": words })
+        json!({ "index": spec.inputs.index(ordinal), "command": filled_command(&spec, ordinal) })
     });
     let cells =
         |task: &serde_json::Value| vec![task["index"].to_string(), task["command"].to_string()];
     print.table(&["index", "command"]).page(&tasks.collect::<Vec<_>>(), cells)?;
     eprintln!("tasks in all: {}; nothing was submitted", spec.inputs.count());
     Ok(())
+}
+
+/// A task's command with its placeholders filled in, or a call's kind and arguments.
+fn filled_command(spec: &JobSpec, ordinal: u32) -> Vec<String> {
+    let input = spec.inputs.get(ordinal);
+    match &spec.template_of(ordinal).body {
+        Body::Command(Command { argv, filling, .. }) => {
+            argv.iter().map(|word| placeholder::fill(word, &input, *filling)).collect()
+        }
+        Body::Call(_) => vec![spec.options.kind.clone(), input.text().unwrap_or_default().into()],
+    }
 }

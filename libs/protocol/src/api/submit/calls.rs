@@ -1,55 +1,109 @@
-//! From a function and its arguments to a job of calls.
+//! Makes a job of calls from a function and its arguments.
 
 use std::sync::Arc;
 
-use super::Submit;
-use super::checks::{check_command, check_name, check_value};
-use super::sweeps::check_count;
+use super::template::{TaskDefaults, Tasks};
 use crate::api::Json;
-use crate::{Body, Call, Command, Function, Inputs, Pool, Value};
+use crate::api::checks::{check_command, check_name};
+use crate::api::lists::listed_inputs;
+use crate::placeholder::Filling;
+use crate::units::Size;
+use crate::{Body, Call, Command, Function, Pool, Value, limits};
 
-impl Submit {
-    /// `worker` is the command that starts their workers, unless they have a named pool.
-    pub(super) fn calls(&mut self, worker: Command) -> Result<(Body, Inputs), String> {
-        if !(worker.send.is_empty() && worker.fetch.is_empty()) {
-            return Err(
-                "`send` and `fetch` are for commands; a call has its arguments and its result"
-                    .into(),
-            );
-        }
-        match &self.pool {
-            None => check_command(&worker)?,
-            Some(name) if worker == Command::default() => check_name("pool", name)?,
-            Some(_) => {
-                return Err(
-                    "a call's `command`, `env` and `cwd` are its pool's; leave them out".into()
-                );
-            }
-        }
-        let function = match (self.function.take(), self.code.take()) {
+/// The fields of a submission that describe calls.
+pub(super) struct Calls {
+    pub pool: Option<String>,
+    /// Whether the submission's command is one that starts workers.
+    pub has_own_workers: bool,
+    pub function: Option<String>,
+    pub code: Option<Value>,
+    pub args: Option<Json>,
+    pub each_args: Option<Vec<Json>>,
+    pub payloads: Option<Vec<Value>>,
+}
+
+impl Calls {
+    /// Whether the submission says where calls are to run, which makes it a job of calls.
+    pub fn has_workers(&self) -> bool {
+        self.pool.is_some() || self.has_own_workers
+    }
+
+    pub fn has_function_or_arguments(&self) -> bool {
+        self.function.is_some()
+            || self.code.is_some()
+            || self.args.is_some()
+            || self.each_args.is_some()
+            || self.payloads.is_some()
+    }
+
+    /// `command` starts the workers, unless the calls name a pool. `has_sweep` says whether the
+    /// submission also asks for a sweep, which is refused.
+    pub fn into_tasks(
+        self,
+        command: Command,
+        has_sweep: bool,
+        defaults: &TaskDefaults,
+    ) -> Result<Tasks, String> {
+        let pool = Arc::new(check_pool(self.pool, command)?);
+        let function = match (self.function, self.code) {
             (Some(name), None) => check_name("function", &name).map(|()| Function::Named(name))?,
-            (None, Some(code)) => check_value(&code).map(|()| Function::Code(code))?,
+            (None, Some(code)) => check_size(&code).map(|()| Function::Code(code))?,
             _ => return Err("a call needs a `function`".into()),
         };
-        let encode = |args: Json| match args.text().starts_with(['[', '{']) {
-            true => Ok(Value::from(args.text().to_owned())),
-            false => Err("a call's arguments must be a list, or a map of them by name".to_owned()),
-        };
-        let values = match (self.args.take(), self.each_args.take(), self.payloads.take()) {
-            _ if self.is_sweep() => Err("for many calls give `each_args`".into()),
-            (args, None, None) => {
-                Ok(vec![encode(args.unwrap_or_else(|| serde_json::json!([]).into()))?])
+        if has_sweep {
+            return Err("a job of calls cannot be a sweep; for many calls give `each_args`".into());
+        }
+        let values = match (self.args, self.each_args, self.payloads) {
+            (None, None, None) => vec![Value::from("[]".to_owned())],
+            (Some(args), None, None) => vec![encode_arguments(args)?],
+            (None, Some(each), None) => {
+                each.into_iter().map(encode_arguments).collect::<Result<_, _>>()?
             }
-            (None, Some(each), None) => each.into_iter().map(encode).collect(),
-            (None, None, Some(payloads)) => Ok(payloads),
-            _ => Err("give `args` or `each_args`, not both".into()),
-        }?;
-        values.iter().try_for_each(check_value)?;
-        let pool = Arc::new(Pool {
-            name: self.pool.take().unwrap_or_default(),
-            worker,
-            ..Pool::default()
-        });
-        Ok((Body::Call(Call { pool, function }), check_count(values)?))
+            (None, None, Some(payloads)) => payloads,
+            _ => return Err("give `args` or `each_args`, not both".into()),
+        };
+        values.iter().try_for_each(check_size)?;
+        defaults.uniform_tasks(Body::Call(Call { pool, function }), listed_inputs(values)?)
+    }
+}
+
+/// The pool called `name`, or else a pool without a name whose workers `command` starts.
+fn check_pool(name: Option<String>, command: Command) -> Result<Pool, String> {
+    // A worker's command is never filled in. Its `filling` still goes into the pool's id, so that
+    // must always have the same value.
+    let worker = Command { filling: Filling::default(), ..command };
+    if !(worker.send.is_empty() && worker.fetch.is_empty()) {
+        return Err("`send` and `fetch` are for commands; pass a call its data as arguments, and \
+                    have it return its result"
+            .into());
+    }
+    match &name {
+        None => check_command(&worker)?,
+        Some(name) if worker == Command::default() => check_name("pool", name)?,
+        Some(_) => {
+            return Err("a call's `command`, `env` and `cwd` are its pool's; leave them out".into());
+        }
+    }
+    Ok(Pool { name: name.unwrap_or_default(), worker, ..Pool::default() })
+}
+
+fn encode_arguments(args: Json) -> Result<Value, String> {
+    if !args.text().starts_with(['[', '{']) {
+        return Err("a call's arguments must be a list, or a map of them by name".into());
+    }
+    Ok(args.text().to_owned().into())
+}
+
+/// Checks the size of an encoded function, or of one call's arguments.
+fn check_size(value: &Value) -> Result<(), String> {
+    match value {
+        Value::Inline(bytes) if bytes.len() > limits::INLINE_VALUE_BYTES => Err(format!(
+            "a call's arguments exceed {}; upload them, and name the upload in `payloads`",
+            Size(limits::INLINE_VALUE_BYTES as u64)
+        )),
+        Value::Stored(blob) if blob.length > limits::VALUE_BYTES => {
+            Err(format!("a call's arguments exceed {}", Size(limits::VALUE_BYTES)))
+        }
+        _ => Ok(()),
     }
 }

@@ -1,45 +1,11 @@
-//! The folder that tasks run in and the files that they leave, whose names may have placeholders.
+//! Checks the paths of a task's folder and files, which may hold placeholders.
 
 use std::path::{Component, Path};
 
-use super::Submit;
 use crate::inputs::Axis;
-use crate::placeholder::{self, Row};
-use crate::{Command, Inputs};
+use crate::{Command, Inputs, placeholder};
 
-impl Submit {
-    /// Settles `cwd` for a submitter whose own folder is `here`, an absolute path. A relative `cwd`
-    /// starts there, and a job with no `cwd`, files or pool runs there. Braces in `here` stay text.
-    ///
-    /// Call this last, since the outcome depends on the job's sweep and files.
-    pub fn start_from(&mut self, here: &str) {
-        let here = placeholder::escape(here, self.filling());
-        self.cwd = match self.cwd.take() {
-            None if self.has_files() || self.pool.is_some() => None,
-            None => Some(here),
-            Some(cwd) if self.begins_with_absolute_value(&cwd) => Some(cwd),
-            Some(cwd) => std::path::absolute(Path::new(&here).join(&cwd))
-                .map_or(Some(cwd), |path| path.into_os_string().into_string().ok()),
-        };
-    }
-
-    /// Whether `cwd` begins with a placeholder whose first value is an absolute path.
-    fn begins_with_absolute_value(&self, cwd: &str) -> bool {
-        let Some(name) = placeholder::leading(cwd) else { return false };
-        let parameter = self.param.get(name).map(|values| {
-            values.text().trim_start_matches(|c: char| c.is_whitespace() || "[\"".contains(c))
-        });
-        let line = self.each_line.iter().flatten().next().filter(|_| name == "line");
-        let row = self.each_row.iter().flatten().next().and_then(|row| Row::parse(row.text()));
-        let cell = row.and_then(|row| row.get(name));
-        parameter
-            .or(line.map(String::as_str))
-            .or(cell.as_deref())
-            .is_some_and(|value| value.starts_with('/'))
-    }
-}
-
-/// Whether `name` is a path inside the folder that it starts from.
+/// Whether `name` is a relative path that stays inside the folder where it starts.
 pub(super) fn is_below(name: &str) -> bool {
     let parts = || Path::new(name).components().filter(|part| *part != Component::CurDir);
     parts().next().is_some()
@@ -47,8 +13,8 @@ pub(super) fn is_below(name: &str) -> bool {
         && !name.contains('\0')
 }
 
-/// Refuses values that would lead a name in `fetch` out of the task's folder, or make `cwd`
-/// relative.
+/// Refuses a sweep whose values would lead a path in `fetch` out of the task's folder, or would
+/// make `cwd` relative.
 pub(super) fn check_filled(command: &Command, inputs: &Inputs) -> Result<(), String> {
     let has_values =
         |name: &&String| placeholder::names([*name]).iter().any(|name| *name != "index");
@@ -57,7 +23,8 @@ pub(super) fn check_filled(command: &Command, inputs: &Inputs) -> Result<(), Str
     if fetch.is_empty() && cwd.is_none() {
         return Ok(());
     }
-    for input in covering(inputs).map(|ordinal| inputs.get(ordinal)) {
+    for ordinal in covering_ordinals(inputs) {
+        let input = inputs.get(ordinal);
         let fill = |text: &String| placeholder::fill(text, &input, command.filling);
         if let Some(name) = fetch.iter().copied().map(fill).find(|name| !is_below(name)) {
             return Err(format!(
@@ -75,9 +42,10 @@ pub(super) fn check_filled(command: &Command, inputs: &Inputs) -> Result<(), Str
     Ok(())
 }
 
-/// The ordinals of tasks among which every listed value occurs. A product has too many tasks to
-/// try them all; a path that only two values together lead astray is refused by the task's node.
-fn covering(inputs: &Inputs) -> impl Iterator<Item = u32> {
+/// Chooses tasks so that every listed value occurs in at least one. A product has too many tasks to
+/// try them all, so a path that is wrong only for a combination of values is left for the task's
+/// node to refuse.
+fn covering_ordinals(inputs: &Inputs) -> impl Iterator<Item = u32> {
     let mut stride = inputs.count();
     let of_axes = inputs.axes.iter().flat_map(move |axis| {
         stride /= axis.len() as u32;

@@ -1,6 +1,6 @@
-use super::*;
-use crate::api::Encoding;
-use crate::{Inputs, Resources, placeholder};
+use super::Submit;
+use crate::api::{ApiError, Encoding, ErrorCode};
+use crate::{Body, Inputs, JobSpec, Resources, limits, placeholder};
 
 fn spec(json: &str) -> Result<JobSpec, ApiError> {
     Encoding::Json.decode::<Submit>(json.as_bytes())?.into_spec()
@@ -137,7 +137,7 @@ fn the_submitters_folder_keeps_its_braces() {
     }
 }
 
-/// Each task's one argument.
+/// Fills in `argument` for each task of a sweep, whose fields are given as JSON.
 fn arguments(argument: &str, sweep: &str) -> Vec<String> {
     let spec = spec(&format!(r#"{{"command": ["sh", "-c", "", "{argument}"], {sweep}}}"#)).unwrap();
     let dealt = spec.inputs.slice(0..spec.inputs.count(), usize::MAX);

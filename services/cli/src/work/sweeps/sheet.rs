@@ -1,4 +1,4 @@
-//! From the rows of a CSV file to the objects that a sweep's tasks are given.
+//! Turns the rows of a CSV file into the JSON objects that a sweep's tasks are given.
 
 use std::collections::BTreeSet;
 
@@ -8,28 +8,31 @@ use dunlin_protocol::units::Size;
 use dunlin_table::{Cell, Row, Table, key};
 use serde::Serializer;
 
-/// Each row as an object, and notes for the user. `used` are the names in the command's braces.
-/// Columns without a name, such as a data frame's index, are left out.
-pub fn parse(text: &str, used: &BTreeSet<&str>) -> Result<(Vec<Json>, Vec<String>), String> {
-    // Such braces as awk's `{ n }` or `{n--}` name no column in another spelling.
+use super::text::Parsed;
+
+/// Makes a JSON object of each row. `used` are the names that the job has in braces. A column
+/// without a name, such as a data frame's index, is left out.
+pub fn parse(text: &str, used: &BTreeSet<&str>) -> Result<Parsed<Vec<Json>>, String> {
+    // Braces such as awk's `{ n }` or `{n--}` must not be taken for another spelling of a column.
     let is_name = |name: &&str| {
         name.starts_with(char::is_alphanumeric) && name.ends_with(char::is_alphanumeric)
     };
-    // Every sweep has an `{index}`, so that says nothing of where the header is.
+    // These names help to find the header. `{index}` does not, because every sweep has it.
     let wanted = || used.iter().copied().filter(is_name).filter(|name| *name != "index");
     let mut table = Table::read(text, wanted()).map_err(|error| error.to_string())?;
     let names = spell(table.names().collect(), used.iter().copied().filter(is_name));
     check_size(table.clone(), &names)?;
 
     // Spaces around values are kept, unless the header shows that they are only for looks.
-    let is_padded = table.header().cells.iter().any(|cell| cell.trimmed() != cell.text);
-    let (mut objects, mut spaced) = (Vec::new(), None);
+    let has_spaces = |cell: &Cell| cell.trimmed() != cell.text;
+    let is_padded = table.header().cells.iter().any(has_spaces);
+    let mut objects = Vec::new();
+    let mut first_spaced_line = None;
     for row in &mut table {
         let Row { line, cells, .. } = row.map_err(|error| error.to_string())?;
         let named = || names.iter().zip(&cells).filter(|(name, _)| !name.is_empty());
-        let has_spaces = |cell: &Cell| cell.trimmed() != cell.text;
-        if !is_padded && spaced.is_none() && named().any(|(_, cell)| has_spaces(cell)) {
-            spaced = Some(line);
+        if !is_padded && first_spaced_line.is_none() && named().any(|(_, cell)| has_spaces(cell)) {
+            first_spaced_line = Some(line);
         }
         let members =
             named().map(|(name, cell)| (name, if is_padded { cell.trimmed() } else { &cell.text }));
@@ -37,28 +40,32 @@ pub fn parse(text: &str, used: &BTreeSet<&str>) -> Result<(Vec<Json>, Vec<String
         serde_json::Serializer::new(&mut json).collect_map(members).expect("text is JSON");
         objects.push(Json::parse(&json).expect("it was just written"));
     }
+
     let header = table.header().line;
     let may_be_data = wanted().next().is_none()
         && names.iter().any(|name| name.parse().is_ok_and(f64::is_finite));
-    let notes = [
-        may_be_data.then(|| format!("line {header} is taken as the header, and is no task")),
-        table
-            .has_preamble()
-            .then(|| format!("the header is line {header}, and what is above it is left out")),
-        table.next_section().map(|line| {
-            format!("the table ends at the section on line {line}, and the rest is left out")
-        }),
-        spaced.map(|line| {
-            format!(
-                "a value on line {line} begins or ends with a space, which its task is given too"
-            )
-        }),
-    ];
-    Ok((objects, notes.into_iter().flatten().collect()))
+    let mut remarks = Vec::new();
+    if may_be_data {
+        remarks.push(format!("line {header} is taken as the header, and is not a task"));
+    }
+    if table.has_preamble() {
+        remarks.push(format!("the header is line {header}, and what is above it is left out"));
+    }
+    if let Some(line) = table.next_section() {
+        remarks.push(format!(
+            "the table ends at the section on line {line}, and the rest is left out"
+        ));
+    }
+    if let Some(line) = first_spaced_line {
+        remarks.push(format!(
+            "a value on line {line} begins or ends with a space, which its task is given too"
+        ));
+    }
+    Ok(Parsed { value: objects, remarks })
 }
 
-/// The columns' names, each spelled as the command spells it: `Sample ID` fills `{sample_id}`. A
-/// name that could mean either of two columns is given to neither.
+/// Returns the columns' names, each spelled as the command spells it, so that `Sample ID` fills
+/// `{sample_id}`. A placeholder that could mean either of two columns renames neither.
 fn spell<'a>(header: Vec<&str>, used: impl Iterator<Item = &'a str> + Clone) -> Vec<String> {
     let keys: Vec<_> = header.iter().map(|name| key(name)).collect();
     let mut names: Vec<_> = header.iter().map(ToString::to_string).collect();
@@ -74,8 +81,8 @@ fn spell<'a>(header: Vec<&str>, used: impl Iterator<Item = &'a str> + Clone) -> 
     names
 }
 
-/// Every row is submitted with the names of its columns, so a small file can make a job that is too
-/// large. That is found out before any memory is taken for the rows.
+/// Refuses a table that would make too large a job, before any memory is taken for its rows. Even a
+/// small file can do that, because every row is submitted with the names of its columns.
 fn check_size(table: Table, names: &[String]) -> Result<(), String> {
     const PUNCTUATION: usize = r#""":"","#.len();
     let mut bytes = 0;
@@ -106,7 +113,7 @@ mod tests {
     use super::*;
 
     fn texts(csv: &str, used: &[&str]) -> Result<Vec<String>, String> {
-        let (rows, _) = parse(csv, &used.iter().copied().collect())?;
+        let rows = parse(csv, &used.iter().copied().collect())?.value;
         Ok(rows.iter().map(|row| row.text().to_owned()).collect())
     }
 

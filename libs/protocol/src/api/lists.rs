@@ -1,5 +1,7 @@
-//! Reading a submission's lists. A byte of a request can become tens of bytes in a list, so each
-//! is refused as soon as it is known to be too long.
+//! Limits on the lengths of a request's lists.
+//!
+//! One byte of a request can become tens of bytes in a decoded list, so a list is refused as soon
+//! as it is known to be too long.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -7,28 +9,31 @@ use std::marker::PhantomData;
 use serde::de::{Error, IntoDeserializer, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use crate::api::JobRef;
-use crate::limits;
+use super::JobRef;
+use super::checks::command_too_long;
+use crate::{Inputs, Value, limits};
 
+/// Decodes a list that has at most `limit` items.
 struct AtMost<T> {
     limit: usize,
-    /// What is said of a longer list.
+    /// Makes the error for a longer list.
     refusal: fn() -> String,
     items: PhantomData<T>,
 }
 
-/// Lines, rows, or the arguments of calls.
+/// A list of lines, rows or calls' arguments, which may have [`limits::LISTED_TASKS`] items.
 #[derive(Debug)]
 pub(super) struct Listed<T>(pub Vec<T>);
 
+/// Decodes either one job's id or a list of them.
 struct OneOrMany;
 
-/// Why a job with more than [`limits::LISTED_TASKS`] lines, rows or calls is refused.
+/// The error for a job with more than [`limits::LISTED_TASKS`] lines, rows or calls.
 pub fn too_many_listed() -> String {
     format!("a job may have at most {} lines, rows or calls; split it", limits::LISTED_TASKS)
 }
 
-/// Why a graph with more than [`limits::GRAPH_TASKS`] tasks is refused.
+/// The error for a graph with more than [`limits::GRAPH_TASKS`] tasks.
 pub fn too_many_in_graph() -> String {
     format!("a graph may have at most {} tasks; split it", limits::GRAPH_TASKS)
 }
@@ -37,26 +42,39 @@ pub(super) fn too_many_awaited() -> String {
     format!("a job may wait for at most {} others", limits::AFTER_JOBS)
 }
 
+pub(super) fn too_many_tasks() -> String {
+    format!("there may be at most {} tasks; split the job", limits::TASKS_PER_JOB)
+}
+
+/// Makes one input for each value, unless there are none or too many.
+pub(super) fn listed_inputs(values: Vec<Value>) -> Result<Inputs, String> {
+    match values.len() {
+        0 => Err("there are no lines or arguments, so there would be no calls or tasks".into()),
+        count if count > limits::LISTED_TASKS => Err(too_many_listed()),
+        _ => Ok(Inputs::values(values)),
+    }
+}
+
 pub(super) fn listed<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<Option<Vec<T>>, D::Error> {
     Ok(Option::<Listed<T>>::deserialize(deserializer)?.map(|listed| listed.0))
 }
 
-/// A graph's tasks, or their names.
+/// Decodes a graph's tasks, or a list of their names.
 pub(super) fn in_graph<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<Vec<T>, D::Error> {
     deserializer.deserialize_seq(AtMost::new(limits::GRAPH_TASKS, too_many_in_graph))
 }
 
-/// A command's arguments or paths, each of which takes at least a byte of its limit.
+/// Decodes a command's arguments or paths. Each takes at least one byte of the command's limit, so
+/// that limit bounds their number too.
 pub(super) fn words<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    deserializer
-        .deserialize_seq(AtMost::new(limits::COMMAND_BYTES, super::checks::command_too_long))
+    deserializer.deserialize_seq(AtMost::new(limits::COMMAND_BYTES, command_too_long))
 }
 
-pub(in crate::api) fn one_or_many<'de, D: Deserializer<'de>>(
+pub(super) fn one_or_many<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Vec<JobRef>, D::Error> {
     deserializer.deserialize_any(OneOrMany)

@@ -1,0 +1,86 @@
+//! Checks on single values, which several requests share. Each error names the field at fault.
+
+use crate::placeholder::{self, Filling};
+use crate::units::Size;
+use crate::{Command, GPUS, limits};
+
+pub(super) fn check_name(field: &str, name: &str) -> Result<(), String> {
+    if !(1..=limits::NAME_BYTES).contains(&name.len()) {
+        return Err(format!("`{field}` must be 1 to {} bytes long", limits::NAME_BYTES));
+    }
+    Ok(())
+}
+
+/// Checks the name of a counted resource, or the key of a label.
+pub fn check_resource_name(name: &str) -> Result<&str, String> {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./".contains(c);
+    match name {
+        "cpus" | "memory" | GPUS => Err(format!("`{name}` has an option of its own")),
+        _ if (1..=64).contains(&name.len()) && name.chars().all(is_plain) => Ok(name),
+        _ => Err(format!(
+            "`{name}` cannot name a resource or label; use 1 to 64 letters, digits or -_./"
+        )),
+    }
+}
+
+/// Checks a group's name, and returns it as it is stored: `default` is stored as an empty name.
+pub(super) fn check_group(name: String) -> Result<String, String> {
+    check_name("group", &name)?;
+    Ok(if name == "default" { String::new() } else { name })
+}
+
+pub(super) fn check_cpus(field: &str, cpus: f64) -> Result<f64, String> {
+    if !(0.001..=limits::CPUS).contains(&cpus) {
+        return Err(format!("`{field}` is {cpus}; give a number from 0.001 to {}", limits::CPUS));
+    }
+    Ok(cpus)
+}
+
+pub(super) fn check_weight(weight: f32) -> Result<f32, String> {
+    if !(0.01..=10_000.0).contains(&weight) {
+        return Err(format!("`weight` is {weight}; give a number from 0.01 to 10000"));
+    }
+    Ok(weight)
+}
+
+/// Checks a limit on a number of tasks, for which `None` means that there is no limit.
+pub(super) fn check_limit(field: &str, limit: Option<u32>) -> Result<Option<u32>, String> {
+    if limit == Some(0) {
+        return Err(format!("`{field}` is 0; give 1 or more, or leave it out for no limit"));
+    }
+    Ok(limit)
+}
+
+/// Checks that a node could start a process from `command`.
+pub(super) fn check_command(command: &Command) -> Result<(), String> {
+    let Command { argv, env, inherited_env, cwd, .. } = command;
+    if command.bytes() > limits::COMMAND_BYTES {
+        return Err(command_too_long());
+    }
+    if argv.first().is_none_or(String::is_empty) {
+        return Err(r#"`command` needs a program, as in ["echo", "hi"]"#.into());
+    }
+    let variables = || env.iter().chain(inherited_env);
+    if let Some((name, _)) = variables().find(|(name, _)| name.is_empty() || name.contains('=')) {
+        return Err(format!("`{name}` cannot name a variable: it is empty or contains `=`"));
+    }
+    if let Some(cwd) = cwd {
+        // A folder that begins with a line or a column is checked later, with the values filled in.
+        let has_values = matches!(command.filling, Filling::Line | Filling::Row);
+        if !(cwd.starts_with('/') || (has_values && placeholder::leading(cwd).is_some())) {
+            return Err(format!("`cwd` is `{cwd}`; give an absolute path"));
+        }
+    }
+    let names_and_values = variables().flat_map(|(name, value)| [name, value]);
+    if argv.iter().chain(names_and_values).chain(cwd).any(|text| text.contains('\0')) {
+        return Err("the command contains a NUL character, which no program can receive".into());
+    }
+    Ok(())
+}
+
+pub(super) fn command_too_long() -> String {
+    format!(
+        "the command, its variables and the names of its files exceed {}; use a script file, or an archive",
+        Size(limits::COMMAND_BYTES as u64)
+    )
+}

@@ -1,0 +1,44 @@
+//! How requests and replies name a job.
+
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::JobId;
+use crate::units::TextOrNumber;
+
+/// A job's id. It is text in a reply, and text or a number in a request. In a request, `last` means
+/// the latest job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(with = "String")]
+pub struct JobRef(pub JobId);
+
+impl FromStr for JobRef {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let id = if text == "last" { Ok(JobId::LAST.0) } else { text.parse() };
+        let id = id.map(|id| Self(JobId(id)));
+        id.map_err(|_| format!("`{text}` is not a job's id; `dunlin jobs` lists them"))
+    }
+}
+
+impl Serialize for JobRef {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for JobRef {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TextOrNumber::new("a job's id"))
+    }
+}
+
+impl fmt::Display for JobRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,70 @@
+//! Ties each request to its subject and to the type of its reply.
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::*;
+use crate::subjects;
+
+/// A request that a client can make. It names its subject and the type of its reply.
+pub trait Request: Serialize + DeserializeOwned + JsonSchema {
+    const SUBJECT: &str;
+    type Reply: Serialize + DeserializeOwned + JsonSchema;
+}
+
+/// Something to do for each type of request, such as writing its schema.
+pub trait Visitor {
+    fn visit<R: Request>(&mut self);
+}
+
+/// The reply to a request that succeeded and has nothing to report.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Done {}
+
+macro_rules! requests {
+    ($($subject:ident: $request:ty => $reply:ty,)*) => {
+        $(impl Request for $request {
+            const SUBJECT: &str = subjects::$subject;
+            type Reply = $reply;
+        })*
+
+        /// Calls `visitor` once for each type of request.
+        pub fn visit_requests(visitor: &mut impl Visitor) {
+            $(visitor.visit::<$request>();)*
+        }
+
+        pub const SUBJECTS: &[&str] = &[$(subjects::$subject),*];
+    };
+}
+
+requests! {
+    SUBMIT: Submit => Submitted,
+    UPLOAD: Upload => Done,
+    STATUS: GetStatus => Status,
+    WAIT: Wait => Status,
+    RESULTS: GetResults => Results,
+    COLLECT: Collect => Collected,
+    OUTPUT: GetOutput => OutputPage,
+    CANCEL: Cancel => Status,
+    RETRY: Retry => Submitted,
+    EXPLAIN: Explain => TaskView,
+    JOBS: GetJobs => Jobs,
+    NODES: GetNodes => Nodes,
+    ACTIVITY: GetActivity => Activity,
+    SETUP: GetSetup => Setup,
+    NODE_SET: SetNode => Done,
+    GROUP_SET: SetGroup => Done,
+    GROUP_LIST: GetGroups => Groups,
+    POLICY_SET: SetPolicy => Done,
+    POOL_SET: SetPool => Done,
+    POOL_LIST: GetPools => Pools,
+    POOL_REMOVE: RemovePool => Done,
+    MODEL_LIST: GetModels => Models,
+    MODEL_ROLLOUT: RollOut => Models,
+    MODEL_ROLLBACK: RollBack => Models,
+    MODEL_PIN: Pin => Models,
+    MODEL_TRAIN: Train => ModelView,
+    MODEL_IMPORT: Import => ModelView,
+    MODEL_EXPORT: Export => Exported,
+}

@@ -1,0 +1,70 @@
+//! The files that a submission sends to its tasks, and those that it asks to keep.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::paths::is_below;
+use crate::api::Data;
+use crate::blob::BlobRef;
+use crate::units::Size;
+use crate::{Command, SentFile, Value, limits};
+
+/// A file's contents, or an upload that holds them.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Attachment {
+    Stored(BlobRef),
+    Inline(Data),
+}
+
+/// Joins a submission's three maps by path into one list, of the files and then the folders.
+pub(super) fn sent_files(
+    attachments: BTreeMap<String, Attachment>,
+    mut modes: BTreeMap<String, u32>,
+    times: &BTreeMap<String, u64>,
+) -> Vec<SentFile> {
+    let sent = |path: String, mode, contents| {
+        let modified = times.get(&path).copied();
+        SentFile { path, mode, contents, modified }
+    };
+    let mut files = Vec::new();
+    for (path, attachment) in attachments {
+        let mode = modes.remove(&path).unwrap_or(SentFile::DEFAULT_MODE);
+        let contents = match attachment {
+            Attachment::Stored(blob) => Value::Stored(blob),
+            Attachment::Inline(Data(bytes)) => Value::Inline(bytes),
+        };
+        files.push(sent(path, mode, Some(contents)));
+    }
+    // A path that has a mode but no contents is a folder.
+    files.extend(modes.into_iter().map(|(path, mode)| sent(path, mode, None)));
+    files
+}
+
+/// Checks the paths of the files that a command sends and fetches, and the size of those it sends.
+pub(super) fn check_files(command: &Command) -> Result<(), String> {
+    let Command { send, fetch, cwd, .. } = command;
+    let mut paths = send.iter().map(|file| &file.path).chain(fetch);
+    if let Some(path) = paths.find(|path| !is_below(path)) {
+        return Err(format!("`{path}` is not a path below the task's folder"));
+    }
+    if let Some(path) = fetch.iter().find(|path| path.contains('*')) {
+        return Err(format!(
+            "`fetch` takes no patterns such as `{path}`; put the files in a folder, and fetch that"
+        ));
+    }
+    let lengths = command.files().map(|(_, contents)| match contents {
+        Value::Stored(blob) => blob.length,
+        Value::Inline(_) => contents.bytes() as u64,
+    });
+    if lengths.fold(0, u64::saturating_add) > limits::SEND_BYTES {
+        let limit = Size(limits::SEND_BYTES);
+        return Err(format!("the files to send exceed {limit}; put them on a shared filesystem"));
+    }
+    if !send.is_empty() && cwd.is_some() {
+        return Err("a task that is sent files runs in a scratch folder; leave `cwd` out".into());
+    }
+    Ok(())
+}

@@ -1,0 +1,288 @@
+//! The request that stores a job. Each of a job's options is defined here, and only here.
+//!
+//! To add an option that the controller acts on:
+//!
+//! 1. Add a field to [`Submit`], with a doc comment and `#[option(heading = ..)]`. That makes it a
+//!    flag, a key of job files, a keyword in Python and a field of the NATS request.
+//! 2. Add a field to [`JobOptions`], and check and convert the value in `into_options` below.
+//! 3. Run `./run schemas`, which rewrites the schemas and Python's list of keywords.
+//!
+//! The doc comment is the option's description in the schema, and its first paragraph is the flag's
+//! help. If that paragraph ends with "The default is X.", the help shows `[default: X]`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use self::headings::{DEADLINES, FAILURES, NEEDS, ORDER};
+use super::{Attachment, GraphTask};
+use crate::api::checks::{check_group, check_limit, check_name, check_weight};
+use crate::api::options::with_options;
+use crate::api::{JobRef, Json, lists};
+use crate::blob::BlobRef;
+use crate::units::{Size, Span};
+use crate::{Deadline, JobOptions, Policy, Sensitivity, Timing, Value};
+
+/// The headings under which `--help` lists a job's options.
+pub mod headings {
+    pub const NEEDS: &str = "What each task needs";
+    pub const FAILURES: &str = "Failures";
+    pub const ORDER: &str = "Order";
+    pub const DEADLINES: &str = "Deadlines";
+}
+
+with_options! {
+    /// Stores a job. The reply comes once the job is on disk, or with `wait` once it is over.
+    #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+    #[serde(default, deny_unknown_fields)]
+    pub struct Submit {
+        // The work: a command, a sweep of one command, a graph, or calls.
+
+        /// The program and its arguments. They are not passed through a shell.
+        #[serde(deserialize_with = "lists::words")]
+        pub command: Vec<String>,
+        /// Makes one task for each index in ranges such as `1-1000`, `0-100:5` or `1,4,10-20`.
+        pub array: Option<String>,
+        /// Makes one task for each of these lines. A task's line fills `{line}`.
+        #[serde(deserialize_with = "lists::listed")]
+        pub each_line: Option<Vec<String>>,
+        /// Makes one task for each of these objects. Each member of a task's object fills `{NAME}`.
+        #[serde(alias = "each_json", deserialize_with = "lists::listed")]
+        pub each_row: Option<Vec<Json>>,
+        /// Makes one task for each combination of these parameters' values, and of any lines or
+        /// rows. A parameter is a list of values, or text that holds either ranges as for `array`
+        /// or words separated by commas. The last parameter varies fastest.
+        pub param: IndexMap<String, Json>,
+        /// Makes the job a graph of these tasks. The job's options are the tasks' defaults.
+        #[serde(alias = "task", deserialize_with = "lists::in_graph")]
+        pub tasks: Vec<GraphTask>,
+        /// Makes the job one of calls, which run on the workers of the pool with this name.
+        pub pool: Option<String>,
+        /// Makes the job one of calls, which run on workers that are started with `command`, `env`
+        /// and `cwd`.
+        pub worker: bool,
+        /// The name of the function to call.
+        pub function: Option<String>,
+        /// The arguments of a single call, as a list or as a map by name.
+        pub args: Option<Json>,
+        /// Makes one call with each of these lists or maps of arguments.
+        #[serde(deserialize_with = "lists::listed")]
+        pub each_args: Option<Vec<Json>>,
+        /// A function in the worker's own encoding. Client libraries send this in place of
+        /// `function`.
+        pub code: Option<Value>,
+        /// Each call's arguments in the worker's own encoding. Client libraries send these in place
+        /// of `each_args`.
+        #[serde(deserialize_with = "lists::listed")]
+        pub payloads: Option<Vec<Value>>,
+
+        // What each task needs.
+
+        /// The CPUs that each task needs, which may be a fraction. The default is 1.
+        #[option(heading = NEEDS)]
+        pub cpus: Option<f64>,
+        /// The memory that each task needs, such as 512M; a task that takes more is killed.
+        #[option(heading = NEEDS)]
+        pub memory: Option<Size>,
+        /// The GPUs that each task needs; it finds them in CUDA_VISIBLE_DEVICES.
+        #[option(heading = NEEDS)]
+        pub gpus: Option<u32>,
+        /// End any run of a task that takes longer than this, such as 90s.
+        #[option(heading = NEEDS)]
+        pub timeout: Option<Span>,
+        /// How much each task needs of a counted resource that nodes offer, such as licences=1.
+        ///
+        /// In a request this is a map from names to amounts.
+        #[option(heading = NEEDS, value_name = "NAME=N")]
+        pub resource: BTreeMap<String, u32>,
+        /// A label that each task's node must have; node=NAME picks one node.
+        ///
+        /// In a request this is a map from keys to values.
+        #[option(heading = NEEDS, value_name = "K=V")]
+        pub require: BTreeMap<String, String>,
+        /// Send tasks with equal keys to the same nodes while those have room; the key may hold
+        /// placeholders, such as {customer}.
+        #[option(heading = NEEDS, value_name = "KEY")]
+        pub affinity: Option<String>,
+
+        // Files, variables and the folder. These are not marked as options, because each client
+        // fills them in from its own machine.
+
+        /// Files to put in each task's scratch folder, by their paths in that folder.
+        pub send: BTreeMap<String, Attachment>,
+        /// The permission bits of the files that are sent, by path. The default is 0o755. A path
+        /// that is not in `send` names a folder to make.
+        pub send_modes: BTreeMap<String, u32>,
+        /// When each file or folder that is sent was last changed, by path, in nanoseconds since
+        /// 1970. The default is the time at which a task gets its copy.
+        pub send_times: BTreeMap<String, u64>,
+        /// Files or folders that each task leaves, and that are kept with its result. The paths may
+        /// hold placeholders.
+        #[serde(deserialize_with = "lists::words")]
+        pub fetch: Vec<String>,
+        /// Environment variables for each task. In a sweep, the values may hold placeholders.
+        pub env: BTreeMap<String, String>,
+        /// Variables that are copied from the submitter's environment. `env` overrides them, and
+        /// they are ignored when a request is compared with the job that has its `key`. A `PATH`
+        /// here is searched before the agent's.
+        pub inherited_env: BTreeMap<String, String>,
+        /// The folder that tasks run in, as an absolute path. In a sweep it may hold placeholders.
+        /// By default each task gets a scratch folder.
+        pub cwd: Option<String>,
+
+        // Failures.
+
+        /// How many times to run a task again if it fails. The default is 0.
+        #[option(heading = FAILURES)]
+        pub retries: u32,
+        /// The pause before a task's first retry; it doubles for each further retry. The default is
+        /// 1s.
+        #[option(heading = FAILURES)]
+        pub retry_delay: Option<Span>,
+        /// Cancel the rest of the job once this many tasks have failed.
+        #[option(heading = FAILURES, is_of_one_job = true)]
+        pub max_fails: Option<u32>,
+        /// If a task's node is lost after the task starts, report the task as lost instead of
+        /// running it again.
+        #[option(heading = FAILURES)]
+        pub at_most_once: bool,
+        /// Give up on a running task once its node has been silent for this long. The default is a
+        /// tenth of the task's run time, from 3s to 10m.
+        ///
+        /// That run time is how long the task has run, or is expected to.
+        #[option(heading = FAILURES)]
+        pub lost_after: Option<Span>,
+        /// Submitting again with the same key gives the same job, not a new one.
+        #[option(heading = FAILURES, is_of_one_job = true)]
+        pub key: Option<String>,
+
+        // Order.
+
+        /// Tasks with a higher priority go first. The default is 0.
+        #[option(heading = ORDER)]
+        pub priority: i32,
+        /// The job's group; groups share the cluster by the weights that `dunlin group` sets.
+        #[option(heading = ORDER)]
+        pub group: Option<String>,
+        /// The job's share of the cluster, relative to the other jobs in its group. The default is
+        /// 1.
+        #[option(heading = ORDER, value_name = "W", is_of_one_job = true)]
+        pub weight: Option<f32>,
+        /// How many of the job's tasks may run at once.
+        #[option(heading = ORDER, is_of_one_job = true)]
+        pub max_running: Option<u32>,
+        /// Start no task until this long after the job is stored.
+        #[option(heading = ORDER)]
+        pub delay: Option<Span>,
+        /// Wait for these jobs to succeed; if one does not, this job is cancelled.
+        #[serde(deserialize_with = "lists::one_or_many")]
+        #[option(heading = ORDER)]
+        pub after: Vec<JobRef>,
+        /// Wait for these jobs to end, whether or not they succeed.
+        #[serde(deserialize_with = "lists::one_or_many")]
+        #[option(heading = ORDER)]
+        pub after_any: Vec<JobRef>,
+        /// A name for tasks that are expected to take similar times. The default is the program.
+        #[option(heading = ORDER)]
+        pub kind: Option<String>,
+        /// The policy that places this job's tasks, in place of the cluster's: learned, rule or
+        /// heuristic.
+        #[option(heading = ORDER)]
+        pub policy: Option<Policy>,
+
+        // Deadlines.
+
+        /// The job should be over this long after it is stored, such as 30m.
+        #[option(heading = DEADLINES)]
+        pub deadline: Option<Span>,
+        /// How long one task is expected to take; this is used until some tasks have run.
+        #[option(heading = DEADLINES)]
+        pub estimate: Option<Span>,
+        /// What meeting the deadline is worth, relative to other jobs. The default is 1 for each
+        /// CPU-second.
+        #[option(heading = DEADLINES, is_of_one_job = true)]
+        pub value: Option<f64>,
+        /// What the job is worth when it is late: nothing (hard), less and less (soft) or as much
+        /// as ever (none). The default is soft.
+        #[option(heading = DEADLINES)]
+        pub sensitivity: Option<Sensitivity>,
+        /// Cancel the job once it is too late to be worth anything.
+        #[option(heading = DEADLINES)]
+        pub drop_late: bool,
+
+        // How the request is handled.
+
+        /// Leave the job out of the list of jobs. A job of calls is always left out.
+        pub hidden: bool,
+        /// Reply only when the job is over, and with its status.
+        pub wait: bool,
+        /// With `wait`, reply after this long even if the job is not over.
+        pub wait_timeout: Option<Span>,
+        /// A submission that was too large for one message, and was sent through `dunlin.upload`.
+        /// It takes the place of all the other fields.
+        pub upload: Option<BlobRef>,
+    }
+}
+
+impl Submit {
+    /// Checks the options that the controller acts on, and converts them to their stored form.
+    /// `kind` is the one that was given, or else the name of the job's program or function.
+    pub(super) fn into_options(self, kind: String) -> Result<JobOptions, String> {
+        if self.at_most_once && self.retries > 0 {
+            return Err("a task cannot both run at most once and be retried; drop one".into());
+        }
+        if self.lost_after.is_some_and(|span| span.0 < Timing::LEASE) {
+            return Err(format!("`lost_after` must be at least {}", Span(Timing::LEASE)));
+        }
+        check_name("kind", &kind)?;
+        if let Some(affinity) = &self.affinity {
+            check_name("affinity", affinity)?;
+        }
+        let default = JobOptions::default();
+        Ok(JobOptions {
+            kind,
+            max_running: check_limit("max_running", self.max_running)?,
+            max_fails: check_limit("max_fails", self.max_fails)?,
+            deadline: self.check_deadline()?,
+            group: self.group.map_or(Ok(default.group), check_group)?,
+            weight: self.weight.map_or(Ok(default.weight), check_weight)?,
+            estimate: self.estimate.map(Span::capped),
+            delay: self.delay.map_or(default.delay, Span::capped),
+            affinity: self.affinity,
+            retries: self.retries,
+            retry_delay: self.retry_delay.map_or(default.retry_delay, Span::capped),
+            at_most_once: self.at_most_once,
+            lost_after: self.lost_after.map(Span::capped),
+            policy: self.policy,
+            hidden: self.hidden,
+        })
+    }
+
+    fn check_deadline(&self) -> Result<Option<Deadline>, String> {
+        let &Self { value, sensitivity, drop_late, .. } = self;
+        let Some(allowed) = self.deadline.map(Span::capped) else {
+            if value.is_some() || sensitivity.is_some() || drop_late {
+                return Err("`value`, `sensitivity` and `drop_late` need a `deadline`".into());
+            }
+            return Ok(None);
+        };
+        if allowed <= self.delay.map_or(Duration::ZERO, Span::capped) {
+            return Err("`deadline` counts from submission, so it must be more than zero, and \
+                        longer than any `delay`"
+                .into());
+        }
+        if value.is_some_and(|value| !(0.0..=1e18).contains(&value)) {
+            return Err("`value` must be a number from 0 to 1e18".into());
+        }
+        let sensitivity = sensitivity.unwrap_or_default();
+        if drop_late && sensitivity == Sensitivity::None {
+            return Err("`drop_late` needs a hard or soft deadline; with the sensitivity `none`, \
+                        a late job keeps its value"
+                .into());
+        }
+        Ok(Some(Deadline { allowed, value, sensitivity, drop_late }))
+    }
+}

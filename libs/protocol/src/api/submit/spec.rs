@@ -1,0 +1,188 @@
+//! Takes a submission apart, has each part checked, and puts the results together as a job.
+
+use std::collections::BTreeSet;
+use std::mem;
+use std::path::Path;
+
+use super::Submit;
+use super::calls::Calls;
+use super::files::sent_files;
+use super::graph::Graph;
+use super::sweep::{FilledTexts, Sweep};
+use super::template::{TaskDefaults, Tasks};
+use crate::api::checks::{check_command, check_name};
+use crate::api::{ApiError, lists};
+use crate::placeholder::{self, Filling, Row};
+use crate::{Body, Command, Inputs, JobId, JobSpec, limits};
+
+/// What a client needs to know or settle before it sends a submission.
+impl Submit {
+    /// Whether the job has files to send or to keep, and so is best run in scratch folders.
+    pub fn has_files(&self) -> bool {
+        !(self.send.is_empty() && self.send_modes.is_empty() && self.fetch.is_empty())
+            || self.tasks.iter().any(|task| !task.fetch.is_empty())
+    }
+
+    /// The names in braces in all the texts that a sweep fills in.
+    pub fn placeholders(&self) -> BTreeSet<&str> {
+        let Self { command: argv, env, cwd, fetch, affinity, .. } = self;
+        FilledTexts { argv, env, cwd, fetch, affinity }.names()
+    }
+
+    /// Settles `cwd` for a submitter whose own folder is `here`, an absolute path. A relative `cwd`
+    /// starts there, and a job with no `cwd`, files or pool runs there. Any braces in `here` are
+    /// escaped, so that they are not taken for placeholders.
+    ///
+    /// Call this last, because the outcome depends on the job's sweep and files.
+    pub fn start_from(&mut self, here: &str) {
+        let here = placeholder::escape(here, self.filling());
+        self.cwd = match self.cwd.take() {
+            None if self.has_files() || self.pool.is_some() => None,
+            None => Some(here),
+            Some(cwd) if self.begins_with_absolute_value(&cwd) => Some(cwd),
+            Some(cwd) => match std::path::absolute(Path::new(&here).join(&cwd)) {
+                Ok(path) => path.into_os_string().into_string().ok(),
+                Err(_) => Some(cwd),
+            },
+        };
+    }
+
+    /// Whether `cwd` begins with a placeholder whose first value is an absolute path.
+    fn begins_with_absolute_value(&self, cwd: &str) -> bool {
+        let Some(name) = placeholder::leading(cwd) else { return false };
+        if let Some(values) = self.param.get(name) {
+            let is_punctuation = |c: char| c.is_whitespace() || "[\"".contains(c);
+            return values.text().trim_start_matches(is_punctuation).starts_with('/');
+        }
+        if let ("line", Some([line, ..])) = (name, self.each_line.as_deref()) {
+            return line.starts_with('/');
+        }
+        let Some([row, ..]) = self.each_row.as_deref() else { return false };
+        let value = Row::parse(row.text()).and_then(|row| row.get(name));
+        value.is_some_and(|value| value.starts_with('/'))
+    }
+
+    fn filling(&self) -> Filling {
+        if self.each_row.is_some() || !self.param.is_empty() {
+            Filling::Row
+        } else if self.each_line.is_some() {
+            Filling::Line
+        } else if self.array.is_some() {
+            Filling::Index
+        } else {
+            Filling::Nothing
+        }
+    }
+}
+
+/// What the controller does with a submission.
+impl Submit {
+    /// Checks the submission, and makes the job that is to be stored. If the job names a pool, the
+    /// result has only the pool's name, and the controller fills in its definition.
+    pub fn into_spec(self) -> Result<JobSpec, ApiError> {
+        self.check().map_err(ApiError::invalid)
+    }
+
+    fn check(mut self) -> Result<JobSpec, String> {
+        let Tasks { template, inputs, graph, kind } = self.take_tasks()?;
+        let after = self.dependencies()?;
+        let key = self.key.take();
+        if let Some(key) = &key {
+            check_name("key", key)?;
+        }
+        self.hidden |= matches!(template.body, Body::Call(_));
+        let options = self.into_options(kind)?;
+        Ok(JobSpec { template, inputs, graph, after, key, retry_of: None, options })
+    }
+
+    /// Decides whether the job is a graph, calls or a command, and makes its tasks accordingly.
+    fn take_tasks(&mut self) -> Result<Tasks, String> {
+        let command = self.take_command();
+        let sweep = self.take_sweep();
+        let calls = self.take_calls();
+        let graph = Graph::new(mem::take(&mut self.tasks));
+        let defaults = self.task_defaults();
+
+        if calls.has_function_or_arguments() && !calls.has_workers() {
+            return Err("a call needs a `pool`; `dunlin pool set` defines one".into());
+        }
+        if let Some(graph) = graph {
+            if !command.argv.is_empty() || sweep.is_some() || calls.has_workers() {
+                return Err("a graph's tasks each have their own command, so the job cannot also \
+                            have a command, a sweep or calls"
+                    .into());
+            }
+            return graph.into_tasks(command, &defaults);
+        }
+        if calls.has_workers() {
+            return calls.into_tasks(command, sweep.is_some(), &defaults);
+        }
+        check_command(&command)?;
+        let inputs = match sweep {
+            Some(sweep) => sweep.into_inputs(&command, &self.affinity)?,
+            None => Inputs::range(0, 1),
+        };
+        defaults.uniform_tasks(Body::Command(command), inputs)
+    }
+
+    /// This must come before `take_sweep`, because the sweep decides how the command is filled in.
+    fn take_command(&mut self) -> Command {
+        let modes = mem::take(&mut self.send_modes);
+        Command {
+            argv: mem::take(&mut self.command),
+            env: mem::take(&mut self.env),
+            inherited_env: mem::take(&mut self.inherited_env),
+            cwd: self.cwd.take(),
+            filling: self.filling(),
+            send: sent_files(mem::take(&mut self.send), modes, &self.send_times),
+            fetch: mem::take(&mut self.fetch),
+        }
+    }
+
+    fn take_sweep(&mut self) -> Option<Sweep> {
+        if self.filling() == Filling::Nothing {
+            return None;
+        }
+        Some(Sweep {
+            array: self.array.take(),
+            lines: self.each_line.take(),
+            rows: self.each_row.take(),
+            parameters: mem::take(&mut self.param),
+        })
+    }
+
+    fn take_calls(&mut self) -> Calls {
+        Calls {
+            pool: self.pool.take(),
+            has_own_workers: self.worker,
+            function: self.function.take(),
+            code: self.code.take(),
+            args: self.args.take(),
+            each_args: self.each_args.take(),
+            payloads: self.payloads.take(),
+        }
+    }
+
+    fn task_defaults(&self) -> TaskDefaults<'_> {
+        TaskDefaults {
+            cpus: self.cpus,
+            memory: self.memory,
+            gpus: self.gpus,
+            resource: &self.resource,
+            require: &self.require,
+            timeout: self.timeout,
+            priority: self.priority,
+            kind: self.kind.as_deref(),
+        }
+    }
+
+    /// The jobs to wait for, as in [`JobSpec::after`].
+    fn dependencies(&self) -> Result<Vec<(JobId, bool)>, String> {
+        if self.after.len() + self.after_any.len() > limits::AFTER_JOBS {
+            return Err(lists::too_many_awaited());
+        }
+        let must_succeed = self.after.iter().map(|job| (job.0, true));
+        let must_end = self.after_any.iter().map(|job| (job.0, false));
+        Ok(must_succeed.chain(must_end).collect())
+    }
+}

@@ -1,0 +1,76 @@
+//! A command that a task or a worker runs, with its variables and files.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Value;
+use crate::placeholder::Filling;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Command {
+    /// The program and its arguments, with their placeholders not yet filled in.
+    pub argv: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Variables from the submitter's environment, such as `PATH`. `env` overrides them, and they
+    /// are ignored when two jobs with one key are compared. A graph stores them only once, in the
+    /// job's own template.
+    pub inherited_env: BTreeMap<String, String>,
+    /// The folder to run in. With `None`, each task gets a scratch folder.
+    pub cwd: Option<String>,
+    pub filling: Filling,
+    /// The files to put in the scratch folder before the task starts.
+    pub send: Vec<SentFile>,
+    /// The paths of the files to keep after the task ends.
+    pub fetch: Vec<String>,
+}
+
+impl Command {
+    /// Estimates the encoded size, in bytes.
+    pub fn bytes(&self) -> usize {
+        let texts = self
+            .argv
+            .iter()
+            .chain(self.env.iter().chain(&self.inherited_env).flat_map(<[_; 2]>::from))
+            .chain(&self.cwd)
+            .chain(&self.fetch);
+        let files = self.send.iter().map(|file| 13 + file.path.len());
+        let contents = self.files().map(|(_, contents)| contents.bytes());
+        texts.map(String::len).chain(files).map(|bytes| bytes + 3).chain(contents).sum()
+    }
+
+    /// The path and the contents of each file that is sent. Folders are left out.
+    pub fn files(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.send.iter().filter_map(|file| Some((file.path.as_str(), file.contents.as_ref()?)))
+    }
+
+    /// Whether the user asked for the same command both times, though perhaps from different
+    /// shells.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        (&self.argv, &self.env, &self.cwd, &self.fetch)
+            == (&other.argv, &other.env, &other.cwd, &other.fetch)
+            && self.files().eq(other.files())
+    }
+}
+
+/// A file or folder that is put in each task's scratch folder.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SentFile {
+    pub path: String,
+    /// The permission bits.
+    pub mode: u32,
+    /// The file's contents, or `None` for a folder.
+    pub contents: Option<Value>,
+    /// When the file was last changed, in nanoseconds since 1970. Programs such as `make` compare
+    /// these times.
+    ///
+    /// Storage format 2 was first written without this field, as its samples in `tests/stored/`
+    /// were. The default lets such a journal be read.
+    #[serde(default)]
+    pub modified: Option<u64>,
+}
+
+impl SentFile {
+    /// The mode of a file whose sender gave none. It allows the task to run the file.
+    pub const DEFAULT_MODE: u32 = 0o755;
+}

@@ -1,0 +1,76 @@
+//! What a node sends to the controller.
+
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use super::Claim;
+use crate::counters::Counters;
+use crate::{AttemptId, ModelVersion, NodeId, PoolId, Resources, RoomForecast, TaskResult, Time};
+
+/// A message from a node to the controller. Nothing else arrives on the controller's subject.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub node: NodeId,
+    pub state: NodeState,
+    pub room_forecast: RoomForecast,
+    /// The newest deal that `state` accounts for.
+    pub last_deal: AttemptId,
+    /// Results that are not yet [recorded](super::Order::Recorded). The node sends them again until
+    /// they are.
+    pub results: Vec<TaskResult>,
+    /// How many results the node had produced, up to and including the last of these.
+    pub results_through: u64,
+    pub heartbeat: Option<Heartbeat>,
+}
+
+/// A node's load. Others learn it through Redis, and from every message that the node sends.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeState {
+    pub stamp: Time,
+    pub capacity: Resources,
+    /// The resources that are neither in use nor reserved.
+    pub free: Resources,
+    /// The total needs of the node's queue.
+    pub queued: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub number: u64,
+    pub name: String,
+    pub pid: u32,
+    pub capacity: Resources,
+    /// Whether the node is giving its tasks back, and wants no more.
+    pub leaving: bool,
+    /// Every task that the node is responsible for.
+    pub claims: Vec<Claim>,
+    pub model: Option<ModelVersion>,
+    /// The last model that the node refused to run, and why.
+    pub refused: Option<(ModelVersion, String)>,
+    /// The revision of the last [`Order::Pools`](super::Order::Pools) that the node received.
+    pub pools: u64,
+    /// The pools that have workers on the node.
+    pub warm: Vec<PoolId>,
+    /// The tasks that have ended on the node since the last heartbeat, grouped by the model that
+    /// made the first decision about each.
+    pub tallies: Vec<(ModelVersion, Tally)>,
+    pub counters: Counters,
+    /// How many bytes of deals may be in flight to the node. See
+    /// [`FlowWindow`](crate::flow::FlowWindow).
+    pub window: u32,
+}
+
+/// A number of tasks, and the total cost of placing them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub tasks: u64,
+    pub cost: f64,
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.tasks = self.tasks.saturating_add(other.tasks);
+        self.cost += other.cost;
+    }
+}

@@ -1,0 +1,68 @@
+//! What a node needs to know to run any task of a job.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::blob::BlobRef;
+use crate::{Call, Command, Function, Resources, Value};
+
+/// What a job's tasks have in common, and a node needs to know to run them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Template {
+    pub body: Body,
+    pub needs: Resources,
+    pub timeout: Option<Duration>,
+    /// Tasks with a higher priority go first.
+    pub priority: i32,
+}
+
+impl Template {
+    /// Estimates the encoded size, in bytes.
+    pub fn bytes(&self) -> usize {
+        let labels = self.needs.labels().map(|(key, value)| key.len() + value.len());
+        let named = labels.chain(self.needs.counted().map(|(name, _)| name.len()));
+        48 + self.body.bytes() + named.map(|bytes| 12 + bytes).sum::<usize>()
+    }
+}
+
+/// The work itself. Only the executor looks inside it, so every body is scheduled in the same way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Body {
+    Command(Command),
+    Call(Call),
+}
+
+impl Body {
+    /// Estimates the encoded size, in bytes.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Command(command) => command.bytes(),
+            Self::Call(call) => call.pool.worker.bytes() + call.function.bytes(),
+        }
+    }
+
+    /// The uploads that every task with this body needs.
+    pub fn stored(&self) -> impl Iterator<Item = BlobRef> {
+        let (files, code) = match self {
+            Self::Command(command) => (&command.send[..], None),
+            Self::Call(Call { function: Function::Code(code), .. }) => (&[][..], Some(code)),
+            Self::Call(_) => (&[][..], None),
+        };
+        let contents = files.iter().filter_map(|file| file.contents.as_ref());
+        contents.chain(code).filter_map(Value::stored)
+    }
+
+    /// Whether the user asked for the same work both times. A pool may have been set again in
+    /// between.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Call(ours), Self::Call(theirs)) => {
+                ours.function == theirs.function
+                    && ours.pool.fingerprint() == theirs.pool.fingerprint()
+            }
+            (Self::Command(ours), Self::Command(theirs)) => ours.is_like(theirs),
+            _ => false,
+        }
+    }
+}

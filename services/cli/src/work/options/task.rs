@@ -1,0 +1,110 @@
+//! Makes a request from the command and the options that `run` and `submit` take.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use dunlin_protocol::api::Submit;
+
+use super::flags::{Flags, Needs, Others};
+use super::values::{folder, parse_variable};
+use crate::failure::Failure;
+use crate::work::sweeps::SweepOptions;
+
+// The order of these fields is the order of the headings in `--help`.
+#[derive(Debug, clap::Args)]
+pub struct TaskOptions {
+    /// The program and its arguments, which are not passed through a shell
+    #[arg(trailing_var_arg = true)]
+    pub command: Vec<String>,
+    #[command(flatten)]
+    needs: Flags<Needs>,
+    #[command(flatten)]
+    surroundings: Surroundings,
+    #[command(flatten)]
+    others: Flags<Others>,
+}
+
+/// The flags that refer to this machine's variables and files, and so differ from the request's fields.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Surroundings")]
+struct Surroundings {
+    /// Set a variable, or with NAME alone copy yours; tasks otherwise get only your PATH, locale,
+    /// time zone and active venv or conda prefix
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// The folder that tasks run in [default: this one, or a scratch folder if files are sent or
+    /// fetched]
+    #[arg(long, value_name = "FOLDER")]
+    cwd: Option<String>,
+    /// Copy a small file or folder into each task's scratch folder
+    #[arg(long, value_name = "PATH")]
+    send: Vec<PathBuf>,
+    /// Keep a file or folder that each task leaves, for `dunlin fetch`
+    #[arg(long, value_name = "PATH")]
+    fetch: Vec<String>,
+}
+
+impl TaskOptions {
+    /// Completes `request`, which is empty or comes from a job file. What the command line gives
+    /// replaces the request's values, and is added to its lists. `job_folder` is the job file's
+    /// folder, or else the current one.
+    pub fn apply(
+        self,
+        mut request: Submit,
+        job_folder: &Path,
+        sweep: SweepOptions,
+    ) -> Result<Submit> {
+        let start = self.surroundings.start_folder(job_folder);
+        self.surroundings.apply(&mut request)?;
+        self.needs.apply(&mut request);
+        self.others.apply(&mut request);
+        if !self.command.is_empty() {
+            request.command = self.command;
+        }
+        if request.command.is_empty() && request.tasks.is_empty() && request.pool.is_none() {
+            let message = "there is no command; give one after `--`, as in `-- echo hi`";
+            return Err(Failure::Usage(message.into()).into());
+        }
+        sweep.apply(&mut request)?;
+        if request.cwd.is_some() || !request.has_files() {
+            request.start_from(&folder(Some(start.into()))?);
+        }
+        Ok(request)
+    }
+}
+
+impl Surroundings {
+    /// The folder from which the request's `cwd` is found. An absolute `--cwd` starts at the root,
+    /// so that it works even if the current folder is gone.
+    fn start_folder<'a>(&self, job_folder: &'a Path) -> &'a Path {
+        match &self.cwd {
+            Some(cwd) if cwd.starts_with('/') => Path::new("/"),
+            Some(_) => Path::new("."),
+            None => job_folder,
+        }
+    }
+
+    fn apply(self, request: &mut Submit) -> Result<()> {
+        // A pool's workers have their own variables.
+        if request.pool.is_none() {
+            request.inherited_env.extend(dunlin_client::inherited_env());
+        }
+        for variable in &self.env {
+            let (name, value) = parse_variable(variable).map_err(Failure::Usage)?;
+            if variable.contains('=') {
+                request.env.insert(name, value);
+            } else {
+                // A copied variable counts as inherited, so its braces are not placeholders and its
+                // value does not make a job with the same key a different job.
+                request.env.remove(&name);
+                request.inherited_env.insert(name, value);
+            }
+        }
+        dunlin_client::attach(request, Path::new(""), &self.send)?;
+        request.fetch.extend(self.fetch);
+        if self.cwd.is_some() {
+            request.cwd = self.cwd;
+        }
+        Ok(())
+    }
+}
