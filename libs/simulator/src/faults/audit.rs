@@ -41,7 +41,7 @@ impl Audit<'_> {
     pub fn run(&self, now: Time) -> Verdict {
         let mut keeps_a_job = false;
         for job in self.judge.acknowledged_jobs() {
-            keeps_a_job |= self.check_results(job);
+            keeps_a_job |= self.check_results(job, now);
         }
         let elapsed = now - Time::ZERO;
         let nodes = self.controller.nodes(now);
@@ -86,7 +86,7 @@ impl Audit<'_> {
 
     /// Checks that a job's results are still the ones that were first stored, or that the job has
     /// expired after finishing. Returns whether the controller may still be keeping the job.
-    fn check_results(&self, job: JobId) -> bool {
+    fn check_results(&self, job: JobId, now: Time) -> bool {
         let results = match self.controller.results(job, now) {
             Ok(results) => results,
             // A new controller is still loading its archive.
