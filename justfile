@@ -14,8 +14,10 @@ default:
     @just --list --unsorted
 
 # Start a cluster, run commands, train and swap a model under load, and stop
-demo: build
-    scripts/demo {{ quote(release) }}
+demo:
+    cargo build --locked --package dunlin
+    {{ quote(debug) }} setup
+    scripts/demo {{ quote(debug) }}
 
 # Run every test; those that need containers only where a Docker engine answers
 test *arguments: python-packages

@@ -48,6 +48,10 @@ impl Scenario {
         Self { shape, load }
     }
 
+    pub fn name(self) -> String {
+        format!("{:?}, {:.0}%", self.shape, self.load * 100.0)
+    }
+
     pub fn workload(self, tasks: usize, cluster: &Cluster) -> Workload {
         let mut workload = self.shape.generate(tasks, cluster.seed);
         workload.set_load(self.load, cluster.cpus()).expect("the tasks do not all arrive at once");
@@ -71,10 +75,6 @@ impl<'a> Contender<'a> {
     /// the gain comes from the protocol, and not from the model.
     pub fn protocol_alone(name: &'static str) -> Self {
         Self { name, scheduler: Self::LEARNED, model: ModelChoice::Baseline }
-    }
-
-    pub fn named(self, name: &'static str) -> Self {
-        Self { name, ..self }
     }
 
     pub fn run(self, mut cluster: Cluster, workload: &Workload, warm_up: Duration) -> Summary {
@@ -109,6 +109,13 @@ pub fn median<T>(runs: &[T], figure: impl Fn(&T) -> f64) -> f64 {
     let mut figures: Vec<_> = runs.iter().map(figure).collect();
     figures.sort_by(f64::total_cmp);
     figures[figures.len() / 2]
+}
+
+/// The median, and in brackets the least and the most, each with this many decimals.
+pub fn spread<T>(runs: &[T], decimals: usize, figure: impl Fn(&T) -> f64) -> String {
+    let least = runs.iter().map(&figure).fold(f64::INFINITY, f64::min);
+    let most = runs.iter().map(&figure).fold(f64::NEG_INFINITY, f64::max);
+    format!("{:.decimals$} ({least:.decimals$} to {most:.decimals$})", median(runs, figure))
 }
 
 /// A model that waits if the task fits on the deciding node, and otherwise probes two neighbours at

@@ -1,4 +1,5 @@
-//! The simulator's tables in `docs/benchmarks.md`. Each figure here is the median over five seeds.
+//! The simulator's tables in `docs/benchmarks.md`. Each cell gives the median of five seeds, and
+//! then the least and the most.
 
 use std::iter;
 use std::path::PathBuf;
@@ -13,7 +14,7 @@ use dunlin_protocol::Policy;
 use dunlin_simulator::{Cluster, Sampling, Scheduler, published};
 use dunlin_workload::{Shape, Summary};
 
-use crate::bench::{self, Contender, Scenario, for_each_seed, median};
+use crate::bench::{self, Contender, Scenario, for_each_seed, median, spread};
 use crate::markdown::{header, row};
 use crate::traces::Trace;
 use crate::{deadlines, model};
@@ -33,7 +34,7 @@ const SCENARIOS: [Scenario; 3] = [Scenario::new(Shape::Uniform, 0.9), MIXED_85, 
 pub enum Table {
     /// The simulator's figures beside published ones
     Published,
-    /// Each policy's p99 wait
+    /// Each policy's p99 wait, and the messages that it takes
     Policies,
     /// What each part of the learned policy contributes
     Ablation,
@@ -60,12 +61,7 @@ pub fn print(runtime: &Runtime, tables: &[Table], traces: &[PathBuf], seeds: usi
         println!("\n### {table:?}\n");
         match table {
             Table::Published => against_published(),
-            Table::Policies => {
-                tails(&[HEURISTIC, RULE, learned, CENTRAL, SPARROW], &SCENARIOS, |_| {});
-                tail_row(SPARROW.named("`sparrow`, 4 probes"), &SCENARIOS, |cluster| {
-                    cluster.probes_per_task = 4;
-                });
-            }
+            Table::Policies => policies(learned),
             Table::Ablation => ablation(runtime)?,
             Table::Blind => {
                 tails(&[RULE, learned], &SCENARIOS, |cluster| cluster.controller.deal_sample = 1);
@@ -101,7 +97,7 @@ fn against_published() {
         row([
             name,
             published.to_string(),
-            format!("{simulated:.3}"),
+            spread(&runs, 3, |figure| *figure),
             format!("{:+.1}%", 100.0 * (simulated / published - 1.0)),
         ]);
     };
@@ -128,25 +124,39 @@ fn against_published() {
 
 /// Prints a table with a row for each contender and a column for each scenario.
 fn tails(contenders: &[Contender], scenarios: &[Scenario], adjust: fn(&mut Cluster)) {
-    let names =
-        scenarios.iter().map(|Scenario { shape, load }| format!("{shape:?}, {:.0}%", load * 100.0));
-    header(iter::once(String::new()).chain(names));
+    header(iter::once(String::new()).chain(scenarios.iter().map(|scenario| scenario.name())));
     for contender in contenders {
-        tail_row(*contender, scenarios, adjust);
+        let cells =
+            scenarios.iter().map(|scenario| tail_cell(&contender.measure(*scenario, adjust)));
+        row(iter::once(contender.name.to_owned()).chain(cells));
     }
 }
 
-fn tail_row(contender: Contender, scenarios: &[Scenario], adjust: fn(&mut Cluster)) {
-    let cells = scenarios.iter().map(|scenario| tail_cell(&contender.measure(*scenario, adjust)));
-    row(iter::once(contender.name.to_owned()).chain(cells));
+/// The p99 wait in milliseconds.
+fn tail_cell(runs: &[Summary]) -> String {
+    spread(runs, 1, |run| run.wait_ms.p99)
 }
 
-/// The p99 wait in milliseconds and, in brackets, the messages and the state exchanges per task.
-fn tail_cell(runs: &[Summary]) -> String {
-    let p99 = median(runs, |run| run.wait_ms.p99);
-    let messages = median(runs, |run| run.messages_per_task);
-    let exchanges = median(runs, Summary::exchanges_per_task);
-    format!("{p99:.1} ({messages:.2}; {exchanges:.1})")
+/// Prints each policy's p99 wait, and then what it spends on messages.
+fn policies(learned: Contender) {
+    let mut measured = Vec::new();
+    for contender in [HEURISTIC, RULE, learned, CENTRAL, SPARROW] {
+        measured
+            .push((contender.name, SCENARIOS.map(|scenario| contender.measure(scenario, |_| {}))));
+    }
+    let with_4_probes = |scenario| SPARROW.measure(scenario, |cluster| cluster.probes_per_task = 4);
+    measured.push(("`sparrow`, 4 probes", SCENARIOS.map(with_4_probes)));
+
+    let print = |title: &str, cell: fn(&[Summary]) -> String| {
+        header(iter::once(title.to_owned()).chain(SCENARIOS.map(Scenario::name)));
+        for (name, scenarios) in &measured {
+            row(iter::once(name.to_string()).chain(scenarios.iter().map(|runs| cell(runs))));
+        }
+        println!();
+    };
+    print("p99 wait, ms", tail_cell);
+    print("Messages for each task", |runs| spread(runs, 2, |run| run.messages_per_task));
+    print("Exchanges of state for each task", |runs| spread(runs, 2, Summary::exchanges_per_task));
 }
 
 fn ablation(runtime: &Runtime) -> Result<()> {
@@ -191,8 +201,8 @@ fn real_traces(contenders: &[Contender], traces: &[PathBuf]) -> Result<()> {
             row([
                 name.clone(),
                 contender.name.to_owned(),
-                format!("{:.1}", median(&runs, |run| run.wait_ms.mean)),
-                format!("{:.1}", median(&runs, |run| run.job_delay_ms.p90)),
+                spread(&runs, 1, |run| run.wait_ms.mean),
+                spread(&runs, 1, |run| run.job_delay_ms.p90),
                 tail_cell(&runs),
             ]);
         }

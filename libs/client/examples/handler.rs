@@ -1,5 +1,5 @@
 //! A warm worker, with one function: `upper`. It needs nothing of Dunlin's but the protocol in
-//! `docs/workers.md`.
+//! `docs/worker-protocol.md`.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};

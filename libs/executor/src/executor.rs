@@ -19,7 +19,7 @@ use crate::supervisor::process::{environment, tag};
 
 /// An event that the agent must act on.
 #[derive(Debug)]
-pub enum News {
+pub enum ExecutorEvent {
     /// These runs are over, and their output has been stored.
     Finished(Vec<Finished>),
     /// A task needs this blob. The agent must fetch it and pass it to [`Executor::supply`].
@@ -91,7 +91,7 @@ impl Executor {
         self.send(ToSupervisor::Pools(pools));
     }
 
-    /// Answers [`News::Wanted`] in the background. `value` must give the blob's contents, or `None`
+    /// Answers [`ExecutorEvent::Wanted`] in the background. `value` must give the blob's contents, or `None`
     /// if the blob is no longer stored.
     pub fn supply(
         &self,
@@ -111,7 +111,7 @@ impl Executor {
     /// Waits for the next event. This is safe to cancel.
     ///
     /// After an error the supervisor is gone, and its tasks have been killed.
-    pub async fn next(&mut self) -> io::Result<News> {
+    pub async fn next(&mut self) -> io::Result<ExecutorEvent> {
         let event = self.receive().await;
         if event.is_err() {
             self.kill_supervisor_and_tasks();
@@ -125,13 +125,13 @@ impl Executor {
         self.supervisor.wait().await.map(drop)
     }
 
-    async fn receive(&mut self) -> io::Result<News> {
+    async fn receive(&mut self) -> io::Result<ExecutorEvent> {
         loop {
             self.report_spool_state();
             let message = tokio::select! {
                 message = self.messages.next() => message?,
                 stored = self.spool.progress() => match stored? {
-                    Some(finished) => return Ok(News::Finished(vec![finished])),
+                    Some(finished) => return Ok(ExecutorEvent::Finished(vec![finished])),
                     None => continue,
                 },
             };
@@ -139,10 +139,10 @@ impl Executor {
                 FromSupervisor::Output(chunk) => self.spool.push(chunk)?,
                 FromSupervisor::Finished(mut runs) => {
                     self.spool.hold_back(&mut runs);
-                    return Ok(News::Finished(runs));
+                    return Ok(ExecutorEvent::Finished(runs));
                 }
-                FromSupervisor::Fetch(blob) => return Ok(News::Wanted(blob)),
-                FromSupervisor::Warm(pools) => return Ok(News::Warm(pools)),
+                FromSupervisor::Fetch(blob) => return Ok(ExecutorEvent::Wanted(blob)),
+                FromSupervisor::Warm(pools) => return Ok(ExecutorEvent::Warm(pools)),
             }
         }
     }

@@ -11,6 +11,6 @@ mod frames;
 mod messages;
 mod spool;
 
-pub use crate::executor::{Executor, News};
+pub use crate::executor::{Executor, ExecutorEvent};
 pub use crate::messages::{Finished, OutputChunk};
 pub use crate::supervisor::process::cgroups::own_cgroup;

@@ -27,6 +27,11 @@ class Collector:
         """
 
 @final
+class TaskPages:
+    def next(self) -> str | None:
+        """Returns the next page's list of tasks, or None after the last page."""
+
+@final
 class Connection:
     def __new__(
         cls, home: str | PathLike[str] | None, config: str | PathLike[str] | None
@@ -42,6 +47,7 @@ class Connection:
     def fetch(self, job: int, into: str | None) -> list[Path]: ...
     def wait(self, job: int) -> str: ...
     def output(self, job: int, task: int, stderr: bool) -> bytes: ...
+    def tasks(self, body: str) -> TaskPages: ...
     def collect(self, job: int) -> Collector: ...
     def store(self, target: Target, arguments: list[bytes]) -> tuple[int, str | None]:
         """Like `submit`, but stores a job of calls, with one for each item of `arguments`."""

@@ -97,13 +97,10 @@ class Job:
 
     def tasks(self, state: str | None = None) -> Iterator[Reply]:
         """Yields each of the job's tasks, or only those in a `state` such as "failed"."""
-        page: Reply = {"from": None}
-        while True:
-            reply = self._request("results", state=state, output=[], **page)
-            yield from reply["tasks"]
-            if reply["next"] is None:
-                return
-            page["from"] = reply["next"]
+        body = json.dumps({"job": self.id, "state": state, "output": []})
+        pages = self._session.connection.tasks(body)
+        while (page := pages.next()) is not None:
+            yield from json.loads(page)
 
     def output(self, task: int = 0, *, stderr: bool = False) -> bytes:
         """Returns what the task with this index has written so far to its standard output.

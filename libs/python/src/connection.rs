@@ -13,6 +13,8 @@ use pyo3::types::PyBytes;
 
 use crate::collector::Collector;
 use crate::convert::{self, PyOutcomes, StoredJob, copy_bytes, job_number, job_ref, to_json};
+use crate::errors;
+use crate::pages::TaskPages;
 use crate::runtime::{self, ProcessLocal, block_on};
 use crate::target::Target;
 
@@ -120,6 +122,13 @@ impl Connection {
         let stream = if stderr { Stream::Stderr } else { Stream::Stdout };
         let output = block_on(py, self.client()?.output_so_far(job_ref(job), task, stream))?;
         Ok(PyBytes::new(py, &output.data))
+    }
+
+    fn tasks(&self, body: &str) -> PyResult<TaskPages> {
+        let request = Encoding::Json.decode(body.as_bytes());
+        let request: api::GetResults =
+            request.map_err(|error| errors::from_error(&error.into()))?;
+        Ok(self.client()?.pager(request).into())
     }
 
     fn collect(&self, job: u64) -> PyResult<Collector> {

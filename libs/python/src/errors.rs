@@ -1,6 +1,6 @@
 //! Turning the client's errors into the package's exceptions.
 
-use dunlin_client::api::{ApiError, ErrorCode};
+use dunlin_client::api::ErrorCode;
 use dunlin_client::{Error, Failure};
 use dunlin_protocol::Stream;
 use pyo3::prelude::*;
@@ -15,10 +15,8 @@ pyo3::import_exception!(concurrent.futures, CancelledError);
 
 pub fn from_error(error: &Error) -> PyErr {
     match error {
-        Error::Refused(ApiError { code, message }) if *code != ErrorCode::Unavailable => {
-            // The parser's line and column refer to JSON that the user never saw, so they are cut.
-            let message = message.split(" at line 1 column ").next().unwrap_or_default();
-            RequestRefused::new_err((message.to_owned(), code.to_string()))
+        Error::Refused(error) if error.code != ErrorCode::Unavailable => {
+            RequestRefused::new_err((error.without_position().to_owned(), error.code.to_string()))
         }
         _ => ClusterUnavailable::new_err(error.to_string()),
     }

@@ -6,6 +6,7 @@ mod collector;
 mod connection;
 mod convert;
 mod errors;
+mod pages;
 mod runtime;
 mod target;
 
@@ -25,7 +26,8 @@ mod _native {
     use super::inherited_env;
     #[pymodule_export]
     use crate::{
-        collector::Collector, connection::Connection, runtime::after_fork, target::Target,
+        collector::Collector, connection::Connection, pages::TaskPages, runtime::after_fork,
+        target::Target,
     };
 
     #[pymodule_export]

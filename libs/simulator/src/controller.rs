@@ -64,7 +64,8 @@ impl<C> Controller<C> {
     /// For each task on the first page of a job's results, where the journal has its result, if it
     /// does.
     pub fn results(&self, job: JobId, now: Time) -> Result<Vec<Option<ResultLocation>>, ErrorCode> {
-        match self.backlog.query(Query::Tasks(GetResults::all(JobRef(job))), now + self.clock_lead) {
+        match self.backlog.query(Query::Tasks(GetResults::all(JobRef(job))), now + self.clock_lead)
+        {
             Ok(Reply::Tasks(page)) => Ok(page.tasks.iter().map(|task| task.result).collect()),
             Ok(other) => panic!("a query for tasks was answered with {other:?}"),
             Err(error) => Err(error.code),

@@ -12,18 +12,18 @@ type Series<T> = &'static [(&'static str, fn(&T) -> u64)];
 
 /// The latest snapshot of type `T`, and the metrics that are read from it.
 #[derive(Clone, Debug)]
-pub struct Board<T> {
+pub struct SnapshotMetrics<T> {
     meter: Meter,
     latest: Arc<Mutex<T>>,
 }
 
-impl<T: Default> Board<T> {
+impl<T: Default> SnapshotMetrics<T> {
     pub(crate) fn new(meter: Meter) -> Self {
         Self { meter, latest: Arc::default() }
     }
 }
 
-impl<T: Send + 'static> Board<T> {
+impl<T: Send + 'static> SnapshotMetrics<T> {
     pub fn post(&self, snapshot: T) {
         *self.latest.lock().expect("nothing panics while holding the snapshot") = snapshot;
     }

@@ -11,7 +11,7 @@ mod telemetry;
 
 pub use opentelemetry::metrics::{Counter, Histogram};
 
-pub use crate::board::Board;
+pub use crate::board::SnapshotMetrics;
 pub use crate::logging::{LogFormat, start_logging};
 pub use crate::options::Options;
 pub use crate::readiness::Readiness;

@@ -12,7 +12,7 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::metrics::SdkMeterProvider;
 use opentelemetry_sdk::trace::{BatchSpanProcessor, SpanProcessor};
 
-use crate::board::Board;
+use crate::board::SnapshotMetrics;
 use crate::options::Options;
 use crate::readiness::Readiness;
 use crate::{server, spans};
@@ -108,8 +108,8 @@ impl Telemetry {
             .build()
     }
 
-    pub fn board<T: Default>(&self) -> Board<T> {
-        Board::new(self.meter.clone())
+    pub fn board<T: Default>(&self) -> SnapshotMetrics<T> {
+        SnapshotMetrics::new(self.meter.clone())
     }
 
     pub fn sends_spans(&self) -> bool {

@@ -5,7 +5,7 @@
 use std::future::ready;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_nats::connection::State;
 use async_nats::subject::ToSubject;
@@ -17,7 +17,13 @@ use serde::Serialize;
 use tokio::sync::{Semaphore, watch};
 use tracing::{info, warn};
 
+use crate::throttle::Throttle;
 use crate::{ConnectError, Credentials, Role};
+
+/// The oldest version of nats-server that Dunlin runs on.
+pub const OLDEST_NATS: [i64; 3] = [2, 10, 0];
+/// The oldest that keeps acknowledged writes when several servers form a cluster.
+pub const OLDEST_CLUSTERED_NATS: [i64; 3] = [2, 10, 23];
 
 /// The pause between tries to connect. It is short enough that a node is back well within its lease.
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
@@ -51,7 +57,7 @@ pub struct Bus {
     /// `None` for a client.
     pub(crate) role: Option<Role>,
     is_clustered: bool,
-    last_switch: Arc<Mutex<Option<Instant>>>,
+    switches: Arc<Mutex<Throttle>>,
 }
 
 impl Bus {
@@ -153,10 +159,12 @@ impl Bus {
             });
         let nats = dial(credentials, options).await?;
         let info = nats.server_info();
-        if !nats.is_server_compatible(2, 10, 0) {
+        let is_at_least =
+            |[major, minor, patch]: [i64; 3]| nats.is_server_compatible(major, minor, patch);
+        if !is_at_least(OLDEST_NATS) {
             return Err(ConnectError::TooOld(info.version));
         }
-        if info.cluster.is_some() && !nats.is_server_compatible(2, 10, 23) {
+        if info.cluster.is_some() && !is_at_least(OLDEST_CLUSTERED_NATS) {
             return Err(ConnectError::TooOldToCluster(info.version));
         }
         let reads = if role == Some(Role::Agent) { AGENT_READS_MAX } else { READS_MAX };
@@ -168,7 +176,7 @@ impl Bus {
             server,
             role,
             is_clustered: info.cluster.is_some(),
-            last_switch: Arc::default(),
+            switches: Arc::new(Mutex::new(Throttle::new(SWITCH_INTERVAL_MIN))),
         })
     }
 
@@ -198,19 +206,12 @@ impl Bus {
     /// Moves to the next server of a cluster. Call it when nothing answers: a server that is cut off
     /// from the others keeps its connections open, so only leaving it helps.
     pub async fn try_another_server(&self) {
-        if self.is_clustered && self.is_connected() && self.begin_switch() {
+        if self.is_clustered
+            && self.is_connected()
+            && self.switches.lock().expect("no holder panics").allow()
+        {
             let _ = self.main.force_reconnect().await;
         }
-    }
-
-    /// Records a switch of server, or returns false if the last one was too recent.
-    fn begin_switch(&self) -> bool {
-        let mut last_switch = self.last_switch.lock().expect("no holder panics");
-        if last_switch.is_some_and(|at| at.elapsed() < SWITCH_INTERVAL_MIN) {
-            return false;
-        }
-        *last_switch = Some(Instant::now());
-        true
     }
 
     pub async fn subscribe(&self, subject: impl ToSubject) -> Result<Subscriber, SubscribeError> {

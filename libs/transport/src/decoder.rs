@@ -8,11 +8,11 @@ use tracing::warn;
 /// Decodes messages, and ignores those that are malformed. So that they cannot flood the log, it
 /// warns only of the first, second, fourth, eighth and so on.
 #[derive(Debug, Default)]
-pub struct Sieve {
+pub struct Decoder {
     malformed: u64,
 }
 
-impl Sieve {
+impl Decoder {
     pub fn decode<T: DeserializeOwned>(&mut self, message: &Message) -> Option<T> {
         match wire::PROTOCOL.decode(&message.payload) {
             Ok(decoded) => Some(decoded),

@@ -14,10 +14,12 @@ mod decoder;
 mod maintenance;
 mod store;
 mod stream_client;
+mod throttle;
 
-pub use bus::{Bus, SWITCH_SERVER_AFTER};
+pub use bus::{Bus, OLDEST_CLUSTERED_NATS, OLDEST_NATS, SWITCH_SERVER_AFTER};
 pub use clock::Clock;
 pub use connect_error::ConnectError;
 pub use credentials::{Credentials, Role};
-pub use decoder::Sieve;
+pub use decoder::Decoder;
 pub use store::{Store, StoreError};
+pub use throttle::Throttle;

@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use dunlin_protocol::api::{JobRef, TaskState};
 
 use crate::cluster::{dev, groups, init, models, nodes, policy, pools, services};
-use crate::settings::Global;
+use crate::settings::GlobalOptions;
 use crate::work;
 use crate::workloads::{FaultsOptions, GenerateOptions, ReplayOptions, SimulateOptions};
 
@@ -35,7 +35,7 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
     #[command(flatten)]
-    pub global: Global,
+    pub global: GlobalOptions,
 }
 
 #[derive(Debug, Subcommand)]

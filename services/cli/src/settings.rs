@@ -10,7 +10,7 @@ use crate::failure::Failure;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Options of every command")]
-pub struct Global {
+pub struct GlobalOptions {
     /// Print JSON: one document, or for a list one object on each line
     #[arg(long, global = true)]
     pub json: bool,
@@ -43,7 +43,7 @@ pub struct Global {
     settings: Settings,
 }
 
-impl Global {
+impl GlobalOptions {
     pub fn set_settings(&mut self, settings: Settings) {
         self.settings = settings;
     }

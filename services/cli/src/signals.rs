@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 /// When a signal ends a process, a shell reports this status plus the signal's number.
 pub const SIGNALLED: u8 = 128;
 /// How long a client that was told to stop may spend on cancelling its work.
-pub const TIDYING: Duration = Duration::from_secs(3);
+pub const CANCEL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Waits for a client to be told to stop, which includes the closing of its terminal. The future
 /// gives the status to exit with.

@@ -11,7 +11,7 @@ use dunlin_protocol::message::{Greeting, ToNode};
 use dunlin_protocol::{Epoch, subjects, wire};
 use dunlin_transport::journal::{Deposed, Reader, Writer};
 use dunlin_transport::marks::{self, Mark};
-use dunlin_transport::{Bus, Clock, Sieve};
+use dunlin_transport::{Bus, Clock, Decoder};
 use futures_util::future::try_join_all;
 use futures_util::stream::{SelectAll, select_all};
 use futures_util::{FutureExt, StreamExt};
@@ -42,7 +42,7 @@ pub struct Leader {
     effects: Vec<Effect<Caller>>,
     /// The number of the connection to NATS on which the last message came.
     connection: u64,
-    decoder: Sieve,
+    decoder: Decoder,
     journal_changes: mpsc::UnboundedSender<JournalChange>,
     journal_reader: Reader,
     late_sender: LateSender,
@@ -98,7 +98,7 @@ impl Leader {
             connection: bus.connection(),
             backlog: Backlog::new(ledger, extent, settings, Seed(rand::random()), clock.now()),
             effects: Vec::new(),
-            decoder: Sieve::default(),
+            decoder: Decoder::default(),
             replier: Replier::new(bus.clone(), results).await,
             uploads: Uploads::new(bus.clone(), late_sender.clone()).await,
             deleter: Deleter::new(bus.clone()).await,

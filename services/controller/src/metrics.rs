@@ -2,12 +2,12 @@
 
 use dunlin_backlog::Gauges;
 use dunlin_backlog::journal::{Entry, Record};
-use dunlin_telemetry::{Board, Histogram, Telemetry};
+use dunlin_telemetry::{Histogram, SnapshotMetrics, Telemetry};
 
 #[derive(Clone, Debug)]
 pub struct Metrics {
     pub telemetry: Telemetry,
-    board: Board<Gauges>,
+    board: SnapshotMetrics<Gauges>,
     waits: Histogram<f64>,
     runs: Histogram<f64>,
 }

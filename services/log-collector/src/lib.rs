@@ -7,7 +7,7 @@ use std::time::Duration;
 use dunlin_protocol::log::LogRecord;
 use dunlin_protocol::{subjects, wire};
 use dunlin_telemetry::Telemetry;
-use dunlin_transport::{Bus, Sieve, feed};
+use dunlin_transport::{Bus, Decoder, feed};
 use futures_util::StreamExt;
 
 /// The most messages from nodes that are gathered before they are written.
@@ -23,7 +23,7 @@ pub async fn run(bus: Bus, telemetry: Telemetry) -> anyhow::Result<()> {
     let decisions = feed::decisions(&bus).await?;
     let logs = bus.nats().queue_subscribe(subjects::LOG, "collectors".into()).await?;
     let mut logs = logs.ready_chunks(MESSAGES_PER_WRITE);
-    let mut decoder = Sieve::default();
+    let mut decoder = Decoder::default();
     while let Some(messages) = logs.next().await {
         let records =
             messages.iter().filter_map(|message| decoder.decode::<Vec<LogRecord>>(message));

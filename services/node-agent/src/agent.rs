@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use anyhow::Context;
 use async_nats::Message;
-use dunlin_executor::{Executor, Finished, News};
+use dunlin_executor::{Executor, ExecutorEvent, Finished};
 use dunlin_node::{Effect, Event, Gauges, Node};
 use dunlin_policy::Seed;
 use dunlin_protocol::message::{ModelRef, ToNode};
 use dunlin_protocol::{Time, subjects};
-use dunlin_telemetry::{Board, Telemetry};
+use dunlin_telemetry::{SnapshotMetrics, Telemetry};
 use dunlin_transport::blobs::Blobs;
 use dunlin_transport::states::States;
-use dunlin_transport::{Bus, Clock, Sieve, Store};
+use dunlin_transport::{Bus, Clock, Decoder, Store};
 use futures_util::{FutureExt, Stream, StreamExt, stream};
 use tokio::process::Command;
 use tokio::sync::{mpsc, watch};
@@ -41,7 +41,7 @@ struct Agent {
     effects: Vec<Effect>,
     clock: Clock,
     bus: Bus,
-    decoder: Sieve,
+    decoder: Decoder,
     contact: Contact,
     executor: Executor,
     /// The store of the inputs that are too large to travel with their tasks.
@@ -50,7 +50,7 @@ struct Agent {
     wanted_exchange: watch::Sender<ExchangeRequest>,
     wanted_model: watch::Sender<Option<ModelRef>>,
     telemetry: Telemetry,
-    board: Board<Gauges>,
+    board: SnapshotMetrics<Gauges>,
 }
 
 /// Runs tasks until `stop` completes, and then gives back those that the node still has.
@@ -103,7 +103,7 @@ pub async fn run(
         clock,
         values: Blobs::new(&bus, Store::VALUES).await,
         bus,
-        decoder: Sieve::default(),
+        decoder: Decoder::default(),
         contact: Contact::new(clock.now()),
         executor,
         wanted_exchange,
@@ -158,21 +158,21 @@ impl Agent {
         Ok(())
     }
 
-    fn on_executor_news(&mut self, news: News) {
+    fn on_executor_news(&mut self, news: ExecutorEvent) {
         match news {
-            News::Finished(runs) => {
+            ExecutorEvent::Finished(runs) => {
                 let now = self.clock.now();
                 for Finished { id, exit, startup } in runs {
                     let exited = Event::Exited { run: id, exit, startup };
                     self.node.handle(now, exited, &mut self.effects);
                 }
             }
-            News::Wanted(blob) => {
+            ExecutorEvent::Wanted(blob) => {
                 let values = self.values.clone();
                 let fetch = async move { values.get_patiently(blob).await.map(Into::into) };
                 self.executor.supply(blob, fetch);
             }
-            News::Warm(pools) => self.handle(Event::Warm(pools)),
+            ExecutorEvent::Warm(pools) => self.handle(Event::Warm(pools)),
         }
     }
 

@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use dunlin_node::Gauges;
 use dunlin_policy::{Model, ModelError};
-use dunlin_telemetry::{Board, Histogram, Telemetry};
+use dunlin_telemetry::{Histogram, SnapshotMetrics, Telemetry};
 
-pub fn board(telemetry: &Telemetry) -> Board<Gauges> {
+pub fn board(telemetry: &Telemetry) -> SnapshotMetrics<Gauges> {
     telemetry
         .board::<Gauges>()
         .counter(

@@ -15,7 +15,7 @@ use dunlin_protocol::message::TrainingRequest;
 use dunlin_protocol::subjects;
 use dunlin_protocol::units::Span;
 use dunlin_telemetry::Telemetry;
-use dunlin_transport::{Bus, Sieve, feed};
+use dunlin_transport::{Bus, Decoder, feed};
 use futures_util::StreamExt;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use tracing::{info, warn};
@@ -47,7 +47,7 @@ pub async fn run(
     let mut trainer = Trainer::new(&bus, runtime, hyperparameters, &telemetry).await;
     let mut feed = pin!(feed::samples(&bus).await?.replay().await?);
     let mut requests = bus.nats().queue_subscribe(subjects::TRAIN, "trainers".into()).await?;
-    let mut decoder = Sieve::default();
+    let mut decoder = Decoder::default();
     let mut reviews = interval_at(Instant::now() + period, period);
     reviews.set_missed_tick_behavior(MissedTickBehavior::Delay);
 

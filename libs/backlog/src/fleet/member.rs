@@ -62,13 +62,13 @@ pub(crate) struct Profile {
 /// The deals that were sent to a node and that its last report did not yet account for.
 #[derive(Debug, Default)]
 struct DealsInFlight {
-    deals: VecDeque<Deal>,
+    deals: VecDeque<SentDeal>,
     needs: Resources,
     bytes: usize,
 }
 
 #[derive(Debug)]
-struct Deal {
+struct SentDeal {
     attempt: AttemptId,
     at: Time,
     needs: Resources,
@@ -167,7 +167,7 @@ impl Member {
 
     /// Counts a deal against the node's room and its link, and returns the permit for it.
     pub(super) fn book(&mut self, batch: &TaskBatch, needs: Resources, now: Time) -> Permit {
-        self.in_flight.push(Deal {
+        self.in_flight.push(SentDeal {
             attempt: batch.attempt.id,
             at: now,
             needs,
@@ -226,7 +226,7 @@ impl Member {
 }
 
 impl DealsInFlight {
-    fn push(&mut self, deal: Deal) {
+    fn push(&mut self, deal: SentDeal) {
         self.needs += &deal.needs;
         self.bytes += deal.bytes;
         self.deals.push_back(deal);
@@ -234,7 +234,8 @@ impl DealsInFlight {
 
     /// Drops the deals up to `last_seen`, and those so old that they must have been lost on the way.
     fn drop_through(&mut self, last_seen: AttemptId, now: Time) {
-        let is_over = |deal: &mut Deal| deal.attempt <= last_seen || now - deal.at > Timing::LEASE;
+        let is_over =
+            |deal: &mut SentDeal| deal.attempt <= last_seen || now - deal.at > Timing::LEASE;
         while let Some(deal) = self.deals.pop_front_if(is_over) {
             self.needs -= &deal.needs;
             self.bytes -= deal.bytes;

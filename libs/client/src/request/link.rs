@@ -16,8 +16,8 @@ use dunlin_transport::{Bus, Credentials};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::throttle::Throttle;
 use super::traffic::{BULK_BYTES, ByteCounts, Traffic};
+use dunlin_transport::Throttle;
 
 /// The longest pause between two checks on a connection that cannot take a request.
 const SEND_PAUSE_MAX: Duration = Duration::from_millis(50);

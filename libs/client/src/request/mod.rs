@@ -4,14 +4,13 @@
 //! - `exchange` sends the request, and sends it again, until it is answered or given up.
 //! - `advice` writes the error for a request that was given up.
 //! - `link` is the connection to NATS, and `traffic` tells a slow link from a dead one.
-//! - `pacing` limits large transfers, and `throttle` limits how often something is tried.
+//! - `pacing` limits large transfers.
 
 mod advice;
 mod exchange;
 mod link;
 mod pacing;
 mod requester;
-mod throttle;
 mod traffic;
 
 pub use exchange::LONG_POLL;

@@ -33,6 +33,11 @@ pub enum ErrorCode {
 }
 
 impl ApiError {
+    /// The message without the parser's line and column, for a request whose JSON the user never saw.
+    pub fn without_position(&self) -> &str {
+        self.message.split(" at line 1 column ").next().unwrap_or_default()
+    }
+
     pub(super) fn invalid(message: String) -> Self {
         ErrorCode::Invalid.because(message)
     }

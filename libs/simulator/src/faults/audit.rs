@@ -108,7 +108,10 @@ impl Audit<'_> {
     }
 
     /// The attempt whose result the journal holds where the controller says that it does.
-    fn stored_attempt(&self, &ResultLocation { task, place }: &ResultLocation) -> Option<AttemptId> {
+    fn stored_attempt(
+        &self,
+        &ResultLocation { task, place }: &ResultLocation,
+    ) -> Option<AttemptId> {
         let mut records = self.journal.read(place.current).unpack(place.current).into_iter();
         records.find_map(|(original, record)| match record {
             Record::Finished(result) if original == place.original && result.task == task => {

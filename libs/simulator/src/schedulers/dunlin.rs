@@ -187,9 +187,10 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
             // The only broadcast is the controller's roll call. No node needs it, because each one
             // reports as it boots.
             backlog::Effect::Broadcast(_) => {}
-            backlog::Effect::Reply((), Ok(Reply::Submitted(Submitted::Stored { job, deadline: Some(deadline), .. })))
-                if deadline.prospect == Prospect::Reachable =>
-            {
+            backlog::Effect::Reply(
+                (),
+                Ok(Reply::Submitted(Submitted::Stored { job, deadline: Some(deadline), .. })),
+            ) if deadline.prospect == Prospect::Reachable => {
                 let first_task = &self.tasks[self.tasks_of(job.0)[0]];
                 self.measurements.reachable_jobs.push(first_task.job);
             }

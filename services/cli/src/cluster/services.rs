@@ -10,7 +10,7 @@ use dunlin_transport::{Bus, Role};
 use tokio::process::Command;
 
 use super::tools;
-use crate::settings::Global;
+use crate::settings::GlobalOptions;
 
 const READY_CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -39,7 +39,7 @@ pub struct WithTelemetry<T: clap::Args> {
 }
 
 /// Runs until SIGINT or SIGTERM.
-pub async fn run(service: Service, global: &Global) -> Result<()> {
+pub async fn run(service: Service, global: &GlobalOptions) -> Result<()> {
     let (role, options) = match &service {
         Service::Controller(options) => (Role::Controller, &options.telemetry),
         Service::Agent(options) => (Role::Agent, &options.telemetry),
@@ -55,7 +55,12 @@ pub async fn run(service: Service, global: &Global) -> Result<()> {
     outcome
 }
 
-async fn serve(service: Service, role: Role, global: &Global, telemetry: Telemetry) -> Result<()> {
+async fn serve(
+    service: Service,
+    role: Role,
+    global: &GlobalOptions,
+    telemetry: Telemetry,
+) -> Result<()> {
     let mut stop = Box::pin(crate::signals::shut_down()?);
     let credentials = global.credentials()?;
     let onnxruntime = tools::onnxruntime();

@@ -1,5 +1,6 @@
 //! Finding the programs and the library that a cluster needs besides `dunlin`.
 
+use dunlin_transport::{OLDEST_CLUSTERED_NATS, OLDEST_NATS};
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fmt};
@@ -9,9 +10,9 @@ use anyhow::{Result, bail};
 pub const ONNXRUNTIME: &str = "libonnxruntime.so";
 
 pub const NATS: Server =
-    Server { package: "nats-server", programs: &["nats-server"], oldest: Version([2, 10, 0]) };
+    Server { package: "nats-server", programs: &["nats-server"], oldest: Version(OLDEST_NATS) };
 /// An older server does not sync what it replicates, so it must not be one of several.
-pub const CLUSTERED_NATS: Server = Server { oldest: Version([2, 10, 23]), ..NATS };
+pub const CLUSTERED_NATS: Server = Server { oldest: Version(OLDEST_CLUSTERED_NATS), ..NATS };
 /// An older server cannot read the `bind` line that `dunlin init` writes.
 pub const REDIS: Server = Server {
     package: "redis-server",

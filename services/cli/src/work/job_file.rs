@@ -104,9 +104,7 @@ impl Document {
         }
         let json = format!("{{{}}}", members.join(","));
         Encoding::Json.decode(json.as_bytes()).map_err(|error| {
-            // Drop the position, which is in JSON that the user never saw.
-            let cause = error.message.split(" at line 1 column ").next().unwrap_or_default();
-            cause.trim_start_matches("bad request: ").to_owned()
+            error.without_position().trim_start_matches("bad request: ").to_owned()
         })
     }
 }

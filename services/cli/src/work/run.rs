@@ -14,10 +14,10 @@ use tokio::time::timeout;
 use super::logs;
 use super::options::TaskOptions;
 use super::sweeps::SweepOptions;
-use super::wait::{REFRESH, Reasons};
+use super::wait::{PendingReasonTracker, REFRESH};
 use crate::failure::FAILED;
 use crate::print::{Printer, printable};
-use crate::settings::Global;
+use crate::settings::GlobalOptions;
 use crate::signals::{self, SIGNALLED};
 
 /// How long the submission itself waits. A task that ends this soon needs no second request.
@@ -27,7 +27,7 @@ const TIMED_OUT: u8 = 124;
 /// The exit status for a task that could not start, as shells have it.
 const NOT_STARTED: u8 = 127;
 
-pub async fn run(options: TaskOptions, global: &Global, print: Printer) -> Result<ExitCode> {
+pub async fn run(options: TaskOptions, global: &GlobalOptions, print: Printer) -> Result<ExitCode> {
     let mut request = options.apply(Submit::default(), ".".as_ref(), SweepOptions::default())?;
     request.key.get_or_insert_with(dunlin_client::new_key);
     let client = global.client().await?;
@@ -54,7 +54,7 @@ async fn cancel(request: Submit, client: &Client) {
         let job = client.submit(request).await?.job();
         client.request(&Cancel { job, task: None }).await
     };
-    if !matches!(timeout(signals::TIDYING, cancel).await, Ok(Ok(_))) {
+    if !matches!(timeout(signals::CANCEL_TIMEOUT, cancel).await, Ok(Ok(_))) {
         eprintln!(
             "dunlin: the cluster does not answer, so the task may still run; see `dunlin jobs`"
         );
@@ -97,10 +97,10 @@ async fn submit_and_follow(request: Submit, client: &Client, print: Printer) -> 
     let submitted =
         client.submit(Submit { wait: true, wait_timeout: Some(Span(QUICK)), ..request }).await?;
     let job = submitted.job();
-    let mut reasons = Reasons::default();
+    let mut reasons = PendingReasonTracker::default();
     let mut say_why_it_waits = |status: &Status| {
-        if let Some(news) = reasons.news(status) {
-            eprintln!("dunlin: {news}");
+        if let Some(message_if_changed) = reasons.message_if_changed(status) {
+            eprintln!("dunlin: {message_if_changed}");
         }
     };
     if let Submitted::Awaited(status) = submitted {

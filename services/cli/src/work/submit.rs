@@ -15,7 +15,7 @@ use super::options::{Flags, Retryable, TaskOptions};
 use super::sweeps::SweepOptions;
 use super::wait;
 use crate::print::{Printer, printable};
-use crate::settings::Global;
+use crate::settings::GlobalOptions;
 
 /// How many tasks a dry run shows.
 const SHOWN: u32 = 10;
@@ -51,6 +51,7 @@ task's own value.
 Example:
   dunlin retry last --memory 8G --wait")]
 pub struct RetryOptions {
+    #[arg(help = super::status::JOB_HELP)]
     job: JobRef,
     /// A new deadline, counted from now, in place of the time that the old job was allowed
     #[arg(long, value_name = "DURATION")]
@@ -65,7 +66,11 @@ pub struct RetryOptions {
     needs: Flags<Retryable>,
 }
 
-pub async fn submit(options: SubmitOptions, global: &Global, print: Printer) -> Result<ExitCode> {
+pub async fn submit(
+    options: SubmitOptions,
+    global: &GlobalOptions,
+    print: Printer,
+) -> Result<ExitCode> {
     let folder = match options.file.as_deref().and_then(Path::parent) {
         Some(folder) if folder != Path::new("") => folder,
         _ => Path::new("."),
@@ -113,7 +118,7 @@ async fn announce(submitted: Submitted, client: &Client, print: Printer) -> Resu
             if let Some(reason) = reason {
                 eprintln!("job {job} cannot start yet: {}", printable(reason));
             }
-            wait::warn_of(job, deadline.as_ref());
+            wait::warn_of_deadline(job, deadline.as_ref());
             print.show(stored, job)?;
             Ok(ExitCode::SUCCESS)
         }

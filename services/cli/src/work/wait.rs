@@ -32,13 +32,13 @@ pub struct WaitOptions {
 
 /// Remembers why a job was last said to be waiting, so that the user is not told the same thing twice.
 #[derive(Debug, Default)]
-pub struct Reasons {
+pub struct PendingReasonTracker {
     last_told: Option<String>,
 }
 
-impl Reasons {
+impl PendingReasonTracker {
     /// What to tell the user, if the job is now waiting for a different reason.
-    pub fn news(&mut self, status: &Status) -> Option<String> {
+    pub fn message_if_changed(&mut self, status: &Status) -> Option<String> {
         if status.state.is_final() || status.reason == self.last_told {
             return None;
         }
@@ -56,7 +56,7 @@ pub async fn wait(
 }
 
 /// Warns the user if the job may miss its deadline.
-pub fn warn_of(job: JobRef, deadline: Option<&DeadlineView>) {
+pub fn warn_of_deadline(job: JobRef, deadline: Option<&DeadlineView>) {
     if let Some(deadline) = deadline
         && matches!(deadline.prospect, Prospect::Unknown | Prospect::AtRisk | Prospect::OutOfReach)
     {
@@ -71,7 +71,7 @@ pub async fn follow(
     client: &Client,
     print: Printer,
 ) -> Result<ExitCode> {
-    warn_of(status.job, status.deadline.as_ref());
+    warn_of_deadline(status.job, status.deadline.as_ref());
     let status = show_progress(status, timeout, client).await?;
     print.show(&status, "")?;
     Ok(report_ending(&status))
@@ -87,9 +87,9 @@ async fn show_progress(
     let time_left =
         || timeout.map_or(Duration::MAX, |timeout| timeout.0.saturating_sub(began.elapsed()));
     let bar = progress_bar(&status)?;
-    let mut reasons = Reasons::default();
+    let mut reasons = PendingReasonTracker::default();
     while !status.state.is_final() && !time_left().is_zero() {
-        if let Some(message) = reasons.news(&status) {
+        if let Some(message) = reasons.message_if_changed(&status) {
             bar.suspend(|| eprintln!("{message}"));
         }
         if status.counts.failed > 0 {

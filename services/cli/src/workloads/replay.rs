@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::file::{WorkloadFile, parse_load};
 use crate::failure::FAILED;
 use crate::print::Printer;
-use crate::settings::Global;
+use crate::settings::GlobalOptions;
 use crate::signals;
 
 #[derive(Debug, clap::Args)]
@@ -34,7 +34,11 @@ pub struct ReplayOptions {
     policy: Option<Policy>,
 }
 
-pub async fn run(options: ReplayOptions, global: &Global, print: Printer) -> Result<ExitCode> {
+pub async fn run(
+    options: ReplayOptions,
+    global: &GlobalOptions,
+    print: Printer,
+) -> Result<ExitCode> {
     let workload = options.source.read()?;
     let client = global.client().await?;
     let before = fresh_nodes(&client).await?;
@@ -54,7 +58,7 @@ pub async fn run(options: ReplayOptions, global: &Global, print: Printer) -> Res
         waits = &mut playing => waits?,
         status = stop => {
             stopped.cancel();
-            let _ = timeout(signals::TIDYING, playing).await;
+            let _ = timeout(signals::CANCEL_TIMEOUT, playing).await;
             return Ok(status);
         }
     };

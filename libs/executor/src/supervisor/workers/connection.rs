@@ -1,4 +1,4 @@
-//! The supervisor's side of the worker protocol, which `docs/workers.md` describes.
+//! The supervisor's side of the worker protocol, which `docs/worker-protocol.md` describes.
 
 use std::io;
 use std::time::Duration;

@@ -112,7 +112,7 @@ impl Judge {
 
     /// An entry has been appended to the journal.
     pub fn on_stored(&mut self, entry: &Entry, now: Time) {
-        self.longest_term = self.longest_term.max(entry.authority);
+        self.longest_term = self.longest_term.max(entry.term);
         for record in &entry.records {
             match record {
                 Record::Submitted(spec) => {

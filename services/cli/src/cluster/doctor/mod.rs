@@ -14,9 +14,9 @@ use dunlin_transport::ConnectError;
 use self::findings::{Check, Findings};
 use crate::failure::FAILED;
 use crate::print::Printer;
-use crate::settings::Global;
+use crate::settings::GlobalOptions;
 
-pub async fn run(global: &Global, print: Printer) -> Result<ExitCode> {
+pub async fn run(global: &GlobalOptions, print: Printer) -> Result<ExitCode> {
     let home = global.home()?;
     let mut findings = Findings::default();
     // This machine needs the servers only if `dunlin dev` runs here, or may be about to.
@@ -43,7 +43,7 @@ pub async fn run(global: &Global, print: Printer) -> Result<ExitCode> {
     Ok(if findings.has_failure() { FAILED.into() } else { ExitCode::SUCCESS })
 }
 
-async fn connect(global: &Global) -> Result<Client> {
+async fn connect(global: &GlobalOptions) -> Result<Client> {
     Ok(Client::connect(&global.credentials()?).await?)
 }
 
