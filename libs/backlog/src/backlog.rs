@@ -297,7 +297,7 @@ impl<C> Backlog<C> {
         if let Some(refusal) = self.rollout.on_heartbeat(&heartbeat, &cluster.catalogue) {
             self.journal.record(Record::Model(refusal));
         }
-        if heartbeat.pools != cluster.pools_revision {
+        if heartbeat.pools_revision != cluster.pools_revision {
             self.outbox.send(node, self.pools_order());
         }
         let Renewal { void, cleared, starts, regained } =
@@ -313,11 +313,13 @@ impl<C> Backlog<C> {
         let (stored, unstored): (Vec<_>, Vec<_>) =
             cleared.into_iter().partition(|claim| has_term && self.is_start_stored(claim, node));
         if !stored.is_empty() {
-            self.outbox.send(node, Order::Cleared(stamp, stored));
+            self.outbox.send(node, Order::Cleared { stamp, claims: stored });
         }
         if !unstored.is_empty() {
-            self.journal
-                .after_queued(AfterWrite::Send(node, Order::Cleared(stamp, unstored).into()));
+            self.journal.after_queued(AfterWrite::Send(
+                node,
+                Order::Cleared { stamp, claims: unstored }.into(),
+            ));
         }
 
         let reply = HeartbeatReply {
@@ -489,6 +491,9 @@ impl<C> Backlog<C> {
 
     fn pools_order(&self) -> Order {
         let cluster = self.ledger.cluster();
-        Order::Pools(cluster.pools_revision, cluster.pools.values().cloned().collect())
+        Order::Pools {
+            revision: cluster.pools_revision,
+            pools: cluster.pools.values().cloned().collect(),
+        }
     }
 }

@@ -55,8 +55,8 @@ fn rough_size(order: &Order) -> usize {
     match order {
         Order::Deal(batch, _) => batch.bytes(),
         Order::HeartbeatReply(reply) => 512 + 40 * reply.void.len(),
-        Order::Cleared(_, claims) => 16 + 40 * claims.len(),
-        Order::Pools(..) => wire::MESSAGE_BYTES,
+        Order::Cleared { claims, .. } => 16 + 40 * claims.len(),
+        Order::Pools { .. } => wire::MESSAGE_BYTES,
         _ => 16,
     }
 }

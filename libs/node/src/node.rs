@@ -184,14 +184,14 @@ impl Node {
             }
             Order::Recorded(through) => comms.results.on_recorded(through),
             Order::HeartbeatReply(reply) => self.on_heartbeat_reply(reply, now, effects),
-            Order::Cleared(stamp, claims) => {
+            Order::Cleared { stamp, claims } => {
                 self.scheduler.on_cleared(&claims, stamp + Timing::PERMIT, now, comms, effects)
             }
             Order::Cancel(job) => {
                 self.admission.cancel(job, now);
                 self.scheduler.drop_tasks(|owned| owned.task.id.job == job, comms, effects);
             }
-            Order::Pools(revision, pools) => {
+            Order::Pools { revision, pools } => {
                 if revision > self.pools_revision {
                     self.pools_revision = revision;
                     effects.push(Effect::Pools(pools));

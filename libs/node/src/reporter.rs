@@ -136,7 +136,7 @@ impl Reporter {
             claims,
             model: decider.version(),
             refused: decider.refused().cloned(),
-            pools: pools_revision,
+            pools_revision,
             warm: self.warm_pools.clone(),
             tallies: comms.training_log.take_tallies(),
             counters: comms.outbox.counters,

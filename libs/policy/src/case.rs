@@ -1,5 +1,6 @@
 //! One decision about one task: the question, and how its answer is chosen.
 
+use dunlin_protocol::Score;
 use dunlin_protocol::log::Choice;
 use dunlin_protocol::{ModelVersion, Policy};
 use rand::RngExt;
@@ -25,7 +26,7 @@ pub struct Verdict {
     /// For a forward, the other neighbour to probe.
     pub second_probe: Option<usize>,
     /// The model that was asked, and the probability that it gave `action`.
-    pub scored: Option<(ModelVersion, f32)>,
+    pub scored: Option<Score>,
     /// The action was drawn at random.
     explored: bool,
     /// The chance that this action would be taken, by the policy or by exploring.
@@ -71,7 +72,10 @@ impl Case {
             if explored { at_random(legal, random) } else { proposed };
         let by_chance = self.explore_rate / legal.0.count_ones() as f32;
         let by_policy = if action == proposed.action { 1.0 - self.explore_rate } else { 0.0 };
-        let scored = scores.map(|scores| (scores.model, scores.by_action[action.index()]));
+        let scored = scores.map(|scores| Score {
+            model: scores.model,
+            probability: scores.by_action[action.index()],
+        });
         Verdict { action, second_probe, scored, explored, probability: by_chance + by_policy }
     }
 }

@@ -202,7 +202,7 @@ mod tests {
         );
         let verdict = decider.decide(&[case(Policy::Learned)])[0];
         assert_eq!((verdict.action, verdict.second_probe), (Action::Forward(2), Some(1)));
-        assert_eq!(verdict.scored, Some((1, 0.25)));
+        assert_eq!(verdict.scored, Some(dunlin_protocol::Score { model: 1, probability: 0.25 }));
     }
 
     #[test]
@@ -212,7 +212,10 @@ mod tests {
         let verdicts =
             decider.decide(&[Policy::Rule, Policy::Learned, Policy::Heuristic].map(case));
         assert_eq!((verdicts[0].action, verdicts[0].scored), (Action::Hop(0), None));
-        assert_eq!((verdicts[1].action, verdicts[1].scored), (Action::Wait, Some((1, 0.5))));
+        assert_eq!(
+            (verdicts[1].action, verdicts[1].scored),
+            (Action::Wait, Some(dunlin_protocol::Score { model: 1, probability: 0.5 }))
+        );
         assert!(
             matches!(verdicts[2], Verdict { action: Action::Forward(a), second_probe: Some(b), .. } if a != b)
         );

@@ -37,7 +37,7 @@ impl Deadline {
     }
 
     /// The fraction of its value that a job keeps if it takes this long.
-    pub fn kept(&self, taken: Duration) -> f64 {
+    pub fn value_fraction(&self, taken: Duration) -> f64 {
         match self.sensitivity {
             _ if taken <= self.allowed => 1.0,
             Sensitivity::Hard => 0.0,
@@ -69,7 +69,7 @@ mod tests {
         let kept = |sensitivity| {
             let allowed = Duration::from_secs(4);
             let deadline = Deadline { allowed, value: None, sensitivity, drop_late: false };
-            [4, 5, 9].map(|seconds| deadline.kept(Duration::from_secs(seconds)))
+            [4, 5, 9].map(|seconds| deadline.value_fraction(Duration::from_secs(seconds)))
         };
         assert_eq!(kept(Sensitivity::Hard), [1.0, 0.0, 0.0]);
         assert_eq!(kept(Sensitivity::Soft), [1.0, 0.75, 0.0]);

@@ -19,7 +19,7 @@ frozen_structs! {
         template: Shared<Template>,
         inputs: Inputs,
         graph: Vec<Vertex>,
-        after: Vec<(JobId, bool)>,
+        after: Vec<Dependency>,
         key: Option<String>,
         options: JobOptions,
     } => { retry_of: None }
@@ -86,7 +86,11 @@ frozen_structs! {
 
     struct Output => live::Output { length: u64, cut: u64, tail: Bytes }
 
-    struct Step => live::Step { node: NodeId, action: ActionKind, scored: Option<(u32, f32)> }
+    struct Step => live::Step { node: NodeId, action: ActionKind, scored: Option<Score> }
+
+    struct Score => live::Score { model: u32, probability: f32 }
+
+    struct Dependency => live::Dependency { job: JobId, must_succeed: bool }
 
     struct Stride => live::inputs::Stride { ordinal: u32, first: u64, step: u64 }
 

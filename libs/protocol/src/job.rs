@@ -18,8 +18,8 @@ pub struct JobSpec {
     pub inputs: Inputs,
     /// A vertex for each task of a graph. It is empty for any other job.
     pub graph: Vec<Vertex>,
-    /// The jobs that this one waits for, each with whether that job must also succeed.
-    pub after: Vec<(JobId, bool)>,
+    /// The jobs that this one waits for.
+    pub after: Vec<Dependency>,
     /// A submission with the same key gets this job, which makes it safe to send one again.
     pub key: Option<String>,
     /// The job whose unsuccessful tasks this one runs again.
@@ -37,6 +37,14 @@ pub struct Vertex {
     pub delay: Duration,
     /// The ordinals of the tasks that wait for this one to succeed.
     pub needed_by: Vec<u32>,
+}
+
+/// Another job that must end before this one starts.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dependency {
+    pub job: JobId,
+    /// If that job does not succeed, this one is cancelled.
+    pub must_succeed: bool,
 }
 
 impl JobSpec {
@@ -119,7 +127,7 @@ impl JobSpec {
     fn has_dependencies_like(&self, other: &Self) -> bool {
         let mut pairs = self.after.iter().zip(&other.after);
         self.after.len() == other.after.len()
-            && pairs.all(|(ours, theirs @ (job, _))| ours == theirs || *job == JobId::LAST)
+            && pairs.all(|(ours, theirs)| ours == theirs || theirs.job == JobId::LAST)
     }
 
     /// For a job that calls a client's own code, returns the job without that code and its

@@ -12,7 +12,7 @@ use crate::{Deadline, Policy};
 /// so that jobs which were stored without it can still be read. If its default is not the type's
 /// own, name a function: `#[serde(default = "..")]`. An older build cannot read the longer form, so
 /// once the current [format](crate::wire::STORED) has been released, a new field needs a new
-/// version of it, as `docs/architecture.md` describes.
+/// version of it, as `docs/storage.md` describes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobOptions {
     pub kind: String,

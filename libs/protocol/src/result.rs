@@ -106,9 +106,15 @@ pub enum Stream {
 pub struct Step {
     pub node: NodeId,
     pub action: ActionKind,
-    /// The model that decided, and the probability that it gave to this action. It is `None` if a
-    /// hand-written rule decided.
-    pub scored: Option<(ModelVersion, f32)>,
+    /// It is `None` if a hand-written rule decided.
+    pub scored: Option<Score>,
+}
+
+/// The model that made a decision, and the probability that it gave to the action.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Score {
+    pub model: ModelVersion,
+    pub probability: f32,
 }
 
 /// What a node decided to do with a task.

@@ -70,7 +70,7 @@ impl DeadlineTotals {
             sum.hard += usize::from(outcome.is_hard());
             sum.hard_met += usize::from(outcome.is_hard() && outcome.is_met());
             sum.value += outcome.value;
-            sum.value_kept += outcome.value * outcome.deadline.kept(outcome.taken);
+            sum.value_kept += outcome.value * outcome.deadline.value_fraction(outcome.taken);
         }
         (sum.jobs > 0).then_some(sum)
     }

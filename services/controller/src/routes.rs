@@ -9,7 +9,6 @@ use dunlin_protocol::subjects;
 use dunlin_protocol::units::Span;
 
 /// Who deals with a request.
-#[expect(clippy::large_enum_variant, reason = "each is taken apart as soon as it is returned")]
 pub enum Route {
     Backlog(Request),
     /// One piece of something large, to be stored.

@@ -14,4 +14,4 @@ mod protocol_check;
 pub use crate::agent::run;
 pub use crate::gpus::names as gpu_names;
 pub use crate::machine::{detect_cpus, detect_memory};
-pub use crate::options::{Options, parse_cpus, parse_label, parse_period, parse_resource};
+pub use crate::options::{Options, parse_cpus, parse_period};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use dunlin_node::{Identity, Settings};
-use dunlin_protocol::api::check_resource_name;
+use dunlin_protocol::api::{parse_label, parse_name, parse_resource};
 use dunlin_protocol::units::{Size, Span};
 use dunlin_protocol::{GPUS, NodeId, Resources, limits};
 
@@ -106,23 +106,6 @@ fn host_name() -> String {
 pub fn parse_cpus(text: &str) -> Result<f64, String> {
     let cpus = text.parse().ok().filter(|cpus| (0.001..=limits::CPUS).contains(cpus));
     cpus.ok_or_else(|| format!("give a number from 0.001 to {}", limits::CPUS))
-}
-
-pub fn parse_label(text: &str) -> Result<(String, String), String> {
-    let (key, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
-    Ok((check_resource_name(key)?.to_owned(), parse_name(value)?))
-}
-
-pub fn parse_resource(text: &str) -> Result<(String, u32), String> {
-    let (name, amount) = parse_label(text)?;
-    Ok((name, amount.parse().map_err(|_| "write NAME=N, with a whole number")?))
-}
-
-fn parse_name(text: &str) -> Result<String, String> {
-    if text.is_empty() || text.len() > limits::NAME_BYTES || text.contains(char::is_control) {
-        return Err(format!("give 1 to {} bytes of printable text", limits::NAME_BYTES));
-    }
-    Ok(text.to_owned())
 }
 
 fn parse_share(text: &str) -> Result<f32, &'static str> {

@@ -4,7 +4,7 @@
 //! one in the last job that has it, and the chain has succeeded once its latest job has.
 
 use dunlin_protocol::api::{ApiError, Counts, ErrorCode, Retry, TaskState};
-use dunlin_protocol::{JobId, JobSpec, TaskId};
+use dunlin_protocol::{Dependency, JobId, JobSpec, TaskId};
 
 use super::state::Ledger;
 use crate::stored::Job;
@@ -114,11 +114,11 @@ impl<'a> RetryChain<'a> {
         if names_others {
             return Ok(spec);
         }
-        spec.after.extend(job.spec.after.iter().filter(|(other, _)| job.awaits.contains(other)));
+        spec.after.extend(job.spec.after.iter().filter(|other| job.awaits.contains(&other.job)));
         if repeated.is_some() {
             return Ok(spec);
         }
-        for &(other, must_succeed) in &spec.after {
+        for &Dependency { job: other, must_succeed } in &spec.after {
             if must_succeed && RetryChain::of(other, ledger)?.has_failed() {
                 return conflict(format!(
                     "job {id} follows job {other}, which did not succeed; retry that first, or name \

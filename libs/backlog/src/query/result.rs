@@ -82,8 +82,8 @@ pub fn describe(view: &mut TaskView, form: Form, result: &TaskResult, names: &No
     let steps = result.path.iter().map(|step| StepView {
         node: names.of(step.node),
         action: step.action,
-        model: step.scored.map(|(version, _)| version),
-        score: step.scored.map(|(_, score)| score),
+        model: step.scored.map(|score| score.model),
+        score: step.scored.map(|score| score.probability),
     });
     view.path = steps.collect();
 }

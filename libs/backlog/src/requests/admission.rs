@@ -83,9 +83,9 @@ impl Admission<'_> {
         if spec.key.is_some() {
             self.ledger.check_loaded()?;
         }
-        for (other, _) in &mut spec.after {
-            *other = self.ledger.resolve(*other);
-            self.ledger.job(*other)?;
+        for other in &mut spec.after {
+            other.job = self.ledger.resolve(other.job);
+            self.ledger.job(other.job)?;
         }
         if let Some(failure) = &self.journal.failure {
             return Err(ErrorCode::Unavailable.because(failure));

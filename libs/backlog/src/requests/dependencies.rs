@@ -16,13 +16,13 @@ use crate::stored::{Cause, Record};
 #[derive(Debug, Default)]
 pub(crate) struct Dependencies {
     /// By the job whose end will decide them, which is the latest retry of the awaited job.
-    waiting: BTreeMap<JobId, Vec<Dependency>>,
+    waiting: BTreeMap<JobId, Vec<Undecided>>,
     /// Those whose awaited job may be in a segment of the archive that is not loaded yet.
-    unknown: Vec<Dependency>,
+    unknown: Vec<Undecided>,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Dependency {
+struct Undecided {
     job: JobId,
     awaited: JobId,
 }
@@ -30,7 +30,7 @@ struct Dependency {
 impl Dependencies {
     pub fn add_job(&mut self, job: JobId, ledger: &Ledger) -> Vec<Record> {
         let Some(stored) = ledger.jobs().get(job) else { return Vec::new() };
-        self.review_all(stored.awaits.iter().map(|&awaited| Dependency { job, awaited }), ledger)
+        self.review_all(stored.awaits.iter().map(|&awaited| Undecided { job, awaited }), ledger)
     }
 
     pub fn on_end(&mut self, ended: JobId, ledger: &Ledger) -> Vec<Record> {
@@ -45,15 +45,15 @@ impl Dependencies {
 
     fn review_all(
         &mut self,
-        dependencies: impl IntoIterator<Item = Dependency>,
+        dependencies: impl IntoIterator<Item = Undecided>,
         ledger: &Ledger,
     ) -> Vec<Record> {
         dependencies.into_iter().filter_map(|dependency| self.review(dependency, ledger)).collect()
     }
 
     /// Decides a dependency if that can be done now, and otherwise keeps it for later.
-    fn review(&mut self, dependency: Dependency, ledger: &Ledger) -> Option<Record> {
-        let Dependency { job, awaited } = dependency;
+    fn review(&mut self, dependency: Undecided, ledger: &Ledger) -> Option<Record> {
+        let Undecided { job, awaited } = dependency;
         let stored = ledger.jobs().get(job).filter(|stored| !stored.is_over())?;
         let has_succeeded = match RetryChain::of(awaited, ledger).map(|chain| chain.latest()) {
             Ok((_, latest)) if latest.is_over() => latest.has_succeeded(),

@@ -89,7 +89,7 @@ impl Job {
         Self {
             stored: spec.inputs.stored().collect(),
             spec_bytes: spec_bytes(&spec),
-            awaits: spec.after.iter().map(|(job, _)| *job).collect(),
+            awaits: spec.after.iter().map(|other| other.job).collect(),
             spec,
             epoch,
             submitted,
@@ -260,7 +260,7 @@ impl Job {
 
     /// Whether this job is to be cancelled if `other` does not succeed.
     pub(crate) fn needs_success_of(&self, other: JobId) -> bool {
-        self.spec.after.contains(&(other, true))
+        self.spec.after.iter().any(|after| after.job == other && after.must_succeed)
     }
 
     /// The name of a task of a graph.

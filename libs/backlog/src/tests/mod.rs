@@ -266,7 +266,7 @@ impl Cluster {
                 claims: claims.collect(),
                 model: None,
                 refused: self.refused_model.clone(),
-                pools: 0,
+                pools_revision: 0,
                 warm: Vec::new(),
                 tallies: self.tallies(node),
                 counters: Default::default(),
@@ -369,7 +369,7 @@ impl Cluster {
                 self.answers.push(answer);
             }
             Order::Recorded(_) => self.acknowledged += 1,
-            Order::Cancel(_) | Order::Cleared(..) | Order::Pools(..) | Order::RollCall => {}
+            Order::Cancel(_) | Order::Cleared { .. } | Order::Pools { .. } | Order::RollCall => {}
         }
     }
 }

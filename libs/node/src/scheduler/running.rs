@@ -207,7 +207,7 @@ impl RunningTask {
 
     fn log_outcome(&self, age: Duration, ending: &Ending, log: &mut TrainingLog) {
         let attempt = &self.owned.task.attempt;
-        if let Some((first_model, _)) = attempt.path.iter().find_map(|step| step.scored) {
+        if let Some(first_model) = attempt.path.iter().find_map(|step| Some(step.scored?.model)) {
             log.tally(first_model, cost(age, self.harm));
         }
         if attempt.logged && !matches!(ending, Ending::Stopped | Ending::Returned) {

@@ -137,10 +137,13 @@ fn a_guarded_task_keeps_its_room_and_starts_only_on_a_fresh_clearance() {
     cluster.pass(10 * MILLISECOND);
     let LastHeartbeat { stamp: stale, claims, .. } = cluster.heartbeats[0].clone();
     cluster.pass(Timing::PERMIT);
-    cluster.order(0, Order::Cleared(stale, claims[..1].to_vec()));
+    cluster.order(0, Order::Cleared { stamp: stale, claims: claims[..1].to_vec() });
     assert!(cluster.started.is_empty());
     for _ in 0..2 {
-        cluster.order(0, Order::Cleared(cluster.heartbeats[0].stamp, claims[..1].to_vec()));
+        cluster.order(
+            0,
+            Order::Cleared { stamp: cluster.heartbeats[0].stamp, claims: claims[..1].to_vec() },
+        );
     }
     assert_eq!((cluster.starts(guarded), cluster.started.len()), (vec![0], 1));
 }

@@ -10,7 +10,7 @@ use super::checks::{check_cpus, check_name};
 use super::lists::one_or_many;
 use super::{ApiError, ErrorCode, Form, JobRef};
 use crate::units::{Size, Span};
-use crate::{Deadline, GPUS, JobOptions, JobSpec, Resources, Template, Vertex};
+use crate::{Deadline, Dependency, GPUS, JobOptions, JobSpec, Resources, Template, Vertex};
 
 /// Stores a new job of the tasks that have not succeeded, either in a job or in any retry of it.
 /// The tasks keep their indices, and every option that is not given here. If a graph's tasks differ
@@ -78,7 +78,11 @@ impl Retry {
             graph: graph.collect(),
             template: changed(&old.template),
             inputs,
-            after: self.after.iter().map(|job| (job.0, true)).collect(),
+            after: self
+                .after
+                .iter()
+                .map(|job| Dependency { job: job.0, must_succeed: true })
+                .collect(),
             key: self.key,
             retry_of: Some(self.job.0),
             options: JobOptions { deadline, delay: Duration::ZERO, ..old.options.clone() },

@@ -1,6 +1,6 @@
 //! The messages that services send to each other.
 //!
-//! Any message may be lost, repeated or late. `docs/architecture.md` explains why that never loses
+//! Any message may be lost, repeated or late. `docs/protocol.md` explains why that never loses
 //! a task or runs it twice.
 
 mod claim;

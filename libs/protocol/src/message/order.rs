@@ -17,13 +17,13 @@ pub enum Order {
     Recorded(u64),
     #[serde(rename = "Answer")]
     HeartbeatReply(HeartbeatReply),
-    /// These guarded starts are in the journal, and so may go ahead. The time is the stamp of the
+    /// These guarded starts are in the journal, and so may go ahead. The stamp is that of the
     /// heartbeat that asked for them.
-    Cleared(Time, Vec<Claim>),
+    Cleared { stamp: Time, claims: Vec<Claim> },
     /// End every task of this job, including any that arrives later.
     Cancel(JobId),
-    /// A revision number, and the definition of every named pool at that revision.
-    Pools(u64, Vec<Arc<Pool>>),
+    /// The definition of every named pool, as of this revision.
+    Pools { revision: u64, pools: Vec<Arc<Pool>> },
     /// Send a heartbeat now. The controller is new, or has something to say in its reply.
     RollCall,
 }

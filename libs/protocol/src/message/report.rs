@@ -49,7 +49,7 @@ pub struct Heartbeat {
     /// The last model that the node refused to run, and why.
     pub refused: Option<(ModelVersion, String)>,
     /// The revision of the last [`Order::Pools`](super::Order::Pools) that the node received.
-    pub pools: u64,
+    pub pools_revision: u64,
     /// The pools that have workers on the node.
     pub warm: Vec<PoolId>,
     /// The tasks that have ended on the node since the last heartbeat, grouped by the model that

@@ -138,7 +138,7 @@ fn parse_piece(text: &str, start: usize) -> Result<(Table, usize), String> {
 /// Names and quotes the line at fault. `start` is where in `text` the failed piece begins.
 fn describe_error(text: &str, start: usize, error: &toml::de::Error) -> String {
     let at = start + error.span().map_or(0, |span| span.start);
-    let line = 1 + text.as_bytes()[..at].iter().filter(|byte| **byte == b'\n').count();
+    let line = dunlin_client::user_files::line_number(text, at);
     let shown = text.lines().nth(line - 1).unwrap_or_default().trim();
     let shown = shown.split('\r').next().unwrap_or_default();
     format!("line {line} is not TOML: {}: `{shown:.60}`", error.message())

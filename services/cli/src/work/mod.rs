@@ -1,13 +1,13 @@
 //! The commands that submit work and look at it.
 
 mod explain;
-mod family;
 mod fetch;
 mod job_file;
 mod lists;
 mod logs;
 mod options;
 mod results;
+mod retry_chain;
 mod run;
 mod status;
 mod submit;

@@ -9,7 +9,7 @@ use dunlin_protocol::Stream;
 use dunlin_protocol::api::{Data, ErrorCode, JobRef, TaskState, TaskView};
 use dunlin_protocol::placeholder::Row;
 
-use super::family::{Family, FamilyTask};
+use super::retry_chain::{ChainTask, RetryChain};
 use crate::print::{self, IS_TERMINAL, Printer, printable_lines};
 
 /// A row has the task's index, then the columns of the job's sweep, and then these.
@@ -32,18 +32,18 @@ pub async fn results(
     client: &Client,
     print: Printer,
 ) -> Result<()> {
-    let family = Family::of(jobs, client).await?;
-    if let Some(job) = family.retry_of() {
+    let chain = RetryChain::of(jobs, client).await?;
+    if let Some(job) = chain.retry_of() {
         eprintln!("note: these are only a retry's tasks; `dunlin results {job}` has the others");
     }
-    let sweep_columns = family.sweep_columns();
+    let sweep_columns = chain.sweep_columns();
     let mut out = BufWriter::new(io::stdout());
     if !print.json {
         write_row(&mut out, header(sweep_columns))?;
     }
     // Long output is read for only one task at a time, since there may be much of it.
-    let mut tasks = family.tasks(state, client);
-    while let Some(FamilyTask { job, mut task }) = tasks.next().await? {
+    let mut tasks = chain.tasks(state, client);
+    while let Some(ChainTask { job, mut task }) = tasks.next().await? {
         let exit = &mut task.exit;
         if exit.stdout.is_none() && exit.stdout_bytes > 0 {
             exit.stdout = read_long_stream(job, task.index, Stream::Stdout, client).await?;

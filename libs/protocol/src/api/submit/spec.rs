@@ -13,7 +13,7 @@ use super::template::{TaskDefaults, Tasks};
 use crate::api::checks::{check_command, check_name};
 use crate::api::{ApiError, lists};
 use crate::placeholder::{self, Filling, Row};
-use crate::{Body, Command, Inputs, JobId, JobSpec, limits};
+use crate::{Body, Command, Dependency, Inputs, JobSpec, limits};
 
 /// What a client needs to know or settle before it sends a submission.
 impl Submit {
@@ -177,12 +177,14 @@ impl Submit {
     }
 
     /// The jobs to wait for, as in [`JobSpec::after`].
-    fn dependencies(&self) -> Result<Vec<(JobId, bool)>, String> {
+    fn dependencies(&self) -> Result<Vec<Dependency>, String> {
         if self.after.len() + self.after_any.len() > limits::AFTER_JOBS {
             return Err(lists::too_many_awaited());
         }
-        let must_succeed = self.after.iter().map(|job| (job.0, true));
-        let must_end = self.after_any.iter().map(|job| (job.0, false));
+        let must_succeed =
+            self.after.iter().map(|job| Dependency { job: job.0, must_succeed: true });
+        let must_end =
+            self.after_any.iter().map(|job| Dependency { job: job.0, must_succeed: false });
         Ok(must_succeed.chain(must_end).collect())
     }
 }

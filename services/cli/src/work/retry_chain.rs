@@ -13,13 +13,13 @@ use crate::failure::Failure;
 
 /// One job, and others that are known to be retries of it.
 #[derive(Debug)]
-pub struct Family {
+pub struct RetryChain {
     oldest: Status,
     /// The retries whose outcomes are not in the oldest job's list already, oldest first.
     unlinked_retries: Vec<JobRef>,
 }
 
-impl Family {
+impl RetryChain {
     /// The jobs may be given in any order. They are refused unless they are one job and its retries.
     pub async fn of(jobs: Vec<JobRef>, client: &Client) -> Result<Self> {
         let mut statuses = Vec::new();
@@ -28,16 +28,16 @@ impl Family {
         }
         statuses.sort_by_key(|status| status.job.0);
         statuses.dedup_by_key(|status| status.job);
-        let mut family = Self { oldest: statuses.remove(0), unlinked_retries: Vec::new() };
-        let mut linked = family.oldest.retried_by.clone();
+        let mut chain = Self { oldest: statuses.remove(0), unlinked_retries: Vec::new() };
+        let mut linked = chain.oldest.retried_by.clone();
         for later in statuses {
             if !linked.contains(&later.job) {
-                family.check_is_retry(&later, client).await?;
-                family.unlinked_retries.push(later.job);
+                chain.check_is_retry(&later, client).await?;
+                chain.unlinked_retries.push(later.job);
             }
             linked.extend(later.retried_by);
         }
-        Ok(family)
+        Ok(chain)
     }
 
     /// If the oldest job is itself a retry, the job that it retries.
@@ -107,16 +107,16 @@ pub struct MergedTasks {
 
 /// A task as it stands in the job where it succeeded, or else in the latest job that has it.
 #[derive(Debug)]
-pub struct FamilyTask {
+pub struct ChainTask {
     pub job: JobRef,
     pub task: TaskView,
 }
 
 impl MergedTasks {
-    pub async fn next(&mut self) -> Result<Option<FamilyTask>> {
+    pub async fn next(&mut self) -> Result<Option<ChainTask>> {
         while let Some(index) = self.lowest_index().await? {
             let versions = self.readers.iter_mut().filter_map(|reader| {
-                Some(FamilyTask { job: reader.job, task: reader.take_if_at(index)? })
+                Some(ChainTask { job: reader.job, task: reader.take_if_at(index)? })
             });
             // Among equals, `max_by_key` returns the last, which is the latest job's.
             let best = versions.max_by_key(|version| version.task.state == TaskState::Succeeded);
