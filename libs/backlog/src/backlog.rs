@@ -224,6 +224,13 @@ impl<C> Backlog<C> {
             Ok(Admitted::Write(record, reply)) => {
                 self.journal.record_then(record, AfterWrite::Reply(caller, reply));
             }
+            Ok(Admitted::Withdraw(request)) => {
+                let job = request.job.0;
+                self.journal.record_all(self.dispatcher.withdraw(job, request.places.clone()));
+                self.outbox.broadcast(Order::GiveBack { job, ordinals: request.places.clone() });
+                let reply = ReplyWith::Query(Query::Withdrawn(request));
+                self.journal.after_queued(AfterWrite::Reply(caller, reply));
+            }
             Ok(Admitted::SetNode(SetNode { name, action })) => {
                 if self.fleet.apply(&name, action) || self.ledger.cluster().drained.contains(&name)
                 {

@@ -4,7 +4,7 @@ use dunlin_policy::{Random, Seed};
 use dunlin_protocol::message::{
     Counters, DesiredState, HeartbeatReply, NodeState, Note, Order, ToNode,
 };
-use dunlin_protocol::{Epoch, NodeId, Time, Timing};
+use dunlin_protocol::{Epoch, NodeId, TaskId, Time, Timing};
 
 use crate::admission::Admission;
 use crate::comms::Comms;
@@ -190,6 +190,10 @@ impl Node {
             Order::Cancel(job) => {
                 self.admission.cancel(job, now);
                 self.scheduler.drop_tasks(|owned| owned.task.id.job == job, comms, effects);
+            }
+            Order::GiveBack { job, ordinals } => {
+                let is_named = |task: TaskId| task.job == job && ordinals.contains(&task.ordinal);
+                self.scheduler.give_back_unstarted(|owned| is_named(owned.task.id), now, comms);
             }
             Order::Pools { revision, pools } => {
                 if revision > self.pools_revision {

@@ -51,3 +51,5 @@ pub const CHUNK_BYTES: usize = 768 << 10;
 /// Bytes of data in one reply that may be JSON. Even when they are escaped, the reply stays under
 /// NATS's default payload limit of 1 MiB.
 pub const PAGE_BYTES: usize = 128 << 10;
+/// The tasks that one `dunlin.withdraw` request may name.
+pub const WITHDRAWN_TASKS: u32 = 1 << 16;

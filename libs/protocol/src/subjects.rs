@@ -14,6 +14,7 @@ pub const RESULTS: &str = "dunlin.results";
 pub const COLLECT: &str = "dunlin.collect";
 pub const OUTPUT: &str = "dunlin.output";
 pub const CANCEL: &str = "dunlin.cancel";
+pub const WITHDRAW: &str = "dunlin.withdraw";
 pub const RETRY: &str = "dunlin.retry";
 pub const EXPLAIN: &str = "dunlin.explain";
 pub const JOBS: &str = "dunlin.jobs";

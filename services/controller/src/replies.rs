@@ -33,6 +33,7 @@ impl Replier {
         match reply {
             Reply::Done => self.send_now(caller, Done {}).await,
             Reply::Submitted(reply) => self.send_now(caller, reply).await,
+            Reply::Withdrawn(reply) => self.send_now(caller, reply).await,
             Reply::Jobs(reply) => self.send_now(caller, reply).await,
             Reply::Nodes(reply) => self.send_now(caller, reply).await,
             Reply::Groups(reply) => self.send_now(caller, reply).await,

@@ -44,6 +44,7 @@ pub fn route(subject: &str, encoding: Encoding, payload: &[u8]) -> Result<Route,
             let api::Cancel { job, task } = encoding.decode(payload)?;
             Request::Cancel(job.0, task)
         }
+        subjects::WITHDRAW => Request::Withdraw(encoding.decode(payload)?),
         subjects::RETRY => Request::Retry(encoding.decode(payload)?),
         subjects::GROUP_SET => {
             Request::SetGroup(encoding.decode::<api::SetGroup>(payload)?.checked()?)

@@ -12,6 +12,7 @@ mod recovery;
 mod retries;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use dunlin_policy::{NodeClass, Predictor, Random};
@@ -164,6 +165,27 @@ impl Dispatcher {
     /// Returns the node that held the task, if one did.
     pub fn cancel_task(&mut self, task: TaskId) -> Option<NodeId> {
         self.tasks.cancel_task(task)
+    }
+
+    /// Cancels those of these tasks that have never started. Returns the records for the ones that
+    /// are here. One that is on a node is cancelled if the node gives it back.
+    pub fn withdraw(&mut self, id: JobId, ordinals: Range<u32>) -> Vec<Record> {
+        let mut records = Vec::new();
+        for ordinal in ordinals {
+            // Until claims have been collected, a task that seems to be here may be running.
+            let Some(job) = self.tasks.get(id).filter(|job| !job.is_inherited) else { break };
+            let task = TaskId { job: id, ordinal };
+            if job.attempts.may_have_run(ordinal) {
+                continue;
+            }
+            if job.is_undealt(ordinal) {
+                self.tasks.cancel_task(task);
+                records.push(Record::Withdrawn(task));
+            } else {
+                self.tasks.mark_unwanted(task);
+            }
+        }
+        records
     }
 
     /// For a job that waits for one job fewer.

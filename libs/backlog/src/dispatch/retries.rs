@@ -49,8 +49,14 @@ impl Retries<'_> {
         if !counts {
             return None;
         }
-        let was_at_full_charge =
-            self.tasks.release(task).is_none_or(|lease| lease.is_at_full_charge());
+        let lease = self.tasks.release(task);
+        if result.exit.ending == Ending::Returned
+            && lease.as_ref().is_some_and(|lease| lease.is_unwanted)
+        {
+            self.tasks.update(task.job, |job| job.close(task.ordinal));
+            return Some(Record::Withdrawn(task));
+        }
+        let was_at_full_charge = lease.is_none_or(|lease| lease.is_at_full_charge());
 
         let job = self.tasks.job(task.job);
         let history = job.attempts.history(task.ordinal);

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use dunlin_protocol::api::{
     ApiError, Counts, ExitView, Explain, Form, GetJobs, GetOutput, GetResults, JobRef, Jobs,
-    Status, Submitted, TaskState, TaskView,
+    Status, Submitted, TaskState, TaskView, Withdraw, Withdrawn,
 };
 use dunlin_protocol::placeholder::{Filling, Row};
 use dunlin_protocol::units::milliseconds;
 use dunlin_protocol::{Body, JobId, JobSpec, Stream, TaskId, Time, limits};
+use rangemap::RangeSet;
 
 use super::deadline::deadline_view;
 use super::reasons::{Reasons, why_cancelled};
@@ -24,6 +25,7 @@ use crate::tasks::Lease;
 const TASKS_PER_PAGE: u32 = 1000;
 const JOBS_PER_PAGE: usize = 256;
 const ENTRIES_PER_PAGE: usize = 32;
+const RANGES_PER_PAGE: usize = 4096;
 /// How many tasks or jobs are looked through in filling one page.
 const SCANNED_MAX: u32 = 1 << 20;
 /// How much of its command a job's status shows.
@@ -158,6 +160,29 @@ impl<C> JobsView<'_, C> {
         })
     }
 
+    pub fn withdrawn(&self, request: Withdraw) -> Result<Withdrawn, ApiError> {
+        let id = request.job.0;
+        let stored = self.ledger.job(id)?;
+        let active = self.dispatcher.tasks().get(id);
+        let mut cancelled = RangeSet::new();
+        let mut is_complete = true;
+        for ordinal in request.places {
+            let task = TaskId { job: id, ordinal };
+            match self.state_of(task, stored) {
+                TaskState::Cancelled => cancelled.insert(ordinal..ordinal + 1),
+                TaskState::Pending | TaskState::Running => {
+                    is_complete &= self.lease(task).is_some_and(Lease::has_surely_started)
+                        || active.is_some_and(|job| job.attempts.may_have_run(ordinal));
+                }
+                _ => {}
+            }
+        }
+        Ok(Withdrawn {
+            cancelled: cancelled.into_iter().take(RANGES_PER_PAGE).collect(),
+            is_complete,
+        })
+    }
+
     pub fn output_source(&self, request: &GetOutput) -> Result<OutputSource, ApiError> {
         let chain = RetryChain::of(request.job.0, self.ledger)?;
         let (task, stored) = chain.task(chain.ordinal_of(request.task)?);
@@ -240,8 +265,7 @@ impl<C> JobsView<'_, C> {
         let input = stored.spec.inputs.get(task.ordinal);
         let form = Form::of(&stored.spec);
         let state = self.state_of(task, stored);
-        let lease = self.lease(task);
-        let running = lease.filter(|lease| lease.has_started);
+        let running = self.lease(task).filter(|lease| lease.has_started);
         let attempts = match (running, self.dispatcher.tasks().get(task.job)) {
             (Some(lease), _) => lease.run,
             (None, Some(job)) => job.attempts.history(task.ordinal).runs,
@@ -251,7 +275,6 @@ impl<C> JobsView<'_, C> {
         let view = TaskView {
             index: input.index,
             state,
-            is_dealt: lease.is_some_and(|lease| !lease.has_started),
             input: input.text().filter(|_| form != Form::Code).map(str::to_owned),
             attempts,
             reason: if state == TaskState::Cancelled {

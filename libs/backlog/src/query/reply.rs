@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use dunlin_protocol::api::{
     Activity, Cursor, Form, Groups, Jobs, ModelView, Models, Nodes, Pools, Setup, Status,
-    Submitted, TaskView,
+    Submitted, TaskView, Withdrawn,
 };
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::{AttemptId, JobId, JobSpec, Stream, TaskId};
@@ -19,6 +19,7 @@ use crate::stored::{NodeNames, Place};
 pub enum Reply {
     Done,
     Submitted(Submitted),
+    Withdrawn(Withdrawn),
     Jobs(Jobs),
     Nodes(Nodes),
     Groups(Groups),

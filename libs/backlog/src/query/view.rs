@@ -33,6 +33,7 @@ impl<'a, C> View<'a, C> {
             Query::Done => Reply::Done,
             Query::Submitted(job) => Reply::Submitted(self.jobs().submitted(job)),
             Query::Status(job) => Reply::Status(self.jobs().status(job)?.into()),
+            Query::Withdrawn(request) => Reply::Withdrawn(self.jobs().withdrawn(request)?),
             Query::Tasks(request) => Reply::Tasks(self.jobs().tasks(request)?),
             Query::Explain(request) => Reply::Explanation(self.jobs().explain(&request)?),
             Query::Output(request) => {

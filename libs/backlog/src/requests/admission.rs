@@ -1,9 +1,10 @@
 //! Admission: every request passes through here, and is refused or turned into what must be done.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin_protocol::api::{ApiError, ErrorCode, SetGroup, SetNode};
+use dunlin_protocol::api::{ApiError, ErrorCode, SetGroup, SetNode, Withdraw};
 use dunlin_protocol::message::Publish;
 use dunlin_protocol::{Body, Call, JobId, JobSpec, ModelVersion, Pool, limits};
 
@@ -39,6 +40,8 @@ pub(crate) enum Admitted {
     Write(Record, ReplyWith),
     /// Only the fleet knows whether the node exists.
     SetNode(SetNode),
+    /// Only the dispatcher knows which tasks have not started.
+    Withdraw(Withdraw),
 }
 
 impl Admission<'_> {
@@ -58,6 +61,7 @@ impl Admission<'_> {
                 Admitted::Wait(Wait::for_results(job, from, timeout))
             }
             Request::Cancel(job, index) => write(self.cancel(job, index)?, Query::Status(job)),
+            Request::Withdraw(request) => self.withdraw(request)?,
             Request::SetPool(pool) => write(self.set_pool(pool)?, Query::Done),
             Request::RemovePool(name) => write(Record::PoolRemoved(name), Query::Done),
             Request::SetNode(request) => Admitted::SetNode(request),
@@ -150,6 +154,18 @@ impl Admission<'_> {
         };
         let (task, _) = chain.task(chain.ordinal_of(index)?);
         Ok(Record::Withdrawn(task))
+    }
+
+    fn withdraw(&self, request: Withdraw) -> Result<Admitted, ApiError> {
+        let count = self.ledger.job(request.job.0)?.spec.inputs.count();
+        let Range { start, end } = request.places;
+        if start > end || end > count || end - start > limits::WITHDRAWN_TASKS {
+            return Err(ErrorCode::Invalid.because(format!(
+                "`places` must be a range of at most {} of the job's {count} tasks",
+                limits::WITHDRAWN_TASKS
+            )));
+        }
+        Ok(Admitted::Withdraw(request))
     }
 
     fn set_pool(&self, pool: Pool) -> Result<Record, ApiError> {

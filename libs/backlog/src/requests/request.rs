@@ -25,6 +25,7 @@ pub enum Request {
     },
     /// Cancels the whole job, or the task with this index.
     Cancel(JobId, Option<u64>),
+    Withdraw(api::Withdraw),
     SetPool(Pool),
     RemovePool(String),
     SetPolicy(Policy),
@@ -46,6 +47,8 @@ pub enum Query {
     /// What a submitter is told of the job that it has just stored.
     Submitted(JobId),
     Status(JobId),
+    /// What has come of this request so far.
+    Withdrawn(api::Withdraw),
     Tasks(api::GetResults),
     Explain(api::Explain),
     Output(api::GetOutput),
@@ -70,6 +73,7 @@ impl Request {
     pub(super) fn job_mut(&mut self) -> Option<&mut JobId> {
         match self {
             Self::Retry(api::Retry { job, .. })
+            | Self::Withdraw(api::Withdraw { job, .. })
             | Self::Query(
                 Query::Tasks(api::GetResults { job, .. })
                 | Query::Explain(api::Explain { job, .. })

@@ -65,6 +65,11 @@ impl AttemptLog {
         self.tasks.get(&ordinal).is_some_and(|task| task.is_suspect)
     }
 
+    /// Whether an attempt that is over, or was given up, may have started the task.
+    pub fn may_have_run(&self, ordinal: u32) -> bool {
+        self.tasks.get(&ordinal).is_some_and(|task| task.history.runs > 0 || task.is_suspect)
+    }
+
     /// Whether this attempt belongs to this job, and is not known to have ended.
     pub fn may_be_alive(&self, ordinal: u32, attempt: AttemptId) -> bool {
         let is_open =

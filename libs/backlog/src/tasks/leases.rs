@@ -40,6 +40,8 @@ pub(crate) struct Lease {
     charge: Charge,
     /// It counts against its job's fair share, and its group's.
     pub counts_towards_share: bool,
+    /// The task is to be cancelled if its node gives it back unstarted.
+    pub is_unwanted: bool,
 }
 
 /// The window and the occupancy always add up to exactly the leases here.
@@ -66,11 +68,18 @@ impl Lease {
             expected_end: None,
             charge,
             counts_towards_share: true,
+            is_unwanted: false,
         }
     }
 
     pub fn is_overdue(&self, now: Time) -> bool {
         now - self.renewed > Timing::LEASE
+    }
+
+    /// A task that is launched behind others is claimed as started, but may still be given back. One
+    /// that has run for a second cannot be.
+    pub fn has_surely_started(&self) -> bool {
+        self.ran_seconds > 0
     }
 
     pub fn is_at_full_charge(&self) -> bool {
@@ -196,6 +205,12 @@ impl LeaseTable {
         if let Some(lease) = self.leases.get_mut(&task) {
             lease.attempt = claim.attempt;
             lease.moves = claim.moves;
+        }
+    }
+
+    pub(super) fn mark_unwanted(&mut self, task: TaskId) {
+        if let Some(lease) = self.leases.get_mut(&task) {
+            lease.is_unwanted = true;
         }
     }
 

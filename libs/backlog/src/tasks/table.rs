@@ -311,6 +311,11 @@ impl TaskTable {
         self.leases.mark_node_silent(task, self.jobs[&task.job].spec.template_of(task.ordinal));
     }
 
+    /// Has a leased task cancelled if its node gives it back.
+    pub fn mark_unwanted(&mut self, task: TaskId) {
+        self.leases.mark_unwanted(task);
+    }
+
     pub fn cancel_job(&mut self, id: JobId) {
         let leased: Vec<_> = self.leases.of_job(id).map(|(task, _)| task).collect();
         for task in leased {

@@ -369,7 +369,11 @@ impl Cluster {
                 self.answers.push(answer);
             }
             Order::Recorded(_) => self.acknowledged += 1,
-            Order::Cancel(_) | Order::Cleared { .. } | Order::Pools { .. } | Order::RollCall => {}
+            Order::Cancel(_)
+            | Order::GiveBack { .. }
+            | Order::Cleared { .. }
+            | Order::Pools { .. }
+            | Order::RollCall => {}
         }
     }
 }

@@ -119,6 +119,31 @@ fn an_idle_controller_that_was_out_of_touch_denies_no_job_until_it_has_written()
 }
 
 #[test]
+fn withdrawing_cancels_only_tasks_that_are_here_or_are_given_back() {
+    let mut cluster = Cluster::new(&[2.0]);
+    let job = cluster.submit(5, cpus(1.0));
+    let request = api::Withdraw { job: JobRef(job), places: 0..5 };
+    let withdraw = |cluster: &mut Cluster| {
+        cluster.request(Request::Withdraw(request.clone())).unwrap().unwrap();
+        let reply = ask!(cluster, Query::Withdrawn(request.clone()) => Reply::Withdrawn).unwrap();
+        (Vec::from_iter(reply.cancelled.into_iter().flatten()), reply.is_complete)
+    };
+
+    // A successor cannot tell at first which tasks are on nodes.
+    cluster.restart();
+    assert_eq!(withdraw(&mut cluster), (vec![], false));
+    cluster.pass(2 * Timing::LEASE);
+    assert_eq!(withdraw(&mut cluster), (vec![2, 3, 4], false));
+    let (_, given_back) = cluster.end_oldest(Ending::Returned);
+    assert_eq!((given_back.id.ordinal, cluster.held.len()), (0, 1));
+    cluster.ran_seconds.insert(0, 1);
+    cluster.heartbeats();
+    assert_eq!(withdraw(&mut cluster), (vec![0, 2, 3, 4], true));
+    cluster.end_oldest(SUCCESS);
+    assert_eq!(cluster.counts(job), Counts { succeeded: 1, cancelled: 4, ..Counts::default() });
+}
+
+#[test]
 fn an_unknown_id_is_an_error() {
     let mut cluster = Cluster::new(&[1.0]);
     for request in [Request::Wait(JobId(0), Duration::MAX), Request::Cancel(JobId(1), None)] {

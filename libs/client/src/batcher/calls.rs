@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use dunlin_protocol::api::JobRef;
-use tokio::time::Instant;
 
 use crate::collector::{Failure, Outcome};
 
@@ -38,7 +37,7 @@ pub enum CancelScope {
     /// Even the calls that are running are ended.
     All,
     /// The calls that have started are left to finish.
-    Unstarted { requested_at: Instant },
+    Unstarted,
 }
 
 impl Cancellation {

@@ -82,7 +82,7 @@ pub async fn run(
                 Command::Cancel(cancellation) => match cancellation.scope {
                     CancelScope::All => batches.cancel(&cancellation),
                     // As in a process pool, calls that can be sent at once get their chance to start.
-                    CancelScope::Unstarted { .. } => deferred.push(cancellation),
+                    CancelScope::Unstarted => deferred.push(cancellation),
                 },
                 Command::Locate { id, reply_to } => _ = reply_to.send(batches.locate(id)),
             }

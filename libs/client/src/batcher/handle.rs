@@ -6,7 +6,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use dunlin_protocol::api::{Explain, TaskState};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
 
 use super::budget::MemoryBudget;
 use super::calls::{CallEvent, CallId, CallLocation, CancelScope, Cancellation};
@@ -64,7 +63,7 @@ impl Batcher {
 
     /// Cancels those of the calls that have not started, and lets the others finish.
     pub fn cancel_unstarted(&self, calls: Range<CallId>) {
-        let scope = CancelScope::Unstarted { requested_at: Instant::now() };
+        let scope = CancelScope::Unstarted;
         self.send(Command::Cancel(Cancellation { calls, scope }));
     }
 

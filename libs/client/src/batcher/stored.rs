@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use dunlin_protocol::Timing;
-use dunlin_protocol::api::{Cancel, ErrorCode, Explain, GetStatus, JobRef, TaskState};
+use dunlin_protocol::api::{Cancel, ErrorCode, JobRef, Withdraw};
+use dunlin_protocol::limits;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
-use tokio::time::sleep_until;
+use tokio::time::sleep;
 
 use super::calls::{CallEvent, CallId, CallLocation, CancelScope, Cancellation};
 use crate::client::Client;
@@ -17,6 +18,8 @@ use crate::error::Error;
 
 /// How many requests to cancel single tasks of one job may be in flight at once.
 const CONCURRENT_CANCELS: usize = 256;
+/// How long nodes get to give back their queued tasks, before they are asked again.
+const WITHDRAW_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 /// A job of calls. Task `n` of the job is the call `call_ids[n]`, and the ids are in order.
 #[derive(Clone)]
@@ -78,14 +81,6 @@ struct Follower<F> {
     emit: F,
 }
 
-/// How far a task has got, as the controller knows it.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum TaskStage {
-    Undealt,
-    QueuedOnNode,
-    Started,
-}
-
 impl<F: Fn(CallEvent)> Follower<F> {
     fn new(client: Client, CallJob { id, call_ids }: CallJob, emit: F) -> Self {
         let is_settled = call_ids.iter().map(|_| AtomicBool::new(false)).collect();
@@ -124,69 +119,56 @@ impl<F: Fn(CallEvent)> Follower<F> {
     async fn cancel(&self, cancellation: Cancellation) -> Result<(), Error> {
         let tasks = cancellation.positions_in(&self.call_ids, |id| *id);
         let other_tasks = (0..tasks.start).chain(tasks.end..self.call_ids.len());
-        let covers_job = self.unsettled(other_tasks).next().is_none();
         match cancellation.scope {
-            CancelScope::All if covers_job => self.cancel_job().await,
-            CancelScope::All => self.cancel_tasks(tasks, None).await,
-            CancelScope::Unstarted { requested_at } => {
-                if covers_job && !self.may_have_started().await? {
-                    return self.cancel_job().await;
-                }
-                // A task that is queued on a node may have started without the controller knowing
-                // yet, so it is spared at first. If it is still queued a heartbeat later, it is
-                // behind long calls, and a node reports the start of such a task at once.
-                self.cancel_tasks(tasks.clone(), Some(TaskStage::QueuedOnNode)).await?;
-                sleep_until(requested_at + Timing::HEARTBEAT).await;
-                self.cancel_tasks(tasks, Some(TaskStage::Started)).await
+            CancelScope::All if self.unsettled(other_tasks).next().is_none() => {
+                self.client.request(&Cancel { job: self.job, task: None }).await?;
+                Ok(())
             }
+            CancelScope::All => self.cancel_tasks(tasks).await,
+            CancelScope::Unstarted => self.withdraw(tasks).await,
         }
     }
 
-    async fn cancel_job(&self) -> Result<(), Error> {
-        self.client.request(&Cancel { job: self.job, task: None }).await?;
-        Ok(())
-    }
-
-    /// Cancels these tasks one by one, except any that have reached the stage `spared_from`.
-    async fn cancel_tasks(
-        &self,
-        tasks: Range<usize>,
-        spared_from: Option<TaskStage>,
-    ) -> Result<(), Error> {
+    async fn cancel_tasks(&self, tasks: Range<usize>) -> Result<(), Error> {
         let cancel = |task: usize| async move {
-            let index = Some(task as u64);
-            if let Some(spared_from) = spared_from
-                && self.stage_of(index).await? >= spared_from
-            {
-                return Ok(());
-            }
-            self.client.request(&Cancel { job: self.job, task: index }).await?;
-            if self.settle(task) {
-                (self.emit)(CallEvent::failed([self.call_ids[task]], Failure::Cancelled));
-            }
+            self.client.request(&Cancel { job: self.job, task: Some(task as u64) }).await?;
+            self.report_cancelled([task]);
             Ok(())
         };
-        // Tasks start from the front, so those at the back are the least likely to start between
-        // being checked and being cancelled.
+        // Tasks start from the front, so cancelling from the back lets none start in another's place.
         let tasks: Vec<_> = self.unsettled(tasks.rev()).collect();
         stream::iter(tasks).map(Ok).try_for_each_concurrent(CONCURRENT_CANCELS, cancel).await
     }
 
-    /// Whether any of the job's tasks has been dealt to a node.
-    async fn may_have_started(&self) -> Result<bool, Error> {
-        // If these were asked the other way round, both would miss a task that started in between.
-        Ok(self.stage_of(None).await? > TaskStage::Undealt
-            || self.client.request(&GetStatus { job: self.job }).await?.state != TaskState::Pending)
+    /// Cancels those of these tasks that have not started.
+    async fn withdraw(&self, tasks: Range<usize>) -> Result<(), Error> {
+        let end = tasks.end as u32;
+        let parts = (tasks.start as u32..end).step_by(limits::WITHDRAWN_TASKS as usize);
+        for start in parts.rev() {
+            let places = start..end.min(start + limits::WITHDRAWN_TASKS);
+            loop {
+                let reply = self
+                    .client
+                    .request(&Withdraw { job: self.job, places: places.clone() })
+                    .await?;
+                self.report_cancelled(
+                    reply.cancelled.into_iter().flatten().map(|task| task as usize),
+                );
+                if reply.is_complete {
+                    break;
+                }
+                sleep(WITHDRAW_AGAIN_AFTER).await;
+            }
+        }
+        Ok(())
     }
 
-    /// With no `task`, this is the stage of the job's first pending task.
-    async fn stage_of(&self, task: Option<u64>) -> Result<TaskStage, Error> {
-        let view = self.client.request(&Explain { job: self.job, task }).await?;
-        Ok(match view.state {
-            TaskState::Pending if view.is_dealt => TaskStage::QueuedOnNode,
-            TaskState::Pending => TaskStage::Undealt,
-            _ => TaskStage::Started,
-        })
+    fn report_cancelled(&self, tasks: impl IntoIterator<Item = usize>) {
+        let newly_settled = tasks.into_iter().filter(|task| self.settle(*task));
+        let calls: Vec<_> = newly_settled.map(|task| self.call_ids[task]).collect();
+        if !calls.is_empty() {
+            (self.emit)(CallEvent::failed(calls, Failure::Cancelled));
+        }
     }
 
     /// Marks the task as settled. Returns false if it was so already, and must not be reported again.

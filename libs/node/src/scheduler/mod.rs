@@ -185,6 +185,23 @@ impl Scheduler {
         }
     }
 
+    /// Gives back those of the wanted tasks that have not been launched.
+    pub fn give_back_unstarted(
+        &mut self,
+        is_wanted: impl Fn(&OwnedTask) -> bool,
+        now: Time,
+        comms: &mut Comms,
+    ) {
+        for rank in self.queue.ranks_where(|entry| entry.as_task().is_some_and(&is_wanted)) {
+            let owned = self.queue.remove_task(rank, &mut comms.outbox);
+            comms.results.give_back(owned, now);
+        }
+        for owned in self.guarded.remove_where(&is_wanted, &mut self.allocator) {
+            comms.results.give_back(owned, now);
+        }
+        comms.announce_change();
+    }
+
     /// Drops or stops the tasks that the controller no longer wants from this node.
     pub fn drop_tasks(
         &mut self,
@@ -224,9 +241,7 @@ impl Scheduler {
                 comms.results.give_back(owned, now);
             }
         }
-        for owned in self.guarded.remove_where(|_| true, &mut self.allocator) {
-            comms.results.give_back(owned, now);
-        }
+        self.give_back_unstarted(|_| true, now, comms);
         if self.is_leaving() {
             self.running.stop_where(|_| true, effects);
         }

@@ -79,6 +79,21 @@ fn a_cancelled_task_keeps_its_room_until_its_processes_are_gone() {
 }
 
 #[test]
+fn a_node_that_is_asked_for_tasks_gives_back_only_those_that_have_not_started() {
+    let mut cluster = Cluster::new(&[1.0]);
+    let [running, queued, other] = [(); 3].map(|()| cluster.pin_cpus(0, 1.0));
+    for task in [running, queued] {
+        cluster
+            .order(0, Order::GiveBack { job: task.job, ordinals: task.ordinal..task.ordinal + 1 });
+    }
+    cluster.finish(running);
+    cluster.pass(Timing::HEARTBEAT);
+    let endings = cluster.results.iter().map(|result| (result.task, result.exit.ending.clone()));
+    assert!(endings.eq([(queued, Ending::Returned), (running, Ending::Exited(0))]));
+    assert_eq!(cluster.starts(other), [0]);
+}
+
+#[test]
 fn a_leaving_node_stops_what_runs_and_gives_back_the_rest() {
     let mut cluster = Cluster::new(&[1.0]);
     let running = cluster.pin_cpus(0, 1.0);

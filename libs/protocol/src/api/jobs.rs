@@ -1,5 +1,7 @@
 //! The requests about whole jobs, and their replies.
 
+use std::ops::Range;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +58,24 @@ pub struct Cancel {
     pub job: JobRef,
     /// End only the task with this index.
     pub task: Option<u64>,
+}
+
+/// Cancels those of some tasks that have not started, and never one that has. A task that is queued
+/// on a node is cancelled once the node has given it back, so repeat this until `is_complete`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Withdraw {
+    pub job: JobRef,
+    /// The tasks' places in the job, counted from 0. There may be at most 65,536.
+    pub places: Range<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Withdrawn {
+    /// The places of those tasks that are cancelled. A very long list is cut short.
+    pub cancelled: Vec<Range<u32>>,
+    /// Each of the other tasks is known to have started.
+    pub is_complete: bool,
 }
 
 /// Lists jobs, oldest first, a page at a time.

@@ -30,7 +30,9 @@ pub use encoding::Encoding;
 pub use error::{ApiError, ErrorCode};
 pub use groups::{GetGroups, GroupView, Groups, SetGroup};
 pub use job_ref::JobRef;
-pub use jobs::{Cancel, Counts, Form, GetJobs, GetStatus, Jobs, Status, Submitted, Wait};
+pub use jobs::{
+    Cancel, Counts, Form, GetJobs, GetStatus, Jobs, Status, Submitted, Wait, Withdraw, Withdrawn,
+};
 pub use lists::{too_many_in_graph, too_many_listed};
 pub use models::{
     Export, Exported, GetModels, Import, ModelState, ModelView, Models, Pin, RollBack, RollOut,

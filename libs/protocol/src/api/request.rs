@@ -47,6 +47,7 @@ requests! {
     COLLECT: Collect => Collected,
     OUTPUT: GetOutput => OutputPage,
     CANCEL: Cancel => Status,
+    WITHDRAW: Withdraw => Withdrawn,
     RETRY: Retry => Submitted,
     EXPLAIN: Explain => TaskView,
     JOBS: GetJobs => Jobs,

@@ -57,9 +57,6 @@ pub struct Explain {
 pub struct TaskView {
     pub index: u64,
     pub state: TaskState,
-    /// True if the task is pending but has been dealt to a node, and so may start at any moment.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_dealt: bool,
     /// The task's line, its row as JSON, its name in a graph, or its arguments to a named function.
     pub input: Option<String>,
     /// How many times the task has been run.

@@ -1,5 +1,6 @@
 //! What the controller sends to a node.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,8 @@ pub enum Order {
     Cleared { stamp: Time, claims: Vec<Claim> },
     /// End every task of this job, including any that arrives later.
     Cancel(JobId),
+    /// Give back those of these tasks that have not started.
+    GiveBack { job: JobId, ordinals: Range<u32> },
     /// The definition of every named pool, as of this revision.
     Pools { revision: u64, pools: Vec<Arc<Pool>> },
     /// Send a heartbeat now. The controller is new, or has something to say in its reply.
