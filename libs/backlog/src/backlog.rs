@@ -22,8 +22,8 @@ use crate::settings::Settings;
 use crate::stored::{Job, Record};
 
 /// How often leases, silent nodes and quotas are looked at.
-const SWEEP: Duration = Duration::from_millis(250);
-/// A sweep this late means that the controller itself was paused.
+const HOUSEKEEPING: Duration = Duration::from_millis(250);
+/// Housekeeping this late means that the controller itself was paused.
 const PAUSE: Duration = Duration::from_secs(1);
 
 /// `C` is whatever the driver needs in order to reply to a caller.
@@ -41,7 +41,7 @@ pub struct Backlog<C> {
     outbox: Outbox,
     /// When the first event came that no tick has followed yet.
     dirty_since: Option<Time>,
-    next_sweep: Time,
+    next_housekeeping: Time,
 }
 
 impl<C> Backlog<C> {
@@ -65,7 +65,7 @@ impl<C> Backlog<C> {
             activity: RecentActivity::new(now),
             outbox: Outbox::new(ledger.epoch()),
             dirty_since: Some(now),
-            next_sweep: now + SWEEP,
+            next_housekeeping: now + HOUSEKEEPING,
             ledger,
             fleet,
         };
@@ -77,7 +77,7 @@ impl<C> Backlog<C> {
     /// one deal, one message or one write serves all the events that came together.
     pub fn handle(&mut self, now: Time, event: Event<C>, effects: &mut Vec<Effect<C>>) {
         // This comes before any event, so that a controller that was paused blames no node for it.
-        if now - self.next_sweep > PAUSE {
+        if now - self.next_housekeeping > PAUSE {
             self.fleet.grant_grace(now);
         }
         if !matches!(event, Event::Request(_, Request::Query(_))) {
@@ -98,6 +98,11 @@ impl<C> Backlog<C> {
             Event::Trimmed(extent) => self.journal.on_trimmed(extent),
             Event::Reconnected => self.journal.on_reconnected(),
         }
+    }
+
+    /// Adds an [`Effect::Reply`] for each caller whose reply is due. A driver calls this after the
+    /// events that it has in hand and their tick, so that a reply shows what those have done.
+    pub fn reply(&mut self, now: Time, effects: &mut Vec<Effect<C>>) {
         for (caller, query) in self.callers.take_due() {
             let reply = query.and_then(|query| self.query(query, now));
             effects.push(Effect::Reply(caller, reply.map_err(|error| self.hedge(error))));
@@ -106,8 +111,10 @@ impl<C> Backlog<C> {
 
     /// When the controller next needs an [`Event::Tick`]. That may be now, or in the past.
     pub fn next_deadline(&self) -> Time {
-        let timers =
-            self.next_sweep.min(self.dispatcher.next_deadline()).min(self.callers.next_deadline());
+        let timers = self
+            .next_housekeeping
+            .min(self.dispatcher.next_deadline())
+            .min(self.callers.next_deadline());
         self.dirty_since.map_or(timers, |since| since.min(timers))
     }
 
@@ -155,8 +162,8 @@ impl<C> Backlog<C> {
 
     fn tick(&mut self, now: Time, effects: &mut Vec<Effect<C>>) {
         self.dirty_since = None;
-        if self.next_sweep <= now {
-            self.sweep(now, effects);
+        if self.next_housekeeping <= now {
+            self.housekeep(now, effects);
         }
         self.callers.time_out(now);
         self.dispatcher.fire_timers(now);
@@ -184,9 +191,9 @@ impl<C> Backlog<C> {
         self.outbox.flush(effects);
     }
 
-    fn sweep(&mut self, now: Time, effects: &mut Vec<Effect<C>>) {
-        self.dispatcher.rebalance(now - self.next_sweep + SWEEP, &self.fleet);
-        self.next_sweep = now + SWEEP;
+    fn housekeep(&mut self, now: Time, effects: &mut Vec<Effect<C>>) {
+        self.dispatcher.rebalance(now - self.next_housekeeping + HOUSEKEEPING, &self.fleet);
+        self.next_housekeeping = now + HOUSEKEEPING;
 
         if self.journal.authority().is_stalled(now) {
             self.fleet.grant_grace(now);
@@ -207,7 +214,8 @@ impl<C> Backlog<C> {
         for job in self.quotas.survey(self.ledger.retained()) {
             self.assess_quota(job);
         }
-        if let Some(expiry) = self.journal.sweep(&self.ledger, self.quotas.must_expire_calls(), now)
+        if let Some(expiry) =
+            self.journal.housekeep(&self.ledger, self.quotas.must_expire_calls(), now)
         {
             effects.push(Effect::Expire(expiry));
         }
@@ -475,9 +483,9 @@ impl<C> Backlog<C> {
     fn on_job_end(&mut self, id: JobId, effects: &mut Vec<Effect<C>>) {
         self.callers.on_end(id);
         if let Some(job) = self.ledger.jobs().get(id)
-            && !job.stored.is_empty()
+            && !job.uploads.is_empty()
         {
-            effects.push(Effect::DiscardValues(job.stored.clone()));
+            effects.push(Effect::DiscardValues(job.uploads.clone()));
         }
         self.journal.record_all(self.dependencies.on_end(id, &self.ledger));
     }

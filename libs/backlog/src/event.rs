@@ -14,7 +14,7 @@ use crate::requests::Request;
 
 #[derive(Debug)]
 pub enum Event<C> {
-    /// Each request gets exactly one [`Effect::Reply`], at once or later.
+    /// Each request gets exactly one [`Effect::Reply`], from [`Backlog::reply`](crate::Backlog::reply).
     Request(C, Request),
     Report(Box<Report>),
     /// The last [`Effect::Append`] is on disk, at this position.

@@ -1,8 +1,9 @@
 //! Why a task is not being dealt.
 //!
-//! Each part that can keep a task back has a method `hold`, which returns one of these. Dealing goes
-//! on only where all of them return `None`, and `dunlin explain` prints what they return. So the
-//! explanation is the decision itself, and cannot disagree with it.
+//! Each part that can keep a task back has a method `hold`, which returns one of these. The
+//! journal, the dealer, a job and the window stop dealing by that very method, and `dunlin explain`
+//! prints what it returns. The fair queue and the planner must also know how many tasks may be
+//! dealt, so they go by that number, and their `hold` says when it is zero.
 
 use std::fmt;
 
@@ -43,7 +44,8 @@ pub(crate) enum Hold {
     /// A resource is used up in the whole cluster, so no task that needs it can be dealt.
     ClusterFull,
 
-    // These hold back one task, as `Delay` can too. `ActiveJob::task_hold` decides them.
+    // These hold back one task, and so can `Delay`. `ActiveJob::hold_back` takes a task out of its
+    // lane with one of them, and `ActiveJob::task_hold` reports it.
     /// The name of the task in the same graph that must succeed first.
     Parent(String),
     BackOff,
@@ -101,7 +103,7 @@ impl fmt::Display for Hold {
             Self::MaxRunning(tasks) => {
                 write!(
                     f,
-                    "its job has {tasks} tasks on nodes, which is all that --max-running allows"
+                    "the job has {tasks} tasks on nodes, which is all that --max-running allows"
                 )
             }
             Self::Congestion => write!(f, "the network link to the node that it needs is busy"),

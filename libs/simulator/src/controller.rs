@@ -35,6 +35,7 @@ impl<C> Controller<C> {
 
     pub fn handle(&mut self, now: Time, event: Event<C>, effects: &mut Vec<Effect<C>>) {
         self.backlog.handle(now + self.clock_lead, event, effects);
+        self.backlog.reply(now + self.clock_lead, effects);
     }
 
     /// Sets the alarm for a tick that the caller will deliver at `time`.

@@ -133,7 +133,7 @@ pub enum ClientCommand {
     Logs(work::LogsOptions),
     /// Print each task's input, outcome and output as CSV, or with --json as JSON lines
     #[command(after_help = "\
-If the job has been retried, each task's row shows the outcome of its retries too.
+If a task was retried, its row shows the latest outcome.
 
 Example:
   dunlin results last --state succeeded > results.csv")]

@@ -10,12 +10,12 @@ use tokio::task::JoinSet;
 
 use crate::caller::{Caller, unavailable};
 
-/// How many limited tasks may run at once.
+/// How many futures from `spawn_limited` may run at once.
 const RUNNING_MAX: usize = 256;
-/// With this many tasks running or waiting, further requests are refused.
+/// With this many futures running or waiting, further requests are refused.
 const TASKS_MAX: usize = 256 * RUNNING_MAX;
 
-/// Dropping it ends all its tasks, so nothing of a deposed leader lives on.
+/// Dropping it ends all its work, so nothing of a deposed leader lives on.
 #[derive(Debug)]
 pub struct Background {
     bus: Bus,

@@ -136,6 +136,7 @@ impl Leader {
         if self.backlog.next_deadline() <= self.clock.now() {
             self.handle(Event::Tick);
         }
+        self.backlog.reply(self.clock.now(), &mut self.effects);
         self.metrics.post(Some(self.backlog.gauges(self.clock.now())));
         for effect in mem::take(&mut self.effects) {
             self.carry_out(effect).await;

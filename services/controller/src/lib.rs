@@ -46,10 +46,9 @@ pub struct Options {
     #[arg(long, env = "DUNLIN_NEIGHBOURS", default_value_t = Settings::default().neighbours as u8,
           value_parser = clap::value_parser!(u8).range(2..=32))]
     neighbours: u8,
-    /// How many random nodes are compared for each deal; 1 deals blindly
+    /// How many random nodes are compared for each deal; with 1, the choice is purely random
     #[arg(long, env = "DUNLIN_DEAL_SAMPLE", default_value_t = Settings::default().deal_sample as u8,
           value_parser = clap::value_parser!(u8).range(1..))]
-    /// How many random nodes are compared for each deal; with 1, the choice is purely random
     deal_sample: u8,
     /// How long a job is kept after its end, with its results and output
     #[arg(long, env = "DUNLIN_KEEP_JOBS", value_name = "DURATION", default_value_t = Span(Settings::default().keep_jobs), value_parser = parse_keep)]
@@ -68,12 +67,12 @@ pub struct Options {
     /// Disk space for standard output and error. The oldest output is dropped to make room
     #[arg(long, env = "DUNLIN_OUTPUT_SIZE", default_value = "8GiB", value_parser = parse_budget)]
     output_size: Size,
-    /// How long a running task's node may be silent before the task is given up, for jobs that do
-    /// not say [default: a tenth of the task's length, from 3 s to 10 minutes]
+    /// The --lost-after of jobs that set none: how long a running task's node may be silent
+    /// [default: a tenth of the task's length, from 3 s to 10 minutes]
     #[arg(long, env = "DUNLIN_LOST_AFTER", value_name = "DURATION", value_parser = parse_lost_after)]
     lost_after: Option<Span>,
-    /// Accept the loss of the journal's damaged messages up to this one, which `dunlin doctor`
-    /// names. Until then the journal is not trimmed
+    /// Carry on without the journal's damaged messages up to this number, which `dunlin doctor`
+    /// gives. Until then, nothing after the damage is deleted, so the journal keeps growing
     #[arg(long, env = "DUNLIN_ACCEPT_DAMAGE", value_name = "MESSAGE")]
     accept_damage: Option<Position>,
     /// With --otlp-endpoint, send a trace for one task in this many

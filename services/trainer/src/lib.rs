@@ -30,7 +30,7 @@ pub struct Options {
     /// Do not train while 99% of tasks start within this time of being dealt
     #[arg(long, env = "DUNLIN_TARGET_P99", default_value = "5ms")]
     target_p99: Span,
-    /// How much the network that learns bad decisions counts against the one that learns good ones
+    /// How much bad decisions count against good ones in a trained model
     #[arg(long, env = "DUNLIN_LAMBDA", default_value_t = Hyperparameters::default().lambda, value_parser = parse_lambda)]
     lambda: f32,
 }

@@ -242,7 +242,7 @@ impl Pass {
             task_cpus,
             ..
         } = candidate.demand;
-        // The share of a bottleneck that each CPU takes which this job is given.
+        // How much of a bottleneck the job uses for each CPU that it is granted.
         let share =
             |load: f64| work.filter(|work| *work > 0.0).map_or(1.0 / self.cpus, |work| load / work);
         let rooms = loads.iter().map(|(bottleneck, load)| {

@@ -20,7 +20,7 @@ use crate::settings::{JobOrder, Settings};
 use crate::stored::Record;
 use crate::tasks::{ActiveJob, Charge, FULL_CHARGE, Lease, TaskTable};
 
-/// The charge of the shortest tasks, which are so dealt 250 deep for each slot.
+/// The charge of the shortest tasks. It lets 250 of them be dealt for each slot.
 const CHARGE_MIN: Charge = 4;
 /// The baseline has no window, so its tasks are charged only enough to bound memory.
 const BASELINE_CHARGE: Charge = 16;

@@ -14,7 +14,7 @@ use crate::tasks::{ActiveJob, Cohort, TaskTable};
 /// A slow task is taken to last this many standard deviations longer than the mean.
 const CAUTION: f64 = 2.0;
 /// How many tasks of each cohort are dealt first, to find out how long they take.
-const TRIALS: u32 = 3;
+const SAMPLES: u32 = 3;
 /// How many waiting tasks of other cohorts are passed over in looking for one of a cohort.
 const SEARCH: usize = 64;
 
@@ -179,7 +179,7 @@ impl Forecaster<'_> {
         let mut best: Option<(bool, f64, Range<u32>)> = None;
         for cohort in job.progress.cohorts() {
             let Some(next) = first_waiting_of(cohort, job, waiting) else { continue };
-            let is_untried = cohort.tried < TRIALS;
+            let is_untried = cohort.tried < SAMPLES;
             let mean = self.forecast(job, cohort, now).map_or(f64::MAX, |forecast| forecast.mean);
             if best
                 .as_ref()
@@ -211,7 +211,7 @@ impl Forecaster<'_> {
         if let Some(cap) = self.tasks.queue().cap(&job.spec.options.group) {
             slots = slots.min((cap / needs.cpus()).floor());
         }
-        if let Some(max_running) = job.spec.options.max_running {
+        if let Some(max_running) = job.max_running() {
             slots = slots.min(max_running.into());
         }
         slots

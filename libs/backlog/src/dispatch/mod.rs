@@ -36,7 +36,7 @@ use crate::settings::{JobOrder, Settings};
 use crate::stored::{Job, Record, Shares};
 use crate::tasks::{ActiveJob, TaskTable};
 
-/// A job counts as this many seconds younger for each CPU-second that one of its tasks is expected to
+/// A job is queued this many seconds later for each CPU-second that one of its tasks is expected to
 /// take. So in a burst, the few long tasks wait for the many short ones.
 const LENGTH_PENALTY: f64 = 2.0;
 /// The penalty is limited, so that long tasks do not wait for ever.
@@ -125,12 +125,13 @@ impl Dispatcher {
         fleet: &Fleet,
         now: Time,
     ) -> Vec<Hold> {
+        let queue = self.tasks.queue();
+        let window = self.tasks.window();
         let mut holds = vec![job.hold(), Dealer::hold(&self.tasks, fleet)];
-        for needs in sizes {
-            holds.push(self.tasks.queue().hold(&job.spec.options.group, needs));
-            holds.push(self.planner.hold(job, self.forecaster(), fleet, now));
-            holds.push(self.tasks.window().hold(needs, job.priority(), fleet));
-        }
+        holds.extend(sizes.iter().map(|needs| queue.hold(&job.spec.options.group, needs)));
+        holds.push(self.planner.hold(job, self.forecaster(), fleet, now));
+        holds.extend(sizes.iter().map(|needs| window.hold(needs, job.priority(), fleet)));
+        holds.push(fleet.is_congested().then_some(Hold::Congestion));
         holds.into_iter().flatten().collect()
     }
 

@@ -15,7 +15,7 @@ use crate::tasks::{ActiveJob, Lease, TaskTable};
 pub(super) const LOSSES_MAX: u32 = 3;
 /// The back-off between retries doubles up to this, unless the job's first one is longer.
 const BACK_OFF_MAX: Duration = Duration::from_mins(1);
-/// By default, a silent node is waited for during the length of its task divided by this.
+/// By default, a silent node gets a tenth of its task's length in which to come back.
 const SILENCE_DIVISOR: u32 = 10;
 const SILENCE_MAX: Duration = Duration::from_mins(10);
 

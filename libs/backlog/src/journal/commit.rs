@@ -90,7 +90,7 @@ impl<C> CommitQueue<C> {
         }
     }
 
-    /// Begins a write of the waiting records, up to about `bytes`. A large submission so gets an
+    /// Begins a write of the waiting records, up to about `bytes`. So a large submission gets an
     /// entry to itself, and looking up a result never means reading one.
     pub fn begin_write(&mut self, bytes: usize, now: Time) -> Option<Vec<Record>> {
         if self.waiting.is_empty() {

@@ -182,7 +182,12 @@ impl<C> Journal<C> {
     }
 
     /// Lets compaction look for work again, and returns what the other stores may now delete.
-    pub fn sweep(&mut self, ledger: &Ledger, must_expire_calls: bool, now: Time) -> Option<Expiry> {
+    pub fn housekeep(
+        &mut self,
+        ledger: &Ledger,
+        must_expire_calls: bool,
+        now: Time,
+    ) -> Option<Expiry> {
         self.compactor.wake(must_expire_calls);
         // A controller that has been replaced without knowing it cannot tell what is still needed.
         if self.authority.is_held(now) { self.compactor.expire(ledger, now) } else { None }

@@ -78,7 +78,7 @@ impl<'a> Retained<'a> {
         for job in self.jobs.all().filter(|job| !job.has_succeeded()) {
             ids.extend(job.spec.template.body.stored().map(|blob| blob.id));
             if !job.is_over() {
-                ids.extend(job.stored.iter().map(|blob| blob.id));
+                ids.extend(job.uploads.iter().map(|blob| blob.id));
             }
         }
         ids

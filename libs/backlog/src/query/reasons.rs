@@ -46,6 +46,14 @@ impl<C> Reasons<'_, C> {
             return hold.to_string();
         }
         let holds = self.holds(task.job, Some(task.ordinal));
+        // A task that could never be dealt needs the user to act, whatever else it waits for.
+        let is_unfit =
+            |hold: &&Hold| matches!(hold, Hold::NoNodeFits(_) | Hold::LargerThanGroupCap { .. });
+        if self.fleet.open_count() > 0
+            && let Some(hold) = holds.iter().find(is_unfit)
+        {
+            return hold.to_string();
+        }
         self.trouble(&holds, stored).unwrap_or_else(|| match holds.first() {
             Some(hold) => hold.to_string(),
             None => "nothing holds it back, and it is waiting for its turn to be dealt".into(),

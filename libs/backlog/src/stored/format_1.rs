@@ -82,10 +82,10 @@ frozen_structs! {
         cancelled: Option<Cause>,
         withdrawn: BTreeMap<u32, Option<u32>>,
         awaits: BTreeSet<JobId>,
-        stored: Vec<BlobRef>,
+        uploads: Vec<BlobRef>,
         digest: Option<u64>,
         entries: Vec<u64>,
-        results: Vec<Slot>,
+        results: Vec<ResultSlot>,
         histories: BTreeMap<u32, TaskHistory>,
         spec_bytes: u64,
         result_bytes: u64,
@@ -158,7 +158,7 @@ enum Rejection {
 struct Segments([VecDeque<Segment>; 2]);
 
 #[derive(Debug, Deserialize)]
-struct Slot(u32);
+struct ResultSlot(u32);
 
 #[derive(Debug, Deserialize)]
 #[serde(transparent)]
@@ -251,10 +251,10 @@ impl Upgrade for NodeNames {
     }
 }
 
-impl Upgrade for Slot {
-    type Live = job::Slot;
+impl Upgrade for ResultSlot {
+    type Live = job::ResultSlot;
 
     fn upgrade(self) -> Self::Live {
-        job::Slot(self.0)
+        job::ResultSlot(self.0)
     }
 }

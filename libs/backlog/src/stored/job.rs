@@ -46,13 +46,13 @@ pub struct Job {
     /// The jobs that it still waits for.
     pub(crate) awaits: BTreeSet<JobId>,
     /// The arguments of its calls that are in the blob store.
-    pub(crate) stored: Vec<BlobRef>,
+    pub(crate) uploads: Vec<BlobRef>,
     /// A digest of the function and arguments, once they have been stripped from `spec`.
     pub(super) digest: Option<u64>,
     /// The positions at which the entries that hold its results were first written, in order.
     pub(crate) entries: Vec<Position>,
     /// One slot for each task, as far as the last task that has a result.
-    pub(super) results: Vec<Slot>,
+    pub(super) results: Vec<ResultSlot>,
     /// The unfinished tasks that have been tried, by ordinal.
     pub(crate) histories: BTreeMap<u32, TaskHistory>,
     /// What `spec` takes in memory.
@@ -82,12 +82,12 @@ pub(crate) struct TaskHistory {
 /// A task's final state, and which of the job's entries has its result. Results themselves stay in
 /// the journal, so a finished task costs these four bytes of memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Slot(pub(super) u32);
+pub(super) struct ResultSlot(pub(super) u32);
 
 impl Job {
     pub(crate) fn new(spec: Arc<JobSpec>, epoch: Epoch, submitted: Time) -> Self {
         Self {
-            stored: spec.inputs.stored().collect(),
+            uploads: spec.inputs.stored().collect(),
             spec_bytes: spec_bytes(&spec),
             awaits: spec.after.iter().map(|other| other.job).collect(),
             spec,
@@ -140,7 +140,7 @@ impl Job {
     /// Roughly the memory that the job takes, which is more than it takes in a checkpoint or in the
     /// archive.
     pub(crate) fn memory_bytes(&self) -> u64 {
-        let lists = 4 * self.results.len() + 8 * self.entries.len() + 16 * self.stored.len();
+        let lists = 4 * self.results.len() + 8 * self.entries.len() + 16 * self.uploads.len();
         self.spec_bytes + (lists + 80 * self.histories.len() + 24 * self.withdrawn.len()) as u64
     }
 
@@ -178,7 +178,7 @@ impl Job {
         }
         self.result_bytes += result.bytes() as u64;
         self.artifact_bytes += result.exit.artifact.stored();
-        self.close(result.task.ordinal, Slot::pack(state, self.entries.len()));
+        self.close(result.task.ordinal, ResultSlot::pack(state, self.entries.len()));
         if matches!(state, TaskState::Failed | TaskState::Lost) {
             self.withdraw_dependents(result.task.ordinal);
             if self.left() > 0
@@ -192,7 +192,7 @@ impl Job {
     pub(crate) fn withdraw(&mut self, ordinal: u32) {
         if self.is_open(ordinal) {
             self.withdrawn.insert(ordinal, None);
-            self.close(ordinal, Slot::pack(TaskState::Cancelled, 0));
+            self.close(ordinal, ResultSlot::pack(TaskState::Cancelled, 0));
             self.withdraw_dependents(ordinal);
         }
     }
@@ -204,7 +204,7 @@ impl Job {
             for &child in &vertex.needed_by {
                 if self.is_open(child) {
                     self.withdrawn.insert(child, Some(cause));
-                    self.close(child, Slot::pack(TaskState::Cancelled, 0));
+                    self.close(child, ResultSlot::pack(TaskState::Cancelled, 0));
                     doomed.push(child);
                 }
             }
@@ -273,8 +273,8 @@ impl Job {
         ordinal < self.spec.inputs.count() && self.result(ordinal).is_none()
     }
 
-    fn close(&mut self, ordinal: u32, slot: Slot) {
-        self.results.resize(self.results.len().max(ordinal as usize + 1), Slot::default());
+    fn close(&mut self, ordinal: u32, slot: ResultSlot) {
+        self.results.resize(self.results.len().max(ordinal as usize + 1), ResultSlot::default());
         self.results[ordinal as usize] = slot;
         self.histories.remove(&ordinal);
     }
@@ -301,7 +301,7 @@ impl TaskHistory {
     }
 }
 
-impl Slot {
+impl ResultSlot {
     const STATES: [TaskState; 4] =
         [TaskState::Succeeded, TaskState::Failed, TaskState::Cancelled, TaskState::Lost];
 

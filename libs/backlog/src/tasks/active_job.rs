@@ -151,7 +151,7 @@ impl ActiveJob {
             Some(Hold::JournalQuota)
         } else if self.quota == Quota::ResultsSpent {
             Some(Hold::ResultsQuota)
-        } else if self.spec.options.max_running.is_some_and(|max| self.leased >= max) {
+        } else if self.max_running().is_some_and(|max| self.leased >= max) {
             Some(Hold::MaxRunning(self.leased))
         } else if self.is_inherited {
             Some(Hold::Takeover)
@@ -178,7 +178,12 @@ impl ActiveJob {
         if self.is_inherited || self.is_delayed || self.awaited.is_some() {
             return 0;
         }
-        self.spec.options.max_running.map_or(u32::MAX, |max| max.saturating_sub(self.leased))
+        self.max_running().map_or(u32::MAX, |max| max.saturating_sub(self.leased))
+    }
+
+    /// How many of its tasks may be on nodes at once.
+    pub fn max_running(&self) -> Option<u32> {
+        self.spec.options.max_running
     }
 
     pub fn policy(&self, cluster: Policy) -> Policy {

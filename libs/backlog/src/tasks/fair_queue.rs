@@ -56,7 +56,7 @@ struct Group {
     /// The CPU-seconds that it has had, for its weight, beyond the group that has had least.
     lead: f64,
     /// What its lead adds to its rank.
-    penalty: f64,
+    lead_rank: f64,
     /// A moving average of how long its tasks run.
     usual_run: Option<Duration>,
 }
@@ -150,7 +150,7 @@ impl FairQueue {
         for group in self.groups.values_mut() {
             let lead_max = payback * cpus / f64::from(group.share.weight).min(1.0);
             group.lead = (group.lead - least_lead).clamp(0.0, lead_max);
-            group.penalty = group.lead / payback * CPU;
+            group.lead_rank = group.lead / payback * CPU;
         }
         self.rerank_all();
     }
@@ -285,7 +285,7 @@ impl Group {
 
     /// Works out its rank and headroom afresh, and lists its heads, which must have been removed.
     fn rerank(&mut self, heads: &mut Heads) {
-        self.rank = (self.usage.all as f64 / f64::from(self.share.weight) + self.penalty) as u64;
+        self.rank = (self.usage.all as f64 / f64::from(self.share.weight) + self.lead_rank) as u64;
         let cap = self.share.max_cpus.map(|cpus| Resources::new(cpus, 0).millicpus);
         self.headroom =
             cap.map_or(u64::MAX, |cap| cap.saturating_sub(self.usage.all.div_ceil(1000)));

@@ -15,7 +15,7 @@ use crate::deadlines::Occupancy;
 /// One attempt takes a task from another only if it has run for this much longer.
 const LEAD: Duration = Duration::from_secs(2);
 
-/// A node's hold on a task. It lasts for as long as some node keeps claiming the task.
+/// The record that a task is on a node. It lasts for as long as some node keeps claiming the task.
 #[derive(Clone, Debug)]
 pub(crate) struct Lease {
     pub attempt: AttemptId,

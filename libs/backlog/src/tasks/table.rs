@@ -243,7 +243,7 @@ impl TaskTable {
         {
             match timer {
                 Timer::Job(id) => self.update(id, |job| {
-                    job.is_delayed = false;
+                    job.is_delayed &= now < job.ready_at;
                     job.pause = None;
                 }),
                 // A task that was cleared to start may be running, so no timer can release it.

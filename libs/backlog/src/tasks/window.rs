@@ -72,12 +72,14 @@ impl EligibleNodes {
 }
 
 impl SizeClass {
-    /// How many more tasks at full charge the eligible nodes have room for.
+    /// How many more tasks at full charge the eligible nodes have room for, or `None` if there are none.
     fn room(&self, needs: &Resources, priority: i32, fleet: &Fleet) -> Option<f64> {
-        let slots = match self.eligible.fleet_version == fleet.version() {
-            true => self.eligible.slots,
-            false => EligibleNodes::find(needs, fleet).slots,
-        };
+        let mut slots = self.eligible.slots;
+        // Dealing refreshes a size before it asks. A query cannot, and must not scan the whole fleet,
+        // so it finds out only whether any node is eligible.
+        if self.eligible.fleet_version != fleet.version() {
+            slots = if fleet.eligible(needs).next().is_some() { slots.max(1) } else { 0 };
+        }
         let charged: u64 = self.charged.range(priority..).map(|(_, charge)| charge).sum();
         (slots > 0).then(|| slots as f64 - charged as f64 / f64::from(FULL_CHARGE))
     }

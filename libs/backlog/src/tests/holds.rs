@@ -29,6 +29,7 @@ fn a_status_gives_the_hold_that_lasts_and_follows_it_as_it_changes() {
     let job = cluster.submit(1, Submit { after: earlier.map(JobRef).into(), ..cpus(2.0) });
     for other in earlier {
         assert_eq!(cluster.reason(job), format!("it follows job {other}"));
+        assert!(cluster.explain(job, None).unwrap().starts_with("no node has 2 CPUs"));
         cluster.end_oldest(SUCCESS);
     }
     assert!(cluster.reason(job).starts_with("no node has 2 CPUs"), "{}", cluster.reason(job));

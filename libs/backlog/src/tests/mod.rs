@@ -323,6 +323,7 @@ impl Cluster {
         let mut effects = Vec::new();
         self.backlog.handle(self.now, event, &mut effects);
         self.backlog.handle(self.now, Event::Tick, &mut effects);
+        self.backlog.reply(self.now, &mut effects);
         for effect in effects {
             match effect {
                 Effect::Append(records) => {

@@ -35,7 +35,7 @@ pub enum ModelCommand {
     },
     /// Go back to the version that nodes used before the active one
     Rollback,
-    /// Keep one version active, so that no better one replaces it automatically
+    /// Keep one version active, and stop the trials of others
     Pin {
         /// The version to keep active [default: the one that is active now]
         version: Option<ModelVersion>,

@@ -103,8 +103,8 @@ with_options! {
         /// In a request this is a map from keys to values.
         #[option(heading = NEEDS, value_name = "K=V")]
         pub require: BTreeMap<String, String>,
-        /// Send tasks with equal keys to the same nodes while those have room; the key may hold
-        /// placeholders, such as {customer}.
+        /// Prefer one node for tasks that have the same key; the key may hold placeholders, such as
+        /// {customer}.
         #[option(heading = NEEDS, value_name = "KEY")]
         pub affinity: Option<String>,
 
@@ -167,7 +167,7 @@ with_options! {
         /// The job's group; groups share the cluster by the weights that `dunlin group` sets.
         #[option(heading = ORDER)]
         pub group: Option<String>,
-        /// The job's share of the cluster, relative to the other jobs in its group. The default is
+        /// The job's share of its group's CPUs, relative to the group's other jobs. The default is
         /// 1.
         #[option(heading = ORDER, value_name = "W", is_of_one_job = true)]
         pub weight: Option<f32>,

@@ -23,6 +23,11 @@ struct GivenFlag {
 pub trait Selection {
     fn includes(option: &OptionSpec<Submit>) -> bool;
 
+    /// The help of an option's flag, given what it is for `dunlin submit`.
+    fn help(usual: String) -> String {
+        usual
+    }
+
     fn options() -> impl Iterator<Item = OptionSpec<Submit>> {
         Submit::options().into_iter().filter(Self::includes)
     }
@@ -56,6 +61,11 @@ impl Selection for Retryable {
     fn includes(option: &OptionSpec<Submit>) -> bool {
         matches!(option.name, "cpus" | "memory" | "gpus" | "timeout")
     }
+
+    fn help(usual: String) -> String {
+        let meaning = usual.split(" [default: ").next().unwrap_or_default();
+        format!("{meaning} [default: as in the old job]")
+    }
 }
 
 impl<S> Flags<S> {
@@ -70,7 +80,7 @@ impl<S> Flags<S> {
 
 impl<S: Selection> Args for Flags<S> {
     fn augment_args(command: Command) -> Command {
-        command.args(S::options().map(flag))
+        command.args(S::options().map(flag::<S>))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -99,11 +109,11 @@ impl<S: Selection> FromArgMatches for Flags<S> {
     }
 }
 
-fn flag(option: OptionSpec<Submit>) -> Arg {
+fn flag<S: Selection>(option: OptionSpec<Submit>) -> Arg {
     let OptionSpec { name, kind, set, .. } = option;
     let flag = Arg::new(name)
         .long(name.replace('_', "-"))
-        .help(help(option.doc))
+        .help(S::help(help(option.doc)))
         .help_heading(option.heading);
     if kind == ValueKind::Switch {
         return flag.action(ArgAction::SetTrue);

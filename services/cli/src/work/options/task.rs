@@ -14,20 +14,20 @@ use crate::work::sweeps::SweepOptions;
 #[derive(Debug, clap::Args)]
 pub struct TaskOptions {
     /// The program and its arguments, which are not passed through a shell
-    #[arg(trailing_var_arg = true)]
+    #[arg(trailing_var_arg = true, help_heading = None::<&str>)]
     pub command: Vec<String>,
     #[command(flatten)]
     needs: Flags<Needs>,
     #[command(flatten)]
-    surroundings: Surroundings,
+    environment: TaskEnvironment,
     #[command(flatten)]
     others: Flags<Others>,
 }
 
 /// The flags that refer to this machine's variables and files, and so differ from the request's fields.
 #[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Surroundings")]
-struct Surroundings {
+#[command(next_help_heading = "Where each task runs")]
+struct TaskEnvironment {
     /// Set a variable, or with NAME alone copy yours; tasks otherwise get only your PATH, locale,
     /// time zone and active venv or conda prefix
     #[arg(long, value_name = "NAME[=VALUE]")]
@@ -54,8 +54,8 @@ impl TaskOptions {
         job_folder: &Path,
         sweep: SweepOptions,
     ) -> Result<Submit> {
-        let start = self.surroundings.start_folder(job_folder);
-        self.surroundings.apply(&mut request)?;
+        let start = self.environment.start_folder(job_folder);
+        self.environment.apply(&mut request)?;
         self.needs.apply(&mut request);
         self.others.apply(&mut request);
         if !self.command.is_empty() {
@@ -73,7 +73,7 @@ impl TaskOptions {
     }
 }
 
-impl Surroundings {
+impl TaskEnvironment {
     /// The folder from which the request's `cwd` is found. An absolute `--cwd` starts at the root,
     /// so that it works even if the current folder is gone.
     fn start_folder<'a>(&self, job_folder: &'a Path) -> &'a Path {
