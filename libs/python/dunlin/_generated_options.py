@@ -43,8 +43,8 @@ class SharedOptions(Changes, total=False):
     resource: Mapping[str, int]
     # A label that each task's node must have; node=NAME picks one node.
     require: Mapping[str, str]
-    # Send tasks with equal keys to the same nodes while those have room; the key may hold
-    # placeholders, such as {customer}.
+    # Prefer one node for tasks that have the same key; the key may hold placeholders, such as
+    # {customer}.
     affinity: str
     # How many times to run a task again if it fails. The default is 0.
     retries: int
@@ -63,7 +63,7 @@ class SharedOptions(Changes, total=False):
     priority: int
     # The job's group; groups share the cluster by the weights that `dunlin group` sets.
     group: str
-    # The job's share of the cluster, relative to the other jobs in its group. The default is
+    # The job's share of its group's CPUs, relative to the group's other jobs. The default is
     # 1.
     weight: float
     # How many of the job's tasks may run at once.
