@@ -53,6 +53,7 @@ pub fn print(traces: &[Trace], seeds: &[u64]) {
         "Order",
         "Error",
         "Value kept",
+        "The same for one seed, %",
         "Hard met",
         "Called reachable",
         "Of those, met",
@@ -60,6 +61,7 @@ pub fn print(traces: &[Trace], seeds: &[u64]) {
     for Trace { name, workload } in traces {
         for case in CASES {
             let scores: Vec<_> = seeds.par_iter().map(|seed| case.run(workload, *seed)).collect();
+            let by_seed = bench::spread(&scores, 1, |score| 100.0 * score.value_kept());
             let Score { outcomes, called_reachable, reachable_met } = Score::sum(scores);
             let totals = DeadlineTotals::of(outcomes).expect("every job has a deadline");
             let percent = |share: f64| format!("{:.1}%", 100.0 * share);
@@ -70,6 +72,7 @@ pub fn print(traces: &[Trace], seeds: &[u64]) {
                 format!("{:?}", case.ordering),
                 case.estimate_error.to_string(),
                 percent(totals.value_kept / totals.value),
+                by_seed,
                 percent_of(totals.hard_met, totals.hard),
                 percent_of(called_reachable, totals.hard),
                 percent_of(reachable_met, called_reachable),
@@ -102,6 +105,11 @@ impl Case {
 }
 
 impl Score {
+    fn value_kept(&self) -> f64 {
+        let totals = DeadlineTotals::of(self.outcomes.clone()).expect("every job has a deadline");
+        totals.value_kept / totals.value
+    }
+
     fn sum(scores: Vec<Self>) -> Self {
         let mut sum = Self::default();
         for score in scores {

@@ -58,7 +58,7 @@ fn a_retried_merge_waits_for_the_job_that_it_follows() {
     assert!(cluster.retry(retry_of(merge)).unwrap_err().message.contains("retry that first"));
 
     let circular = Retry { after: vec![JobRef(upstream)], ..retry_of(upstream) };
-    assert!(cluster.retry(circular).unwrap_err().message.contains("its the job that it retries"));
+    assert!(cluster.retry(circular).unwrap_err().message.contains("the job that it retries"));
     cluster.retry(retry_of(upstream)).unwrap();
     let again = cluster.retry(retry_of(merge)).unwrap();
     assert_eq!(cluster.held_of(again), 0);
