@@ -15,9 +15,7 @@ default:
 
 # Start a cluster, run commands, train and swap a model under load, and stop
 demo:
-    cargo build --locked --package dunlin
-    {{ quote(debug) }} setup
-    scripts/demo {{ quote(debug) }}
+    scripts/demo
 
 # Run every test; those that need containers only where a Docker engine answers
 test *arguments: python-packages
