@@ -1,4 +1,4 @@
-//! Trains the built-in model, and prints the simulator's tables in `docs/benchmarks.md`.
+//! Trains the built-in model, and prints the simulator's tables.
 
 mod bench;
 mod deadlines;

@@ -1,4 +1,4 @@
-//! The simulator's tables in `docs/benchmarks.md`. Each cell gives the median of five seeds, and
+//! The simulator's tables. Each cell gives the median of five seeds, and
 //! then the least and the most.
 
 use std::iter;
