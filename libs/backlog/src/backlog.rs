@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use dunlin_policy::{NodeClass, Seed};
 use dunlin_protocol::api::{ApiError, ErrorCode, NodeAction, SetNode};
-use dunlin_protocol::message::{Claim, Heartbeat, HeartbeatReply, Order, Report};
+use dunlin_protocol::message::{Heartbeat, HeartbeatReply, Order, Report};
 use dunlin_protocol::spans::Part;
-use dunlin_protocol::{Artifact, Ending, JobId, NodeId, Position, TaskId, TaskResult, Time};
+use dunlin_protocol::{Ending, JobId, NodeId, Position, TaskResult, Time};
 
 use crate::dispatch::{Deal, Dispatcher, Expired, Renewal};
 use crate::event::{Effect, Event};
@@ -14,9 +14,12 @@ use crate::fleet::Fleet;
 use crate::journal::{AfterWrite, Commit, Extent, Journal, JournalIo, Quotas};
 use crate::ledger::{Change, Ledger};
 use crate::notice::Notice;
+use crate::objects::{Directory, Roots};
 use crate::outbox::Outbox;
 use crate::query::{Gauges, RecentActivity, Reply, View};
-use crate::requests::{Admission, Admitted, Callers, Dependencies, Query, ReplyWith, Request};
+use crate::requests::{
+    Admission, Admitted, Callers, Children, Dependencies, ObjectRequest, Query, ReplyWith, Request,
+};
 use crate::rollout::Rollout;
 use crate::settings::Settings;
 use crate::stored::{Job, Record};
@@ -34,7 +37,9 @@ pub struct Backlog<C> {
     quotas: Quotas,
     callers: Callers<C>,
     dependencies: Dependencies,
+    children: Children,
     fleet: Fleet,
+    directory: Directory,
     dispatcher: Dispatcher,
     rollout: Rollout,
     activity: RecentActivity,
@@ -60,6 +65,8 @@ impl<C> Backlog<C> {
             quotas: Quotas::new(extent.budget, settings.results_budget),
             callers: Callers::default(),
             dependencies: Dependencies::default(),
+            children: Children::default(),
+            directory: Directory::new(settings.results_budget, now),
             dispatcher: Dispatcher::new(&ledger, &fleet, settings, seed.stream("dealer"), now),
             rollout: Rollout::default(),
             activity: RecentActivity::new(now),
@@ -85,7 +92,7 @@ impl<C> Backlog<C> {
         }
         match event {
             Event::Tick => self.tick(now, effects),
-            Event::Request(caller, request) => self.on_request(caller, request, now),
+            Event::Request(caller, request) => self.on_request(caller, request, now, effects),
             Event::Report(report) => self.on_report(*report, now),
             Event::Stored(position, extent) => self.on_stored(position, extent, now, effects),
             Event::WriteFailed(cause) => self.journal.on_write_failed(cause),
@@ -96,6 +103,9 @@ impl<C> Backlog<C> {
                 self.journal.after_queued(AfterWrite::ResumeCompaction);
             }
             Event::Trimmed(extent) => self.journal.on_trimmed(extent),
+            Event::PiecesListed(pieces) => self.directory.on_listed(pieces, now),
+            Event::PieceStored(object, piece) => self.directory.on_piece_stored(object, piece, now),
+            Event::ObjectDeleted(object) => self.directory.on_deleted(object),
             Event::Reconnected => self.journal.on_reconnected(),
         }
     }
@@ -129,8 +139,10 @@ impl<C> Backlog<C> {
     }
 
     fn view(&self, now: Time) -> View<'_, C> {
-        let Self { ledger, journal, quotas, fleet, dispatcher, rollout, activity, .. } = self;
-        View { ledger, journal, quotas, fleet, dispatcher, rollout, activity, now }
+        let Self {
+            ledger, journal, quotas, fleet, dispatcher, directory, rollout, activity, ..
+        } = self;
+        View { ledger, journal, quotas, fleet, dispatcher, directory, rollout, activity, now }
     }
 
     /// A controller that may have been replaced must not deny that its successor's jobs exist.
@@ -157,6 +169,8 @@ impl<C> Backlog<C> {
         for (id, stored) in self.ledger.jobs().unfinished() {
             self.dispatcher.set_quota(id, self.quotas.assess(id, stored));
             self.journal.record_all(self.dependencies.add_job(id, &self.ledger));
+            self.journal.record_all(self.dispatcher.await_producers(id, &self.ledger));
+            self.children.add_job(id, &stored.spec);
         }
     }
 
@@ -170,7 +184,8 @@ impl<C> Backlog<C> {
         self.journal.record_all(self.dispatcher.plan(&self.fleet, now));
 
         if self.journal.hold(now).is_none() {
-            let dealt = self.dispatcher.deal(&mut self.fleet, self.ledger.cluster().policy, now);
+            let dealt =
+                self.dispatcher.deal(&mut self.fleet, &self.ledger, self.directory.holders(), now);
             for Deal { node, batch, permit } in dealt.deals {
                 self.outbox.send(node, Order::Deal(batch, permit));
             }
@@ -180,7 +195,7 @@ impl<C> Backlog<C> {
         while let Some((node, through)) = self.journal.pop_acknowledgement() {
             self.outbox.send(node, Order::Recorded(through));
         }
-        let has_work = !self.dispatcher.tasks().is_empty();
+        let has_work = !self.dispatcher.tasks().is_empty() || self.directory.needs_term();
         self.journal.advance(&self.ledger, has_work, now, |io| {
             effects.push(match io {
                 JournalIo::Append(entry) => Effect::Append(entry),
@@ -219,18 +234,40 @@ impl<C> Backlog<C> {
         {
             effects.push(Effect::Expire(expiry));
         }
+        self.journal.record_all(self.children.cancel_orphans(&self.ledger));
+        self.sweep_objects(now, effects);
         self.advance_rollout(now);
         self.activity.advance(self.ledger.cluster().catalogue.active().version, now);
     }
 
-    fn on_request(&mut self, caller: C, request: Request, now: Time) {
-        let admission = Admission { ledger: &self.ledger, journal: self.journal.load(now) };
+    fn sweep_objects(&mut self, now: Time, effects: &mut Vec<Effect<C>>) {
+        self.directory.forget_lost_nodes(&self.fleet);
+        if self.directory.is_sweep_due(now) && self.ledger.jobs().is_loaded() {
+            let keep_outputs = self.dispatcher.settings().keep_calls;
+            let roots = Roots::find(&self.ledger, self.journal.unstored(), keep_outputs, now);
+            let has_term = self.journal.authority().is_held(now);
+            let (deleted, dropping) = self.directory.sweep(&roots, &self.fleet, has_term, now);
+            effects.extend(deleted.into_iter().map(Effect::DeleteObject));
+            dropping.into_iter().for_each(|node| self.outbox.send(node, Order::RollCall));
+        }
+    }
+
+    fn on_request(&mut self, caller: C, request: Request, now: Time, effects: &mut Vec<Effect<C>>) {
+        let is_stored = &|object| self.directory.is_stored(object);
+        let admission =
+            Admission { ledger: &self.ledger, journal: self.journal.load(now), is_stored };
         match admission.admit(request) {
             Err(error) => self.callers.reply(caller, Err(error)),
             Ok(Admitted::Reply(query)) => self.callers.reply(caller, Ok(query)),
             Ok(Admitted::Wait(wait)) => self.callers.wait(caller, wait, &self.ledger, now),
             Ok(Admitted::Write(record, reply)) => {
+                if let Record::Submitted(spec) = &record {
+                    spec.objects().for_each(|object| self.directory.on_named(object, now));
+                }
                 self.journal.record_then(record, AfterWrite::Reply(caller, reply));
+            }
+            Ok(Admitted::Objects { request, is_from_agent }) => {
+                effects.push(Effect::Reply(caller, self.on_objects(request, is_from_agent, now)));
             }
             Ok(Admitted::Withdraw(request)) => {
                 let job = request.job.0;
@@ -251,6 +288,28 @@ impl<C> Backlog<C> {
                 }
             }
         }
+    }
+
+    fn on_objects(
+        &mut self,
+        request: ObjectRequest,
+        is_from_agent: bool,
+        now: Time,
+    ) -> Result<Reply, ApiError> {
+        let Self { directory, fleet, .. } = self;
+        Ok(match request {
+            ObjectRequest::Find(request) => {
+                let (found, advised) = directory.find(&request, fleet, now)?;
+                advised.into_iter().for_each(|node| self.outbox.send(node, Order::RollCall));
+                Reply::Found(found)
+            }
+            ObjectRequest::Keep(request) => Reply::Kept(directory.keep(&request, now)),
+            ObjectRequest::Peers(request) => Reply::Peers(directory.peers(&request, fleet)),
+            ObjectRequest::Write(object, piece) => {
+                let is_new = directory.admit_piece(object, piece, is_from_agent, now)?;
+                if is_new { Reply::WritePiece } else { Reply::Done }
+            }
+        })
     }
 
     fn on_report(&mut self, report: Report, now: Time) {
@@ -292,9 +351,16 @@ impl<C> Backlog<C> {
         }
     }
 
-    fn on_result(&mut self, result: TaskResult, now: Time) {
+    fn on_result(&mut self, mut result: TaskResult, now: Time) {
         let Some(stored) = self.ledger.jobs().get_live(result.task.job) else { return };
+        self.directory.on_result(&mut result, stored.spec.stores_values(), now);
         if stored.cancelled.is_none() {
+            if let Ending::InputLost(Some(producer)) = result.exit.ending
+                && producer.job == result.task.job
+                && self.directory.lacks(stored.product(producer.ordinal))
+            {
+                self.journal.record(Record::Reopened(producer));
+            }
             let class = self.fleet.get(result.node).map(|member| NodeClass::of(member.capacity()));
             if let Some(record) = self.dispatcher.settle(result, class, now) {
                 self.journal.record(record);
@@ -326,7 +392,7 @@ impl<C> Backlog<C> {
         // write would always come too late, and the node would ask again for ever.
         let has_term = self.journal.authority().is_held(now);
         let (stored, unstored): (Vec<_>, Vec<_>) =
-            cleared.into_iter().partition(|claim| has_term && self.is_start_stored(claim, node));
+            cleared.into_iter().partition(|claim| has_term && self.ledger.has_start(claim, node));
         if !stored.is_empty() {
             self.outbox.send(node, Order::Cleared { stamp, claims: stored });
         }
@@ -345,14 +411,9 @@ impl<C> Backlog<C> {
             neighbours: self.fleet.neighbours(node),
             model: self.rollout.model_for(node, &cluster.catalogue),
             desired_state: self.fleet.member(node).desired_state(now),
+            objects: self.directory.on_heartbeat(node, heartbeat.number, heartbeat.objects, now),
         };
         self.outbox.send(node, Order::HeartbeatReply(reply));
-    }
-
-    fn is_start_stored(&self, claim: &Claim, node: NodeId) -> bool {
-        let Some(stored) = self.ledger.jobs().get_live(claim.job) else { return false };
-        let cleared = |ordinal| stored.histories.get(&ordinal)?.cleared;
-        claim.ordinals.clone().all(|ordinal| cleared(ordinal) == Some((claim.attempt, node)))
     }
 
     /// Applies the entry that is now on disk to the ledger, and does all that waited for it.
@@ -368,15 +429,13 @@ impl<C> Backlog<C> {
             let mut change = Ok(Change::None);
             if let Some(record) = record {
                 self.observe(&record, now, effects);
-                let closed = self.graph_task_closed_by(&record);
+                let closed = self.ledger.task_closed_by(&record);
                 change = self.ledger.apply(record, position, began);
                 if let Ok(change) = &change {
                     self.follow(change, now, effects);
                 }
-                if let Some(task) = closed
-                    && let Some(stored) = self.ledger.jobs().get(task.job)
-                {
-                    self.dispatcher.follow_graph(task, stored);
+                if let Some(task) = closed {
+                    self.journal.record_all(self.dispatcher.on_closed(task, &self.ledger));
                 }
             }
             match then {
@@ -402,6 +461,7 @@ impl<C> Backlog<C> {
             self.outbox.log(Notice::Damaged(*position));
         }
         if let Record::Finished(result) = record {
+            self.dispatcher.on_result_stored(result);
             self.activity.observe(result);
             let settings = self.dispatcher.settings();
             let whole = Part::Whole { succeeded: result.exit.ending.is_success() };
@@ -413,23 +473,6 @@ impl<C> Backlog<C> {
                 effects.push(Effect::Span(span));
             }
         }
-        if let Record::Finished(result) | Record::Retried(result) = record
-            && result.exit.artifact == Artifact::Abandoned
-        {
-            effects.push(Effect::DiscardArtifact(result.task, result.attempt));
-        }
-    }
-
-    /// The task of a graph that this record is about to close. The tasks that wait for it are
-    /// unblocked only once that is stored, so that it cannot run again after they have.
-    fn graph_task_closed_by(&self, record: &Record) -> Option<TaskId> {
-        let task = match record {
-            Record::Finished(result) => result.task,
-            Record::Withdrawn(task) => *task,
-            _ => return None,
-        };
-        let stored = self.ledger.jobs().get_live(task.job)?;
-        (!stored.spec.graph.is_empty() && stored.is_open(task.ordinal)).then_some(task)
     }
 
     /// Brings the other parts in line with a change to the ledger.
@@ -438,8 +481,10 @@ impl<C> Backlog<C> {
             Change::JobAdded(id) => {
                 let stored = self.ledger.jobs().get(id).expect("it was just added");
                 self.dispatcher.add_job(id, stored, self.ledger.cluster().policy, &self.fleet, now);
+                self.children.add_job(id, &stored.spec);
                 self.assess_quota(id);
                 self.journal.record_all(self.dependencies.add_job(id, &self.ledger));
+                self.journal.record_all(self.dispatcher.await_producers(id, &self.ledger));
             }
             Change::DependencyMet(id) => {
                 let stored = self.ledger.jobs().get(id).expect("it was just changed");
@@ -467,7 +512,16 @@ impl<C> Backlog<C> {
                     self.on_job_end(task.job, effects);
                 }
             }
-            Change::JobsExpired(ref jobs) => effects.push(Effect::DiscardResults(jobs.clone())),
+            Change::TaskReopened(task) => {
+                let stored = self.ledger.jobs().get(task.job).expect("it was just changed");
+                self.dispatcher.reopen(
+                    task,
+                    stored,
+                    self.ledger.cluster().policy,
+                    &self.fleet,
+                    now,
+                );
+            }
             Change::Pools => self.outbox.broadcast(self.pools_order()),
             Change::Drains => self.outbox.broadcast(Order::RollCall),
             Change::Groups => self.dispatcher.set_shares(&self.ledger.cluster().groups),
@@ -488,6 +542,7 @@ impl<C> Backlog<C> {
             effects.push(Effect::DiscardValues(job.uploads.clone()));
         }
         self.journal.record_all(self.dependencies.on_end(id, &self.ledger));
+        self.journal.record_all(self.dispatcher.on_job_end(id, &self.ledger));
     }
 
     fn assess_quota(&mut self, id: JobId) {

@@ -5,10 +5,11 @@
 use dunlin_protocol::api::ApiError;
 use dunlin_protocol::message::{BlobRef, Report, ToNode};
 use dunlin_protocol::spans::TraceSpan;
-use dunlin_protocol::{AttemptId, JobId, NodeId, Position, TaskId};
+use dunlin_protocol::{NodeId, ObjectId, Position};
 
 use crate::journal::{Entry, Expiry, Extent};
 use crate::notice::Notice;
+use crate::objects::StoredPieces;
 use crate::query::Reply;
 use crate::requests::Request;
 
@@ -27,6 +28,12 @@ pub enum Event<C> {
     Read(Vec<(Position, Option<Entry>)>),
     /// The last [`Effect::Trim`] is done.
     Trimmed(Extent),
+    /// What the durable store held when this controller took charge. The driver must send this once.
+    PiecesListed(StoredPieces),
+    /// The driver has done what [`Reply::WritePiece`] asked for.
+    PieceStored(ObjectId, u32),
+    /// The answer to [`Effect::DeleteObject`].
+    ObjectDeleted(ObjectId),
     /// The driver was cut off from NATS, so another controller may have taken over unseen.
     Reconnected,
     /// The time that [`Backlog::next_deadline`](crate::Backlog::next_deadline) gave has come.
@@ -49,10 +56,8 @@ pub enum Effect<C> {
     DiscardModels(Vec<BlobRef>),
     /// Delete the arguments of calls that are over.
     DiscardValues(Vec<BlobRef>),
-    /// Delete the files and values of jobs that have expired.
-    DiscardResults(Vec<JobId>),
-    /// Delete the files or the value that an attempt stored only in part.
-    DiscardArtifact(TaskId, AttemptId),
+    /// Delete every piece of an object from the durable store. The driver retries until that is done.
+    DeleteObject(ObjectId),
     Expire(Expiry),
     Log(Notice),
     Span(TraceSpan),

@@ -7,7 +7,7 @@
 
 use std::fmt;
 
-use dunlin_protocol::{JobId, Resources, Time};
+use dunlin_protocol::{JobId, Resources, TaskId, Time};
 
 use crate::date::rfc3339;
 
@@ -48,6 +48,8 @@ pub(crate) enum Hold {
     // lane with one of them, and `ActiveJob::task_hold` reports it.
     /// The name of the task in the same graph that must succeed first.
     Parent(String),
+    /// The task whose value or outputs it takes.
+    Input(TaskId),
     BackOff,
     UnclaimedStart,
 }
@@ -133,6 +135,9 @@ impl fmt::Display for Hold {
                  and fair share"
             ),
             Self::Parent(name) => write!(f, "it follows the task `{name}`"),
+            Self::Input(TaskId { job, ordinal }) => {
+                write!(f, "it takes the result of task {ordinal} of job {job}, which is not over")
+            }
             Self::BackOff => write!(f, "it failed, and is waiting out the delay before its retry"),
             Self::UnclaimedStart => write!(
                 f,

@@ -15,6 +15,7 @@
 //! | `requests` | Admitting clients' requests, and the callers and jobs that wait for a job |
 //! | `journal` | Group commit, the right to give permits, compaction and quotas |
 //! | `fleet` | The nodes, their neighbours, and the detection of failed ones |
+//! | `objects` | Where the copies of objects are, and which of them may go |
 //! | `rollout` | Which model each node runs, and the trial of a canary |
 //! | `deadlines` | The algorithm that divides CPUs among jobs with deadlines |
 //! | `tasks` | Where each unfinished task is: in the fair queue, held back, or leased to a node |
@@ -33,6 +34,7 @@ mod fleet;
 mod hold;
 mod ledger;
 mod notice;
+mod objects;
 mod outbox;
 mod query;
 mod requests;
@@ -48,10 +50,11 @@ pub use crate::event::{Effect, Event};
 pub use crate::journal::Expiry;
 pub use crate::ledger::{Ledger, Totals};
 pub use crate::notice::Notice;
+pub use crate::objects::StoredPieces;
 pub use crate::query::{
-    Gauges, Located, OutputSource, PartialStatus, PartialTask, Reply, ResultLocation, ResultPage,
-    TaskPage, describe, failure_reason, locate,
+    Gauges, Located, OutputSource, PartialStatus, PartialTask, ProductPage, Reply, ResultLocation,
+    ResultPage, TaskPage, complete_product, describe, failure_reason, locate,
 };
-pub use crate::requests::{Query, Request};
+pub use crate::requests::{ObjectRequest, Query, Request};
 pub use crate::settings::{JobOrder, Settings};
 pub use crate::stored::NodeNames;

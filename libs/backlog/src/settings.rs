@@ -22,7 +22,7 @@ pub struct Settings {
     pub keep_jobs: Duration,
     /// How long a job of calls is kept after its end.
     pub keep_calls: Duration,
-    /// The bytes that the store of tasks' files and values may hold.
+    /// The bytes that the durable store of objects may hold.
     pub results_budget: u64,
     /// How long a running task's node may be silent, unless its job says. With `None`, the time
     /// depends on the task's length.
@@ -30,6 +30,8 @@ pub struct Settings {
     /// An operator has given up whatever the journal lost up to this position.
     pub accepted_damage: Position,
     pub order: JobOrder,
+    /// Whether tasks go to their data. Only the simulator turns this off, for a baseline.
+    pub follows_data: bool,
     /// One task in this many is traced for OpenTelemetry.
     pub span_one_in: Option<NonZeroU32>,
 }
@@ -65,6 +67,7 @@ impl Default for Settings {
             lost_after: None,
             accepted_damage: 0,
             order: JobOrder::Planned,
+            follows_data: true,
             span_one_in: None,
         }
     }

@@ -9,7 +9,6 @@ use std::time::UNIX_EPOCH;
 
 use dunlin_protocol::api::{Attachment, Data, Submit};
 use dunlin_protocol::limits;
-use dunlin_protocol::units::Size;
 
 use crate::error::Error;
 
@@ -20,17 +19,11 @@ use crate::error::Error;
 pub fn attach(job: &mut Submit, base: &Path, paths: &[PathBuf]) -> Result<(), Error> {
     let mut unvisited: Vec<_> = paths.iter().map(|path| Entry::given(base, path)).collect();
     let mut attached = BTreeMap::new();
-    let mut total_bytes = 0;
     while let Some(entry) = unvisited.pop() {
         let metadata = entry.metadata()?;
         let file_id = FileId { device: metadata.dev(), inode: metadata.ino() };
         if attached.get(&entry.name) == Some(&file_id) {
             continue;
-        }
-        total_bytes += metadata.len();
-        if total_bytes > limits::SEND_BYTES {
-            let limit = Size(limits::SEND_BYTES);
-            return Err(entry.refuse(format_args!("the files exceed {limit}")));
         }
         let name = entry.name.to_str().ok_or_else(|| entry.refuse("its name is not in UTF-8"))?;
         // A folder such as `.` has no name, and its contents go straight into the task's folder.

@@ -1,9 +1,12 @@
 //! The client's own methods: connecting, submitting, waiting and reading.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
+use std::{env, io};
 
 use bytes::Bytes;
+use dunlin_objects::{AGENT_SOCKET, Folder, WORKERS_FOLDER};
 use dunlin_protocol::api::{Encoding, Export, GetNodes, GetResults, JobRef, Nodes, Request};
 use dunlin_protocol::api::{Retry, Status, Submit, Submitted, Wait};
 use dunlin_protocol::message::BlobRef;
@@ -11,10 +14,12 @@ use dunlin_protocol::units::{Size, Span};
 use dunlin_protocol::{ModelVersion, Stream, limits, wire};
 use dunlin_transport::{Bus, ConnectError, Credentials};
 use serde::de::DeserializeOwned;
+use tokio::net::UnixStream;
 
 use crate::collector::Collector;
 use crate::error::Error;
 use crate::fetch;
+use crate::objects::Objects;
 use crate::origin::Origin;
 use crate::output::{self, Output};
 use crate::paging::{Paged, Pager, Pages};
@@ -34,6 +39,7 @@ pub fn new_key() -> String {
 #[derive(Clone, Debug)]
 pub struct Client {
     requester: Requester,
+    objects: Arc<Objects>,
 }
 
 impl Client {
@@ -53,7 +59,7 @@ impl Client {
         let credentials = settings.credentials()?;
         let origin = settings.origin();
         match Bus::connect(&credentials).await {
-            Ok(bus) => Ok(Self { requester: Requester::new(bus, Some(credentials), origin) }),
+            Ok(bus) => Ok(Self::new(Requester::new(bus, Some(credentials), origin))),
             Err(error @ ConnectError::Unreachable { .. }) => {
                 Err(Error::Unanswered(format!("{error}; {}", origin.nats_remedy())))
             }
@@ -63,17 +69,45 @@ impl Client {
 
     pub async fn connect(credentials: &Credentials) -> Result<Self, Error> {
         let bus = Bus::connect(credentials).await?;
-        Ok(Self { requester: Requester::new(bus, Some(credentials.clone()), Origin::Unknown) })
+        Ok(Self::new(Requester::new(bus, Some(credentials.clone()), Origin::Unknown)))
     }
 
     /// Uses a connection that a service already has.
     pub fn over(bus: Bus) -> Self {
-        Self { requester: Requester::new(bus, None, Origin::Unknown) }
+        Self::new(Requester::new(bus, None, Origin::Unknown))
+    }
+
+    /// In a worker, connects to the cluster that runs it, through its agent. Each job that is submitted
+    /// with this client must name the running call as its `parent`.
+    pub async fn in_worker() -> Result<Self, Error> {
+        let connect = async {
+            let folder = env::var_os(WORKERS_FOLDER).ok_or(io::ErrorKind::NotFound)?;
+            // The way through a held folder is short enough for a socket's address.
+            let folder = Folder::hold(folder.into())?;
+            Requester::through_agent(&folder.path().join(AGENT_SOCKET)).await
+        };
+        let failure =
+            |error| Error::Unanswered(format!("cannot reach this worker's agent: {error}"));
+        connect.await.map(Self::new).map_err(failure)
+    }
+
+    /// In an agent, makes the requests of the worker that is at the other end of `socket`.
+    pub async fn relay(&self, socket: UnixStream) {
+        self.requester.relay(socket).await;
+    }
+
+    fn new(requester: Requester) -> Self {
+        Self { objects: Arc::new(Objects::new(requester.clone())), requester }
+    }
+
+    /// The values and files that are too large for a message.
+    pub fn objects(&self) -> &Objects {
+        &self.objects
     }
 
     /// Sets how long a request goes without progress before it gives up. The default is a minute.
     pub fn with_patience(self, patience: Duration) -> Self {
-        Self { requester: self.requester.with_patience(patience) }
+        Self::new(self.requester.with_patience(patience))
     }
 
     /// Makes a request, and returns its reply.
@@ -167,7 +201,7 @@ impl Client {
 
     /// Follows a job's results, from the first that was recorded.
     pub fn collect(&self, job: JobRef) -> Collector {
-        Collector::new(self.requester.clone(), job)
+        Collector::new(self.requester.clone(), Arc::clone(&self.objects), job)
     }
 
     /// Goes through the pages of any long reply, from the one that `first` asks for.
@@ -226,10 +260,5 @@ impl Client {
     /// Puts bytes where a later request can name them. They are kept for ten minutes.
     pub async fn upload(&self, bytes: Bytes) -> Result<BlobRef, Error> {
         upload::store(&self.requester, rand::random(), bytes, Retention::Brief).await
-    }
-
-    /// Uploads a function or an argument, to be kept for as long as the job that names it.
-    pub(crate) async fn upload_for_job(&self, id: u64, bytes: Bytes) -> Result<BlobRef, Error> {
-        upload::store(&self.requester, id, bytes, Retention::WithJob).await
     }
 }

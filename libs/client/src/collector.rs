@@ -1,14 +1,16 @@
 //! Following a job's results as they come.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dunlin_protocol::Stream;
 use dunlin_protocol::api::{Binary, Collect, Collected, Failed, JobRef};
 use dunlin_protocol::units::Span;
+use dunlin_protocol::{ObjectId, Stream};
 use futures_util::{StreamExt, stream};
 
 use crate::error::{Error, FULL_BACKOFF};
+use crate::objects::Objects;
 use crate::output;
 use crate::paging::Paged;
 use crate::request::{LONG_POLL, Requester};
@@ -39,10 +41,21 @@ impl From<Error> for Failure {
     }
 }
 
+/// How a task ended, before any object is fetched.
+#[derive(Debug)]
+pub(crate) enum Ended {
+    With(Outcome),
+    /// The task returned this object.
+    Large(ObjectId),
+    /// The task did not run for want of an input.
+    Starved(Failure),
+}
+
 /// Returns each of a job's results once. Made by [`Client::collect`](crate::Client::collect).
 #[derive(Debug)]
 pub struct Collector {
     requester: Requester,
+    objects: Arc<Objects>,
     job: JobRef,
     /// `None` once the job is over. It moves on only when a page's outcomes are returned, so none is
     /// lost if the caller drops the future of `next`, as Python does on Ctrl-C.
@@ -51,9 +64,9 @@ pub struct Collector {
 }
 
 impl Collector {
-    pub(crate) fn new(requester: Requester, job: JobRef) -> Self {
+    pub(crate) fn new(requester: Requester, objects: Arc<Objects>, job: JobRef) -> Self {
         let first = Collect { job, from: 0, timeout: Some(Span(LONG_POLL)) };
-        Self { requester, job, next_request: Some(first), pending_reason: None }
+        Self { requester, objects, job, next_request: Some(first), pending_reason: None }
     }
 
     /// The next outcomes, each with its task's position in the job, counted from 0. The list is
@@ -61,6 +74,35 @@ impl Collector {
     ///
     /// Returns `None` once the job is over. Any task that has had no outcome by then was cancelled.
     pub async fn next(&mut self) -> Result<Option<Vec<(u64, Outcome)>>, Error> {
+        let Some((ended, next_request)) = self.read_page().await? else { return Ok(None) };
+        let mut outcomes = Vec::with_capacity(ended.len());
+        let mut large = Vec::new();
+        for (position, ended) in ended {
+            match ended {
+                Ended::With(outcome) => outcomes.push((position, outcome)),
+                Ended::Starved(failure) => outcomes.push((position, Err(failure))),
+                Ended::Large(object) => large.push((position, object)),
+            }
+        }
+        let objects = &self.objects;
+        let fetches = stream::iter(large).map(|(position, object)| async move {
+            let fetched = objects.fetch(object).await;
+            (position, fetched.and_then(|object| Ok(object.bytes()?)).map_err(Failure::from))
+        });
+        outcomes.extend(fetches.buffer_unordered(CONCURRENT_READS).collect::<Vec<_>>().await);
+        self.next_request = next_request;
+        Ok(Some(outcomes))
+    }
+
+    /// Like [`next`](Self::next), but it leaves objects where they are.
+    pub(crate) async fn next_endings(&mut self) -> Result<Option<Vec<(u64, Ended)>>, Error> {
+        let Some((ended, next_request)) = self.read_page().await? else { return Ok(None) };
+        self.next_request = next_request;
+        Ok(Some(ended))
+    }
+
+    /// Also returns the request for the page after.
+    async fn read_page(&mut self) -> Result<Option<(Vec<(u64, Ended)>, Option<Collect>)>, Error> {
         let Some(request) = &self.next_request else { return Ok(None) };
         let mut page = loop {
             match self.requester.request_within(request, LONG_POLL).await {
@@ -72,8 +114,7 @@ impl Collector {
         let reason = page.reason.take();
         let outcomes = self.outcomes_in(page).await;
         self.pending_reason = if next_request.is_some() { reason } else { None };
-        self.next_request = next_request;
-        Ok(Some(outcomes))
+        Ok(Some((outcomes, next_request)))
     }
 
     /// Why the job's tasks cannot start, if the controller's latest reply said that they cannot.
@@ -82,21 +123,29 @@ impl Collector {
     }
 
     /// Also reads the values and errors that were too long to be in the page.
-    async fn outcomes_in(&self, page: Collected) -> Vec<(u64, Outcome)> {
+    async fn outcomes_in(&self, page: Collected) -> Vec<(u64, Ended)> {
+        let objects = HashMap::<_, _>::from_iter(page.objects);
         let mut outcomes = Vec::with_capacity(page.values.len());
         let mut too_long = Vec::new();
         for (index, value, position) in page.values {
             match value {
-                Some(Binary(value)) => outcomes.push((position.into(), Ok(value))),
-                None => too_long.push((index, position)),
+                Some(Binary(value)) => outcomes.push((position.into(), Ended::With(Ok(value)))),
+                None => match objects.get(&position) {
+                    Some(object) => outcomes.push((position.into(), Ended::Large(*object))),
+                    None => too_long.push((index, position)),
+                },
             }
         }
         let reads = stream::iter(too_long).map(|(index, position)| async move {
-            (position.into(), self.read(index, page.stream).await)
+            (position.into(), Ended::With(self.read(index, page.stream).await))
         });
         outcomes.extend(reads.buffer_unordered(CONCURRENT_READS).collect::<Vec<_>>().await);
         for failed in page.failures {
-            outcomes.push((failed.place.into(), Err(self.failure_of(failed).await)));
+            let Failed { place, lacked_input, .. } = failed;
+            let failure = self.failure_of(failed).await;
+            let ended =
+                if lacked_input { Ended::Starved(failure) } else { Ended::With(Err(failure)) };
+            outcomes.push((place.into(), ended));
         }
         outcomes
     }

@@ -1,5 +1,6 @@
 //! Why a request failed.
 
+use std::io;
 use std::time::Duration;
 
 use dunlin_protocol::api::{ApiError, ErrorCode};
@@ -22,12 +23,20 @@ pub enum Error {
     /// The cluster answered, and refused the request.
     #[error(transparent)]
     Refused(#[from] ApiError),
+    /// An object cannot be written or read on this machine.
+    #[error("cannot keep an object in the temporary folder: {0}; check TMPDIR")]
+    Folder(#[from] io::Error),
 }
 
 impl Error {
     /// For a mistake that the client finds itself, and reports as the cluster would.
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         ErrorCode::Invalid.because(message.into()).into()
+    }
+
+    /// Whether what was asked for no longer exists.
+    pub fn is_expired(&self) -> bool {
+        matches!(self, Self::Refused(refusal) if refusal.code == ErrorCode::Expired)
     }
 
     /// Whether the cluster has no room for the request now, but may have later.

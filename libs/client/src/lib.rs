@@ -26,6 +26,7 @@ mod environment;
 mod error;
 mod fetch;
 mod home;
+pub mod objects;
 mod origin;
 mod output;
 mod paging;
@@ -38,7 +39,9 @@ pub use dunlin_protocol::api;
 pub use dunlin_transport::Credentials;
 
 pub use crate::attach::attach;
-pub use crate::batcher::{Batcher, CallEvent, CallId, Target};
+pub use crate::batcher::{
+    Arguments, Batcher, CallEvent, CallId, Delivery, Part, Reference, Returned, Target,
+};
 pub use crate::client::{Client, new_key};
 pub use crate::collector::{Collector, Failure, Outcome};
 pub use crate::environment::inherited_env;

@@ -1,6 +1,8 @@
 //! Replies that are too long for one message, and so come a page at a time.
 
-use dunlin_protocol::api::{Collect, Export, GetJobs, GetNodes, GetOutput, GetResults};
+use dunlin_protocol::api::{
+    Collect, Export, GetJobs, GetNodes, GetOutput, GetProducts, GetResults,
+};
 use dunlin_protocol::api::{Request, Results, TaskView};
 use tokio::task::{JoinSet, yield_now};
 
@@ -22,6 +24,12 @@ impl Paged for GetResults {
 impl Paged for GetJobs {
     fn after(&self, page: &Self::Reply) -> Option<Self> {
         Some(Self { from: Some(page.next?), ..self.clone() })
+    }
+}
+
+impl Paged for GetProducts {
+    fn after(&self, page: &Self::Reply) -> Option<Self> {
+        Some(Self { from: page.next?, ..self.clone() })
     }
 }
 

@@ -3,17 +3,18 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::{Launch, Pool, PoolId, RunId};
 use tokio::process::{Child, Command};
 use tokio::sync::{Semaphore, mpsc};
 
 use crate::frames::{self, FrameReader};
-use crate::messages::{Finished, FromSupervisor, OutputChunk, ToSupervisor};
+use crate::messages::{
+    Finished, FromSupervisor, OutputChunk, Shortage, Supply, ToSupervisor, Wanted,
+};
 use crate::spool::Spool;
 use crate::supervisor::process::{environment, tag};
 
@@ -22,8 +23,10 @@ use crate::supervisor::process::{environment, tag};
 pub enum ExecutorEvent {
     /// These runs are over, and their output has been stored.
     Finished(Vec<Finished>),
-    /// A task needs this blob. The agent must fetch it and pass it to [`Executor::supply`].
-    Wanted(BlobRef),
+    /// A task needs this. The agent must fetch it and pass it to [`Executor::supply`].
+    Wanted(Wanted),
+    /// A call has begun to wait for calls of its own (`true`), or has ceased to.
+    Lending(RunId, bool),
     /// These are all the pools that now have a worker on this node.
     Warm(Vec<PoolId>),
 }
@@ -69,6 +72,15 @@ impl Executor {
         })
     }
 
+    /// Waits for the supervisor to start, and returns the folder in which its tasks keep objects.
+    /// This must be called before [`next`](Self::next).
+    pub async fn ready(&mut self) -> io::Result<PathBuf> {
+        match self.messages.next().await? {
+            Some(FromSupervisor::Ready(folder)) => Ok(folder),
+            _ => Err(io::Error::other("the supervisor has exited")),
+        }
+    }
+
     pub fn start(&self, launch: Launch) {
         self.send(ToSupervisor::Start(launch));
     }
@@ -91,17 +103,16 @@ impl Executor {
         self.send(ToSupervisor::Pools(pools));
     }
 
-    /// Answers [`ExecutorEvent::Wanted`] in the background. `value` must give the blob's contents, or `None`
-    /// if the blob is no longer stored.
+    /// Answers [`ExecutorEvent::Wanted`] in the background.
     pub fn supply(
         &self,
-        blob: BlobRef,
-        value: impl Future<Output = Option<Bytes>> + Send + 'static,
+        wanted: Wanted,
+        value: impl Future<Output = Result<Supply, Shortage>> + Send + 'static,
     ) {
         // A weak sender lets `close` close the socket while a fetch is still under way.
         let requests = self.requests.downgrade();
         tokio::spawn(async move {
-            let fetched = ToSupervisor::Fetched(blob, value.await);
+            let fetched = ToSupervisor::Fetched(wanted, value.await);
             if let Some(requests) = requests.upgrade() {
                 let _ = requests.try_send(fetched);
             }
@@ -141,7 +152,11 @@ impl Executor {
                     self.spool.hold_back(&mut runs);
                     return Ok(ExecutorEvent::Finished(runs));
                 }
-                FromSupervisor::Fetch(blob) => return Ok(ExecutorEvent::Wanted(blob)),
+                FromSupervisor::Ready(_) => {}
+                FromSupervisor::Fetch(wanted) => return Ok(ExecutorEvent::Wanted(wanted)),
+                FromSupervisor::Lending(run, is_lending) => {
+                    return Ok(ExecutorEvent::Lending(run, is_lending));
+                }
                 FromSupervisor::Warm(pools) => return Ok(ExecutorEvent::Warm(pools)),
             }
         }

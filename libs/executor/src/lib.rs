@@ -12,5 +12,5 @@ mod messages;
 mod spool;
 
 pub use crate::executor::{Executor, ExecutorEvent};
-pub use crate::messages::{Finished, OutputChunk};
+pub use crate::messages::{Finished, OutputChunk, Shortage, Supply, Wanted};
 pub use crate::supervisor::process::cgroups::own_cgroup;

@@ -1,11 +1,13 @@
 //! The messages that pass between an agent and its supervisor.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use dunlin_protocol::api::{GetProducts, TaskProduct};
 use dunlin_protocol::message::BlobRef;
-use dunlin_protocol::{AttemptId, Exit, Launch, Pool, PoolId, RunId, Stream, TaskId};
+use dunlin_protocol::{AttemptId, Exit, Launch, ObjectId, Pool, PoolId, RunId, Stream, TaskId};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -18,18 +20,48 @@ pub(crate) enum ToSupervisor {
     SpoolFull(bool),
     /// The definitions of all the named pools.
     Pools(Vec<Arc<Pool>>),
-    /// The answer to [`FromSupervisor::Fetch`]. It has `None` if the blob is no longer stored.
-    Fetched(BlobRef, Option<Bytes>),
+    /// The answer to [`FromSupervisor::Fetch`].
+    Fetched(Wanted, Result<Supply, Shortage>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum FromSupervisor {
+    /// The first message, with the path of the folder of objects.
+    Ready(PathBuf),
     Output(OutputChunk),
     Finished(Vec<Finished>),
-    /// Asks the agent for a blob, since the supervisor has no access to the store.
-    Fetch(BlobRef),
+    /// Asks the agent for an input, since the supervisor has no access to the cluster.
+    Fetch(Wanted),
+    /// A call has begun to wait for calls of its own (`true`), or has ceased to.
+    Lending(RunId, bool),
     /// All the pools that now have a worker on this node.
     Warm(Vec<PoolId>),
+}
+
+/// Something that a task needs before it can start.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Wanted {
+    Upload(BlobRef),
+    Object(ObjectId),
+    /// All the pages of the reply to this request.
+    Products(GetProducts),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Supply {
+    Upload(Bytes),
+    /// The object is now in the folder.
+    Object,
+    Products(Vec<TaskProduct>),
+}
+
+/// Why something that a task needs cannot be had.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Shortage {
+    /// It no longer exists.
+    Lost,
+    /// This node cannot get it, for this reason.
+    Unobtainable(String),
 }
 
 /// A run that is over.
@@ -39,6 +71,8 @@ pub struct Finished {
     pub exit: Exit,
     /// How long the run waited in the executor before it started.
     pub startup: Duration,
+    /// The objects that it made, each as the text of an [`Unfiled`](dunlin_objects::Unfiled).
+    pub drafts: Vec<String>,
 }
 
 /// Part of what one attempt wrote to one stream.

@@ -8,11 +8,13 @@ pub(crate) struct Controller {
     epoch: Epoch,
     /// When the permit that came with the latest heartbeat reply lapses.
     in_contact_until: Time,
+    /// The epoch of that reply.
+    answered_in: Epoch,
 }
 
 impl Controller {
     pub fn new(now: Time) -> Self {
-        Self { epoch: 0, in_contact_until: now }
+        Self { epoch: 0, in_contact_until: now, answered_in: 0 }
     }
 
     pub fn observe_epoch(&mut self, epoch: Epoch) {
@@ -24,8 +26,13 @@ impl Controller {
         epoch < self.epoch
     }
 
-    pub fn extend_contact(&mut self, until: Time) {
+    /// For a heartbeat reply. Returns whether its sender may lack what the node has reported before,
+    /// because it is new or may have taken the node for lost.
+    pub fn extend_contact(&mut self, until: Time, now: Time) -> bool {
+        let is_fresh_start = self.answered_in != self.epoch || !self.is_in_contact(now);
+        self.answered_in = self.epoch;
         self.in_contact_until = self.in_contact_until.max(until);
+        is_fresh_start
     }
 
     pub fn is_in_contact(&self, now: Time) -> bool {

@@ -4,10 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_policy::{Model, ModelError};
+use dunlin_protocol::api::ObjectUsage;
 use dunlin_protocol::log::LogRecord;
 use dunlin_protocol::message::{Counters, ModelRef, NodeState, Report, ToNode};
 use dunlin_protocol::spans::TraceSpan;
-use dunlin_protocol::{Exit, Launch, ModelVersion, NodeId, Pool, PoolId, Resources, RunId};
+use dunlin_protocol::{
+    Endpoint, Exit, HostId, Launch, ModelVersion, NodeId, ObjectId, Pool, PoolId, Resources, RunId,
+};
 
 /// Who a node is, and what it offers.
 #[derive(Clone, Debug)]
@@ -18,6 +21,17 @@ pub struct Identity {
     pub capacity: Resources,
     /// The name of each GPU, as a task is to see it in `CUDA_VISIBLE_DEVICES`.
     pub gpus: Vec<String>,
+    pub objects: ObjectStore,
+}
+
+/// Where a node keeps objects.
+#[derive(Clone, Debug)]
+pub struct ObjectStore {
+    pub host: HostId,
+    /// It is `None` if the node does not listen, so that its objects go through the head.
+    pub endpoint: Option<Endpoint>,
+    /// How many bytes it may hold.
+    pub limit: u64,
 }
 
 /// Something that the driver tells the node.
@@ -26,13 +40,23 @@ pub enum Event {
     Message(ToNode),
     /// A message arrived that could not be decoded.
     Malformed,
-    /// A run has ended, and its output is stored. `startup` is how long it took to begin after
-    /// its [`Effect::Start`].
+    /// A run has ended, its output is stored, and any objects that it made are on the node.
+    /// `startup` is how long it took to begin after its [`Effect::Start`].
     Exited {
         run: RunId,
         exit: Exit,
         startup: Duration,
     },
+    /// A call has begun to wait for calls of its own (`true`), or has ceased to.
+    Lending(RunId, bool),
+    /// The node now has this object, because the driver fetched it or a client gave it.
+    ObjectGained(ObjectId),
+    /// The driver found the object's file missing or damaged.
+    ObjectLost(ObjectId),
+    /// The answer to [`Effect::StoreObject`]. An error says why the store will not take the object.
+    ObjectStored(ObjectId, Result<(), String>),
+    /// How many bytes of objects the driver has moved. The other figures are ignored.
+    Traffic(ObjectUsage),
     /// The answer to [`Effect::Exchange`].
     States(Vec<(NodeId, NodeState)>),
     /// The answer to [`Effect::Fetch`].
@@ -52,9 +76,14 @@ pub enum Effect {
     Send(NodeId, ToNode),
     /// Send a report to the controller.
     Report(Box<Report>),
-    /// Start these runs. The driver must answer each with exactly one [`Event::Exited`].
+    /// Start these runs, each once its objects are here. The driver must answer each with exactly one [`Event::Exited`].
     Start(Launch),
     Stop(RunId),
+    /// Begin to fetch an object that a queued task needs. The driver need not answer.
+    FetchObject(ObjectId),
+    /// Put an object in the durable store. The driver retries through any outage.
+    StoreObject(ObjectId),
+    DropObject(ObjectId),
     /// Publish this node's state, and read the states of these neighbours. The driver need not answer.
     Exchange(NodeState, Vec<NodeId>),
     /// Load this model. The node asks again after each heartbeat until the model arrives.
@@ -70,6 +99,7 @@ pub enum Effect {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Gauges {
     pub counters: Counters,
+    pub objects: ObjectUsage,
     pub queued: u64,
     pub running: u64,
     pub model: Option<ModelVersion>,

@@ -13,6 +13,7 @@
 //! | `admission` | Lets each task batch in once |
 //! | `scheduler` | Holds the node's tasks, and gives out its room |
 //! | `placer` | Asks the policy whether a queued task should wait, probe or hop |
+//! | `objects` | Knows which objects are here, and which to fetch, store or drop |
 //! | `reporter` | Writes the reports to the controller |
 //! | `comms` | Collects what the other parts have to send, and knows the neighbours' states |
 
@@ -21,6 +22,7 @@ mod comms;
 mod controller;
 mod interface;
 mod node;
+mod objects;
 mod placer;
 mod reporter;
 mod scheduler;
@@ -29,6 +31,6 @@ mod task;
 #[cfg(test)]
 mod tests;
 
-pub use crate::interface::{Effect, Event, Gauges, Identity};
+pub use crate::interface::{Effect, Event, Gauges, Identity, ObjectStore};
 pub use crate::node::Node;
 pub use crate::settings::Settings;

@@ -10,11 +10,12 @@ use crate::admission::Admission;
 use crate::comms::Comms;
 use crate::controller::Controller;
 use crate::interface::{Effect, Event, Gauges, Identity};
+use crate::objects::Objects;
 use crate::placer::Placer;
 use crate::reporter::Reporter;
 use crate::scheduler::Scheduler;
 use crate::settings::Settings;
-use crate::task::Delivery;
+use crate::task::{Delivery, Exited};
 
 /// One boot of an agent.
 #[derive(Debug)]
@@ -23,12 +24,11 @@ pub struct Node {
     admission: Admission,
     scheduler: Scheduler,
     placer: Placer,
+    objects: Objects,
     reporter: Reporter,
     comms: Comms,
     /// Chooses the tasks to log, and breaks ties between neighbours.
     random: Random,
-    /// The revision of the named pools that the driver was last given.
-    pools_revision: u64,
     /// The time of the first event that no tick has acted on yet.
     dirty_since: Option<Time>,
 }
@@ -42,9 +42,9 @@ impl Node {
             scheduler: Scheduler::new(&identity, &settings),
             comms: Comms::new(id, &settings, now),
             placer: Placer::new(id, settings, seed.stream(("decider", id)), now),
+            objects: Objects::new(identity.objects.clone()),
             reporter: Reporter::new(identity),
             random: seed.stream(("node", id)),
-            pools_revision: 0,
             dirty_since: None,
         }
     }
@@ -72,8 +72,25 @@ impl Node {
                 self.on_notes(from, state, notes, now, effects)
             }
             Event::Exited { run, exit, startup } => {
-                self.scheduler.on_exit(run, exit, startup, now, &mut self.comms)
+                let exited = Exited { run, exit, startup };
+                if let Some(exited) = self.objects.on_exit(exited, &self.scheduler, effects) {
+                    self.scheduler.on_exit(exited, now, &mut self.comms);
+                }
             }
+            Event::Lending(run, is_lending) => {
+                self.scheduler.set_lending(run, is_lending, &mut self.comms)
+            }
+            Event::ObjectGained(object) => {
+                self.objects.inventory.gain(object);
+                self.objects.prefetcher.on_gained(object);
+                self.comms.heartbeats.hurry();
+            }
+            Event::ObjectLost(object) => {
+                self.objects.inventory.lose(object);
+                self.comms.heartbeats.hurry();
+            }
+            Event::ObjectStored(object, outcome) => self.objects.saver.on_stored(object, &outcome),
+            Event::Traffic(traffic) => return self.objects.inventory.set_traffic(traffic),
             Event::Model(version, model) => {
                 self.placer.load_model(version, model);
                 self.comms.heartbeats.hurry();
@@ -119,6 +136,7 @@ impl Node {
     pub fn gauges(&self, now: Time) -> Gauges {
         Gauges {
             counters: *self.counters(),
+            objects: self.objects.inventory.usage(),
             queued: self.scheduler.queue().len() as u64,
             running: self.scheduler.running().len() as u64,
             model: self.placer.decider().version(),
@@ -137,17 +155,27 @@ impl Node {
 
     fn tick(&mut self, now: Time, effects: &mut Vec<Effect>) {
         self.dirty_since = None;
-        let Self { scheduler, placer, reporter, comms, random, .. } = self;
+        let Self { scheduler, placer, objects, reporter, comms, random, .. } = self;
 
+        for exited in objects.saver.take_ready(|run| scheduler.running().is_stopping(run)) {
+            scheduler.on_exit(exited, now, comms);
+        }
         scheduler.expire(now, comms);
         scheduler.serve_queue(now, comms, effects);
         if placer.next_review() <= now {
             scheduler.give_back_overdue(now, comms);
         }
         placer.place(scheduler, random, now, comms, effects);
+        let queue = scheduler.queue();
+        objects.prefetcher.advance(
+            queue.staying_tasks(),
+            queue.is_empty(),
+            &objects.inventory,
+            effects,
+        );
 
         comms.outbox.send_notes(|| scheduler.state(now), effects);
-        reporter.report(scheduler, placer.decider(), self.pools_revision, now, comms, effects);
+        reporter.report(scheduler, placer.decider(), objects, now, comms, effects);
         comms.outbox.send_spans(effects);
         if !scheduler.queue().is_empty() {
             comms.neighbours.keep_fresh(now);
@@ -196,8 +224,7 @@ impl Node {
                 self.scheduler.give_back_unstarted(|owned| is_named(owned.task.id), now, comms);
             }
             Order::Pools { revision, pools } => {
-                if revision > self.pools_revision {
-                    self.pools_revision = revision;
+                if self.reporter.observe_pools(revision) {
                     effects.push(Effect::Pools(pools));
                 }
             }
@@ -208,7 +235,15 @@ impl Node {
     fn on_heartbeat_reply(&mut self, reply: HeartbeatReply, now: Time, effects: &mut Vec<Effect>) {
         let comms = &mut self.comms;
         let permit_end = reply.stamp + Timing::PERMIT;
-        self.controller.extend_contact(permit_end);
+        self.objects.inventory.confirm(reply.heartbeat);
+        if self.controller.extend_contact(permit_end, now) {
+            self.objects.inventory.report_all_again();
+            comms.heartbeats.hurry();
+        }
+        self.objects.follow(reply.objects, reply.heartbeat, &self.scheduler, comms, effects);
+        if self.objects.inventory.has_untold_changes() {
+            comms.heartbeats.mark_claims_changed();
+        }
         self.reporter.on_heartbeat_reply(reply.stamp, now, comms);
 
         if !reply.void.is_empty() {
@@ -263,6 +298,9 @@ impl Node {
         // A neighbour's move may be the first news of a takeover. The old controller does not know
         // of the task, and would have it stopped if it were still obeyed.
         self.controller.observe_epoch(delivery.batch.attempt.id.epoch);
+        if delivery.batch.objects().next().is_some() {
+            self.objects.prefetcher.expect_objects();
+        }
         self.scheduler.admit(delivery, &mut self.random, now, &mut self.comms, effects);
     }
 }

@@ -11,6 +11,7 @@ use dunlin_protocol::{AttemptId, PoolId, TaskBatch, TaskResult, Time, wire};
 
 use crate::comms::Comms;
 use crate::interface::{Effect, Identity};
+use crate::objects::Objects;
 use crate::scheduler::Scheduler;
 
 /// The window's first size, and the limits on it.
@@ -23,6 +24,8 @@ pub(crate) struct Reporter {
     identity: Identity,
     /// The pools that have workers on this node.
     warm_pools: Vec<PoolId>,
+    /// The revision of the named pools that the driver was last given.
+    pools_revision: u64,
     last_deal: AttemptId,
     has_announced_leaving: bool,
     /// How many bytes of deals, and of results, may be on the link at once. It shrinks when
@@ -39,6 +42,7 @@ impl Reporter {
         Self {
             identity,
             warm_pools: Vec::new(),
+            pools_revision: 0,
             last_deal: AttemptId::default(),
             has_announced_leaving: false,
             window: FlowWindow::new(WINDOW_BYTES, WINDOW_BOUNDS),
@@ -49,6 +53,13 @@ impl Reporter {
 
     pub fn set_warm_pools(&mut self, pools: Vec<PoolId>) {
         self.warm_pools = pools;
+    }
+
+    /// Returns whether this revision of the named pools is newer than any before it.
+    pub fn observe_pools(&mut self, revision: u64) -> bool {
+        let is_newer = revision > self.pools_revision;
+        self.pools_revision = self.pools_revision.max(revision);
+        is_newer
     }
 
     pub fn has_announced_leaving(&self) -> bool {
@@ -80,7 +91,7 @@ impl Reporter {
         &mut self,
         scheduler: &Scheduler,
         decider: &Decider,
-        pools_revision: u64,
+        objects: &mut Objects,
         now: Time,
         comms: &mut Comms,
         effects: &mut Vec<Effect>,
@@ -88,7 +99,7 @@ impl Reporter {
         let results = self.due_results(scheduler.queue().len(), now, comms);
         let mut heartbeat = None;
         if comms.heartbeats.next_due() <= now {
-            heartbeat = Some(self.heartbeat(scheduler, decider, pools_revision, now, comms));
+            heartbeat = Some(self.heartbeat(scheduler, decider, objects, now, comms));
             comms.training_log.send(effects);
         } else if results.is_empty() {
             return;
@@ -116,7 +127,7 @@ impl Reporter {
         &mut self,
         scheduler: &Scheduler,
         decider: &Decider,
-        pools_revision: u64,
+        objects: &mut Objects,
         now: Time,
         comms: &mut Comms,
     ) -> Heartbeat {
@@ -128,6 +139,7 @@ impl Reporter {
         }
         let was_ever_answered = self.round_trip.is_some();
         Heartbeat {
+            objects: objects.report(scheduler, comms),
             number: comms.heartbeats.begin(was_ever_answered, now),
             name: self.identity.name.clone(),
             pid: self.identity.pid,
@@ -136,7 +148,7 @@ impl Reporter {
             claims,
             model: decider.version(),
             refused: decider.refused().cloned(),
-            pools_revision,
+            pools_revision: self.pools_revision,
             warm: self.warm_pools.clone(),
             tallies: comms.training_log.take_tallies(),
             counters: comms.outbox.counters,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dunlin_protocol::message::{Claim, Permit, Progress};
 use dunlin_protocol::spans::{Part, TraceSpan};
-use dunlin_protocol::{Resources, Task, TaskBatch, Time};
+use dunlin_protocol::{Exit, Resources, RunId, Task, TaskBatch, TaskId, Time, Value};
 
 /// A task batch that has just reached this node, by a deal or by a move.
 #[derive(Debug)]
@@ -21,6 +21,14 @@ impl Delivery {
     pub fn permit_end(&self) -> Time {
         self.permit.since + self.permit.valid_for
     }
+}
+
+/// A run that the executor has reported as over.
+#[derive(Debug)]
+pub(crate) struct Exited {
+    pub run: RunId,
+    pub exit: Exit,
+    pub startup: Duration,
 }
 
 /// A task that this node is responsible for. Its permit is extended only by the controller's reply
@@ -41,6 +49,21 @@ pub(crate) struct OwnedTask {
 impl OwnedTask {
     pub fn new(task: Task, permit_end: Time, first_heartbeat: u64, now: Time) -> Self {
         Self { task, arrived: now, permit_end, first_heartbeat, probe_rounds: 0 }
+    }
+
+    /// For a chained call, the task whose value it waits for.
+    pub fn producer(&self) -> Option<TaskId> {
+        let arguments = self.task.input.value.as_ref().filter(|_| self.task.attempt.is_chained)?;
+        arguments.results().next()
+    }
+
+    /// Gives a chained call its producer's value. Its wait in a queue counts only from now.
+    pub fn with_argument(mut self, value: Value, now: Time) -> Self {
+        if let Some(arguments) = &mut self.task.input.value {
+            arguments.resolve(|_| Some(value.clone()));
+        }
+        self.task.attempt.is_chained = false;
+        Self { arrived: now, ..self }
     }
 
     pub fn needs(&self) -> &Resources {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Value;
 use crate::placeholder::Filling;
+use crate::{JobId, TaskId, Value};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Command {
@@ -23,6 +23,25 @@ pub struct Command {
     pub send: Vec<SentFile>,
     /// The paths of the files to keep after the task ends.
     pub fetch: Vec<String>,
+    /// The paths of the files to hand to the tasks of the same graph that follow this one.
+    #[serde(default)]
+    pub outputs: Vec<String>,
+    /// The outputs of the tasks that this one follows.
+    #[serde(default)]
+    pub inputs: Vec<InputFiles>,
+    /// The jobs whose fetched files this task finds in its folder.
+    #[serde(default)]
+    pub inputs_from: Vec<JobId>,
+}
+
+/// The outputs of another task.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct InputFiles {
+    pub task: TaskId,
+    /// That task's name.
+    pub name: String,
+    /// A tar archive of the files. The controller fills it in when it deals the task, if it can.
+    pub archive: Option<Value>,
 }
 
 impl Command {
@@ -33,10 +52,18 @@ impl Command {
             .iter()
             .chain(self.env.iter().chain(&self.inherited_env).flat_map(<[_; 2]>::from))
             .chain(&self.cwd)
-            .chain(&self.fetch);
+            .chain(&self.fetch)
+            .chain(&self.outputs);
         let files = self.send.iter().map(|file| 13 + file.path.len());
-        let contents = self.files().map(|(_, contents)| contents.bytes());
-        texts.map(String::len).chain(files).map(|bytes| bytes + 3).chain(contents).sum()
+        let inputs = self.inputs.iter().map(|input| 12 + input.name.len());
+        let described = texts.map(String::len).chain(files).chain(inputs).map(|bytes| bytes + 3);
+        described.chain(self.values().map(Value::bytes)).sum()
+    }
+
+    /// The contents of each file that is sent, and each archive of inputs that is known.
+    pub fn values(&self) -> impl Iterator<Item = &Value> {
+        let archives = self.inputs.iter().filter_map(|input| input.archive.as_ref());
+        self.files().map(|(_, contents)| contents).chain(archives)
     }
 
     /// The path and the contents of each file that is sent. Folders are left out.
@@ -47,8 +74,8 @@ impl Command {
     /// Whether the user asked for the same command both times, though perhaps from different
     /// shells.
     pub(crate) fn is_like(&self, other: &Self) -> bool {
-        (&self.argv, &self.env, &self.cwd, &self.fetch)
-            == (&other.argv, &other.env, &other.cwd, &other.fetch)
+        (&self.argv, &self.env, &self.cwd, &self.fetch, &self.outputs)
+            == (&other.argv, &other.env, &other.cwd, &other.fetch, &other.outputs)
             && self.files().eq(other.files())
     }
 }

@@ -22,7 +22,7 @@ frozen_structs! {
         after: Vec<Dependency>,
         key: Option<String>,
         options: JobOptions,
-    } => { retry_of: None }
+    } => { retry_of: None, own_files: Vec::new() }
 
     struct Vertex => live::Vertex {
         template: Shared<Template>,
@@ -84,7 +84,7 @@ frozen_structs! {
         path: Vec<Step>,
     }
 
-    struct Output => live::Output { length: u64, cut: u64, tail: Bytes }
+    struct Output => live::Output { length: u64, cut: u64, tail: Bytes } => { object: None }
 
     struct Step => live::Step { node: NodeId, action: ActionKind, scored: Option<Score> }
 
@@ -230,7 +230,7 @@ impl Upgrade for Command {
         });
         let send = send.collect();
         let filling = filling.upgrade();
-        live::Command { argv, env, inherited_env: BTreeMap::new(), cwd, filling, send, fetch }
+        live::Command { argv, env, cwd, filling, send, fetch, ..live::Command::default() }
     }
 }
 
@@ -293,6 +293,7 @@ impl Upgrade for Exit {
 
     fn upgrade(self) -> live::Exit {
         live::Exit {
+            outputs: None,
             ending: self.ending.upgrade(),
             ran: self.ran,
             stdout: self.stdout.upgrade(),

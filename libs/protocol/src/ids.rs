@@ -26,6 +26,8 @@ pub struct JobId(pub u64);
 impl JobId {
     /// In a request, this stands for the latest job that is not a job of calls.
     pub const LAST: Self = Self(u64::MAX);
+    /// In a job's spec, this stands for that job, which has no id until it is stored.
+    pub const OWN: Self = Self(0);
 }
 
 /// One task of a job.
@@ -34,6 +36,13 @@ pub struct TaskId {
     pub job: JobId,
     /// The task's place in its job. It counts from 0, whatever index the user's array starts at.
     pub ordinal: u32,
+}
+
+impl TaskId {
+    /// The task that this refers to in the spec of the job `own`.
+    pub fn seen_from(self, own: JobId) -> Self {
+        if self.job == JobId::OWN { Self { job: own, ..self } } else { self }
+    }
 }
 
 /// One boot of one agent. A restarted agent is a new node, so it cannot receive what was meant for

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::Value;
-use crate::blob::BlobRef;
 
 /// Roughly the encoded size of a [`Stride`].
 const STRIDE_BYTES: usize = 24;
@@ -168,9 +167,13 @@ impl Inputs {
         self.values.len() + self.axes.iter().map(|axis| axis.rows().len()).sum::<usize>()
     }
 
-    /// The uploads that the values refer to.
-    pub fn stored(&self) -> impl Iterator<Item = BlobRef> {
-        self.values.iter().filter_map(Value::stored)
+    /// The tasks' values, by ordinal. A range or a product lists none.
+    pub fn listed(&self) -> &[Value] {
+        &self.values
+    }
+
+    pub fn listed_mut(&mut self) -> &mut [Value] {
+        &mut self.values
     }
 
     /// Estimates the encoded size, in bytes.
@@ -235,7 +238,7 @@ impl Input {
     pub fn text(&self) -> Option<&str> {
         match self.value.as_ref()? {
             Value::Inline(bytes) => str::from_utf8(bytes).ok(),
-            Value::Stored(_) => None,
+            _ => None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! A job as it is stored: a template, and the inputs that make tasks of it.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::placeholder::Filling;
 use crate::wire::digest;
-use crate::{Body, Call, Function, Inputs, JobId, JobOptions, Template, Value};
+use crate::{
+    Body, Call, Function, Inputs, JobId, JobOptions, ObjectId, SentFile, TaskId, Template, Value,
+};
 
 /// A submission that has been checked, in the form that the journal stores.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +28,9 @@ pub struct JobSpec {
     /// The job whose unsuccessful tasks this one runs again.
     pub retry_of: Option<JobId>,
     pub options: JobOptions,
+    /// For each task of a sweep, the files that are sent to it alone. It is empty if there are none.
+    #[serde(default)]
+    pub own_files: Vec<Vec<SentFile>>,
 }
 
 /// One task of a graph.
@@ -53,7 +59,7 @@ impl JobSpec {
     }
 
     /// The template that a node is given for a task. For a graph's task, this adds the job's
-    /// inherited variables.
+    /// inherited variables, and for a sweep's task it adds the task's own files.
     pub fn template_to_run(&self, ordinal: u32) -> Arc<Template> {
         let mut template = Arc::clone(self.template_of(ordinal));
         if let Body::Command(shared) = &self.template.body
@@ -62,7 +68,55 @@ impl JobSpec {
         {
             own.inherited_env.clone_from(&shared.inherited_env);
         }
+        if let Some(files) = self.own_files.get(ordinal as usize)
+            && let Body::Command(own) = &mut Arc::make_mut(&mut template).body
+        {
+            own.send.extend_from_slice(files);
+        }
         template
+    }
+
+    /// Whether all the tasks have one template to run, and so can share a batch.
+    pub fn is_uniform(&self) -> bool {
+        self.graph.is_empty() && self.own_files.is_empty()
+    }
+
+    /// The objects that were given with the job, perhaps with repeats.
+    pub fn objects(&self) -> impl Iterator<Item = ObjectId> {
+        let vertices = self.graph.iter().flat_map(|vertex| vertex.template.body.values());
+        let own_files = self.own_files.iter().flatten().filter_map(|file| file.contents.as_ref());
+        let shared = self.template.body.values();
+        shared.chain(vertices).chain(own_files).chain(self.inputs.listed()).flat_map(Value::objects)
+    }
+
+    /// The tasks whose values or outputs this task takes. Their job may be [`JobId::OWN`].
+    pub fn producers_of(&self, ordinal: u32) -> impl Iterator<Item = TaskId> {
+        let files = match &self.template_of(ordinal).body {
+            Body::Command(command) => &command.inputs[..],
+            Body::Call(_) => &[],
+        };
+        let arguments = self.inputs.listed().get(ordinal as usize).into_iter();
+        files.iter().map(|input| input.task).chain(arguments.flat_map(Value::results))
+    }
+
+    /// The ordinals that [`producers_of`](Self::producers_of) may give something for.
+    pub fn possible_consumers(&self) -> Range<u32> {
+        let is_of_calls = matches!(self.template.body, Body::Call(_));
+        0..if is_of_calls || !self.graph.is_empty() { self.inputs.count() } else { 0 }
+    }
+
+    /// The jobs whose fetched files this job's tasks are given.
+    pub fn inputs_from(&self) -> &[JobId] {
+        match &self.template.body {
+            Body::Command(command) => &command.inputs_from,
+            Body::Call(_) => &[],
+        }
+    }
+
+    /// Whether a task's value or outputs must be in the durable store before its result counts. If
+    /// they need not, and their last copy is lost, the task runs again.
+    pub fn stores_values(&self) -> bool {
+        self.options.at_most_once || (self.graph.is_empty() && !self.options.transient)
     }
 
     pub fn kind_of(&self, ordinal: u32) -> &str {
@@ -100,7 +154,7 @@ impl JobSpec {
         let (ours, theirs) = (&self.template, &other.template);
         if !ours.body.is_like(&theirs.body) {
             Some("command, function, variables, files or folder")
-        } else if self.inputs != other.inputs {
+        } else if self.inputs != other.inputs || !self.own_contents().eq(other.own_contents()) {
             Some("inputs")
         } else if !self.has_graph_like(other) {
             Some("tasks")
@@ -115,6 +169,10 @@ impl JobSpec {
         } else {
             None
         }
+    }
+
+    fn own_contents(&self) -> impl Iterator<Item = (&str, &Option<Value>)> {
+        self.own_files.iter().flatten().map(|file| (file.path.as_str(), &file.contents))
     }
 
     fn has_graph_like(&self, other: &Self) -> bool {
@@ -151,6 +209,7 @@ impl JobSpec {
             key: self.key.clone(),
             retry_of: self.retry_of,
             options: self.options.clone(),
+            own_files: Vec::new(),
         };
         Some((stripped, digest(&(pool.fingerprint(), code, &self.inputs))))
     }
@@ -164,7 +223,11 @@ impl JobSpec {
             .graph
             .iter()
             .map(|vertex| vertex.template.bytes() + vertex.kind.len() + 5 * vertex.needed_by.len());
+        let own_files = self
+            .own_contents()
+            .map(|(path, contents)| 16 + path.len() + contents.as_ref().map_or(0, Value::bytes));
         64 + names
+            + own_files.sum::<usize>()
             + 12 * self.after.len()
             + self.template.bytes()
             + self.inputs.bytes()

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Deadline, Policy};
+use crate::{Deadline, Policy, TaskId};
 
 /// The options that only the controller acts on. [`Submit`](crate::api::Submit) describes each.
 ///
@@ -31,6 +31,18 @@ pub struct JobOptions {
     pub lost_after: Option<Duration>,
     pub policy: Option<Policy>,
     pub hidden: bool,
+    #[serde(default)]
+    pub transient: bool,
+    #[serde(default)]
+    pub parent: Option<Parent>,
+}
+
+/// The call that submitted a job.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parent {
+    pub task: TaskId,
+    /// This is 1 if a client submitted that call, 2 if another call did, and so on.
+    pub depth: u16,
 }
 
 /// The options of a job that gives none. A job from an earlier storage format also gets these for
@@ -53,6 +65,8 @@ impl Default for JobOptions {
             lost_after: None,
             policy: None,
             hidden: false,
+            transient: false,
+            parent: None,
         }
     }
 }

@@ -18,8 +18,10 @@ pub const AFTER_JOBS: usize = 10_000;
 pub const SEND_FILES: usize = 1000;
 /// Labels and counted resources of one task or one node.
 pub const NAMED_RESOURCES: usize = 64;
-/// Bytes in all the files that are sent with a job.
-pub const SEND_BYTES: u64 = 64 << 20;
+/// Bytes that one task's lists of files, or of parts and references, may take in a message.
+pub const TASK_BYTES: usize = 640 << 10;
+/// Objects or tasks that one request about objects may name.
+pub const OBJECTS_PER_REQUEST: usize = 8192;
 /// Groups that have a weight or a cap.
 pub const GROUPS: usize = 1024;
 /// Bytes at the end of standard error that always travel inside the result.
@@ -29,7 +31,7 @@ pub const LINE_BYTES: usize = 32 << 10;
 /// Bytes of a call's function or arguments that can travel with the call. Anything larger must be
 /// uploaded.
 pub const INLINE_VALUE_BYTES: usize = 64 << 10;
-/// Bytes in a call's function, its arguments or its result.
+/// Bytes in an upload, or in one frame of the worker protocol. An object has no such limit.
 pub const VALUE_BYTES: u64 = OUTPUT_BYTES;
 /// Pools that have names.
 pub const POOLS: usize = 256;

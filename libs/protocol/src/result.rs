@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::display::display_as_serialized;
-use crate::{AttemptId, ModelVersion, NodeId, TaskId};
+use crate::{AttemptId, ModelVersion, NodeId, ObjectId, TaskId, Value};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskResult {
@@ -33,6 +33,9 @@ pub struct Exit {
     pub artifact: Artifact,
     /// The programs that the task left running, and that were killed when their time was up.
     pub killed: Vec<String>,
+    /// A tar archive of the files that a graph's task hands to those that follow it.
+    #[serde(default)]
+    pub outputs: Option<Value>,
 }
 
 /// What a task made. Unlike the task's logs, it is kept for as long as the job is.
@@ -46,7 +49,7 @@ pub enum Artifact {
     Value(Output),
     /// What a call raised, in its client's encoding. Standard error has the same as text.
     Exception(Output),
-    /// Only a part of the files or the value was stored. That part is deleted.
+    /// The files or the value could not be stored.
     Abandoned,
     /// A result from storage format 1. That format kept these files among the logs, and kept a
     /// call's value or error in place of its standard output or error.
@@ -73,6 +76,12 @@ pub enum Ending {
     Unstartable(String),
     /// The node gave the task back without trying to start it.
     Returned,
+    /// The task did not start, because there is no copy left of one of its inputs. If that input is
+    /// the outputs of another task, this names the task.
+    InputLost(Option<TaskId>),
+    /// The task did not start, because it takes the value of this other task, which did not succeed.
+    /// Only the controller records this.
+    InputFailed(TaskId),
 }
 
 /// One of a task's output streams.
@@ -82,8 +91,11 @@ pub struct Output {
     pub length: u64,
     /// How many further bytes were dropped, because they were beyond the limit.
     pub cut: u64,
-    /// The last of the bytes that were kept. Any before them are in the blob store.
+    /// The last of the bytes that were kept. Any before them are in a blob, or in `object`.
     pub tail: Bytes,
+    /// The object that has the whole of a long artifact.
+    #[serde(default)]
+    pub object: Option<ObjectId>,
 }
 
 /// One of the things that a task writes.
@@ -142,6 +154,8 @@ impl TaskResult {
             + self.exit.stdout.tail.len()
             + self.exit.stderr.tail.len()
             + self.exit.artifact.output().map_or(0, |output| output.tail.len())
+            + self.exit.outputs.as_ref().map_or(0, Value::bytes)
+            + self.exit.artifact.object().map_or(0, |_| 48)
             + self.exit.killed.iter().map(String::len).sum::<usize>()
             + 24 * self.path.len()
     }
@@ -157,7 +171,31 @@ impl Exit {
             stderr: Output::default(),
             artifact: Artifact::Nothing,
             killed: Vec::new(),
+            outputs: None,
         }
+    }
+
+    /// What a task that succeeded hands to the tasks that refer to it: its value or its outputs.
+    pub fn product(&self) -> Option<Value> {
+        match &self.artifact {
+            _ if !self.ending.is_success() => None,
+            Artifact::Value(value) => value.whole(),
+            _ => self.outputs.clone(),
+        }
+    }
+
+    /// The objects that the task made.
+    pub fn objects(&self) -> impl Iterator<Item = ObjectId> {
+        self.artifact.object().into_iter().chain(self.outputs.iter().flat_map(Value::objects))
+    }
+
+    /// Those of them that must be in the durable store before the result counts. `stores_value` is
+    /// as in [`JobSpec::stores_values`](crate::JobSpec::stores_values).
+    pub fn durable_objects(&self, stores_value: bool) -> impl Iterator<Item = ObjectId> {
+        let is_value = matches!(self.artifact, Artifact::Value(_));
+        let artifact = self.artifact.object().filter(|_| stores_value || !is_value);
+        let outputs = self.outputs.iter().filter(move |_| stores_value);
+        artifact.into_iter().chain(outputs.flat_map(Value::objects))
     }
 }
 
@@ -170,6 +208,10 @@ impl Artifact {
             | Self::Exception(output)
             | Self::Format1 { files: output } => Some(output),
         }
+    }
+
+    pub fn object(&self) -> Option<ObjectId> {
+        self.output()?.object
     }
 
     /// How many of the artifact's bytes are in the store of results.
@@ -197,12 +239,32 @@ impl Ending {
             | Self::Incomplete(_)
             | Self::Crashed(_) => true,
             Self::Lost | Self::Stopped | Self::Unstartable(_) | Self::Returned => false,
+            Self::InputLost(_) | Self::InputFailed(_) => false,
         }
+    }
+
+    /// Whether the task did not start for want of an input.
+    pub fn lacks_input(&self) -> bool {
+        matches!(self, Self::InputLost(_) | Self::InputFailed(_))
     }
 }
 
 impl Output {
-    /// How many bytes are in the blob store.
+    pub fn inline(bytes: Bytes) -> Self {
+        Self { length: bytes.len() as u64, tail: bytes, ..Self::default() }
+    }
+
+    pub fn of_object(object: ObjectId) -> Self {
+        Self { length: object.length(), object: Some(object), ..Self::default() }
+    }
+
+    /// The whole stream, or `None` if some of it is in a blob.
+    pub fn whole(&self) -> Option<Value> {
+        let inline = || (self.stored() == 0).then(|| Value::Inline(self.tail.clone()));
+        self.object.map(Value::Object).or_else(inline)
+    }
+
+    /// How many bytes are not in the tail.
     pub fn stored(&self) -> u64 {
         self.length.saturating_sub(self.tail.len() as u64)
     }

@@ -2,7 +2,7 @@
 //!
 //! Clients can reach `dunlin.>`, and nothing else.
 
-use crate::{AttemptId, JobId, NodeId, Stream, TaskId};
+use crate::{AttemptId, NodeId, Stream, TaskId};
 
 pub const PUBLIC: &str = "dunlin.>";
 
@@ -13,6 +13,13 @@ pub const WAIT: &str = "dunlin.wait";
 pub const RESULTS: &str = "dunlin.results";
 pub const COLLECT: &str = "dunlin.collect";
 pub const OUTPUT: &str = "dunlin.output";
+pub const PRODUCTS: &str = "dunlin.products";
+pub const OBJECT_FIND: &str = "dunlin.object.find";
+pub const OBJECT_KEEP: &str = "dunlin.object.keep";
+pub const OBJECT_PEERS: &str = "dunlin.object.peers";
+pub const OBJECT_RELEASE: &str = "dunlin.object.release";
+pub const PIECE_READ: &str = "dunlin.store.piece.read";
+pub const PIECE_WRITE: &str = "dunlin.store.piece.write";
 pub const CANCEL: &str = "dunlin.cancel";
 pub const WITHDRAW: &str = "dunlin.withdraw";
 pub const RETRY: &str = "dunlin.retry";
@@ -39,6 +46,37 @@ pub const MODEL_TRAIN: &str = "dunlin.model.train";
 /// The requests that the dashboard may make. None of them changes anything.
 pub const WATCHING: [&str; 8] =
     [ACTIVITY, EXPLAIN, JOBS, MODEL_LIST, NODES, OUTPUT, RESULTS, STATUS];
+
+/// Between them, these match the requests that carry no bulk data.
+pub const LIGHT_REQUESTS: [&str; 2] = ["dunlin.*", "dunlin.*.*"];
+/// This matches the others, which reach the controller on its connection for data.
+pub const BULK_REQUESTS: &str = "dunlin.*.*.>";
+
+/// An agent makes a request by putting this before its subject. It does so to move objects, and on
+/// behalf of the calls that it runs.
+pub const FROM_AGENT: &str = "flock.agent.";
+/// The only requests that it may make. Those about a job are limited to jobs that calls submitted.
+pub const AGENTS_REQUESTS: [&str; 19] = [
+    SUBMIT,
+    UPLOAD,
+    STATUS,
+    WAIT,
+    RESULTS,
+    COLLECT,
+    OUTPUT,
+    CANCEL,
+    WITHDRAW,
+    RETRY,
+    EXPLAIN,
+    NODES,
+    PRODUCTS,
+    OBJECT_FIND,
+    OBJECT_KEEP,
+    OBJECT_PEERS,
+    OBJECT_RELEASE,
+    PIECE_READ,
+    PIECE_WRITE,
+];
 
 /// Where the controller can ask every NATS server about its settings.
 pub const SERVERS: &str = "flock.servers";
@@ -68,11 +106,12 @@ pub const MARKS: &str = "flock.store.mark";
 pub const DECISIONS: &str = "flock.store.decisions";
 pub const SAMPLES: &str = "flock.store.samples";
 pub const OUTPUT_BLOBS: &str = "flock.store.output";
-/// This is below [`OUTPUT_BLOBS`], so anyone who may write logs may also write results.
+/// Where the artifacts are of results that name no object.
 pub const RESULT_BLOBS: &str = "flock.store.output.result";
 /// Matches every [`output_key`]. It has a fixed number of tokens, so under [`OUTPUT_BLOBS`] it does
 /// not also match what is under [`RESULT_BLOBS`].
 pub const ANY_OUTPUT_KEY: &str = "*.*.*.*.*";
+pub const OBJECT_PIECES: &str = "flock.store.object";
 pub const UPLOAD_BLOBS: &str = "flock.store.upload";
 pub const VALUE_BLOBS: &str = "flock.store.value";
 pub const MODEL_BLOBS: &str = "flock.store.model";
@@ -83,16 +122,6 @@ pub fn orders(node: NodeId) -> String {
 
 pub fn notes(node: NodeId) -> String {
     format!("{NOTES}.{node}")
-}
-
-/// A pattern for every [`output_key`] of one job.
-pub fn output_keys(job: JobId) -> String {
-    format!("{job}.>")
-}
-
-/// A pattern for every [`output_key`] of one attempt.
-pub fn attempt_keys(task: TaskId, attempt: AttemptId) -> String {
-    format!("{task}.{attempt}.*")
 }
 
 /// The key, under [`OUTPUT_BLOBS`] or [`RESULT_BLOBS`], of what one attempt wrote to one stream.

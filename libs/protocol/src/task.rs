@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::spans::Sampling;
-use crate::{AttemptId, Input, Inputs, Policy, RunId, Step, TaskId, Template};
+use crate::{AttemptId, Input, Inputs, ObjectId, Policy, RunId, Step, TaskId, Template, Value};
 
 /// Consecutive tasks of one job, sent as one template and a range.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,6 +91,11 @@ pub struct Attempt {
     /// Whether the job has used up its share of the journal, so that all but the shortest output
     /// goes to the blob stores.
     pub spares_journal: bool,
+    /// As in [`JobSpec::stores_values`](crate::JobSpec::stores_values).
+    pub stores_value: bool,
+    /// Whether the task is a call that was dealt ahead of its argument. It refers to one result,
+    /// which a task on the same node is about to give.
+    pub is_chained: bool,
     /// How many times the task has changed owner. The count numbers its moves, and also limits
     /// them. It travels with the task because, if each node kept its own, two busy neighbours could
     /// trade the task forever.
@@ -113,9 +118,21 @@ impl TaskBatch {
         })
     }
 
+    /// The objects that the tasks need, as far as they are known, perhaps with repeats.
+    pub fn objects(&self) -> impl Iterator<Item = ObjectId> {
+        self.template.body.values().chain(self.inputs.listed()).flat_map(Value::objects)
+    }
+
     /// Estimates the encoded size, in bytes.
     pub fn bytes(&self) -> usize {
         128 + self.template.bytes() + self.inputs.bytes() + 32 * self.attempt.path.len()
+    }
+}
+
+impl Task {
+    /// The objects that must be on the task's node before it starts, as far as they are known.
+    pub fn objects(&self) -> impl Iterator<Item = ObjectId> {
+        self.template.body.values().chain(&self.input.value).flat_map(Value::objects)
     }
 }
 

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::blob::BlobRef;
 use crate::{Call, Command, Function, Resources, Value};
 
 /// What a job's tasks have in common, and a node needs to know to run them.
@@ -42,15 +41,14 @@ impl Body {
         }
     }
 
-    /// The uploads that every task with this body needs.
-    pub fn stored(&self) -> impl Iterator<Item = BlobRef> {
-        let (files, code) = match self {
-            Self::Command(command) => (&command.send[..], None),
-            Self::Call(Call { function: Function::Code(code), .. }) => (&[][..], Some(code)),
-            Self::Call(_) => (&[][..], None),
+    /// The files or the function that every task with this body needs.
+    pub fn values(&self) -> impl Iterator<Item = &Value> {
+        let (command, code) = match self {
+            Self::Command(command) => (Some(command), None),
+            Self::Call(Call { function: Function::Code(code), .. }) => (None, Some(code)),
+            Self::Call(_) => (None, None),
         };
-        let contents = files.iter().filter_map(|file| file.contents.as_ref());
-        contents.chain(code).filter_map(Value::stored)
+        command.into_iter().flat_map(Command::values).chain(code)
     }
 
     /// Whether the user asked for the same work both times. A pool may have been set again in

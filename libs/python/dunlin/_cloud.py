@@ -11,7 +11,7 @@ import io
 import pickle
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from types import CodeType
 from typing import Any
@@ -20,6 +20,7 @@ import cloudpickle
 from cloudpickle import cloudpickle as internals
 
 from . import _exceptions
+from .buffers import BufferCollector, Placeable
 from .introspection import CACHED_FUNCTION, is_importable
 from .pickle_format import PROTOCOL, set_class_state
 
@@ -36,6 +37,8 @@ sent_classes: weakref.WeakSet[type] = weakref.WeakSet()
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         cls = type(obj)
+        if issubclass(cls, Placeable):
+            return obj._placeholder().__reduce_ex__(PROTOCOL)
         # Tracebacks need the name of a function's file, which cloudpickle drops.
         if cls is CodeType and obj.co_filename != PLACEHOLDER_FILE:
             return named, (obj.replace(co_filename=PLACEHOLDER_FILE), obj.co_filename)
@@ -71,14 +74,14 @@ class Unpickler(pickle.Unpickler):
         return functools.partial(set_unless_own, found) if name == "_class_setstate" else found
 
 
-def dumps(value: object) -> bytes:
+def dumps(value: object, collector: BufferCollector | None = None) -> bytes:
     file = io.BytesIO()
-    Pickler(file, PROTOCOL).dump(value)
+    Pickler(file, PROTOCOL, collector).dump(value)
     return file.getvalue()
 
 
-def loads(pickled: bytes) -> Any:
-    return Unpickler(io.BytesIO(pickled)).load()
+def loads(pickled: bytes, buffers: Iterable[Any] = ()) -> Any:
+    return Unpickler(io.BytesIO(pickled), buffers=buffers).load()
 
 
 def named(code: CodeType, file: str) -> CodeType:

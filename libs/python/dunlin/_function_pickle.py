@@ -3,11 +3,12 @@
 import functools
 import io
 import pickle
+import sys
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ._cloud import Pickler
-from .buffers import BufferCollector
+from .buffers import FUNCTIONS_LARGE_BYTES, BufferCollector, Keeper, Pickled
 from .introspection import ATOMS, is_importable
 from .pickle_format import CONTINUATION, PROTOCOL
 
@@ -22,35 +23,37 @@ class FunctionPickle:
     pickled as a continuation of the function's pickle. All others are pickled on their own.
     """
 
-    def __init__(self, function: object) -> None:
+    def __init__(self, function: object, keep: Keeper) -> None:
         self._function = function
         self._file = io.BytesIO()
         # The pickler must not refer back to this object. That cycle would keep the function alive
         # after it has been submitted.
-        collector = BufferCollector()
-        self._pickler = Pickler(self._file, PROTOCOL, collector)
+        self._collector = BufferCollector(FUNCTIONS_LARGE_BYTES)
+        self._pickler = Pickler(self._file, PROTOCOL, self._collector)
         self._pickler.dump(function)
-        collector.close()
         self.pickled = self._file.getvalue()
-        self.buffers = collector.buffers
+        self._keep = keep
+        self.buffers = list(map(keep, self._collector.buffers))
+        self._collector.reset()
 
-    def dump_arguments(self, arguments: object, may_have_changed: bool = False) -> bytes:
+    def dump_arguments(self, arguments: object, may_have_changed: bool = False) -> Pickled:
         file = io.BytesIO()
-        alone = Pickler(file, PROTOCOL)
+        collector = BufferCollector(takes_futures=True)
+        alone = Pickler(file, PROTOCOL, collector)
         alone.dump(arguments)
         memo = alone.memo.copy()
         if self._copied_ids.isdisjoint(memo) or (may_have_changed and self._has_changed()):
-            return file.getvalue()
+            return file.getvalue(), collector.buffers
         return self._dump_continuation(arguments, memo)
 
-    def dump_later_arguments(self, arguments: object) -> bytes:
+    def dump_later_arguments(self, arguments: object) -> Pickled:
         """Like `dump_arguments`, for when the function's objects may have changed since.
 
         If they have, the arguments are pickled on their own, so that they arrive as they are now.
         """
         return self.dump_arguments(arguments, True)
 
-    def _dump_continuation(self, arguments: object, memo: dict[int, tuple[int, Any]]) -> bytes:
+    def _dump_continuation(self, arguments: object, memo: dict[int, tuple[int, Any]]) -> Pickled:
         """`memo` maps the id of each object in the arguments to its position and the object."""
         self._pickler.memo = self._memo_after_function
         self._file.seek(0)
@@ -63,13 +66,19 @@ class FunctionPickle:
             if type(obj) is FunctionType and id not in self._copied_ids and not is_importable(obj)
         }
         if functions:
+            # Their arrays must be in those bytes too.
+            self._collector.reset(large_bytes=sys.maxsize)
             self._pickler.dump({"functions": [functions[place] for place in sorted(functions)]})
+        self._collector.reset(takes_futures=True)
         self._pickler.dump(arguments)
-        return CONTINUATION + self._file.getvalue()
+        buffers = self._collector.buffers
+        self._collector.reset()
+        return CONTINUATION + self._file.getvalue(), buffers
 
     def _has_changed(self) -> bool:
-        now = FunctionPickle(self._function)
-        return now.pickled != self.pickled or now.buffers != self.buffers
+        now = FunctionPickle(self._function, self._keep)
+        ours, theirs = ([buffer.id for buffer in one.buffers] for one in (self, now))
+        return now.pickled != self.pickled or ours != theirs
 
     @functools.cached_property
     def _memo_after_function(self) -> Any:

@@ -1,10 +1,13 @@
 """The Rust client. Requests and replies are JSON text. A call that blocks releases the GIL."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import final
 
 OUTPUT_BYTES: int
+
+_Payload = bytes | list[bytes | Object | Reference]
 
 def after_fork() -> None:
     """This must be called in the child after each fork."""
@@ -16,7 +19,38 @@ def inherited_env() -> dict[str, str]:
 class Target:
     """A submission of calls, complete except for their arguments."""
 
-    def __new__(cls, body: str, code: bytes | None) -> Target: ...
+    def __new__(cls, body: str, code: bytes | None, buffers: list[Object]) -> Target: ...
+
+@final
+class Mapping:
+    """A private, writable mapping of an object."""
+
+    address: int
+    length: int
+
+@final
+class Object:
+    """An object on this machine. Its file is deleted when this is, and no call needs it."""
+
+    id: str
+
+@final
+class Reference:
+    """A hold on a call's value, which the cluster keeps for as long as this lives."""
+
+    def value(self, seconds: float | None) -> bytes | bytearray | Mapping | BaseException:
+        """Waits for the value, and fetches it. Returns the call's failure if it has no value."""
+
+    def fetch_eagerly(self) -> None: ...
+
+@final
+class Folder:
+    """A node's folder of objects."""
+
+    def __new__(cls, path: str) -> Folder: ...
+    def read(self, id: str) -> bytearray | Mapping: ...
+    def write(self, parts: Sequence[bytes | memoryview]) -> str:
+        """Makes an object, and returns the body of the frame that hands it to the agent."""
 
 @final
 class Collector:
@@ -36,6 +70,8 @@ class Connection:
     def __new__(
         cls, home: str | PathLike[str] | None, config: str | PathLike[str] | None
     ) -> Connection: ...
+    @staticmethod
+    def in_worker() -> Connection: ...
     def request(self, subject: str, body: str) -> str: ...
     def submit(self, body: str, send: list[str], here: str) -> tuple[int, str | None]:
         """Stores a job of commands. Returns its id, and a warning if its deadline is out of reach.
@@ -49,23 +85,34 @@ class Connection:
     def output(self, job: int, task: int, stderr: bool) -> bytes: ...
     def tasks(self, body: str) -> TaskPages: ...
     def collect(self, job: int) -> Collector: ...
-    def store(self, target: Target, arguments: list[bytes]) -> tuple[int, str | None]:
+    def store(self, target: Target, arguments: list[_Payload]) -> tuple[int, str | None]:
         """Like `submit`, but stores a job of calls, with one for each item of `arguments`."""
 
-    def call(self, first: int, target: Target, arguments: list[bytes]) -> bool:
+    def call(self, first: int, target: Target, arguments: list[_Payload]) -> bool:
         """Makes calls with consecutive ids from `first`. `news` returns their outcomes.
 
         Calls wait in memory until they are stored. This returns whether there is room for more.
         """
 
+    def call_one(self, id: int, target: Target, arguments: _Payload) -> tuple[Reference, bool]:
+        """Like `call`, but a long value is left in the cluster until it is asked for."""
+
+    def make_object(self, parts: Sequence[bytes | memoryview]) -> Object: ...
+    def put(self, value: bytes | Object) -> Reference: ...
+    def fetch_all(self) -> None:
+        """Fetches every value that there is a reference to."""
+
+    def forget_all(self) -> None:
+        """Deletes this connection's objects, and lets the cluster drop its values."""
+
     def wait_for_room(self, seconds: float | None) -> bool: ...
-    def is_running(self, id: int) -> bool: ...
+    def is_running(self, call: Reference) -> bool: ...
     def cancel(self, first: int, count: int) -> None: ...
     def cancel_unstarted(self, first: int, count: int) -> None: ...
     def watch(self, id: int, job: int) -> None:
         """Makes `news` return the job's final status, as the outcome with this id."""
 
-    def news(self) -> tuple[list[tuple[int, bytes | BaseException]], str | None] | None:
+    def news(self) -> tuple[list[tuple[int, bytes | Reference | BaseException]], str | None] | None:
         """Waits for outcomes, or for a reason why calls cannot start. Returns None after `close`.
 
         The pair holds the outcomes, each with its id, and then the reason if there is one.

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from cloudpickle import cloudpickle as internals
 
 from ._cloud import Pickler
-from .buffers import BufferCollector
+from .buffers import FUNCTIONS_LARGE_BYTES, BufferCollector, Keeper, Pickled
 from .introspection import ATOMS
 from .pickle_format import PROTOCOL
 
@@ -25,24 +25,24 @@ SET_OPCODES = (pickle.EMPTY_SET + pickle.MEMOIZE, pickle.FROZENSET + pickle.MEMO
 class RepeatableFunctionPickle:
     """A pickled function. The arguments of its calls are always pickled on their own."""
 
-    def __init__(self, function: object, key: str) -> None:
+    def __init__(self, function: object, key: str, keep: Keeper) -> None:
         self._ids = _ClassIds(key)
-        collector = BufferCollector()
+        collector = BufferCollector(FUNCTIONS_LARGE_BYTES)
         self.pickled = self._dump(function, collector)
-        self.buffers = collector.buffers
+        self.buffers = list(map(keep, collector.buffers))
 
-    def dump_arguments(self, arguments: object) -> bytes:
-        return self._dump(arguments, None)
+    def dump_arguments(self, arguments: object) -> Pickled:
+        collector = BufferCollector(takes_futures=True)
+        return self._dump(arguments, collector), collector.buffers
 
-    def _dump(self, value: object, collector: BufferCollector | None) -> bytes:
+    def _dump(self, value: object, collector: BufferCollector) -> bytes:
         file = io.BytesIO()
         _StableIdPickler(file, self._ids, collector).dump(value)
         pickled = file.getvalue()
         if not any(opcodes in pickled for opcodes in SET_OPCODES):
             return pickled
         # The value seems to have a set, so it is pickled again by the slower pickler.
-        if collector is not None:
-            collector.buffers.clear()
+        collector.buffers.clear()
         file = io.BytesIO()
         _SetSortingPickler(file, self._ids, collector).dump(value)
         return file.getvalue()

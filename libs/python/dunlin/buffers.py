@@ -1,49 +1,71 @@
-"""Keeps a function's large arrays out of its pickle, so that workers need not copy them."""
+"""Keeps large arrays and the values of futures out of a pickle, so that each travels by itself."""
 
-import mmap
-import os
+from __future__ import annotations
+
 import pickle
-import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .values import LARGE_BYTES, Data
+
+if TYPE_CHECKING:
+    from ._native import Object, Reference
 
 # An array of at least this many bytes is kept out of its function's pickle.
-LARGE_BYTES = 256 << 10
+FUNCTIONS_LARGE_BYTES = 256 << 10
+MISPLACED_FUTURE = (
+    "a future can be passed only among the arguments of a call; use its result() anywhere else"
+)
+
+# A pickle, and the buffers that were kept out of it.
+Pickled = tuple[bytes, list[memoryview]]
+# Makes an object of an array's contents as they are now.
+Keeper = Callable[[memoryview], "Object"]
+
+
+class Placeholder(bytearray):
+    """Stands in a pickle for a future's value. A worker is given that value in its place."""
+
+    __slots__ = ("load", "owner", "reference")
+
+    def __init__(self, reference: Reference, load: Callable[[Data], Any], owner: object) -> None:
+        self.reference = reference
+        self.load = load
+        # The connection that the reference belongs to.
+        self.owner = owner
+
+    def __reduce_ex__(self, _: object) -> tuple[Any, ...]:
+        return self.load, (pickle.PickleBuffer(self),)
+
+
+class Placeable:
+    """Something that a `Placeholder` stands for among a call's arguments."""
+
+    def _placeholder(self) -> Placeholder:
+        raise NotImplementedError
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError(MISPLACED_FUTURE)
 
 
 class BufferCollector:
-    """In a client: a pickler's `buffer_callback`, which takes large arrays until it is closed."""
+    """A pickler's `buffer_callback`, which takes large arrays and placeholders, in order."""
 
-    def __init__(self) -> None:
-        self.buffers: list[bytes] = []
-        self._is_closed = False
+    def __init__(self, large_bytes: int = LARGE_BYTES, takes_futures: bool = False) -> None:
+        self.reset(large_bytes, takes_futures)
 
-    def close(self) -> None:
-        self._is_closed = True
+    def reset(self, large_bytes: int = LARGE_BYTES, takes_futures: bool = False) -> None:
+        self.buffers: list[memoryview] = []
+        self._large_bytes = large_bytes
+        self._takes_futures = takes_futures
 
     def __call__(self, buffer: pickle.PickleBuffer) -> bool:
         """Returns True if the buffer is to stay in the pickle."""
-        if self._is_closed or buffer.raw().nbytes < LARGE_BYTES:
+        view = buffer.raw()
+        if type(view.obj) is Placeholder:
+            if not self._takes_futures:
+                raise TypeError(MISPLACED_FUTURE)
+        elif view.nbytes < self._large_bytes:
             return True
-        self.buffers.append(buffer.raw().tobytes())
+        self.buffers.append(view)
         return False
-
-
-class MappedBuffers:
-    """In a worker: the contents of a function's large arrays, in a file that lives in memory.
-
-    Each copy of the function maps the file privately, and so pays only for the pages it writes to.
-    """
-
-    def __init__(self, buffers: list[bytes]) -> None:
-        self._descriptor = os.memfd_create("dunlin-buffers")
-        weakref.finalize(self, os.close, self._descriptor)
-        self._slices = []
-        with open(self._descriptor, "wb", closefd=False) as file:
-            for buffer in buffers:
-                self._slices.append(slice(file.tell(), file.tell() + len(buffer)))
-                padding = bytes(-len(buffer) % mmap.PAGESIZE)
-                file.writelines([buffer, padding])
-
-    def new_views(self) -> list[memoryview]:
-        """Maps the buffers afresh. Writes to these views are not seen through any others."""
-        whole = memoryview(mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_COPY))
-        return [whole[part] for part in self._slices]

@@ -8,16 +8,20 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import islice
+from itertools import islice, repeat
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from . import _native, current
 from .job import EmptyJob, Job, skip_empty_jobs
 from .map_results import MapResults
 from .options import Options, Path, encode
-from .pickling import Dumper
-from .session import Future, Scope, Session
+from .outcomes import load_pickle
+from .payloads import Payloads
+from .pickling import Arguments, dump_value
+from .session import Future, Payload, Scope, Session, worker_session
 from .targets import Function, PreparedFunction, Targets
+from .values import INLINE_BYTES
 
 if TYPE_CHECKING:
     from typing import Self
@@ -30,6 +34,10 @@ T = TypeVar("T")
 # chunk ends when it has this many calls, or when their arguments take more than this many bytes.
 CHUNK_CALLS = 1024
 CHUNK_BYTES = 4 << 20
+# What a call that has objects or futures counts for, which makes 16 such calls a chunk.
+PARTS_BYTES = CHUNK_BYTES // 16
+# With one of these set, even a client inside a call connects as any other does.
+CLUSTER_VARIABLES = frozenset({"DUNLIN_HOME", "DUNLIN_CONFIG", "DUNLIN_NATS_URL"})
 
 
 class Executor(concurrent.futures.Executor):
@@ -57,6 +65,7 @@ class Executor(concurrent.futures.Executor):
         self._pool = pool
         self._options = skip_empty_jobs(options)
         self._scope = Scope(outer)
+        self._payloads = Payloads(session)
         self._targets = Targets(session, pool, self._options)
 
     def options(self, **options: Unpack[Options]) -> Executor:
@@ -74,14 +83,32 @@ class Executor(concurrent.futures.Executor):
         The function and its arguments are sent as they are now. If they cannot be pickled, this
         method raises the error itself. It returns before the call is stored in the cluster, and
         blocks only if too many calls are already waiting to be stored.
+
+        An argument may be the future of another call, or have such futures in it. The call then
+        runs once those are done, with their values, and fails as soon as one of them does.
         """
         target, dump, _, load = self._targets.for_calls(fn)
-        arguments = dump([args, kwargs] if kwargs else args)
+        arguments = self._payloads.of(dump([args, kwargs] if kwargs else args))
         session = self._session
         if not session.has_room:
             session.wait_for_room()
         future: Future[T] = Future(session, self._scope, load)
-        future._id = session.call(future, target, [arguments])
+        session.call_one(future, target, arguments)
+        return future
+
+    def put(self, value: T) -> Future[T]:
+        """Returns a future that is already done with this value, for passing to many calls.
+
+        The value is taken as it is now. It is pickled once, and travels to each node at most once
+        while the future lives.
+        """
+        parts = dump_value(value)
+        connection = self._session.connection
+        is_short = len(parts) == 1 and len(parts[0]) <= INLINE_BYTES
+        future: Future[T] = Future(self._session, self._scope, load_pickle)
+        reference = connection.put(bytes(parts[0]) if is_short else connection.make_object(parts))
+        future._reference = reference
+        future._settle(0, reference)
         return future
 
     def map(
@@ -116,7 +143,8 @@ class Executor(concurrent.futures.Executor):
         calls = zip(*iterables, strict=False)
         prepared = self._targets.for_calls(fn)
         try:
-            for chunk in _in_chunks(islice(calls, buffersize), _dumper(prepared, iterables)):
+            dump = self._dumper(prepared, iterables)
+            for chunk in _in_chunks(islice(calls, buffersize), dump):
                 if not results.call(prepared.target, chunk):
                     break
         except BaseException:
@@ -131,7 +159,7 @@ class Executor(concurrent.futures.Executor):
         It returns once the job is on disk. `Job.results` gives the results in order.
         """
         prepared = self._targets.for_job(fn)
-        dump = _dumper(prepared, iterables)
+        dump = self._dumper(prepared, iterables, waits=True)
         arguments = [dump(args) for args in zip(*iterables, strict=False)]
         if not arguments:
             return self._empty_job()
@@ -239,7 +267,19 @@ class Executor(concurrent.futures.Executor):
     ) -> None:
         if (args := next(calls, None)) is not None:
             prepared = self._targets.for_calls(fn)
-            results.call(prepared.target, [prepared.dump(args)])
+            results.call(prepared.target, [self._payloads.of(prepared.dump(args))])
+
+    def _dumper(
+        self, prepared: PreparedFunction, iterables: Iterable[Iterable[Any]], waits: bool = False
+    ) -> Callable[[Arguments], Payload]:
+        """Chooses how to encode the arguments that come from these iterables.
+
+        A lazy iterable runs the user's code between items, which may change the function's objects.
+        """
+        are_plain = all(type(items) in (list, tuple, range, repeat) for items in iterables)
+        dump = prepared.dump if are_plain else prepared.dump_later
+        payloads = Payloads(self._session, are_plain, waits)
+        return lambda args: whole if type(whole := dump(args)) is bytes else payloads.of(whole)
 
     def _empty_job(self) -> Job:
         return EmptyJob(self._session, self._options)
@@ -249,6 +289,8 @@ class Executor(concurrent.futures.Executor):
     ) -> tuple[int, str | None]:
         """Stores a job, and returns its id and any warning about it."""
         body = {**self._options, **fields}
+        if self._session.is_in_worker:
+            body["parent"] = current.call.task()
         if "cwd" in self._options:
             body["cwd"] = os.fspath(self._options["cwd"])
         paths = [os.fspath(path) for path in send]
@@ -266,8 +308,9 @@ class Client(Executor):
         with dunlin.Client() as client:
             squares = list(client.map(square, range(100_000)))
 
-    By default it connects to the cluster that the `dunlin` command would use. It is safe to share
-    between threads. A forked child cannot use its parent's client, but can make its own.
+    By default it connects to the cluster that the `dunlin` command would use, or inside a call to
+    the cluster that runs the call. It is safe to share between threads. A forked child cannot use
+    its parent's client, but can make its own.
     `dunlin.Executor` says what can be called, and what leaving the `with` block does.
 
     Args:
@@ -289,7 +332,12 @@ class Client(Executor):
         config: Path | None = None,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(Session(home, config), pool, options)
+        names_cluster = home or config or not CLUSTER_VARIABLES.isdisjoint(os.environ)
+        if current.call.frame is not None and not names_cluster:
+            session = worker_session(os.getpid())
+        else:
+            session = Session(_native.Connection(home, config))
+        super().__init__(session, pool, options)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Refuses further calls to this client, and to any executor that `options` made from it.
@@ -300,29 +348,28 @@ class Client(Executor):
             wait: Return only when all the calls are done.
             cancel_futures: Cancel the calls that have not started. The others still finish.
         """
+        if self._session.is_in_worker:
+            return super().shutdown(wait, cancel_futures=cancel_futures)
         self._session.close(wait, cancel_unstarted=cancel_futures)
+        if wait:
+            self._session.fetch_all()
 
     def _abandon(self) -> None:
+        if self._session.is_in_worker:
+            return super()._abandon()
         self._session.abandon()
 
 
-def _dumper(prepared: PreparedFunction, iterables: Iterable[Iterable[Any]]) -> Dumper:
-    """Chooses how to encode the arguments that come from these iterables.
-
-    A lazy iterable runs the user's code between items, which may change the function's objects.
-    """
-    are_plain = all(type(items) in (list, tuple, range) for items in iterables)
-    return prepared.dump if are_plain else prepared.dump_later
-
-
-def _in_chunks(calls: Iterator[tuple[Any, ...]], dump: Dumper) -> Iterator[list[bytes]]:
+def _in_chunks(
+    calls: Iterator[tuple[Any, ...]], dump: Callable[[Arguments], Payload]
+) -> Iterator[list[Payload]]:
     while True:
         chunk = []
         size = 0
         for args in islice(calls, CHUNK_CALLS):
             arguments = dump(args)
             chunk.append(arguments)
-            size += len(arguments)
+            size += len(arguments) if type(arguments) is bytes else PARTS_BYTES
             if size > CHUNK_BYTES:
                 break
         if not chunk:

@@ -9,35 +9,39 @@ import gc
 import io
 import pickle
 import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from .buffers import MappedBuffers
 from .introspection import is_constant
 from .kept_state import ArgumentFunctions, KeptState
 from .pickle_format import CONTINUATION
 from .snapshot import OpaqueObject, Snapshot
 from .unpickler import CopyBuilder, CopyUnpickler
+from .values import Data
 
 # Once calls have changed a function more often than this, no more snapshots of it are taken.
 CHANGES_MAX = 2
 # Copies often have reference cycles, so garbage is collected whenever they add up to this much.
 GARBAGE_BYTES = 64 << 20
-# A copy's mapping of buffers holds a descriptor, so it counts as this much more garbage.
+# A copy's large arrays are mapped, and count as only this much more garbage.
 MAPPING_BYTES = 1 << 20
 
 _all_copies: weakref.WeakSet["Copies"] = weakref.WeakSet()
 
 
 class Copies:
-    """Makes the copies of one function. A copy is used again only if no call has changed it."""
+    """Makes the copies of one function. A copy is used again only if no call has changed it.
+
+    Each of `buffers` gives a new, private view of one of the function's large arrays.
+    """
 
     # The instance that served the latest call. Functions can share a class, and it is this one's
     # attributes that are on the classes now.
     _active: "Copies | None" = None
 
-    def __init__(self, pickled: bytes, buffers: list[bytes]) -> None:
+    def __init__(self, pickled: bytes, buffers: Sequence[Callable[[], Data]]) -> None:
         self._pickled = pickled
-        self._buffers = MappedBuffers(buffers) if buffers else None
+        self._buffers = buffers
         self._kept = KeptState()
         self._argument_functions = ArgumentFunctions(self._kept)
         self._garbage_bytes = 0
@@ -52,21 +56,22 @@ class Copies:
         self._unpickler: CopyUnpickler | None = None
         _all_copies.add(self)
 
-    def for_call(self, payload: bytes) -> tuple[Any, Any]:
-        """Returns the function to call, and the arguments that are pickled in `payload`."""
+    def for_call(self, payload: bytes, buffers: Sequence[Data]) -> tuple[Any, Any]:
+        """Returns the function to call, and the arguments that are in `payload` and `buffers`."""
         if Copies._active is not self:
             if Copies._active is not None:
                 Copies._active._deactivate()
             Copies._active = self
         if payload[0] == CONTINUATION[0]:
             self._keep_what_was_loaded()
-            _, arguments = self._make_copy(continuation=payload[1:])
+            _, arguments = self._make_copy(payload[1:], buffers)
             return self._function, arguments
         if not self._is_constant:
             self._refresh()
         if payload.find(b"cloudpickle") < 0:
-            return self._function, pickle.loads(payload)
-        return self._function, CopyUnpickler(io.BytesIO(payload), (), CopyBuilder({}, {})).load()
+            return self._function, pickle.loads(payload, buffers=buffers)
+        unpickler = CopyUnpickler(io.BytesIO(payload), buffers, CopyBuilder({}, {}))
+        return self._function, unpickler.load()
 
     def clear_globals(self) -> None:
         self._kept.clear_globals()
@@ -79,6 +84,10 @@ class Copies:
         if self._kept.has_classes():
             # Only a new copy puts the saved attributes back.
             self._snapshot = None
+        if self._buffers:
+            # The copy's mappings would keep the space of objects that have been deleted.
+            self._keep_what_was_loaded()
+            self._function = self._snapshot = self._unpickler = None
 
     def _refresh(self) -> None:
         """Makes a new copy, unless the snapshot shows that the latest one is unchanged."""
@@ -88,7 +97,7 @@ class Copies:
                 return
             self._change_count += 1
         self._keep_what_was_loaded()
-        unpickler, _ = self._make_copy(continuation=b"")
+        unpickler, _ = self._make_copy(b"", ())
         if self._unpickler is None:
             # Many functions are called only once, so no snapshot is taken of the first copy.
             self._is_constant = is_constant(self._function)
@@ -108,7 +117,7 @@ class Copies:
         except OpaqueObject:
             self._change_count = CHANGES_MAX + 1
 
-    def _make_copy(self, continuation: bytes) -> tuple[CopyUnpickler, Any]:
+    def _make_copy(self, continuation: bytes, their_buffers: Sequence[Data]) -> tuple[CopyUnpickler, Any]:
         """Unpickles a new copy of the function, and then any arguments that continue its pickle.
 
         Returns the unpickler, and those arguments or None.
@@ -117,7 +126,7 @@ class Copies:
         self._is_constant = False
         builder = self._kept.start_copy()
         self._count_garbage()
-        buffers = self._buffers.new_views() if self._buffers else []
+        buffers = [*(view() for view in self._buffers), *their_buffers]
         if continuation:
             self._argument_functions.expect(continuation)
 

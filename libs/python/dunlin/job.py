@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any, cast
 
-from . import _native
+from . import _native, current
 from .errors import RequestRefused
 from .options import Changes, Options, Path, encode
 from .outcomes import Outcome, load_json, load_pickle
@@ -62,7 +62,8 @@ class Job:
         """
         if timeout is not None:
             return self.future().result(timeout)
-        status: Reply = json.loads(self._session.connection.wait(self._id))
+        with current.call.waiting():
+            status: Reply = json.loads(self._session.connection.wait(self._id))
         return status
 
     def __await__(self) -> Generator[Any, None, Reply]:
@@ -120,7 +121,9 @@ class Job:
         outcomes: dict[int, Outcome] = {}
         for position in range(sum(status["counts"].values())):
             while position not in outcomes:
-                if (more := collector.next()) is None:
+                with current.call.waiting():
+                    more = collector.next()
+                if more is None:
                     raise concurrent.futures.CancelledError
                 outcomes.update(more)
             yield load(outcomes.pop(position))
@@ -209,6 +212,7 @@ def _dependencies(options: Options, name: str) -> list[Any]:
 def _load_output(outcome: Outcome) -> bytes:
     if isinstance(outcome, BaseException):
         raise outcome
+    assert isinstance(outcome, bytes)
     if len(outcome) == _native.OUTPUT_BYTES:
         warning = f"only the first {len(outcome) >> 20} MiB of a task's output is kept"
         warnings.warn(warning, RuntimeWarning, stacklevel=3)

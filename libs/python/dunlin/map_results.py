@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import Any
 
-from . import _native
+from . import _native, current
 from .outcomes import Loader, Outcome
-from .session import Scope, Session
+from .session import Payload, Scope, Session
 
 
 class MapResults:
@@ -29,7 +29,7 @@ class MapResults:
         self._awaited_id = -1
         self._awaited_arrived = threading.Event()
 
-    def call(self, target: _native.Target, arguments: list[bytes]) -> bool:
+    def call(self, target: _native.Target, arguments: list[Payload]) -> bool:
         """Makes a call for each item of `arguments`, once the session has room.
 
         If the deadline passes first, it makes no call and returns False.
@@ -70,8 +70,9 @@ class MapResults:
         self._awaited_id = id
         while id not in self._outcomes:
             timeout = None if self._deadline is None else self._deadline - monotonic()
-            if not self._awaited_arrived.wait(timeout):
-                raise concurrent.futures.TimeoutError
+            with current.call.waiting():
+                if not self._awaited_arrived.wait(timeout):
+                    raise concurrent.futures.TimeoutError
             self._awaited_arrived.clear()
 
     def _settle(self, id: int, outcome: Outcome) -> None:

@@ -1,17 +1,22 @@
 """Carries a call's exception from its worker, and turns an outcome into a value or an exception."""
 
-import json
+from __future__ import annotations
+
 import pickle
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Union
 
-from . import pickling
+from . import values
 from .errors import FunctionRaised, RemoteError, TaskFailed
 from .pickle_format import PROTOCOL
 
-# What the cluster gives for a task: its encoded result, or the reason why there is none.
-Outcome = bytes | BaseException
+if TYPE_CHECKING:
+    from ._native import Reference
+
+# What the cluster gives for a task: its encoded result, a reference to that if it is long, or the
+# reason why there is none.
+Outcome = Union[bytes, "Reference", BaseException]
 # Returns an outcome's value, or raises its exception.
 Loader = Callable[[Outcome], Any]
 
@@ -33,8 +38,10 @@ def format_error(error: BaseException) -> str:
 
 def dump_error(error: BaseException, text: str, limit: int) -> bytes:
     """Pickles a traceback's text, along with the exception if that fits in `limit` bytes."""
+    from . import _cloud
+
     try:
-        pickled = pickling.dump(error)
+        pickled = _cloud.dumps(error)
     except BaseException:
         pickled = b""
     return pickle.dumps((text, pickled if len(pickled) <= limit else b""), PROTOCOL)
@@ -42,14 +49,15 @@ def dump_error(error: BaseException, text: str, limit: int) -> bytes:
 
 def load_pickle(outcome: Outcome) -> Any:
     """Returns the result of a call to a pickled function, or raises the call's exception."""
-    if isinstance(outcome, bytes):
-        return _unpickle(outcome)
-    if not (isinstance(outcome, FunctionRaised) and outcome.error.startswith(pickle.PROTO)):
-        raise _as_worker_died(outcome)
-    text, pickled = pickle.loads(outcome.error)
+    found = outcome if type(outcome) is bytes else _fetch(outcome)
+    if not isinstance(found, BaseException):
+        return values.load(found)
+    if not (isinstance(found, FunctionRaised) and found.error.startswith(pickle.PROTO)):
+        raise _as_worker_died(found)
+    text, pickled = pickle.loads(found.error)
     remote = RemoteError(f"in a worker:\n{text}")
     try:
-        error = _unpickle(pickled)
+        error = values.unpickle(pickled)
     except Exception:
         raise remote from None
     # An exit in a worker must not end the client, and StopIteration cannot pass through a future.
@@ -60,9 +68,17 @@ def load_pickle(outcome: Outcome) -> Any:
 
 def load_json(outcome: Outcome) -> Any:
     """Returns the result of a call to a named function, or raises the reason why it has none."""
-    if isinstance(outcome, BaseException):
-        raise outcome
-    return json.loads(outcome)
+    found = _fetch(outcome)
+    if isinstance(found, BaseException):
+        raise found
+    return values.load_json(found)
+
+
+def _fetch(outcome: Outcome) -> values.Data | BaseException:
+    if isinstance(outcome, bytes | BaseException):
+        return outcome
+    found = outcome.value(None)
+    return found if isinstance(found, BaseException) else values.as_data(found)
 
 
 def _as_worker_died(failure: BaseException) -> BaseException:
@@ -72,14 +88,3 @@ def _as_worker_died(failure: BaseException) -> BaseException:
     from ._died import WorkerDied
 
     return WorkerDied(*failure.args)
-
-
-def _unpickle(pickled: bytes) -> Any:
-    try:
-        if pickled.find(b"cloudpickle") < 0:
-            return pickle.loads(pickled)
-        from . import _cloud
-
-        return _cloud.loads(pickled)
-    except (SystemExit, GeneratorExit, StopIteration) as error:
-        raise RemoteError(f"unpickling the call's result raised {error!r}") from error

@@ -6,21 +6,26 @@ A stored function that mentions `Future` refers to it by this module's name, so 
 from __future__ import annotations
 
 import atexit
+import functools
 import concurrent.futures
 import logging
 import os
 import sys
 import threading
-from collections.abc import Generator, Iterable
+import weakref
+from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
-from os import PathLike
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
-from . import _native
-from .outcomes import Loader, Outcome
+from . import _native, current, values
+from .buffers import Placeable, Placeholder
+from .outcomes import Loader, Outcome, load_json
 
 T = TypeVar("T")
+
+# A call's arguments: either whole, or their pickle followed by what was kept out of it.
+Payload = bytes | list[bytes | _native.Object | _native.Reference]
 
 # How long a client waits for its calls to be cancelled after the user has pressed Ctrl-C.
 CANCEL_SECONDS = 3
@@ -29,6 +34,7 @@ TARGETS_MAX = 32
 
 os.register_at_fork(after_in_child=_native.after_fork)
 log = logging.getLogger("dunlin")
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 
 
 class Scope:
@@ -57,13 +63,13 @@ class Session:
     Each call gets an id and a sink. A background thread hands each outcome to its sink once.
     """
 
-    def __init__(
-        self, home: str | PathLike[str] | None, config: str | PathLike[str] | None
-    ) -> None:
-        self.connection = _native.Connection(home, config)
+    def __init__(self, connection: _native.Connection, is_in_worker: bool = False) -> None:
+        self.connection = connection
+        # Whether it reaches the cluster through the agent of the worker that it is in.
+        self.is_in_worker = is_in_worker
         # This is False while the calls that are not yet stored have used up their share of memory.
         self.has_room = True
-        self._targets: dict[tuple[str, bytes | None], _native.Target] = {}
+        self._targets: dict[tuple[object, ...], _native.Target] = {}
         self._sinks: dict[int, Sink] = {}
         self._next_id = 0
         self._is_open = True
@@ -73,27 +79,48 @@ class Session:
         self._delivery = threading.Condition()
         self._thread = threading.Thread(target=self._deliver, name="dunlin", daemon=True)
         self._thread.start()
+        _sessions.add(self)
         atexit.register(self._close_at_exit)
 
-    def shared_target(self, body: str, code: bytes | None) -> _native.Target:
+    def shared_target(
+        self, body: str, code: bytes | None, buffers: list[_native.Object]
+    ) -> _native.Target:
         """Makes a target, or returns the same one that was recently made from these parts."""
-        if (target := self._targets.get((body, code))) is None:
-            if len(self._targets) >= TARGETS_MAX:
+        key = (body, code, *(buffer.id for buffer in buffers))
+        if (target := self._targets.get(key)) is None:
+            # A target keeps its buffers on disk, so only the latest that has any is remembered.
+            if len(self._targets) >= TARGETS_MAX or buffers:
                 self._targets.clear()
-            target = self._targets[body, code] = _native.Target(body, code)
+            target = self._targets[key] = _native.Target(body, code, buffers)
         return target
 
-    def call(self, sink: Sink, target: _native.Target, arguments: list[bytes]) -> int:
+    def call(self, sink: Sink, target: _native.Target, arguments: list[Payload]) -> int:
         """Makes a call for each item of `arguments`. Returns the first of their consecutive ids."""
         self._refuse_after_fork()
         with self._lock:
             first = self._register(sink, len(arguments))
-            self.has_room = self.connection.call(first, target, arguments)
+            try:
+                self.has_room = self.connection.call(first, target, arguments)
+            except OSError:
+                self._unregister_from(first)
+                raise
             return first
+
+    def call_one(self, future: Future[Any], target: _native.Target, arguments: Payload) -> None:
+        self._refuse_after_fork()
+        with self._lock:
+            id = future._id = self._register(future, 1)
+            try:
+                future._reference, self.has_room = self.connection.call_one(id, target, arguments)
+            except OSError:
+                self._unregister_from(id)
+                raise
 
     def wait_for_room(self, deadline: float | None = None) -> bool:
         """Waits until there is room for more calls. Returns False if the deadline passes first."""
-        return self.connection.wait_for_room(None if deadline is None else deadline - monotonic())
+        seconds = None if deadline is None else deadline - monotonic()
+        with current.call.waiting():
+            return self.connection.wait_for_room(seconds)
 
     def watch(self, sink: Sink, job: int) -> None:
         """Gives the sink the job's final status when the job ends."""
@@ -120,10 +147,11 @@ class Session:
             self.cancel(calls, only_unstarted=True)
         if wait and os.getpid() == self._pid and threading.current_thread() is not self._thread:
             try:
-                with self._delivery:
-                    for call in calls:
-                        while call.start in self._sinks:
-                            self._delivery.wait()
+                if calls:
+                    with current.call.waiting(), self._delivery:
+                        for call in calls:
+                            while call.start in self._sinks:
+                                self._delivery.wait()
             except KeyboardInterrupt:
                 self.cancel(calls)
                 raise
@@ -146,10 +174,16 @@ class Session:
             self.connection.close()
         if wait and threading.current_thread() is not self._thread:
             try:
-                self._thread.join()
+                with current.call.waiting():
+                    self._thread.join()
             except KeyboardInterrupt:
                 self.abandon()
                 raise
+
+    def fetch_all(self) -> None:
+        """Fetches the values that futures still refer to, so that they outlast the cluster."""
+        if os.getpid() == self._pid:
+            self.connection.fetch_all()
 
     def abandon(self) -> None:
         """Closes the session and cancels all of its calls, even those that are running."""
@@ -205,6 +239,10 @@ class Session:
             self._sinks.update(dict.fromkeys(range(first, first + count), sink))
         return first
 
+    def _unregister_from(self, first: int) -> None:
+        for id in range(first, self._next_id):
+            del self._sinks[id]
+
     def _deliver(self) -> None:
         """The background thread's loop."""
         logged_reason = None
@@ -231,11 +269,37 @@ class Session:
                     log.exception("dunlin: a future's callback failed")
 
 
-class Future(concurrent.futures.Future[T]):
+@functools.cache
+def worker_session(pid: int) -> Session:
+    """The session that all the clients in one worker share."""
+    return Session(_native.Connection.in_worker(), is_in_worker=True)
+
+
+# This is registered before any session's own handler, and so runs after them all.
+@atexit.register
+def _forget_all() -> None:
+    for session in list(_sessions):
+        if session._pid == os.getpid():
+            session.connection.forget_all()
+
+
+class _LendingWaiters(list[Any]):
+    """The waiters that `concurrent.futures.wait` and `as_completed` put on a future."""
+
+    def append(self, waiter: Any) -> None:
+        super().append(waiter)
+        current.call.lend((id(self), waiter))
+
+    def remove(self, waiter: Any) -> None:
+        super().remove(waiter)
+        current.call.take_back((id(self), waiter))
+
+
+class Future(Placeable, concurrent.futures.Future[T]):
     """The future of a call, or of a job's final status.
 
-    It is a `concurrent.futures.Future` with two differences: it can be awaited, and it can be
-    cancelled even while its call is running.
+    It is a `concurrent.futures.Future` with three differences: it can be awaited, it can be
+    cancelled even while its call is running, and it can be an argument of another call.
     """
 
     def __init__(self, session: Session, scope: Scope | None, load: Loader) -> None:
@@ -244,6 +308,45 @@ class Future(concurrent.futures.Future[T]):
         self._scope = scope
         self._load = load
         self._id: int | None = None
+        self._reference: _native.Reference | None = None
+        if current.call.frame is not None:
+            self._waiters = _LendingWaiters()
+
+    def result(self, timeout: float | None = None) -> T:
+        """Waits for the call, and returns its value. A long value may be fetched only now."""
+        started = 0.0 if timeout is None else monotonic()
+        if current.call.frame is None or self.done():
+            value = super().result(timeout)
+        else:
+            with current.call.waiting():
+                value = super().result(timeout)
+        if type(value) is not _native.Reference:
+            return value
+        if timeout is not None:
+            value.value(timeout - (monotonic() - started))
+        with current.call.waiting():
+            loaded = self._load(value)
+        with self._condition:
+            if self._result is value:
+                self._result = loaded
+            return self._result  # type: ignore[no-any-return]
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        if self.done():
+            return super().exception()
+        with current.call.waiting():
+            return super().exception(timeout)
+
+    def add_done_callback(self, fn: Callable[[Any], object]) -> None:
+        # A callback often runs where nothing may block, as on an event loop, so it finds the value here.
+        if self._reference is not None:
+            self._reference.fetch_eagerly()
+        if not self.done():
+            current.call.lend(self)
+        elif type(self._result) is _native.Reference:
+            with suppress(Exception):
+                self.result()
+        super().add_done_callback(fn)
 
     def cancel(self) -> bool:
         """Cancels the call, and returns True unless it has already finished.
@@ -261,14 +364,27 @@ class Future(concurrent.futures.Future[T]):
 
         The cluster learns that a call has started within about a tenth of a second.
         """
-        if self._id is None or self.done():
+        if self._reference is None or self.done():
             return False
-        return self._session.connection.is_running(self._id) and not self.done()
+        return self._session.connection.is_running(self._reference) and not self.done()
 
     def __await__(self) -> Generator[Any, None, T]:
         import asyncio
 
         return asyncio.wrap_future(self).__await__()
+
+    def _placeholder(self) -> Placeholder:
+        if self._reference is None:
+            raise TypeError("a job's future cannot be an argument; use the option `after`")
+        if (placeholder := vars(self).get("_argument")) is None:
+            load = values.load_json if self._load is load_json else values.load
+            placeholder = self._argument = Placeholder(self._reference, load, self._session)
+        return placeholder
+
+    def _invoke_callbacks(self) -> None:
+        if current.call.frame is not None:
+            current.call.take_back(self)
+        super()._invoke_callbacks()  # type: ignore[misc]
 
     def _mark_cancelled(self) -> bool:
         """Cancels this future and wakes whatever waits for it, without telling the cluster."""
@@ -286,7 +402,8 @@ class Future(concurrent.futures.Future[T]):
         # Another thread may have cancelled this future in the meantime.
         with suppress(concurrent.futures.InvalidStateError):
             try:
-                value = self._load(outcome)
+                is_lazy = type(outcome) is _native.Reference and not self._done_callbacks  # type: ignore[attr-defined]
+                value: Any = outcome if is_lazy else self._load(outcome)
             except BaseException as error:
                 self.set_exception(error)
             else:

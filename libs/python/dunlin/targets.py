@@ -14,17 +14,22 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import _native, imports, pickling
+from . import _native, current, imports, pickling
+from .buffers import Pickled, Placeable
 from .introspection import fingerprint
 from .options import OF_ONE_JOB, Options, encode
 from .outcomes import Loader, load_json, load_pickle
+from .payloads import Payloads
 from .session import Session
+from .values import load_json as load_json_value
 
 # A callable to be pickled, or the name of a function that the pool's workers know.
 Function = Callable[..., object] | str
 
 # A job's default kind is the end of its function's full name, up to this length.
 KIND_CHARACTERS = 60
+# Stands for a future in JSON until the text is cut there.
+FUTURE_MARK = os.urandom(16).hex()
 
 
 class PreparedFunction(NamedTuple):
@@ -49,6 +54,8 @@ class _ImportState(NamedTuple):
     revision: bytes
     path: list[str]
     folder: str
+    # The call that this process is running, if its jobs are that call's.
+    parent: dict[str, int] | None
 
 
 class Targets:
@@ -77,7 +84,7 @@ class Targets:
         prepared = self._prepare(fn, self._session.shared_target)
         if objects and not isinstance(fn, str):
             # A function that has a fingerprint has no objects that its arguments could share.
-            prepared = prepared._replace(dump=pickling.dump, dump_later=pickling.dump)
+            prepared = prepared._replace(dump=pickling.dump_arguments, dump_later=pickling.dump_arguments)
         self._latest = _CacheEntry(objects, prepared) if objects else None
         return prepared
 
@@ -91,12 +98,20 @@ class Targets:
         revision = self._revision.current()
         folder = "" if self._pool else os.getcwd()
         # This runs for every `submit`, and a plain tuple is quicker to make than a named one.
-        if self._import_state != (revision, sys.path, folder):
-            self._worker_fields = (
-                self._own_workers() if self._pool is None else {"pool": self._pool}
-            )
+        parent = current.call.task() if self._session.is_in_worker else None
+        if self._import_state != (revision, sys.path, folder, parent):
+            self._worker_fields = self._workers(parent)
             self._latest = None
-            self._import_state = _ImportState(revision, sys.path.copy(), folder)
+            self._import_state = _ImportState(revision, sys.path.copy(), folder, parent)
+
+    def _workers(self, parent: dict[str, int] | None) -> dict[str, Any]:
+        fields: dict[str, Any] = {"parent": parent} if parent else {}
+        if self._pool is not None:
+            return fields | {"pool": self._pool}
+        if parent and not self._options.keys() & {"cwd", "env"}:
+            # The controller gives these calls the workers of their parent.
+            return fields | {"worker": True}
+        return fields | self._own_workers()
 
     def _own_workers(self) -> dict[str, Any]:
         """Describes workers that run this process's interpreter, for a client that has no pool."""
@@ -110,15 +125,16 @@ class Targets:
         }
 
     def _prepare(
-        self, fn: Function, make_target: Callable[[str, bytes | None], _native.Target]
+        self, fn: Function, make_target: Callable[[str, bytes | None, list[_native.Object]], _native.Target]
     ) -> PreparedFunction:
         body: dict[str, Any] = {**self._options, **self._worker_fields}
         if isinstance(fn, str):
-            target = make_target(encode(body | {"function": fn}), None)
+            target = make_target(encode(body | {"function": fn}), None, [])
             return PreparedFunction(target, _dump_json, _dump_json, load_json)
         body.setdefault("kind", _default_kind(fn))
-        dumped = pickling.dump_function(fn, self._revision.current(), self._options.get("key"))
-        target = make_target(encode(body), dumped.code)
+        key, keep = self._options.get("key"), Payloads(self._session).keep
+        dumped = pickling.dump_function(fn, self._revision.current(), key, keep)
+        target = make_target(encode(body), dumped.code, dumped.buffers)
         return PreparedFunction(target, dumped.dump, dumped.dump_later, load_pickle)
 
 
@@ -135,13 +151,26 @@ def _default_kind(fn: object) -> str:
     return f"{getattr(inner, '__module__', '')}.{name}"[-KIND_CHARACTERS:]
 
 
-def _dump_json(arguments: pickling.Arguments) -> bytes:
-    if type(arguments) is tuple:
-        return json.dumps(arguments).encode()
-    args, kwargs = arguments
-    if args:
+def _dump_json(arguments: pickling.Arguments) -> bytes | Pickled:
+    """The text is cut where a future's value belongs. The node puts the pieces together."""
+    if type(arguments) is not tuple and arguments[0]:
         raise TypeError("a named function takes its arguments all by position or all by name")
-    return json.dumps(kwargs).encode()
+    futures: list[memoryview] = []
+
+    def mark(value: object) -> str:
+        if not isinstance(value, Placeable):
+            raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
+        if value._placeholder().load is not load_json_value:
+            raise TypeError("a named function can take only the futures of named functions")
+        futures.append(memoryview(value._placeholder()))
+        return FUTURE_MARK
+
+    text = json.dumps(arguments if type(arguments) is tuple else arguments[1], default=mark)
+    if not futures:
+        return text.encode()
+    first, *rest = text.encode().split(f'"{FUTURE_MARK}"'.encode())
+    pairs = zip(futures, map(memoryview, rest), strict=True)
+    return first, [part for pair in pairs for part in pair]
 
 
 def _are_identical(ours: list[object], theirs: list[object]) -> bool:

@@ -4,6 +4,8 @@ A worker runs the functions that clients pickle and send. It also runs the funct
 when they are called by name. docs/workers.md describes the protocol that it speaks with its agent.
 """
 
+from __future__ import annotations
+
 import atexit
 import importlib
 import json
@@ -12,25 +14,33 @@ import socket
 import struct
 import sys
 import time
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, lru_cache, partial
 from types import CoroutineType
+from typing import TYPE_CHECKING
 
-from . import imports, outcomes, pickling
+from . import current, imports, outcomes, pickling, values
 from .copies import Copies, clear_all_globals
+
+if TYPE_CHECKING:
+    from ._native import Folder
 
 # A frame begins with its length, and a letter that says what it is.
 HEADER = struct.Struct(">Ic")
+# A part begins with a letter that says what it is, and its length.
+PART_HEADER = struct.Struct(">cI")
 DEADLINE = struct.Struct(">Q")
 TEXT_LENGTH = struct.Struct(">I")
 ANSWER_BYTES_MAX = 256 << 20
+# This is read now, because a function may change the environment.
+FOLDER = os.environ.get("DUNLIN_OBJECTS", "")
 # Only this much of the end of a traceback is kept.
 TRACEBACK_CHARACTERS = 1 << 20
 
 # The letter and the body of the frame that answers a call.
 Answer = tuple[bytes, bytes]
-# Runs a call, given its encoded arguments.
-Handler = Callable[[bytes], Answer]
+# Runs a call, given its encoded arguments and the buffers that go with those.
+Handler = Callable[[bytes, Sequence[values.Data]], Answer]
 
 
 class Handlers:
@@ -44,41 +54,41 @@ class Handlers:
         """The handler for a function of this worker's modules. Arguments and results are JSON."""
         found = [vars(module)[name] for module in self._modules if name in vars(module)]
 
-        def handle(payload: bytes) -> Answer:
+        def handle(payload: bytes, _: Sequence[values.Data]) -> Answer:
             try:
                 if not found:
                     names = [module.__name__ for module in self._modules]
                     raise NameError(f"there is no function {name!r} in the modules {names}")
                 given = json.loads(payload)
                 result = found[0](**given) if isinstance(given, dict) else found[0](*given)
-                return b"R", json.dumps(run_if_coroutine(result), allow_nan=False).encode()
+                return value_answer([json.dumps(run_if_coroutine(result), allow_nan=False).encode()])
             except BaseException as error:
                 return b"E", outcomes.format_error(error).encode(errors="backslashreplace")
 
         return handle
 
-    def for_code(self, code: bytes) -> Handler | None:
+    def for_code(self, code: bytes, objects: tuple[str, ...]) -> Handler | None:
         """The handler for a function that a client pickled.
 
         Returns None if this worker must be replaced, because a module that it imported has changed.
         """
         try:
-            sender, copies = open_function(code)
+            sender, copies = open_function(code, objects)
         except Exception as error:
             failure = exception_answer(error)
-            return lambda _: failure
+            return lambda *_: failure
         if not self._imported.are_current_for(sender):
             return None
         for_call = copies.for_call
 
-        def handle(payload: bytes) -> Answer:
+        def handle(payload: bytes, buffers: Sequence[values.Data]) -> Answer:
             try:
-                function, arguments = for_call(payload)
+                function, arguments = for_call(payload, buffers)
                 if type(arguments) is tuple:
                     result = function(*arguments)
                 else:
                     result = function(*arguments[0], **arguments[1])
-                return b"R", pickling.dump(run_if_coroutine(result))
+                return value_answer(pickling.dump_value(run_if_coroutine(result)))
             except BaseException as error:
                 # The missing module may have been installed by the time of the next call.
                 if isinstance(error, ImportError):
@@ -89,10 +99,53 @@ class Handlers:
 
 
 @lru_cache(maxsize=16)
-def open_function(code: bytes) -> tuple[bytes, Copies]:
+def open_function(code: bytes, objects: tuple[str, ...]) -> tuple[bytes, Copies]:
     """Returns a function's sender and its copies. The cache is what makes kept state last."""
     received = pickling.open_function(code)
-    return received.sender, Copies(received.pickled, received.buffers)
+    buffers: list[Callable[[], values.Data]] = [partial(bytearray, it) for it in received.buffers]
+    buffers += [partial(read_object, id) for id in objects]
+    return received.sender, Copies(received.pickled, buffers)
+
+
+@cache
+def folder() -> Folder:
+    from ._native import Folder
+
+    return Folder(FOLDER)
+
+
+def read_object(id: str) -> values.Data:
+    return values.as_data(folder().read(id))
+
+
+def split_parts(body: bytes, start: int) -> Iterator[bytes | str]:
+    """Yields each part's bytes, or the id of its object."""
+    while start < len(body):
+        letter, length = PART_HEADER.unpack_from(body, start)
+        start += PART_HEADER.size + length
+        part = body[start - length : start]
+        yield part.decode() if letter == b"o" else part
+
+
+def read_part(part: bytes | str) -> values.Data:
+    return read_object(part) if isinstance(part, str) else part
+
+
+def value_answer(parts: list[bytes | memoryview]) -> Answer:
+    if len(parts) == 1 and len(parts[0]) <= values.INLINE_BYTES:
+        return b"R", bytes(parts[0])
+    return b"O", folder().write(parts).encode()
+
+
+def call_with_parts(handle: Handler, body: bytes) -> Answer:
+    try:
+        payload, *buffers = map(read_part, split_parts(body, current.CALL_HEADER.size))
+    except FileNotFoundError:
+        # The agent fetches the object again, and the call is then sent again.
+        return b"S", b""
+    except OSError as error:
+        return exception_answer(error)
+    return handle(bytes(payload), buffers)
 
 
 def exception_answer(error: BaseException) -> Answer:
@@ -123,32 +176,37 @@ def serve(connection: socket.socket, handlers: Handlers) -> None:
         # If a function forks and the child returns from it too, only the parent may answer.
         if is_forked_child:
             os._exit(0)
-        if len(body) > ANSWER_BYTES_MAX:
-            letter = b"E"
-            body = b"the result is over the limit of 256 MiB"
         connection.sendall(HEADER.pack(1 + len(body), letter) + body)
 
     os.register_at_fork(after_in_child=note_fork)
     read = connection.makefile("rb", 1 << 16).read
     handle = handlers.for_name("")
-    folder = os.getcwd()
-    send(b"H", b"1 turns")
+    home = os.getcwd()
+    running = current.call
+    running.send = send
+    send(b"H", b"1 turns objects")
     while header := read(HEADER.size):
         length, letter = HEADER.unpack(header)
         body = read(length - 1)
-        if letter == b"T":  # A call that must be skipped if its deadline has passed.
+        if letter in b"KL":  # A call, whose arguments are whole or in parts.
             if time.monotonic_ns() > DEADLINE.unpack_from(body)[0]:
                 send(b"S")
+                continue
+            running.frame = body
+            if letter == b"K":
+                answer = handle(body[current.CALL_HEADER.size :], ())
             else:
-                send(*handle(body[DEADLINE.size :]))
-        elif letter == b"C":  # A call.
-            send(*handle(body))
+                answer = call_with_parts(handle, body)
+            running.end()
+            send(*answer)
         elif letter == b"F":  # The name of the function for the calls that follow.
-            os.chdir(folder)
+            os.chdir(home)
             handle = handlers.for_name(body.decode())
-        else:  # The pickled function for the calls that follow.
-            os.chdir(folder)
-            if (handler := handlers.for_code(body)) is None:
+        else:  # The pickled function for the calls that follow, whole or in parts.
+            os.chdir(home)
+            code, *objects = split_parts(body, 0) if letter == b"M" else [body]
+            handler = handlers.for_code(bytes(read_part(code)), tuple(map(str, objects)))
+            if handler is None:
                 return send(b"Q")
             handle = handler
 

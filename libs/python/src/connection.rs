@@ -5,8 +5,10 @@ use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use dunlin_client::api::{self, Encoding, Submit};
-use dunlin_client::{Batcher, CallEvent, CallId, Client, Failure};
+use dunlin_client::{Batcher, CallEvent, CallId, Client, Delivery, Failure, Returned};
 use dunlin_protocol::Stream;
+use futures_util::FutureExt;
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -14,6 +16,7 @@ use pyo3::types::PyBytes;
 use crate::collector::Collector;
 use crate::convert::{self, PyOutcomes, StoredJob, copy_bytes, job_number, job_ref, to_json};
 use crate::errors;
+use crate::objects::{self, Object, Reference};
 use crate::pages::TaskPages;
 use crate::runtime::{self, ProcessLocal, block_on};
 use crate::target::Target;
@@ -63,6 +66,13 @@ impl Connection {
         block_on(py, async {
             let client = Client::open(home.as_deref(), config.as_deref()).await?;
             Ok(Self(ProcessLocal::new(Session::new(client))))
+        })
+    }
+
+    #[staticmethod]
+    fn in_worker(py: Python<'_>) -> PyResult<Self> {
+        block_on(py, async {
+            Ok(Self(ProcessLocal::new(Session::new(Client::in_worker().await?))))
         })
     }
 
@@ -139,35 +149,70 @@ impl Connection {
         &self,
         py: Python<'_>,
         target: &Target,
-        arguments: Vec<Bound<'_, PyBytes>>,
+        arguments: Vec<Bound<'_, PyAny>>,
     ) -> PyResult<StoredJob> {
         let client = self.client()?;
-        let arguments = arguments.iter().map(copy_bytes).collect();
-        Ok(block_on(py, target.0.submit(client, arguments))?.into())
+        let arguments = arguments.iter().map(|arguments| objects::arguments(client, arguments));
+        let arguments = arguments.collect::<PyResult<Vec<_>>>()?;
+        Ok(block_on(py, target.0.get()?.submit(client, arguments))?.into())
     }
 
     fn call(
         &self,
         first: CallId,
         target: &Target,
-        arguments: Vec<Bound<'_, PyBytes>>,
+        arguments: Vec<Bound<'_, PyAny>>,
     ) -> PyResult<bool> {
-        let batcher = self.batcher()?;
-        for (id, arguments) in (first..).zip(&arguments) {
-            batcher.call(id, &target.0, copy_bytes(arguments));
+        let Session { client, batcher, .. } = self.0.get()?;
+        let arguments = arguments.iter().map(|arguments| objects::arguments(client, arguments));
+        for (id, arguments) in (first..).zip(arguments.collect::<PyResult<Vec<_>>>()?) {
+            batcher.submit(id, target.0.get()?, arguments, Delivery::Eager);
         }
         Ok(batcher.has_room())
     }
 
-    fn wait_for_room(&self, py: Python<'_>, seconds: Option<f64>) -> PyResult<bool> {
-        let batcher = self.batcher()?;
-        let limit = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
-        let limit = limit.unwrap_or(Duration::MAX);
-        block_on(py, async { Ok(tokio::time::timeout(limit, batcher.room()).await.is_ok()) })
+    fn call_one(
+        &self,
+        id: CallId,
+        target: &Target,
+        arguments: Bound<'_, PyAny>,
+    ) -> PyResult<(Reference, bool)> {
+        let Session { client, batcher, .. } = self.0.get()?;
+        let arguments = objects::arguments(client, &arguments)?;
+        let reference = batcher.submit(id, target.0.get()?, arguments, Delivery::Lazy);
+        Ok((reference.into(), batcher.has_room()))
     }
 
-    fn is_running(&self, py: Python<'_>, id: CallId) -> PyResult<bool> {
-        block_on(py, self.batcher()?.is_running(id))
+    fn make_object(&self, py: Python<'_>, parts: Vec<Bound<'_, PyAny>>) -> PyResult<Object> {
+        Ok(Object(ProcessLocal::new(objects::put(py, self.client()?, &parts)?)))
+    }
+
+    fn put(&self, value: Bound<'_, PyAny>) -> PyResult<Reference> {
+        let value = match value.cast::<Object>() {
+            Ok(object) => Returned::Object(object.get().0.get()?.clone()),
+            Err(_) => Returned::Bytes(copy_bytes(value.cast()?)),
+        };
+        Ok(self.batcher()?.put(value).into())
+    }
+
+    fn fetch_all(&self, py: Python<'_>) -> PyResult<()> {
+        block_on(py, self.batcher()?.fetch_all().map(Ok))
+    }
+
+    fn forget_all(&self, py: Python<'_>) -> PyResult<()> {
+        self.client()?.objects().clear();
+        block_on(py, self.batcher()?.release_all().map(Ok))
+    }
+
+    fn wait_for_room(&self, py: Python<'_>, seconds: Option<f64>) -> PyResult<bool> {
+        let room = self.batcher()?.room();
+        block_on(py, async {
+            Ok(tokio::time::timeout(convert::time_limit(seconds), room).await.is_ok())
+        })
+    }
+
+    fn is_running(&self, py: Python<'_>, call: &Reference) -> PyResult<bool> {
+        block_on(py, self.batcher()?.is_running(call.0.get()?))
     }
 
     fn cancel(&self, first: CallId, count: u64) -> PyResult<()> {
@@ -200,6 +245,10 @@ impl Connection {
         let session = self.0.get().ok()?;
         Some(match py.detach(|| session.next_event())? {
             CallEvent::Settled(outcomes) => (convert::outcomes(py, outcomes), None),
+            CallEvent::Large(values) => {
+                let wrap = |(id, value)| Some((id, Reference::from(value).into_py_any(py).ok()?));
+                (values.into_iter().filter_map(wrap).collect(), None)
+            }
             CallEvent::Waiting(reason) => (Vec::new(), Some(reason)),
         })
     }

@@ -1,5 +1,7 @@
 //! Converting values between the client's types and those that Python is given.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use dunlin_client::Outcome;
 use dunlin_client::api::{JobRef, Prospect, Submitted};
@@ -34,6 +36,11 @@ pub fn outcomes(py: Python<'_>, outcomes: Vec<(u64, Outcome)>) -> PyOutcomes {
         Err(failure) => errors::from_failure(py, failure).into_value(py).into_any(),
     };
     outcomes.into_iter().map(|(id, outcome)| (id, to_object(outcome))).collect()
+}
+
+pub fn time_limit(seconds: Option<f64>) -> Duration {
+    let limit = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
+    limit.unwrap_or(Duration::MAX)
 }
 
 pub fn copy_bytes(bytes: &Bound<'_, PyBytes>) -> Bytes {

@@ -3,6 +3,7 @@
 use dunlin_client::api::ErrorCode;
 use dunlin_client::{Error, Failure};
 use dunlin_protocol::Stream;
+use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -18,6 +19,7 @@ pub fn from_error(error: &Error) -> PyErr {
         Error::Refused(error) if error.code != ErrorCode::Unavailable => {
             RequestRefused::new_err((error.without_position().to_owned(), error.code.to_string()))
         }
+        Error::Folder(_) => PyOSError::new_err(error.to_string()),
         _ => ClusterUnavailable::new_err(error.to_string()),
     }
 }

@@ -2,10 +2,12 @@
 //!
 //! Requests and replies cross as JSON text, so that the API is defined only once.
 
+mod buffer;
 mod collector;
 mod connection;
 mod convert;
 mod errors;
+mod objects;
 mod pages;
 mod runtime;
 mod target;
@@ -26,8 +28,8 @@ mod _native {
     use super::inherited_env;
     #[pymodule_export]
     use crate::{
-        collector::Collector, connection::Connection, pages::TaskPages, runtime::after_fork,
-        target::Target,
+        buffer::Mapping, collector::Collector, connection::Connection, objects::Folder,
+        objects::Object, objects::Reference, pages::TaskPages, runtime::after_fork, target::Target,
     };
 
     #[pymodule_export]

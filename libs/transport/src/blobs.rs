@@ -5,12 +5,9 @@
 //! takes only a chunk that continues what it already has.
 
 use std::collections::BTreeSet;
-use std::error::Error;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use async_nats::jetstream::context::PublishError;
-use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::publish::PublishAck;
 use bytes::{Buf, Bytes};
 use dunlin_protocol::message::BlobRef;
@@ -53,7 +50,7 @@ impl Blobs {
 
     /// Returns once the chunk is on disk. If the store is full, the error is permanent.
     pub async fn append(&self, chunk: &Chunk) -> Result<(), StoreError> {
-        self.publish(chunk, PublishMessage::build()).await.map(drop)
+        self.publish(chunk, None).await.map(drop)
     }
 
     /// Like [`append`](Self::append), but retries through any outage.
@@ -63,7 +60,7 @@ impl Blobs {
     pub async fn append_patiently(&self, chunk: &Chunk) -> Result<(), StoreError> {
         let try_once = || async {
             let id = format!("{}.{}", chunk.key, chunk.offset);
-            match self.publish(chunk, PublishMessage::build().message_id(id)).await? {
+            match self.publish(chunk, Some(id)).await? {
                 // A NATS cluster gives this answer if it has begun the earlier write, which it may
                 // never finish. So the chunk is written again without its id.
                 PublishAck { duplicate: true, sequence: 0, .. } => self.append(chunk).await,
@@ -210,25 +207,10 @@ impl Blobs {
     async fn publish(
         &self,
         Chunk { key, offset, bytes }: &Chunk,
-        message: PublishMessage,
+        id: Option<String>,
     ) -> Result<PublishAck, StoreError> {
-        let write = async {
-            let message = message.payload([&offset.to_be_bytes(), &bytes[..]].concat().into());
-            self.client.context.send_publish(self.subject(key), message).await?.await
-        };
-        self.client
-            .with_timeout(bytes.len(), write)
-            .await?
-            .map_err(|error| self.publish_error(&error))
-    }
-
-    fn publish_error(&self, error: &PublishError) -> StoreError {
-        // The server has one code for every failure to store, so only its text shows a full stream.
-        if error.source().is_some_and(|cause| cause.to_string().contains("maximum bytes")) {
-            self.client.store.permanent_error("it is full")
-        } else {
-            self.client.store.error(error)
-        }
+        let payload = [&offset.to_be_bytes(), &bytes[..]].concat();
+        self.client.append(self.subject(key), payload.into(), id).await
     }
 
     fn subject(&self, key: &str) -> String {

@@ -10,9 +10,9 @@ use std::time::Duration;
 use async_nats::connection::State;
 use async_nats::subject::ToSubject;
 use async_nats::{ConnectErrorKind, ConnectOptions, Event, ReconnectToServer};
-use async_nats::{ServerAddr, SubscribeError, Subscriber};
+use async_nats::{ServerAddr, Subject, SubscribeError, Subscriber};
 use bytes::Bytes;
-use dunlin_protocol::wire;
+use dunlin_protocol::{subjects, wire};
 use serde::Serialize;
 use tokio::sync::{Semaphore, watch};
 use tracing::{info, warn};
@@ -188,6 +188,14 @@ impl Bus {
     /// A number that changes at each reconnection. A request that was in flight then is lost.
     pub fn connection(&self) -> u64 {
         self.nats.statistics().connects.load(Ordering::Relaxed)
+    }
+
+    /// The subject on which this process makes a client's request.
+    pub fn request_subject(&self, subject: &'static str) -> Subject {
+        match self.role {
+            Some(Role::Agent) => format!("{}{subject}", subjects::FROM_AGENT).into(),
+            _ => Subject::from_static(subject),
+        }
     }
 
     pub fn nats(&self) -> &async_nats::Client {

@@ -4,6 +4,7 @@ pub mod blobs;
 pub mod feed;
 pub mod journal;
 pub mod marks;
+pub mod pieces;
 pub mod states;
 
 mod bus;

@@ -46,13 +46,13 @@ impl Store {
         keys: subjects::ANY_OUTPUT_KEY,
         ..Self::new("DUNLIN_OUTPUT", subjects::OUTPUT_BLOBS, 8 << 30, DropOldest)
     };
-    /// The files that tasks leave, and the values that calls return.
-    pub const RESULTS: Self = Self {
-        keys: subjects::ANY_OUTPUT_KEY,
-        ..Self::new("DUNLIN_RESULTS", subjects::RESULT_BLOBS, 8 << 30, RefuseNew)
-    };
+    /// The durable store of objects, unless that is on S3.
+    pub const RESULTS: Self =
+        Self::new("DUNLIN_RESULTS", subjects::OBJECT_PIECES, 8 << 30, RefuseNew);
+    /// The same stream, for reading the artifacts of stored results that name no object.
+    pub const RESULT_BLOBS: Self = Self { subject: subjects::RESULT_BLOBS, ..Self::RESULTS };
     pub const MODELS: Self = Self::new("DUNLIN_MODELS", subjects::MODEL_BLOBS, 1 << 30, RefuseNew);
-    /// The inputs of jobs that are too large to travel with their tasks.
+    /// What clients have sent through `dunlin.upload` with `keep`.
     pub const VALUES: Self = Self::new("DUNLIN_VALUES", subjects::VALUE_BLOBS, 8 << 30, RefuseNew);
     pub const UPLOADS: Self = Self {
         max_age: Duration::from_mins(10),

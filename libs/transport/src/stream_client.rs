@@ -1,11 +1,13 @@
 //! Requests to one JetStream stream, with their timeouts and retries.
 
+use std::error::Error;
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
 use async_nats::jetstream::consumer::{DeliverPolicy, pull};
-use async_nats::jetstream::message::StreamMessage;
+use async_nats::jetstream::message::{PublishMessage, StreamMessage};
+use async_nats::jetstream::publish::PublishAck;
 use async_nats::jetstream::stream::{DirectGetErrorKind, Info, RawMessageErrorKind, Stream};
 use async_nats::jetstream::{self, Context};
 use bytes::Bytes;
@@ -102,6 +104,29 @@ impl StreamClient {
         let write = async { self.context.publish(self.store.subject, payload).await?.await };
         self.request(write).await?;
         Ok(())
+    }
+
+    /// Appends a message of any size, which the server stores only once for each `id`. If the store
+    /// is full, the error is permanent.
+    pub async fn append(
+        &self,
+        subject: String,
+        payload: Bytes,
+        id: Option<String>,
+    ) -> Result<PublishAck, StoreError> {
+        let bytes = payload.len();
+        let mut message = PublishMessage::build().payload(payload);
+        if let Some(id) = id {
+            message = message.message_id(id);
+        }
+        let write = async { self.context.send_publish(subject, message).await?.await };
+        self.with_timeout(bytes, write).await?.map_err(|error| {
+            // The server has one code for every failure to store, so only its text shows a full stream.
+            match error.source().is_some_and(|cause| cause.to_string().contains("maximum bytes")) {
+                true => self.store.permanent_error("it is full"),
+                false => self.store.error(error),
+            }
+        })
     }
 
     pub async fn info(&self) -> Result<Info, StoreError> {

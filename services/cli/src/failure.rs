@@ -55,7 +55,7 @@ fn exit_status(error: &anyhow::Error) -> u8 {
         }
     } else if let Some(error) = error.downcast_ref() {
         match error {
-            Error::Settings(_) => BAD_REQUEST,
+            Error::Settings(_) | Error::Folder(_) => BAD_REQUEST,
             Error::Connect(_) | Error::Unanswered(_) => NO_CLUSTER,
             Error::Refused(refusal) => exit_status_of_refusal(refusal),
         }

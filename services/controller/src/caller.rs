@@ -1,7 +1,7 @@
 //! Whoever made a request.
 
 use async_nats::{Message, Subject};
-use dunlin_protocol::api::{ApiError, Encoding, ErrorCode};
+use dunlin_protocol::api::{ApiError, Encoding, ErrorCode, WritePiece};
 use dunlin_transport::Bus;
 use serde::Serialize;
 use tracing::warn;
@@ -14,11 +14,17 @@ pub struct Caller {
     /// `None` for a plain publish.
     reply_to: Option<Subject>,
     pub encoding: Encoding,
+    /// The piece that the caller wants stored, while the backlog decides whether it may be.
+    pub piece: Option<Box<WritePiece>>,
 }
 
 impl Caller {
     pub fn of(message: &Message) -> Self {
-        Self { reply_to: message.reply.clone(), encoding: Encoding::of(&message.payload) }
+        Self {
+            reply_to: message.reply.clone(),
+            encoding: Encoding::of(&message.payload),
+            piece: None,
+        }
     }
 
     pub async fn reply<T: Serialize>(self, bus: &Bus, reply: Result<T, ApiError>) {

@@ -43,7 +43,9 @@ fn add(result: &TaskResult, page: &ResultPage, form: Form, collected: &mut Colle
     let size = |data: &Option<Binary>| data.as_ref().map_or(0, |data| data.0.len());
     let Some(reason) = failure_reason(exit, form) else {
         let value = whole(exit, form, collected.stream);
-        let bytes = 16 + size(&value);
+        let object = exit.artifact.object().filter(|_| collected.stream == Stream::Value);
+        collected.objects.extend(object.map(|object| (place, object)));
+        let bytes = 16 + size(&value) + object.map_or(0, |_| 64);
         collected.values.push((index, value, place));
         return bytes;
     };
@@ -51,11 +53,20 @@ fn add(result: &TaskResult, page: &ResultPage, form: Form, collected: &mut Colle
     let error = whole(exit, form, stream);
     let bytes = 64 + reason.len() + size(&error);
     let timed_out = exit.ending == Ending::TimedOut;
-    collected.failures.push(Failed { index, place, reason, timed_out, error, stream });
+    let lacked_input = exit.ending.lacks_input();
+    collected.failures.push(Failed {
+        index,
+        place,
+        reason,
+        timed_out,
+        lacked_input,
+        error,
+        stream,
+    });
     bytes
 }
 
-/// All of a stream, or `None` if part of it is in a blob store.
+/// All of a stream, or `None` if it is too long to be in its result.
 fn whole(exit: &Exit, form: Form, stream: Stream) -> Option<Binary> {
     let Some(located) = locate(exit, form, stream) else { return Some(Binary::default()) };
     (located.output.stored() == 0).then(|| Binary(located.output.tail.clone()))

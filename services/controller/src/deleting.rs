@@ -2,7 +2,6 @@
 
 use dunlin_backlog::Expiry;
 use dunlin_protocol::message::BlobRef;
-use dunlin_protocol::{AttemptId, JobId, TaskId, subjects};
 use dunlin_transport::blobs::Blobs;
 use dunlin_transport::{Bus, Store};
 use tracing::warn;
@@ -12,7 +11,6 @@ pub struct Deleter {
     bus: Bus,
     models: Blobs,
     values: Blobs,
-    results: Blobs,
 }
 
 impl Deleter {
@@ -20,7 +18,6 @@ impl Deleter {
         Self {
             models: Blobs::new(&bus, Store::MODELS).await,
             values: Blobs::new(&bus, Store::VALUES).await,
-            results: Blobs::new(&bus, Store::RESULTS).await,
             bus,
         }
     }
@@ -33,23 +30,14 @@ impl Deleter {
         delete(self.values.clone(), keys(values))
     }
 
-    pub fn results(&self, jobs: Vec<JobId>) -> impl Future<Output = ()> + use<> {
-        delete(self.results.clone(), jobs.into_iter().map(subjects::output_keys).collect())
-    }
-
-    pub fn artifact(&self, task: TaskId, attempt: AttemptId) -> impl Future<Output = ()> + use<> {
-        delete(self.results.clone(), vec![subjects::attempt_keys(task, attempt)])
-    }
-
     pub fn expired(&self, expiry: Expiry) -> impl Future<Output = ()> + use<> {
         let bus = self.bus.clone();
         let values = self.values.clone();
         async move {
             // Each store is tried even if the one before it failed.
             let output = Store::OUTPUT.discard_before(&bus, expiry.output_before).await;
-            let results = Store::RESULTS.discard_before(&bus, expiry.output_before).await;
             let values = values.discard_before(expiry.values_before, &expiry.wanted_values).await;
-            if let Err(error) = output.and(results).and(values) {
+            if let Err(error) = output.and(values) {
                 warn!("could not delete the output and values that have expired: {error}");
             }
         }

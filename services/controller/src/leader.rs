@@ -4,12 +4,12 @@
 use std::mem;
 
 use async_nats::{Message, SubscribeError, Subscriber};
-use dunlin_backlog::{Backlog, Effect, Event, Ledger, Notice, Settings};
+use dunlin_backlog::{Backlog, Effect, Event, Ledger, Notice, ObjectRequest, Request, Settings};
 use dunlin_policy::Seed;
 use dunlin_protocol::api::ApiError;
 use dunlin_protocol::message::{Greeting, ToNode};
 use dunlin_protocol::{Epoch, subjects, wire};
-use dunlin_transport::journal::{Deposed, Reader, Writer};
+use dunlin_transport::journal::{Reader, Writer};
 use dunlin_transport::marks::{self, Mark};
 use dunlin_transport::{Bus, Clock, Decoder};
 use futures_util::future::try_join_all;
@@ -21,12 +21,13 @@ use tracing::{error, info, warn};
 use crate::background::Background;
 use crate::caller::Caller;
 use crate::deleting::Deleter;
+use crate::durable::DurableStore;
 use crate::late::{LateReceiver, LateSender, Stop};
 use crate::metrics::Metrics;
 use crate::models;
 use crate::reading::ResultReader;
 use crate::replies::Replier;
-use crate::routes::{Route, route};
+use crate::routes::{Asker, Route, route};
 use crate::uploads::Uploads;
 use crate::writing::{self, JournalChange};
 
@@ -51,19 +52,22 @@ pub struct Leader {
     replier: Replier,
     uploads: Uploads,
     deleter: Deleter,
+    durable: DurableStore,
     metrics: Metrics,
 }
 
 /// The subscriptions take turns, so a flood of requests cannot starve heartbeats.
 pub async fn inbox(bus: &Bus) -> Result<SelectAll<Subscriber>, SubscribeError> {
-    let subjects = [
-        subjects::REPORT,
-        subjects::PUBLIC,
-        subjects::MODEL_PUBLISH,
-        subjects::LEADER,
-        subjects::ALL_NODES,
-    ];
-    Ok(select_all(try_join_all(subjects.map(|subject| bus.subscribe(subject))).await?))
+    let control =
+        [subjects::REPORT, subjects::MODEL_PUBLISH, subjects::LEADER, subjects::ALL_NODES];
+    let mut inbox = select_all(try_join_all(control.map(|subject| bus.subscribe(subject))).await?);
+    for prefix in ["", subjects::FROM_AGENT] {
+        inbox.push(bus.data().subscribe(format!("{prefix}{}", subjects::BULK_REQUESTS)).await?);
+        for pattern in subjects::LIGHT_REQUESTS {
+            inbox.push(bus.subscribe(format!("{prefix}{pattern}")).await?);
+        }
+    }
+    Ok(inbox)
 }
 
 impl Leader {
@@ -79,11 +83,18 @@ impl Leader {
         let (late_sender, late_events) = mpsc::unbounded_channel();
         let (journal_changes, changes) = mpsc::unbounded_channel();
         let journal_reader = Reader::new(&bus).await;
-        let results =
-            ResultReader::new(&bus, journal_reader.clone(), writer.first, late_sender.clone())
-                .await;
+        let durable = DurableStore::new(&bus, late_sender.clone()).await;
+        let results = ResultReader::new(
+            &bus,
+            journal_reader.clone(),
+            durable.clone(),
+            writer.first,
+            late_sender.clone(),
+        )
+        .await;
         let extent = writing::extent(&writer);
         let mut background = Background::new(bus.clone());
+        background.spawn(durable.clone().list());
         background.spawn(marks::keep(bus.clone(), marks.subscribe()));
         background.spawn(writing::write(
             writer,
@@ -99,7 +110,8 @@ impl Leader {
             backlog: Backlog::new(ledger, extent, settings, Seed(rand::random()), clock.now()),
             effects: Vec::new(),
             decoder: Decoder::default(),
-            replier: Replier::new(bus.clone(), results).await,
+            replier: Replier::new(bus.clone(), results, durable.clone()).await,
+            durable,
             uploads: Uploads::new(bus.clone(), late_sender.clone()).await,
             deleter: Deleter::new(bus.clone()).await,
             bus,
@@ -149,7 +161,11 @@ impl Leader {
         self.backlog.handle(self.clock.now(), event, &mut self.effects);
     }
 
-    async fn receive(&mut self, message: Message) -> Result<(), Deposed> {
+    async fn receive(&mut self, message: Message) -> Result<(), Stop> {
+        // The sender may already have heard of what the background has done, such as storing a piece.
+        while let Ok(late) = self.late_events.try_recv() {
+            self.handle(late?);
+        }
         let connection = self.bus.connection();
         if mem::replace(&mut self.connection, connection) != connection {
             self.handle(Event::Reconnected);
@@ -162,7 +178,9 @@ impl Leader {
             }
             // A successor's first act is to call on all nodes, which is how this one hears of it.
             subjects::ALL_NODES => match self.decoder.decode(&message) {
-                Some(ToNode::Orders { epoch, .. }) if epoch > self.epoch => return Err(Deposed),
+                Some(ToNode::Orders { epoch, .. }) if epoch > self.epoch => {
+                    return Err(Stop::Deposed);
+                }
                 _ => {}
             },
             subjects::LEADER => {
@@ -180,14 +198,23 @@ impl Leader {
     }
 
     fn on_request(&mut self, message: &Message) -> Result<(), ApiError> {
-        let caller = Caller::of(message);
-        match route(&message.subject, caller.encoding, &message.payload)? {
-            Route::Backlog(request) => self.handle(Event::Request(caller, request)),
+        let mut caller = Caller::of(message);
+        let (asker, subject) = Asker::of(&message.subject)?;
+        match route(subject, caller.encoding, &message.payload)? {
+            Route::Backlog(request) => self.handle(Event::Request(caller, asker.sign(request))),
+            Route::WritePiece(piece) => {
+                let request = Request::Objects(ObjectRequest::Write(piece.object, piece.piece));
+                caller.piece = Some(piece.into());
+                self.handle(Event::Request(caller, asker.sign(request)));
+            }
+            Route::ReadPiece(request) => {
+                self.background.reply_later(caller, self.durable.clone().read(request))?
+            }
             Route::Upload(piece) => {
                 self.uploads.store_piece(caller, piece, &mut self.background)?
             }
             Route::UploadedSubmission(upload) => {
-                self.uploads.submit(caller, upload, &mut self.background)?
+                self.uploads.submit(caller, asker, upload, &mut self.background)?
             }
             Route::Trainer(request) => {
                 self.background
@@ -220,10 +247,7 @@ impl Leader {
             Effect::Reply(caller, Err(error)) => caller.refuse(bus, error).await,
             Effect::DiscardModels(files) => background.spawn_limited(deleter.models(&files)),
             Effect::DiscardValues(values) => background.spawn_limited(deleter.values(&values)),
-            Effect::DiscardResults(jobs) => background.spawn_limited(deleter.results(jobs)),
-            Effect::DiscardArtifact(task, attempt) => {
-                background.spawn_limited(deleter.artifact(task, attempt))
-            }
+            Effect::DeleteObject(object) => background.spawn(self.durable.clone().delete(object)),
             Effect::Expire(expiry) => background.spawn_limited(deleter.expired(expiry)),
             Effect::Log(notice @ Notice::Joined(_)) => info!("{notice}"),
             Effect::Log(notice @ Notice::Damaged(_)) => error!("{notice}"),

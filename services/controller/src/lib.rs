@@ -4,6 +4,7 @@ mod background;
 mod caller;
 mod collecting;
 mod deleting;
+mod durable;
 mod late;
 mod leader;
 mod metrics;
@@ -60,8 +61,8 @@ pub struct Options {
     /// deleted early. It can be raised later, but not lowered
     #[arg(long, env = "DUNLIN_JOURNAL_SIZE", default_value = "8GiB", value_parser = parse_budget)]
     journal_size: Size,
-    /// Disk space for the files that tasks leave and the values that calls return. It can be raised
-    /// later, but not lowered
+    /// Space in the durable store, for sent and fetched files and for long arguments and results.
+    /// It can be raised later, but not lowered
     #[arg(long, env = "DUNLIN_RESULTS_SIZE", default_value = "8GiB", value_parser = parse_budget)]
     results_size: Size,
     /// Disk space for standard output and error. The oldest output is dropped to make room
@@ -152,15 +153,11 @@ async fn read_journal(bus: &Bus, known: Mark) -> Result<(Ledger, Writer), StoreE
 /// Creates or updates the streams. Returns the budget of the store of results.
 async fn ensure_streams(bus: &Bus, options: &Options) -> Result<u64, StoreError> {
     let journal = Store::JOURNAL.with_budget(options.journal_size.0);
-    let others = [journal, Store::MARKS, Store::UPLOADS, Store::VALUES, Store::MODELS];
-    // In storage format 1, the store of logs had the subjects that now belong to the store of
-    // results. So it must give them up first.
-    let output_and_results = async {
-        Store::OUTPUT.with_budget(options.output_size.0).ensure(bus).await?;
-        Store::RESULTS.with_budget(options.results_size.0).ensure(bus).await
-    };
+    let output = Store::OUTPUT.with_budget(options.output_size.0);
+    let others = [journal, output, Store::MARKS, Store::UPLOADS, Store::VALUES, Store::MODELS];
     let others = try_join_all(others.map(|store| store.ensure(bus)));
-    Ok(tokio::try_join!(output_and_results, others)?.0)
+    let results = Store::RESULTS.with_budget(options.results_size.0).ensure(bus);
+    Ok(tokio::try_join!(results, others)?.0)
 }
 
 /// Returns when no controller answers. A wrong guess costs only a takeover, since it is the

@@ -5,18 +5,21 @@ use std::sync::{Arc, Mutex};
 
 use dunlin_backlog::journal::{Entry, Record};
 use dunlin_backlog::{
-    Event, Located, OutputSource, PartialTask, ResultLocation, TaskPage, describe, locate,
+    Event, Located, OutputSource, PartialTask, ProductPage, ResultLocation, TaskPage,
+    complete_product, describe, locate,
 };
 use dunlin_protocol::api::{
-    ApiError, Cursor, Data, Encoding, ErrorCode, Form, Json, OutputPage, Results, Status, TaskView,
+    ApiError, Cursor, Data, Encoding, ErrorCode, Form, Json, OutputPage, Products, Results, Status,
+    TaskView,
 };
-use dunlin_protocol::{Position, Stream, TaskId, TaskResult, limits, subjects};
+use dunlin_protocol::{Output, Position, Stream, TaskId, TaskResult, limits, subjects};
 use dunlin_transport::blobs::{Blobs, Bookmark};
 use dunlin_transport::journal::Reader;
 use dunlin_transport::{Bus, Store};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::caller::unavailable;
+use crate::durable::DurableStore;
 use crate::late::LateSender;
 
 /// How many of the latest entries are kept in memory. Most results are asked for right after they
@@ -35,6 +38,7 @@ pub struct ResultReader {
     journal: Reader,
     logs: Blobs,
     results: Blobs,
+    durable: DurableStore,
     recent: Arc<Mutex<VecDeque<(Position, EntryResults)>>>,
     /// Where the journal began when this controller took charge. A result can be from before that
     /// only if the journal is damaged.
@@ -43,11 +47,18 @@ pub struct ResultReader {
 }
 
 impl ResultReader {
-    pub async fn new(bus: &Bus, journal: Reader, first: Position, late: LateSender) -> Self {
+    pub async fn new(
+        bus: &Bus,
+        journal: Reader,
+        durable: DurableStore,
+        first: Position,
+        late: LateSender,
+    ) -> Self {
         Self {
             journal,
             logs: Blobs::new(bus, Store::OUTPUT).await,
-            results: Blobs::new(bus, Store::RESULTS).await,
+            results: Blobs::new(bus, Store::RESULT_BLOBS).await,
+            durable,
             recent: Arc::default(),
             first,
             late,
@@ -106,6 +117,27 @@ impl ResultReader {
         Ok(Results { tasks: tasks.buffered(READS).try_collect().await?, next })
     }
 
+    /// Completes as many of the page's products as fit in one reply.
+    pub async fn products(self, page: ProductPage) -> Result<Products, ApiError> {
+        let ProductPage { product, tasks, next } = page;
+        let results = self.look_up(tasks.iter().map(|(_, location)| *location).collect()).await?;
+        let mut reply = Products { products: Vec::new(), next };
+        let mut bytes = 0;
+        for (task, location) in tasks {
+            if bytes > 2 * limits::PAGE_BYTES {
+                reply.next = Some(task.place);
+                break;
+            }
+            let exit = &results.get(&location.task).ok_or_else(lost)?.exit;
+            if let Some(task) = complete_product(task, product, exit) {
+                bytes += 2 * ROW_BYTES + task.data.as_ref().map_or(0, |data| data.0.len());
+                bytes += task.name.as_ref().map_or(0, String::len);
+                reply.products.push(task);
+            }
+        }
+        Ok(reply)
+    }
+
     /// One page of one stream of a task.
     pub async fn output(
         self,
@@ -144,6 +176,12 @@ impl ResultReader {
                 bookmark.offset = output.length;
                 rest
             }
+            Some(Output { object: Some(object), .. }) => {
+                let mut data = self.durable.read_at(*object, bookmark.offset).await?;
+                data.truncate(limit);
+                bookmark.offset += data.len() as u64;
+                data
+            }
             Some(_) => {
                 let data =
                     store.read_stored(&key, &mut bookmark, limit).await.map_err(unavailable)?;
@@ -171,6 +209,12 @@ impl ResultReader {
     async fn whole(&self, result: &TaskResult, at: Located<'_>) -> Result<Option<Data>, ApiError> {
         if at.output.length > limits::OUTPUT_REPLY_BYTES {
             return Ok(None);
+        }
+        if let Some(object) = at.output.object {
+            return match self.durable.read_at(object, 0).await {
+                Err(error) if error.code == ErrorCode::Expired => Ok(None),
+                bytes => Ok(Some(Data(bytes?))),
+            };
         }
         let key = subjects::output_key(result.task, result.attempt, at.stored_as);
         let head = self.store(at.is_among_logs).read_all(&key, at.output.stored());

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::background::Background;
 use crate::caller::Caller;
+use crate::durable::DurableStore;
 use crate::reading::ResultReader;
 use crate::{collecting, models, servers};
 
@@ -16,17 +17,18 @@ pub struct Replier {
     bus: Bus,
     reader: ResultReader,
     models: Blobs,
+    durable: DurableStore,
 }
 
 impl Replier {
-    pub async fn new(bus: Bus, reader: ResultReader) -> Self {
-        Self { models: Blobs::new(&bus, Store::MODELS).await, bus, reader }
+    pub async fn new(bus: Bus, reader: ResultReader, durable: DurableStore) -> Self {
+        Self { models: Blobs::new(&bus, Store::MODELS).await, bus, reader, durable }
     }
 
     /// An error means that the caller has been sent nothing.
     pub async fn send(
         &self,
-        caller: Caller,
+        mut caller: Caller,
         reply: Reply,
         background: &mut Background,
     ) -> Result<(), ApiError> {
@@ -41,6 +43,17 @@ impl Replier {
             Reply::Models(reply) => self.send_now(caller, reply).await,
             Reply::Model(reply) => self.send_now(caller, reply).await,
             Reply::Activity(reply) => self.send_now(caller, reply).await,
+            Reply::Found(reply) => self.send_now(caller, reply).await,
+            Reply::Kept(reply) => self.send_now(caller, reply).await,
+            Reply::Peers(reply) => self.send_now(caller, reply).await,
+            Reply::WritePiece => {
+                let piece =
+                    caller.piece.take().expect("only a caller with a piece asks to write one");
+                background.reply_later(caller, self.durable.clone().write(*piece))
+            }
+            Reply::Products(page) => {
+                background.reply_later(caller, self.reader.clone().products(page))
+            }
             Reply::Status(partial) => match partial.only_task {
                 None => self.send_now(caller, partial.status).await,
                 Some(task) => {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dunlin_backlog::{Query, Request};
+use dunlin_backlog::{ObjectRequest, Query, Request};
 use dunlin_protocol::api::{self, ApiError, Encoding, ErrorCode, Submit};
 use dunlin_protocol::message::{BlobRef, TrainingRequest};
 use dunlin_protocol::subjects;
@@ -16,11 +16,54 @@ pub enum Route {
     /// A submission that must first be read from the store of uploads.
     UploadedSubmission(BlobRef),
     Trainer(TrainingRequest),
+    WritePiece(api::WritePiece),
+    ReadPiece(api::ReadPiece),
+}
+
+/// Who has made a request.
+#[derive(Clone, Copy, Debug)]
+pub enum Asker {
+    Client,
+    Agent,
+}
+
+impl Asker {
+    /// Also returns the request's own subject.
+    pub fn of(subject: &str) -> Result<(Self, &str), ApiError> {
+        match subject.strip_prefix(subjects::FROM_AGENT) {
+            None => Ok((Self::Client, subject)),
+            Some(own) if subjects::AGENTS_REQUESTS.contains(&own) => Ok((Self::Agent, own)),
+            Some(own) => Err(ErrorCode::Invalid.because(format!(
+                "a client inside a call cannot make the request `{own}`; give it a `home` or a `config`"
+            ))),
+        }
+    }
+
+    /// Marks a request as this asker's, so that the backlog checks the right to make it.
+    pub fn sign(self, request: Request) -> Request {
+        match self {
+            Self::Client => request,
+            Self::Agent => Request::FromAgent(request.into()),
+        }
+    }
 }
 
 pub fn route(subject: &str, encoding: Encoding, payload: &[u8]) -> Result<Route, ApiError> {
     Ok(Route::Backlog(match subject {
         subjects::UPLOAD => return Ok(Route::Upload(encoding.decode(payload)?)),
+        subjects::PIECE_READ => return Ok(Route::ReadPiece(encoding.decode(payload)?)),
+        subjects::PIECE_WRITE => {
+            return Ok(Route::WritePiece(encoding.decode::<api::WritePiece>(payload)?.checked()?));
+        }
+        subjects::OBJECT_FIND => Request::Objects(ObjectRequest::Find(encoding.decode(payload)?)),
+        subjects::OBJECT_PEERS => Request::Objects(ObjectRequest::Peers(encoding.decode(payload)?)),
+        subjects::OBJECT_KEEP => Request::Objects(ObjectRequest::Keep(
+            encoding.decode::<api::KeepObjects>(payload)?.checked()?,
+        )),
+        subjects::OBJECT_RELEASE => {
+            let api::Release { tasks } = encoding.decode(payload)?;
+            Request::Release(tasks.into_iter().map(Into::into).collect())
+        }
         subjects::MODEL_TRAIN => {
             let api::Train {} = encoding.decode(payload)?;
             return Ok(Route::Trainer(TrainingRequest::Train));
@@ -85,6 +128,7 @@ fn query(subject: &str, encoding: Encoding, payload: &[u8]) -> Result<Query, Api
         subjects::RESULTS => encoding.decode(payload).map(Query::Tasks),
         subjects::EXPLAIN => encoding.decode(payload).map(Query::Explain),
         subjects::OUTPUT => encoding.decode(payload).map(Query::Output),
+        subjects::PRODUCTS => encoding.decode(payload).map(Query::Products),
         subjects::JOBS => encoding.decode(payload).map(Query::Jobs),
         subjects::NODES => encoding.decode(payload).map(Query::Nodes),
         subjects::GROUP_LIST => encoding.decode(payload).map(|api::GetGroups {}| Query::Groups),

@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use crate::background::Background;
 use crate::caller::{Caller, unavailable};
 use crate::late::LateSender;
-use crate::routes::submission;
+use crate::routes::{Asker, submission};
 
 /// How many large submissions are decoded at once. Each takes a multiple of its size in memory.
 const DECODING_MAX: usize = 2;
@@ -71,6 +71,7 @@ impl Uploads {
     pub fn submit(
         &self,
         caller: Caller,
+        asker: Asker,
         upload: BlobRef,
         background: &mut Background,
     ) -> Result<(), ApiError> {
@@ -86,7 +87,7 @@ impl Uploads {
             let request = read_submission(store, upload).await;
             drop(permit);
             match request {
-                Ok(request) => _ = late.send(Ok(Event::Request(caller, request))),
+                Ok(request) => _ = late.send(Ok(Event::Request(caller, asker.sign(request)))),
                 Err(error) => caller.refuse(&bus, error).await,
             }
         });

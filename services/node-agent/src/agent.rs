@@ -10,11 +10,11 @@ use dunlin_executor::{Executor, ExecutorEvent, Finished};
 use dunlin_node::{Effect, Event, Gauges, Node};
 use dunlin_policy::Seed;
 use dunlin_protocol::message::{ModelRef, ToNode};
-use dunlin_protocol::{Time, subjects};
+use dunlin_protocol::{NodeId, Time, subjects};
 use dunlin_telemetry::{SnapshotMetrics, Telemetry};
 use dunlin_transport::blobs::Blobs;
 use dunlin_transport::states::States;
-use dunlin_transport::{Bus, Clock, Decoder, Store};
+use dunlin_transport::{Bus, Clock, Credentials, Decoder, Store};
 use futures_util::{FutureExt, Stream, StreamExt, stream};
 use tokio::process::Command;
 use tokio::sync::{mpsc, watch};
@@ -23,9 +23,9 @@ use tracing::{info, warn};
 
 use crate::contact::Contact;
 use crate::neighbours::ExchangeRequest;
+use crate::objects::ObjectService;
 use crate::options::Options;
-use crate::output::OutputStores;
-use crate::{metrics, models, neighbours, protocol_check};
+use crate::{metrics, models, neighbours, output, protocol_check};
 
 /// How long a stopping agent waits for its tasks to end and for the controller to record that.
 const LEAVING_TIME: Duration = Duration::from_secs(4);
@@ -44,8 +44,7 @@ struct Agent {
     decoder: Decoder,
     contact: Contact,
     executor: Executor,
-    /// The store of the inputs that are too large to travel with their tasks.
-    values: Blobs,
+    objects: ObjectService,
     /// Requests to the background tasks. A new request replaces any that has not been taken up.
     wanted_exchange: watch::Sender<ExchangeRequest>,
     wanted_model: watch::Sender<Option<ModelRef>>,
@@ -59,26 +58,32 @@ pub async fn run(
     bus: Bus,
     options: Options,
     telemetry: Telemetry,
-    tls_ca: Option<String>,
+    credentials: Credentials,
     mut supervisor: Command,
     onnxruntime: PathBuf,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     telemetry.readiness.set(false);
-    let identity = options.identity()?;
+    let id = NodeId(rand::random());
     let clock = Clock::start();
-    let states = States::new(&options.redis_url, tls_ca.as_deref())
+    let states = States::new(&options.redis_url, credentials.tls_ca.as_deref())
         .context("--redis-url is not a Redis address")?;
     let mut inbox = stream::select_all([
-        bus.subscribe(subjects::orders(identity.id)).await?,
-        bus.subscribe(subjects::notes(identity.id)).await?,
+        bus.subscribe(subjects::orders(id)).await?,
+        bus.subscribe(subjects::notes(id)).await?,
         bus.subscribe(subjects::ALL_NODES).await?,
     ]);
     let mut mismatch = tokio::spawn(protocol_check::wait_for_mismatch(bus.clone()));
 
-    let stores = OutputStores::new(&bus).await;
+    let logs = Blobs::new(&bus, Store::OUTPUT).await;
     supervisor.args(options.task_user());
-    let executor = Executor::new(&identity.name, supervisor, move |chunk| stores.store(chunk))?;
+    let mut executor = Executor::new(&options.name(), supervisor, move |chunk| {
+        output::store(logs.clone(), chunk)
+    })?;
+    let folder = executor.ready().await?;
+    let (objects, store) =
+        ObjectService::start(id, folder, &options.objects, &bus, &credentials.nats_url).await?;
+    let identity = options.identity(id, store)?;
     if let Some(user) = &options.run_as {
         dunlin_executor::supervisor::switch_to(user)?;
     }
@@ -101,7 +106,7 @@ pub async fn run(
         node: Node::new(identity, options.settings(), Seed(rand::random()), clock.now()),
         effects: Vec::new(),
         clock,
-        values: Blobs::new(&bus, Store::VALUES).await,
+        objects,
         bus,
         decoder: Decoder::default(),
         contact: Contact::new(clock.now()),
@@ -121,6 +126,7 @@ pub async fn run(
             Some(event) = background_events.recv() => agent.handle(event),
             news = agent.executor.next() => agent.on_executor_news(news?),
             Some(message) = inbox.next() => agent.on_message(&message),
+            () = agent.objects.store().wait_for_news() => {}
             () = clock.sleep_until(agent.node.next_deadline()) => {}
         }
         agent.take_waiting_events(&mut inbox)?;
@@ -147,6 +153,9 @@ impl Agent {
         &mut self,
         inbox: &mut (impl Stream<Item = Message> + Unpin),
     ) -> anyhow::Result<()> {
+        for news in self.objects.store().take_news() {
+            self.handle(news);
+        }
         for _ in 0..EVENTS_PER_TICK {
             let Some(news) = self.executor.next().now_or_never() else { break };
             self.on_executor_news(news?);
@@ -162,16 +171,16 @@ impl Agent {
         match news {
             ExecutorEvent::Finished(runs) => {
                 let now = self.clock.now();
-                for Finished { id, exit, startup } in runs {
+                for Finished { id, exit, startup, drafts } in runs {
+                    drafts.iter().for_each(|draft| self.objects.store().file_made(draft));
                     let exited = Event::Exited { run: id, exit, startup };
                     self.node.handle(now, exited, &mut self.effects);
                 }
             }
-            ExecutorEvent::Wanted(blob) => {
-                let values = self.values.clone();
-                let fetch = async move { values.get_patiently(blob).await.map(Into::into) };
-                self.executor.supply(blob, fetch);
+            ExecutorEvent::Wanted(wanted) => {
+                self.executor.supply(wanted.clone(), self.objects.obtain(wanted))
             }
+            ExecutorEvent::Lending(run, is_lending) => self.handle(Event::Lending(run, is_lending)),
             ExecutorEvent::Warm(pools) => self.handle(Event::Warm(pools)),
         }
     }
@@ -186,11 +195,19 @@ impl Agent {
             _ => Event::Malformed,
         };
         self.handle(event);
+        // These cannot wait for the tick, by when the same object may have arrived again.
+        for effect in self.effects.extract_if(.., |effect| matches!(effect, Effect::DropObject(_)))
+        {
+            if let Effect::DropObject(object) = effect {
+                self.objects.remove(object);
+            }
+        }
     }
 
     /// Ticks the node if it is due, and carries out its effects.
     async fn act(&mut self) {
         if self.node.next_deadline() <= self.clock.now() {
+            self.handle(Event::Traffic(self.objects.store().traffic()));
             self.handle(Event::Tick);
         }
         for effect in self.effects.drain(..) {
@@ -198,6 +215,9 @@ impl Agent {
                 Effect::Start(launch) => self.executor.start(launch),
                 Effect::Pools(pools) => self.executor.set_pools(pools),
                 Effect::Stop(run) => self.executor.stop(run),
+                Effect::FetchObject(object) => self.objects.prefetch(object),
+                Effect::StoreObject(object) => self.objects.save(object),
+                Effect::DropObject(object) => self.objects.remove(object),
                 Effect::Send(node, message) => self.bus.send(subjects::notes(node), &message).await,
                 Effect::Report(report) => self.bus.send(subjects::REPORT, &report).await,
                 Effect::Span(span) => self.telemetry.send(span, &self.name),
@@ -225,6 +245,7 @@ impl Agent {
             self.telemetry.readiness.set(has_controller);
         }
         self.contact.switch_server_if_due(&self.bus, now).await;
+        self.objects.store().set_usage(gauges.objects);
         self.board.post(gauges);
     }
 }

@@ -7,6 +7,7 @@ mod machine;
 mod metrics;
 mod models;
 mod neighbours;
+mod objects;
 mod options;
 mod output;
 mod protocol_check;

@@ -1,8 +1,9 @@
 //! An agent's command-line options.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use dunlin_node::{Identity, Settings};
+use dunlin_node::{Identity, ObjectStore, Settings};
 use dunlin_protocol::api::{parse_label, parse_name, parse_resource};
 use dunlin_protocol::units::{Size, Span};
 use dunlin_protocol::{GPUS, NodeId, Resources, limits};
@@ -40,6 +41,8 @@ pub struct Options {
     /// The Redis server through which nodes share their load, as redis://:PASSWORD@HOST:PORT
     #[arg(long, env = "DUNLIN_REDIS_URL", hide_env_values = true)]
     pub(crate) redis_url: String,
+    #[command(flatten)]
+    pub(crate) objects: ObjectOptions,
 
     /// How often the node reconsiders where a waiting task should run
     #[arg(long, env = "DUNLIN_TICK", default_value_t = Span(Settings::default().tick), value_parser = parse_period)]
@@ -58,9 +61,27 @@ pub struct Options {
     explore_rate: f32,
 }
 
+#[derive(Debug, clap::Args)]
+pub struct ObjectOptions {
+    /// Serve large values and files to other nodes and to clients at this address; port 0 is any free
+    /// one. Without this they go through the head
+    #[arg(long, env = "DUNLIN_OBJECT_LISTEN", value_name = "IP:PORT")]
+    pub object_listen: Option<SocketAddr>,
+    /// The name or address by which others reach that port [default: the address that NATS sees]
+    #[arg(long, env = "DUNLIN_OBJECT_HOST", value_name = "HOST")]
+    pub object_host: Option<String>,
+    /// Disk space under TMPDIR for large values and files [default: half of what is free]
+    #[arg(long, env = "DUNLIN_OBJECT_SPACE", value_name = "SIZE")]
+    pub object_space: Option<Size>,
+}
+
 impl Options {
-    pub(crate) fn identity(&self) -> anyhow::Result<Identity> {
-        let name = self.name.clone().unwrap_or_else(host_name);
+    pub(crate) fn name(&self) -> String {
+        self.name.clone().unwrap_or_else(host_name)
+    }
+
+    pub(crate) fn identity(&self, id: NodeId, objects: ObjectStore) -> anyhow::Result<Identity> {
+        let name = self.name();
         let gpus = gpus::names(self.gpus).map_err(anyhow::Error::msg)?;
         anyhow::ensure!(
             self.label.len() + self.resource.len() <= limits::NAMED_RESOURCES,
@@ -77,7 +98,7 @@ impl Options {
         for (resource, amount) in &self.resource {
             capacity = capacity.with(resource, (*amount).into());
         }
-        Ok(Identity { id: NodeId(rand::random()), name, pid: std::process::id(), capacity, gpus })
+        Ok(Identity { id, name, pid: std::process::id(), capacity, gpus, objects })
     }
 
     pub(crate) fn settings(&self) -> Settings {

@@ -7,15 +7,22 @@ use std::time::Duration;
 
 use dunlin_policy::{NodeClass, Predictor, Random};
 use dunlin_protocol::message::Permit;
-use dunlin_protocol::{Attempt, AttemptId, Epoch, NodeId, Policy, TaskBatch, TaskId, Time};
+use dunlin_protocol::{
+    Attempt, AttemptId, Epoch, JobSpec, NodeId, ObjectId, Policy, Resources, TaskBatch, TaskId,
+    Time, Value,
+};
 
+use super::dataflow::{self, Dataflow, Readiness};
 use super::forecast::{Forecaster, estimated_run};
-use super::placement::{Basis, Placement, Target};
+use super::locality::Locality;
+use super::placement::{Basis, Placement, Target, UNKNOWN_RUN};
 use super::planner::{Choice, Planner};
 use super::retries::Retries;
 use crate::fleet::Fleet;
 use crate::hold::Hold;
 use crate::journal::Quota;
+use crate::ledger::Ledger;
+use crate::objects::Holders;
 use crate::settings::{JobOrder, Settings};
 use crate::stored::Record;
 use crate::tasks::{ActiveJob, Charge, FULL_CHARGE, Lease, TaskTable};
@@ -36,8 +43,8 @@ const UNHURRIED_PENALTY: Duration = Duration::from_secs(20);
 const RETURN_AFTER_MIN: Duration = Duration::from_millis(20);
 /// The same for an urgent task that is so short that it is dealt many deep.
 const RETURN_AFTER_DEEP: Duration = Duration::from_secs(1);
-/// The run time that the planner is told for a task of which nothing is known.
-const UNKNOWN_RUN: Duration = Duration::from_secs(1);
+/// Only a call that is expected to be shorter than this is chained to its producer.
+const CHAINED_RUN_MAX: Duration = Duration::from_millis(50);
 const BATCH_BYTES_MAX: usize = 128 << 10;
 /// How long a job is paused when the link to the node that it needs is full.
 const CONGESTION_PAUSE: Duration = Duration::from_millis(5);
@@ -58,6 +65,9 @@ pub(super) struct Round<'a> {
     pub random: &'a mut Random,
     pub settings: &'a Settings,
     pub fleet: &'a mut Fleet,
+    pub dataflow: &'a mut Dataflow,
+    pub ledger: &'a Ledger,
+    pub holders: &'a Holders,
     /// The policy of the jobs that name none.
     pub policy: Policy,
     pub now: Time,
@@ -66,7 +76,7 @@ pub(super) struct Round<'a> {
 #[derive(Debug, Default)]
 pub(crate) struct Dealt {
     pub deals: Vec<Deal>,
-    /// The results of the tasks that every eligible node has failed to start.
+    /// The results of the tasks that every eligible node has failed to start, or whose producers failed.
     pub unstartable: Vec<Record>,
 }
 
@@ -101,7 +111,49 @@ impl Dealer {
                 round.planner.choose(round.tasks, round.predictor, round.fleet, round.now)
             && self.deal_one(&mut round, choice, &reporters, &mut dealt).is_continue()
         {}
+        while let Some(task) = round.dataflow.pop_chainable() {
+            dealt.deals.extend(self.chain(&mut round, task));
+        }
         dealt
+    }
+
+    /// Deals a short call to the node that has its only unfinished producer, so that it can start
+    /// there without a round trip, along with any calls that follow from it in the same way. They
+    /// take no room in the window, since they run in their producer's.
+    fn chain(&mut self, round: &mut Round<'_>, first: TaskId) -> Option<Deal> {
+        let job = round.tasks.get(first.job).filter(|job| job.hold().is_none())?;
+        let producer = job.awaited_input(first.ordinal).filter(|_| job.spec.graph.is_empty())?;
+        let node = round.tasks.leases().get(producer)?.holder;
+        let needs = job.needs_of(first.ordinal);
+        let link_room = round.fleet.get(node).filter(|it| it.is_eligible(needs))?.link_room()?;
+        let id = AttemptId { serial: self.last_attempt.serial + 1, ..self.last_attempt };
+        let attempt = Attempt { is_chained: true, ..round.attempt(id, first) };
+        let is_limited = job.max_running().is_some()
+            || round.tasks.queue().allowance(&job.spec.options.group, needs).is_some();
+        if is_limited
+            || attempt.guarded
+            || attempt.expected? > CHAINED_RUN_MAX
+            || round.tasks.job(producer.job).spec.options.at_most_once
+        {
+            return None;
+        }
+        let bytes_max = link_room.min(BATCH_BYTES_MAX);
+        let count = round.dataflow.chain_length(first, producer, job, round.ledger, bytes_max);
+        if count == 0 {
+            return None;
+        }
+
+        self.last_attempt = id;
+        let ordinals = first.ordinal..first.ordinal + count;
+        let inputs = job.spec.inputs.slice(ordinals.clone(), usize::MAX);
+        let mut batch =
+            TaskBatch { first, template: Arc::clone(&job.spec.template), inputs, attempt };
+        round.dataflow.resolve(&mut batch, round.ledger);
+        round.dataflow.on_dealt(TaskId { ordinal: ordinals.end - 1, ..first });
+        let lease = Lease::new(id, batch.attempt.run, node, 0, round.now);
+        round.tasks.lease(first.job, ordinals, lease, batch.attempt.expected);
+        let permit = round.fleet.book(node, &batch, Resources::default(), round.now);
+        Some(Deal { node, batch, permit })
     }
 
     /// Deals one batch of the chosen job, or else takes the job or its task out of the queue. Breaks
@@ -118,17 +170,29 @@ impl Dealer {
         let spec = Arc::clone(&job.spec);
         let ordinals = round.next_alike(job, &choice);
         let first = TaskId { job: choice.job, ordinal: ordinals.start };
+        // A task that has come back from a node is in its lane, whatever has become of its producers.
+        if dataflow::readiness(&spec, first, round.ledger) != Readiness::Ready {
+            let doomed = round.dataflow.hold_unless_ready(first, round.tasks, round.ledger);
+            dealt.unstartable.extend(doomed);
+            return ControlFlow::Continue(());
+        }
         let id = AttemptId { serial: self.last_attempt.serial + 1, ..self.last_attempt };
         let mut attempt = round.attempt(id, first);
 
         // Under a limit every leased task is charged in full, since all of them might run at once.
         let group_allowance = round.tasks.queue().allowance(&spec.options.group, &choice.needs);
         let allowance = group_allowance.unwrap_or(u32::MAX).min(job.allowance());
-        let charge = if allowance < u32::MAX { FULL_CHARGE } else { round.charge(&attempt) };
+        // Calls that are dealt ahead start in the order in which they came. For deeply nested ones
+        // that would leave a worker waiting in every branch at once.
+        let is_nested = spec.options.parent.is_some_and(|parent| parent.depth > 1);
+        let charge =
+            if allowance < u32::MAX || is_nested { FULL_CHARGE } else { round.charge(&attempt) };
         let cpus_each = choice.needs.cpus() * f64::from(charge) / f64::from(FULL_CHARGE);
         let allowance = allowance.min((choice.cpus / cpus_each).ceil() as u32);
 
+        let inputs = round.objects_of(&spec, first).filter(|_| round.settings.follows_data);
         let placement = Placement {
+            locality: Locality::of(inputs, round.holders),
             tasks: round.tasks,
             fleet: round.fleet,
             reporters,
@@ -154,6 +218,7 @@ impl Dealer {
                 attempt.return_after =
                     attempt.return_after.max(Some(wait.saturating_add(wait / 4)));
             }
+            Basis::NearData(worth_waiting) => attempt.stay_for = worth_waiting,
             Basis::Untried => {
                 attempt.pinned = true;
                 attempt.return_after = None;
@@ -168,8 +233,9 @@ impl Dealer {
         };
 
         let count = count.min(ordinals.len() as u32).min(allowance).max(1);
-        let inputs =
-            spec.inputs.slice(first.ordinal..first.ordinal + count, link_room.min(BATCH_BYTES_MAX));
+        let bytes_max = link_room.min(BATCH_BYTES_MAX);
+        let count = round.count_that_fits(&spec, first, count, bytes_max);
+        let inputs = spec.inputs.slice(first.ordinal..first.ordinal + count, bytes_max);
         let needs = choice.needs.scaled(inputs.count().into());
         if spec.estimate_of(first.ordinal).is_none() {
             let class = NodeClass::of(round.fleet.member(node).capacity());
@@ -184,9 +250,15 @@ impl Dealer {
             || group_allowance.is_some()
             || choice.is_planned;
         let ordinals = first.ordinal..first.ordinal + inputs.count();
-        round.tasks.lease(first.job, ordinals, lease, attempt.expected);
-        let batch =
+        round.tasks.lease(first.job, ordinals.clone(), lease, attempt.expected);
+        let mut batch =
             TaskBatch { first, template: spec.template_to_run(first.ordinal), inputs, attempt };
+        if round.dataflow.has_consumers(first.job) {
+            round.dataflow.resolve(&mut batch, round.ledger);
+        }
+        if !round.dataflow.is_idle() {
+            ordinals.for_each(|ordinal| round.dataflow.on_dealt(TaskId { ordinal, ..first }));
+        }
         let permit = round.fleet.book(node, &batch, needs, now);
         dealt.deals.push(Deal { node, batch, permit });
         ControlFlow::Continue(())
@@ -201,11 +273,45 @@ impl Round<'_> {
         let waiting = &lane.expect("the job has tasks with these needs").waiting;
         let forecaster = Forecaster { tasks: self.tasks, predictor: self.predictor };
         let next = forecaster.next_to_deal(job, waiting, self.now);
-        let end = match job.spec.graph.is_empty() {
+        let end = match job.spec.is_uniform() {
             true => job.attempts.first_in(next.clone()).unwrap_or(next.end),
             false => next.start,
         };
         next.start..end.max(next.start + 1)
+    }
+
+    /// How many of these `count` tasks fit in a batch once they have their producers' values.
+    fn count_that_fits(&self, spec: &JobSpec, first: TaskId, count: u32, bytes_max: usize) -> u32 {
+        if !self.dataflow.has_consumers(first.job) {
+            return count;
+        }
+        let mut bytes = 0;
+        let fitting = (first.ordinal..first.ordinal + count).take_while(|ordinal| {
+            let fits = bytes < bytes_max;
+            let values = self.values_for(spec, TaskId { ordinal: *ordinal, ..first });
+            bytes += values.map(|value| value.bytes()).sum::<usize>();
+            fits
+        });
+        fitting.count() as u32
+    }
+
+    /// The objects that a task takes, as far as they are known here.
+    fn objects_of(&self, spec: &JobSpec, task: TaskId) -> impl Iterator<Item = ObjectId> + use<> {
+        let ordinal = task.ordinal as usize;
+        let own_files = spec.own_files.get(ordinal).into_iter().flatten();
+        let given = spec.template_of(task.ordinal).body.values();
+        let given = given.chain(spec.inputs.listed().get(ordinal));
+        let given = given.chain(own_files.filter_map(|file| file.contents.as_ref()));
+        let mut objects: Vec<_> = given.flat_map(Value::objects).collect();
+        for value in self.values_for(spec, task) {
+            objects.extend(value.objects());
+        }
+        objects.into_iter()
+    }
+
+    fn values_for(&self, spec: &JobSpec, task: TaskId) -> impl Iterator<Item = Value> {
+        let value_of = move |producer| self.dataflow.value_of(producer, task.job, self.ledger);
+        dataflow::producers(spec, task).filter_map(value_of)
     }
 
     fn attempt(&self, id: AttemptId, task: TaskId) -> Attempt {
@@ -235,6 +341,7 @@ impl Round<'_> {
             dealt_ahead: policy.strategy().skips_search_when_full && load >= DEALT_AHEAD_LOAD,
             guarded: job.spec.options.at_most_once || job.attempts.is_suspect(task.ordinal),
             spares_journal: job.quota != Quota::Ample,
+            stores_value: job.spec.stores_values(),
             sampling: self.settings.sampling(job.submitted()),
             ..Attempt::default()
         }

@@ -3,9 +3,11 @@
 //! All of this runs ahead of the journal. Where something must last, a part returns the record for it.
 
 mod claims;
+mod dataflow;
 mod dealer;
 mod demand;
 mod forecast;
+mod locality;
 mod placement;
 mod planner;
 mod recovery;
@@ -21,6 +23,7 @@ use dunlin_protocol::{Epoch, JobId, NodeId, Policy, Resources, TaskId, TaskResul
 
 use self::claims::Claims;
 pub(crate) use self::claims::Renewal;
+use self::dataflow::Dataflow;
 pub(crate) use self::dealer::{Deal, Dealt};
 use self::dealer::{Dealer, Round};
 use self::forecast::Forecaster;
@@ -32,6 +35,7 @@ use crate::fleet::Fleet;
 use crate::hold::Hold;
 use crate::journal::Quota;
 use crate::ledger::Ledger;
+use crate::objects::Holders;
 use crate::settings::{JobOrder, Settings};
 use crate::stored::{Job, Record, Shares};
 use crate::tasks::{ActiveJob, TaskTable};
@@ -53,6 +57,7 @@ pub(crate) struct Dispatcher {
     dealer: Dealer,
     planner: Planner,
     claims: Claims,
+    dataflow: Dataflow,
     recovery: Recovery,
 }
 
@@ -82,6 +87,7 @@ impl Dispatcher {
             dealer: Dealer::new(ledger.epoch()),
             planner: Planner::default(),
             claims: Claims::default(),
+            dataflow: Dataflow::default(),
             recovery: Recovery::new(now + ledger.inherited_term() + Timing::PERMIT),
         };
         dispatcher.set_shares(&ledger.cluster().groups);
@@ -194,9 +200,51 @@ impl Dispatcher {
         self.tasks.update(id, |job| job.awaited = stored.awaits.first().copied());
     }
 
-    /// For a task of a graph that the ledger has just closed.
-    pub fn follow_graph(&mut self, task: TaskId, stored: &Job) {
-        self.tasks.update(task.job, |job| job.follow_graph(task.ordinal, stored));
+    /// Holds back the tasks of a job that has just been added until their producers are over. This
+    /// and the next two methods return the results of the tasks whose producers have failed.
+    pub fn await_producers(&mut self, id: JobId, ledger: &Ledger) -> Vec<Record> {
+        self.dataflow.add_job(id, &mut self.tasks, ledger)
+    }
+
+    /// For a task that the ledger has just closed. The tasks that wait for it are unblocked only now,
+    /// so that it cannot run again after they have.
+    pub fn on_closed(&mut self, task: TaskId, ledger: &Ledger) -> Vec<Record> {
+        if let Some(stored) = ledger.jobs().get(task.job).filter(|it| !it.spec.graph.is_empty()) {
+            if !stored.is_remade(task.ordinal) {
+                self.tasks.update(task.job, |job| job.follow_graph(task.ordinal, stored));
+            } else if !stored.has_task_succeeded(task.ordinal) {
+                // The tasks that follow it had been unblocked, and may be anywhere by now.
+                let doomed = stored.withdrawn.iter().filter(|(_, by)| **by == Some(task.ordinal));
+                for (&ordinal, _) in doomed {
+                    self.tasks.cancel_task(TaskId { ordinal, ..task });
+                }
+            }
+        }
+        self.dataflow.on_closed(task, &mut self.tasks, ledger)
+    }
+
+    pub fn on_job_end(&mut self, id: JobId, ledger: &Ledger) -> Vec<Record> {
+        self.dataflow.on_job_end(id, &mut self.tasks, ledger)
+    }
+
+    /// For a final result that the ledger is about to apply.
+    pub fn on_result_stored(&mut self, result: &TaskResult) {
+        self.dataflow.on_result(result);
+    }
+
+    /// For a task of a graph whose outputs are lost, and that the ledger has just reopened.
+    pub fn reopen(&mut self, task: TaskId, stored: &Job, policy: Policy, fleet: &Fleet, now: Time) {
+        self.dataflow.forget_value(task);
+        // The job's last tasks may have ended meanwhile, with their results still to be stored.
+        if self.tasks.get(task.job).is_none() {
+            self.add_job(task.job, stored, policy, fleet, now);
+            let open = (0..stored.spec.inputs.count()).filter(|other| stored.is_open(*other));
+            for ordinal in open.filter(|other| *other != task.ordinal) {
+                self.tasks.cancel_task(TaskId { ordinal, ..task });
+            }
+        } else {
+            self.tasks.update(task.job, |job| job.reopen(task.ordinal));
+        }
     }
 
     pub fn set_quota(&mut self, id: JobId, quota: Quota) {
@@ -222,8 +270,14 @@ impl Dispatcher {
         self.planner.advance(&mut self.tasks, &self.predictor, fleet, now)
     }
 
-    /// Deals until nothing waits that there is room for. `policy` is the cluster's.
-    pub fn deal(&mut self, fleet: &mut Fleet, policy: Policy, now: Time) -> Dealt {
+    /// Deals until nothing waits that there is room for.
+    pub fn deal(
+        &mut self,
+        fleet: &mut Fleet,
+        ledger: &Ledger,
+        holders: &Holders,
+        now: Time,
+    ) -> Dealt {
         self.dealer.deal(Round {
             tasks: &mut self.tasks,
             planner: &mut self.planner,
@@ -231,7 +285,10 @@ impl Dispatcher {
             random: &mut self.random,
             settings: &self.settings,
             fleet,
-            policy,
+            dataflow: &mut self.dataflow,
+            ledger,
+            holders,
+            policy: ledger.cluster().policy,
             now,
         })
     }

@@ -7,11 +7,14 @@ use dunlin_protocol::{Attempt, NodeId, PoolId, Resources, TaskId, Time, placehol
 use rand::Rng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
+use super::locality::{Locality, NearData};
 use crate::fleet::Fleet;
 use crate::tasks::{Charge, FULL_CHARGE, TaskTable};
 
 /// Bounds the work, and the queue, that one batch makes for a node.
 const BATCH_TASKS_MAX: f64 = 4096.0;
+/// The run time that is assumed for a task of which nothing is known.
+pub(super) const UNKNOWN_RUN: Duration = Duration::from_secs(1);
 /// For the sake of affinity, a node may be queued this many times its share of the window.
 const AFFINITY_ROUNDS: f64 = 2.0;
 
@@ -23,6 +26,8 @@ pub(super) struct Placement<'a> {
     /// How many random nodes are compared.
     pub sample: usize,
     pub random: &'a mut Random,
+    /// The large inputs of the first task, if it has any.
+    pub locality: Option<Locality<'a>>,
 }
 
 pub(super) struct Target {
@@ -39,6 +44,8 @@ pub(super) enum Basis {
     SoonestRoom(Duration),
     /// The task could not start on other nodes, so this one must not pass it on.
     Untried,
+    /// The node has data that the task takes, which is worth this long a wait there.
+    NearData(Duration),
 }
 
 /// A node, and how many more tasks it has room for.
@@ -57,7 +64,7 @@ impl Placement<'_> {
         charge: Charge,
         now: Time,
     ) -> Option<Target> {
-        let Self { tasks, fleet, reporters, sample, random } = self;
+        let Self { tasks, fleet, reporters, sample, random, locality } = self;
         let job = tasks.job(first.job);
         let needs = job.needs_of(first.ordinal);
         let eligible = tasks.window().eligible(needs);
@@ -100,6 +107,16 @@ impl Placement<'_> {
             batch_size(wanted.min(taper.ceil()).min(room.ceil()))
         };
         let is_urgent = attempt.return_after.is_some();
+        if let Some(locality) = locality.filter(|_| !is_urgent) {
+            let run = attempt.expected.unwrap_or(UNKNOWN_RUN);
+            let is_eligible =
+                |node| eligible.contains(node) && fleet.member(node).link_room().is_some();
+            let NearData { node, worth_waiting } =
+                locality.improve_on(best.node, is_eligible, needs, run, fleet, now);
+            if !worth_waiting.is_zero() || node != best.node {
+                return Some(Target { node, count: 1, basis: Basis::NearData(worth_waiting) });
+            }
+        }
         if best.spare >= 1.0 || !is_urgent {
             return Some(Target {
                 node: best.node,

@@ -61,10 +61,13 @@ impl Retries<'_> {
         let job = self.tasks.job(task.job);
         let history = job.attempts.history(task.ordinal);
         let ending = &mut result.exit.ending;
-        let was_tried = !matches!(ending, Ending::Returned | Ending::Unstartable(_));
+        let was_tried =
+            !matches!(ending, Ending::Returned | Ending::Unstartable(_) | Ending::InputLost(_));
         let mut is_reading_due = false;
         let is_final = match ending {
             Ending::Returned | Ending::Unstartable(_) => false,
+            // Only a task of the same graph can be run again to make the input anew.
+            Ending::InputLost(producer) => producer.is_none_or(|producer| producer.job != task.job),
             Ending::Stopped | Ending::Lost if job.spec.options.at_most_once => {
                 *ending = Ending::Lost;
                 true

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use dunlin_protocol::api::Health;
-use dunlin_protocol::message::{Counters, DesiredState, Heartbeat, NodeState, Permit, Progress};
+use dunlin_protocol::message::{Counters, DesiredState, Heartbeat, NodeState, Permit};
 use dunlin_protocol::{
     AttemptId, ModelVersion, PoolId, Resources, RoomForecast, TaskBatch, Time, Timing,
 };
@@ -118,6 +118,10 @@ impl Member {
         self.presence == Presence::Present
     }
 
+    pub fn is_lost(&self) -> bool {
+        self.presence == Presence::Lost
+    }
+
     pub fn is_warm(&self, pool: PoolId) -> bool {
         self.profile.warm.contains(&pool)
     }
@@ -185,8 +189,7 @@ impl Member {
     ) {
         let (mut running, mut queued) = (0u32, 0u32);
         for claim in &heartbeat.claims {
-            let count =
-                if claim.progress == Progress::Started { &mut running } else { &mut queued };
+            let count = if claim.progress.has_started() { &mut running } else { &mut queued };
             *count = count.saturating_add(claim.ordinals.len() as u32);
         }
         self.profile = Profile {

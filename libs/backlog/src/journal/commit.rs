@@ -72,6 +72,11 @@ impl<C> CommitQueue<C> {
         self.waiting_bytes
     }
 
+    /// The records that are being written, or are waiting to be.
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.writing.iter().chain(&self.waiting).filter_map(|commit| commit.record.as_ref())
+    }
+
     pub fn is_writing(&self) -> bool {
         self.writing_since.is_some()
     }

@@ -72,6 +72,11 @@ impl<C> Journal<C> {
         }
     }
 
+    /// The records that the ledger is yet to apply.
+    pub fn unstored(&self) -> impl Iterator<Item = &Record> {
+        self.queue.records()
+    }
+
     pub fn record(&mut self, record: Record) {
         self.queue.push(Commit { record: Some(record), then: None });
     }

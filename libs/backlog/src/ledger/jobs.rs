@@ -3,7 +3,7 @@
 //! A job is live until some time after its end, and is then archived. After a takeover the archive's
 //! segments are loaded in the background, so for a moment some jobs that are kept are not here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
@@ -20,6 +20,8 @@ pub(crate) struct JobTable {
     by_key: FxHashMap<String, JobId>,
     /// The retry of each job that has one.
     retried_by: BTreeMap<JobId, JobId>,
+    /// The jobs that name objects.
+    with_objects: BTreeSet<JobId>,
     live: LiveJobs,
     archive: Archive,
     /// The jobs of each segment that is loaded, by the segment's position.
@@ -80,6 +82,10 @@ impl JobTable {
 
     pub fn unfinished(&self) -> impl Iterator<Item = (JobId, &Job)> {
         self.live_jobs().map(|(id, job)| (id, job.as_ref())).filter(|(_, job)| !job.is_over())
+    }
+
+    pub fn with_objects(&self) -> impl Iterator<Item = (JobId, &Job)> {
+        self.with_objects.iter().map(|id| (*id, self.known(*id).as_ref()))
     }
 
     pub fn archive(&self) -> &Archive {
@@ -143,16 +149,22 @@ impl JobTable {
         let job = Arc::make_mut(job);
         let footprint = Footprint::of(job);
         let before = job.counts();
+        let had_objects = job.objects.is_some();
 
         let value = change(job);
         let has_ended = job.end_if_over(at);
 
         let after = job.counts();
-        self.totals.succeeded += u64::from(after.succeeded - before.succeeded);
+        self.totals.succeeded += u64::from(after.succeeded.saturating_sub(before.succeeded));
         self.totals.failed += u64::from(after.failed - before.failed);
         self.totals.cancelled += u64::from(after.cancelled - before.cancelled);
         self.totals.lost += u64::from(after.lost - before.lost);
         self.live.resize(footprint, Footprint::of(job));
+        match (had_objects, job.objects.is_some()) {
+            (false, true) => _ = self.with_objects.insert(id),
+            (true, false) => _ = self.with_objects.remove(&id),
+            _ => {}
+        }
         if has_ended {
             self.live.note_end(id, job);
         }
@@ -185,19 +197,12 @@ impl JobTable {
         }
     }
 
-    /// Drops the oldest segment of a class. Returns those of its jobs that may have files or values
-    /// in the store of results.
-    pub(super) fn expire_segment(&mut self, class: RetentionClass) -> Vec<JobId> {
-        let Some(segment) = self.archive.segments[class].pop_front() else { return Vec::new() };
-        let mut with_artifacts = Vec::new();
+    /// Drops the oldest segment of a class.
+    pub(super) fn expire_segment(&mut self, class: RetentionClass) {
+        let Some(segment) = self.archive.segments[class].pop_front() else { return };
         for id in self.loaded.remove(&segment.position).unwrap_or_default() {
-            let Some(job) = self.remove(id) else { continue };
-            // An attempt that was stopped or lost may have stored bytes that no result accounts for.
-            if job.artifact_bytes > 0 || !job.has_succeeded() {
-                with_artifacts.push(id);
-            }
+            self.remove(id);
         }
-        with_artifacts
     }
 
     pub(super) fn relocate(&mut self, from: Range<Position>, has_records: bool, to: Position) {
@@ -211,17 +216,20 @@ impl JobTable {
         if let Some(retried) = job.spec.retry_of {
             self.retried_by.insert(retried, id);
         }
+        if job.objects.is_some() {
+            self.with_objects.insert(id);
+        }
         self.jobs.insert(id, job);
     }
 
-    fn remove(&mut self, id: JobId) -> Option<Arc<Job>> {
-        let job = self.jobs.remove(&id)?;
+    fn remove(&mut self, id: JobId) {
+        let Some(job) = self.jobs.remove(&id) else { return };
+        self.with_objects.remove(&id);
         if let Some(key) = &job.spec.key {
             self.by_key.remove(key);
         }
         if let Some(retried) = &job.spec.retry_of {
             self.retried_by.remove(retried);
         }
-        Some(job)
     }
 }

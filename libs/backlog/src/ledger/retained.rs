@@ -5,13 +5,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin_protocol::{Position, Time};
+use dunlin_protocol::{Position, Time, Value};
 
 use super::jobs::JobTable;
 use crate::stored::{JobList, Record, RetentionClass, Segment};
 
 /// How long a cancelled job stays live, to take the output of the tasks that were stopped.
 const LATE_RESULTS_WAIT: Duration = Duration::from_secs(10);
+/// How long a transient job stays live, for its submitter to release its values.
+const RELEASE_WAIT: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Retained<'a> {
@@ -76,7 +78,9 @@ impl<'a> Retained<'a> {
     pub fn values(self) -> BTreeSet<u64> {
         let mut ids = BTreeSet::new();
         for job in self.jobs.all().filter(|job| !job.has_succeeded()) {
-            ids.extend(job.spec.template.body.stored().map(|blob| blob.id));
+            ids.extend(
+                job.spec.template.body.values().flat_map(Value::uploads).map(|blob| blob.id),
+            );
             if !job.is_over() {
                 ids.extend(job.uploads.iter().map(|blob| blob.id));
             }
@@ -106,7 +110,9 @@ impl<'a> Retained<'a> {
         let mut jobs = Vec::new();
         for (ended, id) in self.jobs.live().ended(class) {
             let job = self.jobs.known(id);
-            if bytes > 0 && (job.cancelled.is_none() || now - ended > LATE_RESULTS_WAIT) {
+            let is_settled = (job.cancelled.is_none() || now - ended > LATE_RESULTS_WAIT)
+                && (job.unreleased().next().is_none() || now - ended > RELEASE_WAIT);
+            if bytes > 0 && is_settled {
                 bytes = bytes.saturating_sub(job.memory_bytes());
                 jobs.push((id, Arc::clone(job)));
             }

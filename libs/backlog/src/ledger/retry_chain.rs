@@ -3,7 +3,7 @@
 //! Each retry has every task of the job before it that did not succeed. So a task's outcome is the
 //! one in the last job that has it, and the chain has succeeded once its latest job has.
 
-use dunlin_protocol::api::{ApiError, Counts, ErrorCode, Retry, TaskState};
+use dunlin_protocol::api::{ApiError, Counts, ErrorCode, Retry};
 use dunlin_protocol::{Dependency, JobId, JobSpec, TaskId};
 
 use super::state::Ledger;
@@ -107,9 +107,8 @@ impl<'a> RetryChain<'a> {
         }
         let names_others = !retry.after.is_empty();
         retry.job.0 = id;
-        let has_succeeded =
-            |ordinal: &u32| matches!(job.result(*ordinal), Some((TaskState::Succeeded, _)));
-        let ordinals = (0..job.spec.inputs.count()).filter(|ordinal| !has_succeeded(ordinal));
+        let ordinals =
+            (0..job.spec.inputs.count()).filter(|ordinal| !job.has_task_succeeded(*ordinal));
         let mut spec = retry.into_spec(&job.spec, ordinals)?;
         if names_others {
             return Ok(spec);

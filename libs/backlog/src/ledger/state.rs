@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_protocol::api::{ApiError, ErrorCode};
-use dunlin_protocol::{Epoch, JobId, JobSpec, Position, TaskId, TaskResult, Time, Timing};
+use dunlin_protocol::message::Claim;
+use dunlin_protocol::{Epoch, JobId, JobSpec, NodeId, Position, TaskId, TaskResult, Time, Timing};
 
 use super::jobs::{JobTable, Updated};
 use super::retained::Retained;
@@ -45,8 +46,7 @@ pub(crate) enum Change {
     /// The job waits for one job fewer.
     DependencyMet(JobId),
     TaskWithdrawn(TaskId),
-    /// These jobs have expired, and may have something in the store of results.
-    JobsExpired(Vec<JobId>),
+    TaskReopened(TaskId),
     Pools,
     Drains,
     Groups,
@@ -132,6 +132,23 @@ impl Ledger {
     /// The job, or an error that says why it is not here.
     pub(crate) fn job(&self, id: JobId) -> Result<&Job, ApiError> {
         self.jobs.get(id).ok_or_else(|| self.why_missing(id))
+    }
+
+    /// Whether the journal says that each of these tasks is cleared to start on this node.
+    pub(crate) fn has_start(&self, claim: &Claim, node: NodeId) -> bool {
+        let Some(stored) = self.jobs.get_live(claim.job) else { return false };
+        let cleared = |ordinal| stored.histories.get(&ordinal)?.cleared;
+        claim.ordinals.clone().all(|ordinal| cleared(ordinal) == Some((claim.attempt, node)))
+    }
+
+    /// The task that this record would close, if it is still open.
+    pub(crate) fn task_closed_by(&self, record: &Record) -> Option<TaskId> {
+        let task = match record {
+            Record::Finished(result) => result.task,
+            Record::Withdrawn(task) => *task,
+            _ => return None,
+        };
+        self.jobs.get_live(task.job)?.is_open(task.ordinal).then_some(task)
     }
 
     /// Replaces [`JobId::LAST`] with the latest listed job, if there is one.
@@ -222,6 +239,16 @@ impl Ledger {
                 return Ok(Change::TaskWithdrawn(task));
             }
             Record::Cancelled(..) | Record::Withdrawn(_) => {}
+            Record::Reopened(task) => {
+                if self.update(task.job, at, |job| job.reopen(task.ordinal))?.value {
+                    return Ok(Change::TaskReopened(task));
+                }
+            }
+            Record::Released(tasks) => {
+                for task in tasks {
+                    self.jobs.update(task.job, at, |job| job.release(task.ordinal));
+                }
+            }
             Record::DependencyMet(id, other) => {
                 self.update(id, at, |job| job.awaits.remove(&other))?;
                 return Ok(Change::DependencyMet(id));
@@ -229,9 +256,7 @@ impl Ledger {
 
             Record::Checkpoint(_) => self.checkpoint = position,
             Record::Archived(class, jobs) => self.jobs.add_segment(class, jobs, position),
-            Record::SegmentExpired(class) => {
-                return Ok(Change::JobsExpired(self.jobs.expire_segment(class)));
-            }
+            Record::SegmentExpired(class) => self.jobs.expire_segment(class),
             Record::Relocated(from, records) => {
                 self.jobs.relocate(from, !records.is_empty(), position);
             }

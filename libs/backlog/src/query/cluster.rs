@@ -1,30 +1,17 @@
 //! Answers about the cluster as a whole: its nodes, groups, pools, models and stores.
 
 use dunlin_protocol::api::{
-    Activity, GroupView, Groups, ModelState, Models, NodeView, Nodes, PoolView, Pools, Setup,
+    Activity, GroupView, Groups, Health, ModelState, Models, NodeView, Nodes, PoolView, Pools,
+    Setup,
 };
 use dunlin_protocol::units::milliseconds;
-use dunlin_protocol::{GPUS, ModelVersion, NodeId, Time};
+use dunlin_protocol::{GPUS, ModelVersion, NodeId};
 
-use super::activity::RecentActivity;
-use crate::fleet::{Fleet, Member};
-use crate::journal::{Journal, Quotas};
-use crate::ledger::{Ledger, Totals};
-use crate::rollout::Rollout;
-use crate::tasks::TaskTable;
+use super::state::View;
+use crate::fleet::Member;
+use crate::ledger::Totals;
 
 const NODES_PER_PAGE: usize = 256;
-
-pub(super) struct ClusterView<'a, C> {
-    pub ledger: &'a Ledger,
-    pub journal: &'a Journal<C>,
-    pub quotas: &'a Quotas,
-    pub fleet: &'a Fleet,
-    pub tasks: &'a TaskTable,
-    pub rollout: &'a Rollout,
-    pub activity: &'a RecentActivity,
-    pub now: Time,
-}
 
 /// The figures that a controller exports as metrics.
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,12 +29,12 @@ pub struct Gauges {
     pub is_sound: bool,
 }
 
-impl<C> ClusterView<'_, C> {
+impl<C> View<'_, C> {
     pub fn gauges(&self) -> Gauges {
         Gauges {
             totals: self.ledger.jobs().totals(),
-            waiting: self.tasks.undealt(),
-            dealt: self.tasks.leases().len() as u64,
+            waiting: self.dispatcher.tasks().undealt(),
+            dealt: self.dispatcher.tasks().leases().len() as u64,
             nodes: self.fleet.open_count() as u64,
             model: self.ledger.cluster().catalogue.active().version,
             journal_bytes: self.journal.extent().bytes,
@@ -59,8 +46,8 @@ impl<C> ClusterView<'_, C> {
         Activity {
             seconds: self.activity.seconds(),
             flows: self.activity.flows(),
-            waiting: self.tasks.undealt(),
-            dealt: self.tasks.leases().len() as u64,
+            waiting: self.dispatcher.tasks().undealt(),
+            dealt: self.dispatcher.tasks().leases().len() as u64,
         }
     }
 
@@ -73,7 +60,7 @@ impl<C> ClusterView<'_, C> {
             journal_stall: self.journal.authority().stall(self.now),
             journal_slowness: self.journal.authority().slowness(),
             journal_damage: self.journal.damage(self.ledger).collect(),
-            results_bytes: self.quotas.results().used,
+            results_bytes: self.directory.stored_bytes(),
             results_budget: self.quotas.results().budget,
             servers: Vec::new(),
         }
@@ -84,7 +71,7 @@ impl<C> ClusterView<'_, C> {
             name: if name.is_empty() { "default".into() } else { name.clone() },
             weight: share.weight,
             max_cpus: share.max_cpus,
-            cpus: self.tasks.queue().usage_of(name).cpus(),
+            cpus: self.dispatcher.tasks().queue().usage_of(name).cpus(),
         });
         Groups { groups: groups.collect() }
     }
@@ -131,10 +118,15 @@ impl<C> ClusterView<'_, C> {
         let capacity = member.capacity();
         let counted = capacity.counted().filter(|(name, _)| *name != GPUS);
         let neighbours = self.fleet.neighbours(node).into_iter();
+        let store = self.directory.holders().node(node);
         NodeView {
             name: profile.name.clone(),
             id: node.to_string(),
-            state: member.health(self.now),
+            state: match member.health(self.now) {
+                // It may have the only copy of something, until it has stored that.
+                Health::Drained if self.directory.is_waiting_for(node) => Health::Draining,
+                health => health,
+            },
             cpus: capacity.cpus(),
             cpus_free: member.free().cpus(),
             memory: capacity.memory,
@@ -151,6 +143,8 @@ impl<C> ClusterView<'_, C> {
                 .collect(),
             heard_ms: milliseconds(self.now - profile.at),
             counters: profile.counters,
+            object_address: store.and_then(|it| Some(it.endpoint.as_ref()?.address.clone())),
+            objects: store.map(|store| store.usage).unwrap_or_default(),
         }
     }
 }

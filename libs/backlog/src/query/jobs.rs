@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use dunlin_protocol::api::{
-    ApiError, Counts, ExitView, Explain, Form, GetJobs, GetOutput, GetResults, JobRef, Jobs,
-    Status, Submitted, TaskState, TaskView, Withdraw, Withdrawn,
+    ApiError, Counts, ExitView, Explain, Form, GetJobs, GetOutput, GetProducts, GetResults, JobRef,
+    Jobs, Status, Submitted, TaskProduct, TaskState, TaskView, Withdraw, Withdrawn,
 };
 use dunlin_protocol::placeholder::{Filling, Row};
 use dunlin_protocol::units::milliseconds;
@@ -14,7 +14,7 @@ use rangemap::RangeSet;
 use super::deadline::deadline_view;
 use super::reasons::{Reasons, why_cancelled};
 use super::reply::{
-    OutputSource, PartialStatus, PartialTask, ResultLocation, ResultPage, TaskPage,
+    OutputSource, PartialStatus, PartialTask, ProductPage, ResultLocation, ResultPage, TaskPage,
 };
 use crate::date::rfc3339;
 use crate::dispatch::Dispatcher;
@@ -158,6 +158,26 @@ impl<C> JobsView<'_, C> {
             retry,
             reason: self.reasons.of_job(id),
         })
+    }
+
+    pub fn products(&self, request: GetProducts) -> Result<ProductPage, ApiError> {
+        let chain = RetryChain::of(request.job.0, self.ledger)?;
+        let (_, first) = chain.first();
+        let count = first.spec.inputs.count();
+        let mut places: Box<dyn Iterator<Item = u32>> = match request.places {
+            Some(places) => {
+                Box::new(places.into_iter().filter(|it| (request.from..count).contains(it)))
+            }
+            None => Box::new(request.from..count),
+        };
+        let tasks = places.by_ref().take(TASKS_PER_PAGE as usize).filter_map(|place| {
+            let (task, stored) = chain.task(place);
+            let name = (!first.spec.graph.is_empty()).then(|| first.task_name(place));
+            let index = first.spec.inputs.index(place);
+            let product = TaskProduct { place, index, name, data: None, object: None };
+            Some((product, self.result_location(task, stored)?))
+        });
+        Ok(ProductPage { product: request.product, tasks: tasks.collect(), next: places.next() })
     }
 
     pub fn withdrawn(&self, request: Withdraw) -> Result<Withdrawn, ApiError> {

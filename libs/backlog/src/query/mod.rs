@@ -7,12 +7,14 @@ mod jobs;
 mod reasons;
 mod reply;
 mod result;
+mod state;
 mod view;
 
 pub(crate) use self::activity::RecentActivity;
 pub use self::cluster::Gauges;
 pub use self::reply::{
-    OutputSource, PartialStatus, PartialTask, Reply, ResultLocation, ResultPage, TaskPage,
+    OutputSource, PartialStatus, PartialTask, ProductPage, Reply, ResultLocation, ResultPage,
+    TaskPage,
 };
-pub use self::result::{Located, describe, failure_reason, locate};
-pub(crate) use self::view::View;
+pub use self::result::{Located, complete_product, describe, failure_reason, locate};
+pub(crate) use self::state::View;

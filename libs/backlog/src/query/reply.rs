@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use dunlin_protocol::api::{
-    Activity, Cursor, Form, Groups, Jobs, ModelView, Models, Nodes, Pools, Setup, Status,
-    Submitted, TaskView, Withdrawn,
+    Activity, Cursor, Form, Found, Groups, Jobs, Kept, ModelView, Models, Nodes, Peers, Pools,
+    Product, Setup, Status, Submitted, TaskProduct, TaskView, Withdrawn,
 };
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::{AttemptId, JobId, JobSpec, Stream, TaskId};
@@ -27,6 +27,9 @@ pub enum Reply {
     Models(Models),
     Model(Box<ModelView>),
     Activity(Activity),
+    Found(Found),
+    Kept(Kept),
+    Peers(Peers),
 
     // The driver must complete the rest.
     Status(Box<PartialStatus>),
@@ -34,6 +37,9 @@ pub enum Reply {
     /// A page of just the task that was asked about.
     Explanation(TaskPage),
     Results(ResultPage),
+    Products(ProductPage),
+    /// The piece that the caller sent is to be written. The driver then tells the backlog, and replies.
+    WritePiece,
     Output {
         source: OutputSource,
         stream: Stream,
@@ -71,6 +77,15 @@ pub struct PartialTask {
     pub view: TaskView,
     pub form: Form,
     pub result: Option<ResultLocation>,
+}
+
+/// The tasks whose results have what a caller has asked for.
+#[derive(Debug, PartialEq)]
+pub struct ProductPage {
+    pub product: Product,
+    /// Each lacks its `data` and `object`.
+    pub tasks: Vec<(TaskProduct, ResultLocation)>,
+    pub next: Option<u32>,
 }
 
 /// Where a task's result is in the journal.

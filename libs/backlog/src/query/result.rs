@@ -1,9 +1,9 @@
 //! Describing a task's result in a user's terms. The driver calls this once it has read the result
 //! from the journal.
 
-use dunlin_protocol::api::{ExitView, Form, StepView, TaskView};
+use dunlin_protocol::api::{Binary, ExitView, Form, Product, StepView, TaskProduct, TaskView};
 use dunlin_protocol::units::{Size, milliseconds};
-use dunlin_protocol::{Artifact, Ending, Exit, Output, Stream, TaskResult, limits};
+use dunlin_protocol::{Artifact, Ending, Exit, Output, Stream, TaskId, TaskResult, Value, limits};
 
 use crate::stored::NodeNames;
 
@@ -45,12 +45,13 @@ pub fn locate(exit: &Exit, form: Form, stream: Stream) -> Option<Located<'_>> {
 /// Completes a task's view from its result. Only the output itself is left to be added.
 pub fn describe(view: &mut TaskView, form: Form, result: &TaskResult, names: &NodeNames) {
     let exit = &result.exit;
-    let started = !matches!(exit.ending, Ending::Unstartable(_) | Ending::Returned | Ending::Lost);
+    let started = !matches!(exit.ending, Ending::Unstartable(_) | Ending::Returned | Ending::Lost)
+        && !exit.ending.lacks_input();
     let output = |stream| locate(exit, form, stream).map(|located| located.output);
     let length = |stream| output(stream).map_or(0, |output| output.length);
     view.attempts = result.run;
     view.exit = ExitView {
-        node: Some(names.of(result.node)),
+        node: (result.run > 0).then(|| names.of(result.node)),
         wait_ms: started.then(|| milliseconds(result.wait)),
         run_ms: started.then(|| milliseconds(exit.ran)),
         stdout_bytes: length(Stream::Stdout),
@@ -88,6 +89,29 @@ pub fn describe(view: &mut TaskView, form: Form, result: &TaskResult, names: &No
     view.path = steps.collect();
 }
 
+/// Completes a task's product from its result. Returns `None` if the task made no such thing.
+pub fn complete_product(
+    mut task: TaskProduct,
+    product: Product,
+    exit: &Exit,
+) -> Option<TaskProduct> {
+    let value = match (product, &exit.artifact) {
+        (Product::Files, Artifact::Files(files) | Artifact::Format1 { files })
+            if files.length > 0 =>
+        {
+            files.whole()
+        }
+        (Product::Files, _) => return None,
+        (Product::Value, _) => Some(exit.product()?),
+    };
+    match value {
+        Some(Value::Inline(bytes)) => task.data = Some(Binary(bytes)),
+        Some(Value::Object(object)) => task.object = Some(object),
+        _ => {}
+    }
+    Some(task)
+}
+
 /// Why a task did not succeed, or `None` if it did.
 pub fn failure_reason(exit: &Exit, form: Form) -> Option<String> {
     Some(match &exit.ending {
@@ -109,6 +133,13 @@ pub fn failure_reason(exit: &Exit, form: Form) -> Option<String> {
         }
         Ending::Crashed(cause) | Ending::Incomplete(cause) => cause.clone(),
         Ending::Stopped | Ending::Returned => "cancelled".into(),
+        Ending::InputLost(None) => "there is no copy left of one of its inputs".into(),
+        Ending::InputLost(Some(TaskId { job, ordinal })) => format!(
+            "what task {ordinal} of job {job} made for it is no longer kept; submit the job afresh"
+        ),
+        Ending::InputFailed(TaskId { job, ordinal }) => {
+            format!("it takes the result of task {ordinal} of job {job}, which did not succeed")
+        }
         Ending::Unstartable(cause) => format!("no node could start it: {cause}"),
     })
 }

@@ -1,31 +1,12 @@
 //! The one way from a query to its reply.
 
-use dunlin_protocol::Time;
 use dunlin_protocol::api::ApiError;
 
-use super::activity::RecentActivity;
-use super::cluster::{ClusterView, Gauges};
 use super::jobs::JobsView;
 use super::reasons::Reasons;
 use super::reply::Reply;
-use crate::dispatch::Dispatcher;
-use crate::fleet::Fleet;
-use crate::journal::{Journal, Quotas};
-use crate::ledger::Ledger;
+use super::state::View;
 use crate::requests::Query;
-use crate::rollout::Rollout;
-
-/// The whole controller at one moment. No answer costs more than the page that it fills.
-pub(crate) struct View<'a, C> {
-    pub ledger: &'a Ledger,
-    pub journal: &'a Journal<C>,
-    pub quotas: &'a Quotas,
-    pub fleet: &'a Fleet,
-    pub dispatcher: &'a Dispatcher,
-    pub rollout: &'a Rollout,
-    pub activity: &'a RecentActivity,
-    pub now: Time,
-}
 
 impl<'a, C> View<'a, C> {
     pub fn answer(&self, query: Query) -> Result<Reply, ApiError> {
@@ -41,25 +22,20 @@ impl<'a, C> View<'a, C> {
                 Reply::Output { source, stream: request.stream, cursor: request.cursor }
             }
             Query::Results { job, from } => Reply::Results(self.jobs().results(job, from)?),
+            Query::Products(request) => Reply::Products(self.jobs().products(request)?),
             Query::Jobs(request) => Reply::Jobs(self.jobs().list(&request)?),
-            Query::Nodes(request) => Reply::Nodes(self.cluster().nodes(request.from)),
-            Query::Groups => Reply::Groups(self.cluster().groups()),
-            Query::Pools => Reply::Pools(self.cluster().pools()),
-            Query::Models => Reply::Models(self.cluster().models()),
-            Query::Model(version) => {
-                Reply::Model(self.cluster().models().get(version)?.clone().into())
-            }
+            Query::Nodes(request) => Reply::Nodes(self.nodes(request.from)),
+            Query::Groups => Reply::Groups(self.groups()),
+            Query::Pools => Reply::Pools(self.pools()),
+            Query::Models => Reply::Models(self.models()),
+            Query::Model(version) => Reply::Model(self.models().get(version)?.clone().into()),
             Query::Export(request) => {
                 let model = self.ledger.cluster().catalogue.get(request.version)?;
                 Reply::Export { file: model.file, from: request.from }
             }
-            Query::Activity => Reply::Activity(self.cluster().activity()),
-            Query::Setup => Reply::Setup(self.cluster().setup()),
+            Query::Activity => Reply::Activity(self.activity()),
+            Query::Setup => Reply::Setup(self.setup()),
         })
-    }
-
-    pub fn gauges(&self) -> Gauges {
-        self.cluster().gauges()
     }
 
     fn jobs(&self) -> JobsView<'a, C> {
@@ -68,20 +44,6 @@ impl<'a, C> View<'a, C> {
             ledger,
             dispatcher,
             reasons: Reasons { ledger, journal, fleet, dispatcher, now },
-            now,
-        }
-    }
-
-    fn cluster(&self) -> ClusterView<'a, C> {
-        let Self { ledger, journal, quotas, fleet, dispatcher, rollout, activity, now } = *self;
-        ClusterView {
-            ledger,
-            journal,
-            quotas,
-            fleet,
-            tasks: dispatcher.tasks(),
-            rollout,
-            activity,
             now,
         }
     }

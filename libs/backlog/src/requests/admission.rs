@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use dunlin_protocol::api::{ApiError, ErrorCode, SetGroup, SetNode, Withdraw};
 use dunlin_protocol::message::Publish;
-use dunlin_protocol::{Body, Call, JobId, JobSpec, ModelVersion, Pool, limits};
+use dunlin_protocol::{Body, Call, JobId, JobSpec, ModelVersion, ObjectId, Pool, limits};
 
 use super::callers::{ReplyWith, Wait};
-use super::request::{Query, Request};
+use super::request::{ObjectRequest, Query, Request};
+use super::{nesting, references};
 use crate::ledger::{LARGE_JOB_BYTES, Ledger, RetryChain};
 use crate::stored::{Cause, ModelRecord, Record, spec_bytes};
 
@@ -19,6 +20,8 @@ const WAITING_BYTES_MAX: usize = 256 << 20;
 pub(crate) struct Admission<'a> {
     pub ledger: &'a Ledger,
     pub journal: JournalLoad,
+    /// Whether an object is in the durable store, or `None` if that is not known yet.
+    pub is_stored: &'a dyn Fn(ObjectId) -> Option<bool>,
 }
 
 /// What admission needs to know of the journal.
@@ -42,6 +45,10 @@ pub(crate) enum Admitted {
     SetNode(SetNode),
     /// Only the dispatcher knows which tasks have not started.
     Withdraw(Withdraw),
+    Objects {
+        request: ObjectRequest,
+        is_from_agent: bool,
+    },
 }
 
 impl Admission<'_> {
@@ -50,6 +57,15 @@ impl Admission<'_> {
             *job = self.ledger.resolve(*job);
         }
         Ok(match request {
+            Request::FromAgent(request) => match *request {
+                Request::Objects(request) => Admitted::Objects { request, is_from_agent: true },
+                mut request => {
+                    nesting::check_agents_right(&mut request, self.ledger)?;
+                    self.admit(request)?
+                }
+            },
+            Request::Objects(request) => Admitted::Objects { request, is_from_agent: false },
+            Request::Release(tasks) => write(Record::Released(tasks), Query::Done),
             Request::Query(query) => Admitted::Reply(query),
             Request::Submit { spec, wait } => self.submit(*spec, wait)?,
             Request::Retry(retry) => {
@@ -78,6 +94,7 @@ impl Admission<'_> {
     }
 
     fn submit(&self, mut spec: JobSpec, wait: Option<Duration>) -> Result<Admitted, ApiError> {
+        nesting::inherit_from_parent(&mut spec, self.ledger)?;
         if let Some(job) = self.ledger.find_repeat(&spec)? {
             return Ok(match wait {
                 Some(timeout) => Admitted::Wait(Wait::for_end(job, timeout)),
@@ -91,6 +108,9 @@ impl Admission<'_> {
             other.job = self.ledger.resolve(other.job);
             self.ledger.job(other.job)?;
         }
+        references::resolve_sources(&mut spec, self.ledger);
+        references::check_results(&spec, self.ledger)?;
+        references::check_objects(&spec, self.is_stored)?;
         if let Some(failure) = &self.journal.failure {
             return Err(ErrorCode::Unavailable.because(failure));
         }

@@ -3,10 +3,13 @@
 mod admission;
 mod callers;
 mod dependencies;
+mod nesting;
+mod references;
 mod request;
 mod waiters;
 
 pub(crate) use self::admission::{Admission, Admitted, JournalLoad};
 pub(crate) use self::callers::{Callers, ReplyWith};
 pub(crate) use self::dependencies::Dependencies;
-pub use self::request::{Query, Request};
+pub(crate) use self::nesting::Children;
+pub use self::request::{ObjectRequest, Query, Request};

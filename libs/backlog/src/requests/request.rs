@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dunlin_protocol::api::{self, SetGroup, SetNode};
 use dunlin_protocol::message::Publish;
-use dunlin_protocol::{JobId, JobSpec, ModelVersion, Policy, Pool};
+use dunlin_protocol::{JobId, JobSpec, ModelVersion, ObjectId, Policy, Pool, TaskId};
 
 #[derive(Debug)]
 pub enum Request {
@@ -37,6 +37,21 @@ pub enum Request {
         from: Option<ModelVersion>,
     },
     Pin(bool),
+    Objects(ObjectRequest),
+    /// The values of these transient calls are no longer needed.
+    Release(Vec<TaskId>),
+    /// A request that an agent makes, for itself or for a call that it runs.
+    FromAgent(Box<Request>),
+}
+
+/// A request that the directory of objects answers at once.
+#[derive(Debug)]
+pub enum ObjectRequest {
+    Find(api::FindObject),
+    Keep(api::KeepObjects),
+    Peers(api::GetPeers),
+    /// Asks whether this piece of an object may be written to the durable store.
+    Write(ObjectId, u32),
 }
 
 /// A question that changes nothing. Every other request is in the end answered as one of these.
@@ -57,6 +72,7 @@ pub enum Query {
         job: JobId,
         from: usize,
     },
+    Products(api::GetProducts),
     Jobs(api::GetJobs),
     Nodes(api::GetNodes),
     Groups,
@@ -76,6 +92,7 @@ impl Request {
             | Self::Withdraw(api::Withdraw { job, .. })
             | Self::Query(
                 Query::Tasks(api::GetResults { job, .. })
+                | Query::Products(api::GetProducts { job, .. })
                 | Query::Explain(api::Explain { job, .. })
                 | Query::Output(api::GetOutput { job, .. })
                 | Query::Jobs(api::GetJobs { from: Some(job), .. }),

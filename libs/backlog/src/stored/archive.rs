@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Index, IndexMut, Range};
 use std::sync::Arc;
 
-use dunlin_protocol::{JobId, JobSpec, Position, Time};
+use dunlin_protocol::{JobId, JobSpec, ObjectId, Position, Time};
 use serde::{Deserialize, Serialize};
 
 use super::job::Job;
@@ -98,7 +98,9 @@ impl Segment {
             last_ended: jobs().filter_map(|job| job.ended).max().unwrap_or_default(),
             memory_bytes: jobs().map(|job| job.memory_bytes()).sum(),
             result_bytes: jobs().map(|job| job.result_bytes).sum(),
-            artifact_bytes: jobs().map(|job| job.artifact_bytes).sum(),
+            // A value that is still not released when its job is archived stays until the job expires.
+            artifact_bytes: jobs().map(|job| job.artifact_bytes).sum::<u64>()
+                + jobs().flat_map(|job| job.unreleased()).map(ObjectId::length).sum::<u64>(),
         }
     }
 }

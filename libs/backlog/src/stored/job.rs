@@ -6,9 +6,12 @@ use std::sync::Arc;
 use dunlin_protocol::api::{Counts, TaskState};
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::{
-    AttemptId, Ending, Epoch, JobId, JobSpec, NodeId, Position, TaskResult, Time,
+    AttemptId, Body, Ending, Epoch, JobId, JobSpec, NodeId, ObjectId, Position, TaskResult, Time,
+    Value,
 };
 use serde::{Deserialize, Serialize};
+
+use super::job_objects::JobObjects;
 
 /// What a job, one of its values and one task of a graph each take in memory, apart from their
 /// text.
@@ -61,6 +64,8 @@ pub struct Job {
     pub(crate) result_bytes: u64,
     /// What its files and values take in the store of results.
     pub(crate) artifact_bytes: u64,
+    #[serde(default)]
+    pub(crate) objects: Option<Box<JobObjects>>,
 }
 
 /// What has happened to the earlier attempts at an unfinished task.
@@ -87,7 +92,8 @@ pub(super) struct ResultSlot(pub(super) u32);
 impl Job {
     pub(crate) fn new(spec: Arc<JobSpec>, epoch: Epoch, submitted: Time) -> Self {
         Self {
-            uploads: spec.inputs.stored().collect(),
+            uploads: spec.inputs.listed().iter().flat_map(Value::uploads).collect(),
+            objects: JobObjects::of(&spec),
             spec_bytes: spec_bytes(&spec),
             awaits: spec.after.iter().map(|other| other.job).collect(),
             spec,
@@ -141,7 +147,9 @@ impl Job {
     /// archive.
     pub(crate) fn memory_bytes(&self) -> u64 {
         let lists = 4 * self.results.len() + 8 * self.entries.len() + 16 * self.uploads.len();
-        self.spec_bytes + (lists + 80 * self.histories.len() + 24 * self.withdrawn.len()) as u64
+        let maps = 80 * self.histories.len() + 24 * self.withdrawn.len();
+        let objects = self.objects.as_ref().map_or(0, |objects| objects.memory_bytes());
+        self.spec_bytes + (lists + maps + objects) as u64
     }
 
     /// The task's final state, and the position at which its result was first written. A withdrawn
@@ -177,7 +185,11 @@ impl Job {
             self.result_bytes += ENTRY_BYTES;
         }
         self.result_bytes += result.bytes() as u64;
-        self.artifact_bytes += result.exit.artifact.stored();
+        if result.exit.objects().next().is_some() {
+            self.objects.get_or_insert_default().add(result.task.ordinal, &result.exit);
+            let durable = result.exit.durable_objects(self.spec.stores_values());
+            self.artifact_bytes += durable.map(ObjectId::length).sum::<u64>();
+        }
         self.close(result.task.ordinal, ResultSlot::pack(state, self.entries.len()));
         if matches!(state, TaskState::Failed | TaskState::Lost) {
             self.withdraw_dependents(result.task.ordinal);
@@ -186,6 +198,58 @@ impl Job {
             {
                 self.cancelled = Some(Cause::TooManyFailures);
             }
+        }
+    }
+
+    /// Has a task of a graph run again, because its outputs are lost.
+    pub(crate) fn reopen(&mut self, ordinal: u32) -> bool {
+        if self.is_over() || !self.has_task_succeeded(ordinal) {
+            return false;
+        }
+        self.succeeded -= 1;
+        self.results[ordinal as usize] = ResultSlot::default();
+        let objects = self.objects.get_or_insert_default();
+        objects.products.remove(&ordinal);
+        objects.remade.insert(ordinal);
+        true
+    }
+
+    /// Whether the task succeeded once, and was then [reopened](Self::reopen).
+    pub(crate) fn is_remade(&self, ordinal: u32) -> bool {
+        self.objects.as_ref().is_some_and(|objects| objects.remade.contains(&ordinal))
+    }
+
+    pub(crate) fn has_task_succeeded(&self, ordinal: u32) -> bool {
+        matches!(self.result(ordinal), Some((TaskState::Succeeded, _)))
+    }
+
+    /// The object that has the task's value or outputs, if they are long and still wanted.
+    pub(crate) fn product(&self, ordinal: u32) -> Option<ObjectId> {
+        self.objects.as_ref()?.products.get(&ordinal).copied()
+    }
+
+    /// The long values of a transient job that its submitter has not released.
+    pub(crate) fn unreleased(&self) -> impl Iterator<Item = ObjectId> {
+        let objects = self.objects.iter().filter(|_| self.is_releasable());
+        objects.flat_map(|objects| objects.products.values().copied())
+    }
+
+    pub(crate) fn release(&mut self, ordinal: u32) {
+        if self.is_releasable()
+            && let Some(objects) = &mut self.objects
+        {
+            objects.products.remove(&ordinal);
+        }
+        self.forget_objects_if_none();
+    }
+
+    fn is_releasable(&self) -> bool {
+        self.spec.options.transient && !self.spec.stores_values()
+    }
+
+    fn forget_objects_if_none(&mut self) {
+        if self.is_over() {
+            self.objects.take_if(|objects| objects.memory_bytes() == 0);
         }
     }
 
@@ -220,7 +284,6 @@ impl Job {
 
     /// Takes note of an attempt after which its task waits again.
     pub(crate) fn retry(&mut self, result: &TaskResult, at: Time) {
-        self.artifact_bytes += result.exit.artifact.stored();
         if let Some(history) = self.history_mut(result.task.ordinal) {
             history.add(result, at);
         }
@@ -239,6 +302,17 @@ impl Job {
         }
         self.ended = Some(now);
         self.histories.clear();
+        let has_succeeded = self.has_succeeded();
+        if let Some(objects) = &mut self.objects {
+            let is_of_calls = matches!(self.spec.template.body, Body::Call(_));
+            if has_succeeded || is_of_calls {
+                objects.inputs = Vec::new();
+            }
+            if has_succeeded && !is_of_calls {
+                objects.products.clear();
+            }
+        }
+        self.forget_objects_if_none();
         // Pickled functions and arguments are of no more use, and can be most of the memory.
         if let Some((stripped, digest)) = self.spec.stripped() {
             self.spec_bytes = spec_bytes(&stripped);
@@ -289,7 +363,7 @@ impl TaskHistory {
             self.ended = self.ended.max(*attempt);
         }
         match &exit.ending {
-            Ending::Returned | Ending::Unstartable(_) => return,
+            Ending::Returned | Ending::Unstartable(_) | Ending::InputLost(_) => return,
             Ending::Stopped => {}
             Ending::Lost => self.losses += 1,
             _ => {

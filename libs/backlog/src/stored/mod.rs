@@ -9,6 +9,7 @@ mod catalogue;
 mod cluster;
 mod format_1;
 mod job;
+mod job_objects;
 mod record;
 
 use dunlin_protocol::upgrade::Upgrade;

@@ -49,6 +49,10 @@ pub enum Record {
     DependencyMet(JobId, JobId),
     /// One task was cancelled, and the rest of its job carries on.
     Withdrawn(TaskId),
+    /// A task of a graph that had succeeded must run again, because its outputs are lost.
+    Reopened(TaskId),
+    /// The submitter of these transient calls no longer needs the cluster's copies of their values.
+    Released(Vec<TaskId>),
     PolicySet(Policy),
     GroupSet(SetGroup),
     /// The pool gets its revision number when the record is applied.
@@ -107,6 +111,7 @@ impl Record {
         match self {
             Self::Submitted(spec) => spec.bytes(),
             Self::Finished(result) | Self::Retried(result) => result.bytes(),
+            Self::Released(tasks) => 16 * tasks.len(),
             Self::PoolSet(pool) => 128 + pool.worker.bytes(),
             Self::Archived(_, jobs) => {
                 jobs.iter().map(|(_, job)| job.memory_bytes() as usize).sum()

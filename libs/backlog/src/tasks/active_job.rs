@@ -5,8 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin_protocol::api::TaskState;
-use dunlin_protocol::{Body, JobId, JobSpec, Policy, PoolId, Resources, Time};
+use dunlin_protocol::{Body, JobId, JobSpec, Policy, PoolId, Resources, TaskId, Time};
 use rangemap::RangeSet;
 
 use super::attempts::AttemptLog;
@@ -17,6 +16,8 @@ use crate::deadlines::{Grant, Urgency};
 use crate::hold::Hold;
 use crate::journal::Quota;
 use crate::stored::Job;
+
+const HEAD_START_PER_LEVEL: Duration = Duration::from_secs(2);
 
 /// Only [`TaskTable::update`](super::TaskTable::update) changes one, so that its place in the queue
 /// always follows.
@@ -93,7 +94,9 @@ impl ActiveJob {
                 lanes.push(Lane::new(&vertex.template.needs));
                 (lanes.len() - 1) as u16
             }));
-            if !matches!(stored.result(ordinal), Some((TaskState::Succeeded, _))) {
+            // Whatever follows a task that is being remade may be running already. It waits only if
+            // it is dealt again, and finds that its input is not there.
+            if !stored.has_task_succeeded(ordinal) && !stored.is_remade(ordinal) {
                 for &child in &vertex.needed_by {
                     parents_left[child as usize] += 1;
                 }
@@ -186,6 +189,13 @@ impl ActiveJob {
         self.spec.options.max_running
     }
 
+    /// The time from which it counts as waiting in the fair queue. Of the jobs that calls submitted,
+    /// the most deeply nested go first, so that few calls wait for others at once.
+    pub fn queued_since(&self) -> Time {
+        let depth = self.spec.options.parent.map_or(0, |parent| parent.depth);
+        (self.ready_at + self.penalty).less(HEAD_START_PER_LEVEL * depth.into())
+    }
+
     pub fn policy(&self, cluster: Policy) -> Policy {
         self.spec.options.policy.unwrap_or(cluster)
     }
@@ -256,6 +266,14 @@ impl ActiveJob {
         self.held.contains_key(&ordinal)
     }
 
+    /// The task whose value or outputs this one is held back for, if it is.
+    pub fn awaited_input(&self, ordinal: u32) -> Option<TaskId> {
+        match self.held.get(&ordinal)? {
+            Hold::Input(producer) => Some(*producer),
+            _ => None,
+        }
+    }
+
     /// Whether the task waits for other tasks of its graph.
     pub fn has_parents_left(&self, ordinal: u32) -> bool {
         self.parents_left.get(ordinal as usize).is_some_and(|count| *count > 0)
@@ -284,6 +302,13 @@ impl ActiveJob {
         self.attempts.forget(ordinal);
     }
 
+    /// Takes back a task that was closed, and must run again.
+    pub fn reopen(&mut self, ordinal: u32) {
+        self.unfinished += 1;
+        self.progress.on_reopened(ordinal);
+        self.enqueue(ordinal);
+    }
+
     /// For a task of a graph that the ledger has just closed. Each task that waited for it is
     /// unblocked if it waits for no other, or is closed too if the ledger has withdrawn it.
     pub fn follow_graph(&mut self, ordinal: u32, stored: &Job) {
@@ -306,7 +331,7 @@ impl ActiveJob {
 
     /// Takes tasks out of their lane, which must be the same for all.
     pub(super) fn dequeue(&mut self, ordinals: Range<u32>) {
-        self.held.remove(&ordinals.start);
+        self.held.extract_if(ordinals.clone(), |_, _| true).for_each(drop);
         self.waiting_mut(ordinals.start).remove(ordinals);
     }
 

@@ -5,7 +5,7 @@ use std::mem;
 use std::ops::Range;
 use std::time::Duration;
 
-use dunlin_protocol::message::{Claim, Progress};
+use dunlin_protocol::message::Claim;
 use dunlin_protocol::{AttemptId, JobId, NodeId, Resources, TaskId, Template, Time, Timing};
 
 use super::fair_queue::Usage;
@@ -42,6 +42,8 @@ pub(crate) struct Lease {
     pub counts_towards_share: bool,
     /// The task is to be cancelled if its node gives it back unstarted.
     pub is_unwanted: bool,
+    /// It is a call that waits for calls of its own, and is charged nothing meanwhile.
+    is_lending: bool,
 }
 
 /// The window and the occupancy always add up to exactly the leases here.
@@ -69,6 +71,7 @@ impl Lease {
             charge,
             counts_towards_share: true,
             is_unwanted: false,
+            is_lending: false,
         }
     }
 
@@ -193,11 +196,27 @@ impl LeaseTable {
         lease.attempt = claim.attempt;
         lease.moves = claim.moves;
         lease.ran_seconds = claim.ran_seconds;
-        lease.has_started = claim.progress == Progress::Started;
+        lease.has_started = claim.progress.has_started();
         lease.holder = node;
         lease.renewed = now;
         let is_queued = !lease.has_started && lease.is_at_full_charge();
         is_queued.then(|| now - mem::replace(&mut lease.dealt, now))
+    }
+
+    /// For a lease that has just been renewed. If this changes it, returns its usage before and after.
+    pub(super) fn set_lending(
+        &mut self,
+        task: TaskId,
+        template: &Template,
+        is_lending: bool,
+    ) -> Option<(Usage, Usage)> {
+        let lease = self.leases.get_mut(&task).filter(|lease| lease.is_lending != is_lending)?;
+        let before = lease.usage(&template.needs);
+        self.window.release(template, lease.charge);
+        lease.is_lending = is_lending;
+        lease.charge = if is_lending { 0 } else { FULL_CHARGE };
+        self.window.book(template, lease.charge);
+        Some((before, lease.usage(&template.needs)))
     }
 
     /// Hands the lease to the attempt that this claim is for.

@@ -170,6 +170,13 @@ impl JobProgress {
         }
     }
 
+    pub(super) fn on_reopened(&mut self, ordinal: u32) {
+        self.cohort_mut(ordinal).unfinished += 1;
+        if let Some(GraphTask { height, .. }) = self.graph_tasks.get(ordinal as usize) {
+            *self.heights.entry(*height).or_default() += 1;
+        }
+    }
+
     fn cohort_index(&self, ordinal: u32) -> usize {
         match self.graph_tasks.get(ordinal as usize) {
             Some(task) => task.cohort.into(),

@@ -6,7 +6,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::Range;
 use std::time::Duration;
 
-use dunlin_protocol::message::Claim;
+use dunlin_protocol::message::{Claim, Progress};
 use dunlin_protocol::{JobId, NodeId, Resources, TaskId, Time};
 use rustc_hash::FxHashMap;
 
@@ -299,6 +299,13 @@ impl TaskTable {
         if let Some(queued) = self.leases.renew(task, template, node, claim, now) {
             job.progress.on_queued(task.ordinal, queued);
         }
+        let is_lending = claim.progress == Progress::Lending;
+        if let Some((before, after)) = self.leases.set_lending(task, template, is_lending) {
+            self.update(task.job, |job| {
+                job.usage.all = job.usage.all + after.all - before.all;
+                job.usage.steady = job.usage.steady + after.steady - before.steady;
+            });
+        }
     }
 
     /// Hands a lease to the attempt that this claim is for.
@@ -345,7 +352,7 @@ fn requeue(id: JobId, job: &mut ActiveJob, before: Usage, order: JobOrder, queue
     let key = job.hold().is_none().then(|| match order {
         JobOrder::Planned | JobOrder::FairShare => {
             let share_used = (job.usage.all as f64 / f64::from(job.spec.options.weight)) as u64;
-            QueueKey { share_used, time: job.ready_at + job.penalty, job: id }
+            QueueKey { share_used, time: job.queued_since(), job: id }
         }
         JobOrder::FirstCome => QueueKey { share_used: 0, time: job.ready_at, job: id },
         JobOrder::EarliestDeadline => {

@@ -258,6 +258,7 @@ impl Cluster {
                     },
                 });
             let heartbeat = Heartbeat {
+                objects: Default::default(),
                 number: 0,
                 name: format!("node-{node}"),
                 pid: 0,
@@ -335,7 +336,6 @@ impl Cluster {
                 }
                 Effect::Expire(expiry) => self.expiry = Some(expiry),
                 Effect::Log(notice) => self.notices.push(notice),
-                Effect::DiscardResults(jobs) => self.discarded_results.extend(jobs),
                 Effect::Trim(first) => {
                     let trimmed = &self.journal[self.extent.first as usize - 1..first as usize - 1];
                     self.extent.bytes -= trimmed.iter().map(size).sum::<u64>();

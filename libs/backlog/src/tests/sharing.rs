@@ -23,7 +23,7 @@ impl Cluster {
 }
 
 fn output(length: u64, inline: usize) -> Output {
-    Output { length, cut: 0, tail: vec![0; inline].into() }
+    Output { object: None, length, cut: 0, tail: vec![0; inline].into() }
 }
 
 #[test]

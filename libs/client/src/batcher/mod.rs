@@ -9,17 +9,28 @@
 //! - `handle` is the [`Batcher`], which hands the call to a task in the background.
 //! - `dispatcher` is that task. It has `batches` add the call to a batch, and starts storing it.
 //! - `unsent` stores a batch as one job, which its `target` describes.
-//! - `stored` follows that job, and reports each call's outcome as a [`CallEvent`].
+//! - `stored` follows that job, and has `outbox` report each call's outcome as a [`CallEvent`].
+//!
+//! The jobs are transient, so a long value may exist only on the node that made it. Each `call`
+//! therefore keeps its recipe until its value is safe, and `lineage` makes it again if that is lost.
 
+mod arguments;
 mod batches;
 mod budget;
-mod calls;
+mod call;
+mod cancellation;
 mod dispatcher;
 mod handle;
+mod keeper;
+mod lineage;
+mod outbox;
+mod reference;
 mod stored;
 mod target;
 mod unsent;
 
-pub use calls::{CallEvent, CallId};
+pub use call::{Arguments, CallId, Delivery, Part, Returned};
 pub use handle::Batcher;
+pub use outbox::CallEvent;
+pub use reference::Reference;
 pub use target::Target;

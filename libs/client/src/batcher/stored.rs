@@ -1,8 +1,7 @@
 //! A batch that has been stored as one job, and is followed until each of its calls is settled.
 
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use dunlin_protocol::api::{Cancel, ErrorCode, JobRef, Withdraw};
@@ -11,7 +10,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use super::calls::{CallEvent, CallId, CallLocation, CancelScope, Cancellation};
+use super::call::{Call, CallId};
+use super::cancellation::{CancelScope, Cancellation};
+use super::outbox::Outbox;
 use crate::client::Client;
 use crate::collector::Failure;
 use crate::error::Error;
@@ -21,42 +22,26 @@ const CONCURRENT_CANCELS: usize = 256;
 /// How long nodes get to give back their queued tasks, before they are asked again.
 const WITHDRAW_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
-/// A job of calls. Task `n` of the job is the call `call_ids[n]`, and the ids are in order.
-#[derive(Clone)]
-pub struct CallJob {
-    id: JobRef,
-    call_ids: Arc<[CallId]>,
-}
-
-impl CallJob {
-    pub fn locate(&self, call: CallId) -> Option<CallLocation> {
-        let task = self.call_ids.binary_search(&call).ok()?;
-        Some(CallLocation { job: self.id, task: task as u64 })
-    }
-}
-
-pub struct StoredBatch {
-    job: CallJob,
+/// Task `n` of the job is `calls[n]`, and the calls are in the order of their ids.
+pub(super) struct StoredBatch {
+    job: JobRef,
+    calls: Vec<Arc<Call>>,
     cancellations: mpsc::UnboundedReceiver<Cancellation>,
 }
 
 impl StoredBatch {
     pub fn new(
         job: JobRef,
-        call_ids: Arc<[CallId]>,
+        calls: Vec<Arc<Call>>,
         cancellations: mpsc::UnboundedReceiver<Cancellation>,
     ) -> Self {
-        Self { job: CallJob { id: job, call_ids }, cancellations }
-    }
-
-    pub fn job(&self) -> &CallJob {
-        &self.job
+        Self { job, calls, cancellations }
     }
 
     /// Reports each call's outcome as it comes, and carries out cancellations meanwhile. Returns when
     /// every call is settled.
-    pub async fn follow(mut self, client: Client, emit: impl Fn(CallEvent)) {
-        let follower = Follower::new(client, self.job, emit);
+    pub async fn follow(mut self, outbox: Outbox) {
+        let follower = Follower::new(self.job, self.calls, outbox);
         let cancelling = async {
             while let Some(cancellation) = self.cancellations.recv().await {
                 follower.cancel(cancellation).await?;
@@ -72,35 +57,34 @@ impl StoredBatch {
 }
 
 /// Settles each call of one job exactly once, whether its result or its cancellation comes first.
-struct Follower<F> {
+struct Follower {
     client: Client,
     job: JobRef,
-    call_ids: Arc<[CallId]>,
-    /// One flag for each task.
-    is_settled: Vec<AtomicBool>,
-    emit: F,
+    call_ids: Vec<CallId>,
+    /// A call is taken out when it is settled, so that it does not keep its value alive.
+    calls: Mutex<Vec<Option<Arc<Call>>>>,
+    outbox: Outbox,
 }
 
-impl<F: Fn(CallEvent)> Follower<F> {
-    fn new(client: Client, CallJob { id, call_ids }: CallJob, emit: F) -> Self {
-        let is_settled = call_ids.iter().map(|_| AtomicBool::new(false)).collect();
-        Self { client, job: id, call_ids, is_settled, emit }
+impl Follower {
+    fn new(job: JobRef, calls: Vec<Arc<Call>>, outbox: Outbox) -> Self {
+        let call_ids = calls.iter().map(|call| call.id).collect();
+        let calls = Mutex::new(calls.into_iter().map(Some).collect());
+        Self { client: outbox.lineage.client.clone(), job, call_ids, calls, outbox }
     }
 
     /// Returns when the job is over.
     async fn report_outcomes(&self) -> Result<(), Error> {
         let mut collector = self.client.collect(self.job);
         let mut has_reported_waiting = false;
-        while let Some(mut outcomes) = collector.next().await? {
-            outcomes.retain(|(task, _)| self.settle(*task as usize));
-            // Each task's number is replaced with its call's id, which spares making a second list.
-            for (task, _) in &mut outcomes {
-                *task = self.call_ids[*task as usize];
-            }
-            (self.emit)(CallEvent::Settled(outcomes));
+        while let Some(endings) = collector.next_endings().await? {
+            let endings = endings
+                .into_iter()
+                .filter_map(|(task, ended)| Some((self.take(task as usize)?, ended)));
+            self.outbox.settle(endings);
             if !has_reported_waiting && let Some(reason) = collector.pending_reason() {
                 has_reported_waiting = true;
-                (self.emit)(CallEvent::Waiting(reason.to_owned()));
+                self.outbox.waiting(reason.to_owned());
             }
         }
         Ok(())
@@ -112,8 +96,7 @@ impl<F: Fn(CallEvent)> Follower<F> {
             Ok(()) => Failure::Cancelled,
             Err(error) => lost_track_of(self.job, error).into(),
         };
-        let rest = self.unsettled(0..self.call_ids.len()).map(|task| self.call_ids[task]);
-        (self.emit)(CallEvent::failed(rest, failure));
+        self.fail(0..self.call_ids.len(), &failure);
     }
 
     async fn cancel(&self, cancellation: Cancellation) -> Result<(), Error> {
@@ -164,20 +147,20 @@ impl<F: Fn(CallEvent)> Follower<F> {
     }
 
     fn report_cancelled(&self, tasks: impl IntoIterator<Item = usize>) {
-        let newly_settled = tasks.into_iter().filter(|task| self.settle(*task));
-        let calls: Vec<_> = newly_settled.map(|task| self.call_ids[task]).collect();
-        if !calls.is_empty() {
-            (self.emit)(CallEvent::failed(calls, Failure::Cancelled));
-        }
+        self.fail(tasks, &Failure::Cancelled);
     }
 
-    /// Marks the task as settled. Returns false if it was so already, and must not be reported again.
-    fn settle(&self, task: usize) -> bool {
-        !self.is_settled[task].swap(true, Ordering::Relaxed)
+    fn fail(&self, tasks: impl IntoIterator<Item = usize>, failure: &Failure) {
+        self.outbox.fail(tasks.into_iter().filter_map(|task| self.take(task)), failure);
+    }
+
+    /// Returns `None` if the task is settled already, and must not be reported again.
+    fn take(&self, task: usize) -> Option<Arc<Call>> {
+        self.calls.lock().expect("no holder panics").get_mut(task)?.take()
     }
 
     fn unsettled(&self, tasks: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
-        tasks.filter(|task| !self.is_settled[*task].load(Ordering::Relaxed))
+        tasks.filter(|task| self.calls.lock().expect("no holder panics")[*task].is_some())
     }
 }
 

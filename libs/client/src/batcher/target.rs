@@ -1,108 +1,66 @@
-//! What a batch's calls have in common, and how it becomes a job.
+//! What a batch's calls have in common.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::io;
+use std::sync::{Arc, Mutex};
 
-use bytes::Bytes;
-use dunlin_protocol::api::{Submit, Submitted};
-use dunlin_protocol::{Value, limits, wire};
-use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::sync::Mutex;
-use tokio::time::Instant;
+use dunlin_protocol::Value;
+use dunlin_protocol::api::Submit;
 
-use crate::client::Client;
-use crate::error::Error;
+use crate::objects::{LocalObject, Objects};
 
-/// A function up to this size travels with its calls. A larger one is uploaded, and each node
-/// fetches it once.
+/// A function up to this size travels with its calls. A larger one becomes an object.
 const INLINE_CODE_BYTES: usize = 4 << 10;
-/// How long an upload goes on being named in new jobs. The cluster keeps it for far longer.
-pub(super) const UPLOAD_REUSE: Duration = Duration::from_hours(1);
-const CONCURRENT_UPLOADS: usize = 4;
 
 /// A function to call and the options to call it with: a submission that lacks only the arguments.
 #[derive(Debug)]
 pub struct Target {
     template: Submit,
-    /// Jobs share this, so that a large function is uploaded once and not for each of them.
-    code: Mutex<Option<PreparedCode>>,
-}
-
-#[derive(Debug)]
-struct PreparedCode {
-    value: Value,
-    prepared_at: Instant,
+    /// The further parts of the function.
+    buffers: Vec<LocalObject>,
+    /// The object of a function that is large, once it has been needed.
+    code: Mutex<Option<LocalObject>>,
 }
 
 impl Target {
     pub fn new(template: Submit) -> Arc<Self> {
-        Arc::new(Self { template, code: Mutex::default() })
+        Self::with_buffers(template, Vec::new())
     }
 
-    /// Stores one job, with a call for each of `arguments`.
-    pub async fn submit(&self, client: &Client, arguments: Vec<Bytes>) -> Result<Submitted, Error> {
-        let payloads = stream::iter(arguments)
-            .map(|arguments| self.prepare_arguments(client, arguments, rand::random()))
-            .buffered(CONCURRENT_UPLOADS)
-            .try_collect()
-            .await?;
-        self.submit_prepared(client, payloads, rand::random()).await
+    /// The worker gets these objects as further parts of the template's `code`.
+    pub fn with_buffers(template: Submit, buffers: Vec<LocalObject>) -> Arc<Self> {
+        Arc::new(Self { template, buffers, code: Mutex::default() })
     }
 
-    /// Like [`submit`](Self::submit), for arguments that have been
-    /// [prepared](Self::prepare_arguments). If the function must be uploaded, it gets `code_upload_id`.
-    pub(super) async fn submit_prepared(
-        &self,
-        client: &Client,
-        payloads: Vec<Value>,
-        code_upload_id: u64,
-    ) -> Result<Submitted, Error> {
-        let code = self.prepare_code(client, code_upload_id).await?;
-        client.submit(Submit { code, payloads: Some(payloads), ..self.template.clone() }).await
-    }
-
-    /// Uploads one call's arguments under `upload_id`, unless they can travel with their job.
-    pub(super) async fn prepare_arguments(
-        &self,
-        client: &Client,
-        arguments: Bytes,
-        upload_id: u64,
-    ) -> Result<Value, Error> {
-        self.inline_or_upload(client, arguments, limits::INLINE_VALUE_BYTES, upload_id).await
+    pub(super) fn may_run_again(&self) -> bool {
+        !self.template.at_most_once
     }
 
     pub(super) fn code_bytes(&self) -> usize {
         self.template.code.as_ref().map_or(0, Value::bytes)
     }
 
-    async fn prepare_code(&self, client: &Client, upload_id: u64) -> Result<Option<Value>, Error> {
-        let Some(Value::Inline(bytes)) = &self.template.code else {
-            return Ok(self.template.code.clone());
-        };
-        let mut code = self.code.lock().await;
-        if code.as_ref().is_none_or(|code| code.prepared_at.elapsed() > UPLOAD_REUSE) {
-            let value =
-                self.inline_or_upload(client, bytes.clone(), INLINE_CODE_BYTES, upload_id).await?;
-            *code = Some(PreparedCode { value, prepared_at: Instant::now() });
-        }
-        Ok(code.as_ref().map(|code| code.value.clone()))
-    }
-
-    async fn inline_or_upload(
+    /// The submission for these calls. Adds the objects of its function to `named`.
+    pub(super) fn submission(
         &self,
-        client: &Client,
-        bytes: Bytes,
-        inline_limit: usize,
-        upload_id: u64,
-    ) -> Result<Value, Error> {
-        if bytes.len() <= inline_limit {
-            return Ok(Value::Inline(bytes));
+        payloads: Vec<Value>,
+        objects: &Objects,
+        named: &mut Vec<LocalObject>,
+    ) -> io::Result<Submit> {
+        let mut submit = Submit { payloads: Some(payloads), ..self.template.clone() };
+        let Some(code) = &mut submit.code else { return Ok(submit) };
+        if let Value::Inline(bytes) = &code
+            && bytes.len() > INLINE_CODE_BYTES
+        {
+            let mut cached = self.code.lock().expect("no holder panics");
+            let object = cached.take().map_or_else(|| objects.local()?.put(&[bytes]), Ok)?;
+            *code = Value::Object(object.id());
+            named.push(cached.insert(object).clone());
         }
-        let id = match &self.template.key {
-            // A job with a key must be the same each time it is sent, and so must its uploads' ids.
-            Some(key) => wire::digest(&(key, inline_limit, &bytes)),
-            None => upload_id,
-        };
-        client.upload_for_job(id, bytes).await.map(Value::Stored)
+        if !self.buffers.is_empty() {
+            let buffers = self.buffers.iter().map(|object| Value::Object(object.id()));
+            *code = Value::Parts([code.clone()].into_iter().chain(buffers).collect());
+            named.extend_from_slice(&self.buffers);
+        }
+        Ok(submit)
     }
 }

@@ -1,109 +1,114 @@
 //! A batch of calls that is yet to be stored, and that waits while the cluster is full.
 
+use std::collections::BTreeSet;
+use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use dunlin_protocol::api::JobRef;
-use dunlin_protocol::{Value, limits, wire};
+use dunlin_protocol::api::{JobRef, Submit};
+use dunlin_protocol::{ObjectId, TaskId, wire};
 use tokio::sync::{Mutex, MutexGuard, mpsc};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
+use super::arguments::Encoder;
 use super::budget::MemoryBudget;
-use super::calls::{CallEvent, CallId, Cancellation};
+use super::call::{Call, CallId, Recipe, Stage};
+use super::cancellation::Cancellation;
+use super::outbox::Outbox;
 use super::stored::StoredBatch;
-use super::target::{Target, UPLOAD_REUSE};
-use crate::client::Client;
+use super::target::Target;
 use crate::collector::Failure;
 use crate::error::{Error, FULL_BACKOFF};
 
 /// This leaves room in one message for the rest of the submission.
 const BATCH_BYTES_MAX: usize = wire::MESSAGE_BYTES * 3 / 4;
 pub const BATCH_CALLS_MAX: usize = 16_384;
+/// A job starts only once all of its objects have been sent, so it is not given many more than this.
+const BATCH_OBJECT_BYTES: u64 = 16 << 20;
 /// Roughly what each call adds to a message besides its arguments.
 const CALL_FRAMING_BYTES: usize = 8;
 
-/// Calls to one target, with consecutive ids, that are few enough to be stored as one job.
-pub struct UnsentBatch {
-    first_id: CallId,
+/// Calls to one target that are few enough to be stored as one job.
+pub(super) struct UnsentBatch {
+    number: u64,
     target: Arc<Target>,
     /// The calls that have not been cancelled, in the order of their ids.
-    calls: Vec<Call>,
+    calls: Vec<Arc<Call>>,
+    /// The calls in other batches whose values these take, and that may be unsent.
+    awaited: Vec<Arc<Call>>,
     /// How much of a message the calls take.
     message_bytes: usize,
+    /// The objects among their arguments, and the size of those.
+    objects: BTreeSet<ObjectId>,
+    object_bytes: u64,
     /// What the calls and their function count for in the [`MemoryBudget`].
     cost_bytes: usize,
     cancellations: mpsc::UnboundedReceiver<Cancellation>,
-    uploads: Uploads,
-}
-
-struct Call {
-    id: CallId,
-    arguments: Bytes,
-}
-
-/// What has been uploaded for a batch, so that trying again takes no more room in the cluster.
-struct Uploads {
-    began: Instant,
-    /// The id of the function's upload. The ids of the calls' uploads follow it.
-    code_id: u64,
-    arguments: Vec<UploadedArguments>,
-}
-
-struct UploadedArguments {
-    call: CallId,
-    value: Value,
-}
-
-impl Uploads {
-    fn new() -> Self {
-        Self { began: Instant::now(), code_id: rand::random(), arguments: Vec::new() }
-    }
 }
 
 impl UnsentBatch {
     pub fn new(
-        first_id: CallId,
+        number: u64,
         target: Arc<Target>,
         cancellations: mpsc::UnboundedReceiver<Cancellation>,
     ) -> Self {
         Self {
-            first_id,
+            number,
             cost_bytes: target.code_bytes(),
             target,
             calls: Vec::new(),
+            awaited: Vec::new(),
             message_bytes: 0,
+            objects: BTreeSet::new(),
+            object_bytes: 0,
             cancellations,
-            uploads: Uploads::new(),
         }
     }
 
-    /// The id that the batch is known by. It stays the same if that call is cancelled.
-    pub fn first_id(&self) -> CallId {
-        self.first_id
+    pub fn number(&self) -> u64 {
+        self.number
     }
 
     pub fn cost_bytes(&self) -> usize {
         self.cost_bytes
     }
 
-    pub fn can_take(&self, id: CallId, target: &Arc<Target>, arguments: &Bytes) -> bool {
-        self.message_bytes + arguments.len() < BATCH_BYTES_MAX
-            && self.calls.len() < BATCH_CALLS_MAX
-            && id == self.first_id + self.calls.len() as u64
-            && Arc::ptr_eq(target, &self.target)
+    pub fn is_for(&self, target: &Arc<Target>) -> bool {
+        Arc::ptr_eq(target, &self.target)
     }
 
-    pub fn push(&mut self, id: CallId, arguments: Bytes) {
-        self.message_bytes += CALL_FRAMING_BYTES + arguments.len();
-        self.cost_bytes += MemoryBudget::cost_of_call(&arguments);
-        self.calls.push(Call { id, arguments });
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.is_for(&other.target)
+    }
+
+    pub fn can_take(&self, id: CallId, recipe: &Recipe) -> bool {
+        self.message_bytes + recipe.arguments.bytes() < BATCH_BYTES_MAX
+            && self.calls.len() < BATCH_CALLS_MAX
+            && self.calls.last().is_none_or(|last| last.id < id)
+            && (self.object_bytes < BATCH_OBJECT_BYTES || self.repeats_objects(recipe))
+    }
+
+    pub fn push(&mut self, call: Arc<Call>, recipe: &Recipe) {
+        self.message_bytes += CALL_FRAMING_BYTES + recipe.arguments.bytes();
+        self.cost_bytes += MemoryBudget::cost_of_call(&recipe.arguments);
+        for object in recipe.arguments.objects() {
+            self.object_bytes += if self.objects.insert(object) { object.length() } else { 0 };
+        }
+        let is_elsewhere = |producer: &&Arc<Call>| producer.state().batch != self.number;
+        self.awaited.extend(recipe.producers().filter(is_elsewhere).cloned());
+        self.calls.push(call);
+    }
+
+    /// Whether each call that these take a value from has a task that they can name.
+    pub fn is_ready(&mut self) -> bool {
+        while self.awaited.pop_if(|producer| !producer.is_unsent()).is_some() {}
+        self.awaited.is_empty()
     }
 
     /// Removes and settles the calls that have been cancelled so far.
-    pub fn drop_cancelled(&mut self, emit: &impl Fn(CallEvent)) {
+    pub fn drop_cancelled(&mut self, outbox: &Outbox) {
         while let Ok(cancellation) = self.cancellations.try_recv() {
-            self.cancel(&cancellation, emit);
+            self.cancel(&cancellation, outbox);
         }
     }
 
@@ -111,29 +116,30 @@ impl UnsentBatch {
     /// they were cancelled or could not be stored.
     ///
     /// Batches that find the cluster full queue for `retry_turn`, and only its holder keeps asking.
-    pub async fn store(
-        mut self,
-        client: &Client,
-        retry_turn: &Mutex<()>,
-        emit: &impl Fn(CallEvent),
-    ) -> Option<StoredBatch> {
+    pub async fn store(mut self, retry_turn: &Mutex<()>, outbox: &Outbox) -> Option<StoredBatch> {
         let mut turn = None;
         while !self.calls.is_empty() {
-            match self.try_to_store(client).await {
-                Ok(job) => {
-                    return Some(StoredBatch::new(job, self.ids().collect(), self.cancellations));
+            match self.try_to_store(outbox).await {
+                Ok(None) => {}
+                Ok(Some(job)) => {
+                    for (ordinal, call) in (0..).zip(&self.calls) {
+                        let mut state = call.state();
+                        state.task = Some(TaskId { job: job.0, ordinal });
+                        state.stage = Stage::Stored;
+                    }
+                    return Some(StoredBatch::new(job, self.calls, self.cancellations));
                 }
                 Err(error) if !error.is_full() => {
-                    emit(CallEvent::failed(self.ids(), error.into()));
+                    outbox.fail(self.calls, &error.into());
                     return None;
                 }
                 Err(_) if turn.is_some() => sleep(FULL_BACKOFF).await,
                 Err(full) => {
-                    emit(CallEvent::Waiting(full.to_string()));
-                    turn = self.wait_for_turn(retry_turn, emit).await;
+                    outbox.waiting(full.to_string());
+                    turn = self.wait_for_turn(retry_turn, outbox).await;
                 }
             }
-            self.drop_cancelled(emit);
+            self.drop_cancelled(outbox);
         }
         None
     }
@@ -142,48 +148,54 @@ impl UnsentBatch {
     async fn wait_for_turn<'a>(
         &mut self,
         retry_turn: &'a Mutex<()>,
-        emit: &impl Fn(CallEvent),
+        outbox: &Outbox,
     ) -> Option<MutexGuard<'a, ()>> {
         let mut queuing = pin!(retry_turn.lock());
         while !self.calls.is_empty() {
             tokio::select! {
                 turn = &mut queuing => return Some(turn),
-                Some(cancellation) = self.cancellations.recv() => self.cancel(&cancellation, emit),
+                Some(cancellation) = self.cancellations.recv() => self.cancel(&cancellation, outbox),
             }
         }
         None
     }
 
-    async fn try_to_store(&mut self, client: &Client) -> Result<JobRef, Error> {
-        if self.uploads.began.elapsed() > UPLOAD_REUSE {
-            self.uploads = Uploads::new();
-        }
-        let Uploads { code_id, arguments: uploaded, .. } = &mut self.uploads;
+    /// First settles each call whose arguments cannot be had. Returns `None` if that leaves none.
+    async fn try_to_store(&mut self, outbox: &Outbox) -> Result<Option<JobRef>, Error> {
+        let client = &outbox.lineage.client;
+        let mut encoder = Encoder::new(client.objects());
         let mut payloads = Vec::with_capacity(self.calls.len());
-        for Call { id, arguments } in &self.calls {
-            if arguments.len() <= limits::INLINE_VALUE_BYTES {
-                payloads.push(Value::Inline(arguments.clone()));
-            } else if let Some(earlier) = uploaded.iter().find(|upload| upload.call == *id) {
-                payloads.push(earlier.value.clone());
-            } else {
-                let upload_id = code_id.wrapping_add(1 + id - self.first_id);
-                let value =
-                    self.target.prepare_arguments(client, arguments.clone(), upload_id).await?;
-                uploaded.push(UploadedArguments { call: *id, value: value.clone() });
-                payloads.push(value);
+        for call in mem::take(&mut self.calls) {
+            let encoded = {
+                let state = call.state();
+                let recipe = state.recipe.as_ref().expect("an unsent call has its recipe");
+                encoder.encode(&recipe.arguments, &self.calls)
+            };
+            match encoded {
+                Ok(payload) => {
+                    payloads.push(payload);
+                    self.calls.push(call);
+                }
+                Err(failure) => outbox.fail([call], &failure),
             }
         }
-        Ok(self.target.submit_prepared(client, payloads, *code_id).await?.job())
+        if payloads.is_empty() {
+            return Ok(None);
+        }
+        let submit = self.target.submission(payloads, client.objects(), &mut encoder.shared)?;
+        let submitting = client.submit(Submit { transient: true, ..submit });
+        let submitted =
+            client.objects().offer_then(encoder.single, encoder.shared, submitting).await?;
+        Ok(Some(submitted.job()))
+    }
+
+    fn repeats_objects(&self, recipe: &Recipe) -> bool {
+        recipe.arguments.objects().all(|object| self.objects.contains(&object))
     }
 
     /// None of these calls has started, so the cancellation's scope makes no difference.
-    fn cancel(&mut self, cancellation: &Cancellation, emit: &impl Fn(CallEvent)) {
+    fn cancel(&mut self, cancellation: &Cancellation, outbox: &Outbox) {
         let positions = cancellation.positions_in(&self.calls, |call| call.id);
-        let cancelled = self.calls.drain(positions).map(|call| call.id);
-        emit(CallEvent::failed(cancelled, Failure::Cancelled));
-    }
-
-    fn ids(&self) -> impl Iterator<Item = CallId> {
-        self.calls.iter().map(|call| call.id)
+        outbox.fail(self.calls.drain(positions), &Failure::Cancelled);
     }
 }

@@ -39,17 +39,13 @@ const REFUSAL_BYTES_MAX: usize = 16 << 10;
 #[derive(Debug)]
 pub struct Connection {
     link: Arc<Link>,
-    bulky_replies: Window,
+    bulk_window: Window,
     large_request_timeout: LargeRequestTimeout,
 }
 
 impl Connection {
     pub fn new(link: Arc<Link>) -> Self {
-        Self {
-            link,
-            bulky_replies: Window::new(),
-            large_request_timeout: LargeRequestTimeout::new(),
-        }
+        Self { link, bulk_window: Window::new(), large_request_timeout: LargeRequestTimeout::new() }
     }
 }
 
@@ -140,10 +136,10 @@ impl<'a> Exchange<'a> {
 
     /// Sends one copy of the request, and waits for its reply.
     async fn send_copy(&mut self) -> Step {
-        let Connection { link, bulky_replies, .. } = self.connection;
+        let Connection { link, bulk_window, .. } = self.connection;
         let mut slot = None;
-        if self.request.has_bulky_reply() {
-            match self.wait_for(bulky_replies.acquire(), None, || false).await {
+        if self.request.is_bulk() {
+            match self.wait_for(bulk_window.acquire(), None, || false).await {
                 Ok(acquired) => slot = Some(acquired),
                 Err(step) => return step,
             }
@@ -167,7 +163,7 @@ impl<'a> Exchange<'a> {
             Ok(Ok(reply)) => {
                 let Some(reply) = self.accept(reply) else { return Step::Resend };
                 if let Some(slot) = slot {
-                    bulky_replies.release(slot, sent_at.elapsed());
+                    bulk_window.release(slot, sent_at.elapsed());
                 }
                 return Step::Finish(reply);
             }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use async_nats::{RequestErrorKind, Statistics, Subject};
+use async_nats::{RequestErrorKind, Statistics};
 use bytes::Bytes;
 use dunlin_protocol::api::{Encoding, GetStatus, JobRef};
 use dunlin_protocol::{JobId, subjects};
@@ -41,9 +41,11 @@ impl EncodedRequest {
         self.subject == subjects::UPLOAD || self.payload.len() as u64 >= BULK_BYTES
     }
 
-    /// Whether the reply is a page of data, which may take a slow link several seconds.
-    pub fn has_bulky_reply(&self) -> bool {
-        matches!(self.subject, subjects::OUTPUT | subjects::RESULTS | subjects::MODEL_EXPORT)
+    /// Whether the request or its reply is one of many pages of data, each of which may take a slow
+    /// link several seconds.
+    pub fn is_bulk(&self) -> bool {
+        use subjects::{MODEL_EXPORT, OUTPUT, PIECE_READ, PIECE_WRITE, RESULTS};
+        matches!(self.subject, OUTPUT | RESULTS | MODEL_EXPORT | PIECE_READ | PIECE_WRITE)
     }
 }
 
@@ -230,9 +232,10 @@ impl Link {
         let bytes = if payload.len() > nats.max_payload() { 0 } else { payload.len() };
         let mark = state.traffic.record_send(bytes as u64, counts, Instant::now());
         let request = async_nats::Request::new().payload(payload.clone()).timeout(None);
+        let subject = state.bus.request_subject(subject);
         let link = Arc::clone(self);
         Some(async move {
-            let reply = nats.send_request(Subject::from_static(subject), request).await;
+            let reply = nats.send_request(subject, request).await;
             let mut state = link.state();
             let counts = state.byte_counts();
             state.traffic.record_reply(mark, work_time, counts, Instant::now());

@@ -10,6 +10,7 @@ mod advice;
 mod exchange;
 mod link;
 mod pacing;
+mod relay;
 mod requester;
 mod traffic;
 

@@ -1,5 +1,7 @@
 //! Making a request, and decoding its reply.
 
+use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,11 +10,13 @@ use dunlin_protocol::JobId;
 use dunlin_protocol::api::{Encoding, GetStatus, JobRef, Request};
 use dunlin_transport::{Bus, Credentials};
 use serde::de::DeserializeOwned;
+use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 
 use super::advice;
 use super::exchange::{Connection, Exchange};
 use super::link::{EncodedRequest, Link};
+use super::relay::{self, Relay};
 use crate::error::Error;
 use crate::origin::Origin;
 
@@ -22,21 +26,37 @@ const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
 /// Makes requests over one connection, which its clones share.
 #[derive(Clone, Debug)]
 pub struct Requester {
-    shared: Arc<Shared>,
+    route: Arc<Route>,
     patience: Duration,
 }
 
 #[derive(Debug)]
-struct Shared {
-    connection: Connection,
-    origin: Origin,
+#[expect(clippy::large_enum_variant, reason = "a client has only one")]
+enum Route {
+    Nats(Connection, Origin),
+    Agent(Relay),
 }
 
 impl Requester {
     /// With `credentials`, it may replace `bus` with a new connection if that one seems dead.
     pub fn new(bus: Bus, credentials: Option<Credentials>, origin: Origin) -> Self {
         let connection = Connection::new(Link::new(bus, credentials));
-        Self { shared: Arc::new(Shared { connection, origin }), patience: DEFAULT_PATIENCE }
+        Self { route: Arc::new(Route::Nats(connection, origin)), patience: DEFAULT_PATIENCE }
+    }
+
+    /// Sends requests to the agent that listens at `socket`, which makes them in its place.
+    pub async fn through_agent(socket: &Path) -> io::Result<Self> {
+        let route = Arc::new(Route::Agent(Relay::connect(socket).await?));
+        Ok(Self { route, patience: DEFAULT_PATIENCE })
+    }
+
+    /// Makes the requests of a client that is at the other end of `socket`.
+    pub async fn relay(&self, socket: UnixStream) {
+        let send = |request| {
+            let requester = self.clone();
+            async move { requester.send_until_answered(&request).await }
+        };
+        relay::serve(socket, send).await;
     }
 
     pub fn with_patience(self, patience: Duration) -> Self {
@@ -64,7 +84,7 @@ impl Requester {
     ) -> Result<T, Error> {
         let encoding = Encoding::of(&payload);
         let request = EncodedRequest { subject, payload, work_time };
-        let reply = if request.has_bulky_reply() {
+        let reply = if request.is_bulk() {
             // The request holds a slot in the window until it is polled to its end. In a task of its
             // own it frees the slot even while its caller is busy, perhaps waiting for another slot.
             // Dropping the set cancels the task.
@@ -84,7 +104,10 @@ impl Requester {
     }
 
     async fn send_until_answered(&self, request: &EncodedRequest) -> Result<Bytes, Error> {
-        let Shared { connection, origin } = &*self.shared;
+        let (connection, origin) = match &*self.route {
+            Route::Nats(connection, origin) => (connection, origin),
+            Route::Agent(relay) => return relay.send(request).await,
+        };
         let outcome = Exchange::new(connection, request, self.patience).run().await;
         outcome.map_err(|gave_up| advice::explain(gave_up, request, origin))
     }

@@ -168,7 +168,7 @@ impl fmt::Debug for Spool {
 }
 
 fn streams_of(run: RunId) -> RangeInclusive<StreamKey> {
-    StreamKey { run, stream: Stream::Stdout }..=StreamKey { run, stream: Stream::Value }
+    StreamKey { run, stream: Stream::Stdout }..=StreamKey { run, stream: Stream::Stderr }
 }
 
 #[cfg(test)]
@@ -208,7 +208,12 @@ mod tests {
             Stream::Files => exit.artifact = Artifact::Files(output),
             _ => exit.stdout = output,
         }
-        spool.hold_back(&mut vec![Finished { id: run, exit, startup: Duration::ZERO }]);
+        spool.hold_back(&mut vec![Finished {
+            drafts: Vec::new(),
+            id: run,
+            exit,
+            startup: Duration::ZERO,
+        }]);
     }
 
     async fn next_finished(spool: &mut Spool) -> Finished {

@@ -5,7 +5,7 @@ use std::io;
 
 use bytes::{Bytes, BytesMut};
 use dunlin_protocol::limits::CHUNK_BYTES;
-use dunlin_protocol::{Artifact, Ending, Exit, Output, Stream};
+use dunlin_protocol::{Ending, Exit, Output, Stream};
 
 use super::buffer::{Piece, SpillBuffer};
 use crate::messages::OutputChunk;
@@ -94,22 +94,13 @@ impl StreamQueue {
     /// Changes a run's result so that it claims no more of this stream than was stored. A run that
     /// lost some of its output does not count as a success.
     pub fn correct(self, exit: &mut Exit) {
-        let output = match self.next.stream {
-            Stream::Stdout => Some(&exit.stdout),
-            Stream::Stderr => Some(&exit.stderr),
-            Stream::Files | Stream::Value => exit.artifact.output(),
-        };
-        let Some(output) = output.filter(|output| output.stored() > self.end) else { return };
-        let kept = Output {
-            length: self.end,
-            cut: output.cut + output.length - self.end,
-            tail: Bytes::new(),
-        };
-        match self.next.stream {
-            Stream::Stdout => exit.stdout = kept,
-            Stream::Stderr => exit.stderr = kept,
-            Stream::Files | Stream::Value => exit.artifact = Artifact::Abandoned,
+        let output =
+            if self.next.stream == Stream::Stdout { &mut exit.stdout } else { &mut exit.stderr };
+        if output.stored() <= self.end {
+            return;
         }
+        let cut = output.cut + output.length - self.end;
+        *output = Output { length: self.end, cut, ..Output::default() };
         match self.refusal {
             // The store refused nothing, so the stream was cut because its run was stopped.
             None => exit.ending = Ending::Stopped,

@@ -1,6 +1,7 @@
 //! The parts of the supervisor that all launches share.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::agent::AgentLink;
 use super::process::spawner::Spawner;
@@ -22,7 +23,7 @@ impl Context {
         let agent = Rc::new(agent);
         Self {
             pools: Rc::new(WorkerPools::new(Rc::clone(&spawner))),
-            values: ValueFetcher::new(Rc::clone(&agent)),
+            values: ValueFetcher::new(Rc::clone(&agent), Arc::clone(spawner.objects())),
             shutdown: ShutdownSignal::default(),
             agent,
             spawner,

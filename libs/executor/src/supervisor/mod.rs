@@ -21,6 +21,7 @@ mod workers;
 use std::io;
 use std::rc::Rc;
 
+use dunlin_objects::scratch::ScratchRoot;
 use nix::unistd::geteuid;
 use rustix::process::{Resource, Rlimit, getpid, getrlimit, set_child_subreaper, setrlimit};
 use tokio::task::LocalSet;
@@ -29,7 +30,6 @@ use self::process::cgroups::CgroupRoot;
 pub use self::process::environment::{self, VISIBLE_GPUS};
 use self::process::inheritance::{self, OomScore};
 use self::process::reaper::{self, Reaper};
-use self::process::scratch::ScratchRoot;
 use self::process::spawner::Spawner;
 use self::process::tag::{self, ProcessTag};
 pub use self::user::switch_to;
@@ -56,7 +56,7 @@ pub async fn run(user: Option<&str>) -> io::Result<()> {
     }
     let scratch = ScratchRoot::new()?;
     let environment = environment::Environment::new(user.is_none(), scratch.parent());
-    let spawner = Rc::new(Spawner::new(reaper.clone(), cgroups, scratch, environment));
+    let spawner = Rc::new(Spawner::new(reaper.clone(), cgroups, scratch, environment)?);
 
     let served = LocalSet::new().run_until(server::serve(reaper, Rc::clone(&spawner))).await;
     reaper::kill_all_descendants();

@@ -1,4 +1,4 @@
-//! Sends one of a run's output streams to the agent.
+//! Sends a run's standard output or error to the agent.
 //!
 //! Most tasks write so little that it all travels inside their result. Longer output is sent ahead
 //! in chunks, which keeps the supervisor's memory bounded and lets users follow it live.
@@ -8,10 +8,6 @@ use dunlin_protocol::{AttemptId, Output, Run, RunId, Stream, TaskId, limits};
 
 use super::agent::AgentLink;
 use crate::messages::{FromSupervisor, OutputChunk};
-
-/// How much of a stream may travel inside the result once its job has used up its share of the
-/// journal.
-const SPARING_INLINE_BYTES: usize = 256;
 
 /// Each byte of the stream is sent in a chunk, left in the result, or counted as over the limit.
 #[derive(Debug)]
@@ -32,9 +28,7 @@ pub(super) struct OutputWriter<'a> {
 }
 
 impl<'a> OutputWriter<'a> {
-    pub fn new(run: &Run, stream: Stream, spares_journal: bool, agent: &'a AgentLink) -> Self {
-        let inline_bytes =
-            if spares_journal { SPARING_INLINE_BYTES } else { limits::OUTPUT_INLINE_BYTES };
+    pub fn new(run: &Run, stream: Stream, inline_bytes: usize, agent: &'a AgentLink) -> Self {
         Self {
             run: run.id,
             task: run.task,
@@ -81,7 +75,7 @@ impl<'a> OutputWriter<'a> {
         } else {
             [&self.stderr_tail[..], &self.unsent].concat().into()
         };
-        Output { length, cut: self.cut_bytes, tail }
+        Output { length, cut: self.cut_bytes, tail, object: None }
     }
 
     /// Sends chunks until at most `bytes_left` are unsent. This is safe to cancel.

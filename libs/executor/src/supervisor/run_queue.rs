@@ -5,7 +5,8 @@ use std::future::pending;
 use std::mem;
 use std::time::Duration;
 
-use dunlin_protocol::{Ending, Exit, Run, RunId, Stream, Timing};
+use dunlin_objects::Unfiled;
+use dunlin_protocol::{Ending, Exit, Run, RunId, Stream, Timing, Value, limits};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
@@ -13,6 +14,10 @@ use super::agent::AgentLink;
 use super::output::OutputWriter;
 use super::shutdown::ShutdownSignal;
 use crate::messages::{Finished, FromSupervisor};
+
+/// How much of a stream may travel inside the result once its job has used up its share of the
+/// journal.
+const SPARING_INLINE_BYTES: usize = 256;
 
 /// A launch's runs, in order. The one at the front is the *current* run, and the others are waiting.
 ///
@@ -29,6 +34,8 @@ pub(super) struct RunQueue<'a> {
     stopped: Vec<RunId>,
     /// The runs that are over. They are kept so that they can be reported together.
     unreported: Vec<Finished>,
+    /// The objects that the current run has made.
+    drafts: Vec<String>,
     agent: &'a AgentLink,
     shutdown: &'a ShutdownSignal,
 }
@@ -60,6 +67,7 @@ impl<'a> RunQueue<'a> {
             spares_journal,
             stop_requests,
             stopped: Vec::new(),
+            drafts: Vec::new(),
             agent,
             shutdown,
         }
@@ -88,7 +96,34 @@ impl<'a> RunQueue<'a> {
 
     /// A writer for one of the current run's streams.
     pub fn writer(&self, stream: Stream) -> OutputWriter<'a> {
-        OutputWriter::new(&self.runs[0], stream, self.spares_journal, self.agent)
+        OutputWriter::new(&self.runs[0], stream, self.inline_bytes(), self.agent)
+    }
+
+    /// How much of a stream or an artifact may travel inside a result.
+    pub fn inline_bytes(&self) -> usize {
+        if self.spares_journal { SPARING_INLINE_BYTES } else { limits::OUTPUT_INLINE_BYTES }
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = &Run> + Clone {
+        self.runs.iter()
+    }
+
+    /// The value of each run that is not over, for filling in its references.
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
+        self.runs.iter_mut().filter_map(|run| run.input.value.as_mut())
+    }
+
+    /// Has the agent take over an object that the current run made, when the run is reported.
+    pub fn hand_over(&mut self, unfiled: Unfiled) {
+        self.drafts.push(unfiled.to_string());
+    }
+
+    pub async fn set_lending(&self, is_lending: bool) {
+        if let Some(run) = self.current()
+            && let Some(slot) = self.agent.reserve().await
+        {
+            slot.send(FromSupervisor::Lending(run.id, is_lending));
+        }
     }
 
     /// After this time, only the run that is then current may still start.
@@ -129,6 +164,7 @@ impl<'a> RunQueue<'a> {
             id,
             exit: Exit { ran: ended - started, ..exit },
             startup: started - self.launched_at,
+            drafts: mem::take(&mut self.drafts),
         });
     }
 
@@ -141,7 +177,12 @@ impl<'a> RunQueue<'a> {
     pub fn give_back_from(&mut self, position: usize) {
         for Run { id, .. } in self.runs.drain(position.min(self.runs.len())..) {
             let exit = Exit::without_running(Ending::Returned);
-            self.unreported.push(Finished { id, exit, startup: Duration::ZERO });
+            self.unreported.push(Finished {
+                id,
+                exit,
+                startup: Duration::ZERO,
+                drafts: Vec::new(),
+            });
         }
     }
 

@@ -5,8 +5,10 @@ use std::io;
 use std::os::fd::AsFd;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
+use dunlin_objects::Folder;
 use dunlin_protocol::{Body, Launch, RunId};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -20,10 +22,11 @@ use super::process::spawner::Spawner;
 use super::run_queue::RunQueue;
 use super::{calls, commands};
 use crate::frames;
-use crate::messages::ToSupervisor;
+use crate::messages::{FromSupervisor, ToSupervisor};
 
 /// How long after a child exits the supervisor looks for daemons that the child left behind.
 const SWEEP_DELAY: Duration = Duration::from_millis(100);
+const CLEANING_PERIOD: Duration = Duration::from_secs(5);
 
 /// Returns when the agent closes its socket.
 pub(super) async fn serve(reaper: Reaper, spawner: Rc<Spawner>) -> io::Result<()> {
@@ -37,6 +40,10 @@ pub(super) async fn serve(reaper: Reaper, spawner: Rc<Spawner>) -> io::Result<()
     // An agent under `nohup` outlives a hang-up, and so must its supervisor.
     let _hang_up = signal(SignalKind::hangup())?;
 
+    if let Some(slot) = agent.reserve().await {
+        slot.send(FromSupervisor::Ready(spawner.objects().path().to_owned()));
+    }
+    tokio::spawn(remove_abandoned(Arc::clone(spawner.objects())));
     let context = Rc::new(Context::new(agent, spawner));
     spawn_local(Rc::clone(&context.pools).maintain(Rc::clone(&context.agent)));
     let mut launches = Launches::default();
@@ -69,6 +76,15 @@ pub(super) async fn serve(reaper: Reaper, spawner: Rc<Spawner>) -> io::Result<()
     }
 }
 
+/// Deletes what killed workers and clients on this host have left. This never returns.
+async fn remove_abandoned(objects: Arc<Folder>) {
+    loop {
+        sleep(CLEANING_PERIOD).await;
+        let objects = Arc::clone(&objects);
+        let _ = tokio::task::spawn_blocking(move || objects.remove_abandoned()).await;
+    }
+}
+
 fn handle(request: ToSupervisor, launches: &mut Launches, context: &Rc<Context>) {
     match request {
         ToSupervisor::Start(launch) => launches.start(launch, Rc::clone(context)),
@@ -76,7 +92,7 @@ fn handle(request: ToSupervisor, launches: &mut Launches, context: &Rc<Context>)
         ToSupervisor::CutOff(is_cut_off) => context.agent.set_cut_off(is_cut_off),
         ToSupervisor::SpoolFull(is_full) => context.agent.set_spool_full(is_full),
         ToSupervisor::Pools(pools) => context.pools.define(pools),
-        ToSupervisor::Fetched(blob, value) => context.values.supply(blob, value),
+        ToSupervisor::Fetched(wanted, answer) => context.values.supply(&wanted, &answer),
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use dunlin_protocol::message::{Claim, Progress};
-use dunlin_protocol::{Ending, Exit, NodeId, TaskResult, Time, Timing};
+use dunlin_protocol::{Ending, Exit, NodeId, ObjectId, TaskId, TaskResult, Time, Timing, Value};
 
 use crate::task::OwnedTask;
 
@@ -138,6 +138,16 @@ impl Results {
 
     pub fn claims(&self) -> impl Iterator<Item = Claim> {
         self.unrecorded.iter().map(|unrecorded| unrecorded.claim.clone())
+    }
+
+    /// The value of a task that has succeeded here, until its result is recorded.
+    pub fn value_of(&self, task: TaskId) -> Option<Value> {
+        let mut newest_first = self.unrecorded.iter().rev().map(|unrecorded| &unrecorded.result);
+        newest_first.find(|result| result.task == task)?.exit.product()
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = ObjectId> {
+        self.unrecorded.iter().flat_map(|unrecorded| unrecorded.result.exit.objects())
     }
 
     pub fn is_empty(&self) -> bool {

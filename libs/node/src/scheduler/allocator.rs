@@ -13,6 +13,9 @@ use crate::task::OwnedTask;
 pub(crate) struct Allocator {
     capacity: Resources,
     free: Resources,
+    /// The thousandths of CPUs that calls have taken back after lending them, but that `free` has not
+    /// yet had to give.
+    owed_millicpus: u64,
     gpus: Vec<Gpu>,
 }
 
@@ -37,7 +40,7 @@ pub(crate) struct Allocated<T>(T);
 impl Allocator {
     pub fn new(capacity: Resources, gpu_names: &[String]) -> Self {
         let gpus = gpu_names.iter().map(|name| Gpu { name: name.clone(), launch: None });
-        Self { free: capacity.clone(), capacity, gpus: gpus.collect() }
+        Self { free: capacity.clone(), capacity, owed_millicpus: 0, gpus: gpus.collect() }
     }
 
     pub fn capacity(&self) -> &Resources {
@@ -63,6 +66,25 @@ impl Allocator {
     pub fn release<T: Holder>(&mut self, Allocated(holder): Allocated<T>) -> T {
         self.free += holder.needs();
         holder
+    }
+
+    /// Frees the CPUs of a call that waits for other calls. It keeps the rest of its room.
+    pub fn lend(&mut self, needs: &Resources) {
+        self.free.millicpus += needs.millicpus;
+        self.collect_debt();
+    }
+
+    /// The call goes on at once. If its CPUs are in use, no task starts until as many have come free.
+    pub fn take_back(&mut self, needs: &Resources) {
+        self.owed_millicpus += needs.millicpus;
+        self.collect_debt();
+    }
+
+    /// Must be called before the free room is shared out.
+    pub fn collect_debt(&mut self) {
+        let paid = self.owed_millicpus.min(self.free.millicpus);
+        self.owed_millicpus -= paid;
+        self.free.millicpus -= paid;
     }
 
     /// Chooses the devices for a launch, and returns their names with commas between them. Returns

@@ -33,6 +33,10 @@ impl GuardedStarts {
         self.waiting.iter().map(|owned| owned.claim(Progress::Asking, Duration::ZERO))
     }
 
+    pub fn tasks(&self) -> impl Iterator<Item = &OwnedTask> {
+        self.waiting.iter().map(|owned| &**owned)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty()
     }

@@ -7,9 +7,11 @@
 //!                    └─▶ back to the controller
 //! ```
 //!
+//! A call that was dealt ahead of its argument waits in `chains` before it joins the queue.
 //! A neighbour's probe waits in the same queue, and becomes a reservation when room reaches it.
 
 mod allocator;
+mod chains;
 mod demand;
 mod entry;
 mod guarded;
@@ -26,9 +28,10 @@ use dunlin_policy::{Random, Room};
 use dunlin_protocol::message::{
     Claim, DesiredState, NodeState, Note, Probe, ProbeId, Progress, Refusal,
 };
-use dunlin_protocol::{Exit, NodeId, Resources, RoomForecast, RunId, TaskId, Time};
+use dunlin_protocol::{NodeId, Resources, RoomForecast, RunId, TaskId, Time};
 
 use self::allocator::Allocator;
+use self::chains::Chains;
 use self::demand::Demand;
 use self::entry::Entry;
 pub(crate) use self::entry::{Rank, Stage};
@@ -41,16 +44,17 @@ use self::running::RunningTasks;
 use crate::comms::Comms;
 use crate::interface::{Effect, Identity};
 use crate::settings::Settings;
-use crate::task::{Delivery, OwnedTask};
+use crate::task::{Delivery, Exited, OwnedTask};
 
 /// Tasks that arrive at a longer queue go back to the controller, which never deals so many.
 const QUEUE_MAX: usize = 1 << 15;
 /// A node whose queue is this long declines any probe that would have to wait.
 const PARKING_QUEUE_MAX: usize = 1024;
 
-/// Keeps each task in exactly one of `queue`, `guarded`, `running` and `moves`, and claims them all.
+/// Keeps each task in exactly one of `chains`, `queue`, `guarded`, `running` and `moves`, and claims them all.
 #[derive(Debug)]
 pub(crate) struct Scheduler {
+    chains: Chains,
     queue: Queue,
     guarded: GuardedStarts,
     running: RunningTasks,
@@ -71,6 +75,7 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     pub fn new(identity: &Identity, settings: &Settings) -> Self {
         Self {
+            chains: Chains::default(),
             queue: Queue::new(settings),
             guarded: GuardedStarts::default(),
             running: RunningTasks::new(settings.tick / 2),
@@ -103,6 +108,7 @@ impl Scheduler {
             comms.heartbeats.hurry();
         }
 
+        self.allocator.collect_debt();
         let is_deal = batch.attempt.moves == 0;
         for mut task in batch.into_tasks().take(QUEUE_MAX) {
             if is_deal {
@@ -118,13 +124,14 @@ impl Scheduler {
             {
                 self.start(owned, had_reservation, now, comms, effects);
             } else {
-                self.queue.push_task(owned, now);
+                self.enqueue(owned, now, comms);
             }
         }
     }
 
     /// Gives the free room to the queue: starts tasks, and makes offers for probes.
     pub fn serve_queue(&mut self, now: Time, comms: &mut Comms, effects: &mut Vec<Effect>) {
+        self.allocator.collect_debt();
         let allotment = self.queue.allot(self.allocator.free(), now);
         self.advertised = allotment.unclaimed;
         // All leave the queue before any starts, so that none is chosen as another's follower.
@@ -159,21 +166,25 @@ impl Scheduler {
         }
     }
 
-    pub fn on_exit(
-        &mut self,
-        run: RunId,
-        exit: Exit,
-        startup: Duration,
-        now: Time,
-        comms: &mut Comms,
-    ) {
+    pub fn on_exit(&mut self, Exited { run, exit, startup }: Exited, now: Time, comms: &mut Comms) {
         let exited = self.running.remove(run, &mut self.allocator);
         if exited.missed_turn(&exit) && self.could_run(exited.needs()) {
-            self.queue.push_task(exited.into_task(), now);
+            self.enqueue(exited.into_task(), now, comms);
         } else {
+            let consumer = self.chains.take_consumer(exited.id());
             exited.finish(exit, startup, now, comms);
+            if let Some(consumer) = consumer {
+                self.enqueue(consumer, now, comms);
+            }
         }
         comms.announce_change();
+    }
+
+    /// For a call that begins or ceases to wait for calls of its own.
+    pub fn set_lending(&mut self, run: RunId, is_lending: bool, comms: &mut Comms) {
+        self.running.set_lending(run, is_lending, &mut self.allocator);
+        comms.announce_change();
+        comms.heartbeats.hurry();
     }
 
     /// Gives back the tasks that have waited here for as long as their deadlines allow.
@@ -196,7 +207,8 @@ impl Scheduler {
             let owned = self.queue.remove_task(rank, &mut comms.outbox);
             comms.results.give_back(owned, now);
         }
-        for owned in self.guarded.remove_where(&is_wanted, &mut self.allocator) {
+        let guarded = self.guarded.remove_where(&is_wanted, &mut self.allocator);
+        for owned in guarded.into_iter().chain(self.chains.remove_where(&is_wanted)) {
             comms.results.give_back(owned, now);
         }
         comms.announce_change();
@@ -212,6 +224,7 @@ impl Scheduler {
         for rank in self.queue.ranks_where(|entry| entry.as_task().is_some_and(&is_unwanted)) {
             self.queue.remove(rank, &mut comms.outbox);
         }
+        self.chains.remove_where(&is_unwanted);
         self.moves.drop_where(&is_unwanted);
         self.guarded.remove_where(&is_unwanted, &mut self.allocator);
         self.running.stop_where(&is_unwanted, effects);
@@ -236,10 +249,8 @@ impl Scheduler {
         if desired_state == DesiredState::Serve {
             return;
         }
-        for rank in self.queue.ranks_where(|_| true) {
-            if let Entry::Task(owned, _) = self.queue.remove(rank, &mut comms.outbox) {
-                comms.results.give_back(owned, now);
-            }
+        for rank in self.queue.ranks_where(|entry| entry.as_task().is_none()) {
+            self.queue.remove(rank, &mut comms.outbox);
         }
         self.give_back_unstarted(|_| true, now, comms);
         if self.is_leaving() {
@@ -251,7 +262,8 @@ impl Scheduler {
     /// whether any of those permits had lapsed.
     pub fn renew_permits(&mut self, heartbeat: u64, permit_end: Time, now: Time) -> bool {
         let mut had_lapsed = false;
-        for owned in self.queue.tasks_mut().chain(self.moves.tasks_mut()) {
+        let waiting = self.queue.tasks_mut().chain(self.moves.tasks_mut());
+        for owned in waiting.chain(self.chains.tasks_mut()) {
             had_lapsed |= owned.renew_permit(heartbeat, permit_end, now);
         }
         had_lapsed
@@ -272,6 +284,20 @@ impl Scheduler {
             self.next_expiry = self.reservations.deadlines().chain(self.moves.deadlines()).min();
         }
         self.queue.expire(now, &mut comms.outbox);
+        let elsewhere = self.running.tasks().chain(self.queue.tasks()).map(|owned| owned.task.id);
+        for orphan in self.chains.take_orphans(elsewhere, now) {
+            comms.results.give_back(orphan, now);
+        }
+    }
+
+    /// Queues a task, unless it is a chained call whose argument is not there yet.
+    fn enqueue(&mut self, owned: OwnedTask, now: Time, comms: &mut Comms) {
+        let Some(producer) = owned.producer() else { return self.queue.push_task(owned, now) };
+        if let Some(value) = comms.results.value_of(producer) {
+            self.queue.push_task(owned.with_argument(value, now), now);
+        } else if let Some(displaced) = self.chains.add(producer, owned, now) {
+            comms.results.give_back(displaced, now);
+        }
     }
 
     fn start(
@@ -288,10 +314,13 @@ impl Scheduler {
         } else {
             let capacity = self.allocator.capacity();
             let ranks = running::choose_followers(&owned, &self.queue, capacity, now);
-            let followers = ranks
-                .into_iter()
-                .map(|rank| self.queue.remove_task(rank, &mut comms.outbox))
-                .collect();
+            let followers = if ranks.is_empty() {
+                let may_follow = |next: &OwnedTask| running::may_follow(&owned, next, now);
+                self.chains.take_chain(&owned, running::followers_max(&owned), may_follow)
+            } else {
+                let remove = |rank| self.queue.remove_task(rank, &mut comms.outbox);
+                ranks.into_iter().map(remove).collect()
+            };
             let launch =
                 self.running.launch(owned, followers, had_reservation, now, &mut self.allocator);
             effects.push(Effect::Start(launch));
@@ -402,6 +431,12 @@ impl Scheduler {
         &self.running
     }
 
+    /// The tasks that are running here, or are waiting to.
+    pub fn tasks(&self) -> impl Iterator<Item = &OwnedTask> {
+        let waiting = self.guarded.tasks().chain(self.queue.tasks()).chain(self.chains.tasks());
+        self.running.tasks().chain(waiting)
+    }
+
     pub fn largest_recent_request(&self) -> &Resources {
         self.demand.largest()
     }
@@ -439,18 +474,19 @@ impl Scheduler {
     }
 
     pub fn claims(&self, now: Time) -> impl Iterator<Item = Claim> {
-        let waiting = self.queue.tasks().chain(self.moves.tasks());
+        let waiting = self.queue.tasks().chain(self.moves.tasks()).chain(self.chains.tasks());
         let waiting = waiting.map(|owned| owned.claim(Progress::Waiting, Duration::ZERO));
         self.running.claims(now).chain(self.guarded.claims()).chain(waiting)
     }
 
     /// When [`expire`](Self::expire) next needs to be called.
     pub fn next_deadline(&self) -> Option<Time> {
-        self.queue.deadlines().chain(self.next_expiry).min()
+        self.queue.deadlines().chain(self.next_expiry).chain(self.chains.next_deadline()).min()
     }
 
     pub fn is_empty(&self) -> bool {
         self.queue.is_empty()
+            && self.chains.is_empty()
             && self.guarded.is_empty()
             && self.running.is_empty()
             && self.moves.is_empty()

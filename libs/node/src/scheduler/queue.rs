@@ -134,6 +134,14 @@ impl Queue {
         mem::take(&mut self.undecided)
     }
 
+    /// The tasks that the policy has chosen to keep here, in order.
+    pub fn staying_tasks(&self) -> impl Iterator<Item = &OwnedTask> {
+        self.iter().filter_map(|(_, entry)| match entry {
+            Entry::Task(owned, Stage::Waiting) => Some(owned),
+            _ => None,
+        })
+    }
+
     /// Lets a task start here when there is room. Any probes that it has out stay out.
     pub fn let_wait(&mut self, rank: Rank) {
         if let Some(Entry::Task(_, stage @ Stage::Undecided)) = self.entries.get_mut(&rank) {

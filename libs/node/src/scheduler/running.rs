@@ -1,17 +1,17 @@
 //! The tasks that have been handed to the executor.
 
 use std::collections::BTreeMap;
-use std::iter;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{iter, mem};
 
 use dunlin_policy::cost;
 use dunlin_protocol::log::{LogRecord, Outcome};
 use dunlin_protocol::message::{Claim, Progress};
 use dunlin_protocol::spans::Part;
 use dunlin_protocol::{
-    Ending, Exit, Launch, Resources, RoomForecast, Run, RunId, Task, Template, Time, Timing,
+    Ending, Exit, Launch, Resources, RoomForecast, Run, RunId, Task, TaskId, Template, Time, Timing,
 };
 
 use super::allocator::{Allocated, Allocator};
@@ -51,6 +51,8 @@ pub(crate) struct RunningTask {
     /// The task came to this node by confirming an offer, and started in the reserved room.
     had_reservation: bool,
     is_stopping: bool,
+    /// It is a call that has lent its CPUs while it waits for other calls.
+    is_lending: bool,
     /// How often this task alone kept a larger one from starting, with later times counting less.
     harm: f32,
 }
@@ -95,6 +97,7 @@ impl RunningTasks {
                 started: now,
                 had_reservation,
                 is_stopping: false,
+                is_lending: false,
                 harm: 0.0,
             };
             self.runs.insert(id, running);
@@ -116,8 +119,18 @@ impl RunningTasks {
         }
     }
 
+    pub fn set_lending(&mut self, run: RunId, is_lending: bool, allocator: &mut Allocator) {
+        let Some(running) = self.runs.get_mut(&run) else { return };
+        match (mem::replace(&mut running.is_lending, is_lending), is_lending) {
+            (false, true) => allocator.lend(running.needs()),
+            (true, false) => allocator.take_back(running.needs()),
+            _ => {}
+        }
+    }
+
     /// Removes a run that has exited. If it was the last of its launch, the room is freed.
     pub fn remove(&mut self, run: RunId, allocator: &mut Allocator) -> RunningTask {
+        self.set_lending(run, false, allocator);
         let mut exited = self.runs.remove(&run).expect("the executor reports each run once");
         if let Some(room) = exited.room.take() {
             match self.runs.range_mut(exited.launch.clone()).next_back() {
@@ -128,6 +141,7 @@ impl RunningTasks {
                 }
             }
         }
+        allocator.collect_debt();
         exited
     }
 
@@ -158,8 +172,21 @@ impl RunningTasks {
     pub fn claims(&self, now: Time) -> impl Iterator<Item = Claim> {
         self.runs.values().map(move |running| {
             let ran = if running.is_stopping { Duration::ZERO } else { now - running.started };
-            running.owned.claim(Progress::Started, ran)
+            let progress = if running.is_lending { Progress::Lending } else { Progress::Started };
+            running.owned.claim(progress, ran)
         })
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = &OwnedTask> {
+        self.runs.values().map(|running| &running.owned)
+    }
+
+    pub fn is_stopping(&self, run: RunId) -> bool {
+        self.runs[&run].is_stopping
+    }
+
+    pub fn stores_value(&self, run: RunId) -> bool {
+        self.runs[&run].owned.task.attempt.stores_value
     }
 
     /// The share of recent tasks that started late.
@@ -182,6 +209,10 @@ impl RunningTasks {
 }
 
 impl RunningTask {
+    pub fn id(&self) -> TaskId {
+        self.owned.task.id
+    }
+
     pub fn needs(&self) -> &Resources {
         self.owned.needs()
     }
@@ -217,7 +248,7 @@ impl RunningTask {
                 attempt: attempt.id,
                 age,
                 accepted: if self.had_reservation { last_decision } else { None },
-                ran: !matches!(ending, Ending::Unstartable(_)),
+                ran: !matches!(ending, Ending::Unstartable(_) | Ending::InputLost(_)),
                 harm: self.harm,
             }));
         }
@@ -233,19 +264,26 @@ pub(super) fn choose_followers(
     capacity: &Resources,
     now: Time,
 ) -> Vec<Rank> {
-    let Some(expected) = first.task.attempt.expected else { return Vec::new() };
-    let tasks_in_time = (LAUNCH_TIME.as_nanos() / expected.as_nanos().max(1)) as usize;
     let slots = first.needs().copies_in(capacity) as usize;
-    let count = tasks_in_time.saturating_sub(1).min(queue.len() / slots).min(FOLLOWERS_MAX);
-    let may_follow = |entry: &Entry| {
-        let Entry::Task(owned, Stage::Waiting) = entry else { return false };
-        let task = &owned.task;
-        task.id.job == first.task.id.job
-            && (Arc::ptr_eq(&task.template, &first.task.template)
-                || task.template == first.task.template)
-            && !task.attempt.guarded
-            && owned.may_start_at(now + Timing::TURN)
-    };
-    let followers = queue.iter().take(count).take_while(|(_, entry)| may_follow(entry));
+    let count = followers_max(first).min(queue.len() / slots);
+    let followers = queue.iter().take(count).take_while(|(_, entry)| {
+        matches!(entry, Entry::Task(owned, Stage::Waiting) if may_follow(first, owned, now))
+    });
     followers.map(|(rank, _)| rank).collect()
+}
+
+/// How many more tasks like `first` are expected to fit in its launch.
+pub(super) fn followers_max(first: &OwnedTask) -> usize {
+    let Some(expected) = first.task.attempt.expected else { return 0 };
+    let tasks_in_time = (LAUNCH_TIME.as_nanos() / expected.as_nanos().max(1)) as usize;
+    tasks_in_time.saturating_sub(1).min(FOLLOWERS_MAX)
+}
+
+pub(super) fn may_follow(first: &OwnedTask, owned: &OwnedTask, now: Time) -> bool {
+    let task = &owned.task;
+    task.id.job == first.task.id.job
+        && (Arc::ptr_eq(&task.template, &first.task.template)
+            || task.template == first.task.template)
+        && !task.attempt.guarded
+        && owned.may_start_at(now + Timing::TURN)
 }

@@ -53,6 +53,7 @@ impl Cluster {
         let node = |(place, cpus): (usize, &f64)| {
             let capacity = Resources::new(*cpus, 1000).with("gpus", 1);
             let identity = Identity {
+                objects: crate::ObjectStore { host: 0, endpoint: None, limit: u64::MAX },
                 id: NodeId(place as u64),
                 name: place.to_string(),
                 pid: 0,
@@ -193,6 +194,7 @@ impl Cluster {
         self.order(
             node,
             Order::HeartbeatReply(HeartbeatReply {
+                objects: Default::default(),
                 heartbeat,
                 stamp,
                 renews: true,
@@ -218,7 +220,12 @@ impl Cluster {
                 }
                 Effect::Stop(run) => self.stopped.push((node, run)),
                 Effect::Log(records) => self.log.extend(records),
-                Effect::Fetch(_) | Effect::Span(_) | Effect::Pools(_) => {}
+                Effect::Fetch(_)
+                | Effect::Span(_)
+                | Effect::FetchObject(_)
+                | Effect::StoreObject(_)
+                | Effect::DropObject(_)
+                | Effect::Pools(_) => {}
                 Effect::Exchange(_, wanted) => {
                     let states = wanted
                         .into_iter()

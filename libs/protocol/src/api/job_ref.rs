@@ -11,7 +11,7 @@ use crate::units::TextOrNumber;
 
 /// A job's id. It is text in a reply, and text or a number in a request. In a request, `last` means
 /// the latest job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, JsonSchema)]
 #[schemars(with = "String")]
 pub struct JobRef(pub JobId);
 

@@ -13,6 +13,7 @@ mod jobs;
 mod lists;
 mod models;
 mod nodes;
+mod objects;
 mod options;
 mod output;
 mod pools;
@@ -39,6 +40,10 @@ pub use models::{
     Train,
 };
 pub use nodes::{GetNodes, Health, NodeAction, NodeView, Nodes, SetNode, SetPolicy};
+pub use objects::{
+    Copies, FindObject, Found, GetPeers, GetProducts, KeepObjects, Kept, ObjectUsage, Peer, Peers,
+    Piece, Product, Products, ReadPiece, Release, TaskProduct, TaskRef, WritePiece,
+};
 pub use options::{
     OptionSpec, OptionValue, Shape, ValueKind, parse_label, parse_name, parse_resource,
 };

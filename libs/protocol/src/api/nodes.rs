@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::ObjectUsage;
 use crate::counters::Counters;
 use crate::display::display_as_serialized;
 use crate::{ModelVersion, Policy};
@@ -53,6 +54,9 @@ pub struct NodeView {
     /// The age of the heartbeat that these figures come from.
     pub heard_ms: f64,
     pub counters: Counters,
+    /// Where the node listens for objects. If it is null, the node's objects go through the head.
+    pub object_address: Option<String>,
+    pub objects: ObjectUsage,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -10,7 +10,10 @@ use super::checks::{check_cpus, check_name};
 use super::lists::one_or_many;
 use super::{ApiError, ErrorCode, Form, JobRef};
 use crate::units::{Size, Span};
-use crate::{Deadline, Dependency, GPUS, JobOptions, JobSpec, Resources, Template, Vertex};
+use crate::{
+    Body, Deadline, Dependency, GPUS, InputFiles, JobId, JobOptions, JobSpec, Resources, Template,
+    Value, Vertex,
+};
 
 /// Stores a new job of the tasks that have not succeeded, either in a job or in any retry of it.
 /// The tasks keep their indices, and every option that is not given here. If a graph's tasks differ
@@ -48,7 +51,8 @@ impl Retry {
         self.check().map_err(ApiError::invalid)?;
         let deadline = self.new_deadline(old.options.deadline).map_err(ApiError::invalid)?;
         let inputs = old.inputs.select(ordinals.clone());
-        if Form::of(old) == Form::Code || inputs.stored().next().is_some() {
+        let is_inline = |value: &Value| matches!(value, Value::Inline(_));
+        if Form::of(old) == Form::Code || !inputs.listed().iter().all(is_inline) {
             return Err(ErrorCode::Conflict.because(format!(
                 "job {} consists of calls whose arguments are no longer kept; submit them again",
                 self.job
@@ -58,14 +62,26 @@ impl Retry {
         // The tasks of a job that is not a graph all have one template, so the first stands for all.
         let templates = ordinals.clone().map(|ordinal| &**old.template_of(ordinal));
         let changes = self.limit_changes(templates.take(old.graph.len().max(1)));
+        let new_ordinal = |ordinal: &u32| inputs.ordinal_of(old.inputs.index(*ordinal));
         let changed = |old: &Template| {
             let mut new = old.clone();
+            if let Body::Command(command) = &mut new.body {
+                // The outputs of a task that does not run again are those that it left the last time.
+                for InputFiles { task, .. } in &mut command.inputs {
+                    if task.job == JobId::OWN {
+                        match new_ordinal(&task.ordinal) {
+                            Some(ordinal) => task.ordinal = ordinal,
+                            None => task.job = self.job.0,
+                        }
+                    }
+                }
+            }
             for change in &changes {
                 change.apply(&mut new);
             }
             Arc::new(new)
         };
-        let new_ordinal = |ordinal: &u32| inputs.ordinal_of(old.inputs.index(*ordinal));
+        let own_files = ordinals.clone().map_while(|ordinal| old.own_files.get(ordinal as usize));
         let vertices = ordinals.map_while(|ordinal| old.graph.get(ordinal as usize));
         let graph = vertices.map(|vertex| Vertex {
             template: changed(&vertex.template),
@@ -76,6 +92,7 @@ impl Retry {
         });
         Ok(JobSpec {
             graph: graph.collect(),
+            own_files: own_files.cloned().collect(),
             template: changed(&old.template),
             inputs,
             after: self

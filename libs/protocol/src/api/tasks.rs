@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Binary, Data, JobRef, Json};
 use crate::display::display_as_serialized;
 use crate::units::Span;
-use crate::{ActionKind, ModelVersion, Stream};
+use crate::{ActionKind, ModelVersion, ObjectId, Stream};
 
 /// Lists a job's tasks in order, a page at a time.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -174,6 +174,9 @@ pub struct Collected {
     pub values: Vec<(u64, Option<Binary>, u32)>,
     /// The stream of `dunlin.output` that has those values.
     pub stream: Stream,
+    /// The place of each task whose long value is an object, and that object.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub objects: Vec<(u32, ObjectId)>,
     pub failures: Vec<Failed>,
     /// What to pass as `from` in the next request. It is null once the job is over and every result
     /// has been sent. Any task that no reply has named by then was cancelled.
@@ -190,6 +193,9 @@ pub struct Failed {
     pub place: u32,
     pub reason: String,
     pub timed_out: bool,
+    /// The task did not run, because one of its inputs is lost or a call that it refers to failed.
+    #[serde(default)]
+    pub lacked_input: bool,
     /// What a client's own function raised, in that client's encoding, or for any other task its
     /// standard error. A long error is null here, and must be read through `dunlin.output`.
     pub error: Option<Binary>,

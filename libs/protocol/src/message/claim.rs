@@ -55,6 +55,14 @@ pub enum Progress {
     /// cleared to start it.
     Asking,
     Started,
+    /// The task is a call that is waiting for calls of its own, and has lent them its CPUs.
+    Lending,
+}
+
+impl Progress {
+    pub fn has_started(self) -> bool {
+        matches!(self, Self::Started | Self::Lending)
+    }
 }
 
 /// The right to start a task until `valid_for` after the *receiver's* clock read `since`.

@@ -5,6 +5,7 @@
 
 mod claim;
 mod note;
+mod objects;
 mod order;
 mod report;
 mod to_node;
@@ -12,6 +13,7 @@ mod training;
 
 pub use claim::{Claim, Permit, Progress};
 pub use note::{Note, Probe, ProbeId, Refusal};
+pub use objects::{ObjectAdvice, ObjectReport};
 pub use order::{DesiredState, Greeting, HeartbeatReply, ModelRef, Order};
 pub use report::{Heartbeat, NodeState, Report, Tally};
 pub use to_node::ToNode;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, Permit};
+use super::{Claim, ObjectAdvice, Permit};
 use crate::blob::BlobRef;
 use crate::{Epoch, JobId, ModelVersion, NodeId, Pool, TaskBatch, Time};
 
@@ -47,6 +47,7 @@ pub struct HeartbeatReply {
     /// The model that this node should run.
     pub model: ModelRef,
     pub desired_state: DesiredState,
+    pub objects: ObjectAdvice,
 }
 
 /// What the controller wants a node to be doing.

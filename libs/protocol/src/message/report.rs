@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use super::Claim;
+use super::{Claim, ObjectReport};
 use crate::counters::Counters;
 use crate::{AttemptId, ModelVersion, NodeId, PoolId, Resources, RoomForecast, TaskResult, Time};
 
@@ -59,6 +59,7 @@ pub struct Heartbeat {
     /// How many bytes of deals may be in flight to the node. See
     /// [`FlowWindow`](crate::flow::FlowWindow).
     pub window: u32,
+    pub objects: ObjectReport,
 }
 
 /// A number of tasks, and the total cost of placing them.

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use dunlin_node::{Effect, Event, Identity, Node, Settings};
+use dunlin_node::{Effect, Event, Identity, Node, ObjectStore, Settings};
 use dunlin_policy::{ACTIONS, Model, ModelError, Random, Seed, features};
 use dunlin_protocol::{NodeId, Resources, Time};
 use rand::RngExt;
@@ -87,7 +87,9 @@ impl Agents {
         let id = host.node_id(self.boots);
         let capacity = self.hosts[host.0].capacity.clone();
         let supervisor = Supervisor::new(id, capacity.clone());
-        let identity = Identity { id, name: host.name(), pid: 0, capacity, gpus: Vec::new() };
+        let objects = ObjectStore { host: host.0 as u32, endpoint: None, limit: u64::MAX };
+        let identity =
+            Identity { id, name: host.name(), pid: 0, capacity, gpus: Vec::new(), objects };
         let settings = Settings {
             tick: TICK,
             exchange: TICK,

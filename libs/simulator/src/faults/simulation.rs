@@ -194,6 +194,9 @@ impl FaultSimulation {
                 let fetched = NodeEvent::Model(wanted.version, Ok(agents.model_for(node)));
                 env.at(env.now(), FaultEvent::AtNode(node, fetched));
             }
+            NodeEffect::FetchObject(_) | NodeEffect::StoreObject(_) | NodeEffect::DropObject(_) => {
+                unreachable!("no task has objects")
+            }
             NodeEffect::Span(_) | NodeEffect::Pools(_) | NodeEffect::Log(_) => {}
         }
     }
@@ -281,8 +284,7 @@ impl FaultSimulation {
                 let is_deleted = |id| !expiry.wanted_values.contains(&id);
                 judge.on_blobs_deleted(clients.blob_uses(), is_deleted);
             }
-            Effect::DiscardResults(jobs) => judge.on_results_deleted(&jobs),
-            Effect::DiscardArtifact(task, _) => panic!("{task} lost what it had stored whole"),
+            Effect::DeleteObject(_) => unreachable!("no task has objects"),
             Effect::Log(Notice::Damaged(at)) => panic!("entry {at} was taken for damage"),
             Effect::Log(Notice::Regained { .. }) => judge.on_regained(),
             Effect::Span(_) | Effect::DiscardModels(_) | Effect::Log(_) => {}

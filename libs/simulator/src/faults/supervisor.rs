@@ -121,8 +121,12 @@ impl SupervisedRun {
     fn exit(&self, ending: Ending) -> Exit {
         let TaskBehaviour { run_time, output_bytes, .. } = self.behaviour;
         let inline_bytes = if self.spares_journal { 0 } else { output_bytes };
-        let output =
-            Output { length: output_bytes as u64, cut: 0, tail: vec![0; inline_bytes].into() };
+        let output = Output {
+            length: output_bytes as u64,
+            cut: 0,
+            tail: vec![0; inline_bytes].into(),
+            object: None,
+        };
         let mut exit = Exit { ran: run_time, ..Exit::without_running(ending) };
         match &self.template.body {
             Body::Call(_) => exit.artifact = Artifact::Value(output),

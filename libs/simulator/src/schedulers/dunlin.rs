@@ -239,7 +239,11 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
                 }
             }
             node::Effect::Span(_) => {}
-            node::Effect::Stop(_) | node::Effect::Pools(_) => {
+            node::Effect::Stop(_)
+            | node::Effect::Pools(_)
+            | node::Effect::FetchObject(_)
+            | node::Effect::StoreObject(_)
+            | node::Effect::DropObject(_) => {
                 unreachable!("a workload has no cancels and no calls")
             }
         }
@@ -306,6 +310,7 @@ fn boot_nodes(cluster: &Cluster, agenda: &mut Agenda<DunlinEvent>) -> Vec<Simula
             pid: 0,
             capacity: capacity.clone(),
             gpus: Vec::new(),
+            objects: node::ObjectStore { host: index as u32, endpoint: None, limit: u64::MAX },
         };
         let boot = Time::ZERO + BOOT_PERIOD.mul_f64(random.random());
         agenda.at(boot, DunlinEvent::NodeTick(index));

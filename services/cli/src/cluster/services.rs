@@ -80,7 +80,7 @@ async fn serve(
                 bus,
                 own,
                 telemetry,
-                credentials.tls_ca,
+                credentials,
                 supervisor,
                 onnxruntime,
                 stop,

@@ -6,15 +6,19 @@
 //! answer written so far has been read, only the first unanswered call can have started. The calls
 //! behind it are then safe to give back to the node.
 
+use std::io;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
-use dunlin_protocol::{Artifact, Ending, Exit, Stream, Timing, Value};
+use bytes::BytesMut;
+use dunlin_objects::Unfiled;
+use dunlin_protocol::{Artifact, Ending, Exit, Input, Output, Run, Stream, Timing, Value};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::supervisor::process::memory;
 use crate::supervisor::run_queue::{Alarm, RunQueue};
+use crate::supervisor::values::ValueFetcher;
 use crate::supervisor::workers::{Answer, Disconnect, Worker, WorkerTime};
 
 pub(super) enum ExchangeEnd {
@@ -33,6 +37,7 @@ pub(super) enum ExchangeEnd {
 pub(super) struct Exchange<'a, 'q> {
     worker: &'a mut Worker,
     queue: &'a mut RunQueue<'q>,
+    values: &'a ValueFetcher,
     /// The longest that each call may run.
     timeout: Option<Duration>,
     /// The queue's start deadline, by the worker's clock.
@@ -42,17 +47,26 @@ pub(super) struct Exchange<'a, 'q> {
 }
 
 impl<'a, 'q> Exchange<'a, 'q> {
-    /// `arguments` are those of the queue's current run.
+    /// The arguments of the queue's current run must be at hand.
     pub async fn run(
         worker: &'a mut Worker,
-        arguments: Bytes,
+        values: &'a ValueFetcher,
         timeout: Option<Duration>,
         queue: &'a mut RunQueue<'q>,
     ) -> ExchangeEnd {
         queue.mark_started();
-        worker.connection.call(&arguments, None);
+        let Some(Run { task, input: Input { value: Some(arguments), .. }, .. }) = queue.current()
+        else {
+            queue.give_back_all();
+            return ExchangeEnd::Done;
+        };
+        if let Err(error) = worker.connection.call(*task, arguments, None, values.folder()) {
+            queue.skip(Ending::Unstartable(format!("cannot send the arguments: {error}")));
+            queue.give_back_all();
+            return ExchangeEnd::Done;
+        }
         let start_deadline = WorkerTime::from_instant(queue.start_deadline());
-        let mut exchange = Self { worker, queue, timeout, start_deadline, unanswered: 1 };
+        let mut exchange = Self { worker, queue, values, timeout, start_deadline, unanswered: 1 };
         loop {
             if let Break(end) = exchange.step().await {
                 return end;
@@ -96,16 +110,19 @@ impl<'a, 'q> Exchange<'a, 'q> {
         while (is_pipelined || self.unanswered == 0)
             && let Some(next) = self.queue.get(self.unanswered)
         {
-            match &next.input.value {
-                Some(Value::Inline(arguments)) if is_pipelined => {
-                    connection.call(arguments, Some(self.start_deadline))
+            let is_chained = |arguments: &Value| arguments.results().next().is_some();
+            let is_in_time = is_pipelined || Instant::now() < self.queue.start_deadline();
+            let deadline = is_pipelined.then_some(self.start_deadline);
+            let is_sent = match &next.input.value {
+                // The call before it has yet to give its argument.
+                Some(arguments) if self.unanswered > 0 && is_chained(arguments) => return,
+                Some(arguments) if is_in_time && self.values.is_at_hand(arguments) => {
+                    connection.call(next.task, arguments, deadline, self.values.folder()).is_ok()
                 }
-                Some(Value::Inline(arguments)) if Instant::now() < self.queue.start_deadline() => {
-                    connection.call(arguments, None)
-                }
-                // Either the call is too late, or its arguments must be fetched. Those are fetched
-                // only for the first run of a launch.
-                _ => return self.queue.give_back_from(self.unanswered),
+                _ => false,
+            };
+            if !is_sent {
+                return self.queue.give_back_from(self.unanswered);
             }
             self.unanswered += 1;
         }
@@ -140,35 +157,67 @@ impl<'a, 'q> Exchange<'a, 'q> {
 
     /// Finishes the current run with the worker's answer.
     async fn record(&mut self, answer: Result<Answer, Disconnect>) -> ControlFlow<ExchangeEnd> {
-        self.unanswered -= 1;
-        let answer = match answer {
-            Ok(answer) => answer,
+        let ended = Instant::now();
+        let mut exit = Exit::without_running(Ending::Exited(0));
+        let artifact = match answer {
             Err(disconnect) => return Break(ExchangeEnd::Disconnected(disconnect)),
+            Ok(Answer::Quit) => return Break(ExchangeEnd::Quit),
+            Ok(Answer::Lending(is_lending)) => {
+                self.queue.set_lending(is_lending).await;
+                return Continue(());
+            }
+            Ok(Answer::Skipped) => {
+                exit.ending = Ending::Returned;
+                Ok(Artifact::Nothing)
+            }
+            Ok(Answer::Result(value)) => self.keep(value).await.map(Artifact::Value),
+            Ok(Answer::Object(unfiled)) => self.hand_over(unfiled).map(Artifact::Value),
+            Ok(Answer::Error(text)) => {
+                self.record_error(text, &mut exit).await;
+                Ok(Artifact::Nothing)
+            }
+            Ok(Answer::Exception { text, encoded }) => {
+                self.record_error(text, &mut exit).await;
+                Ok(self.keep(encoded).await.map_or(Artifact::Abandoned, Artifact::Exception))
+            }
         };
-        match answer {
-            Answer::Skipped => self.queue.skip(Ending::Returned),
-            Answer::Result(value) => self.record_success(value).await,
-            Answer::Error(text) => self.record_failure(text, None).await,
-            Answer::Exception { text, encoded } => self.record_failure(text, Some(encoded)).await,
-            Answer::Quit => return Break(ExchangeEnd::Quit),
+        match artifact {
+            Ok(artifact) => exit.artifact = artifact,
+            Err(error) => {
+                exit.ending = Ending::Incomplete(format!("cannot keep its value: {error}"))
+            }
         }
+        self.unanswered -= 1;
+        self.pass_on(&exit);
+        self.queue.finish(exit, ended);
         Continue(())
     }
 
-    async fn record_success(&mut self, value: BytesMut) {
-        let ended = Instant::now();
-        let artifact = Artifact::Value(self.queue.writer(Stream::Value).close(value).await);
-        self.queue.finish(Exit { artifact, ..Exit::without_running(Ending::Exited(0)) }, ended);
+    /// Gives the current run's value to the next run, if that is chained to it.
+    fn pass_on(&mut self, exit: &Exit) {
+        let current = self.queue.current().map(|run| run.task);
+        if let Some(arguments) = self.queue.values_mut().nth(1) {
+            arguments.resolve(|producer| exit.product().filter(|_| Some(producer) == current));
+        }
     }
 
-    async fn record_failure(&mut self, text: BytesMut, exception: Option<BytesMut>) {
-        let ended = Instant::now();
-        let mut exit = Exit::without_running(Ending::Exited(1));
+    async fn record_error(&mut self, text: BytesMut, exit: &mut Exit) {
+        exit.ending = Ending::Exited(1);
         exit.stderr = self.queue.writer(Stream::Stderr).close(text).await;
-        if let Some(encoded) = exception {
-            let output = self.queue.writer(Stream::Value).close(encoded).await;
-            exit.artifact = Artifact::Exception(output);
+    }
+
+    async fn keep(&mut self, bytes: BytesMut) -> io::Result<Output> {
+        if bytes.len() <= self.queue.inline_bytes() {
+            return Ok(Output::inline(bytes.freeze()));
         }
-        self.queue.finish(exit, ended);
+        let folder = Arc::clone(self.values.folder());
+        let unfiled = tokio::task::spawn_blocking(move || folder.write(&[&bytes])).await??;
+        self.hand_over(unfiled)
+    }
+
+    fn hand_over(&mut self, unfiled: Unfiled) -> io::Result<Output> {
+        self.values.folder().publish(unfiled)?;
+        self.queue.hand_over(unfiled);
+        Ok(Output::of_object(unfiled.object))
     }
 }

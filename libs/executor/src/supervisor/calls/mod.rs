@@ -1,9 +1,9 @@
 //! Runs a launch of calls on a warm worker.
 
+mod arguments;
 mod exchange;
 
-use bytes::Bytes;
-use dunlin_protocol::{Call, Ending, Exit, Function, Run, Template};
+use dunlin_protocol::{Call, Ending, Exit, Function, TaskId, Template, Value};
 use tokio::time::Instant;
 
 use self::exchange::{Exchange, ExchangeEnd};
@@ -27,11 +27,12 @@ pub(super) async fn run_all(
     };
     let pools = &context.pools;
     // This goes round again only when a worker quits and another must take over.
-    while let Some(first) = queue.current().cloned() {
+    while let Some(first) = queue.current().map(|run| run.id) {
+        let to_obtain = arguments::to_obtain(queue.runs());
         let prepared = tokio::select! {
             biased;
             ending = queue.interruption(None) => Err(ending),
-            prepared = prepare(call, &allocation, &first, context) => prepared,
+            prepared = prepare(call, &allocation, to_obtain, context) => prepared,
         };
         let (mut busy, arguments) = match prepared {
             Ok(prepared) => prepared,
@@ -44,7 +45,8 @@ pub(super) async fn run_all(
             pools.release(busy);
             return queue.give_back_all();
         }
-        match Exchange::run(&mut busy.worker, arguments, template.timeout, queue).await {
+        queue.values_mut().zip(arguments).for_each(|(value, obtained)| *value = obtained);
+        match Exchange::run(&mut busy.worker, &context.values, template.timeout, queue).await {
             ExchangeEnd::Done => {
                 queue.report().await;
                 if busy.worker.process.has_leaked() {
@@ -59,7 +61,7 @@ pub(super) async fn run_all(
             ExchangeEnd::Quit => {
                 pools.dismiss(busy.worker);
                 // If even a new worker could not run one call, its replacement would do no better.
-                let is_hopeless = busy.is_new && queue.is_current(first.id);
+                let is_hopeless = busy.is_new && queue.is_current(first);
                 if !is_hopeless {
                     continue;
                 }
@@ -75,23 +77,21 @@ pub(super) async fn run_all(
     }
 }
 
-/// Returns a worker that has been sent the function, and the arguments of the first run.
+/// Returns a worker that has been sent the function, and what [`arguments::obtain`] gives.
 async fn prepare(
     call: &Call,
     allocation: &Allocation,
-    first: &Run,
+    to_obtain: Vec<(TaskId, Value)>,
     Context { values, pools, .. }: &Context,
-) -> Result<(BusyWorker, Bytes), Ending> {
-    let gone =
-        || Ending::Unstartable("the call's function or arguments are no longer stored".into());
-    let arguments = first.input.value.as_ref().ok_or_else(gone)?;
-    let arguments = values.get(arguments).await.ok_or_else(gone)?;
+) -> Result<(BusyWorker, Vec<Value>), Ending> {
     let name_or_code = match &call.function {
         Function::Named(name) => name.clone().into(),
-        Function::Code(code) => values.get_cached(code).await.ok_or_else(gone)?,
+        Function::Code(code) => values.obtain(code, true).await.map_err(|it| it.ending(None))?,
     };
+    let arguments = arguments::obtain(to_obtain, values).await?;
     let mut busy = pools.acquire(&call.pool, allocation).await.map_err(Ending::Unstartable)?;
-    busy.worker.connection.set_function(&call.function, &name_or_code);
+    let sent = busy.worker.connection.set_function(&call.function, &name_or_code, values.folder());
+    sent.map_err(|error| Ending::Unstartable(format!("cannot send the function: {error}")))?;
     Ok((busy, arguments))
 }
 

@@ -3,35 +3,51 @@
 //! A symbolic link is replaced by its target, since the target may not exist where the archive is
 //! unpacked. A link is kept as a link only if it is broken, or points to a folder that contains it.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use dunlin_protocol::limits;
-use dunlin_protocol::units::Size;
+use dunlin_objects::{Draft, Folder, Unfiled};
 use rustix::io::Errno;
 use tar::{Builder, Header};
 
-/// The room that is allowed for an entry's header, a long name, and the archive's end marker.
-const OVERHEAD_BYTES: u64 = 16 << 10;
+use super::patterns::{Given, Selector};
+
+/// How much is read from a file, and written to an archive, at once.
+const BUFFER_BYTES: usize = 512 << 10;
 
 pub(super) struct Packed {
-    /// Empty if nothing was packed.
-    pub archive: Bytes,
+    pub archive: Archive,
     /// Describes the first file that could not be packed.
     pub first_error: Option<String>,
 }
 
+pub(super) enum Archive {
+    /// It is empty if nothing was packed.
+    Inline(Bytes),
+    Object(Unfiled),
+}
+
 struct Packer<'a> {
     folder: &'a Path,
-    archive: Builder<Vec<u8>>,
+    archive: Builder<Sink<'a>>,
+    /// What has been added. Several paths or patterns may name the same one.
+    packed: BTreeSet<PathBuf>,
     /// The folders that are being packed, outermost first.
     ancestors: Vec<FolderId>,
     first_error: Option<String>,
-    /// Whether the path that is being packed has reached the limit on the archive's size.
-    is_full: bool,
+    /// Whether only a part of some file is in the archive, which spoils all of it.
+    is_spoilt: bool,
+}
+
+/// Keeps an archive in memory for as long as it is short.
+struct Sink<'a> {
+    buffer: Vec<u8>,
+    draft: Option<Draft>,
+    objects: &'a Folder,
 }
 
 #[derive(PartialEq, Eq)]
@@ -40,33 +56,77 @@ struct FolderId {
     inode: u64,
 }
 
-/// Packs these paths, which are relative to `folder`. A path that does not fit is left out whole.
-pub(super) fn pack(folder: &Path, names: &[String]) -> Packed {
+/// Packs what the selectors name in `folder`. An archive of over `inline_bytes` becomes an object.
+pub(super) fn pack(
+    folder: &Path,
+    selectors: &[Selector],
+    given: &Given,
+    objects: &Folder,
+    inline_bytes: usize,
+) -> Packed {
     let mut packer = Packer {
         folder,
-        archive: Builder::new(Vec::new()),
+        archive: Builder::new(Sink { buffer: Vec::new(), draft: None, objects }),
+        packed: BTreeSet::new(),
         ancestors: Vec::new(),
         first_error: None,
-        is_full: false,
+        is_spoilt: false,
     };
-    for name in names {
-        let before = packer.archive.get_ref().len();
-        packer.add(name.as_ref());
-        if std::mem::take(&mut packer.is_full) {
-            packer.archive.get_mut().truncate(before);
+    for selector in selectors {
+        let names = selector.select(folder, given);
+        if names.is_empty() {
+            let message = format!("it left no file that matches `{:.200}`", selector.name);
+            packer.first_error.get_or_insert(message);
+        }
+        names.iter().for_each(|name| packer.add(name));
+    }
+    let Packer { archive, mut first_error, is_spoilt, .. } = packer;
+    let Sink { buffer, draft, .. } = archive.get_ref();
+    let mut packed = Archive::Inline(Bytes::new());
+    if !is_spoilt && (!buffer.is_empty() || draft.is_some()) {
+        match archive.into_inner().and_then(|sink| sink.finish(inline_bytes)) {
+            Ok(archive) => packed = archive,
+            Err(error) => first_error = Some(format!("cannot keep the task's files: {error}")),
         }
     }
-    let archive = if packer.archive.get_ref().is_empty() {
-        Bytes::new()
-    } else {
-        packer.archive.into_inner().expect("writing to memory cannot fail").into()
-    };
-    Packed { archive, first_error: packer.first_error }
+    Packed { archive: packed, first_error }
+}
+
+impl Sink<'_> {
+    fn finish(mut self, inline_bytes: usize) -> io::Result<Archive> {
+        if self.draft.is_none() && self.buffer.len() <= inline_bytes {
+            return Ok(Archive::Inline(self.buffer.into()));
+        }
+        self.flush()?;
+        self.draft.expect("flushing makes one").finish().map(Archive::Object)
+    }
+}
+
+impl Write for Sink<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.buffer.len() >= BUFFER_BYTES {
+            self.flush()?;
+        }
+        self.buffer.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let draft = match &mut self.draft {
+            Some(draft) => draft,
+            none => none.insert(self.objects.draft()?),
+        };
+        draft.write_all(&self.buffer)?;
+        self.buffer.clear();
+        Ok(())
+    }
 }
 
 impl Packer<'_> {
     /// Adds a file, or a folder with all of its contents that can be read.
     fn add(&mut self, name: &Path) {
+        if self.is_spoilt || !self.packed.insert(name.to_owned()) {
+            return;
+        }
         let Err(error) = self.try_add(name) else { return };
         let name = name.to_string_lossy();
         self.first_error.get_or_insert_with(|| match error.kind() {
@@ -105,14 +165,14 @@ impl Packer<'_> {
     }
 
     fn add_file(&mut self, name: &Path, found: &Metadata) -> io::Result<()> {
-        let mut header = self.header(found)?;
-        let before = self.archive.get_ref().len();
-        let mut contents = File::open(self.folder.join(name))?.take(found.len());
-        let added = match self.archive.append_data(&mut header, name, &mut contents) {
+        let file = File::open(self.folder.join(name))?;
+        let capacity = found.len().min(BUFFER_BYTES as u64) as usize;
+        let mut contents = BufReader::with_capacity(capacity, file).take(found.len());
+        let added = match self.archive.append_data(&mut header(found), name, &mut contents) {
             Ok(()) if contents.limit() > 0 => Err(io::Error::other("it shrank while it was read")),
             added => added,
         };
-        added.inspect_err(|_| self.archive.get_mut().truncate(before))
+        added.inspect_err(|_| self.is_spoilt = true)
     }
 
     fn add_folder(&mut self, name: &Path, found: &Metadata) -> io::Result<()> {
@@ -124,13 +184,10 @@ impl Packer<'_> {
         let entries = fs::read_dir(path)?.map(|entry| Ok(entry?.file_name()));
         let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
         entries.sort();
-        let mut header = self.header(found)?;
-        self.archive.append_data(&mut header, name, io::empty())?;
+        self.archive.append_data(&mut header(found), name, io::empty())?;
         self.ancestors.push(id);
         for entry in entries {
-            if !self.is_full {
-                self.add(&name.join(entry));
-            }
+            self.add(&name.join(entry));
         }
         self.ancestors.pop();
         Ok(())
@@ -138,20 +195,13 @@ impl Packer<'_> {
 
     fn add_link(&mut self, name: &Path) -> io::Result<()> {
         let path = self.folder.join(name);
-        let mut header = self.header(&fs::symlink_metadata(&path)?)?;
+        let mut header = header(&fs::symlink_metadata(&path)?);
         self.archive.append_link(&mut header, name, fs::read_link(path)?)
     }
+}
 
-    /// Makes the header for an entry. Fails if the archive has no room for the entry.
-    fn header(&mut self, found: &Metadata) -> io::Result<Header> {
-        let mut header = Header::new_gnu();
-        header.set_metadata(found);
-        let length = self.archive.get_ref().len() as u64 + header.size()? + OVERHEAD_BYTES;
-        if length > limits::OUTPUT_BYTES {
-            self.is_full = true;
-            let limit = Size(limits::OUTPUT_BYTES);
-            return Err(io::Error::other(format!("a task may leave at most {limit}")));
-        }
-        Ok(header)
-    }
+fn header(found: &Metadata) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_metadata(found);
+    header
 }

@@ -4,6 +4,8 @@ mod archive;
 mod background;
 mod capture;
 mod files;
+mod inputs;
+mod patterns;
 mod running;
 
 use std::io;
@@ -11,7 +13,7 @@ use std::process::Stdio;
 use std::sync::Once;
 use std::time::Duration;
 
-use dunlin_protocol::{Command, Ending, Resources, Run, Stream, Template, placeholder};
+use dunlin_protocol::{Command, Ending, Resources, Run, Template, placeholder};
 use rustix::io::Errno;
 use tokio::time::{Instant, sleep};
 
@@ -37,19 +39,18 @@ pub(super) async fn run_all(
     while let Some(run) = queue.current().cloned() {
         let fill = |text: &str| placeholder::fill(text, &run.input, command.filling);
         let folder = context.spawner.working_folder(command.cwd.as_deref().map(fill), "task");
-        let staged = tokio::select! {
-            biased;
-            staged = files::stage(command, &run, &folder, &context.values) => staged,
-            ending = queue.interruption(None) => Err(ending),
-        };
+        let staged = files::stage(command, &run, &folder, queue, &context.values).await;
         if queue.is_current_stopped() {
             queue.skip(Ending::Stopped);
             continue;
         }
-        if let Err(ending) = staged {
-            queue.skip(ending);
-            continue;
-        }
+        let given = match staged {
+            Ok(given) => given,
+            Err(ending) => {
+                queue.skip(ending);
+                continue;
+            }
+        };
         if queue.permit_may_have_lapsed() {
             return queue.give_back_all();
         }
@@ -58,8 +59,9 @@ pub(super) async fn run_all(
         match spawn(command, &template.needs, gpus, &run, &folder, &context.spawner) {
             Ok(started) => {
                 let (mut exit, ended) = started.watch(template, queue, &context.agent).await;
-                let writer = queue.writer(Stream::Files);
-                files::collect(command, &run, folder.path(), &mut exit, writer).await;
+                let objects = context.values.folder();
+                files::collect(command, &run, (folder.path(), &given), &mut exit, queue, objects)
+                    .await;
                 queue.finish(exit, ended);
             }
             Err(error) if is_transient(&error) => back_off(&error, queue).await,

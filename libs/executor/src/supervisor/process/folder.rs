@@ -5,8 +5,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::{io, mem};
 
+use dunlin_objects::scratch::{self, PRIVATE_MODE};
+
 use super::program;
-use super::scratch::{self, PRIVATE_MODE};
 
 /// Either a folder that the job named, or a scratch folder. A scratch folder is deleted when this
 /// is dropped.

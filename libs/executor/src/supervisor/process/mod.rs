@@ -9,7 +9,6 @@ pub(crate) mod memory;
 pub(crate) mod procfs;
 pub(crate) mod program;
 pub(crate) mod reaper;
-pub(crate) mod scratch;
 pub(crate) mod spawner;
 pub(crate) mod tag;
 pub(crate) mod tree;

@@ -1,10 +1,14 @@
 //! Sets up and spawns the first process of a task or a worker.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
 use std::process;
+use std::sync::Arc;
 
+use dunlin_objects::Folder;
+use dunlin_objects::scratch::ScratchRoot;
 use dunlin_protocol::{Command, Input, RunId, placeholder};
 
 use super::cgroups::{Cgroup, CgroupRoot};
@@ -12,7 +16,6 @@ use super::environment::Environment;
 use super::folder::WorkingFolder;
 use super::program;
 use super::reaper::Reaper;
-use super::scratch::ScratchRoot;
 use super::tree::{ProcessTree, Spawned};
 
 /// Every task and worker is started here, so all get the same environment and all are reaped.
@@ -22,6 +25,10 @@ pub(crate) struct Spawner {
     /// `None` if this supervisor is not allowed to make control groups.
     cgroups: Option<CgroupRoot>,
     scratch: ScratchRoot,
+    /// No scratch folder's path is used twice, because the folder that had it before might still be
+    /// being deleted.
+    folders_made: Cell<u64>,
+    objects: Arc<Folder>,
     environment: Environment,
 }
 
@@ -31,15 +38,23 @@ impl Spawner {
         cgroups: Option<CgroupRoot>,
         scratch: ScratchRoot,
         environment: Environment,
-    ) -> Self {
-        Self { reaper, cgroups, scratch, environment }
+    ) -> io::Result<Self> {
+        let objects = Arc::new(Folder::create(&scratch)?);
+        Ok(Self { reaper, cgroups, scratch, folders_made: Cell::new(0), objects, environment })
+    }
+
+    pub fn objects(&self) -> &Arc<Folder> {
+        &self.objects
     }
 
     /// Returns `cwd`, or without one a new scratch folder whose name begins with `scratch_name`.
     pub fn working_folder(&self, cwd: Option<String>, scratch_name: &str) -> WorkingFolder {
         match cwd {
             Some(cwd) => WorkingFolder::existing(cwd.into()),
-            None => WorkingFolder::scratch(self.scratch.unused_path(scratch_name)),
+            None => {
+                let number = self.folders_made.replace(self.folders_made.get() + 1);
+                WorkingFolder::scratch(self.scratch.path().join(format!("{scratch_name}-{number}")))
+            }
         }
     }
 

@@ -4,8 +4,9 @@ use std::io;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
+use dunlin_objects::{Folder, Unfiled};
 use dunlin_protocol::units::Size;
-use dunlin_protocol::{Function, limits};
+use dunlin_protocol::{Function, TaskId, Value, limits};
 use futures_util::StreamExt;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::io::AsyncWriteExt;
@@ -13,6 +14,8 @@ use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::time::Instant;
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec, LengthDelimitedCodecError};
+
+use crate::supervisor::values::bytes_of;
 
 /// The limit on a worker's first frame. It is small, so that a length in the wrong byte order is
 /// refused at once.
@@ -24,6 +27,8 @@ const LARGE_BUFFER_BYTES: usize = 1 << 20;
 #[derive(Debug)]
 pub(crate) enum Answer {
     Result(BytesMut),
+    /// A result that the worker has written as an object.
+    Object(Unfiled),
     /// An error, as text.
     Error(BytesMut),
     /// An error, both as text and as an exception in the client's encoding.
@@ -31,8 +36,10 @@ pub(crate) enum Answer {
         text: BytesMut,
         encoded: BytesMut,
     },
-    /// The call's deadline had passed, so the worker did not start it.
+    /// The worker did not start the call, because its deadline had passed or an object was missing.
     Skipped,
+    /// This is not yet the answer. The call has begun to wait for calls of its own, or has ceased to.
+    Lending(bool),
     /// The worker is exiting, and starts neither this call nor any other.
     Quit,
 }
@@ -65,6 +72,8 @@ pub(crate) struct WorkerConnection {
     requests: OwnedWriteHalf,
     unsent: BytesMut,
     supports_pipelining: bool,
+    /// Whether the worker reads and writes the files of objects itself.
+    supports_objects: bool,
     /// The function that the worker was last sent.
     function: Option<Function>,
 }
@@ -79,6 +88,7 @@ impl WorkerConnection {
             requests,
             unsent: BytesMut::new(),
             supports_pipelining: false,
+            supports_objects: false,
             function: None,
         }
     }
@@ -86,9 +96,10 @@ impl WorkerConnection {
     /// Waits for the frame in which the worker says that it is ready.
     pub(super) async fn read_hello(&mut self) -> Result<(), Disconnect> {
         let hello = self.answers.next().await.ok_or(Disconnect::Closed)?;
-        self.supports_pipelining = match hello.as_deref() {
-            Ok(b"H1") => false,
-            Ok(b"H1 turns") => true,
+        (self.supports_pipelining, self.supports_objects) = match hello.as_deref() {
+            Ok(b"H1") => (false, false),
+            Ok(b"H1 turns") => (true, false),
+            Ok(b"H1 turns objects") => (true, true),
             _ => {
                 return Err(protocol_error(
                     "the worker's first frame is not that of version 1 of the worker protocol",
@@ -106,23 +117,55 @@ impl WorkerConnection {
     }
 
     /// Sets the function for the calls that follow, unless the worker has that function already.
-    pub fn set_function(&mut self, function: &Function, name_or_code: &[u8]) {
+    /// `name_or_code` must be at hand.
+    pub fn set_function(
+        &mut self,
+        function: &Function,
+        name_or_code: &Value,
+        folder: &Folder,
+    ) -> io::Result<()> {
         if self.function.as_ref() == Some(function) {
-            return;
+            return Ok(());
+        }
+        match (function, name_or_code) {
+            (Function::Named(_), _) => self.push_frame(b'F', &[], &joined(name_or_code, folder)?),
+            (_, Value::Object(_) | Value::Parts(_)) if self.supports_objects => {
+                self.push_frame(b'M', &[], &listed(name_or_code));
+            }
+            _ => self.push_frame(b'P', &[], &joined(name_or_code, folder)?),
         }
         self.function = Some(function.clone());
-        match function {
-            Function::Named(_) => self.push_frame(b'F', &[], name_or_code),
-            Function::Code(_) => self.push_frame(b'P', &[], name_or_code),
-        }
+        Ok(())
     }
 
-    /// Queues a call. The worker skips it if it cannot start it by `deadline`.
-    pub fn call(&mut self, arguments: &[u8], deadline: Option<WorkerTime>) {
-        match deadline {
-            None => self.push_frame(b'C', &[], arguments),
-            Some(WorkerTime(deadline)) => self.push_frame(b'T', &deadline.to_be_bytes(), arguments),
+    /// Queues a call, whose arguments must be at hand. The worker skips it if it cannot start it by
+    /// `deadline`.
+    pub fn call(
+        &mut self,
+        task: TaskId,
+        arguments: &Value,
+        deadline: Option<WorkerTime>,
+        folder: &Folder,
+    ) -> io::Result<()> {
+        let mut head = [0; 20];
+        let mut fields = &mut head[..];
+        fields.put_u64(deadline.map_or(u64::MAX, |WorkerTime(deadline)| deadline));
+        fields.put_u64(task.job.0);
+        fields.put_u32(task.ordinal);
+        let is_named = matches!(self.function, Some(Function::Named(_)));
+        let (letter, head) = match (self.supports_objects, deadline) {
+            (true, _) => (b'K', &head[..]),
+            (false, Some(_)) => (b'T', &head[..8]),
+            (false, None) => (b'C', &head[..0]),
+        };
+        match arguments {
+            Value::Inline(bytes) => self.push_frame(letter, head, bytes),
+            _ if self.supports_objects && !is_named => {
+                self.push_frame(b'L', head, &listed(arguments))
+            }
+            _ => self.push_frame(letter, head, &joined(arguments, folder)?),
         }
+        Ok(())
     }
 
     /// Sends the queued requests while it waits for the next answer. This is safe to cancel.
@@ -158,6 +201,35 @@ impl WorkerConnection {
     }
 }
 
+/// The bytes of all of a value's parts.
+fn joined(value: &Value, folder: &Folder) -> io::Result<Vec<u8>> {
+    let parts = value.parts().iter().map(|part| bytes_of(part, folder));
+    let parts = parts.collect::<io::Result<Vec<_>>>()?;
+    if parts.iter().map(|part| part.len() as u64).sum::<u64>() > limits::VALUE_BYTES {
+        let limit = Size(limits::VALUE_BYTES);
+        return Err(io::Error::other(format!("this worker can be sent at most {limit}")));
+    }
+    Ok(parts.concat())
+}
+
+/// A value's parts, each as a letter, a length, and either its bytes or the id of its object.
+fn listed(value: &Value) -> Vec<u8> {
+    let mut list = Vec::new();
+    let mut push = |letter, bytes: &[u8]| {
+        list.put_u8(letter);
+        list.put_u32(bytes.len() as u32);
+        list.put_slice(bytes);
+    };
+    for part in value.parts() {
+        match part {
+            Value::Inline(bytes) => push(b'b', bytes),
+            Value::Object(object) => push(b'o', object.to_string().as_bytes()),
+            _ => unreachable!("the value is at hand"),
+        }
+    }
+    list
+}
+
 fn parse_answer(mut frame: BytesMut) -> Result<Answer, Disconnect> {
     match frame.try_get_u8() {
         Ok(b'R') => Ok(Answer::Result(frame)),
@@ -168,6 +240,12 @@ fn parse_answer(mut frame: BytesMut) -> Result<Answer, Disconnect> {
             }
             _ => Err(protocol_error("the worker's `X` frame is shorter than the text in it")),
         },
+        Ok(b'O') => match String::from_utf8_lossy(&frame).parse() {
+            Ok(unfiled) => Ok(Answer::Object(unfiled)),
+            Err(cause) => Err(protocol_error(format!("the worker's `O` frame is wrong: {cause}"))),
+        },
+        Ok(b'W') => Ok(Answer::Lending(true)),
+        Ok(b'G') => Ok(Answer::Lending(false)),
         Ok(b'S') => Ok(Answer::Skipped),
         Ok(b'Q') => Ok(Answer::Quit),
         _ => Err(protocol_error("the worker sent an answer that is not in the worker protocol")),

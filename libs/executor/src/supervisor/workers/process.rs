@@ -160,6 +160,7 @@ async fn forward_output(mut output: pipe::Receiver, tail: Rc<RefCell<Vec<u8>>>) 
 
 fn resident_bytes(pid: Pid) -> Option<u64> {
     let statm = fs::read_to_string(format!("/proc/{pid}/statm")).ok()?;
-    let pages: u64 = statm.split(' ').nth(1)?.parse().ok()?;
-    Some(pages * rustix::param::page_size() as u64)
+    let pages = |field| statm.split(' ').nth(field)?.parse::<u64>().ok();
+    // Pages that are mapped from files, as objects are, are not the worker's own.
+    Some(pages(1)?.saturating_sub(pages(2)?) * rustix::param::page_size() as u64)
 }

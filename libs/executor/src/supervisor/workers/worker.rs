@@ -56,7 +56,10 @@ impl Worker {
         let folder = spawner.working_folder(command.cwd.clone(), &format!("worker-{number}"));
         let (process, socket) = spawner
             .prepare(command, None, allocation.cpus, allocation.gpus.as_deref(), &folder)
-            .and_then(|prepared| WorkerProcess::spawn(prepared, spawner))
+            .and_then(|mut prepared| {
+                prepared.env(dunlin_objects::WORKERS_FOLDER, spawner.objects().path());
+                WorkerProcess::spawn(prepared, spawner)
+            })
             .map_err(|error| folder.explain_failure(&error, &command.argv[0]))?;
         let connection = WorkerConnection::new(socket);
         let mut worker = Self { pool, allocation, connection, process, _folder: folder };

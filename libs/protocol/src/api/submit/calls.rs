@@ -8,13 +8,15 @@ use crate::api::checks::{check_command, check_name};
 use crate::api::lists::listed_inputs;
 use crate::placeholder::Filling;
 use crate::units::Size;
-use crate::{Body, Call, Command, Function, Pool, Value, limits};
+use crate::{Body, Call, Command, Function, JobId, Pool, TaskId, Value, limits};
 
 /// The fields of a submission that describe calls.
 pub(super) struct Calls {
     pub pool: Option<String>,
     /// Whether the submission's command is one that starts workers.
     pub has_own_workers: bool,
+    /// Whether a call makes the submission.
+    pub has_parent: bool,
     pub function: Option<String>,
     pub code: Option<Value>,
     pub args: Option<Json>,
@@ -44,10 +46,10 @@ impl Calls {
         has_sweep: bool,
         defaults: &TaskDefaults,
     ) -> Result<Tasks, String> {
-        let pool = Arc::new(check_pool(self.pool, command)?);
+        let pool = Arc::new(check_pool(self.pool, command, self.has_parent)?);
         let function = match (self.function, self.code) {
             (Some(name), None) => check_name("function", &name).map(|()| Function::Named(name))?,
-            (None, Some(code)) => check_size(&code).map(|()| Function::Code(code))?,
+            (None, Some(code)) => check_value(&code, None).map(|()| Function::Code(code))?,
             _ => return Err("a call needs a `function`".into()),
         };
         if has_sweep {
@@ -62,22 +64,24 @@ impl Calls {
             (None, None, Some(payloads)) => payloads,
             _ => return Err("give `args` or `each_args`, not both".into()),
         };
-        values.iter().try_for_each(check_size)?;
+        (0..).zip(&values).try_for_each(|(ordinal, value)| check_value(value, Some(ordinal)))?;
         defaults.uniform_tasks(Body::Call(Call { pool, function }), listed_inputs(values)?)
     }
 }
 
 /// The pool called `name`, or else a pool without a name whose workers `command` starts.
-fn check_pool(name: Option<String>, command: Command) -> Result<Pool, String> {
+/// Calls that have a parent may give neither, and the controller then gives them the parent's pool.
+fn check_pool(name: Option<String>, command: Command, has_parent: bool) -> Result<Pool, String> {
     // A worker's command is never filled in. Its `filling` still goes into the pool's id, so that
     // must always have the same value.
     let worker = Command { filling: Filling::default(), ..command };
-    if !(worker.send.is_empty() && worker.fetch.is_empty()) {
-        return Err("`send` and `fetch` are for commands; pass a call its data as arguments, and \
-                    have it return its result"
+    if !(worker.send.is_empty() && worker.fetch.is_empty() && worker.inputs_from.is_empty()) {
+        return Err("`send`, `fetch` and `inputs_from` are for commands; pass a call its data as \
+                    arguments, and have it return its result"
             .into());
     }
     match &name {
+        None if has_parent && worker == Command::default() => {}
         None => check_command(&worker)?,
         Some(name) if worker == Command::default() => check_name("pool", name)?,
         Some(_) => {
@@ -94,16 +98,21 @@ fn encode_arguments(args: Json) -> Result<Value, String> {
     Ok(args.text().to_owned().into())
 }
 
-/// Checks the size of an encoded function, or of one call's arguments.
-fn check_size(value: &Value) -> Result<(), String> {
-    match value {
-        Value::Inline(bytes) if bytes.len() > limits::INLINE_VALUE_BYTES => Err(format!(
+/// Checks the arguments of the call with this ordinal, or with none an encoded function.
+fn check_value(value: &Value, ordinal: Option<u32>) -> Result<(), String> {
+    value.check_size()?;
+    value.parts().iter().try_for_each(|part| match (part, ordinal) {
+        (Value::Inline(bytes), _) if bytes.len() > limits::INLINE_VALUE_BYTES => Err(format!(
             "a call's arguments exceed {}; upload them, and name the upload in `payloads`",
             Size(limits::INLINE_VALUE_BYTES as u64)
         )),
-        Value::Stored(blob) if blob.length > limits::VALUE_BYTES => {
-            Err(format!("a call's arguments exceed {}", Size(limits::VALUE_BYTES)))
+        (Value::Stored(blob), _) if blob.length > limits::VALUE_BYTES => {
+            Err(format!("an upload may be at most {}; use an object", Size(limits::VALUE_BYTES)))
+        }
+        (Value::Result(_), None) => Err("only arguments can refer to a `result`".into()),
+        (Value::Result(TaskId { job: JobId::OWN, ordinal: other }), Some(own)) if *other >= own => {
+            Err(format!("call {own} refers to call {other}, which does not come before it"))
         }
         _ => Ok(()),
-    }
+    })
 }

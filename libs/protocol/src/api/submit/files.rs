@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::paths::is_below;
 use crate::api::Data;
 use crate::blob::BlobRef;
-use crate::units::Size;
-use crate::{Command, SentFile, Value, limits};
+use crate::{Command, ObjectId, SentFile, Value};
 
-/// A file's contents, or an upload that holds them.
+/// A file's contents, or an upload or an object that holds them.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Attachment {
     Stored(BlobRef),
+    Object { object: ObjectId },
     Inline(Data),
 }
 
@@ -34,6 +34,7 @@ pub(super) fn sent_files(
         let mode = modes.remove(&path).unwrap_or(SentFile::DEFAULT_MODE);
         let contents = match attachment {
             Attachment::Stored(blob) => Value::Stored(blob),
+            Attachment::Object { object } => Value::Object(object),
             Attachment::Inline(Data(bytes)) => Value::Inline(bytes),
         };
         files.push(sent(path, mode, Some(contents)));
@@ -43,28 +44,16 @@ pub(super) fn sent_files(
     files
 }
 
-/// Checks the paths of the files that a command sends and fetches, and the size of those it sends.
+/// Checks the paths of the files that a command sends and fetches.
 pub(super) fn check_files(command: &Command) -> Result<(), String> {
-    let Command { send, fetch, cwd, .. } = command;
-    let mut paths = send.iter().map(|file| &file.path).chain(fetch);
+    let Command { send, fetch, outputs, cwd, .. } = command;
+    let mut paths = send.iter().map(|file| &file.path).chain(fetch).chain(outputs);
     if let Some(path) = paths.find(|path| !is_below(path)) {
         return Err(format!("`{path}` is not a path below the task's folder"));
     }
-    if let Some(path) = fetch.iter().find(|path| path.contains('*')) {
-        return Err(format!(
-            "`fetch` takes no patterns such as `{path}`; put the files in a folder, and fetch that"
-        ));
-    }
-    let lengths = command.files().map(|(_, contents)| match contents {
-        Value::Stored(blob) => blob.length,
-        Value::Inline(_) => contents.bytes() as u64,
-    });
-    if lengths.fold(0, u64::saturating_add) > limits::SEND_BYTES {
-        let limit = Size(limits::SEND_BYTES);
-        return Err(format!("the files to send exceed {limit}; put them on a shared filesystem"));
-    }
-    if !send.is_empty() && cwd.is_some() {
-        return Err("a task that is sent files runs in a scratch folder; leave `cwd` out".into());
+    let passes_files = !(send.is_empty() && outputs.is_empty() && command.inputs_from.is_empty());
+    if passes_files && cwd.is_some() {
+        return Err("a task that is given files, or has `outputs`, runs in a scratch folder; leave `cwd` out".into());
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use super::template::{TaskDefaults, Tasks};
 use crate::api::checks::{check_command, check_name};
 use crate::api::lists::too_many_in_graph;
 use crate::units::{Size, Span};
-use crate::{Body, Command, Inputs, Template, Vertex, limits};
+use crate::{Body, Command, InputFiles, Inputs, JobId, TaskId, Template, Vertex, limits};
 
 /// How many tasks of a cycle an error names.
 const CYCLE_SHOWN: usize = 20;
@@ -40,6 +40,7 @@ impl Graph {
         if let Some(cycle) = find_cycle(&graph, &parents) {
             return Err(self.describe_cycle(&cycle));
         }
+        self.pass_outputs(&mut graph, &parents)?;
 
         // The job's own template is its first task's. The inherited variables are stored only
         // there, and not with each task.
@@ -110,6 +111,34 @@ impl Graph {
         Ok(all_parents)
     }
 
+    /// Has each task take the outputs of the tasks that it waits for.
+    fn pass_outputs(
+        &self,
+        graph: &mut [Vertex],
+        parents: &[BTreeSet<usize>],
+    ) -> Result<(), String> {
+        for ((vertex, task), parents) in graph.iter_mut().zip(&self.tasks).zip(parents) {
+            let Body::Command(command) = &mut Arc::make_mut(&mut vertex.template).body else {
+                continue;
+            };
+            for &parent in parents.iter().filter(|parent| !self.tasks[**parent].outputs.is_empty())
+            {
+                command.inputs.push(InputFiles {
+                    task: TaskId { job: JobId::OWN, ordinal: parent as u32 },
+                    name: self.tasks[parent].name.clone(),
+                    archive: None,
+                });
+            }
+            if command.bytes() > limits::TASK_BYTES {
+                return Err(format!(
+                    "the task `{}` takes the outputs of too many tasks; merge them in stages",
+                    task.name
+                ));
+            }
+        }
+        Ok(())
+    }
+
     fn describe_cycle(&self, cycle: &[usize]) -> String {
         let shown = cycle.iter().take(CYCLE_SHOWN);
         let names: Vec<_> = shown.map(|task| format!("`{}`", self.tasks[*task].name)).collect();
@@ -126,6 +155,7 @@ fn take_vertex(
     let mut command = Command { argv: mem::take(&mut task.command), ..shared.clone() };
     command.env.append(&mut task.env);
     command.fetch.append(&mut task.fetch);
+    command.outputs.clone_from(&task.outputs);
     check_command(&command)?;
     let template = defaults.template(Body::Command(command), task)?;
     let kind = task.kind.take().unwrap_or_else(|| defaults.kind_of(&template.body));

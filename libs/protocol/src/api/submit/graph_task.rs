@@ -35,6 +35,10 @@ pub struct GraphTask {
     pub env: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "lists::words")]
     pub fetch: Vec<String>,
+    /// Files or folders that this task leaves, and that each task which is `after` it finds in its
+    /// own folder. The paths may be patterns such as `*.bam`.
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "lists::words")]
+    pub outputs: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -21,10 +21,10 @@ use self::headings::{DEADLINES, FAILURES, NEEDS, ORDER};
 use super::{Attachment, GraphTask};
 use crate::api::checks::{check_group, check_limit, check_name, check_weight};
 use crate::api::options::with_options;
-use crate::api::{JobRef, Json, lists};
+use crate::api::{JobRef, Json, TaskRef, lists};
 use crate::blob::BlobRef;
 use crate::units::{Size, Span};
-use crate::{Deadline, JobOptions, Policy, Sensitivity, Timing, Value};
+use crate::{Deadline, JobOptions, Parent, Policy, Sensitivity, Timing, Value};
 
 /// The headings under which `--help` lists a job's options.
 pub mod headings {
@@ -75,7 +75,7 @@ with_options! {
         /// `function`.
         pub code: Option<Value>,
         /// Each call's arguments in the worker's own encoding. Client libraries send these in place
-        /// of `each_args`.
+        /// of `each_args`. They may also refer to objects, and to the results of other calls.
         #[serde(deserialize_with = "lists::listed")]
         pub payloads: Option<Vec<Value>>,
 
@@ -185,6 +185,10 @@ with_options! {
         #[serde(deserialize_with = "lists::one_or_many")]
         #[option(heading = ORDER)]
         pub after_any: Vec<JobRef>,
+        /// Wait for these jobs to succeed, and put the files that they fetched in each task's folder.
+        #[serde(deserialize_with = "lists::one_or_many")]
+        #[option(heading = ORDER)]
+        pub inputs_from: Vec<JobRef>,
         /// A name for tasks that are expected to take similar times. The default is the program.
         #[option(heading = ORDER)]
         pub kind: Option<String>,
@@ -217,6 +221,12 @@ with_options! {
 
         /// Leave the job out of the list of jobs. A job of calls is always left out.
         pub hidden: bool,
+        /// The submitter of these calls stays to collect their values, and submits a call again if
+        /// its value or an argument is lost. So those objects need not be in the durable store.
+        pub transient: bool,
+        /// The running call that submits this job. The job takes that call's group and priority
+        /// unless it has its own, and its pool if `worker` is set without a `command`.
+        pub parent: Option<TaskRef>,
         /// Reply only when the job is over, and with its status.
         pub wait: bool,
         /// With `wait`, reply after this long even if the job is not over.
@@ -258,6 +268,8 @@ impl Submit {
             lost_after: self.lost_after.map(Span::capped),
             policy: self.policy,
             hidden: self.hidden,
+            transient: self.transient,
+            parent: self.parent.map(|task| Parent { task: task.into(), depth: 1 }),
         })
     }
 

@@ -20,7 +20,8 @@ impl Submit {
     /// Whether the job has files to send or to keep, and so is best run in scratch folders.
     pub fn has_files(&self) -> bool {
         !(self.send.is_empty() && self.send_modes.is_empty() && self.fetch.is_empty())
-            || self.tasks.iter().any(|task| !task.fetch.is_empty())
+            || !self.inputs_from.is_empty()
+            || self.tasks.iter().any(|task| !(task.fetch.is_empty() && task.outputs.is_empty()))
     }
 
     /// The names in braces in all the texts that a sweep fills in.
@@ -90,9 +91,22 @@ impl Submit {
         if let Some(key) = &key {
             check_name("key", key)?;
         }
-        self.hidden |= matches!(template.body, Body::Call(_));
+        let is_of_calls = matches!(template.body, Body::Call(_));
+        if self.transient && !is_of_calls {
+            return Err("only a job of calls can be `transient`".into());
+        }
+        self.hidden |= is_of_calls;
         let options = self.into_options(kind)?;
-        Ok(JobSpec { template, inputs, graph, after, key, retry_of: None, options })
+        Ok(JobSpec {
+            template,
+            inputs,
+            graph,
+            after,
+            key,
+            retry_of: None,
+            options,
+            own_files: Vec::new(),
+        })
     }
 
     /// Decides whether the job is a graph, calls or a command, and makes its tasks accordingly.
@@ -136,6 +150,8 @@ impl Submit {
             filling: self.filling(),
             send: sent_files(mem::take(&mut self.send), modes, &self.send_times),
             fetch: mem::take(&mut self.fetch),
+            inputs_from: self.inputs_from.iter().map(|job| job.0).collect(),
+            ..Command::default()
         }
     }
 
@@ -155,6 +171,7 @@ impl Submit {
         Calls {
             pool: self.pool.take(),
             has_own_workers: self.worker,
+            has_parent: self.parent.is_some(),
             function: self.function.take(),
             code: self.code.take(),
             args: self.args.take(),
@@ -178,11 +195,14 @@ impl Submit {
 
     /// The jobs to wait for, as in [`JobSpec::after`].
     fn dependencies(&self) -> Result<Vec<Dependency>, String> {
-        if self.after.len() + self.after_any.len() > limits::AFTER_JOBS {
+        if self.after.len() + self.after_any.len() + self.inputs_from.len() > limits::AFTER_JOBS {
             return Err(lists::too_many_awaited());
         }
-        let must_succeed =
-            self.after.iter().map(|job| Dependency { job: job.0, must_succeed: true });
+        let must_succeed = self
+            .after
+            .iter()
+            .chain(&self.inputs_from)
+            .map(|job| Dependency { job: job.0, must_succeed: true });
         let must_end =
             self.after_any.iter().map(|job| Dependency { job: job.0, must_succeed: false });
         Ok(must_succeed.chain(must_end).collect())

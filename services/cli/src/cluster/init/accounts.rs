@@ -134,7 +134,7 @@ impl SharedSubject {
     fn as_export(&self) -> Value {
         let mut export = json!({ self.kind_name(): self.subject, "accounts": [self.importer] });
         // The reply to a wait or a training request may come long after NATS would forget its route.
-        if [PUBLIC, TRAIN].contains(&self.subject.as_str()) {
+        if [PUBLIC, TRAIN, &agents_requests()].contains(&self.subject.as_str()) {
             export["response_threshold"] = json!("24h");
         }
         // Every server replies to the one request for their settings.
@@ -159,6 +159,7 @@ fn shared_subjects() -> Vec<SharedSubject> {
         service(CONTROL, CLIENTS, PUBLIC),
         service(CONTROL, AGENTS, REPORT),
         service(CONTROL, AGENTS, LEADER),
+        service(CONTROL, AGENTS, &agents_requests()),
         service(CONTROL, AGENTS, &below(OUTPUT_BLOBS)),
         SharedSubject::stream(CONTROL, AGENTS, &below(ORDERS)),
         service(LEARNING, AGENTS, LOG),
@@ -201,6 +202,11 @@ fn subjects_to_follow(Store { name, .. }: Store) -> Vec<String> {
     let mut subjects = Vec::from(verbs.map(|verb| format!("$JS.API.CONSUMER.{verb}.{name}.>")));
     subjects.push(format!("$JS.API.CONSUMER.CREATE.{name}"));
     subjects
+}
+
+/// The controller decides which of these it carries out.
+fn agents_requests() -> String {
+    format!("{FROM_AGENT}{PUBLIC}")
 }
 
 /// The wildcard for every subject that begins with `subject`.

@@ -1,5 +1,7 @@
 //! Writing all of a cluster's settings into its home folder, for `dunlin init` and `dunlin dev`.
 
+use std::net::SocketAddr;
+
 use anyhow::Result;
 use dunlin_client::settings::{CLIENT, read_table};
 use dunlin_client::{Credentials, Home};
@@ -13,6 +15,8 @@ use super::{certificates, servers};
 
 /// The agent's setting that says where Redis is.
 pub const REDIS_URL: &str = "redis_url";
+/// The agent's setting without which it does not listen for objects.
+const OBJECT_LISTEN: &str = "object_listen";
 
 /// Returns the client's credentials. Each of `agent_defaults` goes into the agents' file, unless that
 /// file sets it already.
@@ -46,6 +50,8 @@ pub fn write_settings(
         }
         if is_agent {
             settings.insert(REDIS_URL.into(), network.redis_url(passwords.redis()).into());
+            let any_port = SocketAddr::new(network.listen_address(), 0);
+            settings.entry(OBJECT_LISTEN).or_insert_with(|| any_port.to_string().into());
         }
         write_private(&path, &settings.to_string())?;
     }

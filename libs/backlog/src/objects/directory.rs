@@ -1,0 +1,271 @@
+//! The directory of objects, through which the rest of the controller deals with them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use dunlin_protocol::api::{
+    ApiError, Copies, FindObject, Found, GetPeers, KeepObjects, Kept, Peers,
+};
+use dunlin_protocol::message::{ObjectAdvice, ObjectReport};
+use dunlin_protocol::{Ending, Exit, NodeId, ObjectId, Right, TaskResult, Time, Timing};
+
+use super::durable::{DurableStore, StoredPieces};
+use super::holders::{Arrival, Holders};
+use super::roots::Roots;
+use super::routing;
+use super::sweep::Sweep;
+use crate::fleet::Fleet;
+
+/// How long a client's word keeps an object. Clients renew it three times as often.
+const KEEP_TIME: Duration = Duration::from_secs(15);
+/// The time in which a node's heartbeat should tell of an object that a client has just given it.
+const NEWS_TIME: Duration = Duration::from_secs(1);
+/// The time between sweeps grows by this for each object, so that they take a small share of it.
+const SWEEP_TIME_PER_OBJECT: Duration = Duration::from_micros(20);
+/// The most objects that one reply has a node drop, and the most that it has it store.
+const DROPS_MAX: usize = 4096;
+const STORES_MAX: usize = 64;
+
+#[derive(Debug)]
+pub(crate) struct Directory {
+    holders: Holders,
+    durable: DurableStore,
+    /// What the last sweep decided for each node.
+    advice: BTreeMap<NodeId, ObjectAdvice>,
+    /// The objects that somebody waits to read through the durable store.
+    relayed: BTreeSet<ObjectId>,
+    needs_term: bool,
+    took_over: Time,
+    next_sweep: Time,
+}
+
+impl Directory {
+    pub fn new(budget: u64, now: Time) -> Self {
+        Self {
+            holders: Holders::default(),
+            durable: DurableStore::new(budget),
+            advice: BTreeMap::new(),
+            relayed: BTreeSet::new(),
+            needs_term: false,
+            took_over: now,
+            next_sweep: now,
+        }
+    }
+
+    pub fn holders(&self) -> &Holders {
+        &self.holders
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        self.durable.used()
+    }
+
+    /// Whether the node has been asked to store objects, and has not done so yet.
+    pub fn is_waiting_for(&self, node: NodeId) -> bool {
+        self.advice.get(&node).is_some_and(|advice| !advice.store.is_empty())
+    }
+
+    pub fn copies(&self, object: ObjectId) -> Copies {
+        if self.durable.has_whole(object) {
+            Copies::Store
+        } else if self.holders.of(object).is_empty() {
+            Copies::None
+        } else {
+            Copies::Nodes
+        }
+    }
+
+    /// Whether the object is in the durable store, or `None` if that is not known yet.
+    pub fn is_stored(&self, object: ObjectId) -> Option<bool> {
+        self.durable.is_listed().then(|| self.durable.has_whole(object))
+    }
+
+    /// Takes in a heartbeat's report, and returns the advice for its reply.
+    pub fn on_heartbeat(
+        &mut self,
+        node: NodeId,
+        heartbeat: u64,
+        report: ObjectReport,
+        now: Time,
+    ) -> ObjectAdvice {
+        for object in &report.gained {
+            self.protect_if_inherited(*object, now);
+        }
+        self.holders.on_report(node, heartbeat, report, now);
+        let Self { holders, durable, .. } = self;
+        let entry = |object: &ObjectId| holders.objects.get(object);
+        self.relayed.retain(|object| {
+            entry(object).is_some_and(|entry| now < entry.relay_until)
+                && !durable.has_whole(*object)
+        });
+        let none = ObjectAdvice::default();
+        let ObjectAdvice { drop, store } = self.advice.get(&node).unwrap_or(&none);
+        let drop = drop.iter().filter(|object| {
+            entry(object).is_some_and(|entry| !entry.is_fresh && entry.holders.contains(&node))
+        });
+        let store = self.relayed.iter().chain(store).filter(|object| {
+            holders.of(**object).first() == Some(&node) && !durable.has_whole(**object)
+        });
+        ObjectAdvice {
+            drop: drop.copied().take(DROPS_MAX).collect(),
+            store: store.copied().take(STORES_MAX).collect(),
+        }
+    }
+
+    /// Takes note of what a task made. If its node was away for so long that what it stored has been
+    /// deleted, the result is changed to say that the task was stopped.
+    pub fn on_result(&mut self, result: &mut TaskResult, stores_value: bool, now: Time) {
+        let exit = &mut result.exit;
+        exit.objects().for_each(|object| self.holders.add(object, result.node, now));
+        if exit.durable_objects(stores_value).any(|object| self.is_stored(object) == Some(false)) {
+            *exit = Exit::without_running(Ending::Stopped);
+        }
+    }
+
+    /// Whether there is no copy of an object. Without an object there is nothing to lack.
+    pub fn lacks(&self, object: Option<ObjectId>) -> bool {
+        object.is_some_and(|object| self.copies(object) == Copies::None)
+    }
+
+    /// Whether there is something to delete from the durable store, which takes a term.
+    pub fn needs_term(&self) -> bool {
+        self.needs_term
+    }
+
+    /// For an object that a job names as it is submitted.
+    pub fn on_named(&mut self, object: ObjectId, now: Time) {
+        let entry = self.holders.touch(object, now);
+        if entry.holders.is_empty() {
+            entry.first_seen = now;
+        }
+        entry.expected_until = now + NEWS_TIME;
+    }
+
+    /// Also returns a node that has new advice, and should be asked for a heartbeat.
+    pub fn find(
+        &mut self,
+        request: &FindObject,
+        fleet: &Fleet,
+        now: Time,
+    ) -> Result<(Found, Option<NodeId>), ApiError> {
+        let &FindObject { object, node, .. } = request;
+        let is_informed = self.is_informed(now);
+        let source = routing::source_for(request, &self.holders);
+        let right = Right::Read(object);
+        let peer = source.and_then(|source| routing::peer(source, right, &self.holders, fleet));
+        let asker = node.filter(|node| self.holders.node(*node).is_some());
+        let entry = self.holders.touch(object, now);
+        entry.holders.retain(|holder| Some(*holder) != asker);
+
+        // A chain of arrivals that begins at no copy would never deliver.
+        let is_stored = self.durable.has_whole(object);
+        if is_stored || (peer.is_some() && !entry.holders.is_empty()) {
+            if let Some(node) = asker {
+                match entry.arrivals.iter_mut().find(|arrival| arrival.node == node) {
+                    Some(arrival) => arrival.source = source,
+                    None => entry.arrivals.push(Arrival { node, source }),
+                }
+            }
+            entry.expect_for(NEWS_TIME, now);
+            return Ok((peer.map_or(Found::Store, Found::Node), None));
+        }
+        entry.arrivals.retain(|arrival| Some(arrival.node) != asker);
+        let Some(&holder) = entry.holders.first() else {
+            let is_lost = is_informed && now - entry.first_seen > NEWS_TIME;
+            entry.expect_for(NEWS_TIME, now);
+            return Ok((if is_lost { Found::Lost } else { Found::Pending }, None));
+        };
+        self.durable.check_room(object, true)?;
+        entry.relay_until = now + Timing::LEASE;
+        Ok((Found::Pending, self.relayed.insert(object).then_some(holder)))
+    }
+
+    pub fn keep(&mut self, request: &KeepObjects, now: Time) -> Kept {
+        for object in &request.objects {
+            let entry = self.holders.touch(*object, now);
+            match request.for_one_job {
+                true => entry.expect_for(KEEP_TIME, now),
+                false => entry.kept_until = now + KEEP_TIME,
+            }
+        }
+        Kept { copies: request.objects.iter().map(|object| self.copies(*object)).collect() }
+    }
+
+    pub fn peers(&self, request: &GetPeers, fleet: &Fleet) -> Peers {
+        routing::peers(request.host, &self.holders, fleet)
+    }
+
+    /// Returns whether the piece has yet to be written.
+    pub fn admit_piece(
+        &mut self,
+        object: ObjectId,
+        piece: u32,
+        is_from_node: bool,
+        now: Time,
+    ) -> Result<bool, ApiError> {
+        let is_new = self.durable.admit(object, piece, is_from_node)?;
+        self.holders.touch(object, now).expect_for(KEEP_TIME, now);
+        Ok(is_new)
+    }
+
+    pub fn on_piece_stored(&mut self, object: ObjectId, piece: u32, now: Time) {
+        self.durable.on_stored(object, piece);
+        self.holders.touch(object, now).expect_for(KEEP_TIME, now);
+    }
+
+    /// Takes in what the durable store held at the takeover.
+    pub fn on_listed(&mut self, pieces: StoredPieces, now: Time) {
+        for (object, piece) in pieces {
+            self.on_piece_stored(object, piece, now);
+        }
+        self.durable.on_listed();
+    }
+
+    pub fn on_deleted(&mut self, object: ObjectId) {
+        self.durable.on_deleted(object);
+    }
+
+    pub fn forget_lost_nodes(&mut self, fleet: &Fleet) {
+        self.holders.forget_nodes(|node| fleet.get(node).is_none_or(|member| member.is_lost()));
+    }
+
+    pub fn is_sweep_due(&self, now: Time) -> bool {
+        self.next_sweep <= now
+            && self.durable.is_listed()
+            && !(self.holders.objects.is_empty() && self.advice.is_empty())
+    }
+
+    /// Returns the objects to delete from the durable store, and the nodes that have objects to drop.
+    /// A controller without a term deletes nothing, because it may have been replaced.
+    pub fn sweep(
+        &mut self,
+        roots: &Roots,
+        fleet: &Fleet,
+        has_term: bool,
+        now: Time,
+    ) -> (Vec<ObjectId>, Vec<NodeId>) {
+        let Sweep { advice, mut deleted } =
+            Sweep::run(&mut self.holders, &self.durable, roots, fleet, now);
+        self.needs_term = !has_term && !deleted.is_empty();
+        deleted.retain(|object| has_term && self.durable.begin_deleting(*object));
+        self.advice = advice;
+        self.next_sweep = now + SWEEP_TIME_PER_OBJECT * self.holders.objects.len() as u32;
+        let dropping = self.advice.iter().filter(|(_, advice)| !advice.drop.is_empty());
+        (deleted, dropping.map(|(node, _)| *node).collect())
+    }
+
+    /// Whether an object of which no copy is known is really lost.
+    fn is_informed(&self, now: Time) -> bool {
+        self.durable.is_listed()
+            && now - self.took_over > Timing::LEASE
+            && (now - self.took_over > KEEP_TIME
+                || !self.holders.nodes.values().any(|it| it.has_more))
+    }
+
+    /// A predecessor may have promised a client to keep an object. The client needs time to ask again.
+    fn protect_if_inherited(&mut self, object: ObjectId, now: Time) {
+        if now - self.took_over < Timing::LEASE && !self.holders.objects.contains_key(&object) {
+            self.holders.touch(object, now).expect_for(KEEP_TIME, now);
+        }
+    }
+}

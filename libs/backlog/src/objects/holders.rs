@@ -1,0 +1,148 @@
+//! Which nodes have each object, as their heartbeats and results have told.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use dunlin_protocol::api::ObjectUsage;
+use dunlin_protocol::message::ObjectReport;
+use dunlin_protocol::{Endpoint, HostId, NodeId, ObjectId, Time};
+
+#[derive(Debug, Default)]
+pub(crate) struct Holders {
+    /// An object is here if it has a copy anywhere, or has lately been asked about.
+    pub(super) objects: BTreeMap<ObjectId, Entry>,
+    pub(super) nodes: BTreeMap<NodeId, NodeStore>,
+}
+
+#[derive(Debug)]
+pub(super) struct Entry {
+    /// The nodes that have all of it, in the order in which they got it.
+    pub holders: Vec<NodeId>,
+    /// The nodes that are fetching it, in the order in which they began.
+    pub arrivals: Vec<Arrival>,
+    pub first_seen: Time,
+    pub last_used: Time,
+    /// A client has asked for it to be kept until then.
+    pub kept_until: Time,
+    /// A job may be about to name it, or to name it again, until then.
+    pub expected_until: Time,
+    /// Somebody who can reach none of its holders waits for it until then.
+    pub relay_until: Time,
+    /// It has been used since the last sweep, whose advice about it therefore no longer holds.
+    pub is_fresh: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Arrival {
+    pub node: NodeId,
+    /// It is `None` for the durable store.
+    pub source: Option<NodeId>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct NodeStore {
+    pub host: HostId,
+    pub endpoint: Option<Endpoint>,
+    pub usage: ObjectUsage,
+    /// The node is still telling of its objects.
+    pub(super) has_more: bool,
+    last_heartbeat: u64,
+}
+
+impl Entry {
+    pub fn is_kept(&self, now: Time) -> bool {
+        now < self.kept_until.max(self.expected_until).max(self.relay_until)
+    }
+
+    pub fn expect_for(&mut self, time: Duration, now: Time) {
+        self.expected_until = self.expected_until.max(now + time);
+    }
+
+    pub fn remove(&mut self, node: NodeId) {
+        self.holders.retain(|other| *other != node);
+        self.arrivals.retain(|arrival| arrival.node != node);
+    }
+}
+
+impl Holders {
+    pub fn node(&self, node: NodeId) -> Option<&NodeStore> {
+        self.nodes.get(&node)
+    }
+
+    pub fn of(&self, object: ObjectId) -> &[NodeId] {
+        self.objects.get(&object).map_or(&[], |entry| &entry.holders)
+    }
+
+    /// Whether the node can use the object without a transfer of its own. That is so if a node on
+    /// its host has the object, or is fetching it.
+    pub fn is_at_hand(&self, object: ObjectId, node: NodeId) -> bool {
+        let (Some(entry), Some(store)) = (self.objects.get(&object), self.node(node)) else {
+            return false;
+        };
+        let mut nodes = entry.holders.iter().chain(entry.arrivals.iter().map(|it| &it.node));
+        nodes.any(|other| self.node(*other).is_some_and(|other| other.host == store.host))
+    }
+
+    /// Takes note that an object is in use.
+    pub(super) fn touch(&mut self, object: ObjectId, now: Time) -> &mut Entry {
+        let entry = self.objects.entry(object).or_insert_with(|| Entry {
+            holders: Vec::new(),
+            arrivals: Vec::new(),
+            first_seen: now,
+            last_used: now,
+            kept_until: Time::ZERO,
+            expected_until: Time::ZERO,
+            relay_until: Time::ZERO,
+            is_fresh: true,
+        });
+        entry.last_used = now;
+        entry.is_fresh = true;
+        entry
+    }
+
+    pub(super) fn add(&mut self, object: ObjectId, node: NodeId, now: Time) {
+        let is_known = self.nodes.contains_key(&node);
+        let entry = self.touch(object, now);
+        entry.arrivals.retain(|arrival| arrival.node != node);
+        if is_known && !entry.holders.contains(&node) {
+            entry.holders.push(node);
+        }
+    }
+
+    pub(super) fn on_report(
+        &mut self,
+        node: NodeId,
+        heartbeat: u64,
+        report: ObjectReport,
+        now: Time,
+    ) {
+        let store = self.nodes.entry(node).or_default();
+        // A later heartbeat has all that still holds of an earlier one.
+        if heartbeat < store.last_heartbeat {
+            return;
+        }
+        let ObjectReport { host, endpoint, gained, dropped, has_more, usage } = report;
+        let endpoint = endpoint.or(store.endpoint.take());
+        *store = NodeStore { host, endpoint, usage, has_more, last_heartbeat: heartbeat };
+        for object in gained {
+            self.add(object, node, now);
+        }
+        for object in dropped {
+            if let Some(entry) = self.objects.get_mut(&object) {
+                entry.remove(node);
+            }
+        }
+    }
+
+    pub(super) fn forget_nodes(&mut self, is_gone: impl Fn(NodeId) -> bool) {
+        let gone = self.nodes.extract_if(.., |node, _| is_gone(*node));
+        let gone: BTreeSet<_> = gone.map(|(node, _)| node).collect();
+        if gone.is_empty() {
+            return;
+        }
+        for entry in self.objects.values_mut() {
+            entry.holders.retain(|node| !gone.contains(node));
+            entry.arrivals.retain(|arrival| !gone.contains(&arrival.node));
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Checks what a new job refers to outside itself: objects, and the results and files of other jobs.
+
+use std::sync::Arc;
+
+use dunlin_protocol::api::{ApiError, ErrorCode};
+use dunlin_protocol::{Body, JobId, JobSpec, ObjectId, Value};
+
+use crate::ledger::Ledger;
+
+/// Replaces `last` among the jobs that this one takes files from.
+pub(super) fn resolve_sources(spec: &mut JobSpec, ledger: &Ledger) {
+    if !spec.inputs_from().contains(&JobId::LAST) {
+        return;
+    }
+    let of_vertices = spec.graph.iter_mut().map(|vertex| &mut vertex.template);
+    for template in of_vertices.chain([&mut spec.template]) {
+        if let Body::Command(command) = &mut Arc::make_mut(template).body {
+            command.inputs_from.iter_mut().for_each(|job| *job = ledger.resolve(*job));
+        }
+    }
+}
+
+/// A call may take the result of any call that is still kept. The submitter of a transient job is
+/// left to find out from a result that another job has expired, since it can then submit both again.
+pub(super) fn check_results(spec: &JobSpec, ledger: &Ledger) -> Result<(), ApiError> {
+    let results = spec.inputs.listed().iter().flat_map(Value::results);
+    for task in results.filter(|task| task.job != JobId::OWN) {
+        let other = match ledger.job(task.job) {
+            Err(error) if error.code == ErrorCode::Expired && spec.options.transient => continue,
+            found => &found?.spec,
+        };
+        if !matches!(other.template.body, Body::Call(_)) || task.ordinal >= other.inputs.count() {
+            let message = format!("job {} has no call at the place {}", task.job, task.ordinal);
+            return Err(ErrorCode::Invalid.because(message));
+        }
+    }
+    Ok(())
+}
+
+/// Only a job that is transient may name objects that are not in the durable store.
+pub(super) fn check_objects(
+    spec: &JobSpec,
+    is_stored: &dyn Fn(ObjectId) -> Option<bool>,
+) -> Result<(), ApiError> {
+    if spec.options.transient {
+        return Ok(());
+    }
+    spec.objects().try_for_each(|object| match is_stored(object) {
+        Some(true) => Ok(()),
+        Some(false) => Err(ErrorCode::NotFound.because(format!(
+            "the object {object} is not in the durable store; store it, and submit the job again"
+        ))),
+        None => Err(ErrorCode::Unavailable
+            .because("the controller is still listing the durable store; send this again")),
+    })
+}

@@ -1,0 +1,60 @@
+//! The caller's hold on a call's value.
+
+use std::sync::Arc;
+
+use dunlin_protocol::TaskId;
+
+use super::call::{Call, Delivery, Part, Returned, Stage};
+use super::lineage::Lineage;
+use crate::collector::Failure;
+
+/// The value of a call, which may not have run yet, or a value that was [put](super::Batcher::put).
+/// The cluster keeps a long value until every reference to it has been dropped.
+#[derive(Debug)]
+pub struct Reference {
+    call: Arc<Call>,
+    lineage: Arc<Lineage>,
+}
+
+impl Reference {
+    pub(super) fn new(call: Arc<Call>, lineage: Arc<Lineage>) -> Self {
+        call.state().references += 1;
+        Self { call, lineage }
+    }
+
+    /// The value as a part of another call's arguments, for the same batcher. That call runs once this
+    /// one is over, and fails in the same way if this one does.
+    pub fn part(&self) -> Part {
+        Part::Result(Arc::clone(&self.call))
+    }
+
+    /// Waits for the call, and fetches its value if that is elsewhere.
+    pub async fn value(&self) -> Result<Returned, Failure> {
+        self.lineage.value(&self.call).await
+    }
+
+    /// The task that the call has become, while that is not over.
+    pub(super) fn stored_as(&self) -> Option<TaskId> {
+        let state = self.call.state();
+        state.task.filter(|_| matches!(state.stage, Stage::Stored))
+    }
+
+    /// Has a long value fetched before the call is reported, unless it has been reported already.
+    pub fn fetch_eagerly(&self) {
+        self.call.state().delivery = Delivery::Eager;
+    }
+}
+
+impl Clone for Reference {
+    fn clone(&self) -> Self {
+        Self::new(Arc::clone(&self.call), Arc::clone(&self.lineage))
+    }
+}
+
+impl Drop for Reference {
+    fn drop(&mut self) {
+        let mut state = self.call.state();
+        state.references -= 1;
+        self.lineage.keeper.review(&mut state);
+    }
+}
