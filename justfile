@@ -61,6 +61,10 @@ python: build
 bench *arguments: peers
     PATH={{ quote(venv / "bin") }}:$PATH {{ quote(venv / "bin/python") }} benchmarks/peers/compare.py "$@"
 
+# Time work that moves data, beside Dask and Ray; needs root, and about 10 minutes
+bench-data *arguments: peers
+    PATH={{ quote(venv / "bin") }}:$PATH {{ quote(venv / "bin/python") }} benchmarks/peers/compare_data.py "$@"
+
 # Time Dunlin alone: other inputs, many requests, many agents, and idling
 bench-live *arguments: peers
     {{ quote(venv / "bin/python") }} benchmarks/live.py "$@"

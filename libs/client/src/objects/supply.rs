@@ -9,9 +9,9 @@ use std::time::Duration;
 use dunlin_objects::http::Source;
 use dunlin_protocol::api::{Copies, GetPeers, Peer, Peers};
 use dunlin_protocol::{ObjectId, limits};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use rand::seq::IndexedRandom;
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::{Instant, sleep};
 
 use super::local::{LocalObject, LocalObjects};
@@ -21,6 +21,8 @@ use crate::request::Requester;
 
 /// How often the cluster is asked again to keep an object. It keeps one for three times as long.
 const RENEWAL: Duration = Duration::from_secs(5);
+/// For this long after a node was given an object, the controller may not have heard of it.
+const NEWS_TIME: Duration = Duration::from_secs(1);
 /// How long a list of nodes is used for.
 const PEERS_AGE: Duration = Duration::from_secs(2);
 /// Objects are spread over at most this many of the nodes that have most room.
@@ -37,6 +39,8 @@ pub struct Objects {
     peers: tokio::sync::Mutex<Option<(Instant, Peers)>>,
     /// The shared objects that the cluster has lately had, and agreed to keep.
     supplied: Mutex<HashMap<ObjectId, Instant>>,
+    /// When each object had been sent. The cell is empty while that is under way.
+    sent: Mutex<HashMap<ObjectId, Arc<OnceCell<Instant>>>>,
     fetches: Semaphore,
 }
 
@@ -49,6 +53,7 @@ impl Objects {
             local: Mutex::default(),
             peers: tokio::sync::Mutex::default(),
             supplied: Mutex::default(),
+            sent: Mutex::default(),
             fetches: Semaphore::new(TRANSFERS),
         }
     }
@@ -138,9 +143,11 @@ impl Objects {
     /// To be called when a task has found an input missing.
     pub(crate) fn doubt_supplies(&self) {
         self.supplied.lock().expect("no holder panics").clear();
+        self.sent.lock().expect("no holder panics").clear();
     }
 
     async fn offer(&self, objects: &[LocalObject], for_one_job: bool) -> Result<(), Error> {
+        let asked = Instant::now();
         let copies = self.transfers.keep(&ids(objects), for_one_job).await?;
         let missing = objects.iter().zip(copies).filter(|(_, copies)| *copies == Copies::None);
         let mut missing: Vec<_> = missing.map(|(object, _)| object.clone()).collect();
@@ -158,9 +165,21 @@ impl Objects {
             }
             missing.retain(|object| lacking.binary_search(&object.id()).is_ok());
         }
+        // Several jobs may be on their way with the same object, and one of them sends it for all.
+        let sendings: Vec<_> = {
+            let mut sent = self.sent.lock().expect("no holder panics");
+            sent.retain(|_, cell| match cell.get() {
+                Some(at) => asked < *at + NEWS_TIME,
+                None => Arc::strong_count(cell) > 1,
+            });
+            missing.into_iter().map(|it| (sent.entry(it.id()).or_default().clone(), it)).collect()
+        };
         let peers = &peers;
-        let send = |object: LocalObject| async move { self.send(&object, peers).await };
-        stream::iter(missing).map(Ok).try_for_each_concurrent(TRANSFERS, send).await
+        let send = |(cell, object): (Arc<OnceCell<Instant>>, LocalObject)| async move {
+            let sending = || self.send(&object, peers).map_ok(|()| Instant::now());
+            cell.get_or_try_init(sending).await.map(drop)
+        };
+        stream::iter(sendings).map(Ok).try_for_each_concurrent(TRANSFERS, send).await
     }
 
     /// Gives an object to one of these nodes, or else to the durable store.
