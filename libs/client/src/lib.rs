@@ -12,7 +12,8 @@
 //! ```
 //!
 //! [`Client::request`] makes any request of the [`api`]. [`Client::collect`] follows a job's results
-//! as they come, and a [`Batcher`] turns many single calls into few jobs.
+//! as they come. A [`Batcher`] turns many single calls into few jobs, and lets one call take the value
+//! of another. A [`Worker`] serves calls.
 //!
 //! Every request is safe to repeat, so the client outlasts a restart of NATS or of the controller by
 //! sending the request again. It gives up after a minute without progress, and sends nothing after
@@ -34,6 +35,7 @@ mod request;
 pub mod settings;
 mod upload;
 pub mod user_files;
+mod worker;
 
 pub use dunlin_protocol::api;
 pub use dunlin_transport::Credentials;
@@ -49,3 +51,4 @@ pub use crate::error::Error;
 pub use crate::home::Home;
 pub use crate::output::Output;
 pub use crate::paging::{Paged, Pager, Pages};
+pub use crate::worker::{Invocation, Worker};
