@@ -77,7 +77,7 @@ impl Worker {
     }
 
     async fn send(&mut self, letter: u8, body: &[u8]) -> io::Result<()> {
-        self.frames.send([&[letter], body].concat().into()).await
+        self.frames.send(Bytes::from([&[letter], body].concat())).await
     }
 }
 
