@@ -122,15 +122,15 @@ def test_calls_wait_in_bounded_memory_while_the_cluster_is_full(tmp_path, held):
     (tmp_path / "controller.toml").write_text('journal_size = "256MiB"')
     read = itertools.count()
     with dunlin.LocalCluster(cpus=2, home=tmp_path) as cluster, cluster.client() as client:
-        endless = (bytes(50_000) for _ in read)
+        endless = (bytes(25_000) for _ in read)
         results = client.map(lambda data: held(0), endless, timeout=4)
         # The cluster takes 16 MiB, and the client holds 64 MiB more.
-        assert next(read) * 50_000 < 100 << 20
+        assert next(read) * 25_000 < 100 << 20
         with pytest.raises(concurrent.futures.TimeoutError):
             next(results)
         (tmp_path / "go").touch()
-        sizes = client.map(lambda data: (time.sleep(0.005), len(data))[1], [bytes(50_000)] * 800)
-        assert list(sizes) == [50_000] * 800
+        sizes = client.map(lambda data: (time.sleep(0.005), len(data))[1], [bytes(25_000)] * 1600)
+        assert list(sizes) == [25_000] * 1600
 
 
 def test_a_call_that_is_cancelled_before_it_is_stored_is_never_sent(tmp_path, held):
