@@ -120,7 +120,8 @@ impl Store {
         }
         self.permanent_error(format_args!(
             "NATS will not reserve {} for it; raise `max_file_store` in its JetStream settings to \
-             the sum of Dunlin's streams, which is 35 GiB by default",
+             the sum of Dunlin's streams, which is 27 GiB more than --results-size by default, or \
+             lower the controller's --results-size",
             Size(self.budget)
         ))
     }

@@ -8,7 +8,10 @@ use std::time::{Duration, Instant, SystemTime};
 use async_nats::jetstream::consumer::{DeliverPolicy, pull};
 use async_nats::jetstream::message::{PublishMessage, StreamMessage};
 use async_nats::jetstream::publish::PublishAck;
-use async_nats::jetstream::stream::{DirectGetErrorKind, Info, RawMessageErrorKind, Stream};
+use async_nats::jetstream::response::Response;
+use async_nats::jetstream::stream::{
+    DeleteStatus, DirectGetErrorKind, Info, RawMessageErrorKind, Stream,
+};
 use async_nats::jetstream::{self, Context};
 use bytes::Bytes;
 use dunlin_protocol::{Time, limits, subjects};
@@ -189,6 +192,21 @@ impl StreamClient {
         let marker = self.request(self.stream.create_consumer(config)).await?;
         let passed = marker.cached_info().delivered.stream_sequence.min(state.last_sequence);
         Ok((passed > 0).then_some(passed + 1))
+    }
+
+    /// Deletes one message. The library's own call would have the server overwrite it first.
+    pub async fn delete(&self, sequence: u64) -> Result<(), StoreError> {
+        #[derive(serde::Serialize)]
+        struct Delete {
+            seq: u64,
+            no_erase: bool,
+        }
+        let subject = format!("STREAM.MSG.DELETE.{}", self.store.name);
+        let delete = Delete { seq: sequence, no_erase: true };
+        match self.request(self.context.request(subject, &delete)).await? {
+            Response::Ok(DeleteStatus { .. }) => Ok(()),
+            Response::Err { error } => Err(self.store.error(error)),
+        }
     }
 
     /// Deletes the messages before `sequence`.

@@ -1,5 +1,7 @@
 //! Deleting blobs that the backlog no longer needs. Each method returns work for the background.
 
+use std::collections::BTreeSet;
+
 use dunlin_backlog::Expiry;
 use dunlin_protocol::message::BlobRef;
 use dunlin_transport::blobs::Blobs;
@@ -11,6 +13,8 @@ pub struct Deleter {
     bus: Bus,
     models: Blobs,
     values: Blobs,
+    /// The artifacts that an earlier release stored.
+    results: Blobs,
 }
 
 impl Deleter {
@@ -18,6 +22,7 @@ impl Deleter {
         Self {
             models: Blobs::new(&bus, Store::MODELS).await,
             values: Blobs::new(&bus, Store::VALUES).await,
+            results: Blobs::new(&bus, Store::RESULT_BLOBS).await,
             bus,
         }
     }
@@ -32,12 +37,13 @@ impl Deleter {
 
     pub fn expired(&self, expiry: Expiry) -> impl Future<Output = ()> + use<> {
         let bus = self.bus.clone();
-        let values = self.values.clone();
+        let (values, results) = (self.values.clone(), self.results.clone());
         async move {
             // Each store is tried even if the one before it failed.
             let output = Store::OUTPUT.discard_before(&bus, expiry.output_before).await;
+            let results = results.discard_before(expiry.output_before, &BTreeSet::new()).await;
             let values = values.discard_before(expiry.values_before, &expiry.wanted_values).await;
-            if let Err(error) = output.and(values) {
+            if let Err(error) = output.and(results).and(values) {
                 warn!("could not delete the output and values that have expired: {error}");
             }
         }

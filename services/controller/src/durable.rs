@@ -7,14 +7,13 @@ use bytes::Bytes;
 use dunlin_backlog::Event;
 use dunlin_protocol::ObjectId;
 use dunlin_protocol::api::{ApiError, Binary, Done, ErrorCode, Piece, ReadPiece, WritePiece};
-use dunlin_transport::pieces::Pieces;
-use dunlin_transport::{Bus, StoreError};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tracing::warn;
 
 use crate::caller::unavailable;
 use crate::late::LateSender;
+use crate::storage::{Backend, StorageError};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// How many objects are deleted at once.
@@ -23,14 +22,18 @@ const DELETING_MAX: usize = 4;
 /// Tells the backlog of each change that it makes, before anyone else hears of it.
 #[derive(Clone, Debug)]
 pub struct DurableStore {
-    pieces: Pieces,
+    pieces: Backend,
     late: LateSender,
     deleting: Arc<Semaphore>,
 }
 
 impl DurableStore {
-    pub async fn new(bus: &Bus, late: LateSender) -> Self {
-        Self { pieces: Pieces::new(bus).await, late, deleting: Semaphore::new(DELETING_MAX).into() }
+    pub fn new(pieces: Backend, late: LateSender) -> Self {
+        Self { pieces, late, deleting: Semaphore::new(DELETING_MAX).into() }
+    }
+
+    pub fn backend(&self) -> &Backend {
+        &self.pieces
     }
 
     pub async fn list(self) {
@@ -42,10 +45,7 @@ impl DurableStore {
         let WritePiece { object, piece, data: Binary(bytes) } = request;
         match self.pieces.write(object, piece, bytes).await {
             Ok(()) => _ = self.late.send(Ok(Event::PieceStored(object, piece))),
-            Err(error) if error.is_permanent => {
-                let remedy = "restart the controller with a larger --results-size";
-                return Err(ErrorCode::Full.because(format!("{error}; {remedy}")));
-            }
+            Err(error) if error.is_permanent => return Err(ErrorCode::Full.because(error.message)),
             Err(error) => return Err(unavailable(error)),
         }
         Ok(Done {})
@@ -77,7 +77,7 @@ impl DurableStore {
     }
 }
 
-async fn patiently<T, F: Future<Output = Result<T, StoreError>>>(
+async fn patiently<T, F: Future<Output = Result<T, StorageError>>>(
     purpose: &str,
     try_once: impl Fn() -> F,
 ) -> T {

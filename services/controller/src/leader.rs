@@ -28,6 +28,7 @@ use crate::models;
 use crate::reading::ResultReader;
 use crate::replies::Replier;
 use crate::routes::{Asker, Route, route};
+use crate::storage::Backend;
 use crate::uploads::Uploads;
 use crate::writing::{self, JournalChange};
 
@@ -56,6 +57,13 @@ pub struct Leader {
     metrics: Metrics,
 }
 
+/// What a controller opens before it takes charge.
+#[derive(Debug)]
+pub struct Stores {
+    pub journal: Writer,
+    pub pieces: Backend,
+}
+
 /// The subscriptions take turns, so a flood of requests cannot starve heartbeats.
 pub async fn inbox(bus: &Bus) -> Result<SelectAll<Subscriber>, SubscribeError> {
     let control =
@@ -76,14 +84,14 @@ impl Leader {
         clock: Clock,
         ledger: Ledger,
         settings: Settings,
-        writer: Writer,
+        Stores { journal: writer, pieces }: Stores,
         metrics: Metrics,
         marks: watch::Sender<Mark>,
     ) -> Self {
         let (late_sender, late_events) = mpsc::unbounded_channel();
         let (journal_changes, changes) = mpsc::unbounded_channel();
         let journal_reader = Reader::new(&bus).await;
-        let durable = DurableStore::new(&bus, late_sender.clone()).await;
+        let durable = DurableStore::new(pieces, late_sender.clone());
         let results = ResultReader::new(
             &bus,
             journal_reader.clone(),

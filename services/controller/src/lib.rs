@@ -13,6 +13,7 @@ mod reading;
 mod replies;
 mod routes;
 mod servers;
+mod storage;
 mod uploads;
 mod writing;
 
@@ -33,13 +34,16 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use crate::late::Stop;
-use crate::leader::Leader;
+use crate::leader::{Leader, Stores};
 use crate::metrics::Metrics;
+use crate::storage::{Backend, Bucket, StorageError, StorageOptions};
 
 /// How often a standby asks whether the active controller is still there.
 const ASK_EVERY: Duration = Duration::from_millis(200);
 /// How long it waits for an answer before it takes over.
 const SILENCE: Duration = Duration::from_secs(2);
+/// The least budget that a stream may have, in bytes.
+const BUDGET_MIN: u64 = 1 << 20;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -62,9 +66,11 @@ pub struct Options {
     #[arg(long, env = "DUNLIN_JOURNAL_SIZE", default_value = "8GiB", value_parser = parse_budget)]
     journal_size: Size,
     /// Space in the durable store, for sent and fetched files and for long arguments and results.
-    /// It can be raised later, but not lowered
+    /// In JetStream it can be raised later, but not lowered
     #[arg(long, env = "DUNLIN_RESULTS_SIZE", default_value = "8GiB", value_parser = parse_budget)]
     results_size: Size,
+    #[command(flatten)]
+    storage: StorageOptions,
     /// Disk space for standard output and error. The oldest output is dropped to make room
     #[arg(long, env = "DUNLIN_OUTPUT_SIZE", default_value = "8GiB", value_parser = parse_budget)]
     output_size: Size,
@@ -83,6 +89,7 @@ pub struct Options {
 
 /// Stands by while another controller is active, and takes charge whenever none is.
 pub async fn run(bus: Bus, options: Options, telemetry: Telemetry) -> anyhow::Result<()> {
+    let bucket = Bucket::configured(&options.storage)?;
     let span_one_in = telemetry.sends_spans().then_some(options.span_one_in);
     let metrics = Metrics::new(telemetry);
     let mut settings = Settings {
@@ -100,10 +107,15 @@ pub async fn run(bus: Bus, options: Options, telemetry: Telemetry) -> anyhow::Re
     let latest_mark = watch::Sender::new(Mark::default());
     loop {
         metrics.post(Some(Gauges::default()));
-        settings.results_budget = ensure_streams(&bus, &options).await?;
+        settings.results_budget = ensure_streams(&bus, &options, bucket.is_some()).await?;
         stand_by(&bus, &metrics).await;
         let known = *latest_mark.borrow();
-        let (mut ledger, mut writer) = match read_journal(&bus, known).await {
+        let opening = async {
+            let pieces = Backend::open(&bus, bucket.as_ref(), &options.storage).await?;
+            let (ledger, journal) = read_journal(&bus, known).await?;
+            Ok::<_, StorageError>((ledger, Stores { journal, pieces }))
+        };
+        let (mut ledger, mut stores) = match opening.await {
             Ok(opened) => opened,
             Err(error) if error.is_permanent => return Err(error.into()),
             Err(error) => {
@@ -116,7 +128,7 @@ pub async fn run(bus: Bus, options: Options, telemetry: Telemetry) -> anyhow::Re
         let inbox = leader::inbox(&bus).await?;
         let clock = Clock::start_at_date();
         let takeover = ledger.takeover(clock.now());
-        let Ok(position) = writer.append(&takeover, false, |_| ()).await else { continue };
+        let Ok(position) = stores.journal.append(&takeover, false, |_| ()).await else { continue };
         ledger.replay(position, takeover);
 
         info!("in charge, in epoch {}", ledger.epoch());
@@ -127,7 +139,7 @@ pub async fn run(bus: Bus, options: Options, telemetry: Telemetry) -> anyhow::Re
             clock,
             ledger,
             settings.clone(),
-            writer,
+            stores,
             metrics.clone(),
             marks,
         )
@@ -150,14 +162,16 @@ async fn read_journal(bus: &Bus, known: Mark) -> Result<(Ledger, Writer), StoreE
     Ok((ledger, writer))
 }
 
-/// Creates or updates the streams. Returns the budget of the store of results.
-async fn ensure_streams(bus: &Bus, options: &Options) -> Result<u64, StoreError> {
+/// Creates or updates the streams. Returns the budget of the durable store.
+async fn ensure_streams(bus: &Bus, options: &Options, is_on_s3: bool) -> Result<u64, StoreError> {
     let journal = Store::JOURNAL.with_budget(options.journal_size.0);
     let output = Store::OUTPUT.with_budget(options.output_size.0);
     let others = [journal, output, Store::MARKS, Store::UPLOADS, Store::VALUES, Store::MODELS];
     let others = try_join_all(others.map(|store| store.ensure(bus)));
-    let results = Store::RESULTS.with_budget(options.results_size.0).ensure(bus);
-    Ok(tokio::try_join!(results, others)?.0)
+    let wanted = options.results_size.0;
+    let results = Store::RESULTS.with_budget(if is_on_s3 { BUDGET_MIN } else { wanted });
+    let (reserved, _) = tokio::try_join!(results.ensure(bus), others)?;
+    Ok(if is_on_s3 { wanted } else { reserved })
 }
 
 /// Returns when no controller answers. A wrong guess costs only a takeover, since it is the
@@ -193,5 +207,5 @@ fn parse_lost_after(text: &str) -> Result<Span, String> {
 
 fn parse_budget(text: &str) -> Result<Size, String> {
     let size: Size = text.parse()?;
-    if size.0 < 1 << 20 { Err("give at least 1M".into()) } else { Ok(size) }
+    if size.0 < BUDGET_MIN { Err("give at least 1M".into()) } else { Ok(size) }
 }

@@ -76,10 +76,13 @@ impl Replier {
                 background.reply_later(caller, models::export(self.models.clone(), file, from))
             }
             Reply::Setup(setup) => {
-                let bus = self.bus.clone();
+                let (bus, store) = (self.bus.clone(), self.durable.backend().clone());
                 background.reply_later(caller, async move {
                     let version = env!("CARGO_PKG_VERSION").into();
-                    Ok(Setup { version, servers: servers::survey(&bus).await, ..setup })
+                    let results_store = store.address().into();
+                    let (servers, results_trouble) =
+                        tokio::join!(servers::survey(&bus), store.trouble());
+                    Ok(Setup { version, servers, results_store, results_trouble, ..setup })
                 })
             }
         }

@@ -51,7 +51,7 @@ impl<C> View<'_, C> {
         }
     }
 
-    /// The version and the servers are left for the driver to fill in.
+    /// The version, the servers and the place of the durable store are left for the driver to fill in.
     pub fn setup(&self) -> Setup {
         Setup {
             version: String::new(),
@@ -60,6 +60,8 @@ impl<C> View<'_, C> {
             journal_stall: self.journal.authority().stall(self.now),
             journal_slowness: self.journal.authority().slowness(),
             journal_damage: self.journal.damage(self.ledger).collect(),
+            results_store: String::new(),
+            results_trouble: None,
             results_bytes: self.directory.stored_bytes(),
             results_budget: self.quotas.results().budget,
             servers: Vec::new(),

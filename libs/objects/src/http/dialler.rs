@@ -187,6 +187,7 @@ async fn connect(peer: &Peer) -> io::Result<SendRequest<Body>> {
     let socket = timeout(CONNECT_TIME, TcpStream::connect(&peer.address)).await??;
     socket.set_nodelay(true)?;
     rustix::net::sockopt::set_tcp_user_timeout(&socket, STALL.as_millis() as u32)?;
+    let socket = super::buffered(socket);
     let stream = timeout(STALL, TlsConnector::from(Arc::new(tls)).connect(name, socket)).await??;
     let (sender, driver) =
         http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;

@@ -92,7 +92,7 @@ async fn converse(
     socket.set_nodelay(true)?;
     // Otherwise a reader whose host has died would keep the object's file open for many minutes.
     rustix::net::sockopt::set_tcp_user_timeout(&socket, 3 * STALL.as_millis() as u32)?;
-    let stream = timeout(HANDSHAKE_TIME, acceptor.accept(socket)).await??;
+    let stream = timeout(HANDSHAKE_TIME, acceptor.accept(super::buffered(socket))).await??;
     let service = service_fn(|request| async {
         let reply = answer(request, key, &holder).await;
         let failure = |error: io::Error| reply_with(StatusCode::BAD_REQUEST, &error.to_string());

@@ -69,6 +69,12 @@ pub struct Setup {
     /// The numbers of the messages at which the journal has lost entries. Losses that an operator
     /// has accepted are left out.
     pub journal_damage: Vec<u64>,
+    /// Where the durable store is: `JetStream`, or the `s3://` address of the cluster's folder.
+    #[serde(default)]
+    pub results_store: String,
+    /// Why the controller cannot use the durable store on S3, or null if it can.
+    #[serde(default)]
+    pub results_trouble: Option<String>,
     /// How many bytes tasks' files and values take in their store.
     pub results_bytes: u64,
     /// How many bytes tasks' files and values may take.
