@@ -2,7 +2,7 @@
 
 import { clusterDiagram, lines, load } from "./charts.js";
 import { jobTable } from "./jobs.js";
-import { amount, ask, bar, card, count, duration, facts, html, note, state, table, wide } from "./page.js";
+import { amount, ask, bar, bytes, card, count, duration, facts, html, note, state, table, wide } from "./page.js";
 
 const SECONDS_SHOWN_MIN = 60;
 
@@ -41,6 +41,16 @@ export async function overview() {
     Queued: (node) => count(node.queued),
     Model: (node) => node.model ?? "rule",
   };
+  const objectColumns = {
+    Node: (node) => node.name,
+    Held: ({ objects }) => [bar(objects.held, objects.limit), `${bytes(objects.held)} of ${bytes(objects.limit)}`],
+    "Received directly": ({ objects }) => bytes(objects.received),
+    "Sent directly": ({ objects }) => bytes(objects.sent),
+    "From the head": ({ objects }) => bytes(objects.downloaded),
+    "To the head": ({ objects }) => bytes(objects.uploaded),
+    "Listens at": (node) => node.object_address ?? "no port",
+  };
+  const withObjects = nodes.filter(({ objects }) => objects.held + objects.received + objects.sent + objects.downloaded + objects.uploaded > 0);
   return [
     wide(
       null,
@@ -58,5 +68,6 @@ export async function overview() {
     card("Load, and tasks passed on", clusterDiagram(nodes, flows), note("Arrows show how the tasks that ended in the last ten seconds moved between nodes.")),
     card("Nodes", html("div", { class: "scrolling" }, table(nodes, columns, "No agent has joined."))),
     wide("Latest jobs", jobTable(jobs.slice(0, 6))),
+    wide("Files and large values", html("div", { class: "scrolling" }, table(withObjects, objectColumns, "No node has held or moved any."))),
   ];
 }

@@ -76,6 +76,12 @@ export function table(rows, columns, textIfEmpty) {
 export const count = new Intl.NumberFormat("en").format;
 export const amount = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
 
+export function bytes(size) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  const power = Math.min(Math.floor(Math.log2(size || 1) / 10), units.length - 1);
+  return `${amount(size / 1024 ** power)} ${units[power]}`;
+}
+
 export function duration(ms) {
   if (ms == null) return null;
   const units = [[3.6e6, "h"], [6e4, "min"], [1e3, "s"], [1, "ms"]];

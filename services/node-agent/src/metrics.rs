@@ -39,6 +39,27 @@ pub fn board(telemetry: &Telemetry) -> SnapshotMetrics<Gauges> {
             &[("queued", |gauges| gauges.queued), ("running", |gauges| gauges.running)],
         )
         .gauge(
+            "dunlin.objects.bytes",
+            "Bytes of objects on this node",
+            "kind",
+            &[("held", |gauges| gauges.objects.held), ("limit", |gauges| gauges.objects.limit)],
+        )
+        .counter(
+            "dunlin.objects.received",
+            "Bytes of objects that came to this node",
+            "route",
+            &[
+                ("direct", |gauges| gauges.objects.received),
+                ("head", |gauges| gauges.objects.downloaded),
+            ],
+        )
+        .counter(
+            "dunlin.objects.sent",
+            "Bytes of objects that this node sent",
+            "route",
+            &[("direct", |gauges| gauges.objects.sent), ("head", |gauges| gauges.objects.uploaded)],
+        )
+        .gauge(
             "dunlin.model.version",
             "The model that this node runs",
             "",

@@ -14,3 +14,4 @@ pub mod tools;
 
 mod apt;
 mod children;
+mod disk;

@@ -19,6 +19,9 @@ const COLUMNS: &[&str] = &[
     "memory",
     "running",
     "queued",
+    "held",
+    "received",
+    "sent",
     "model",
     "pid",
     "offers",
@@ -90,6 +93,7 @@ pub async fn list(client: &Client, print: Printer) -> Result<()> {
 }
 
 fn cells(node: &NodeView) -> Vec<String> {
+    let objects = node.objects;
     vec![
         node.name.clone(),
         node.state.to_string(),
@@ -98,6 +102,9 @@ fn cells(node: &NodeView) -> Vec<String> {
         Size(node.memory).to_string(),
         node.running.to_string(),
         node.queued.to_string(),
+        Size(objects.held).to_string(),
+        Size(objects.received + objects.downloaded).to_string(),
+        Size(objects.sent + objects.uploaded).to_string(),
         or_dash(node.model),
         node.pid.to_string(),
         offers(node),

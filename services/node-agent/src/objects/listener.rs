@@ -1,6 +1,6 @@
 //! The port on which a node serves its objects.
 
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener};
 
 use anyhow::{Context, Result};
 use async_nats::ServerAddr;
@@ -20,7 +20,11 @@ pub struct Listener {
 
 impl Listener {
     /// `host` is the name by which others reach this machine.
-    pub fn bind(address: SocketAddr, host: &str) -> Result<Self> {
+    pub fn bind(mut address: SocketAddr, host: &str) -> Result<Self> {
+        // As for NATS and Redis, 0.0.0.0 stands for every address of either kind.
+        if address.ip().is_unspecified() && host.parse::<Ipv6Addr>().is_ok() {
+            address.set_ip(Ipv6Addr::UNSPECIFIED.into());
+        }
         let socket = TcpListener::bind(address).with_context(|| {
             format!("cannot listen for objects at {address}; change --object-listen")
         })?;

@@ -5,6 +5,7 @@ use dunlin_protocol::api::{GetSetup, Health, NodeView, Setup};
 use dunlin_protocol::units::Size;
 
 use super::findings::{Check, Findings};
+use super::routes;
 
 pub async fn check(client: &Client, findings: &mut Findings) {
     let check = Check::vital("controller", "run `dunlin controller`, and read its log");
@@ -14,9 +15,9 @@ pub async fn check(client: &Client, findings: &mut Findings) {
     check_version(&setup, findings);
     check_nats_servers(&setup, findings);
     check_journal(&setup, findings);
-    let fix = "restart the controller with a larger --results-size, or a shorter --keep-jobs";
-    check_room(Check::vital("results", fix), setup.results_bytes, setup.results_budget, findings);
+    check_durable_store(&setup, findings);
     check_nodes(&nodes.nodes, findings);
+    routes::check(client, &nodes.nodes, findings).await;
 }
 
 fn check_version(setup: &Setup, findings: &mut Findings) {
@@ -70,6 +71,16 @@ fn check_journal(setup: &Setup, findings: &mut Findings) {
         let detail = format!("it is damaged at message {first}, and is not trimmed past that");
         findings.add_problem(journal(&fix), detail);
     }
+}
+
+fn check_durable_store(setup: &Setup, findings: &mut Findings) {
+    let check = Check::vital("durable store", "check the S3 server, and the controller's key");
+    match &setup.results_trouble {
+        None => findings.add(check, true, format!("it is in {}", setup.results_store)),
+        Some(trouble) => findings.add_problem(check, trouble),
+    }
+    let fix = "restart the controller with a larger --results-size, or a shorter --keep-jobs";
+    check_room(Check::vital("results", fix), setup.results_bytes, setup.results_budget, findings);
 }
 
 /// A store passes while it is at most three quarters full.

@@ -9,7 +9,7 @@ use dunlin_protocol::units::Size;
 use rustix::process::{Resource, getrlimit};
 
 use super::findings::{Check, Findings};
-use crate::cluster::{init, tools};
+use crate::cluster::{disk, init, tools};
 
 /// This is enough for two thousand tasks at once.
 const OPEN_FILES_MIN: u64 = 4096;
@@ -43,8 +43,7 @@ pub fn check_open_files(findings: &mut Findings) {
 }
 
 pub fn check_disk(home: &Home, findings: &mut Findings) {
-    let Ok(disk) = rustix::fs::statvfs(home.path()) else { return };
-    let free = disk.f_bavail * disk.f_frsize;
+    let Some(free) = disk::free_bytes(home) else { return };
     let check = Check::minor("disk", "make room, or choose a folder on another disk with --home");
     findings.add(check, free >= FREE_DISK_MIN, format!("{} is free in {home}", Size(free)));
 }

@@ -4,6 +4,7 @@ mod cluster;
 mod findings;
 mod logins;
 mod machine;
+mod routes;
 
 use std::process::ExitCode;
 

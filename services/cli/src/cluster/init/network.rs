@@ -80,6 +80,12 @@ impl Network {
         self.listen.or(self.loopback_host()).unwrap_or(Ipv4Addr::UNSPECIFIED.into())
     }
 
+    /// Every node gets the same file, so it cannot name an address of the head's.
+    pub fn agents_listen_address(&self) -> IpAddr {
+        let address = self.listen_address();
+        if address.is_loopback() { address } else { Ipv4Addr::UNSPECIFIED.into() }
+    }
+
     pub fn uses_tls(&self) -> bool {
         !self.no_tls && !self.listen_address().is_loopback()
     }

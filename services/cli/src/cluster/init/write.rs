@@ -12,11 +12,15 @@ use super::network::Network;
 use super::passwords::{DASHBOARD_TOKEN, Passwords, nats_users};
 use super::private_files::{create_home, write_private};
 use super::{certificates, servers};
+use crate::cluster::disk::free_bytes;
 
 /// The agent's setting that says where Redis is.
 pub const REDIS_URL: &str = "redis_url";
 /// The agent's setting without which it does not listen for objects.
 const OBJECT_LISTEN: &str = "object_listen";
+/// The controller's setting that bounds the durable store.
+const RESULTS_SIZE: &str = "results_size";
+const RESULTS_SIZE_MIN: u64 = 8 << 30;
 
 /// Returns the client's credentials. Each of `agent_defaults` goes into the agents' file, unless that
 /// file sets it already.
@@ -48,9 +52,13 @@ pub fn write_settings(
         if user == Role::Dashboard.name() {
             settings.entry(DASHBOARD_TOKEN).or_insert_with(|| passwords.of(DASHBOARD_TOKEN).into());
         }
+        if user == Role::Controller.name() {
+            let size = results_size(home);
+            settings.entry(RESULTS_SIZE).or_insert_with(|| format!("{}GiB", size >> 30).into());
+        }
         if is_agent {
             settings.insert(REDIS_URL.into(), network.redis_url(passwords.redis()).into());
-            let any_port = SocketAddr::new(network.listen_address(), 0);
+            let any_port = SocketAddr::new(network.agents_listen_address(), 0);
             settings.entry(OBJECT_LISTEN).or_insert_with(|| any_port.to_string().into());
         }
         write_private(&path, &settings.to_string())?;
@@ -61,4 +69,9 @@ pub fn write_settings(
     }
     write_private(&home.redis_config(), &servers::redis(network, home.path(), &passwords))?;
     Ok(credentials_of(CLIENT))
+}
+
+/// Half of what is free on the disk that has NATS's data.
+fn results_size(home: &Home) -> u64 {
+    (free_bytes(home).unwrap_or(0) / 2).max(RESULTS_SIZE_MIN)
 }
