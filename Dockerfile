@@ -19,6 +19,8 @@ FROM ${BASES}/debian:bookworm-slim
 RUN echo 'dunlin:x:10001:10001::/var/lib/dunlin:/usr/sbin/nologin' >>/etc/passwd \
     && echo 'dunlin:x:10001:' >>/etc/group \
     && install --directory --owner 10001 --group 10001 --mode 700 /var/lib/dunlin
+# The controller checks the certificate of S3 against these.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=onnxruntime /library /usr/local/lib/dunlin
 COPY --from=build /source/target/release/dunlin /usr/local/bin/dunlin
 ENV DUNLIN_HOME=/var/lib/dunlin

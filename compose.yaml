@@ -21,11 +21,24 @@ x-service: &service
   restart: unless-stopped
   # So that `down` stops a service while it can still reach NATS.
   depends_on: { <<: *after-init, nats: { condition: service_started } }
-  environment:
+  environment: &environment
     DUNLIN_METRICS_LISTEN: 0.0.0.0:9464
     DUNLIN_OTLP_ENDPOINT: ${DUNLIN_OTLP_ENDPOINT:-}
     DUNLIN_LOG_FORMAT: json
   healthcheck: { <<: *health, test: [CMD, dunlin, ready] }
+
+x-controller: &controller
+  <<: *service
+  command: [controller]
+  environment:
+    <<: *environment
+    # Each of these is passed on from the shell, if it is set there.
+    DUNLIN_RESULTS_SIZE:
+    DUNLIN_OBJECT_STORE:
+    DUNLIN_S3_ENDPOINT:
+    DUNLIN_S3_REGION:
+    DUNLIN_S3_ACCESS_KEY:
+    DUNLIN_S3_SECRET_KEY:
 
 x-server: &server
   user: "10001:10001"
@@ -61,8 +74,7 @@ services:
     healthcheck: { <<: *health, test: [CMD-SHELL, "redis-cli ping 2>&1 | grep -q NOAUTH"] }
 
   controller:
-    <<: *service
-    command: [controller]
+    <<: *controller
 
   # It starts as root only to become two users: `dunlin` itself, and `nobody` for its tasks, which
   # therefore cannot read the credentials.
@@ -121,9 +133,8 @@ services:
     command: [nats-server, --config, /var/lib/dunlin/nats-3.conf, --http_port, "8222"]
 
   controller-2:
-    <<: *service
+    <<: *controller
     profiles: [ha]
-    command: [controller]
 
   # The profile `observe`.
   otel-collector:
