@@ -8,7 +8,7 @@ use async_nats::{Client, ConnectOptions};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use dunlin_protocol::message::{Order, ToNode};
-use dunlin_protocol::{NodeId, subjects, wire};
+use dunlin_protocol::{NodeId, api, subjects, wire};
 use dunlin_transport::Role;
 use futures_util::StreamExt;
 use nkeys::KeyPair;
@@ -119,6 +119,66 @@ async fn an_agent_cannot_give_orders_and_a_client_overhears_nothing() {
         Some(message) = spying.next() => panic!("{message:?}"),
         Some(_) = overheard.next() => {}
     }
+}
+
+#[tokio::test]
+async fn an_agent_reaches_only_the_jobs_of_calls_and_administers_nothing() {
+    let cluster = Cluster::start("");
+    let command = cluster.submit(&format!("-- sh -c '{AWAIT_GO}'"));
+    let (agent, client) = (connect(&cluster, "agent").await, connect(&cluster, "client").await);
+    let ask = async |asker: &Client, subject: String, request: &Value| -> Value {
+        let reply = asker.request(subject, request.to_string().into()).await.unwrap();
+        serde_json::from_slice(&reply.payload).unwrap()
+    };
+    let as_agent = async |subject: &str, request: Value| {
+        ask(&agent, format!("{}{subject}", subjects::FROM_AGENT), &request).await
+    };
+    let refusal = async |subject: &str, request: Value| {
+        let reply = as_agent(subject, request).await;
+        reply["error"]["message"]
+            .as_str()
+            .unwrap_or_else(|| panic!("{subject}: {reply}"))
+            .to_owned()
+    };
+    let child_of =
+        |job: &Value| json!({ "command": ["true"], "parent": { "job": job, "task": 0 } });
+
+    let orphan = refusal(subjects::SUBMIT, json!({ "command": ["true"] })).await;
+    assert!(orphan.contains("only the jobs that calls have submitted"), "{orphan}");
+    assert!(refusal(subjects::SUBMIT, child_of(&json!(command))).await.contains("must be a call"));
+    for subject in [
+        subjects::STATUS,
+        subjects::WAIT,
+        subjects::RESULTS,
+        subjects::COLLECT,
+        subjects::OUTPUT,
+        subjects::EXPLAIN,
+        subjects::CANCEL,
+        subjects::RETRY,
+    ] {
+        assert_eq!(refusal(subject, json!({ "job": command })).await, orphan, "{subject}");
+    }
+    for subject in api::SUBJECTS.iter().filter(|it| !subjects::AGENTS_REQUESTS.contains(it)) {
+        assert!(refusal(subject, json!({})).await.contains("cannot make the request"), "{subject}");
+    }
+    for subject in [subjects::NODE_SET, subjects::POOL_SET, subjects::MODEL_ROLLOUT, subjects::JOBS]
+    {
+        assert!(!subjects::AGENTS_REQUESTS.contains(&subject));
+    }
+
+    // This worker never answers, so its call runs until it is cancelled.
+    cluster.text("pool set silent -- sleep 600");
+    let call = json!({ "pool": "silent", "function": "wait" });
+    let call = ask(&client, subjects::SUBMIT.into(), &call).await["job"].take();
+    let child = as_agent(subjects::SUBMIT, child_of(&call)).await["job"].take();
+    assert_eq!(as_agent(subjects::STATUS, json!({ "job": child })).await["job"], child);
+    let call_id = call.as_str().unwrap();
+    cluster.text(&format!("cancel {call_id}"));
+    cluster.fails(&format!("wait {call_id}"), 1, "");
+    assert!(refusal(subjects::SUBMIT, child_of(&call)).await.contains("is over"));
+
+    cluster.write("go", "");
+    cluster.text(&format!("wait {command}"));
 }
 
 #[tokio::test]

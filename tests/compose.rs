@@ -29,6 +29,21 @@ fn no_task_or_model_is_lost_to_scaling_a_rollout_or_down_and_up() {
         "{users}"
     );
 
+    // The two tasks are in different containers, as each requires a node by its name.
+    let nodes = compose.home.rows("nodes");
+    let task = |name, script, rest, node: &Value| {
+        format!(
+            "[[task]]\nname = '{name}'\ncommand = ['sh', '-c', '{script}']\n{rest}\nrequire.node = {}\n",
+            node["name"]
+        )
+    };
+    let make = task("make", "seq 500000 > data", "outputs = ['data']", &nodes[0]);
+    let count = task("count", "wc -l < data", "after = ['make']", &nodes[1]);
+    compose.home.write("job.toml", make + &count);
+    let job = compose.home.submit("--file job.toml --wait");
+    assert_eq!(compose.home.text(&format!("logs {job}")), "500000\n");
+    eventually(|| compose.home.rows("nodes")[1]["objects"]["received"].as_u64() > Some(3 << 20));
+
     let job = compose
         .home
         .submit("--cwd /tmp --array 1-600 --max-running 6 -- sh -c 'sleep 0.2; echo {index}'");

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use dunlin_protocol::units::Size;
 use rustix::process::Signal;
 
 use crate::support::*;
@@ -22,9 +23,10 @@ fn it_listens_on_loopback_with_credentials_that_only_its_owner_can_read() {
     let sockets = ["tcp", "tcp6"]
         .map(|table| fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default())
         .concat();
-    for url in ["nats_url", "redis_url"] {
-        let port: u16 =
-            settings[url].as_str().unwrap().rsplit(':').next().unwrap().parse().unwrap();
+    let node = cluster.json("nodes");
+    let addresses = ["nats_url", "redis_url"].map(|url| settings[url].as_str());
+    for address in addresses.into_iter().chain([node["object_address"].as_str()]) {
+        let port: u16 = address.unwrap().rsplit(':').next().unwrap().parse().unwrap();
         let rows = sockets.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
         let listening: Vec<_> = rows
             .filter(|row| row[3] == "0A" && row[1].ends_with(&format!(":{port:04X}")))
@@ -71,6 +73,20 @@ fn a_smaller_journal_budget_deletes_nothing() {
     let (logs, home) = (cluster.text("logs 1"), cluster.stop());
     home.write("home/controller.toml", "journal_size = \"1M\"");
     assert_eq!(Cluster::start_in(home, "").text("logs 1"), logs);
+}
+
+#[test]
+fn init_sizes_the_durable_store_once_and_lets_any_node_listen() {
+    let home = Home::new();
+    let setting = |role: &str, key: &str| {
+        home.text("init --host head.example --listen 10.0.0.1");
+        let settings: toml::Table = home.read(&format!("home/{role}.toml")).parse().unwrap();
+        settings[key].as_str().unwrap().to_owned()
+    };
+    assert!(setting("controller", "results_size").parse::<Size>().unwrap().0 >= 8 << 30);
+    home.write("home/controller.toml", "results_size = '1G'");
+    assert_eq!(setting("controller", "results_size"), "1G");
+    assert_eq!(setting("agent", "object_listen"), "0.0.0.0:0");
 }
 
 #[test]

@@ -27,7 +27,10 @@ fn it_passes_a_sound_cluster_and_names_each_fault_with_its_fix() {
     assert!(failures(&Home::new())[0].contains("start the cluster"));
     let cluster = Cluster::start("");
     assert_eq!(failures(&cluster), [""; 0]);
-    assert!(cluster.text("doctor").contains("syncs each write"));
+    let report = cluster.text("doctor");
+    for finding in ["syncs each write", "it is in JetStream", "direct: node-1 at 127.0.0.1:"] {
+        assert!(report.contains(finding), "{report}");
+    }
 
     fs::set_permissions(cluster.path("home/agent.toml"), fs::Permissions::from_mode(0o644))
         .unwrap();
