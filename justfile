@@ -78,6 +78,10 @@ bench-faults *arguments: peers
 bench-links *arguments: peers
     {{ quote(venv / "bin/python") }} benchmarks/links.py "$@"
 
+# Time one transfer and a broadcast between hosts on shaped links; needs root and tc
+bench-transfers *arguments: peers
+    {{ quote(venv / "bin/python") }} benchmarks/transfers.py "$@"
+
 # Time priorities, fair share, huge arrays and graphs, and every command on a million tasks
 bench-jobs *arguments: peers
     {{ quote(venv / "bin/python") }} benchmarks/jobs.py "$@"

@@ -1,18 +1,12 @@
 """Sends output through a narrow link, with slow syncs, and in an outage. Needs root and strace."""
 
 import json
-import os
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import Any
 
-import psutil
 from faults import until
+from hosts import Hosts, enter_own_network, shell
 from live import PROGRAM, main
 from spread import ROUNDS, spread
 
@@ -21,42 +15,17 @@ HEAD, FAR = "10.77.0.1", "10.77.0.2"
 OUTAGE_SECONDS = 120
 
 
-class Cluster:
+class Cluster(Hosts):
     """A head in this network namespace, joined by one veth pair to agents in another."""
 
     def __init__(self, stack: ExitStack, agents: int, megabits: int) -> None:
-        self.stack, self.home = stack, Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        holder = self.start("unshare", "--net", "sleep", "infinity")
-        until(lambda: holder.name() == "sleep")
-        there = f"nsenter --target {holder.pid} --net"
-        shell(f"ip link add name near type veth peer name far netns {holder.pid}")
-        stack.callback(shell, "ip link delete near")
-        for where, device, address in [("", "near", HEAD), (there, "far", FAR)]:
-            shell(f"{where} ip address add {address}/24 dev {device}")
-            shell(f"{where} ip link set {device} up")
-            shaping = f"tbf rate {megabits}mbit burst 256k latency 50ms"
-            shell(f"{where} tc qdisc add dev {device} root {shaping}")
-        self.dunlin("init", f"--host={HEAD}")
-        self.start_nats()
-        self.start(str(Path(PROGRAM).with_name("redis-server")), f"{self.home}/redis.conf")
-        self.start(PROGRAM, "controller", f"--home={self.home}")
-        agent = [*there.split(), PROGRAM, "agent", f"--home={self.home}", "--cpus=1"]
-        agent.append("--task-user=root")
+        super().__init__(stack)
+        there = self.add_host("near", FAR, megabits)
+        shell(f"ip address add {HEAD}/24 dev near")
+        self.start_head(HEAD)
+        agent = [*there, PROGRAM, "agent", f"--home={self.home}", "--cpus=1", "--task-user=root"]
         self.agents = [self.start(*agent, f"--name=far-{number}") for number in range(agents)]
-        until(lambda: self.dunlin("nodes", check=False).count(" ready ") == agents)
-
-    def start(self, *command: str) -> Any:
-        process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        self.stack.callback(lambda: process.is_running() and (process.terminate(), process.wait()))
-        return process
-
-    def start_nats(self) -> None:
-        program = json.loads(self.dunlin("setup", "--json"))["nats_server"]
-        self.nats = self.start(program, "-c", f"{self.home}/nats.conf")
-
-    def dunlin(self, *arguments: str, check: bool = True) -> str:
-        command = [PROGRAM, f"--home={self.home}", *arguments]
-        return subprocess.run(command, check=check, capture_output=True, text=True).stdout
+        self.await_agents(agents)
 
     def submit(self, tasks: int, script: str, *options: str) -> str:
         """Each task notes its start in a file, and then runs the script."""
@@ -79,10 +48,6 @@ class Cluster:
             time.sleep(seconds / 4)
             sizes.append(f"{self.agents[0].memory_info().rss / MIB:.0f}")
         return f"the agent held {', '.join(sizes)} MiB"
-
-
-def shell(line: str) -> None:
-    subprocess.run(line, shell=True, check=True)
 
 
 @contextmanager
@@ -138,8 +103,5 @@ def outage() -> None:
 
 
 if __name__ == "__main__":
-    if "OWN_NETWORK" not in os.environ:
-        os.environ["OWN_NETWORK"] = "1"
-        os.execvp("unshare", ["unshare", "--net", sys.executable, *sys.argv])
-    shell("ip link set lo up")
+    enter_own_network()
     main(link, syncs, outage)
