@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 use std::{env, io};
 
@@ -25,7 +26,7 @@ use crate::output::{self, Output};
 use crate::paging::{Paged, Pager, Pages};
 use crate::request::{LONG_POLL, Requester};
 use crate::settings::{CLIENT, Settings};
-use crate::upload::{self, Retention};
+use crate::upload::{self, Uploads};
 
 /// The controller is allowed a further second to store each part of this size in a large job.
 const STORED_BYTES_PER_SECOND: u64 = 4 << 20;
@@ -135,19 +136,25 @@ impl Client {
     }
 
     /// Stores a job of any size. A job without a key is given one, so that it is stored only once
-    /// however often it has to be sent.
+    /// however often it has to be sent. Its files are sent first, unless the cluster has them already.
     ///
     /// Even if the job sets `wait`, the reply may come before the job is over. Use
     /// [`wait`](Self::wait) then.
     pub async fn submit(&self, mut submit: Submit) -> Result<Submitted, Error> {
+        let uploads = Uploads::prepare(&mut submit, &self.objects, &Arc::default()).await?;
+        uploads.store_then(&self.objects, self.store_job(submit)).await
+    }
+
+    async fn store_job(&self, mut submit: Submit) -> Result<Submitted, Error> {
         submit.key.get_or_insert_with(new_key);
-        upload::store_large_files(&self.requester, &mut submit).await?;
         let mut time = Duration::ZERO;
         if submit.wait {
             time = submit.wait_timeout.get_or_insert(Span(LONG_POLL)).0;
         }
         // Rows and parameters are JSON already. Sent as JSON, they keep their order and every digit.
-        let has_json = submit.each_row.is_some() || !submit.param.is_empty();
+        let has_json = submit.each_row.is_some()
+            || !submit.param.is_empty()
+            || submit.tasks.iter().any(|task| task.each_row.is_some() || !task.param.is_empty());
         let encoding = if has_json { Encoding::Json } else { Encoding::MessagePack };
         let encoded = encoding.encode(&submit);
         if encoded.len() > limits::SUBMISSION_BYTES {
@@ -234,7 +241,18 @@ impl Client {
     /// `into` is the folder to put them in, where `{index}` stands for each task's index. The
     /// default is `job-ID/{index}`, or the current folder for a job of one task.
     pub async fn fetch(&self, job: JobRef, into: Option<&str>) -> Result<Vec<PathBuf>, Error> {
-        fetch::download(&self.requester, job, into).await
+        self.fetch_counting(job, into, &AtomicU64::default()).await
+    }
+
+    /// Like [`fetch`](Self::fetch), for showing progress. It adds to `expected_bytes` the length of
+    /// each download that it learns of.
+    pub async fn fetch_counting(
+        &self,
+        job: JobRef,
+        into: Option<&str>,
+        expected_bytes: &AtomicU64,
+    ) -> Result<Vec<PathBuf>, Error> {
+        fetch::download(&self.requester, &self.objects, job, into, expected_bytes).await
     }
 
     /// All of the cluster's nodes.
@@ -259,6 +277,6 @@ impl Client {
 
     /// Puts bytes where a later request can name them. They are kept for ten minutes.
     pub async fn upload(&self, bytes: Bytes) -> Result<BlobRef, Error> {
-        upload::store(&self.requester, rand::random(), bytes, Retention::Brief).await
+        upload::store_briefly(&self.requester, bytes).await
     }
 }

@@ -2,29 +2,37 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
-use std::io;
+use std::io::{self, BufReader, Cursor, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use dunlin_protocol::Stream;
-use dunlin_protocol::api::{GetResults, GetStatus, JobRef, Status};
-use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use dunlin_protocol::api::{Binary, GetProducts, GetStatus, JobRef, Product, Status, TaskProduct};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::task::spawn_blocking;
 
 use crate::error::Error;
+use crate::objects::Objects;
 use crate::output;
-use crate::paging::Pages;
+use crate::paging::Pager;
 use crate::request::Requester;
 
+/// How much of an archive is read at a time.
+const BUFFER_BYTES: usize = 256 << 10;
 /// How many tasks' files are downloaded at once.
 const CONCURRENT_READS: usize = 4;
 /// Stands for each task's index in the name of the folder to unpack into.
 const INDEX: &str = "{index}";
 
-/// See [`Client::fetch`](crate::Client::fetch).
+/// See [`Client::fetch_counting`](crate::Client::fetch_counting).
 pub async fn download(
     requester: &Requester,
+    objects: &Objects,
     job: JobRef,
     into: Option<&str>,
+    expected_bytes: &AtomicU64,
 ) -> Result<Vec<PathBuf>, Error> {
     if into.is_some_and(|into| into.replace(INDEX, "").contains('{')) {
         return Err(Error::invalid("only `{index}` is filled in the folder's name"));
@@ -36,25 +44,50 @@ pub async fn download(
     let job = status.job;
     let into = into.map_or_else(|| default_folder(&status), str::to_owned);
 
-    let read_archive = |index| {
-        output::read_whole(requester, job, index, Stream::Files)
-            .map_ok(move |archive| (index, archive))
-    };
-    let without_output = GetResults { output: Some(Vec::new()), ..GetResults::all(job) };
-    let mut pages = Pages::new(requester.clone(), without_output);
-    let mut unpacker = Unpacker::default();
-    while let Some(tasks) = pages.next().await? {
-        let with_files = tasks.iter().filter(|task| task.exit.files_bytes > 0);
-        let indices: Vec<_> = with_files.map(|task| task.index).collect();
-        let mut archives = stream::iter(indices).map(read_archive).buffered(CONCURRENT_READS);
-        while let Some((index, archive)) = archives.try_next().await? {
-            let folder = into.replace(INDEX, &index.to_string());
-            unpacker.unpack(&archive, folder.as_ref()).map_err(|error| {
-                Error::invalid(format!("cannot put task {index}'s files in {folder}: {error}"))
-            })?;
+    let unpacker = Arc::new(Mutex::new(Unpacker::default()));
+    let fetch_one = |product: TaskProduct| {
+        let index = product.index;
+        let (folder, unpacker) = (into.replace(INDEX, &index.to_string()), Arc::clone(&unpacker));
+        async move {
+            let archive = open_archive(requester, objects, job, product).await?;
+            let unpacking = spawn_blocking(move || {
+                let mut unpacker = unpacker.lock().expect("no holder panics");
+                unpacker.unpack(archive, folder.as_ref()).map_err(|error| {
+                    Error::invalid(format!("cannot put task {index}'s files in {folder}: {error}"))
+                })
+            });
+            unpacking.await.expect("unpacking does not panic")
         }
+    };
+    let first = GetProducts { job, product: Product::Files, places: None, from: 0 };
+    let mut pager = Pager::new(requester.clone(), first);
+    while let Some(page) = pager.next().await? {
+        let lengths = page.products.iter().filter_map(|product| Some(product.object?.length()));
+        expected_bytes.fetch_add(lengths.sum(), Relaxed);
+        let products = stream::iter(page.products).map(Ok);
+        products.try_for_each_concurrent(CONCURRENT_READS, &fetch_one).await?;
     }
-    Ok(unpacker.written.into_iter().collect())
+    let unpacker = unpacker.lock().expect("no holder panics");
+    Ok(unpacker.written.iter().cloned().collect())
+}
+
+/// A long archive is downloaded to this client's scratch folder. Its file has no name by the time
+/// this returns, so it is gone once it has been read.
+async fn open_archive(
+    requester: &Requester,
+    objects: &Objects,
+    job: JobRef,
+    product: TaskProduct,
+) -> Result<Box<dyn Read + Send>, Error> {
+    let bytes = match (product.object, product.data) {
+        (Some(object), _) => {
+            let file = objects.fetch(object).await?.open()?;
+            return Ok(Box::new(BufReader::with_capacity(BUFFER_BYTES, file)));
+        }
+        (None, Some(Binary(bytes))) => bytes,
+        (None, None) => output::read_whole(requester, job, product.index, Stream::Files).await?,
+    };
+    Ok(Box::new(Cursor::new(bytes)))
 }
 
 fn default_folder(status: &Status) -> String {
@@ -69,7 +102,7 @@ struct Unpacker {
 
 impl Unpacker {
     /// Nothing is written outside `folder`.
-    fn unpack(&mut self, archive: &[u8], folder: &Path) -> io::Result<()> {
+    fn unpack(&mut self, archive: impl Read, folder: &Path) -> io::Result<()> {
         fs::create_dir_all(folder)?;
         let mut files = Vec::new();
         let mut folder_modes = Vec::new();

@@ -38,7 +38,7 @@ pub mod user_files;
 pub use dunlin_protocol::api;
 pub use dunlin_transport::Credentials;
 
-pub use crate::attach::attach;
+pub use crate::attach::{SendList, attach};
 pub use crate::batcher::{
     Arguments, Batcher, CallEvent, CallId, Delivery, Part, Reference, Returned, Target,
 };
@@ -49,3 +49,4 @@ pub use crate::error::Error;
 pub use crate::home::Home;
 pub use crate::output::Output;
 pub use crate::paging::{Paged, Pager, Pages};
+pub use crate::upload::{Hashing, Uploads};

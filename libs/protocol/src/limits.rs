@@ -14,7 +14,9 @@ pub const GRAPH_TASKS: usize = 1_000_000;
 pub const GRAPH_SHAPES: usize = 1024;
 /// Jobs that one job waits for.
 pub const AFTER_JOBS: usize = 10_000;
-/// Files that are sent with a job.
+/// Tasks in a sweep whose tasks are each sent files of their own.
+pub const SEND_EACH_TASKS: u32 = 1_000_000;
+/// Files that are sent to one task.
 pub const SEND_FILES: usize = 1000;
 /// Labels and counted resources of one task or one node.
 pub const NAMED_RESOURCES: usize = 64;

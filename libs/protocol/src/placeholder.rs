@@ -5,6 +5,7 @@
 //! gives `{name}`, and `{lbrace}` gives one opening brace wherever it stands.
 
 mod check;
+mod path;
 mod programs;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub(crate) use self::check::{Columns, Placeholders};
+pub use self::path::FilledPath;
 use crate::Input;
 
 /// The name of the placeholder that gives `{`.
@@ -58,6 +60,11 @@ impl<'a> Row<'a> {
 
     pub fn columns(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(AsRef::as_ref)
+    }
+
+    /// Each member's name and JSON text, in order.
+    pub(crate) fn members(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_ref(), value.get()))
     }
 
     /// The text that a column fills in. A string gives itself, null gives nothing, and any other
@@ -123,6 +130,11 @@ pub fn fill(text: &str, input: &Input, filling: Filling) -> String {
         // These braces are the inner pair of `{{name}}`. Dropping them leaves `{name}`.
         (value.is_some() || braces.have_short_escape()).then(|| (braces.span(), braces.name.into()))
     })
+}
+
+/// What the placeholder of this name gives.
+pub(crate) fn value_of(name: &str, input: &Input, filling: Filling) -> String {
+    fill(&format!("{{{name}}}"), input, filling)
 }
 
 /// Escapes `text`, so that [`fill`] gives it back unchanged and no check takes its braces for a

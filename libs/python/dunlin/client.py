@@ -189,45 +189,49 @@ class Executor(concurrent.futures.Executor):
                 given as text, such as "1-100".
             rows: Run a task for each of these mappings. Each value replaces its `{key}`.
             params: Run a task for each combination of these values. Each replaces its `{name}`.
-            send: Files and folders to copy to each task's folder before it starts.
+            send: Files and folders to copy to each task's folder before it starts. A path may be a
+                pattern such as "*.csv". With a placeholder in it, each task gets only its own.
             fetch: Files and folders to keep from each task's folder, for `Job.fetch` to download.
+                These may be patterns too.
         """
         if any(isinstance(items, str) for items in (command, lines, send, fetch)):
             raise TypeError("`command`, `lines`, `send` and `fetch` each take a list, not a string")
-        is_empty_array = False
-        # A request can hold text or a rising range as it is. Any other indices are listed.
-        is_rising_range = isinstance(array, range) and array.step > 0 and len(array) > 0
-        if not (array is None or isinstance(array, str) or is_rising_range):
-            array = ",".join(map(str, array))
-            is_empty_array = not array
-        fields: dict[str, Any] = {
-            "command": list(command),
-            "array": array,
-            "each_line": None if lines is None else list(lines),
-            "each_row": None if rows is None else list(rows),
-            "param": {
-                name: values if isinstance(values, str) else list(values)
-                for name, values in (params or {}).items()
-            },
-            "fetch": list(fetch),
-        }
-        sweeps = [fields["each_line"], fields["each_row"], *fields["param"].values()]
-        if is_empty_array or any(sweep == [] for sweep in sweeps):
+        sweep = _sweep_fields(lines, array, rows, params)
+        if sweep is None:
             return self._empty_job()
+        fields = {"command": list(command), "fetch": list(fetch), **sweep}
         return self._stored_job(*self._submit_commands(fields, send))
 
-    def submit_graph(self, tasks: Iterable[Mapping[str, Any]], *, send: Sequence[Path] = ()) -> Job:
+    def submit_graph(
+        self,
+        tasks: Iterable[Mapping[str, Any]],
+        *,
+        lines: Iterable[Path] | None = None,
+        array: Iterable[int] | str | None = None,
+        rows: Iterable[Mapping[str, object]] | None = None,
+        params: Mapping[str, Iterable[object] | str] | None = None,
+        send: Sequence[Path] = (),
+    ) -> Job:
         """Submits a job of commands that depend on each other. It returns once that is on disk.
 
+        `lines`, `array`, `rows` and `params` give the job a sweep, as in `submit_command`. Each
+        task that has a placeholder in its name then runs once for each item.
+
         Args:
-            tasks: A dictionary for each task, with its `name` and its `command`. A task may also
-                have `after`, a list of the names of the tasks that it must wait for.
+            tasks: A dictionary for each task, with the keys that a job file has for one. It needs a
+                `name` and a `command`. `after` lists the tasks that it must wait for, and whose
+                `outputs` it finds in its folder. `send` lists the files that it alone is sent.
             send: Files and folders to copy to each task's folder before it starts.
         """
+        if any(isinstance(items, str) for items in (lines, send)):
+            raise TypeError("`lines` and `send` each take a list, not a string")
         tasks = list(tasks)
         if not tasks:
             return self._empty_job()
-        return self._stored_job(*self._submit_commands({"tasks": tasks}, send))
+        sweep = _sweep_fields(lines, array, rows, params)
+        if sweep is None:
+            raise ValueError("the graph's sweep is empty; give it at least one item")
+        return self._stored_job(*self._submit_commands({"tasks": tasks, **sweep}, send))
 
     def job(self, id: str | int) -> Job:
         """Returns the job with this id, whichever client submitted it. The id may be "last"."""
@@ -358,6 +362,32 @@ class Client(Executor):
         if self._session.is_in_worker:
             return super()._abandon()
         self._session.abandon()
+
+
+def _sweep_fields(
+    lines: Iterable[Path] | None,
+    array: Iterable[int] | str | None,
+    rows: Iterable[Mapping[str, object]] | None,
+    params: Mapping[str, Iterable[object] | str] | None,
+) -> dict[str, Any] | None:
+    """Returns the fields of a request for this sweep, or None if it would have no tasks."""
+    # A request can hold text or a rising range as it is. Any other indices are listed.
+    is_rising_range = isinstance(array, range) and array.step > 0 and len(array) > 0
+    if not (array is None or isinstance(array, str) or is_rising_range):
+        array = ",".join(map(str, array))
+        if not array:
+            return None
+    fields: dict[str, Any] = {
+        "array": array,
+        "each_line": None if lines is None else list(lines),
+        "each_row": None if rows is None else list(rows),
+        "param": {
+            name: values if isinstance(values, str) else list(values)
+            for name, values in (params or {}).items()
+        },
+    }
+    sweeps = [fields["each_line"], fields["each_row"], *fields["param"].values()]
+    return None if any(sweep == [] for sweep in sweeps) else fields
 
 
 def _in_chunks(

@@ -180,7 +180,8 @@ def skip_empty_jobs(options: Options) -> Options:
 
     The cluster does not know of empty jobs, so a request must not name one.
     """
-    jobs = _dependencies(options, "after") + _dependencies(options, "after_any")
+    sources = _dependencies(options, "inputs_from")
+    jobs = _dependencies(options, "after") + _dependencies(options, "after_any") + sources
     if not any(isinstance(job, EmptyJob) for job in jobs):
         return options
     after: list[Job | str] = []
@@ -193,11 +194,14 @@ def skip_empty_jobs(options: Options) -> Options:
         else:
             same_option.append(job)
 
-    for job in _dependencies(options, "after"):
+    empty_sources = [job for job in sources if isinstance(job, EmptyJob)]
+    for job in _dependencies(options, "after") + empty_sources:
         add(job, after)
     for job in _dependencies(options, "after_any"):
         add(job, after_any)
     changed = options | {"after": after, "after_any": after_any}
+    if empty_sources:
+        changed["inputs_from"] = [job for job in sources if not isinstance(job, EmptyJob)]
     if not after_any:
         del changed["after_any"]
     return changed

@@ -216,6 +216,9 @@ impl Leader {
             Route::UploadedSubmission(upload) => {
                 self.uploads.submit(caller, asker, upload, &mut self.background)?
             }
+            Route::GrowingSubmission(submit) => {
+                self.uploads.submit_growing(caller, asker, submit, &mut self.background)?
+            }
             Route::Trainer(request) => {
                 self.background
                     .reply_later(caller, models::ask_trainer(self.bus.clone(), request))?;

@@ -15,6 +15,8 @@ pub enum Route {
     Upload(api::Upload),
     /// A submission that must first be read from the store of uploads.
     UploadedSubmission(BlobRef),
+    /// A submission that is short, but may stand for so many tasks that it takes long to check.
+    GrowingSubmission(Box<Submit>),
     Trainer(TrainingRequest),
     WritePiece(api::WritePiece),
     ReadPiece(api::ReadPiece),
@@ -73,6 +75,7 @@ pub fn route(subject: &str, encoding: Encoding, payload: &[u8]) -> Result<Route,
         }
         subjects::SUBMIT => match encoding.decode(payload)? {
             Submit { upload: Some(upload), .. } => return Ok(Route::UploadedSubmission(upload)),
+            submit if submit.may_grow() => return Ok(Route::GrowingSubmission(submit.into())),
             submit => submission(submit)?,
         },
         subjects::WAIT => {

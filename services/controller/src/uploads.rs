@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use dunlin_backlog::{Event, Request};
-use dunlin_protocol::api::{ApiError, Done, Encoding, ErrorCode, Upload};
+use dunlin_protocol::api::{ApiError, Done, Encoding, ErrorCode, Submit, Upload};
 use dunlin_protocol::limits;
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::units::Size;
@@ -76,17 +76,43 @@ impl Uploads {
         background: &mut Background,
     ) -> Result<(), ApiError> {
         check_size("an upload", upload.length, limits::SUBMISSION_BYTES as u64)?;
-        background.check_room()?;
         let Ok(permit) = Arc::clone(&self.decoding).try_acquire_owned() else {
             return Err(unavailable("other large submissions are being read; send this one again"));
         };
-        let bus = self.bus.clone();
         let store = self.temporary.clone();
+        self.submit_later(caller, asker, background, async move {
+            let _permit = permit;
+            read_submission(store, upload).await
+        })
+    }
+
+    /// The same for a submission that is at hand, and whose sweeps must be written out.
+    pub fn submit_growing(
+        &self,
+        caller: Caller,
+        asker: Asker,
+        submit: Box<Submit>,
+        background: &mut Background,
+    ) -> Result<(), ApiError> {
+        let decoding = Arc::clone(&self.decoding);
+        self.submit_later(caller, asker, background, async move {
+            let _permit = decoding.acquire().await;
+            check_aside(|| submission(*submit)).await
+        })
+    }
+
+    fn submit_later(
+        &self,
+        caller: Caller,
+        asker: Asker,
+        background: &mut Background,
+        request: impl Future<Output = Result<Request, ApiError>> + Send + 'static,
+    ) -> Result<(), ApiError> {
+        background.check_room()?;
+        let bus = self.bus.clone();
         let late = self.late.clone();
         background.spawn_limited(async move {
-            let request = read_submission(store, upload).await;
-            drop(permit);
-            match request {
+            match request.await {
                 Ok(request) => _ = late.send(Ok(Event::Request(caller, asker.sign(request)))),
                 Err(error) => caller.refuse(&bus, error).await,
             }
@@ -97,10 +123,14 @@ impl Uploads {
 
 async fn read_submission(store: Blobs, upload: BlobRef) -> Result<Request, ApiError> {
     let whole = store.get(upload).await.map_err(unavailable)?.ok_or_else(ApiError::no_upload)?;
-    // Checking millions of lines on this thread would hold up the replies to heartbeats.
-    let checked =
-        tokio::task::spawn_blocking(move || submission(Encoding::of(&whole).decode(&whole)?));
-    checked.await.map_err(unavailable)?
+    check_aside(move || submission(Encoding::of(&whole).decode(&whole)?)).await
+}
+
+/// Checking millions of tasks on this thread would hold up the replies to heartbeats.
+async fn check_aside(
+    check: impl FnOnce() -> Result<Request, ApiError> + Send + 'static,
+) -> Result<Request, ApiError> {
+    tokio::task::spawn_blocking(check).await.map_err(unavailable)?
 }
 
 fn check_size(what: &str, bytes: u64, limit: u64) -> Result<(), ApiError> {

@@ -51,7 +51,7 @@ pub use output::{Cursor, GetOutput, OutputPage};
 pub use pools::{GetPools, PoolView, Pools, RemovePool, SetPool};
 pub use request::{Done, Request, SUBJECTS, Visitor, visit_requests};
 pub use retry::Retry;
-pub use submit::{Attachment, GraphTask, Submit, headings};
+pub use submit::{Attachment, GraphTask, NamedFile, NamedFiles, Submit, WantedPath, headings};
 pub use tasks::{
     Collect, Collected, ExitView, Explain, Failed, GetResults, Results, StepView, TaskState,
     TaskView,

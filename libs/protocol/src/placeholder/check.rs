@@ -50,6 +50,10 @@ impl Placeholders {
         }
     }
 
+    pub fn contains(&self, name: &str) -> bool {
+        self.are_numbers(name).is_some()
+    }
+
     /// Whether all the values of a placeholder are numbers, or `None` if there is no such
     /// placeholder.
     fn are_numbers(&self, name: &str) -> Option<bool> {

@@ -3,15 +3,17 @@
 //! The file's keys are the fields of [`Submit`], so a new option needs no code here. The exceptions
 //! are `each_line`, `each_row`, `each_json` and `send`, which may name files as their flags do.
 
+use std::mem;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use dunlin_client::SendList;
 use dunlin_protocol::api::{Encoding, Submit, too_many_in_graph};
 use dunlin_protocol::limits;
 use dunlin_protocol::units::Size;
 use toml::{Table, Value};
 
-use super::sweeps::{SweepOptions, text};
+use super::sweeps::{SweepOptions, TaskSweeps, text};
 use crate::failure::Failure;
 
 /// About how much of a graph is parsed at once. Parsing takes some 40 times as much memory as the
@@ -25,6 +27,8 @@ pub struct JobFile {
     pub request: Submit,
     /// The file of lines or rows that the job names. It has not been read yet.
     pub sweep: SweepOptions,
+    /// The files to send, which cannot be looked for until the sweep has been read.
+    pub send: SendList,
 }
 
 /// A job file's text, parsed.
@@ -34,25 +38,24 @@ struct Document {
     keys: Table,
     /// Each task of the graph as JSON, which takes far less memory than a parsed table.
     tasks: Vec<String>,
+    task_sweeps: TaskSweeps,
 }
 
 impl JobFile {
     /// Reads the job at `path`. The paths in it are relative to `folder`.
     pub fn read(path: &Path, folder: &Path) -> Result<Self> {
         let mut document = text::read(path, Document::parse)?;
-        let sweep = SweepOptions {
-            each_line: document.take_path("each_line", folder),
-            each_row: document.take_path("each_row", folder),
-            each_json: document.take_path("each_json", folder),
-            ..SweepOptions::default()
-        };
+        let sweep = SweepOptions::take_from(&mut document.keys, folder);
         let send = document.keys.remove("send").map(Value::try_into::<Vec<PathBuf>>).transpose();
         let send = send.map_err(|_| Failure::unusable(path, "`send` must be a list of paths"))?;
 
+        let task_sweeps = mem::take(&mut document.task_sweeps);
         let mut request =
             document.into_request().map_err(|cause| Failure::unusable(path, cause))?;
-        dunlin_client::attach(&mut request, folder, &send.unwrap_or_default())?;
-        Ok(Self { request, sweep })
+        task_sweeps.read(&mut request.tasks, folder)?;
+        let mut list = SendList::new(folder);
+        list.extend(folder, send.unwrap_or_default());
+        Ok(Self { request, sweep, send: list })
     }
 }
 
@@ -73,7 +76,12 @@ impl Document {
         for (key, value) in piece {
             match value {
                 Value::Array(tasks) if key == "task" || key == "tasks" => {
-                    self.tasks.extend(tasks.into_iter().map(to_json));
+                    for mut task in tasks {
+                        if let Value::Table(task) = &mut task {
+                            self.task_sweeps.take_from(task, self.tasks.len());
+                        }
+                        self.tasks.push(to_json(task));
+                    }
                 }
                 _ if self.keys.contains_key(&key) => return Err(format!("`{key}` is given twice")),
                 value => {
@@ -85,13 +93,6 @@ impl Document {
             return Err(too_many_in_graph());
         }
         Ok(())
-    }
-
-    /// Removes `key` if its value is a file's name. A list stays, and is decoded with the rest.
-    fn take_path(&mut self, key: &str, folder: &Path) -> Option<PathBuf> {
-        let path = folder.join(self.keys.get(key)?.as_str()?);
-        self.keys.remove(key);
-        Some(path)
     }
 
     /// Decodes the job by way of JSON, so that it gets the same errors as any other request.
@@ -176,7 +177,10 @@ mod tests {
         let mut whole: Table = text.parse().unwrap();
         let Some(Value::Array(tasks)) = whole.remove("task") else { unreachable!() };
         let tasks = tasks.into_iter().map(to_json).collect();
-        assert!(Document::parse(&text).unwrap() == Document { keys: whole, tasks });
+        assert!(
+            Document::parse(&text).unwrap()
+                == Document { keys: whole, tasks, ..Document::default() }
+        );
 
         let refusal = Document::parse(&format!("{text}oops\n")).unwrap_err();
         assert!(refusal.starts_with(&format!("line {} ", text.lines().count() + 1)), "{refusal}");

@@ -12,6 +12,7 @@ mod run;
 mod status;
 mod submit;
 mod sweeps;
+mod transfers;
 mod wait;
 
 pub use explain::explain;

@@ -1,20 +1,24 @@
 //! `dunlin run`.
 
 use std::io::{self, Write};
+use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use dunlin_client::Client;
+use dunlin_client::{Client, Error, Uploads};
 use dunlin_protocol::Stream;
-use dunlin_protocol::api::{Cancel, Data, ExitView, Status, Submit, Submitted, TaskState};
+use dunlin_protocol::api::{
+    Cancel, Data, ErrorCode, ExitView, Status, Submit, Submitted, TaskState,
+};
 use dunlin_protocol::units::Span;
 use tokio::time::timeout;
 
-use super::logs;
+use super::job_file::JobFile;
 use super::options::TaskOptions;
 use super::sweeps::SweepOptions;
 use super::wait::{PendingReasonTracker, REFRESH};
+use super::{logs, transfers};
 use crate::failure::FAILED;
 use crate::print::{Printer, printable};
 use crate::settings::GlobalOptions;
@@ -28,16 +32,17 @@ const TIMED_OUT: u8 = 124;
 const NOT_STARTED: u8 = 127;
 
 pub async fn run(options: TaskOptions, global: &GlobalOptions, print: Printer) -> Result<ExitCode> {
-    let mut request = options.apply(Submit::default(), ".".as_ref(), SweepOptions::default())?;
+    let mut request = options.apply(JobFile::default(), ".".as_ref(), SweepOptions::default())?;
     request.key.get_or_insert_with(dunlin_client::new_key);
     let client = global.client().await?;
-    let stop = signals::stop()?;
+    let uploads = transfers::prepare(&mut request, &client).await?;
+    let mut stop = pin!(signals::stop()?);
 
     // The task is cancelled if nobody is left to read its output: that is, if this process is told
     // to stop, or can no longer write.
     let outcome = tokio::select! {
-        outcome = submit_and_follow(request.clone(), &client, print) => outcome,
-        exit_code = stop => {
+        outcome = submit_and_follow(request.clone(), &uploads, &client, print) => outcome,
+        exit_code = &mut stop => {
             cancel(request, &client).await;
             return Ok(exit_code);
         }
@@ -45,16 +50,23 @@ pub async fn run(options: TaskOptions, global: &GlobalOptions, print: Printer) -
     if outcome.as_ref().is_err_and(|error| error.is::<io::Error>()) {
         cancel(request, &client).await;
     }
-    conclude(outcome?, &client, print).await
+    let status = outcome?;
+    tokio::select! {
+        exit_code = conclude(status, &client, print) => exit_code,
+        exit_code = stop => Ok(exit_code),
+    }
 }
 
 /// The job's id may not be known yet, so this finds it by sending the request and its key again.
 async fn cancel(request: Submit, client: &Client) {
     let cancel = async {
-        let job = client.submit(request).await?.job();
-        client.request(&Cancel { job, task: None }).await
+        match client.submit(request).await {
+            // Its files have not all been sent, so there is no job.
+            Err(Error::Refused(refusal)) if refusal.code == ErrorCode::NotFound => Ok(()),
+            sent => client.request(&Cancel { job: sent?.job(), task: None }).await.map(drop),
+        }
     };
-    if !matches!(timeout(signals::CANCEL_TIMEOUT, cancel).await, Ok(Ok(_))) {
+    if !matches!(timeout(signals::CANCEL_TIMEOUT, cancel).await, Ok(Ok(()))) {
         eprintln!(
             "dunlin: the cluster does not answer, so the task may still run; see `dunlin jobs`"
         );
@@ -66,7 +78,7 @@ async fn conclude(status: Status, client: &Client, print: Printer) -> Result<Exi
     print.show(&status, "")?;
     let exit = status.exit.unwrap_or_default();
     if exit.files_bytes > 0 {
-        client.fetch(status.job, None).await?;
+        transfers::fetch(status.job, None, client).await?;
     }
     if status.state == TaskState::Cancelled {
         let reason = match status.reason {
@@ -93,9 +105,14 @@ async fn conclude(status: Status, client: &Client, print: Printer) -> Result<Exi
 
 /// Submits the task and returns its final status. Meanwhile it shows the task's output as that
 /// arrives, unless the user asked for JSON.
-async fn submit_and_follow(request: Submit, client: &Client, print: Printer) -> Result<Status> {
-    let submitted =
-        client.submit(Submit { wait: true, wait_timeout: Some(Span(QUICK)), ..request }).await?;
+async fn submit_and_follow(
+    request: Submit,
+    uploads: &Uploads,
+    client: &Client,
+    print: Printer,
+) -> Result<Status> {
+    let request = Submit { wait: true, wait_timeout: Some(Span(QUICK)), ..request };
+    let submitted = transfers::submit(request, uploads, client).await?;
     let job = submitted.job();
     let mut reasons = PendingReasonTracker::default();
     let mut say_why_it_waits = |status: &Status| {

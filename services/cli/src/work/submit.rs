@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use dunlin_client::Client;
-use dunlin_protocol::api::{GetStatus, JobRef, Retry, Submit, Submitted};
+use dunlin_protocol::api::{Attachment, Data, GetStatus, JobRef, Retry, Submit, Submitted};
 use dunlin_protocol::units::Span;
 use dunlin_protocol::{Body, Command, JobSpec, placeholder};
 use serde_json::json;
@@ -13,7 +13,7 @@ use serde_json::json;
 use super::job_file::JobFile;
 use super::options::{Flags, Retryable, TaskOptions};
 use super::sweeps::SweepOptions;
-use super::wait;
+use super::{transfers, wait};
 use crate::print::{Printer, printable};
 use crate::settings::GlobalOptions;
 
@@ -26,6 +26,7 @@ const SHOWN: u32 = 10;
   dunlin submit --each-row runs.csv --retries 2 -- ./fit {input} --rate {rate}
   dunlin submit --param rate=0.1,0.5 --param seed=1-10 --dry-run -- ./fit {rate} {seed}
   dunlin submit --send fit.py --fetch model.pt --gpus 1 -- python3 fit.py
+  dunlin submit --each-row samples.csv --send {reads} --fetch '*.html' -- fastqc {reads}
   dunlin submit --after last -- ./report"#)]
 pub struct SubmitOptions {
     /// Show progress until the job is over, and exit with 1 unless it succeeded
@@ -79,15 +80,14 @@ pub async fn submit(
         Some(path) => JobFile::read(path, folder)?,
         None => JobFile::default(),
     };
-    let request = options.task.apply(file.request, folder, options.sweep.or(file.sweep))?;
+    let mut request = options.task.apply(file, folder, options.sweep)?;
     if options.dry_run {
         return preview(request, print).map(|()| ExitCode::SUCCESS);
     }
     let client = global.client().await?;
-    let submitted = client
-        .submit(Submit { wait: options.wait, wait_timeout: Some(Span(wait::REFRESH)), ..request })
-        .await?;
-    announce(submitted, &client, print).await
+    let uploads = transfers::prepare(&mut request, &client).await?;
+    let request = Submit { wait: options.wait, wait_timeout: Some(Span(wait::REFRESH)), ..request };
+    announce(transfers::submit(request, &uploads, &client).await?, &client, print).await
 }
 
 pub async fn retry(options: RetryOptions, client: &Client, print: Printer) -> Result<ExitCode> {
@@ -126,9 +126,12 @@ async fn announce(submitted: Submitted, client: &Client, print: Printer) -> Resu
 }
 
 /// Checks the job here, without a cluster, and shows the commands of its first tasks.
-fn preview(request: Submit, print: Printer) -> Result<()> {
-    // The files have not been uploaded, so their contents would count against the command's size.
-    let spec = Submit { send: Default::default(), ..request }.into_spec()?;
+fn preview(mut request: Submit, print: Printer) -> Result<()> {
+    // The files have been found, and need not be read.
+    for file in request.attachments_mut().flatten() {
+        *file = Attachment::Inline(Data::default());
+    }
+    let spec = request.into_spec()?;
     let tasks = (0..spec.inputs.count().min(SHOWN)).map(|ordinal| {
         json!({ "index": spec.inputs.index(ordinal), "command": filled_command(&spec, ordinal) })
     });

@@ -11,10 +11,11 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use dunlin_objects::{Draft, Folder, Unfiled};
+use dunlin_protocol::placeholder::FilledPath;
 use rustix::io::Errno;
 use tar::{Builder, Header};
 
-use super::patterns::{Given, Selector};
+use super::patterns::{Given, select};
 
 /// How much is read from a file, and written to an archive, at once.
 const BUFFER_BYTES: usize = 512 << 10;
@@ -59,7 +60,7 @@ struct FolderId {
 /// Packs what the selectors name in `folder`. An archive of over `inline_bytes` becomes an object.
 pub(super) fn pack(
     folder: &Path,
-    selectors: &[Selector],
+    selectors: &[FilledPath],
     given: &Given,
     objects: &Folder,
     inline_bytes: usize,
@@ -73,7 +74,7 @@ pub(super) fn pack(
         is_spoilt: false,
     };
     for selector in selectors {
-        let names = selector.select(folder, given);
+        let names = select(selector, folder, given);
         if names.is_empty() {
             let message = format!("it left no file that matches `{:.200}`", selector.name);
             packer.first_error.get_or_insert(message);

@@ -9,13 +9,14 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use dunlin_objects::Folder;
-use dunlin_protocol::{Artifact, Command, Ending, Exit, Output, Run, SentFile, placeholder};
+use dunlin_protocol::placeholder::{self, FilledPath};
+use dunlin_protocol::{Artifact, Command, Ending, Exit, Output, Run, SentFile};
 use futures_util::future::try_join_all;
 use tokio::task::spawn_blocking;
 
 use super::archive::{self, Archive, Packed};
-use super::inputs;
-use super::patterns::{Given, Selector};
+use super::patterns::Given;
+use super::{contents, inputs};
 use crate::supervisor::process::folder::WorkingFolder;
 use crate::supervisor::process::program;
 use crate::supervisor::run_queue::RunQueue;
@@ -51,7 +52,7 @@ pub(super) async fn stage(
     let (root, objects) = (folder.path().to_owned(), Arc::clone(values.folder()));
     let has_patterns = selectors(&command.fetch, command, run)
         .chain(selectors(&command.outputs, command, run))
-        .any(|selector| selector.is_pattern());
+        .any(|selector| selector.pattern.is_some());
     let mut writing = spawn_blocking(move || {
         let mut paths = write_sent(&sent, &argv, &root, &objects)?;
         let unpacked = inputs::unpack(&archives, &root, &objects);
@@ -90,7 +91,7 @@ fn write_sent(
                 program::is_program(&bytes) || name.ends_with(".sh") || invoked.contains(&path);
             let mode = file.mode & 0o777 | if is_runnable { 0o500 } else { 0o400 };
             fs::create_dir_all(path.parent().unwrap_or(root))?;
-            fs::write(&path, &bytes)?;
+            contents::copy(contents, 0..bytes.len() as u64, objects, &mut File::create(&path)?)?;
             set_metadata(&path, mode, file.modified)
         };
         write().map_err(|error| failure(name, error))?;
@@ -144,8 +145,8 @@ pub(super) async fn collect(
     }
 }
 
-fn selectors(names: &[String], command: &Command, run: &Run) -> impl Iterator<Item = Selector> {
-    names.iter().map(|name| Selector::new(name, command, run))
+fn selectors(names: &[String], command: &Command, run: &Run) -> impl Iterator<Item = FilledPath> {
+    names.iter().map(|name| FilledPath::new(name, &run.input, command.filling))
 }
 
 fn fill_all(texts: &[String], command: &Command, run: &Run) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Cursor, Write};
+use std::io::{self, Cursor};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
@@ -12,6 +12,7 @@ use dunlin_protocol::api::Product;
 use dunlin_protocol::{Command, Ending, JobId, Value};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use super::contents;
 use crate::messages::Shortage;
 use crate::supervisor::values::{ValueFetcher, bytes_of};
 
@@ -107,7 +108,7 @@ pub(super) fn unpack(
                 return Err(io::Error::other(format!("{path:?} is not below the task's folder")));
             }
             let path = root.join(path);
-            write(entry, &bytes, &path)?;
+            write(entry, &archive.contents, objects, &path)?;
             written.push(path);
         }
     }
@@ -115,7 +116,12 @@ pub(super) fn unpack(
 }
 
 /// `archive` is all of the archive that `entry` is in.
-fn write(mut entry: tar::Entry<'_, impl io::Read>, archive: &[u8], path: &Path) -> io::Result<()> {
+fn write(
+    mut entry: tar::Entry<'_, impl io::Read>,
+    archive: &Value,
+    objects: &Folder,
+    path: &Path,
+) -> io::Result<()> {
     let kind = entry.header().entry_type();
     if kind.is_dir() {
         return fs::create_dir_all(path);
@@ -126,11 +132,9 @@ fn write(mut entry: tar::Entry<'_, impl io::Read>, archive: &[u8], path: &Path) 
     if !kind.is_file() {
         return entry.unpack(path).map(drop);
     }
-    // One write of the whole file is several times faster than the library's many small ones.
-    let contents = archive.get(entry.raw_file_position() as usize..);
-    let contents = contents.and_then(|rest| rest.get(..entry.size() as usize));
+    let start = entry.raw_file_position();
     let mut file = File::create_new(path)?;
-    file.write_all(contents.ok_or(io::ErrorKind::UnexpectedEof)?)?;
+    contents::copy(archive, start..start + entry.size(), objects, &mut file)?;
     file.set_modified(UNIX_EPOCH + Duration::from_secs(entry.header().mtime()?))?;
     file.set_permissions(Permissions::from_mode(entry.header().mode()? & 0o777 | 0o400))
 }

@@ -3,6 +3,7 @@
 mod archive;
 mod background;
 mod capture;
+mod contents;
 mod files;
 mod inputs;
 mod patterns;

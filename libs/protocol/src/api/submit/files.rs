@@ -1,6 +1,7 @@
 //! The files that a submission sends to its tasks, and those that it asks to keep.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,8 +16,24 @@ use crate::{Command, ObjectId, SentFile, Value};
 #[serde(untagged)]
 pub enum Attachment {
     Stored(BlobRef),
-    Object { object: ObjectId },
+    Object {
+        object: ObjectId,
+    },
     Inline(Data),
+    /// A file on the submitter's machine. A client reads it, and puts one of the other forms here.
+    #[serde(skip)]
+    Local(PathBuf),
+}
+
+impl Attachment {
+    pub(super) fn into_value(self) -> Result<Value, String> {
+        match self {
+            Self::Stored(blob) => Ok(Value::Stored(blob)),
+            Self::Object { object } => Ok(Value::Object(object)),
+            Self::Inline(Data(bytes)) => Ok(Value::Inline(bytes)),
+            Self::Local(path) => Err(format!("the file {path:?} has not been read")),
+        }
+    }
 }
 
 /// Joins a submission's three maps by path into one list, of the files and then the folders.
@@ -24,7 +41,7 @@ pub(super) fn sent_files(
     attachments: BTreeMap<String, Attachment>,
     mut modes: BTreeMap<String, u32>,
     times: &BTreeMap<String, u64>,
-) -> Vec<SentFile> {
+) -> Result<Vec<SentFile>, String> {
     let sent = |path: String, mode, contents| {
         let modified = times.get(&path).copied();
         SentFile { path, mode, contents, modified }
@@ -32,16 +49,11 @@ pub(super) fn sent_files(
     let mut files = Vec::new();
     for (path, attachment) in attachments {
         let mode = modes.remove(&path).unwrap_or(SentFile::DEFAULT_MODE);
-        let contents = match attachment {
-            Attachment::Stored(blob) => Value::Stored(blob),
-            Attachment::Object { object } => Value::Object(object),
-            Attachment::Inline(Data(bytes)) => Value::Inline(bytes),
-        };
-        files.push(sent(path, mode, Some(contents)));
+        files.push(sent(path, mode, Some(attachment.into_value()?)));
     }
     // A path that has a mode but no contents is a folder.
     files.extend(modes.into_iter().map(|(path, mode)| sent(path, mode, None)));
-    files
+    Ok(files)
 }
 
 /// Checks the paths of the files that a command sends and fetches.

@@ -5,11 +5,16 @@ use std::mem;
 use std::sync::Arc;
 
 use super::GraphTask;
+use super::own_files::OwnFiles;
+use super::steps::Steps;
+use super::sweep::Sweep;
 use super::template::{TaskDefaults, Tasks};
 use crate::api::checks::{check_command, check_name};
 use crate::api::lists::too_many_in_graph;
 use crate::units::{Size, Span};
-use crate::{Body, Command, InputFiles, Inputs, JobId, TaskId, Template, Vertex, limits};
+use crate::{
+    Body, Command, InputFiles, Inputs, JobId, TaskId, Template, Vertex, limits, placeholder,
+};
 
 /// How many tasks of a cycle an error names.
 const CYCLE_SHOWN: usize = 20;
@@ -26,15 +31,25 @@ impl Graph {
     }
 
     /// `shared` has the folder, variables and files that the job gives to every task. Each task's
-    /// input is its name.
+    /// input is its name. `sweep` is the job's own.
     pub fn into_tasks(
         mut self,
         mut shared: Command,
+        sweep: Option<Sweep>,
+        mut files: OwnFiles,
         defaults: &TaskDefaults,
     ) -> Result<Tasks, String> {
         let inherited_env = mem::take(&mut shared.inherited_env);
+        if sweep.is_some() || self.tasks.iter().any(GraphTask::has_own_sweep) {
+            let names = placeholder::names(shared.env.values().chain(&shared.fetch));
+            let steps = Steps::new(&self.tasks, sweep.as_ref(), &names)?;
+            self.tasks = steps.expand(&shared, defaults.kind.is_some())?;
+            // Each task has these now, filled in.
+            shared.env.clear();
+            shared.fetch.clear();
+        }
         self.check_size(&shared)?;
-        let mut graph = self.vertices(&shared, defaults)?;
+        let mut graph = self.vertices(&shared, &mut files, defaults)?;
         check_shapes(&graph)?;
         let parents = self.link(&mut graph)?;
         if let Some(cycle) = find_cycle(&graph, &parents) {
@@ -51,7 +66,7 @@ impl Graph {
         }
         let kind = defaults.kind_of(&template.body);
         let inputs = Inputs::values(self.tasks.into_iter().map(|task| task.name.into()).collect());
-        Ok(Tasks { template: Arc::new(template), inputs, graph, kind })
+        Ok(Tasks { template: Arc::new(template), inputs, graph, own_files: Vec::new(), kind })
     }
 
     fn check_size(&self, shared: &Command) -> Result<(), String> {
@@ -73,12 +88,13 @@ impl Graph {
     fn vertices(
         &mut self,
         shared: &Command,
+        files: &mut OwnFiles,
         defaults: &TaskDefaults,
     ) -> Result<Vec<Vertex>, String> {
         let mut vertices = Vec::with_capacity(self.tasks.len());
         for (number, task) in (1..).zip(&mut self.tasks) {
             check_name("name", &task.name).map_err(|cause| format!("task {number}: {cause}"))?;
-            let vertex = take_vertex(task, shared, defaults);
+            let vertex = take_vertex(task, shared, files, defaults);
             vertices.push(vertex.map_err(|cause| format!("the task `{}`: {cause}", task.name))?);
         }
         Ok(vertices)
@@ -150,6 +166,7 @@ impl Graph {
 fn take_vertex(
     task: &mut GraphTask,
     shared: &Command,
+    files: &mut OwnFiles,
     defaults: &TaskDefaults,
 ) -> Result<Vertex, String> {
     let mut command = Command { argv: mem::take(&mut task.command), ..shared.clone() };
@@ -157,6 +174,7 @@ fn take_vertex(
     command.fetch.append(&mut task.fetch);
     command.outputs.clone_from(&task.outputs);
     check_command(&command)?;
+    files.add_to(&mut command, mem::take(&mut task.send).into_iter())?;
     let template = defaults.template(Body::Command(command), task)?;
     let kind = task.kind.take().unwrap_or_else(|| defaults.kind_of(&template.body));
     check_name("kind", &kind)?;

@@ -2,20 +2,27 @@
 //!
 //! `request` declares the fields, and is where to add an option. `spec` takes a submission apart,
 //! and hands each part to the type that checks it: a sweep, a graph or a set of calls.
+//! `steps` makes plain tasks of a graph's sweeps, and `wanted` tells a client which files to send.
 
+mod after;
 mod calls;
 mod files;
 mod graph;
 mod graph_task;
+mod own_files;
 mod paths;
 mod ranges;
 mod request;
 mod spec;
+mod steps;
 mod sweep;
 mod template;
 #[cfg(test)]
 mod tests;
+mod wanted;
 
 pub use files::Attachment;
 pub use graph_task::GraphTask;
+pub use own_files::{NamedFile, NamedFiles};
 pub use request::{Submit, headings};
+pub use wanted::WantedPath;

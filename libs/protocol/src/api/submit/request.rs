@@ -18,7 +18,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::headings::{DEADLINES, FAILURES, NEEDS, ORDER};
-use super::{Attachment, GraphTask};
+use super::{Attachment, GraphTask, NamedFiles};
 use crate::api::checks::{check_group, check_limit, check_name, check_weight};
 use crate::api::options::with_options;
 use crate::api::{JobRef, Json, TaskRef, lists};
@@ -56,7 +56,8 @@ with_options! {
         /// rows. A parameter is a list of values, or text that holds either ranges as for `array`
         /// or words separated by commas. The last parameter varies fastest.
         pub param: IndexMap<String, Json>,
-        /// Makes the job a graph of these tasks. The job's options are the tasks' defaults.
+        /// Makes the job a graph of these tasks. The job's options are the tasks' defaults, and its
+        /// sweep is for each task that has a placeholder in its name.
         #[serde(alias = "task", deserialize_with = "lists::in_graph")]
         pub tasks: Vec<GraphTask>,
         /// Makes the job one of calls, which run on the workers of the pool with this name.
@@ -119,8 +120,16 @@ with_options! {
         /// When each file or folder that is sent was last changed, by path, in nanoseconds since
         /// 1970. The default is the time at which a task gets its copy.
         pub send_times: BTreeMap<String, u64>,
+        /// Paths with placeholders. Each task of a sweep fills them in, and is sent what `files` has
+        /// for them.
+        #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "lists::words")]
+        pub send_each: Vec<String>,
+        /// Files that go only to the tasks that name them, in `send_each` or in the `send` of a
+        /// graph's task. Each key is such a path, with its placeholders filled in.
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        pub files: BTreeMap<String, NamedFiles>,
         /// Files or folders that each task leaves, and that are kept with its result. The paths may
-        /// hold placeholders.
+        /// hold placeholders, and may be patterns such as `*.png`.
         #[serde(deserialize_with = "lists::words")]
         pub fetch: Vec<String>,
         /// Environment variables for each task. In a sweep, the values may hold placeholders.

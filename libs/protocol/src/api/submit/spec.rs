@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::path::Path;
 
-use super::Submit;
 use super::calls::Calls;
 use super::files::sent_files;
 use super::graph::Graph;
+use super::own_files::OwnFiles;
 use super::sweep::{FilledTexts, Sweep};
 use super::template::{TaskDefaults, Tasks};
+use super::{Attachment, GraphTask, NamedFiles, Submit};
 use crate::api::checks::{check_command, check_name};
 use crate::api::{ApiError, lists};
 use crate::placeholder::{self, Filling, Row};
@@ -20,14 +21,38 @@ impl Submit {
     /// Whether the job has files to send or to keep, and so is best run in scratch folders.
     pub fn has_files(&self) -> bool {
         !(self.send.is_empty() && self.send_modes.is_empty() && self.fetch.is_empty())
-            || !self.inputs_from.is_empty()
-            || self.tasks.iter().any(|task| !(task.fetch.is_empty() && task.outputs.is_empty()))
+            || !(self.send_each.is_empty() && self.inputs_from.is_empty())
+            || self.tasks.iter().any(|task| task.paths().next().is_some())
     }
 
-    /// The names in braces in all the texts that a sweep fills in.
+    /// The contents of the files that every task is sent, and then those of each entry of `files`.
+    pub fn attachments_mut(&mut self) -> impl Iterator<Item = Vec<&mut Attachment>> {
+        let own = self.files.values_mut().map(NamedFiles::attachments_mut);
+        [self.send.values_mut().collect()].into_iter().chain(own)
+    }
+
+    /// Whether the job as a whole has an array, lines, rows or parameters.
+    pub fn has_sweep(&self) -> bool {
+        self.array.is_some()
+            || self.each_line.is_some()
+            || self.each_row.is_some()
+            || !self.param.is_empty()
+    }
+
+    /// Whether checking the job may take far longer than the size of the request suggests.
+    pub fn may_grow(&self) -> bool {
+        let is_swept_graph = self.has_sweep() && !self.tasks.is_empty();
+        is_swept_graph || !self.files.is_empty() || self.tasks.iter().any(GraphTask::has_own_sweep)
+    }
+
+    /// The names in braces in all the texts that the job's own sweep fills in.
     pub fn placeholders(&self) -> BTreeSet<&str> {
-        let Self { command: argv, env, cwd, fetch, affinity, .. } = self;
-        FilledTexts { argv, env, cwd, fetch, affinity }.names()
+        let Self { command: argv, env, cwd, fetch, send_each, affinity, .. } = self;
+        let mut names = FilledTexts { argv, env, cwd, fetch, send_each, affinity }.names();
+        for task in self.tasks.iter().filter(|task| task.wants_jobs_sweep()) {
+            names.extend(task.placeholders().iter().filter(|it| !task.param.contains_key(**it)));
+        }
+        names
     }
 
     /// Settles `cwd` for a submitter whose own folder is `here`, an absolute path. A relative `cwd`
@@ -63,8 +88,20 @@ impl Submit {
         value.is_some_and(|value| value.starts_with('/'))
     }
 
+    pub(super) fn clone_sweep(&self) -> Option<Sweep> {
+        self.has_sweep().then(|| Sweep {
+            array: self.array.clone(),
+            lines: self.each_line.clone(),
+            rows: self.each_row.clone(),
+            parameters: self.param.clone(),
+        })
+    }
+
+    /// What the job's tasks fill in on their nodes. A graph's are filled in before they are stored.
     fn filling(&self) -> Filling {
-        if self.each_row.is_some() || !self.param.is_empty() {
+        if !self.tasks.is_empty() {
+            Filling::Nothing
+        } else if self.each_row.is_some() || !self.param.is_empty() {
             Filling::Row
         } else if self.each_line.is_some() {
             Filling::Line
@@ -85,7 +122,7 @@ impl Submit {
     }
 
     fn check(mut self) -> Result<JobSpec, String> {
-        let Tasks { template, inputs, graph, kind } = self.take_tasks()?;
+        let Tasks { template, inputs, graph, own_files, kind } = self.take_tasks()?;
         let after = self.dependencies()?;
         let key = self.key.take();
         if let Some(key) = &key {
@@ -97,66 +134,66 @@ impl Submit {
         }
         self.hidden |= is_of_calls;
         let options = self.into_options(kind)?;
-        Ok(JobSpec {
-            template,
-            inputs,
-            graph,
-            after,
-            key,
-            retry_of: None,
-            options,
-            own_files: Vec::new(),
-        })
+        Ok(JobSpec { template, inputs, graph, after, key, retry_of: None, options, own_files })
     }
 
     /// Decides whether the job is a graph, calls or a command, and makes its tasks accordingly.
     fn take_tasks(&mut self) -> Result<Tasks, String> {
-        let command = self.take_command();
+        let command = self.take_command()?;
         let sweep = self.take_sweep();
         let calls = self.take_calls();
         let graph = Graph::new(mem::take(&mut self.tasks));
+        let files = OwnFiles::new(mem::take(&mut self.files))?;
         let defaults = self.task_defaults();
 
         if calls.has_function_or_arguments() && !calls.has_workers() {
             return Err("a call needs a `pool`; `dunlin pool set` defines one".into());
         }
+        if !self.send_each.is_empty() && (sweep.is_none() || graph.is_some()) {
+            return Err(format!(
+                "only a sweep of one command can send each task its own `{:.200}`; in a graph, give \
+                 `send` to the tasks that need the file",
+                self.send_each[0]
+            ));
+        }
         if let Some(graph) = graph {
-            if !command.argv.is_empty() || sweep.is_some() || calls.has_workers() {
+            if !command.argv.is_empty() || calls.has_workers() {
                 return Err("a graph's tasks each have their own command, so the job cannot also \
-                            have a command, a sweep or calls"
+                            have a command or calls"
                     .into());
             }
-            return graph.into_tasks(command, &defaults);
+            return graph.into_tasks(command, sweep, files, &defaults);
         }
         if calls.has_workers() {
             return calls.into_tasks(command, sweep.is_some(), &defaults);
         }
         check_command(&command)?;
         let inputs = match sweep {
-            Some(sweep) => sweep.into_inputs(&command, &self.affinity)?,
+            Some(sweep) => sweep.into_inputs(&command, &self.send_each, &self.affinity)?,
             None => Inputs::range(0, 1),
         };
-        defaults.uniform_tasks(Body::Command(command), inputs)
+        let own_files = files.for_sweep(&self.send_each, &command, &inputs)?;
+        Ok(Tasks { own_files, ..defaults.uniform_tasks(Body::Command(command), inputs)? })
     }
 
     /// This must come before `take_sweep`, because the sweep decides how the command is filled in.
-    fn take_command(&mut self) -> Command {
+    fn take_command(&mut self) -> Result<Command, String> {
         let modes = mem::take(&mut self.send_modes);
-        Command {
+        Ok(Command {
             argv: mem::take(&mut self.command),
             env: mem::take(&mut self.env),
             inherited_env: mem::take(&mut self.inherited_env),
             cwd: self.cwd.take(),
             filling: self.filling(),
-            send: sent_files(mem::take(&mut self.send), modes, &self.send_times),
+            send: sent_files(mem::take(&mut self.send), modes, &self.send_times)?,
             fetch: mem::take(&mut self.fetch),
             inputs_from: self.inputs_from.iter().map(|job| job.0).collect(),
             ..Command::default()
-        }
+        })
     }
 
     fn take_sweep(&mut self) -> Option<Sweep> {
-        if self.filling() == Filling::Nothing {
+        if !self.has_sweep() {
             return None;
         }
         Some(Sweep {

@@ -11,11 +11,12 @@ use super::{paths, ranges};
 use crate::api::Json;
 use crate::api::lists::{Listed, listed_inputs, too_many_listed, too_many_tasks};
 use crate::inputs::Axis;
-use crate::placeholder::{self, Columns, Placeholders, Row};
+use crate::placeholder::{self, Columns, Filling, Placeholders, Row};
 use crate::units::Size;
-use crate::{Command, Inputs, Value, limits};
+use crate::{Command, Inputs, Value, limits, wire};
 
 /// The fields of a submission that make many tasks of one command. At least one is given.
+#[derive(Clone)]
 pub(super) struct Sweep {
     pub array: Option<String>,
     pub lines: Option<Vec<String>>,
@@ -30,13 +31,14 @@ pub(super) struct FilledTexts<'a> {
     pub env: &'a BTreeMap<String, String>,
     pub cwd: &'a Option<String>,
     pub fetch: &'a [String],
+    pub send_each: &'a [String],
     pub affinity: &'a Option<String>,
 }
 
 /// A sweep's inputs, and the placeholders that they have values for.
-struct Expansion {
-    inputs: Inputs,
-    placeholders: Placeholders,
+pub(super) struct Expansion {
+    pub inputs: Inputs,
+    pub placeholders: Placeholders,
 }
 
 /// One factor of a product: a parameter, or the sweep's lines or rows.
@@ -46,22 +48,30 @@ struct Factor {
 }
 
 impl Sweep {
-    /// Makes the inputs, and checks them against the placeholders in `command` and `affinity`.
+    /// Makes the inputs, and checks them against the placeholders in the job's texts.
     pub fn into_inputs(
         self,
         command: &Command,
+        send_each: &[String],
         affinity: &Option<String>,
     ) -> Result<Inputs, String> {
         let Command { argv, env, cwd, fetch, .. } = command;
-        let texts = FilledTexts { argv, env, cwd, fetch, affinity };
+        let texts = FilledTexts { argv, env, cwd, fetch, send_each, affinity };
         let Expansion { inputs, placeholders } = self.expand(&texts.names())?;
         placeholders.check(argv, texts.outside_argv())?;
         paths::check_filled(command, &inputs)?;
         Ok(inputs)
     }
 
+    /// A number that is the same for sweeps that were given alike.
+    pub fn fingerprint(&self) -> u64 {
+        let rows = self.rows.as_ref().map(|rows| Vec::from_iter(rows.iter().map(Json::text)));
+        let parameters = self.parameters.iter().map(|(name, values)| (name, values.text()));
+        wire::digest(&(&self.array, &self.lines, rows, Vec::from_iter(parameters)))
+    }
+
     /// `used` are the names that the job's texts have in braces.
-    fn expand(self, used: &BTreeSet<&str>) -> Result<Expansion, String> {
+    pub fn expand(self, used: &BTreeSet<&str>) -> Result<Expansion, String> {
         let is_product = !self.parameters.is_empty();
         let listed_rows = match (self.array, self.lines, self.rows) {
             (Some(array), None, None) if !is_product => return Expansion::of_array(&array),
@@ -93,11 +103,20 @@ impl<'a> FilledTexts<'a> {
     }
 
     fn outside_argv(self) -> impl Iterator<Item = &'a String> {
-        self.env.values().chain(self.cwd).chain(self.fetch).chain(self.affinity)
+        let paths = self.cwd.iter().chain(self.fetch).chain(self.send_each);
+        self.env.values().chain(paths).chain(self.affinity)
     }
 }
 
 impl Expansion {
+    pub fn filling(&self) -> Filling {
+        match self.placeholders {
+            Placeholders::Indices => Filling::Index,
+            Placeholders::Lines { .. } => Filling::Line,
+            Placeholders::Columns(_) => Filling::Row,
+        }
+    }
+
     fn of_array(array: &str) -> Result<Self, String> {
         Ok(Self { inputs: ranges::parse(array)?, placeholders: Placeholders::Indices })
     }

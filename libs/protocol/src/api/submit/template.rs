@@ -7,13 +7,14 @@ use super::GraphTask;
 use super::files::check_files;
 use crate::api::checks::{check_cpus, check_name, check_resource_name};
 use crate::units::{Size, Span};
-use crate::{Body, Call, Function, GPUS, Inputs, Resources, Template, Vertex, limits};
+use crate::{Body, Call, Function, GPUS, Inputs, Resources, SentFile, Template, Vertex, limits};
 
-/// A job's checked tasks. The first three fields are as in [`JobSpec`](crate::JobSpec).
+/// A job's checked tasks. The first four fields are as in [`JobSpec`](crate::JobSpec).
 pub(super) struct Tasks {
     pub template: Arc<Template>,
     pub inputs: Inputs,
     pub graph: Vec<Vertex>,
+    pub own_files: Vec<Vec<SentFile>>,
     /// The kind of the job as a whole.
     pub kind: String,
 }
@@ -35,7 +36,7 @@ impl TaskDefaults<'_> {
     pub fn uniform_tasks(&self, body: Body, inputs: Inputs) -> Result<Tasks, String> {
         let template = self.template(body, &GraphTask::default())?;
         let kind = self.kind_of(&template.body);
-        Ok(Tasks { template, inputs, graph: Vec::new(), kind })
+        Ok(Tasks { template, inputs, graph: Vec::new(), own_files: Vec::new(), kind })
     }
 
     /// Makes one task's template. The options in `own` override the job's.

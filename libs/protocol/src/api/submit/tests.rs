@@ -78,7 +78,36 @@ fn each_mistake_is_named() {
         (r#"{"command": ["a"], "array": "1-2", "cwd": "/{indx}"}"#, "did you mean `{index}`"),
         (r#"{"command": ["a"], "array": "1-2", "cwd": "{index}"}"#, "absolute"),
         (r#"{"command": ["a"], "each_line": ["/a", "b"], "cwd": "{line}"}"#, "`b` for task 1"),
-        (r#"{"command": ["a"], "fetch": ["*.txt"]}"#, "takes no patterns"),
+        (r#"{"command": ["a"], "fetch": ["../*.txt"]}"#, "not a path below"),
+        (r#"{"command": ["a"], "send_each": ["{line}"]}"#, "only a sweep"),
+        (r#"{"command": ["a"], "array": "1", "send_each": ["{index}"]}"#, "nothing for `1`"),
+        (r#"{"command": ["a"], "array": "1-2000000", "send_each": ["{index}"]}"#, "at most"),
+        (r#"{"command": ["a"], "files": {"/b": ""}}"#, "not a path below"),
+        (
+            r#"{"command": ["a"], "array": "1", "send": {"1": "x"}, "send_each": ["{index}"],
+                "files": {"1": "y"}}"#,
+            "two different files",
+        ),
+        (r#"{"array": "1-2", "tasks": [{"name": "a", "command": ["a"]}]}"#, "no task of the graph"),
+        (
+            r#"{"each_line": ["x"], "tasks": [{"name": "a-{line}", "command": ["a"]},
+                    {"name": "b", "command": ["b", "{line}"]}]}"#,
+            "as in `b-{line}`",
+        ),
+        (
+            r#"{"tasks": [{"name": "{line}", "command": ["a"], "each_line": ["x", "x"]}]}"#,
+            "two of its tasks would be named `x`",
+        ),
+        (
+            r#"{"tasks": [{"name": "a", "command": ["sh", "-c", "{line}"], "each_line": ["x"]}]}"#,
+            "as code",
+        ),
+        (r#"{"tasks": [{"name": "a", "command": ["a"], "array": "1-99999999"}]}"#, "at most"),
+        (
+            r#"{"tasks": [{"name": "a", "command": ["a"], "array": "1-9999"},
+                    {"name": "b", "command": ["a"], "array": "0-9999", "after": ["a"]}]}"#,
+            "one task between",
+        ),
         (r#"{"command": ["a"], "each_line": ["a", "../b"], "fetch": ["{line}"]}"#, "fetch `../b`"),
         (r#"{"command": ["a"], "each_row": [{"d": ""}], "fetch": ["{d}/etc"]}"#, "fetch `/etc`"),
         (
@@ -197,5 +226,91 @@ fn any_selection_keeps_its_indices_and_values() {
             assert_eq!(some.ordinal_of(all.index(ordinal)), place);
             assert!(place.is_none_or(|place| some.get(place) == all.get(ordinal)));
         }
+    }
+}
+
+fn command_of(spec: &JobSpec, ordinal: u32) -> crate::Command {
+    let Body::Command(command) = &spec.template_to_run(ordinal).body else { unreachable!() };
+    command.clone()
+}
+
+#[test]
+fn a_swept_task_follows_its_own_partner_those_that_agree_with_it_or_all() {
+    let spec = spec(
+        r#"{"each_row": [{"s": "x"}, {"s": "y*"}], "tasks": [
+            {"name": "index", "command": ["echo", "{other}"]},
+            {"name": "align-{s}", "command": ["a", "{s}"], "after": ["index"], "outputs": ["{s}.*"]},
+            {"name": "call-{s}-{c}", "command": ["a"], "param": {"c": "1-2"}, "after": ["align-{s}"]},
+            {"name": "join-{s}", "command": ["a"], "after": ["call-{s}-{c}"], "fetch": ["{s}"]},
+            {"name": "one", "command": ["a"], "array": "4-5", "after": ["join-{s}"]},
+            {"name": "two", "command": ["a"], "array": "4-5", "after": ["one"]},
+            {"name": "end", "command": ["a"], "after": ["two", "align-x"]}]}"#,
+    )
+    .unwrap();
+    let name = |ordinal: u32| spec.inputs.get(ordinal).text().unwrap().to_owned();
+    let edges = (0..).zip(&spec.graph).map(|(ordinal, vertex)| {
+        let children: Vec<_> = vertex.needed_by.iter().map(|child| name(*child)).collect();
+        format!("{}: {}", name(ordinal), children.join(" "))
+    });
+    let expected = [
+        "index: align-x align-y*",
+        "align-x: call-x-1 call-x-2 end",
+        "align-y*: call-y*-1 call-y*-2",
+        "call-x-1: join-x",
+        "call-x-2: join-x",
+        "call-y*-1: join-y*",
+        "call-y*-2: join-y*",
+        "join-x: one-4 one-5",
+        "join-y*: one-4 one-5",
+        "one-4: two-4",
+        "one-5: two-5",
+        "two-4: end",
+        "two-5: end",
+        "end: ",
+    ];
+    assert_eq!(edges.collect::<Vec<_>>(), expected);
+    assert_eq!(command_of(&spec, 0).argv, ["echo", "{other}"]);
+    assert_eq!(command_of(&spec, 2).argv, ["a", "y*"]);
+    assert_eq!(command_of(&spec, 2).outputs, ["y[*].*"]);
+    assert_eq!(command_of(&spec, 8).fetch, ["y[*]"]);
+}
+
+#[test]
+fn the_limit_on_sent_files_is_for_one_task() {
+    let files: Vec<_> = (1..=1500).map(|index| format!(r#""{index}": "x""#)).collect();
+    let job = |fields: &str| {
+        spec(&format!(r#"{{"command": ["a"], "files": {{{}}}, {fields}}}"#, files.join(",")))
+    };
+    let spec = job(r#""array": "1-1500", "send_each": ["{index}"], "send": {"all": ""}"#).unwrap();
+    let paths: Vec<_> = command_of(&spec, 1499).send.into_iter().map(|file| file.path).collect();
+    assert_eq!(paths, ["all", "1500"]);
+    let all: Vec<_> = (1..=1001).map(|index| index.to_string()).collect();
+    let refusal = job(&format!(r#""array": "1", "send_each": {all:?}"#)).unwrap_err();
+    assert!(refusal.message.contains("over 1000 files"), "{refusal}");
+}
+
+#[test]
+fn a_value_that_names_a_file_outside_the_folder_is_made_relative() {
+    let wanted = |fields: &str| {
+        let request = format!(r#"{{"command": ["a", "{{f}}", "/in/{{f}}"], {fields}}}"#);
+        let mut submit: Submit = Encoding::Json.decode(request.as_bytes()).unwrap();
+        let wanted = submit.want_files()?.into_iter();
+        Ok::<Vec<_>, ApiError>(
+            wanted.map(|it| format!("{} < {}", it.key, it.source.name)).collect(),
+        )
+    };
+    for sweep in [
+        r#""each_row": [{"f": "/d/a"}, {"f": "../b"}, {"f": ""}]"#,
+        r#""param": {"f": ["/d/a", "../b"]}"#,
+        r#""param": {"f": "/d/a, ../b"}"#,
+    ] {
+        let paths = wanted(&format!(r#""send_each": ["{{f}}"], {sweep}"#)).unwrap();
+        assert_eq!(paths, ["b < ../b", "d/a < /d/a"]);
+    }
+    for (fields, cause) in [
+        (r#""send_each": ["/in/{f}"], "param": {"f": "a"}"#, "arrives as `{f}`"),
+        (r#""send_each": ["{f}/*"], "param": {"f": [""]}"#, "a value is empty"),
+    ] {
+        assert!(wanted(fields).unwrap_err().message.contains(cause), "{fields}");
     }
 }

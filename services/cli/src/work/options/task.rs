@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use dunlin_client::SendList;
 use dunlin_protocol::api::Submit;
 
 use super::flags::{Flags, Needs, Others};
 use super::values::{folder, parse_variable};
 use crate::failure::Failure;
+use crate::work::job_file::JobFile;
 use crate::work::sweeps::SweepOptions;
 
 // The order of these fields is the order of the headings in `--help`.
@@ -36,26 +38,23 @@ struct TaskEnvironment {
     /// fetched]
     #[arg(long, value_name = "FOLDER")]
     cwd: Option<String>,
-    /// Copy a small file or folder into each task's scratch folder
+    /// Copy a file or folder into each task's scratch folder; the path may be a pattern such as
+    /// '*.csv', and with a placeholder such as {input} each task gets only its own
     #[arg(long, value_name = "PATH")]
     send: Vec<PathBuf>,
-    /// Keep a file or folder that each task leaves, for `dunlin fetch`
+    /// Keep a file or folder that each task leaves, for `dunlin fetch`; the path may be a pattern
     #[arg(long, value_name = "PATH")]
     fetch: Vec<String>,
 }
 
 impl TaskOptions {
-    /// Completes `request`, which is empty or comes from a job file. What the command line gives
+    /// Completes the request in `file`, which is empty if there is no job file. What the command line gives
     /// replaces the request's values, and is added to its lists. `job_folder` is the job file's
     /// folder, or else the current one.
-    pub fn apply(
-        self,
-        mut request: Submit,
-        job_folder: &Path,
-        sweep: SweepOptions,
-    ) -> Result<Submit> {
+    pub fn apply(self, file: JobFile, job_folder: &Path, sweep: SweepOptions) -> Result<Submit> {
+        let JobFile { mut request, sweep: sweep_of_file, mut send } = file;
         let start = self.environment.start_folder(job_folder);
-        self.environment.apply(&mut request)?;
+        self.environment.apply(&mut request, &mut send)?;
         self.needs.apply(&mut request);
         self.others.apply(&mut request);
         if !self.command.is_empty() {
@@ -65,7 +64,8 @@ impl TaskOptions {
             let message = "there is no command; give one after `--`, as in `-- echo hi`";
             return Err(Failure::Usage(message.into()).into());
         }
-        sweep.apply(&mut request)?;
+        sweep.or(sweep_of_file).apply(&mut request, &send.with_placeholders())?;
+        send.attach(&mut request)?;
         if request.cwd.is_some() || !request.has_files() {
             request.start_from(&folder(Some(start.into()))?);
         }
@@ -84,7 +84,7 @@ impl TaskEnvironment {
         }
     }
 
-    fn apply(self, request: &mut Submit) -> Result<()> {
+    fn apply(self, request: &mut Submit, send: &mut SendList) -> Result<()> {
         // A pool's workers have their own variables.
         if request.pool.is_none() {
             request.inherited_env.extend(dunlin_client::inherited_env());
@@ -100,7 +100,7 @@ impl TaskEnvironment {
                 request.inherited_env.insert(name, value);
             }
         }
-        dunlin_client::attach(request, Path::new(""), &self.send)?;
+        send.extend(Path::new(""), self.send);
         request.fetch.extend(self.fetch);
         if self.cwd.is_some() {
             request.cwd = self.cwd;

@@ -1,6 +1,7 @@
 //! The options that make many tasks of one command, and the files that they name.
 
 mod list;
+mod of_tasks;
 mod sheet;
 pub mod text;
 
@@ -8,8 +9,10 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use dunlin_protocol::api::{Json, Submit};
+use dunlin_protocol::placeholder;
 use serde_json::json;
 
+pub use self::of_tasks::TaskSweeps;
 use crate::failure::Failure;
 
 #[derive(Debug, Default, clap::Args)]
@@ -53,17 +56,18 @@ impl SweepOptions {
 
     /// Reads the sweep's files into `request`, in place of any array, lines or rows that it had.
     /// The request must have its command already, because that decides how columns are spelled.
-    pub fn apply(self, request: &mut Submit) -> Result<(), Failure> {
+    /// So do the paths in `send`.
+    pub fn apply(self, request: &mut Submit, send: &[String]) -> Result<(), Failure> {
         self.add_parameters(request)?;
         let mut placeholders = request.placeholders();
+        placeholders.extend(placeholder::names(send));
         let has_placeholders = !placeholders.is_empty();
         placeholders.retain(|name| !request.param.contains_key(*name));
         let rows = self.read_rows(&placeholders)?;
-        let lines = self.each_line.map(|path| text::read_remarking(&path, list::parse_lines));
-        let lines = lines.transpose()?;
+        let lines = self.read_lines()?;
 
         let may_read_input = request.command.iter().any(|word| word.contains("DUNLIN_"));
-        if lines.is_some() && !has_placeholders && !may_read_input {
+        if lines.is_some() && request.tasks.is_empty() && !has_placeholders && !may_read_input {
             eprintln!(
                 "note: the command has no {{line}}, so a task gets its line only as $DUNLIN_INPUT"
             );
@@ -87,6 +91,13 @@ impl SweepOptions {
             request.param.insert(name.clone(), values.clone());
         }
         Ok(())
+    }
+
+    fn read_lines(&self) -> Result<Option<Vec<String>>, Failure> {
+        self.each_line
+            .as_ref()
+            .map(|path| text::read_remarking(path, list::parse_lines))
+            .transpose()
     }
 
     /// `columns` are the placeholders that the rows are expected to fill.
