@@ -74,6 +74,10 @@ bench-faults *arguments: peers
 bench-links *arguments: peers
     {{ quote(venv / "bin/python") }} benchmarks/links.py "$@"
 
+# Run a pipeline of 30 samples and 5 GiB on hosts that share no files; needs root
+bench-pipeline *arguments: peers
+    {{ quote(venv / "bin/python") }} benchmarks/pipeline.py "$@"
+
 # Time priorities, fair share, huge arrays and graphs, and every command on a million tasks
 bench-jobs *arguments: peers
     {{ quote(venv / "bin/python") }} benchmarks/jobs.py "$@"

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use dunlin_client::Client;
+use dunlin_client::api::{Data, Upload};
 use dunlin_transport::blobs::Blobs;
 use dunlin_transport::{Clock, Role, Store};
 
@@ -34,7 +36,7 @@ async fn jobs_expire_with_their_output_and_an_unfinished_one_outlasts_them_all()
 }
 
 #[tokio::test]
-async fn a_full_store_of_files_refuses_at_once_until_those_that_are_not_wanted_go() {
+async fn a_full_store_of_uploads_refuses_at_once_until_those_that_are_not_wanted_go() {
     let cluster = Cluster::start("");
     let bus = cluster.join(Role::Controller).await;
     let jetstream = async_nats::jetstream::new(bus.nats().clone());
@@ -47,15 +49,16 @@ async fn a_full_store_of_files_refuses_at_once_until_those_that_are_not_wanted_g
     let put = async || values.put(vec![7; 1 << 20].into()).await.unwrap();
     let (wanted, unwanted) = (put().await, put().await);
     let (time, recent) = (Clock::start_at_date().now(), put().await);
-    cluster.write("file", vec![0; 1 << 20]);
-    let refusal = cluster.output("run --send file -- true");
-    assert!(String::from_utf8_lossy(&refusal.stderr).contains("is full; it makes room"));
+    let client = Client::connect(&cluster.credentials("client")).await.unwrap();
+    let upload = |id| Upload { id, offset: 0, keep: true, data: Data(vec![0; 700 << 10].into()) };
+    let refusal = client.request(&upload(1)).await.unwrap_err();
+    assert!(refusal.to_string().contains("is full; it makes room"));
 
     values.discard_before(time, &[wanted.id].into()).await.unwrap();
     for (blob, is_kept) in [(wanted, true), (unwanted, false), (recent, true)] {
         assert_eq!(values.get(blob).await.unwrap().is_some(), is_kept);
     }
-    assert_eq!(cluster.text("run --send file -- wc -c file"), "1048576 file\n");
+    client.request(&upload(2)).await.unwrap();
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod deadlines;
 mod dev;
 mod doctor;
 mod faults;
+mod files;
 mod fuzz;
 mod hosts;
 mod jobs;

@@ -44,6 +44,33 @@ def test_a_graph_runs_in_order_with_its_files(client, tmp_path, monkeypatch):
         client.submit_graph([{"name": "a", "command": ["true"], "after": ["a"]}])
 
 
+def test_a_swept_graph_hands_its_files_to_another_job(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [{"sample": sample, "reads": tmp_path / f"{sample}.fq"} for sample in "ab"]
+    for row in rows:
+        row["reads"].write_text(row["sample"] * 100_000)
+    tasks = [
+        {
+            "name": "copy-{sample}",
+            "command": ["mv", "{reads}", "{sample}.out"],
+            "send": ["{reads}"],
+            "outputs": ["*.out"],
+        },
+        {
+            "name": "merge",
+            "command": ["sh", "-c", "cat *.out > all"],
+            "after": ["copy-{sample}"],
+            "fetch": ["all"],
+        },
+    ]
+    graph = client.submit_graph(tasks, rows=rows)
+    nothing = client.submit_command(["true"], lines=[])
+    job = client.options(inputs_from=[graph, nothing]).submit_command(
+        ["cat", "all", "{line}"], lines=["a.fq"], send=["{line}"]
+    )
+    assert list(job.results()) == [b"a" * 100_000 + b"b" * 100_000 + b"a" * 100_000]
+
+
 def test_calls_can_be_pinned_to_a_node(client):
     import os
 
