@@ -26,7 +26,8 @@ async fn serve() -> Result<(), Box<dyn Error>> {
     let client = Client::in_worker().await?;
     let mut worker = Worker::start().await?;
     while let Some(call) = worker.next_call().await? {
-        let result = match (&*call.function, &*serde_json::from_slice::<Vec<u64>>(&call.arguments)?) {
+        let result = match (&*call.function, &*serde_json::from_slice::<Vec<u64>>(&call.arguments)?)
+        {
             ("fib", &[n]) => worker.waiting(fib(&client, Some(call.task), n)).await??,
             ("sum", numbers) => numbers.iter().sum(),
             _ => {

@@ -32,7 +32,8 @@ pub struct Invocation {
 impl Worker {
     /// Tells the agent that this process is ready for calls.
     pub async fn start() -> io::Result<Self> {
-        let socket = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+        let socket =
+            std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         socket.set_nonblocking(true)?;
         let frames = LengthDelimitedCodec::builder()
             .max_frame_length(limits::VALUE_BYTES as usize + 32)

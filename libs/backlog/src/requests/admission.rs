@@ -108,7 +108,7 @@ impl Admission<'_> {
             other.job = self.ledger.resolve(other.job);
             self.ledger.job(other.job)?;
         }
-        references::resolve_sources(&mut spec, self.ledger);
+        references::resolve_sources(&mut spec, self.ledger)?;
         references::check_results(&spec, self.ledger)?;
         references::check_objects(&spec, self.is_stored)?;
         if let Some(failure) = &self.journal.failure {

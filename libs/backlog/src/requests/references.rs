@@ -7,17 +7,29 @@ use dunlin_protocol::{Body, JobId, JobSpec, ObjectId, Value};
 
 use crate::ledger::Ledger;
 
-/// Replaces `last` among the jobs that this one takes files from.
-pub(super) fn resolve_sources(spec: &mut JobSpec, ledger: &Ledger) {
-    if !spec.inputs_from().contains(&JobId::LAST) {
-        return;
+/// Replaces `last` among the jobs that this one takes files from. It also replaces a retry with the
+/// job that was first submitted, because a retry alone has only some of the files.
+pub(super) fn resolve_sources(spec: &mut JobSpec, ledger: &Ledger) -> Result<(), ApiError> {
+    let sources = spec.inputs_from().iter().map(|job| first_of_chain(ledger.resolve(*job), ledger));
+    let sources = sources.collect::<Result<Vec<_>, _>>()?;
+    if sources == spec.inputs_from() {
+        return Ok(());
     }
     let of_vertices = spec.graph.iter_mut().map(|vertex| &mut vertex.template);
     for template in of_vertices.chain([&mut spec.template]) {
         if let Body::Command(command) = &mut Arc::make_mut(template).body {
-            command.inputs_from.iter_mut().for_each(|job| *job = ledger.resolve(*job));
+            command.inputs_from.clone_from(&sources);
         }
     }
+    Ok(())
+}
+
+/// Fails if that job is no longer kept.
+fn first_of_chain(mut job: JobId, ledger: &Ledger) -> Result<JobId, ApiError> {
+    while let Some(earlier) = ledger.job(job)?.spec.retry_of {
+        job = earlier;
+    }
+    Ok(job)
 }
 
 /// A call may take the result of any call that is still kept. The submitter of a transient job is
