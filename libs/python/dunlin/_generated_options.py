@@ -72,6 +72,8 @@ class SharedOptions(Changes, total=False):
     delay: Duration
     # Wait for these jobs to end, whether or not they succeed.
     after_any: JobLike | str | Sequence[JobLike | str]
+    # Wait for these jobs to succeed, and put the files that they fetched in each task's folder.
+    inputs_from: JobLike | str | Sequence[JobLike | str]
     # A name for tasks that are expected to take similar times. The default is the program.
     kind: str
     # The policy that places this job's tasks, in place of the cluster's: learned, rule or
