@@ -50,7 +50,7 @@ require.node = "a"
 
 [[task]]
 name = "sort-{sample}"
-command = ["sh", "-c", 'sort *.aligned > "$1.sorted"; echo * > seen', "sh", "{sample}"]
+command = ["sh", "-c", 'sort *.aligned > "$1.sorted"; echo *.* > seen', "sh", "{sample}"]
 after = ["align-{sample}"]
 outputs = ["{sample}.*", "seen"]
 require.node = "b"
@@ -85,8 +85,10 @@ fn a_pipeline_with_a_merge_runs_from_one_job_file() {
     let mut seen: Vec<_> = cluster.read("out/all-seen").lines().map(str::to_owned).collect();
     seen.sort();
     let expected = ["[x]", "x", "z"].map(|it| format!("sort-{it}/seen:{it}.aligned {it}.sorted"));
-    assert_eq!(Vec::from_iter(seen.iter().map(|line| line.replace(" seen", ""))), expected);
-    eventually(|| cluster.rows("nodes").iter().all(|node| node["objects"]["received"] != 0));
+    assert_eq!(seen, expected);
+    eventually(|| {
+        cluster.rows("nodes").iter().all(|node| node["objects"]["received"].as_u64() > Some(0))
+    });
 }
 
 #[tokio::test]
@@ -136,8 +138,9 @@ fn a_job_takes_the_files_that_another_and_its_retry_fetched() {
     cluster.fails("run --inputs-from last -- true", 127, "it fetched none");
 }
 
-/// `make` notes each of its runs in `ran`. `use` runs on the node `b`, and then runs `script`.
-fn write_graph(cluster: &Cluster, script: &str, between: &str) {
+/// `make` notes each of its runs in `ran`. `use` runs on the node `b`, and ends with `script`.
+/// `options` are further keys for `make`.
+fn write_graph(cluster: &Cluster, script: &str, options: &str) {
     let graph = format!(
         r#"env.HERE = {:?}
         [[task]]
@@ -145,7 +148,7 @@ fn write_graph(cluster: &Cluster, script: &str, between: &str) {
         command = ["sh", "-c", 'cat in in > made; echo >> "$HERE/ran"']
         send = ["in"]
         outputs = ["made"]
-        {between}
+        {options}
         [[task]]
         name = "use"
         command = ["sh", "-ec", 'cat made in > result; cd "$HERE"; {script}']

@@ -141,8 +141,10 @@ impl Client {
     /// Even if the job sets `wait`, the reply may come before the job is over. Use
     /// [`wait`](Self::wait) then.
     pub async fn submit(&self, mut submit: Submit) -> Result<Submitted, Error> {
-        let uploads = Uploads::prepare(&mut submit, &self.objects, &Arc::default()).await?;
-        uploads.store_then(&self.objects, self.store_job(submit)).await
+        // The futures are boxed because each would otherwise be copied into all that await it.
+        let hashing = Arc::default();
+        let uploads = Box::pin(Uploads::prepare(&mut submit, &self.objects, &hashing)).await?;
+        Box::pin(uploads.store_then(&self.objects, Box::pin(self.store_job(submit)))).await
     }
 
     async fn store_job(&self, mut submit: Submit) -> Result<Submitted, Error> {
@@ -252,7 +254,7 @@ impl Client {
         into: Option<&str>,
         expected_bytes: &AtomicU64,
     ) -> Result<Vec<PathBuf>, Error> {
-        fetch::download(&self.requester, &self.objects, job, into, expected_bytes).await
+        Box::pin(fetch::download(&self.requester, &self.objects, job, into, expected_bytes)).await
     }
 
     /// All of the cluster's nodes.

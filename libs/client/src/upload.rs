@@ -133,7 +133,7 @@ impl Uploads {
             self.check_unchanged()?;
             Ok(submit.await)
         };
-        objects.store_then(&ids, open, submit).await.or_else(|error| {
+        Box::pin(objects.store_then(&ids, open, submit)).await.or_else(|error| {
             if matches!(&error, Error::Refused(refusal) if refusal.code == ErrorCode::Conflict) {
                 self.check_unchanged()?;
             }

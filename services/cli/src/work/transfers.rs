@@ -1,7 +1,7 @@
 //! Sends and fetches a job's files, and shows on a terminal how far a long transfer has come.
 
 use std::path::PathBuf;
-use std::pin::pin;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -22,7 +22,7 @@ const TEMPLATE: &str =
 pub async fn prepare(job: &mut Submit, client: &Client) -> Result<Uploads, Error> {
     let hashing = Arc::<Hashing>::default();
     let bytes = || (hashing.done.load(Relaxed), hashing.total.load(Relaxed));
-    with_bar("reading", bytes, Uploads::prepare(job, client.objects(), &hashing)).await
+    with_bar("reading", bytes, Box::pin(Uploads::prepare(job, client.objects(), &hashing))).await
 }
 
 /// Sends the files that the cluster lacks, and then submits the job.
@@ -32,7 +32,8 @@ pub async fn submit(job: Submit, uploads: &Uploads, client: &Client) -> Result<S
     let missing = copies.filter(|(_, copies)| *copies != Copies::Store);
     let total = missing.map(|(object, _)| object.length()).sum();
     let bytes = || (transfers.traffic().uploaded.load(Relaxed), total);
-    with_bar("sending", bytes, uploads.store_then(client.objects(), client.submit(job))).await
+    let sending = uploads.store_then(client.objects(), Box::pin(client.submit(job)));
+    with_bar("sending", bytes, Box::pin(sending)).await
 }
 
 pub async fn fetch(
@@ -43,7 +44,7 @@ pub async fn fetch(
     let (traffic, total) = (client.objects().transfers().traffic(), AtomicU64::default());
     let done = || traffic.received.load(Relaxed) + traffic.downloaded.load(Relaxed);
     let bytes = || (done(), total.load(Relaxed));
-    with_bar("fetching", bytes, client.fetch_counting(job, into, &total)).await
+    with_bar("fetching", bytes, Box::pin(client.fetch_counting(job, into, &total))).await
 }
 
 /// `bytes` gives how many are done, and how many there are in all. The library draws nothing unless
@@ -51,24 +52,22 @@ pub async fn fetch(
 async fn with_bar<T>(
     label: &'static str,
     bytes: impl Fn() -> (u64, u64),
-    work: impl Future<Output = T>,
+    mut work: Pin<Box<impl Future<Output = T>>>,
 ) -> T {
-    let mut work = pin!(work);
-    if let Ok(outcome) = timeout(QUIET, &mut work).await {
-        return outcome;
-    }
     let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid");
     let bar = ProgressBar::no_length().with_style(style).with_prefix(label);
-    let bar = bar.with_position(bytes().0).with_finish(ProgressFinish::AndClear);
+    let bar = bar.with_finish(ProgressFinish::AndClear);
+    let mut pause = QUIET;
     loop {
+        if let Ok(outcome) = timeout(pause, &mut work).await {
+            return outcome;
+        }
+        pause = REFRESH;
         if let (done, total @ 1..) = bytes() {
             bar.update(|state| {
                 state.set_len(total);
                 state.set_pos(done.min(total));
             });
-        }
-        if let Ok(outcome) = timeout(REFRESH, &mut work).await {
-            return outcome;
         }
     }
 }
