@@ -40,7 +40,7 @@ mod worker;
 pub use dunlin_protocol::api;
 pub use dunlin_transport::Credentials;
 
-pub use crate::attach::attach;
+pub use crate::attach::{SendList, attach};
 pub use crate::batcher::{
     Arguments, Batcher, CallEvent, CallId, Delivery, Part, Reference, Returned, Target,
 };
@@ -51,4 +51,5 @@ pub use crate::error::Error;
 pub use crate::home::Home;
 pub use crate::output::Output;
 pub use crate::paging::{Paged, Pager, Pages};
+pub use crate::upload::{Hashing, Uploads};
 pub use crate::worker::{Invocation, Worker};
