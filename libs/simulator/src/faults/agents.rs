@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use dunlin_node::{Effect, Event, Identity, Node, ObjectStore, Settings};
 use dunlin_policy::{ACTIONS, Model, ModelError, Random, Seed, features};
-use dunlin_protocol::{NodeId, Resources, Time};
+use dunlin_protocol::{Endpoint, NodeId, ObjectId, Resources, TicketKey, Time};
 use rand::RngExt;
 
 use super::environment::Environment;
-use super::event::FaultEvent;
-use super::ids::HostId;
-use super::plan::HostPlan;
+use super::event::{FaultEvent, Program};
+use super::folder::Folder;
+use super::ids::{HostId, ProcessId, address_of};
+use super::plan::{HostPlan, Port};
 use super::supervisor::Supervisor;
 use crate::alarm::Alarm;
 
@@ -28,6 +29,8 @@ pub(super) struct Agents {
 
 struct Host {
     capacity: Resources,
+    port: Port,
+    object_space: u64,
     agent: Option<Agent>,
 }
 
@@ -35,6 +38,7 @@ struct Agent {
     id: NodeId,
     node: Node,
     supervisor: Supervisor,
+    folder: Folder,
     alarm: Alarm,
     /// How far the agent's clock is ahead of the simulation's.
     clock_lead: Duration,
@@ -53,6 +57,8 @@ impl Agents {
     pub fn new(seed: Seed, hosts: &[HostPlan]) -> Self {
         let hosts = hosts.iter().enumerate().map(|(number, host)| Host {
             capacity: Resources::new(host.cpus, 0).labelled("node", &HostId(number).name()),
+            port: host.port,
+            object_space: host.object_space,
             agent: None,
         });
         Self { seed, hosts: hosts.collect(), boots: 0 }
@@ -81,13 +87,56 @@ impl Agents {
         Some(&mut self.agent(node)?.supervisor)
     }
 
+    /// A node's folder of objects, or `None` if the node is no longer running.
+    pub fn folder(&mut self, node: NodeId) -> Option<&mut Folder> {
+        Some(&mut self.agent(node)?.folder)
+    }
+
+    pub fn hold_an_object(&self) -> bool {
+        self.hosts.iter().flat_map(|host| &host.agent).any(|agent| !agent.folder.is_empty())
+    }
+
+    /// The time from which a node's agent runs, or `None` if it has exited.
+    pub fn paused_until(&self, node: NodeId) -> Option<Time> {
+        Some(self.get(node)?.paused_until)
+    }
+
+    pub fn answers_on_port(&self, node: NodeId, now: Time) -> bool {
+        self.hosts[HostId::of(node).0].port == Port::Open
+            && self.paused_until(node).is_some_and(|until| until <= now)
+    }
+
+    pub fn has_controller(&self, node: NodeId, now: Time) -> bool {
+        self.get(node).is_some_and(|it| it.node.gauges(now + it.clock_lead).has_controller)
+    }
+
+    /// Has a node fetch an object, unless it is doing so, and wake `waiter` when that is over.
+    pub fn fetch(
+        &mut self,
+        node: NodeId,
+        object: ObjectId,
+        waiter: Option<ProcessId>,
+        env: &mut Environment,
+    ) {
+        let Some(folder) = self.folder(node).filter(|it| !it.contains(object)) else { return };
+        if folder.await_arrival(object, waiter) {
+            env.at(env.now(), FaultEvent::Start(Program::Fetch(node, object)));
+        }
+    }
+
     /// Starts an agent, which then expects its first tick.
     pub fn boot(&mut self, host: HostId, env: &mut Environment) -> NodeId {
         self.boots += 1;
         let id = host.node_id(self.boots);
         let capacity = self.hosts[host.0].capacity.clone();
         let supervisor = Supervisor::new(id, capacity.clone());
-        let objects = ObjectStore { host: host.0 as u32, endpoint: None, limit: u64::MAX };
+        let Host { port, object_space: limit, .. } = self.hosts[host.0];
+        let endpoint = (port != Port::Closed).then(|| Endpoint {
+            address: address_of(id),
+            certificate: String::new(),
+            key: TicketKey([0; 32]),
+        });
+        let objects = ObjectStore { host: host.0 as u32, endpoint, limit };
         let identity =
             Identity { id, name: host.name(), pid: 0, capacity, gpus: Vec::new(), objects };
         let settings = Settings {
@@ -102,6 +151,7 @@ impl Agents {
             id,
             node: Node::new(identity, settings, self.seed, env.now() + clock_lead),
             supervisor,
+            folder: Folder::default(),
             alarm: Alarm::at(env.now()),
             clock_lead,
             paused_until: Time::ZERO,
@@ -138,8 +188,12 @@ impl Agents {
             env.at(agent.paused_until, FaultEvent::AtNode(id, event));
             return None;
         }
-        if matches!(event, Event::Tick) && !agent.alarm.rings(now) {
-            return None;
+        match &event {
+            Event::Tick if !agent.alarm.rings(now) => return None,
+            Event::ObjectGained(object) => agent.folder.on_told(*object),
+            Event::Exited { exit, .. } => exit.objects().for_each(|it| agent.folder.on_told(it)),
+            Event::Lending(run, is_lending) => agent.supervisor.set_lending(*run, *is_lending),
+            _ => {}
         }
 
         let mut effects = Vec::new();
@@ -158,6 +212,10 @@ impl Agents {
     /// The model that a node gets, whichever version it asks for.
     pub fn model_for(&self, node: NodeId) -> Box<dyn Model> {
         Box::new(RandomModel(self.seed.stream(("model", node))))
+    }
+
+    fn get(&self, id: NodeId) -> Option<&Agent> {
+        self.hosts[HostId::of(id).0].agent.as_ref().filter(|agent| agent.id == id)
     }
 
     fn agent(&mut self, id: NodeId) -> Option<&mut Agent> {

@@ -3,17 +3,16 @@
 
 use std::time::Duration;
 
-use dunlin_backlog::ResultLocation;
-use dunlin_backlog::journal::Record;
 use dunlin_protocol::api::{ErrorCode, Health, NodeView};
-use dunlin_protocol::{AttemptId, JobId, Time};
+use dunlin_protocol::{JobId, Time};
 
 use super::agents::Agents;
 use super::clients::Clients;
-use super::ids::{HostId, OperationId};
+use super::ids::{Caller, HostId};
 use super::journal::Journal;
 use super::judge::Judge;
 use super::plan::FAULT_PERIOD;
+use super::store::Store;
 use crate::controller::Controller;
 
 pub(super) const AUDIT_PERIOD: Duration = Duration::from_secs(2);
@@ -22,11 +21,13 @@ pub(super) const AUDIT_PERIOD: Duration = Duration::from_secs(2);
 const RECOVERY_MAX: Duration = Duration::from_mins(10);
 
 pub(super) struct Audit<'a> {
-    pub controller: &'a Controller<OperationId>,
+    pub controller: &'a Controller<Caller>,
     pub journal: &'a Journal,
+    pub store: &'a Store,
     pub agents: &'a Agents,
     pub clients: &'a Clients,
     pub judge: &'a Judge,
+    pub has_live_client: bool,
 }
 
 pub(super) enum Verdict {
@@ -71,7 +72,7 @@ impl Audit<'_> {
             Some("the faults go on")
         } else if !self.judge.acknowledged_jobs().all(|job| self.judge.is_complete(job)) {
             Some("a task has no result")
-        } else if !self.clients.are_all_answered() {
+        } else if self.has_live_client || !self.clients.are_all_answered() {
             Some("a request is unanswered")
         } else if !self.agents.are_all_idle() {
             Some("a node is busy")
@@ -79,6 +80,10 @@ impl Audit<'_> {
             Some("room is held")
         } else if keeps_a_job || journal.bytes > journal.budget / 8 {
             Some("what has expired is kept")
+        } else if self.agents.hold_an_object() {
+            Some("an object is left on a node")
+        } else if !self.store.is_empty() {
+            Some("an object is left in the durable store")
         } else {
             None
         }
@@ -101,23 +106,10 @@ impl Audit<'_> {
         // run.
         for recorded in results.iter().flatten().step_by(1 + results.len() / 3) {
             let task = recorded.task;
-            let stored = self.stored_attempt(recorded);
-            assert_eq!(stored, self.judge.final_attempt(task), "the result of {task} has changed");
+            let stored = self.journal.result_at(recorded);
+            let is_same = stored.is_some_and(|stored| self.judge.was_final(task, stored.attempt));
+            assert!(is_same, "the result of {task} has changed");
         }
         true
-    }
-
-    /// The attempt whose result the journal holds where the controller says that it does.
-    fn stored_attempt(
-        &self,
-        &ResultLocation { task, place }: &ResultLocation,
-    ) -> Option<AttemptId> {
-        let mut records = self.journal.read(place.current).unpack(place.current).into_iter();
-        records.find_map(|(original, record)| match record {
-            Record::Finished(result) if original == place.original && result.task == task => {
-                Some(result.attempt)
-            }
-            _ => None,
-        })
     }
 }

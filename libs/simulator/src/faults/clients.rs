@@ -4,17 +4,17 @@
 use std::time::Duration;
 
 use dunlin_backlog::{Reply, Request};
-use dunlin_protocol::api::{ApiError, ErrorCode, JobRef, SetNode};
-use dunlin_protocol::{JobId, Time};
+use dunlin_protocol::api::{ApiError, ErrorCode, JobRef, SetNode, Withdraw};
+use dunlin_protocol::{JobId, TaskId, Time};
 
 use super::environment::Environment;
-use super::event::FaultEvent;
-use super::ids::{ControllerId, OperationId};
+use super::event::{FaultEvent, Program};
+use super::ids::{Caller, ControllerId, OperationId, ProcessId};
 use super::judge::{BlobUse, Judge};
 use super::network::Network;
 use super::plan::{JobPlan, Operation};
 
-const RESEND_PERIOD: Duration = Duration::from_millis(700);
+pub(super) const RESEND_PERIOD: Duration = Duration::from_millis(700);
 
 #[derive(Default)]
 pub(super) struct Clients {
@@ -27,13 +27,36 @@ struct Client {
     is_answered: bool,
     /// The job that a submission was last answered with.
     job: Option<JobId>,
+    /// The process that waits for the answer.
+    waiter: Option<ProcessId>,
 }
 
 impl Clients {
     /// Adds a client that first sends its request at `time`. Its operation gets the next id.
     pub fn add(&mut self, time: Time, operation: Operation, env: &mut Environment) {
-        env.at(time, FaultEvent::SendRequest(OperationId(self.clients.len())));
-        self.clients.push(Client { operation, is_answered: false, job: None });
+        let id = self.next_id();
+        if let Operation::Submit(plan) = &operation
+            && let Some(object) = plan.object.filter(|_| !plan.submit.transient)
+        {
+            env.at(time, FaultEvent::Start(Program::StoreThenSubmit(id, object)));
+        } else {
+            env.at(time, FaultEvent::SendRequest(id));
+        }
+        self.clients.push(Client { operation, is_answered: false, job: None, waiter: None });
+    }
+
+    pub fn next_id(&self) -> OperationId {
+        OperationId(self.clients.len())
+    }
+
+    pub fn wake_when_answered(&mut self, id: OperationId, waiter: ProcessId) {
+        self.clients[id.0].waiter = Some(waiter);
+    }
+
+    /// Once a submission has been answered, the job that it made, if it was not refused.
+    pub fn outcome(&self, id: OperationId) -> Option<Option<JobId>> {
+        let Client { is_answered, job, .. } = self.clients[id.0];
+        is_answered.then_some(job)
     }
 
     pub fn are_all_answered(&self) -> bool {
@@ -51,7 +74,7 @@ impl Clients {
     pub fn blob_uses(&self) -> impl Iterator<Item = BlobUse> {
         self.clients.iter().enumerate().filter_map(|(number, client)| {
             match (&client.operation, client.job) {
-                (Operation::Submit(plan), Some(job)) if plan.needs_blob() => {
+                (Operation::Submit(plan), Some(job)) if plan.needs_blob => {
                     Some(BlobUse { job, submission: OperationId(number) })
                 }
                 _ => None,
@@ -74,7 +97,7 @@ impl Clients {
         self.resolve_dependency(id);
 
         let send = |request: &dyn Fn() -> Request| {
-            network.send_request(id, request, controllers, env);
+            network.send_request(Caller::Operation(id), None, request, controllers, env);
         };
         match &self.clients[id.0].operation {
             Operation::Submit(plan) => {
@@ -84,6 +107,15 @@ impl Clients {
             &Operation::Cancel { submission, task } => match self.clients[submission.0] {
                 Client { job: Some(job), .. } => send(&|| Request::Cancel(job, task)),
                 // If the submission was refused, there will never be a job to cancel.
+                Client { is_answered, .. } => self.clients[id.0].is_answered = is_answered,
+            },
+            &Operation::Withdraw { submission } => match self.clients[submission.0] {
+                Client { job: Some(job), .. } => {
+                    let places = 0..self.job_plan(submission).task_count;
+                    send(&|| {
+                        Request::Withdraw(Withdraw { job: JobRef(job), places: places.clone() })
+                    });
+                }
                 Client { is_answered, .. } => self.clients[id.0].is_answered = is_answered,
             },
             &Operation::SetNode { host, action } => {
@@ -99,16 +131,29 @@ impl Clients {
     }
 
     /// Takes a final reply. There may be several, since a request may have been sent several times.
-    pub fn on_reply(&mut self, id: OperationId, reply: Result<Reply, ApiError>, judge: &mut Judge) {
+    pub fn on_reply(
+        &mut self,
+        id: OperationId,
+        reply: Result<Reply, ApiError>,
+        judge: &mut Judge,
+        env: &mut Environment,
+    ) {
+        if let (Ok(Reply::Withdrawn(withdrawn)), &Operation::Withdraw { submission }) =
+            (&reply, &self.clients[id.0].operation)
+            && let Some(job) = self.clients[submission.0].job
+        {
+            let ordinals = withdrawn.cancelled.iter().flat_map(Clone::clone);
+            ordinals.for_each(|ordinal| judge.on_called_unstarted(TaskId { job, ordinal }));
+        }
         let client = &mut self.clients[id.0];
         client.is_answered = true;
+        if let Some(waiter) = client.waiter.take() {
+            env.at(env.now(), FaultEvent::Wake(waiter));
+        }
         let Operation::Submit(plan) = &client.operation else { return };
         let job = match &reply {
             Ok(Reply::Submitted(submitted)) => submitted.job().0,
-            // The job that this one depends on has expired, which is a fair reason to refuse it.
-            Err(error) if error.code == ErrorCode::Expired && !plan.submit.after.is_empty() => {
-                return;
-            }
+            Err(error) if plan.may_be_refused(error.code) => return,
             _ => panic!("a submission was answered with {reply:?}"),
         };
         judge.on_acknowledged(job, plan);
@@ -130,7 +175,8 @@ impl Clients {
             && let Some(dependency) = plan.depends_on.take()
             && let Some(job) = earlier[dependency.0].job
         {
-            plan.submit.after = vec![JobRef(job)];
+            let Operation::Submit(theirs) = &earlier[dependency.0].operation else { return };
+            plan.depend_on(job, theirs);
         }
     }
 }

@@ -11,7 +11,7 @@ use rand::RngExt;
 
 use super::environment::Environment;
 use super::event::{ControllerEffect, ControllerEvent, Delivery, FaultEvent};
-use super::ids::{ControllerId, OperationId};
+use super::ids::{Caller, ControllerId};
 use super::journal::Journal;
 use super::judge::Judge;
 use super::plan::ProcessFault;
@@ -36,7 +36,7 @@ pub(super) struct Controllers {
 }
 
 struct ControllerProcess {
-    controller: Controller<OperationId>,
+    controller: Controller<Caller>,
     paused_until: Time,
     /// The controller cannot reach the journal before this time.
     partitioned_until: Time,
@@ -52,7 +52,7 @@ impl Controllers {
     }
 
     /// The controller in charge, unless it has exited and has no successor yet.
-    pub fn in_charge(&self) -> Option<&Controller<OperationId>> {
+    pub fn in_charge(&self) -> Option<&Controller<Caller>> {
         Some(&self.processes.last()?.as_ref()?.controller)
     }
 
@@ -88,6 +88,14 @@ impl Controllers {
         self.processes[id.0] = None;
     }
 
+    /// Has each controller that is running now hear at `time` that it had been cut off from NATS.
+    pub fn reconnect_at(&self, time: Time, env: &mut Environment) {
+        for to in self.running() {
+            let delivery = Delivery { to, event: ControllerEvent::Reconnected, sent_at: time };
+            env.at(time, FaultEvent::AtController(delivery));
+        }
+    }
+
     /// Applies a fault to the controller in charge, and schedules the takeover that it leads to.
     pub fn inject(&mut self, fault: ProcessFault, judge: &mut Judge, env: &mut Environment) {
         let now = env.now();
@@ -112,6 +120,7 @@ impl Controllers {
             ProcessFault::Partition(duration) => {
                 process.partitioned_until = now + duration;
                 env.after(duration.min(STANDBY_TIMEOUT) / 2, FaultEvent::Takeover);
+                self.reconnect_at(now + duration, env);
             }
             ProcessFault::ClockStep(step) => self.next_date_error = DATE_ERROR_FACTOR * step,
         }

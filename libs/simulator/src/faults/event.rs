@@ -2,13 +2,13 @@
 
 use dunlin_backlog::journal::Entry;
 use dunlin_protocol::message::NodeState;
-use dunlin_protocol::{Ending, NodeId, Position, RunId, Time};
+use dunlin_protocol::{Launch, NodeId, ObjectId, Position, RunId, Time};
 
-use super::ids::{ControllerId, HostId, OperationId};
-use super::plan::Fault;
+use super::ids::{Caller, ControllerId, HostId, OperationId, ProcessId, RequestId};
+use super::plan::{Fault, SessionPlan};
 
-pub(super) type ControllerEvent = dunlin_backlog::Event<OperationId>;
-pub(super) type ControllerEffect = dunlin_backlog::Effect<OperationId>;
+pub(super) type ControllerEvent = dunlin_backlog::Event<Caller>;
+pub(super) type ControllerEffect = dunlin_backlog::Effect<Caller>;
 
 #[derive(Debug)]
 pub(super) enum FaultEvent {
@@ -25,12 +25,36 @@ pub(super) enum FaultEvent {
         state: NodeState,
         wanted: Vec<NodeId>,
     },
-    RunStarts(NodeId, RunId),
-    RunEnds(NodeId, RunId, Ending),
+    Start(Program),
+    Wake(ProcessId),
+    /// The runs that are still waiting in the launch with this first run have waited too long.
+    TurnsEnd(NodeId, RunId),
+    /// A run that was told to stop does so.
+    RunStops(NodeId, RunId),
     /// A new controller tries to take charge.
     Takeover,
     AtController(Delivery),
     AtJournal(ControllerId, JournalRequest),
+    AtStore(ControllerId, StoreRequest),
+}
+
+/// Something that takes many steps, and runs as a process.
+#[derive(Debug)]
+pub(super) enum Program {
+    Launch(NodeId, Launch),
+    Fetch(NodeId, ObjectId),
+    Save(NodeId, ObjectId),
+    /// A client stores the object that this submission names, and then sends the submission.
+    StoreThenSubmit(OperationId, ObjectId),
+    Session(SessionPlan),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum StoreRequest {
+    List,
+    /// Writes a piece of an object, and then answers this request.
+    Write(RequestId, ObjectId, u32),
+    Delete(ObjectId),
 }
 
 /// An event on its way to a controller.

@@ -1,6 +1,6 @@
 //! How the parts of the simulation refer to hosts, controllers and clients' operations.
 
-use dunlin_protocol::{Body, NodeId, Template};
+use dunlin_protocol::{Body, NodeId, ObjectId, Template};
 
 /// A simulated machine, numbered from 0. Each boot of its agent is a new node.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +25,35 @@ impl HostId {
     pub fn from_name(name: &str) -> Self {
         Self(name.parse().expect("a node's name is the number of its host"))
     }
+}
+
+/// The address at which a node listens for objects.
+pub(super) fn address_of(node: NodeId) -> String {
+    node.0.to_string()
+}
+
+pub(super) fn node_at(address: &str) -> NodeId {
+    NodeId(address.parse().expect("an address is the id of its node"))
+}
+
+/// A running program, numbered from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ProcessId(pub u64);
+
+/// One request of a process, however many times it is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct RequestId {
+    pub process: ProcessId,
+    pub serial: u64,
+}
+
+/// Whom a controller's reply is for.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Caller {
+    Operation(OperationId),
+    Process(RequestId),
+    /// A process that has sent this piece of an object, to be written to the durable store.
+    Writer(RequestId, ObjectId, u32),
 }
 
 /// A controller, numbered from 0 in the order in which they took charge.

@@ -6,16 +6,16 @@ use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
-use dunlin_backlog::Ledger;
-use dunlin_backlog::journal::{Entry, Extent};
-use dunlin_protocol::{Position, Time, wire};
+use dunlin_backlog::journal::{Entry, Extent, Record};
+use dunlin_backlog::{Ledger, ResultLocation};
+use dunlin_protocol::{Position, TaskResult, Time, wire};
 use rand::RngExt;
 
 use super::environment::Environment;
 use super::event::{ControllerEvent, Delivery, FaultEvent, JournalRequest};
 use super::ids::ControllerId;
 
-const REQUEST_DELAY_MAX: Duration = Duration::from_millis(30);
+pub(super) const REQUEST_DELAY_MAX: Duration = Duration::from_millis(30);
 const ANSWER_DELAY_MAX: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
@@ -63,6 +63,21 @@ impl Journal {
             panic!("entry {position} is wanted, but has been trimmed")
         };
         wire::STORED.decode(bytes).expect("an entry that was encoded can be decoded")
+    }
+
+    /// The result that is at this location, unless its entry has been trimmed.
+    pub fn result_at(
+        &self,
+        &ResultLocation { task, place }: &ResultLocation,
+    ) -> Option<TaskResult> {
+        self.entries.get(&place.current)?;
+        let mut records = self.read(place.current).unpack(place.current).into_iter();
+        records.find_map(|(original, record)| match record {
+            Record::Finished(result) if original == place.original && result.task == task => {
+                Some(result)
+            }
+            _ => None,
+        })
     }
 
     /// Replays the journal from its last checkpoint, and appends the takeover of `successor`, whose

@@ -7,27 +7,37 @@
 //! prevent it.
 //!
 //! `plan` turns the seed into a cluster, its jobs and its faults. `simulation` then routes events
-//! between the parts of that cluster: `network`, `journal`, `redis`, `agents` (each with a
-//! `supervisor`), `controllers` and `clients`. The `judge` sees what really runs and checks
-//! Dunlin's guarantees at every step, and the `audit` decides when a run is over.
+//! between the parts of that cluster, which together are the `world`: `network`, `journal`, `store`,
+//! `redis`, `agents` (each with a `supervisor` and a `folder`), `controllers` and `clients`. The two
+//! drivers carry out the effects of the state machines. What
+//! takes many steps, such as a transfer, is one of the `programs`. The `judge` sees what really runs
+//! and checks Dunlin's guarantees at every step, and the `audit` decides when a run is over.
 
 mod agents;
 mod audit;
 mod clients;
+mod controller_driver;
 mod controllers;
 mod environment;
 mod event;
+mod folder;
 mod ids;
+mod injection;
 mod journal;
 mod judge;
+mod mailboxes;
 mod network;
+mod node_driver;
 mod plan;
+mod programs;
 mod redis;
 mod simulation;
+mod store;
 mod supervisor;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod world;
 
 pub use self::simulation::{Violation, run};
 pub use self::tally::Tally;

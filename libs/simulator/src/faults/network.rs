@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::environment::Environment;
 use super::event::{ControllerEvent, Delivery, FaultEvent};
-use super::ids::{ControllerId, HostId, OperationId};
+use super::ids::{Caller, ControllerId, HostId};
 use super::plan::{FAULT_PERIOD, HostPlan, MessageFaults};
 
 const LATENCY_MIN: Duration = Duration::from_micros(100);
@@ -63,6 +63,12 @@ impl Network {
         self.connections[host.0].partitioned_until = until;
     }
 
+    /// Whether nothing gets through between these ends. One that is not a node is `None`.
+    pub fn is_blocked(&self, from: Option<NodeId>, to: Option<NodeId>, now: Time) -> bool {
+        let is_partitioned = |node| now < self.connections[HostId::of(node).0].partitioned_until;
+        now < self.outage_until || from.into_iter().chain(to).any(is_partitioned)
+    }
+
     /// Sends a message from the node `from`, or from a controller if that is `None`.
     pub fn send_to_node(
         &mut self,
@@ -95,16 +101,17 @@ impl Network {
         self.send_to_controllers(Some(from), transfer, event, controllers, env);
     }
 
-    /// Sends a client's request. `request` is called once for each copy that arrives.
+    /// Sends a request of the node `from`, or else of a client. `request` is called once for each copy that arrives.
     pub fn send_request(
         &self,
-        operation: OperationId,
+        caller: Caller,
+        from: Option<NodeId>,
         request: impl Fn() -> Request,
         controllers: impl Iterator<Item = ControllerId>,
         env: &mut Environment,
     ) {
-        let event = || ControllerEvent::Request(operation, request());
-        self.send_to_controllers(None, Duration::ZERO, event, controllers, env);
+        let event = || ControllerEvent::Request(caller, request());
+        self.send_to_controllers(from, Duration::ZERO, event, controllers, env);
     }
 
     /// Whether a controller's reply reaches its client. A reply that does so arrives at once.
@@ -162,10 +169,7 @@ impl Network {
         env: &mut Environment,
     ) -> impl Iterator<Item = Time> + use<> {
         let now = env.now();
-        let is_partitioned = |node| now < self.connections[HostId::of(node).0].partitioned_until;
-        let is_blocked = now < self.outage_until
-            || from.is_some_and(is_partitioned)
-            || to.is_some_and(is_partitioned);
+        let is_blocked = self.is_blocked(from, to, now);
         let is_faulty = env.elapsed() < FAULT_PERIOD;
 
         let chance = env.random.random::<f64>();

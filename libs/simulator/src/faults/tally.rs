@@ -25,6 +25,16 @@ pub struct Tally {
     pub files: u64,
     /// Results of tasks that a model helped to place.
     pub learned: u64,
+    /// Copies of objects that reached a node or the durable store.
+    pub copies: u64,
+    /// Tasks of graphs that ran again because their outputs were lost.
+    pub remade: u64,
+    /// Times that a client submitted its calls again because a value was lost.
+    pub resubmissions: u64,
+    /// Calls that began before the journal had the value that they take.
+    pub chained: u64,
+    /// Calls that lent their CPUs while they waited for calls of their own.
+    pub loans: u64,
 }
 
 impl Tally {
@@ -41,11 +51,15 @@ impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { results, reruns, lost, takeovers, checkpoints, relocations, .. } = self;
         let Self { regained, values, files, learned, .. } = self;
+        let Self { copies, remade, resubmissions, chained, loans, .. } = self;
         write!(
             f,
             "{results} results ({values} values, {files} sets of files, {learned} placed by a model), \
              {reruns} reruns after a loss, {regained} tasks regained, {lost} tasks reported lost, \
-             {takeovers} takeovers, {checkpoints} checkpoints, {relocations} carries"
+             {takeovers} takeovers, {checkpoints} checkpoints, {relocations} carries, \
+             {copies} copies of objects, {remade} tasks run again for lost outputs, \
+             {resubmissions} resubmissions for lost values, {chained} chained calls, \
+             {loans} loans of CPUs"
         )
     }
 }
@@ -63,6 +77,11 @@ impl iter::Sum for Tally {
             values: sum.values + next.values,
             files: sum.files + next.files,
             learned: sum.learned + next.learned,
+            copies: sum.copies + next.copies,
+            remade: sum.remade + next.remade,
+            resubmissions: sum.resubmissions + next.resubmissions,
+            chained: sum.chained + next.chained,
+            loans: sum.loans + next.loans,
         })
     }
 }

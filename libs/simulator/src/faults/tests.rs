@@ -21,6 +21,10 @@ fn the_promises_hold_through_faults() {
     for count in [reruns, lost, checkpoints, relocations, values, files, learned] {
         assert!(count > 30, "{total}");
     }
+    let Tally { copies, remade, resubmissions, chained, loans, .. } = total;
+    for count in [copies, remade, resubmissions, chained, loans] {
+        assert!(count > 10, "{total}");
+    }
     assert!(total.regained > 0, "{total}");
 }
 

@@ -1,19 +1,28 @@
 //! The judge checks Dunlin's guarantees against what really runs and what the journal really holds.
 //! It keeps its own records, and believes nothing that a controller or a node says of itself.
 
+mod contacts;
+mod objects;
 mod outcomes;
+mod products;
 mod starts;
 
 use std::time::Duration;
 
 use dunlin_backlog::journal::{Entry, Record};
 use dunlin_protocol::api::Submit;
-use dunlin_protocol::{AttemptId, Ending, JobId, NodeId, Run, TaskId, TaskResult, Time, Timing};
+use dunlin_protocol::{
+    AttemptId, Exit, JobId, NodeId, ObjectId, Run, TaskId, TaskResult, Time, Timing, Value,
+};
 
+use self::contacts::Contacts;
+pub(super) use self::objects::Place;
+use self::objects::{Need, Objects, Use};
 use self::outcomes::Outcomes;
+use self::products::Products;
 use self::starts::Starts;
 use super::ids::OperationId;
-use super::plan::{JobPlan, graph_parent};
+use super::plan::{JobPlan, graph_parents};
 use super::tally::Tally;
 
 /// How long after the end of a deposed controller's term a task may still start. The node may hold
@@ -26,6 +35,9 @@ pub(super) struct Judge {
     is_fault_free: bool,
     outcomes: Outcomes,
     starts: Starts,
+    contacts: Contacts,
+    objects: Objects,
+    products: Products,
     /// The longest term that a journal entry has stated. It is a second unless writes are slow.
     longest_term: Duration,
     tally: Tally,
@@ -55,19 +67,24 @@ impl Judge {
         self.outcomes.is_complete(job)
     }
 
-    pub fn final_attempt(&self, task: TaskId) -> Option<AttemptId> {
-        self.outcomes.final_attempt(task)
+    pub fn was_final(&self, task: TaskId, attempt: AttemptId) -> bool {
+        self.outcomes.was_final(task, attempt)
     }
 
     /// A client has been told the id of the job that it submitted.
     pub fn on_acknowledged(&mut self, job: JobId, plan: &JobPlan) {
-        self.outcomes.on_acknowledged(job, &plan.submit, plan.task_count);
+        if self.outcomes.on_acknowledged(job, plan)
+            && let Some(object) = plan.object.filter(|_| !self.is_complete(job))
+        {
+            let need = Need { purpose: Use::Input(job), must_last: !plan.submit.transient };
+            self.objects.add_need(object, need);
+        }
     }
 
-    /// A task of the job `submit` has really started.
-    pub fn on_start(&mut self, node: NodeId, run: &Run, submit: &Submit, now: Time) {
-        let task = run.task;
-        self.outcomes.note_options(task.job, submit);
+    /// A task of the job `plan` has really had its turn, and begins by getting its inputs.
+    pub fn on_start(&mut self, node: NodeId, run: &Run, plan: &JobPlan, now: Time) {
+        let (task, submit) = (run.task, &plan.submit);
+        self.outcomes.note_options(task.job, plan);
         self.starts.excuse_silent(|open| open.task.job == task.job, now);
 
         self.check_dependencies(task, submit);
@@ -81,24 +98,80 @@ impl Judge {
         self.starts.on_start(node, run, now);
     }
 
-    pub fn on_end(&mut self, node: NodeId, run: &Run, ending: &Ending) {
-        self.starts.on_end(node, run, ending);
+    /// A task has got these inputs, and begins to run.
+    pub fn on_running(&mut self, node: NodeId, run: &Run, inputs: &[Value]) {
+        self.products.check_inputs(run.task, inputs, &self.outcomes);
+        self.starts.on_running(node, run);
+        self.tally.chained += u64::from(self.takes_unrecorded_value(run.task));
+    }
+
+    pub fn on_end(&mut self, node: NodeId, run: &Run, exit: &Exit) {
+        self.starts.on_end(node, run, &exit.ending);
+        self.products.on_exit(run.task, exit);
+    }
+
+    /// A client has been told that this task was withdrawn before it started. Only a fault can hide a
+    /// start from the controller.
+    pub fn on_called_unstarted(&self, task: TaskId) {
+        let has_run = self.starts.of(task).iter().any(|start| start.has_run);
+        let is_wrong = has_run && self.is_fault_free && self.outcomes.is_withdrawn(task);
+        assert!(!is_wrong, "{task} was withdrawn after it had started");
+    }
+
+    pub fn on_lending(&mut self) {
+        self.tally.loans += 1;
+    }
+
+    pub fn on_resubmitted(&mut self) {
+        self.tally.resubmissions += 1;
+    }
+
+    pub fn on_copy_made(&mut self, object: ObjectId, place: Place, now: Time) {
+        self.objects.add_copy(object, place, now);
+        self.tally.copies += 1;
+    }
+
+    /// `is_kept` says whether a job that is over has yet to expire.
+    pub fn on_copy_deleted(
+        &mut self,
+        object: ObjectId,
+        place: Place,
+        is_kept: impl Fn(JobId) -> bool,
+    ) {
+        let outcomes = &self.outcomes;
+        self.objects.delete_copy(object, place, |purpose| match purpose {
+            Use::Input(job) => !outcomes.is_complete(job),
+            Use::Outputs(task) => {
+                let follows = |it: &TaskId| graph_parents(it.ordinal).any(|it| it == task.ordinal);
+                !outcomes.is_cancelled(task.job)
+                    && outcomes.tasks_of(task.job).filter(follows).any(|it| !outcomes.is_over(it))
+            }
+            Use::Artifact(task) => !outcomes.is_complete(task.job) || is_kept(task.job),
+        });
+    }
+
+    /// Somebody who asked for an object at `asked_at` has been told that there is no copy of it.
+    pub fn on_not_found(&mut self, object: ObjectId, asked_at: Time, now: Time) {
+        self.objects.call_lost(object, asked_at, &self.contacts, now);
     }
 
     /// A node has crashed, or has begun to leave.
     pub fn on_node_lost(&mut self, node: NodeId) {
         self.starts.on_node_lost(node);
+        self.contacts.on_node_lost(node);
     }
 
     /// The controller in charge has received a heartbeat.
     pub fn on_heartbeat(&mut self, node: NodeId, sent_at: Time, now: Time) {
         self.starts.on_heartbeat(node, sent_at, now);
+        self.contacts.on_heartbeat(node, sent_at, now);
     }
 
     /// The controller in charge can hear heartbeats only from `since`, or not at all if that is
     /// `None`.
     pub fn on_listening(&mut self, since: Option<Time>, now: Time) {
         self.starts.on_listening(since, now);
+        self.contacts.on_listening(since, now);
     }
 
     pub fn on_takeover(&mut self, now: Time) {
@@ -121,6 +194,10 @@ impl Judge {
                 Record::Finished(result) => self.on_result(result, now),
                 Record::Withdrawn(task) => self.outcomes.on_withdrawn(*task, now),
                 Record::Cancelled(job, _) => self.outcomes.on_cancelled(*job, now),
+                Record::Reopened(task) => self.on_reopened(*task),
+                Record::Released(tasks) => {
+                    tasks.iter().for_each(|task| _ = self.objects.end_need(Use::Artifact(*task)));
+                }
                 Record::Checkpoint(_) => self.tally.checkpoints += 1,
                 Record::Relocated(..) => self.tally.relocations += 1,
                 _ => {}
@@ -146,14 +223,6 @@ impl Judge {
         }
     }
 
-    /// A controller is deleting the files and values that these jobs produced.
-    pub fn on_results_deleted(&self, jobs: &[JobId]) {
-        for &job in jobs {
-            let is_awaited = self.outcomes.is_acknowledged(job) && !self.is_complete(job);
-            assert!(!is_awaited, "an unfinished job's results were deleted");
-        }
-    }
-
     fn on_result(&mut self, result: &TaskResult, now: Time) {
         let task = result.task;
         let is_first = self.outcomes.final_attempt(task).is_none();
@@ -161,25 +230,56 @@ impl Judge {
         let has_run = self.starts.of(task).iter().any(|start| start.attempt == result.attempt);
         assert!(has_run || !result.exit.ending.is_success(), "{task} succeeded without running");
 
-        self.outcomes.on_result(result, now);
+        if self.outcomes.on_result(result, now) && result.exit.objects().next().is_some() {
+            self.note_needs(task, &result.exit);
+        }
         self.starts.on_result(result.node, task, now);
         self.tally.count_result(result);
     }
 
-    /// Every task of the jobs that this job comes after has succeeded, and so has its parent in a
+    /// Takes note of the objects in a result that counts.
+    fn note_needs(&mut self, task: TaskId, exit: &Exit) {
+        let Submit { transient, at_most_once, .. } = *self.outcomes.submission(task.job);
+        if let Some(object) = exit.artifact.object() {
+            let must_last = !transient || !exit.ending.is_success();
+            self.objects.add_need(object, Need { purpose: Use::Artifact(task), must_last });
+        }
+        for object in exit.outputs.iter().flat_map(Value::objects) {
+            let need = Need { purpose: Use::Outputs(task), must_last: at_most_once };
+            self.objects.add_need(object, need);
+        }
+    }
+
+    /// A task that has succeeded runs again only if its outputs were lost.
+    fn on_reopened(&mut self, task: TaskId) {
+        if !self.outcomes.on_reopened(task) {
+            return;
+        }
+        let outputs = self.objects.end_need(Use::Outputs(task));
+        let are_lost = outputs.iter().any(|object| self.objects.was_lost(*object));
+        assert!(are_lost && !self.is_fault_free, "{task} was reopened, though it left {outputs:?}");
+        self.starts.excuse(task);
+        self.tally.remade += 1;
+    }
+
+    fn takes_unrecorded_value(&self, task: TaskId) -> bool {
+        let payloads = self.outcomes.submission(task.job).payloads.as_ref();
+        let mut producers = payloads.into_iter().flat_map(|it| it[task.ordinal as usize].results());
+        producers.any(|producer| !self.outcomes.is_final(producer.seen_from(task.job)))
+    }
+
+    /// Every task of the jobs that this job comes after has succeeded, and so have its parents in a
     /// graph.
     fn check_dependencies(&self, task: TaskId, submit: &Submit) {
         let check = |other| {
-            let has_succeeded = self.outcomes.has_succeeded(other);
+            let has_succeeded = self.outcomes.has_ever_succeeded(other);
             assert!(has_succeeded, "{task} started before {other} had succeeded");
         };
-        for job in &submit.after {
+        for job in submit.after.iter().chain(&submit.inputs_from) {
             self.outcomes.tasks_of(job.0).for_each(check);
         }
-        if !submit.tasks.is_empty()
-            && let Some(ordinal) = graph_parent(task.ordinal)
-        {
-            check(TaskId { ordinal, ..task });
+        if !submit.tasks.is_empty() {
+            graph_parents(task.ordinal).for_each(|ordinal| check(TaskId { ordinal, ..task }));
         }
     }
 

@@ -2,19 +2,20 @@
 //! stored.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::iter;
 
 use dunlin_protocol::api::Submit;
 use dunlin_protocol::{AttemptId, JobId, TaskId, TaskResult, Time};
 
-use crate::faults::plan::graph_parent;
+use crate::faults::plan::{JobPlan, graph_parents};
 
-/// The first final state that a task gets is the one that counts, and nothing here changes it.
+/// The first final state that a task gets is the one that counts, unless the task is reopened.
 #[derive(Default)]
 pub(super) struct Outcomes {
-    /// The number of tasks in each job whose id a client has been told.
+    /// The jobs whose ids a client has been told.
+    acknowledged: BTreeSet<JobId>,
+    /// The number of tasks in each job that has been acknowledged or has started a task.
     task_counts: BTreeMap<JobId, u32>,
-    /// What was submitted, for each job that has been acknowledged or has started a task.
+    /// What was submitted as each of those jobs.
     options: BTreeMap<JobId, Submit>,
     /// How many jobs the journal has stored under each key.
     jobs_by_key: BTreeMap<String, u32>,
@@ -23,6 +24,8 @@ pub(super) struct Outcomes {
     failure_counts: BTreeMap<JobId, u32>,
     succeeded: BTreeSet<TaskId>,
     final_states: BTreeMap<TaskId, FinalState>,
+    /// The results that were taken back because their outputs were lost.
+    reopened: BTreeSet<(TaskId, AttemptId)>,
 }
 
 struct FinalState {
@@ -34,39 +37,53 @@ struct FinalState {
 impl Outcomes {
     /// Remembers what was submitted as `job`. A task may start before its job is acknowledged, so
     /// the judge may learn this from either.
-    pub fn note_options(&mut self, job: JobId, submit: &Submit) {
-        self.options.entry(job).or_insert_with(|| submit.clone());
+    pub fn note_options(&mut self, job: JobId, plan: &JobPlan) {
+        self.options.entry(job).or_insert_with(|| plan.submit.clone());
+        self.task_counts.insert(job, plan.task_count);
     }
 
-    pub fn on_acknowledged(&mut self, job: JobId, submit: &Submit, task_count: u32) {
-        self.note_options(job, submit);
-        self.task_counts.insert(job, task_count);
+    /// Returns whether this is the first that any client has heard of the job.
+    pub fn on_acknowledged(&mut self, job: JobId, plan: &JobPlan) -> bool {
+        self.note_options(job, plan);
+        self.acknowledged.insert(job)
     }
 
     pub fn on_submitted(&mut self, key: String) {
         *self.jobs_by_key.entry(key).or_default() += 1;
     }
 
-    pub fn on_result(&mut self, result: &TaskResult, now: Time) {
+    /// Returns whether the result counts.
+    pub fn on_result(&mut self, result: &TaskResult, now: Time) -> bool {
         let task = result.task;
-        if self.is_final(task) {
-            return;
+        if self.is_over(task) {
+            return false;
         }
         self.final_states
             .insert(task, FinalState { stored_at: now, attempt: Some(result.attempt) });
         if self.is_cancelled(task.job) {
-            return;
+            return false;
         }
         if result.exit.ending.is_success() {
             self.succeeded.insert(task);
         } else {
             self.count_failure(task.job, now);
         }
+        true
+    }
+
+    /// Returns whether the task is to run again, which it is not if its job is over.
+    pub fn on_reopened(&mut self, task: TaskId) -> bool {
+        if self.is_complete(task.job) || !self.succeeded.remove(&task) {
+            return false;
+        }
+        let attempt = self.final_states.remove(&task).and_then(|state| state.attempt);
+        self.reopened.extend(attempt.map(|attempt| (task, attempt)));
+        true
     }
 
     /// A client has cancelled one task.
     pub fn on_withdrawn(&mut self, task: TaskId, now: Time) {
-        if !self.is_cancelled(task.job) {
+        if !self.is_cancelled(task.job) && !self.is_over(task) {
             self.final_states.entry(task).or_insert(FinalState { stored_at: now, attempt: None });
         }
     }
@@ -76,14 +93,14 @@ impl Outcomes {
     }
 
     pub fn acknowledged_jobs(&self) -> impl Iterator<Item = JobId> {
-        self.task_counts.keys().copied()
+        self.acknowledged.iter().copied()
     }
 
-    pub fn is_acknowledged(&self, job: JobId) -> bool {
-        self.task_counts.contains_key(&job)
+    pub fn submission(&self, job: JobId) -> &Submit {
+        &self.options[&job]
     }
 
-    /// The tasks of a job, which must have been acknowledged.
+    /// The tasks of a job, which must have been acknowledged or have started a task.
     pub fn tasks_of(&self, job: JobId) -> impl Iterator<Item = TaskId> {
         (0..self.task_counts[&job]).map(move |ordinal| TaskId { job, ordinal })
     }
@@ -96,10 +113,28 @@ impl Outcomes {
         self.cancelled_at.contains_key(&job)
     }
 
-    /// Whether a job is cancelled, or is acknowledged and has no task that could still run.
+    /// Whether a job is cancelled, or is known and has no task that could still run.
     pub fn is_complete(&self, job: JobId) -> bool {
-        let is_over = |task| self.is_final(task) || self.has_unsuccessful_ancestor(task);
-        self.is_cancelled(job) || (self.is_acknowledged(job) && self.tasks_of(job).all(is_over))
+        self.is_cancelled(job)
+            || (self.options.contains_key(&job) && self.tasks_of(job).all(|it| self.is_over(it)))
+    }
+
+    /// Whether a task has a final state, or can never run because of one that it depends on.
+    pub fn is_over(&self, task: TaskId) -> bool {
+        let is_graph = || self.options.get(&task.job).is_some_and(|it| !it.tasks.is_empty());
+        let has_failed = |parent| !self.has_succeeded(parent) && self.is_over(parent);
+        let mut parents = graph_parents(task.ordinal).map(|ordinal| TaskId { ordinal, ..task });
+        self.is_final(task) || (is_graph() && parents.any(has_failed))
+    }
+
+    /// Whether the task has succeeded, even if it has been reopened since.
+    pub fn has_ever_succeeded(&self, task: TaskId) -> bool {
+        self.has_succeeded(task) || self.reopened.iter().any(|(other, _)| *other == task)
+    }
+
+    /// Whether this attempt's result is the task's final one, or was until the task was reopened.
+    pub fn was_final(&self, task: TaskId, attempt: AttemptId) -> bool {
+        self.final_attempt(task) == Some(attempt) || self.reopened.contains(&(task, attempt))
     }
 
     pub fn is_final(&self, task: TaskId) -> bool {
@@ -133,14 +168,5 @@ impl Outcomes {
         if max_fails.is_some_and(|max| *failures >= max) {
             self.on_cancelled(job, now);
         }
-    }
-
-    /// Whether a task of a graph can never run, because one that it depends on ended without
-    /// success.
-    fn has_unsuccessful_ancestor(&self, task: TaskId) -> bool {
-        let is_graph = self.options.get(&task.job).is_some_and(|submit| !submit.tasks.is_empty());
-        let ordinals = iter::successors(graph_parent(task.ordinal), |child| graph_parent(*child));
-        let mut ancestors = ordinals.map(|ordinal| TaskId { ordinal, ..task });
-        is_graph && ancestors.any(|other| self.is_final(other) && !self.has_succeeded(other))
     }
 }

@@ -11,7 +11,7 @@ use dunlin_protocol::{AttemptId, Ending, JobId, NodeId, Run, RunId, TaskId, Time
 
 /// The silence that excuses a start. It is a little under a lease, since a task may have waited for
 /// its turn in a launch before it started.
-const EXCUSING_SILENCE: Duration = Timing::LEASE.saturating_sub(Timing::TURN);
+pub(super) const EXCUSING_SILENCE: Duration = Timing::LEASE.saturating_sub(Timing::TURN);
 
 #[derive(Default)]
 pub(super) struct Starts {
@@ -28,6 +28,8 @@ pub(super) struct Start {
     pub attempt: AttemptId,
     pub has_failed: bool,
     pub is_excused: bool,
+    /// It has got its inputs, and so has begun to run.
+    pub has_run: bool,
     run: RunId,
     started_at: Time,
     /// The task's lease was last renewed no earlier than this.
@@ -65,6 +67,7 @@ impl Starts {
             attempt: run.attempt,
             has_failed: false,
             is_excused: false,
+            has_run: false,
             run: run.id,
             started_at: now,
             // The task started within a permit, so its lease was renewed at most that long ago.
@@ -74,8 +77,24 @@ impl Starts {
         self.open.insert(OpenStart { node, task: run.task });
     }
 
+    pub fn on_running(&mut self, node: NodeId, run: &Run) {
+        let starts = self.by_task.entry(run.task).or_default();
+        for start in starts.iter_mut().filter(|start| start.node == node && start.run == run.id) {
+            start.has_run = true;
+        }
+    }
+
+    /// For a task whose outputs are lost, and that is therefore to run again.
+    pub fn excuse(&mut self, task: TaskId) {
+        for start in self.by_task.entry(task).or_default() {
+            start.is_excused = true;
+        }
+    }
+
+    /// A start that ends before it has got its inputs is forgotten.
     pub fn on_end(&mut self, node: NodeId, run: &Run, ending: &Ending) {
         let Some(starts) = self.by_task.get_mut(&run.task) else { return };
+        starts.retain(|start| start.has_run || (start.node, start.run) != (node, run.id));
         // When a lost node comes back, the rerun may be stopped in favour of the older attempt.
         let gives_way = *ending == Ending::Stopped && starts.iter().any(|start| start.is_excused);
         for start in starts.iter_mut().filter(|start| start.node == node && start.run == run.id) {

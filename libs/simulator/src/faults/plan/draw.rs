@@ -22,3 +22,9 @@ pub(super) fn time_in_fault_period(random: &mut Random) -> Time {
 pub(super) fn up_to_seconds(random: &mut Random, seconds: f64) -> Duration {
     Duration::from_secs_f64(seconds * random.random::<f64>())
 }
+
+/// The length of what each task of a job makes. Only a job of few tasks has objects of many pieces.
+pub(super) fn product_bytes(tasks: u32, random: &mut Random) -> usize {
+    let largest = if tasks > 20 { 100_000 } else { 2_000_000 };
+    pick(random, [200, 200, 100_000, largest])
+}

@@ -3,6 +3,7 @@
 //! All of it is drawn from one random stream, so the order of the draws matters, even among the
 //! fields of a struct. Changing that order changes what every seed stands for.
 
+mod calls;
 mod draw;
 mod jobs;
 
@@ -13,10 +14,11 @@ use dunlin_protocol::Time;
 use dunlin_protocol::api::{NodeAction, SetGroup};
 use rand::RngExt;
 
+pub(super) use self::calls::{CallsPlan, SessionPlan};
 pub(super) use self::draw::FAULT_PERIOD;
 use self::draw::{pick, time_in_fault_period, up_to_seconds};
 use self::jobs::GROUP;
-pub(super) use self::jobs::{JobPlan, TaskBehaviour, graph_parent};
+pub(super) use self::jobs::{JobPlan, TaskBehaviour, graph_parents};
 use super::ids::{HostId, OperationId};
 
 #[derive(Debug)]
@@ -33,6 +35,7 @@ pub(super) struct Plan {
     pub message_faults: MessageFaults,
     /// An operation's index here is its id.
     pub operations: Vec<Scheduled<Operation>>,
+    pub sessions: Vec<Scheduled<SessionPlan>>,
     pub faults: Vec<Scheduled<Fault>>,
 }
 
@@ -47,6 +50,19 @@ pub(super) struct HostPlan {
     pub cpus: f64,
     /// The speed of the host's link in each direction, if that is slow enough to matter.
     pub link_bytes_per_second: Option<f64>,
+    pub port: Port,
+    /// How many bytes of objects its node may hold.
+    pub object_space: u64,
+}
+
+/// The state of the port on which a host serves objects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Port {
+    Open,
+    /// The agent listens, but nobody can reach it.
+    Blocked,
+    /// The agent does not listen.
+    Closed,
 }
 
 /// What the network does to messages during the fault period. Each rate is a share of all messages.
@@ -69,6 +85,10 @@ pub(super) enum Operation {
     Cancel {
         submission: OperationId,
         task: Option<u64>,
+    },
+    /// Cancels those tasks of that job which have not started.
+    Withdraw {
+        submission: OperationId,
     },
     SetNode {
         host: HostId,
@@ -116,12 +136,21 @@ impl Plan {
         for cpus in cpus {
             let speed = pick(random, [None, Some(125e3), Some(600e3)]);
             let link_bytes_per_second = if has_large_data { speed } else { None };
-            hosts.push(HostPlan { cpus, link_bytes_per_second });
+            let port =
+                pick(random, [Port::Open, Port::Open, Port::Open, Port::Blocked, Port::Closed]);
+            let object_space = pick(random, [u64::MAX, u64::MAX, 8 << 20, 1 << 20]);
+            hosts.push(HostPlan { cpus, link_bytes_per_second, port, object_space });
         }
         let sync_time = Duration::from_millis(pick(random, [0, 0, 0, 0, 0, 200, 1200, 2500]));
         let message_faults =
             if is_fault_free { MessageFaults::default() } else { MessageFaults::draw(random) };
         let operations = draw_operations(hosts.len(), is_fault_free, has_large_data, random);
+
+        let mut sessions = Vec::new();
+        for _ in 0..random.random_range(0..4) {
+            let at = time_in_fault_period(random);
+            sessions.push(Scheduled { at, item: SessionPlan::draw(at, is_fault_free, random) });
+        }
 
         let fault_count = if is_fault_free { 0 } else { random.random_range(0..12) };
         let mut faults = Vec::new();
@@ -130,7 +159,16 @@ impl Plan {
             faults.push(Scheduled { at, item: Fault::draw(hosts.len(), random) });
         }
         let journal_budget = if has_large_data { 32 << 20 } else { 1 << 19 };
-        Self { hosts, sync_time, journal_budget, is_fault_free, message_faults, operations, faults }
+        Self {
+            hosts,
+            sync_time,
+            journal_budget,
+            is_fault_free,
+            message_faults,
+            operations,
+            sessions,
+            faults,
+        }
     }
 }
 
@@ -169,7 +207,7 @@ fn draw_operations(
     random: &mut Random,
 ) -> Vec<Scheduled<Operation>> {
     let mut operations = Vec::new();
-    for _ in 0..random.random_range(5..30) {
+    for _ in 0..random.random_range(5..25) {
         let at = time_in_fault_period(random);
         let submission = OperationId(operations.len());
         let job = JobPlan::draw(submission, is_fault_free, has_large_data, random);
@@ -177,7 +215,12 @@ fn draw_operations(
         if random.random_bool(0.2) {
             let task = random.random_bool(0.3).then_some(1);
             let at = at + up_to_seconds(random, 2.0);
-            operations.push(Scheduled { at, item: Operation::Cancel { submission, task } });
+            let item = if random.random_bool(0.3) {
+                Operation::Withdraw { submission }
+            } else {
+                Operation::Cancel { submission, task }
+            };
+            operations.push(Scheduled { at, item });
         }
     }
     if random.random_bool(0.3) && !is_fault_free {
