@@ -80,6 +80,11 @@ impl Allocator {
         self.collect_debt();
     }
 
+    /// Whether calls have taken back CPUs that other tasks still use or hold.
+    pub fn is_in_debt(&self) -> bool {
+        self.owed_millicpus > self.free.millicpus
+    }
+
     /// Must be called before the free room is shared out.
     pub fn collect_debt(&mut self) {
         let paid = self.owed_millicpus.min(self.free.millicpus);

@@ -146,6 +146,7 @@ impl Scheduler {
     }
 
     /// Starts the guarded tasks that the controller has cleared, unless the clearance came too late.
+    /// While their room is a loan that has been taken back, they go on asking.
     pub fn on_cleared(
         &mut self,
         claims: &[Claim],
@@ -154,7 +155,7 @@ impl Scheduler {
         comms: &mut Comms,
         effects: &mut Vec<Effect>,
     ) {
-        if permit_end <= now {
+        if permit_end <= now || self.allocator.is_in_debt() {
             return;
         }
         let allocator = &mut self.allocator;
