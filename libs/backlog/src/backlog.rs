@@ -242,6 +242,9 @@ impl<C> Backlog<C> {
 
     fn sweep_objects(&mut self, now: Time, effects: &mut Vec<Effect<C>>) {
         self.directory.forget_lost_nodes(&self.fleet);
+        if self.directory.begin_listing(now) {
+            effects.push(Effect::ListPieces);
+        }
         if self.directory.is_sweep_due(now) && self.ledger.jobs().is_loaded() {
             let keep_outputs = self.dispatcher.settings().keep_calls;
             let roots = Roots::find(&self.ledger, self.journal.unstored(), keep_outputs, now);
@@ -299,7 +302,8 @@ impl<C> Backlog<C> {
         let Self { directory, fleet, .. } = self;
         Ok(match request {
             ObjectRequest::Find(request) => {
-                let (found, advised) = directory.find(&request, fleet, now)?;
+                let has_term = self.journal.authority().is_held(now);
+                let (found, advised) = directory.find(&request, fleet, has_term, now)?;
                 advised.into_iter().for_each(|node| self.outbox.send(node, Order::RollCall));
                 Reply::Found(found)
             }
@@ -357,7 +361,7 @@ impl<C> Backlog<C> {
         if stored.cancelled.is_none() {
             if let Ending::InputLost(Some(producer)) = result.exit.ending
                 && producer.job == result.task.job
-                && self.directory.lacks(stored.product(producer.ordinal))
+                && self.directory.lacks(stored.product(producer.ordinal), &self.fleet, now)
             {
                 self.journal.record(Record::Reopened(producer));
             }

@@ -28,7 +28,8 @@ pub enum Event<C> {
     Read(Vec<(Position, Option<Entry>)>),
     /// The last [`Effect::Trim`] is done.
     Trimmed(Extent),
-    /// What the durable store held when this controller took charge. The driver must send this once.
+    /// What the durable store held when this controller took charge, which the driver sends unasked.
+    /// Later, the answer to [`Effect::ListPieces`].
     PiecesListed(StoredPieces),
     /// The driver has done what [`Reply::WritePiece`] asked for.
     PieceStored(ObjectId, u32),
@@ -58,6 +59,8 @@ pub enum Effect<C> {
     DiscardValues(Vec<BlobRef>),
     /// Delete every piece of an object from the durable store. The driver retries until that is done.
     DeleteObject(ObjectId),
+    /// List the durable store again. The driver retries until that is done.
+    ListPieces,
     Expire(Expiry),
     Log(Notice),
     Span(TraceSpan),

@@ -248,6 +248,7 @@ impl Leader {
             Effect::DiscardModels(files) => background.spawn_limited(deleter.models(&files)),
             Effect::DiscardValues(values) => background.spawn_limited(deleter.values(&values)),
             Effect::DeleteObject(object) => background.spawn(self.durable.clone().delete(object)),
+            Effect::ListPieces => background.spawn(self.durable.clone().list()),
             Effect::Expire(expiry) => background.spawn_limited(deleter.expired(expiry)),
             Effect::Log(notice @ Notice::Joined(_)) => info!("{notice}"),
             Effect::Log(notice @ Notice::Damaged(_)) => error!("{notice}"),

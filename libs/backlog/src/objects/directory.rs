@@ -37,6 +37,8 @@ pub(crate) struct Directory {
     needs_term: bool,
     took_over: Time,
     next_sweep: Time,
+    /// It is [`Time::MAX`] while a listing of the durable store is under way.
+    next_listing: Time,
 }
 
 impl Directory {
@@ -49,6 +51,7 @@ impl Directory {
             needs_term: false,
             took_over: now,
             next_sweep: now,
+            next_listing: Time::MAX,
         }
     }
 
@@ -122,12 +125,12 @@ impl Directory {
         }
     }
 
-    /// Whether there is no copy of an object. Without an object there is nothing to lack.
-    pub fn lacks(&self, object: Option<ObjectId>) -> bool {
-        object.is_some_and(|object| self.copies(object) == Copies::None)
+    /// Whether there is surely no copy of an object. Without an object there is nothing to lack.
+    pub fn lacks(&self, object: Option<ObjectId>, fleet: &Fleet, now: Time) -> bool {
+        object.is_some_and(|it| self.copies(it) == Copies::None) && self.is_informed(fleet, now)
     }
 
-    /// Whether there is something to delete from the durable store, which takes a term.
+    /// Whether it needs a term, to delete from the durable store or to call an object lost.
     pub fn needs_term(&self) -> bool {
         self.needs_term
     }
@@ -141,21 +144,24 @@ impl Directory {
         entry.expected_until = now + NEWS_TIME;
     }
 
-    /// Also returns a node that has new advice, and should be asked for a heartbeat.
+    /// Also returns a node that has new advice, and should be asked for a heartbeat. A controller
+    /// without a term calls nothing lost, because it may have been replaced.
     pub fn find(
         &mut self,
         request: &FindObject,
         fleet: &Fleet,
+        has_term: bool,
         now: Time,
     ) -> Result<(Found, Option<NodeId>), ApiError> {
         let &FindObject { object, node, .. } = request;
-        let is_informed = self.is_informed(now);
+        let is_informed = self.is_informed(fleet, now);
         let source = routing::source_for(request, &self.holders);
         let right = Right::Read(object);
         let peer = source.and_then(|source| routing::peer(source, right, &self.holders, fleet));
         let asker = node.filter(|node| self.holders.node(*node).is_some());
         let entry = self.holders.touch(object, now);
-        entry.holders.retain(|holder| Some(*holder) != asker);
+        // A request may be a late copy, so a holder that asks is not taken to have lost the object.
+        let asker = asker.filter(|node| !entry.holders.contains(node));
 
         // A chain of arrivals that begins at no copy would never deliver.
         let is_stored = self.durable.has_whole(object);
@@ -173,7 +179,8 @@ impl Directory {
         let Some(&holder) = entry.holders.first() else {
             let is_lost = is_informed && now - entry.first_seen > NEWS_TIME;
             entry.expect_for(NEWS_TIME, now);
-            return Ok((if is_lost { Found::Lost } else { Found::Pending }, None));
+            self.needs_term |= is_lost && !has_term;
+            return Ok((if is_lost && has_term { Found::Lost } else { Found::Pending }, None));
         };
         self.durable.check_room(object, true)?;
         entry.relay_until = now + Timing::LEASE;
@@ -213,12 +220,28 @@ impl Directory {
         self.holders.touch(object, now).expect_for(KEEP_TIME, now);
     }
 
-    /// Takes in what the durable store held at the takeover.
+    /// Takes in what the durable store holds. A listing after the first may show pieces that have been
+    /// deleted since, so it only brings objects that are not known within reach of the sweep.
     pub fn on_listed(&mut self, pieces: StoredPieces, now: Time) {
         for (object, piece) in pieces {
-            self.on_piece_stored(object, piece, now);
+            if !self.durable.is_listed() {
+                self.on_piece_stored(object, piece, now);
+            } else if self.durable.adopt(object) {
+                self.holders.touch(object, now).expect_for(KEEP_TIME, now);
+            }
         }
         self.durable.on_listed();
+        self.next_listing = now + (now - self.took_over).max(KEEP_TIME);
+    }
+
+    /// Returns whether the store is to be listed again. That finds what a replaced controller wrote
+    /// after the takeover, and so is done less and less often.
+    pub fn begin_listing(&mut self, now: Time) -> bool {
+        let is_due = self.next_listing <= now;
+        if is_due {
+            self.next_listing = Time::MAX;
+        }
+        is_due
     }
 
     pub fn on_deleted(&mut self, object: ObjectId) {
@@ -255,11 +278,11 @@ impl Directory {
     }
 
     /// Whether an object of which no copy is known is really lost.
-    fn is_informed(&self, now: Time) -> bool {
+    fn is_informed(&self, fleet: &Fleet, now: Time) -> bool {
+        let mut telling = self.holders.nodes.values().filter_map(|store| store.telling_since);
         self.durable.is_listed()
-            && now - self.took_over > Timing::LEASE
-            && (now - self.took_over > KEEP_TIME
-                || !self.holders.nodes.values().any(|it| it.has_more))
+            && fleet.may_expire_leases(now)
+            && telling.all(|since| now - since > KEEP_TIME)
     }
 
     /// A predecessor may have promised a client to keep an object. The client needs time to ask again.

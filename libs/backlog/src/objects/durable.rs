@@ -97,6 +97,11 @@ impl DurableStore {
         }
     }
 
+    /// Takes note that the store may have some of an object. Returns whether that is news.
+    pub fn adopt(&mut self, object: ObjectId) -> bool {
+        !self.objects.contains_key(&object) && self.pieces_mut(object).is_some()
+    }
+
     pub fn on_listed(&mut self) {
         self.is_listed = true;
     }

@@ -44,8 +44,10 @@ pub(crate) struct NodeStore {
     pub host: HostId,
     pub endpoint: Option<Endpoint>,
     pub usage: ObjectUsage,
-    /// The node is still telling of its objects.
-    pub(super) has_more: bool,
+    /// The sum of the lengths of the objects that list it as a holder.
+    listed_bytes: u64,
+    /// When it was first heard, until those have come to all that it says it holds.
+    pub(super) telling_since: Option<Time>,
     last_heartbeat: u64,
 }
 
@@ -56,11 +58,6 @@ impl Entry {
 
     pub fn expect_for(&mut self, time: Duration, now: Time) {
         self.expected_until = self.expected_until.max(now + time);
-    }
-
-    pub fn remove(&mut self, node: NodeId) {
-        self.holders.retain(|other| *other != node);
-        self.arrivals.retain(|arrival| arrival.node != node);
     }
 }
 
@@ -106,6 +103,15 @@ impl Holders {
         entry.arrivals.retain(|arrival| arrival.node != node);
         if is_known && !entry.holders.contains(&node) {
             entry.holders.push(node);
+            self.nodes.entry(node).or_default().listed_bytes += object.length();
+        }
+    }
+
+    fn remove(&mut self, object: ObjectId, node: NodeId) {
+        let Some(entry) = self.objects.get_mut(&object) else { return };
+        entry.arrivals.retain(|arrival| arrival.node != node);
+        if entry.holders.extract_if(.., |other| *other == node).count() > 0 {
+            self.nodes.entry(node).or_default().listed_bytes -= object.length();
         }
     }
 
@@ -116,22 +122,26 @@ impl Holders {
         report: ObjectReport,
         now: Time,
     ) {
-        let store = self.nodes.entry(node).or_default();
+        let new = || NodeStore { telling_since: Some(now), ..NodeStore::default() };
         // A later heartbeat has all that still holds of an earlier one.
-        if heartbeat < store.last_heartbeat {
+        if heartbeat < self.nodes.entry(node).or_insert_with(new).last_heartbeat {
             return;
         }
         let ObjectReport { host, endpoint, gained, dropped, has_more, usage } = report;
-        let endpoint = endpoint.or(store.endpoint.take());
-        *store = NodeStore { host, endpoint, usage, has_more, last_heartbeat: heartbeat };
-        for object in gained {
-            self.add(object, node, now);
-        }
-        for object in dropped {
-            if let Some(entry) = self.objects.get_mut(&object) {
-                entry.remove(node);
-            }
-        }
+        gained.into_iter().for_each(|object| self.add(object, node, now));
+        dropped.into_iter().for_each(|object| self.remove(object, node));
+
+        let store = self.nodes.entry(node).or_default();
+        // A node lists all its objects only once it has had a reply from this controller.
+        let has_told_all = !has_more && store.listed_bytes == usage.held;
+        *store = NodeStore {
+            host,
+            endpoint: endpoint.or(store.endpoint.take()),
+            usage,
+            listed_bytes: store.listed_bytes,
+            telling_since: store.telling_since.filter(|_| !has_told_all),
+            last_heartbeat: heartbeat,
+        };
     }
 
     pub(super) fn forget_nodes(&mut self, is_gone: impl Fn(NodeId) -> bool) {

@@ -15,10 +15,14 @@ pub(super) struct Need {
     pub is_input: bool,
     /// It belongs in the durable store, once it has lasted for a few seconds.
     pub must_last: bool,
+    /// Every task of an unfinished job takes it without naming it, so a node cannot tell that it is
+    /// in use. Its copies stay even on a node that is over its limit.
+    pub is_pinned: bool,
 }
 
-const INPUT: Need = Need { is_input: true, must_last: false };
-const LASTING: Need = Need { is_input: false, must_last: true };
+const INPUT: Need = Need { is_input: true, must_last: false, is_pinned: false };
+const LASTING: Need = Need { is_input: false, must_last: true, is_pinned: false };
+const PINNED: Need = Need { is_pinned: true, ..INPUT };
 
 #[derive(Debug, Default)]
 pub(crate) struct Roots(FxHashMap<ObjectId, Need>);
@@ -76,7 +80,7 @@ impl Roots {
             for source in job.spec.inputs_from() {
                 let members = RetryChain::of(*source, ledger).into_iter().flat_map(|it| it.members);
                 let objects = members.filter_map(|(_, member)| member.objects.as_ref());
-                self.add_inputs(objects.flat_map(|objects| objects.artifacts.iter().copied()));
+                self.add(objects.flat_map(|objects| objects.artifacts.iter().copied()), PINNED);
             }
             return;
         };
@@ -95,6 +99,7 @@ impl Roots {
             let known = self.0.entry(object).or_default();
             known.is_input |= need.is_input;
             known.must_last |= need.must_last;
+            known.is_pinned |= need.is_pinned;
         }
     }
 }

@@ -60,6 +60,7 @@ impl Sweep {
                     store.usage.held - store.usage.limit / 4 * 3,
                     holders,
                     durable,
+                    roots,
                 );
             }
         }
@@ -104,11 +105,20 @@ impl Sweep {
 
     /// Has a node get rid of this many bytes, beginning with the objects that were used longest ago.
     /// An object's first holder keeps it until it is stored, so its last copy is never dropped.
-    fn make_room(&mut self, node: NodeId, bytes: u64, holders: &Holders, durable: &DurableStore) {
+    fn make_room(
+        &mut self,
+        node: NodeId,
+        bytes: u64,
+        holders: &Holders,
+        durable: &DurableStore,
+        roots: &Roots,
+    ) {
         let advice = self.advice.entry(node).or_default();
         let mut left = bytes.saturating_sub(advice.drop.iter().map(|it| it.length()).sum());
         let held = holders.objects.iter().filter(|(object, entry)| {
-            entry.holders.contains(&node) && advice.drop.binary_search(object).is_err()
+            entry.holders.contains(&node)
+                && advice.drop.binary_search(object).is_err()
+                && !roots.need(**object).is_some_and(|need| need.is_pinned)
         });
         let mut held: Vec<_> = held.collect();
         held.sort_by_key(|(_, entry)| entry.last_used);

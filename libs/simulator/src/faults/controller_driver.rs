@@ -110,6 +110,7 @@ fn apply(controller: ControllerId, effect: ControllerEffect, world: &mut World) 
         Effect::DeleteObject(object) => {
             send_to_store(controller, StoreRequest::Delete(object), env)
         }
+        Effect::ListPieces => send_to_store(controller, StoreRequest::List, env),
         Effect::Log(Notice::Damaged(at)) => panic!("entry {at} was taken for damage"),
         Effect::Log(Notice::Regained { .. }) => judge.on_regained(),
         Effect::Span(_) | Effect::DiscardModels(_) | Effect::Log(_) => {}
