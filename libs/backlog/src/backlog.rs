@@ -334,10 +334,10 @@ impl<C> Backlog<C> {
             if self.fleet.on_results(node, &results, |job| leases.running(job), now) {
                 self.outbox.send(node, Order::RollCall);
             }
-            for result in results {
-                self.on_result(result, now);
+            // The node sends the results again until they are acknowledged.
+            if results.into_iter().all(|result| self.on_result(result, now)) {
+                self.journal.after_queued(AfterWrite::Acknowledge(node, results_through));
             }
-            self.journal.after_queued(AfterWrite::Acknowledge(node, results_through));
         }
         if let Some(heartbeat) = heartbeat {
             self.on_heartbeat(node, heartbeat, stamp, now);
@@ -355,9 +355,12 @@ impl<C> Backlog<C> {
         }
     }
 
-    fn on_result(&mut self, mut result: TaskResult, now: Time) {
-        let Some(stored) = self.ledger.jobs().get_live(result.task.job) else { return };
-        self.directory.on_result(&mut result, stored.spec.stores_values(), now);
+    /// Returns false if the result cannot be judged yet.
+    fn on_result(&mut self, mut result: TaskResult, now: Time) -> bool {
+        let Some(stored) = self.ledger.jobs().get_live(result.task.job) else { return true };
+        if !self.directory.on_result(&mut result, stored.spec.stores_values(), now) {
+            return false;
+        }
         if stored.cancelled.is_none() {
             if let Ending::InputLost(Some(producer)) = result.exit.ending
                 && producer.job == result.task.job
@@ -374,6 +377,7 @@ impl<C> Backlog<C> {
         {
             self.journal.record_late(result);
         }
+        true
     }
 
     /// `stamp` is the node's own clock reading, from which its renewed permits count.

@@ -20,6 +20,8 @@ use crate::fleet::Fleet;
 const KEEP_TIME: Duration = Duration::from_secs(15);
 /// The time in which a node's heartbeat should tell of an object that a client has just given it.
 const NEWS_TIME: Duration = Duration::from_secs(1);
+/// How long a result waits for its node to store again what the durable store lacks.
+const STORING_AGAIN_MAX: Duration = Duration::from_mins(1);
 /// The time between sweeps grows by this for each object, so that they take a small share of it.
 const SWEEP_TIME_PER_OBJECT: Duration = Duration::from_micros(20);
 /// The most objects that one reply has a node drop, and the most that it has it store.
@@ -115,14 +117,31 @@ impl Directory {
         }
     }
 
-    /// Takes note of what a task made. If its node was away for so long that what it stored has been
-    /// deleted, the result is changed to say that the task was stopped.
-    pub fn on_result(&mut self, result: &mut TaskResult, stores_value: bool, now: Time) {
+    /// Takes note of what a task made, and returns whether the result can be judged yet.
+    ///
+    /// It cannot while something that must last is not known to be in the durable store, as when only
+    /// a replaced controller saw it written. Its node is then asked to store that again. If that takes
+    /// too long, the result is changed to say that the task was stopped.
+    pub fn on_result(&mut self, result: &mut TaskResult, stores_value: bool, now: Time) -> bool {
         let exit = &mut result.exit;
         exit.objects().for_each(|object| self.holders.add(object, result.node, now));
-        if exit.durable_objects(stores_value).any(|object| self.is_stored(object) == Some(false)) {
-            *exit = Exit::without_running(Ending::Stopped);
+        let mut missed_since = None;
+        for object in exit.durable_objects(stores_value) {
+            let entry = self.holders.touch(object, now);
+            if self.durable.has_whole(object) {
+                entry.missed_since = None;
+            } else {
+                missed_since = Some(*entry.missed_since.get_or_insert(now));
+                entry.relay_until = now + Timing::LEASE;
+                self.relayed.insert(object);
+            }
         }
+        match missed_since {
+            Some(since) if now - since < STORING_AGAIN_MAX => return false,
+            Some(_) => *exit = Exit::without_running(Ending::Stopped),
+            None => {}
+        }
+        true
     }
 
     /// Whether there is surely no copy of an object. Without an object there is nothing to lack.

@@ -28,6 +28,8 @@ pub(super) struct Entry {
     pub expected_until: Time,
     /// Somebody who can reach none of its holders waits for it until then.
     pub relay_until: Time,
+    /// Since when a result has waited for it to reach the durable store.
+    pub missed_since: Option<Time>,
     /// It has been used since the last sweep, whose advice about it therefore no longer holds.
     pub is_fresh: bool,
 }
@@ -90,6 +92,7 @@ impl Holders {
             kept_until: Time::ZERO,
             expected_until: Time::ZERO,
             relay_until: Time::ZERO,
+            missed_since: None,
             is_fresh: true,
         });
         entry.last_used = now;
