@@ -8,13 +8,13 @@ use std::time::Duration;
 use dunlin_policy::{NodeClass, Predictor, Random};
 use dunlin_protocol::message::Permit;
 use dunlin_protocol::{
-    Attempt, AttemptId, Epoch, JobSpec, NodeId, ObjectId, Policy, Resources, TaskBatch, TaskId,
-    Time, Value,
+    Attempt, AttemptId, Epoch, JobSpec, NodeId, Policy, Resources, TaskBatch, TaskId, Time, Value,
 };
 
 use super::dataflow::{self, Dataflow, Readiness};
+use super::footprint::{Footprint, Survey};
 use super::forecast::{Forecaster, estimated_run};
-use super::locality::Locality;
+use super::locality::{Expected, Locality};
 use super::placement::{Basis, Placement, Target, UNKNOWN_RUN};
 use super::planner::{Choice, Planner};
 use super::retries::Retries;
@@ -45,6 +45,8 @@ const RETURN_AFTER_MIN: Duration = Duration::from_millis(20);
 const RETURN_AFTER_DEEP: Duration = Duration::from_secs(1);
 /// Only a call that is expected to be shorter than this is chained to its producer.
 const CHAINED_RUN_MAX: Duration = Duration::from_millis(50);
+/// How many of a graph's ready tasks are compared for a node that has just made room.
+const READY_TASKS_COMPARED: usize = 128;
 const BATCH_BYTES_MAX: usize = 128 << 10;
 /// How long a job is paused when the link to the node that it needs is full.
 const CONGESTION_PAUSE: Duration = Duration::from_millis(5);
@@ -68,6 +70,7 @@ pub(super) struct Round<'a> {
     pub dataflow: &'a mut Dataflow,
     pub ledger: &'a Ledger,
     pub holders: &'a Holders,
+    pub expected: Expected,
     /// The policy of the jobs that name none.
     pub policy: Policy,
     pub now: Time,
@@ -139,6 +142,8 @@ impl Dealer {
         }
         let bytes_max = link_room.min(BATCH_BYTES_MAX);
         let count = round.dataflow.chain_length(first, producer, job, round.ledger, bytes_max);
+        // A job's progress counts each batch in one cohort.
+        let count = count.min(job.progress.cohort_of(first.ordinal).ordinals.end - first.ordinal);
         if count == 0 {
             return None;
         }
@@ -168,7 +173,10 @@ impl Dealer {
         let now = round.now;
         let job = round.tasks.job(choice.job);
         let spec = Arc::clone(&job.spec);
-        let ordinals = round.next_alike(job, &choice);
+        let ordinals = match round.best_for_reporter(&choice, reporters) {
+            Some(ordinal) => ordinal..ordinal + 1,
+            None => round.next_alike(job, &choice),
+        };
         let first = TaskId { job: choice.job, ordinal: ordinals.start };
         // A task that has come back from a node is in its lane, whatever has become of its producers.
         if dataflow::readiness(&spec, first, round.ledger) != Readiness::Ready {
@@ -190,11 +198,19 @@ impl Dealer {
         let cpus_each = choice.needs.cpus() * f64::from(charge) / f64::from(FULL_CHARGE);
         let allowance = allowance.min((choice.cpus / cpus_each).ceil() as u32);
 
-        let inputs = round.objects_of(&spec, first).filter(|_| round.settings.follows_data);
+        let footprint = round.footprint(first);
+        let (holders, expected, fleet) = (round.holders, &round.expected, &*round.fleet);
+        let needs = &choice.needs;
         let placement = Placement {
-            locality: Locality::of(inputs, round.holders),
+            locality: footprint.as_ref().map(|footprint| Locality {
+                footprint,
+                needs,
+                holders,
+                expected,
+                fleet,
+            }),
             tasks: round.tasks,
-            fleet: round.fleet,
+            fleet,
             reporters,
             sample: round.settings.deal_sample,
             random: round.random,
@@ -243,6 +259,9 @@ impl Dealer {
         }
         let work = needs.cpus() * attempt.expected.unwrap_or(UNKNOWN_RUN).as_secs_f64();
         round.planner.on_dealt(work, choice.is_planned, round.fleet);
+
+        let taken = footprint.iter().flat_map(|footprint| &footprint.inputs);
+        round.expected.extend(taken.map(|input| (input.object, node)));
 
         self.last_attempt = id;
         let mut lease = Lease::new(id, attempt.run, node, charge, now);
@@ -295,18 +314,39 @@ impl Round<'_> {
         fitting.count() as u32
     }
 
-    /// The objects that a task takes, as far as they are known here.
-    fn objects_of(&self, spec: &JobSpec, task: TaskId) -> impl Iterator<Item = ObjectId> + use<> {
-        let ordinal = task.ordinal as usize;
-        let own_files = spec.own_files.get(ordinal).into_iter().flatten();
-        let given = spec.template_of(task.ordinal).body.values();
-        let given = given.chain(spec.inputs.listed().get(ordinal));
-        let given = given.chain(own_files.filter_map(|file| file.contents.as_ref()));
-        let mut objects: Vec<_> = given.flat_map(Value::objects).collect();
-        for value in self.values_for(spec, task) {
-            objects.extend(value.objects());
+    /// Of the first few tasks that wait in a lane of a graph, the one that loses least by running on a
+    /// node that has just made room. In a full cluster that is the only node to be had at once.
+    fn best_for_reporter(&self, choice: &Choice, reporters: &[NodeId]) -> Option<u32> {
+        let job = self.tasks.job(choice.job);
+        if !self.settings.follows_data || job.spec.graph.is_empty() || job.plan.grant.is_some() {
+            return None;
         }
-        objects.into_iter()
+        let needs = &choice.needs;
+        let has_room = |node: &&NodeId| {
+            self.fleet.get(**node).is_some_and(|it| it.is_eligible(needs) && it.spare(needs) >= 1.0)
+        };
+        let node = *reporters.iter().find(has_room)?;
+        let lane = job.lanes().iter().find(|lane| lane.needs == *needs)?;
+        let mut best = None;
+        for ordinal in lane.waiting.iter().flat_map(Range::clone).take(READY_TASKS_COMPARED) {
+            let footprint = self.footprint(TaskId { job: choice.job, ordinal });
+            let (holders, expected, fleet) = (self.holders, &self.expected, &*self.fleet);
+            let regret = footprint.as_ref().map_or(Duration::ZERO, |footprint| {
+                Locality { footprint, needs, holders, expected, fleet }.regret(node)
+            });
+            if regret.is_zero() {
+                return Some(ordinal);
+            }
+            best = Some(best.unwrap_or((regret, ordinal)).min((regret, ordinal)));
+        }
+        best.map(|(_, ordinal)| ordinal)
+    }
+
+    fn footprint(&self, task: TaskId) -> Option<Footprint> {
+        let Self { tasks, dataflow, ledger, holders, settings, .. } = self;
+        settings
+            .follows_data
+            .then(|| Survey { tasks, dataflow, ledger, holders }.footprint(task))?
     }
 
     fn values_for(&self, spec: &JobSpec, task: TaskId) -> impl Iterator<Item = Value> {

@@ -1,24 +1,31 @@
-//! Placing a task where its data is.
+//! Placing a task where its data is. A node is judged by its *cost*: the time of the transfers that
+//! running the task there would cause.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use dunlin_protocol::{NodeId, ObjectId, Resources, Time};
+use dunlin_protocol::{NodeId, ObjectId, Resources};
 
+use super::footprint::{Footprint, Input};
 use crate::fleet::Fleet;
 use crate::objects::Holders;
 
-/// Inputs of fewer bytes than this are moved to wherever the task goes.
-const BYTES_MIN: u64 = 1 << 20;
 /// The rate that a transfer is assumed to have, in bytes a second.
 const TRANSFER_RATE: f64 = 100e6;
-/// Only a task's largest inputs are looked at, and only the first holders of each.
-const INPUTS_MAX: usize = 64;
+/// Only the first holders of each input are looked at.
 const HOLDERS_MAX: usize = 16;
 
-/// The large inputs of one task.
+/// The objects that nodes are about to fetch, for tasks that were dealt so lately that no node has
+/// asked for them yet.
+pub(super) type Expected = BTreeSet<(ObjectId, NodeId)>;
+
+/// What each node would cost one task.
 pub(super) struct Locality<'a> {
-    objects: Vec<ObjectId>,
-    holders: &'a Holders,
+    pub footprint: &'a Footprint,
+    pub needs: &'a Resources,
+    pub holders: &'a Holders,
+    pub expected: &'a Expected,
+    pub fleet: &'a Fleet,
 }
 
 /// A node, and how long a task may wait there before a node without its data would be as good.
@@ -27,64 +34,72 @@ pub(super) struct NearData {
     pub worth_waiting: Duration,
 }
 
-impl<'a> Locality<'a> {
-    /// Returns `None` if the inputs are too small to matter.
-    pub fn of(inputs: impl Iterator<Item = ObjectId>, holders: &'a Holders) -> Option<Self> {
-        let mut objects: Vec<_> = inputs.collect();
-        objects.sort_by_key(|object| (u64::MAX - object.length(), *object));
-        objects.dedup();
-        objects.truncate(INPUTS_MAX);
-        let bytes: u64 = objects.iter().map(|object| object.length()).sum();
-        (bytes >= BYTES_MIN).then_some(Self { objects, holders })
-    }
-
-    /// Chooses the holder at which the task should start soonest, if that beats `ordinary`, which is
-    /// the node that the task would get without regard to its data.
+impl Locality<'_> {
+    /// Chooses the node with the least sum of wait and cost. `ordinary` is the node that the task would
+    /// get without regard to its data, and wins a tie.
     pub fn improve_on(
         &self,
         ordinary: NodeId,
         is_eligible: impl Fn(NodeId) -> bool,
-        needs: &Resources,
         run: Duration,
-        fleet: &Fleet,
-        now: Time,
     ) -> NearData {
-        let time_to_start = |node: NodeId| {
-            let member = fleet.member(node);
-            let spare = member.spare(needs);
-            let slots = needs.copies_in(member.capacity());
-            let wait = match spare >= 1.0 {
-                true => Duration::ZERO,
-                false => {
-                    member.expected_wait(needs, run, now).max(run.mul_f64((1.0 - spare) / slots))
-                }
-            };
-            wait + self.fetching_time(node)
-        };
-        let of_inputs =
-            self.objects.iter().flat_map(|it| self.holders.of(*it).iter().take(HOLDERS_MAX));
-        let mut candidates: Vec<_> = of_inputs.copied().filter(|node| is_eligible(*node)).collect();
-        candidates.sort();
-        candidates.dedup();
-        let node = [ordinary].into_iter().chain(candidates).min_by_key(|node| time_to_start(*node));
+        let candidates = self.candidates().into_iter().filter(|node| is_eligible(*node));
+        let nodes = [ordinary].into_iter().chain(candidates);
+        let node = nodes.min_by_key(|node| self.wait(*node, run) + self.cost(*node));
         let node = node.unwrap_or(ordinary);
 
-        let is_everywhere = fleet
-            .open_nodes()
-            .take(HOLDERS_MAX)
-            .all(|(other, _)| self.fetching_time(other) <= self.fetching_time(node));
-        let from_scratch = transfer_time(self.objects.iter().map(|object| object.length()).sum());
-        let saved =
-            if is_everywhere { Duration::ZERO } else { from_scratch - self.fetching_time(node) };
-        NearData { node, worth_waiting: saved }
+        let others = self.fleet.open_nodes().map(|(other, _)| other).take(HOLDERS_MAX);
+        let dearest = others.chain([ordinary]).map(|other| self.cost(other)).max();
+        NearData {
+            node,
+            worth_waiting: dearest.unwrap_or_default().saturating_sub(self.cost(node)),
+        }
     }
 
-    fn fetching_time(&self, node: NodeId) -> Duration {
-        let missing = self.objects.iter().filter(|object| !self.holders.is_at_hand(**object, node));
-        transfer_time(missing.map(|object| object.length()).sum())
+    /// How much more this node would cost than the one that suits the task best.
+    pub fn regret(&self, node: NodeId) -> Duration {
+        let least = self.candidates().into_iter().map(|other| self.cost(other)).min();
+        least.map_or(Duration::ZERO, |least| self.cost(node).saturating_sub(least))
     }
-}
 
-fn transfer_time(bytes: u64) -> Duration {
-    Duration::from_secs_f64(bytes as f64 / TRANSFER_RATE)
+    /// The nodes that have, or are about to have, an input or a partner of the task.
+    fn candidates(&self) -> BTreeSet<NodeId> {
+        let mut nodes: BTreeSet<_> = self.footprint.partners.keys().copied().collect();
+        for &Input { object, .. } in &self.footprint.inputs {
+            let expected = self.expected.range((object, NodeId(0))..=(object, NodeId(u64::MAX)));
+            let holders = self.holders.of(object).iter().chain(expected.map(|(_, node)| node));
+            nodes.extend(holders.take(HOLDERS_MAX));
+        }
+        nodes.retain(|node| self.fleet.get(*node).is_some_and(|it| it.is_eligible(self.needs)));
+        nodes
+    }
+
+    /// The tasks ahead are taken to be like this one. If they are longer, it moves on once it has waited
+    /// for as long as its data is worth.
+    fn wait(&self, node: NodeId, run: Duration) -> Duration {
+        let ahead = (1.0 - self.fleet.member(node).spare(self.needs)).max(0.0);
+        run.mul_f64(ahead / self.slots(node))
+    }
+
+    /// A node's slots share its link, so a transfer there may hold up a task in each of them. An input
+    /// that more tasks take than the node has slots is worth a copy, so they share its cost.
+    fn cost(&self, node: NodeId) -> Duration {
+        let Footprint { inputs, output_bytes, partners } = self.footprint;
+        let slots = self.slots(node);
+        let missing = inputs.iter().filter(|input| {
+            !self.holders.is_at_hand(input.object, node)
+                && !self.expected.contains(&(input.object, node))
+        });
+        let to_fetch = missing.map(|&Input { object, takers }| match f64::from(takers) {
+            takers if takers > slots => object.length() as f64 / takers,
+            _ => object.length() as f64,
+        });
+        let elsewhere = 1.0 - partners.get(&node).copied().unwrap_or(0.0);
+        let bytes = to_fetch.sum::<f64>() + *output_bytes as f64 * elsewhere;
+        Duration::from_secs_f64(bytes * slots / TRANSFER_RATE)
+    }
+
+    fn slots(&self, node: NodeId) -> f64 {
+        self.needs.copies_in(self.fleet.member(node).capacity()).max(1.0)
+    }
 }

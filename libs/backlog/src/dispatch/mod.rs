@@ -6,6 +6,7 @@ mod claims;
 mod dataflow;
 mod dealer;
 mod demand;
+mod footprint;
 mod forecast;
 mod locality;
 mod placement;
@@ -27,6 +28,7 @@ use self::dataflow::Dataflow;
 pub(crate) use self::dealer::{Deal, Dealt};
 use self::dealer::{Dealer, Round};
 use self::forecast::Forecaster;
+use self::locality::Expected;
 use self::planner::Planner;
 use self::recovery::Recovery;
 use self::retries::{Retries, silence_allowed};
@@ -288,6 +290,7 @@ impl Dispatcher {
             dataflow: &mut self.dataflow,
             ledger,
             holders,
+            expected: Expected::new(),
             policy: ledger.cluster().policy,
             now,
         })

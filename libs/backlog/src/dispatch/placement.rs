@@ -26,7 +26,7 @@ pub(super) struct Placement<'a> {
     /// How many random nodes are compared.
     pub sample: usize,
     pub random: &'a mut Random,
-    /// The large inputs of the first task, if it has any.
+    /// What each node would cost the first task, if that has data that matters.
     pub locality: Option<Locality<'a>>,
 }
 
@@ -111,8 +111,7 @@ impl Placement<'_> {
             let run = attempt.expected.unwrap_or(UNKNOWN_RUN);
             let is_eligible =
                 |node| eligible.contains(node) && fleet.member(node).link_room().is_some();
-            let NearData { node, worth_waiting } =
-                locality.improve_on(best.node, is_eligible, needs, run, fleet, now);
+            let NearData { node, worth_waiting } = locality.improve_on(best.node, is_eligible, run);
             if !worth_waiting.is_zero() || node != best.node {
                 return Some(Target { node, count: 1, basis: Basis::NearData(worth_waiting) });
             }
