@@ -6,6 +6,7 @@ mod holds;
 mod keeping;
 mod models;
 mod nodes;
+mod objects;
 mod order;
 mod recovery;
 mod results;
@@ -19,7 +20,8 @@ use std::time::Duration;
 use dunlin_policy::Seed;
 use dunlin_protocol::api::{self, ApiError, Counts, ErrorCode, JobRef, Submit, TaskState};
 use dunlin_protocol::message::{
-    Claim, Heartbeat, HeartbeatReply, NodeState, Order, Progress, Report, Tally, ToNode,
+    Claim, Heartbeat, HeartbeatReply, NodeState, ObjectReport, Order, Progress, Report, Tally,
+    ToNode,
 };
 use dunlin_protocol::*;
 
@@ -86,7 +88,14 @@ struct Cluster {
     replies: Vec<Result<Told, ApiError>>,
     expiry: Option<Expiry>,
     notices: Vec<Notice>,
-    discarded_results: Vec<JobId>,
+    /// The objects on each node, those that nodes say they have dropped, and the bytes of objects that
+    /// each node holds without listing them.
+    objects: Vec<(usize, ObjectId)>,
+    dropped: Vec<ObjectId>,
+    unlisted_bytes: u64,
+    /// The pieces in the durable store.
+    pieces: Vec<(ObjectId, u32)>,
+    found: Option<api::Found>,
     accepted_damage: Position,
 }
 
@@ -119,7 +128,11 @@ impl Cluster {
             replies: Vec::new(),
             expiry: None,
             notices: Vec::new(),
-            discarded_results: Vec::new(),
+            objects: Vec::new(),
+            dropped: Vec::new(),
+            unlisted_bytes: 0,
+            pieces: Vec::new(),
+            found: None,
             accepted_damage: 0,
         };
         cluster.restart();
@@ -148,6 +161,15 @@ impl Cluster {
         };
         self.backlog = Backlog::new(ledger, self.extent, settings, Seed(1), self.now);
         (self.writing, self.stalled) = (None, false);
+        self.backlog.handle(self.now, Event::PiecesListed(self.pieces.clone()), &mut Vec::new());
+    }
+
+    /// Puts an object in the durable store.
+    fn store(&mut self, object: ObjectId) {
+        for piece in 0..object.pieces() {
+            self.pieces.push((object, piece));
+            self.backlog.handle(self.now, Event::PieceStored(object, piece), &mut Vec::new());
+        }
     }
 
     fn request(&mut self, request: Request) -> Option<Result<Told, ApiError>> {
@@ -258,7 +280,7 @@ impl Cluster {
                     },
                 });
             let heartbeat = Heartbeat {
-                objects: Default::default(),
+                objects: self.object_report(node),
                 number: 0,
                 name: format!("node-{node}"),
                 pid: 0,
@@ -275,6 +297,15 @@ impl Cluster {
             };
             self.report(node, Vec::new(), Some(heartbeat));
         }
+    }
+
+    fn object_report(&self, node: usize) -> ObjectReport {
+        let held = self.objects.iter().filter(|(holder, _)| *holder == node);
+        let gained: Vec<_> = held.map(|(_, object)| *object).collect();
+        let held = self.unlisted_bytes + gained.iter().map(|object| object.length()).sum::<u64>();
+        let usage = api::ObjectUsage { held, limit: u64::MAX, ..Default::default() };
+        let dropped = self.dropped.clone();
+        ObjectReport { host: node as u32, gained, dropped, usage, ..Default::default() }
     }
 
     /// Tasks cost more on some nodes than on others, whichever model they run.
@@ -329,6 +360,11 @@ impl Cluster {
             match effect {
                 Effect::Append(records) => {
                     assert!(self.writing.replace(records).is_none(), "two writes at once")
+                }
+                Effect::Reply((), Ok(Reply::Found(found))) => self.found = Some(found),
+                Effect::DeleteObject(object) => {
+                    self.pieces.retain(|(other, _)| *other != object);
+                    self.handle(Event::ObjectDeleted(object));
                 }
                 Effect::Reply((), reply) => self.replies.push(reply.map(Told::from)),
                 Effect::Send(node, ToNode::Orders { orders, .. }) => {

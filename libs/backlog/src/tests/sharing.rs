@@ -15,7 +15,9 @@ impl Cluster {
     fn run_until_held(&mut self, job: JobId, exit: impl Fn(&Task) -> Exit) -> u32 {
         while let Some(place) = self.held.iter().position(|(_, task)| task.id.job == job) {
             let (node, task) = self.held.remove(place);
-            self.send_exit(node, &task, Exit { ran: Duration::from_mins(1), ..exit(&task) });
+            let exit = Exit { ran: Duration::from_mins(1), ..exit(&task) };
+            exit.objects().for_each(|object| self.store(object));
+            self.send_exit(node, &task, exit);
             self.pass(Duration::from_millis(10));
         }
         self.counts(job).succeeded
@@ -40,7 +42,7 @@ fn a_job_that_prints_much_has_its_output_kept_out_of_the_journal() {
 #[test]
 fn a_job_whose_results_fill_a_store_waits_and_says_so_while_others_run() {
     let in_journal = Exit { stderr: output(1000, 1000), ..Exit::without_running(SUCCESS) };
-    let files = Artifact::Files(output(200 << 20, 0));
+    let files = Artifact::Files(Output::of_object(ObjectId::imagined(1, 200 << 20)));
     let in_store = Exit { artifact: files, ..Exit::without_running(SUCCESS) };
     for (exit, remedy) in [(in_journal, "--journal-size"), (in_store, "--results-size")] {
         let mut cluster = Cluster::with_journal(1 << 20);
@@ -56,15 +58,15 @@ fn a_job_whose_results_fill_a_store_waits_and_says_so_while_others_run() {
 fn a_jobs_files_are_deleted_only_when_it_expires() {
     let mut cluster = Cluster::new(&[1.0]);
     let job = cluster.submit(1, cpus(1.0));
-    let artifact = Artifact::Files(output(1 << 20, 0));
+    let artifact = Artifact::Files(Output::of_object(ObjectId::imagined(1, 1 << 20)));
     cluster.run_until_held(job, |_| Exit {
         artifact: artifact.clone(),
         ..Exit::without_running(SUCCESS)
     });
     cluster.pass(Duration::from_mins(4));
-    assert_eq!(cluster.discarded_results, []);
+    assert_eq!(cluster.pieces.len(), 2);
     cluster.pass(Duration::from_mins(2));
-    assert_eq!(cluster.discarded_results, [job]);
+    assert_eq!(cluster.pieces, []);
 }
 
 #[test]

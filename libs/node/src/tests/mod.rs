@@ -1,5 +1,6 @@
 //! Tests of whole nodes in virtual time. Each test plays the controller and the network.
 
+mod calls;
 mod launches;
 mod permits;
 mod placing;
