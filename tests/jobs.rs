@@ -215,6 +215,10 @@ fn every_policy_runs_a_workload_and_the_clusters_own_can_be_switched() {
         );
     }
 
+    cluster.write("diamond.json", include_str!("workflows/diamond.json"));
+    let summary = cluster.json("replay diamond.json");
+    assert!(summary["finished"] == 4 && summary["workflow"]["makespan_s"].as_f64() >= Some(0.45));
+
     assert_eq!(cluster.text("policy show"), "learned\n");
     cluster.text("policy set heuristic");
     assert_eq!(cluster.json("policy show")["policy"], "heuristic");

@@ -34,3 +34,15 @@ fn policies_are_compared_across_loads_and_drawn() {
     assert!(home.read("cdf.svg").contains("heuristic, load 0.6"));
     assert!(home.read("sweep.svg").contains("p99 wait"));
 }
+
+#[test]
+fn a_workflow_reports_its_makespan_and_the_bytes_that_moved() {
+    let home = Home::new();
+    home.write("diamond.json", include_str!("workflows/diamond.json"));
+    let totals = &home.json("simulate diamond.json --policy rule --bandwidth 1MiB")["workflow"];
+    assert!(
+        totals["bytes_moved"] == 5_000_000 && totals["makespan_s"].as_f64() > Some(5.0),
+        "{totals}"
+    );
+    assert_eq!(home.rows("simulate diamond.json --policy rule,heuristic --ignore-data").len(), 2);
+}

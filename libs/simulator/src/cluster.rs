@@ -12,6 +12,8 @@ pub struct Cluster {
     pub nodes: Vec<Resources>,
     /// How long each message takes, including those to and from Redis.
     pub delay: Duration,
+    /// The bytes a second that each link carries in each direction. Only objects are limited by it.
+    pub bandwidth: u64,
     /// How long a write to the journal takes.
     pub store_time: Duration,
     /// How long a task takes to start once it has room.
@@ -26,12 +28,16 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// The default, which is about what Gigabit Ethernet carries.
+    pub const BANDWIDTH: u64 = 112 << 20;
+
     /// A cluster with the live services' default settings, in which a message takes half a
     /// millisecond, and writes and spawns take no time.
     pub fn new(nodes: Vec<Resources>, seed: Seed) -> Self {
         Self {
             nodes,
             delay: Duration::from_micros(500),
+            bandwidth: Self::BANDWIDTH,
             store_time: Duration::ZERO,
             spawn_time: Duration::ZERO,
             node: dunlin_node::Settings::default(),

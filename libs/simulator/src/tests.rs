@@ -75,3 +75,18 @@ fn each_step_towards_sparrow_shortens_jobs() {
     let times = steps.map(|scheduler| published::sparrow(scheduler, 1000, 1000, Seed(1)));
     assert!(times[0] > 1.2 * times[1] && times[1] > 1.2 * times[2], "{times:?}");
 }
+
+#[test]
+fn a_workflows_tasks_follow_their_files_and_wait_for_them_to_cross_the_links() {
+    let file = include_bytes!("../../../tests/workflows/diamond.json");
+    let workload = Workload::parse("w.json", file).unwrap();
+    let run = |cpus, bandwidth| {
+        let cluster = Cluster::new(vec![Resources::new(cpus, 0); 8], Seed(1));
+        let Measurements { waits, moved, .. } =
+            RULE.run(&Cluster { bandwidth, ..cluster }, &workload);
+        (waits[0].unwrap().as_secs(), moved.from_store, moved.between_nodes)
+    };
+    assert_eq!(run(2.0, 2_000_000), (2, 5_000_000, 0));
+    // With one slot on each node, the second task takes the first one's whole archive elsewhere.
+    assert!(matches!(run(1.0, Cluster::BANDWIDTH), (0, 5_000_000, 4_000_000..)));
+}

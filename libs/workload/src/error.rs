@@ -9,6 +9,8 @@ use crate::limits::{BYTES_MAX, TASKS_MAX};
 pub enum WorkloadError {
     #[error("line {line}: {cause}")]
     Line { line: u64, cause: String },
+    #[error("{0}")]
+    Workflow(String),
     #[error("it is not a whole gzip file: {0}")]
     Gzip(String),
     #[error("it has over {TASKS_MAX} tasks or {}; use a part of it", Size(BYTES_MAX))]

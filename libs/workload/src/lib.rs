@@ -11,6 +11,8 @@ mod limits;
 mod submissions;
 mod summary;
 mod table;
+mod wfformat;
+mod workflow;
 mod workload;
 
 pub use crate::arrival::{Arrival, DeadlineSpec};
@@ -20,4 +22,5 @@ pub use crate::generator::Shape;
 pub use crate::limits::{BYTES_MAX, TASKS_MAX};
 pub use crate::submissions::Submission;
 pub use crate::summary::{Percentiles, Summary};
+pub use crate::workflow::{BytesMoved, InputFile, Step, Workflow, WorkflowTotals};
 pub use crate::workload::Workload;

@@ -8,6 +8,7 @@ use dunlin_protocol::units::{Size, Span};
 
 use crate::arrival::{Arrival, DeadlineSpec};
 use crate::deadlines::jobs_with_deadlines;
+use crate::workflow::{Step, Workflow};
 
 /// A job whose tasks sleep for their durations. It is to be submitted when its first task arrives.
 #[derive(Debug)]
@@ -37,6 +38,29 @@ pub(crate) fn of(tasks: &[Arrival]) -> impl Iterator<Item = Submission> {
             Some(Submission { tasks: vec![index], request: single_task(task, group) })
         }
     })
+}
+
+/// A workflow, as a graph in which each task writes its outputs as one file while it sleeps.
+pub(crate) fn graph(tasks: &[Arrival], workflow: &Workflow) -> Submission {
+    let graph_task = |(index, (task, step)): (usize, (&Arrival, &Step))| {
+        let mut graph_task = GraphTask {
+            name: index.to_string(),
+            after: step.parents.iter().map(usize::to_string).collect(),
+            ..sleeping_task(task)
+        };
+        if step.output_bytes > 0 {
+            let file = format!("{index}.out");
+            let sleep = graph_task.command.join(" ");
+            let script =
+                format!("{sleep} & head -c {} /dev/zero > {file} && wait", step.output_bytes);
+            graph_task.command = vec!["sh".into(), "-c".into(), script];
+            graph_task.outputs = vec![file];
+        }
+        graph_task
+    };
+    let graph = tasks.iter().zip(workflow.steps()).enumerate().map(graph_task).collect();
+    let request = Submit { tasks: graph, cwd: None, ..common_options(&tasks[0]) };
+    Submission { tasks: (0..tasks.len()).collect(), request }
 }
 
 fn single_task(task: &Arrival, group: Option<String>) -> Submit {

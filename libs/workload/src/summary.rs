@@ -10,6 +10,8 @@ use serde::Serialize;
 
 use crate::arrival::Arrival;
 use crate::deadlines::{DeadlineOutcome, DeadlineTotals};
+use crate::workflow::{BytesMoved, WorkflowTotals};
+use crate::workload::Workload;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Summary {
@@ -26,6 +28,8 @@ pub struct Summary {
     pub counters: Counters,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deadlines: Option<DeadlineTotals>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workflow: Option<WorkflowTotals>,
 }
 
 /// The mean and the nearest-rank percentiles of some times, in milliseconds. With no times, all are
@@ -63,6 +67,28 @@ impl Summary {
             job_delay_ms: Percentiles::of(job_delays(&tasks[first..], &waits[first..])),
             counters,
             deadlines: DeadlineTotals::of(DeadlineOutcome::by_job(tasks, waits).into_values()),
+            workflow: None,
+        }
+    }
+
+    /// Adds the figures of a workflow, if the workload is one. `starts` are the waits that this was made
+    /// from. A task's wait then counts only from the end of its last parent.
+    pub fn with_workflow(
+        self,
+        workload: &Workload,
+        starts: &[Option<Duration>],
+        moved: BytesMoved,
+    ) -> Self {
+        let Some(workflow) = workload.workflow() else { return self };
+        let tasks = workload.tasks();
+        let totals = WorkflowTotals::new(tasks, starts, moved);
+        let delay = Duration::from_secs_f64(totals.makespan_s)
+            .saturating_sub(workflow.critical_path(tasks));
+        Self {
+            wait_ms: Percentiles::of(workflow.waits(tasks, starts).into_iter().flatten().collect()),
+            job_delay_ms: Percentiles::of(vec![delay]),
+            workflow: Some(totals),
+            ..self
         }
     }
 
@@ -109,6 +135,9 @@ impl fmt::Display for Summary {
         if let Some(deadlines) = &self.deadlines {
             writeln!(f, "{deadlines}")?;
         }
+        if let Some(workflow) = &self.workflow {
+            writeln!(f, "{workflow}")?;
+        }
         let Counters { waits, forwards, hops, by_model, .. } = self.counters;
         writeln!(
             f,
@@ -141,7 +170,6 @@ impl Percentiles {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Workload;
 
     #[test]
     fn percentiles_are_by_nearest_rank() {

@@ -11,11 +11,16 @@ use crate::arrival::Arrival;
 use crate::error::WorkloadError;
 use crate::limits::{BYTES_MAX, SECONDS_MAX, TASKS_MAX};
 use crate::submissions::{self, Submission};
-use crate::{archives, table};
+use crate::workflow::Workflow;
+use crate::{archives, table, wfformat};
 
 /// At least one task. The tasks are in order of arrival, and the first arrives at time zero.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Workload(Vec<Arrival>);
+pub struct Workload {
+    tasks: Vec<Arrival>,
+    /// The tasks of a workflow all arrive at once, as one job.
+    workflow: Option<Workflow>,
+}
 
 impl Workload {
     /// Reads a file in the format that its name implies, as `docs/workloads.md` describes.
@@ -34,6 +39,7 @@ impl Workload {
         Self::new(match name.rsplit('.').next() {
             Some("swf") => archives::parse_swf(&text)?,
             Some("tr") => archives::parse_hawk(&text)?,
+            Some("json") => return Self::of_workflow(&text),
             _ => table::parse(&text)?,
         })
     }
@@ -48,26 +54,51 @@ impl Workload {
         for task in &mut tasks {
             task.at -= first;
         }
-        Ok(Self(tasks))
+        Ok(Self { tasks, workflow: None })
+    }
+
+    fn of_workflow(text: &str) -> Result<Self, WorkloadError> {
+        let (tasks, steps) =
+            wfformat::parse(text).map_err(WorkloadError::Workflow)?.into_iter().unzip();
+        let workload = Self { workflow: Some(Workflow(steps)), ..Self::new(tasks)? };
+        for Submission { request, .. } in workload.submissions() {
+            request.into_spec().map_err(|error| WorkloadError::Workflow(error.to_string()))?;
+        }
+        Ok(workload)
+    }
+
+    /// Takes the time from each task's arrival to its start. For a workflow, returns the time from the
+    /// end of its last parent instead.
+    pub fn waits_when_ready(&self, waits: Vec<Option<Duration>>) -> Vec<Option<Duration>> {
+        match &self.workflow {
+            Some(workflow) => workflow.waits(&self.tasks, &waits),
+            None => waits,
+        }
+    }
+
+    pub fn workflow(&self) -> Option<&Workflow> {
+        self.workflow.as_ref()
     }
 
     pub fn tasks(&self) -> &[Arrival] {
-        &self.0
+        &self.tasks
     }
 
     /// The first task that fits none of `nodes`.
     pub fn oversized_task(&self, nodes: &[Resources]) -> Option<&Arrival> {
         let sizes: BTreeSet<_> = nodes.iter().collect();
-        self.0.iter().find(|task| !sizes.iter().any(|size| task.needs.fits_in(size)))
+        self.tasks.iter().find(|task| !sizes.iter().any(|size| task.needs.fits_in(size)))
     }
 
     /// The requests that submit this workload, in order of arrival.
     ///
     /// A job with a deadline is submitted whole, and each of its tasks is delayed until it arrives.
     /// Any other task is submitted as a job of its own, in a group that stands for its job in the
-    /// workload.
+    /// workload. A workflow is one graph, whose tasks also write files of the stated sizes.
     pub fn submissions(&self) -> impl Iterator<Item = Submission> {
-        submissions::of(&self.0)
+        let graph = self.workflow().map(|workflow| submissions::graph(&self.tasks, workflow));
+        let others = submissions::of(if graph.is_some() { &[] } else { &self.tasks });
+        graph.into_iter().chain(others)
     }
 
     /// Writes CSV that [`parse`](Self::parse) reads. It has only the columns that the generator
@@ -75,7 +106,7 @@ impl Workload {
     pub fn write(&self, out: impl io::Write) -> io::Result<()> {
         let mut out = csv::Writer::from_writer(out);
         out.write_record(["arrival", "duration", "cpus", "job", "kind"]).map_err(into_io)?;
-        for Arrival { at, duration, needs, job, kind, .. } in &self.0 {
+        for Arrival { at, duration, needs, job, kind, .. } in &self.tasks {
             out.serialize((at.as_secs_f64(), duration.as_secs_f64(), needs.cpus(), job, kind))
                 .map_err(into_io)?;
         }
@@ -84,12 +115,15 @@ impl Workload {
 
     /// Keeps only this many of the earliest tasks, and at least one.
     pub fn truncate(&mut self, tasks: usize) {
-        self.0.truncate(tasks.max(1));
+        self.tasks.truncate(tasks.max(1));
+        if let Some(Workflow(steps)) = &mut self.workflow {
+            steps.truncate(self.tasks.len());
+        }
     }
 
     /// The time from the first arrival to the last.
     pub fn span(&self) -> Duration {
-        self.0.last().map_or(Duration::ZERO, |task| task.at)
+        self.tasks.last().map_or(Duration::ZERO, |task| task.at)
     }
 
     /// Scales the arrival times so that the tasks' CPU-seconds, spread over the workload's span,
@@ -100,13 +134,13 @@ impl Workload {
                 "all tasks arrive at once, so there is no span to stretch",
             ));
         }
-        let cpu_seconds: f64 = self.0.iter().map(Arrival::cpu_seconds).sum();
+        let cpu_seconds: f64 = self.tasks.iter().map(Arrival::cpu_seconds).sum();
         let new_span = match Duration::try_from_secs_f64(cpu_seconds / (load * cpus)) {
             Ok(span) if span.as_secs_f64() <= SECONDS_MAX => span,
             _ => return Err(WorkloadError::Load("it must be above zero")),
         };
         let factor = new_span.div_duration_f64(self.span());
-        for task in &mut self.0 {
+        for task in &mut self.tasks {
             task.at = task.at.mul_f64(factor);
         }
         Ok(())

@@ -1,22 +1,26 @@
 //! Dunlin itself. The controller and the nodes are the real state machines, and this file stands in
-//! for the network, the journal, Redis and the supervisors, none of which ever fails.
+//! for the network, the journal, Redis, the supervisors and the transfers, none of which ever fails.
 //!
 //! A task is named by its index in the workload. A node is named by its index in the cluster, which
 //! is also its id.
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
 use dunlin_backlog::journal::{Extent, Record};
-use dunlin_backlog::{self as backlog, Ledger, Reply, Request};
+use dunlin_backlog::{self as backlog, Ledger, ObjectRequest, Reply, Request};
 use dunlin_node::{self as node, Identity, Node};
-use dunlin_protocol::api::{Prospect, Submit, Submitted};
+use dunlin_protocol::api::{FindObject, Found, Prospect, Submit, Submitted};
 use dunlin_protocol::log::LogRecord;
 use dunlin_protocol::message::{Counters, NodeState, Report};
-use dunlin_protocol::{Ending, Exit, JobId, NodeId, Policy, Position, Run, RunId, Time};
-use dunlin_workload::{Arrival, Submission, Workload};
+use dunlin_protocol::{
+    Ending, Endpoint, Exit, JobId, NodeId, ObjectId, Policy, Position, Run, RunId, TicketKey, Time,
+};
+use dunlin_workload::{Arrival, Submission, Workflow, Workload};
 use rand::RngExt;
 
+use super::files::{Files, StagedRun};
 use super::measurements::Measurements;
 use super::timeline::{Milestone, Timeline};
 use crate::agenda::Agenda;
@@ -40,7 +44,20 @@ enum DunlinEvent {
         state: NodeState,
         wanted: Vec<NodeId>,
     },
+    /// A node's question of where to read an object reaches the controller.
+    Find(Fetch),
+    Fetched(Fetch),
 }
+
+/// An object that a node is fetching.
+#[derive(Clone, Copy)]
+struct Fetch {
+    node: usize,
+    object: ObjectId,
+}
+
+/// Whom a reply is for. The workload's submitter is `None`.
+type Caller = Option<Fetch>;
 
 struct SimulatedNode {
     machine: Node,
@@ -50,9 +67,12 @@ struct SimulatedNode {
 struct DunlinSimulation<'a, L> {
     cluster: &'a Cluster,
     tasks: &'a [Arrival],
+    files: Files<'a>,
+    /// How long each run that had to wait for its inputs did so.
+    staging_times: BTreeMap<usize, Duration>,
     timeline: Timeline,
     agenda: Agenda<DunlinEvent>,
-    controller: Controller<()>,
+    controller: Controller<Caller>,
     nodes: Vec<SimulatedNode>,
     /// The state that each node last published.
     redis: Vec<Option<NodeState>>,
@@ -64,7 +84,7 @@ struct DunlinSimulation<'a, L> {
     log: L,
     /// These two buffers are reused, so that handling an event allocates nothing for its effects.
     node_effects: Vec<node::Effect>,
-    controller_effects: Vec<backlog::Effect<()>>,
+    controller_effects: Vec<backlog::Effect<Caller>>,
 }
 
 pub(super) fn run(
@@ -73,16 +93,19 @@ pub(super) fn run(
     policy: Policy,
     log: impl FnMut(LogRecord),
 ) -> Measurements {
-    DunlinSimulation::new(cluster, workload.tasks(), log).run(workload.submissions(), policy)
+    DunlinSimulation::new(cluster, workload, log).run(workload.submissions(), policy)
 }
 
 impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
-    fn new(cluster: &'a Cluster, tasks: &'a [Arrival], log: L) -> Self {
+    fn new(cluster: &'a Cluster, workload: &'a Workload, log: L) -> Self {
+        let tasks = workload.tasks();
         let mut agenda = Agenda::new();
         Self {
             cluster,
             tasks,
-            timeline: timeline_for(cluster, tasks),
+            files: Files::new(workload.workflow().map_or(&[], Workflow::steps), cluster),
+            staging_times: BTreeMap::new(),
+            timeline: timeline_for(cluster, workload),
             controller: start_controller(cluster),
             nodes: boot_nodes(cluster, &mut agenda),
             agenda,
@@ -116,6 +139,7 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
                 Milestone::Arrival { task } => {
                     if task == 0 {
                         counters_at_start = self.counters();
+                        self.list_inputs();
                     }
                     let Submission { tasks, request } =
                         submissions.next().expect("each arrival has a submission");
@@ -128,7 +152,8 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
                 Milestone::Exit { task, node, run } => self.end_run(node, run, task),
             }
         }
-        Measurements { counters: self.counters().since(&counters_at_start), ..self.measurements }
+        let counters = self.counters().since(&counters_at_start);
+        Measurements { counters, moved: self.files.moved(), ..self.measurements }
     }
 
     fn handle(&mut self, event: DunlinEvent) {
@@ -151,17 +176,38 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
             }
             DunlinEvent::AtNode(node, event) => self.tell_node(node, event),
             DunlinEvent::AtRedis { node, state, wanted } => self.exchange(node, state, wanted),
+            DunlinEvent::Find(fetch @ Fetch { node, object }) => {
+                let find =
+                    FindObject { object, failed: Vec::new(), node: Some(NodeId(node as u64)) };
+                let request = Request::Objects(ObjectRequest::Find(find));
+                self.tell_controller(backlog::Event::Request(Some(fetch), request));
+            }
+            DunlinEvent::Fetched(Fetch { node, object }) => {
+                for run in self.files.on_arrived(node, object) {
+                    self.staging_times.insert(run.task, now - run.launched_at);
+                    self.start_run(node, run);
+                }
+                self.tell_node(node, node::Event::ObjectGained(object));
+            }
+        }
+    }
+
+    fn list_inputs(&mut self) {
+        let pieces = self.files.stored_pieces();
+        if !pieces.is_empty() {
+            self.tell_controller(backlog::Event::PiecesListed(pieces));
         }
     }
 
     fn submit(&mut self, tasks: Vec<usize>, submit: Submit) {
         self.submitted.push(tasks);
-        let spec = submit.into_spec().expect("a workload's tasks are valid");
+        let mut spec = submit.into_spec().expect("a workload's tasks are valid");
+        self.files.send_inputs(&mut spec);
         let request = Request::Submit { spec: spec.into(), wait: None };
-        self.tell_controller(backlog::Event::Request((), request));
+        self.tell_controller(backlog::Event::Request(None, request));
     }
 
-    fn tell_controller(&mut self, event: backlog::Event<()>) {
+    fn tell_controller(&mut self, event: backlog::Event<Caller>) {
         let now = self.agenda.now();
         let mut effects = mem::take(&mut self.controller_effects);
         self.controller.handle(now, event, &mut effects);
@@ -174,7 +220,7 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
         }
     }
 
-    fn apply_controller_effect(&mut self, effect: backlog::Effect<()>) {
+    fn apply_controller_effect(&mut self, effect: backlog::Effect<Caller>) {
         match effect {
             backlog::Effect::Append(entry) => {
                 let is_result = |record: &&Record| matches!(record, Record::Finished(_));
@@ -188,13 +234,16 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
             // reports as it boots.
             backlog::Effect::Broadcast(_) => {}
             backlog::Effect::Reply(
-                (),
+                None,
                 Ok(Reply::Submitted(Submitted::Stored { job, deadline: Some(deadline), .. })),
             ) if deadline.prospect == Prospect::Reachable => {
                 let first_task = &self.tasks[self.tasks_of(job.0)[0]];
                 self.measurements.reachable_jobs.push(first_task.job);
             }
-            backlog::Effect::Reply((), reply) => assert!(reply.is_ok(), "{reply:?}"),
+            backlog::Effect::Reply(Some(fetch), Ok(Reply::Found(found))) => {
+                self.transfer(fetch, found)
+            }
+            backlog::Effect::Reply(_, reply) => assert!(reply.is_ok(), "{reply:?}"),
             // This journal stores nothing, so there is nothing to read or to delete.
             _ => {}
         }
@@ -227,7 +276,7 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
             node::Effect::Log(records) => records.into_iter().for_each(&mut self.log),
             node::Effect::Start(launch) => {
                 for run in &launch.runs {
-                    self.start_run(node, run);
+                    self.stage_run(node, run);
                 }
             }
             node::Effect::Fetch(wanted) => {
@@ -239,19 +288,50 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
                 }
             }
             node::Effect::Span(_) => {}
-            node::Effect::Stop(_)
-            | node::Effect::Pools(_)
-            | node::Effect::FetchObject(_)
-            | node::Effect::StoreObject(_)
-            | node::Effect::DropObject(_) => {
-                unreachable!("a workload has no cancels and no calls")
+            node::Effect::FetchObject(object) => self.fetch(Fetch { node, object }),
+            node::Effect::DropObject(object) => self.files.drop_object(node, object),
+            node::Effect::Stop(_) | node::Effect::Pools(_) | node::Effect::StoreObject(_) => {
+                unreachable!("a workload has no cancels, no calls and no results that must last")
             }
         }
     }
 
-    fn start_run(&mut self, node: usize, run: &Run) {
-        let now = self.agenda.now();
+    fn fetch(&mut self, fetch: Fetch) {
+        if self.files.begin_fetch(fetch.node, fetch.object) {
+            self.agenda.after(self.cluster.delay, DunlinEvent::Find(fetch));
+        }
+    }
+
+    /// A source that has just dropped the object says so, and the node asks again.
+    fn transfer(&mut self, fetch: Fetch, found: Found) {
+        let Fetch { node, object } = fetch;
+        let source = match found {
+            Found::Node(peer) => Some(peer.address.parse().expect("an address is a node's index")),
+            Found::Store => None,
+            Found::Pending | Found::Lost => unreachable!("every node listens, and none is lost"),
+        };
+        let begins = self.agenda.now() + 3 * self.cluster.delay;
+        if let Some(end) = self.files.transfer(object, source, node, begins) {
+            self.agenda.at(end, DunlinEvent::Fetched(fetch));
+        } else if let Some(source) = source {
+            self.send(source, node::Event::ObjectLost(object));
+            self.agenda.at(begins + self.cluster.node.tick, DunlinEvent::Find(fetch));
+        }
+    }
+
+    /// Starts a run, or else begins to fetch the objects that it lacks.
+    fn stage_run(&mut self, node: usize, run: &Run) {
         let task = self.tasks_of(run.task.job)[run.task.ordinal as usize];
+        let run = StagedRun { id: run.id, task, launched_at: self.agenda.now() };
+        let missing = self.files.stage(node, run);
+        if missing.is_empty() {
+            self.start_run(node, run);
+        }
+        missing.into_iter().for_each(|object| self.fetch(Fetch { node, object }));
+    }
+
+    fn start_run(&mut self, node: usize, run: StagedRun) {
+        let (task, now) = (run.task, self.agenda.now());
         let Arrival { at, duration, .. } = self.tasks[task];
         let start = self.timeline.elapsed(now) + self.cluster.spawn_time;
         let earlier_wait = self.measurements.waits[task].replace(start - at);
@@ -261,8 +341,11 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
 
     fn end_run(&mut self, node: usize, run: RunId, task: usize) {
         let ran = self.tasks[task].duration;
-        let exit = Exit { ran, ..Exit::without_running(Ending::Exited(0)) };
-        self.tell_node(node, node::Event::Exited { run, exit, startup: self.cluster.spawn_time });
+        let outputs = self.files.make_outputs(node, task);
+        let exit = Exit { ran, outputs, ..Exit::without_running(Ending::Exited(0)) };
+        let startup =
+            self.cluster.spawn_time + self.staging_times.remove(&task).unwrap_or_default();
+        self.tell_node(node, node::Event::Exited { run, exit, startup });
     }
 
     fn exchange(&mut self, node: usize, state: NodeState, wanted: Vec<NodeId>) {
@@ -292,7 +375,7 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
 }
 
 /// A controller in charge of an empty journal, whose clock is the simulation's.
-fn start_controller(cluster: &Cluster) -> Controller<()> {
+fn start_controller(cluster: &Cluster) -> Controller<Caller> {
     let mut ledger = Ledger::default();
     ledger.replay(1, ledger.takeover(Time::ZERO));
     let settings = cluster.controller.clone();
@@ -304,13 +387,16 @@ fn boot_nodes(cluster: &Cluster, agenda: &mut Agenda<DunlinEvent>) -> Vec<Simula
     let mut random = cluster.seed.stream("boots");
     let mut nodes = Vec::with_capacity(cluster.nodes.len());
     for (index, capacity) in cluster.nodes.iter().enumerate() {
+        let address = index.to_string();
+        let endpoint =
+            Some(Endpoint { address, certificate: String::new(), key: TicketKey([0; 32]) });
         let identity = Identity {
             id: NodeId(index as u64),
             name: index.to_string(),
             pid: 0,
             capacity: capacity.clone(),
             gpus: Vec::new(),
-            objects: node::ObjectStore { host: index as u32, endpoint: None, limit: u64::MAX },
+            objects: node::ObjectStore { host: index as u32, endpoint, limit: u64::MAX },
         };
         let boot = Time::ZERO + BOOT_PERIOD.mul_f64(random.random());
         agenda.at(boot, DunlinEvent::NodeTick(index));
@@ -320,12 +406,14 @@ fn boot_nodes(cluster: &Cluster, agenda: &mut Agenda<DunlinEvent>) -> Vec<Simula
     nodes
 }
 
-fn timeline_for(cluster: &Cluster, tasks: &[Arrival]) -> Timeline {
+fn timeline_for(cluster: &Cluster, workload: &Workload) -> Timeline {
     let Cluster { node, delay, store_time, .. } = cluster;
     // By this time every node knows its neighbours and has read their state.
     let first_arrival = Time::ZERO + 2 * (BOOT_PERIOD + node.exchange) + 20 * *delay;
     // Deadlines and delays are measured on the controller's clock, which does not see skipped time.
-    let settling_time = if tasks.iter().any(|task| task.deadline_spec.is_some()) {
+    // Transfers are timed by that clock too.
+    let has_deadlines = workload.tasks().iter().any(|task| task.deadline_spec.is_some());
+    let settling_time = if has_deadlines || workload.workflow().is_some() {
         Duration::MAX
     } else {
         8 * node.tick + 2 * (node.exchange + *store_time) + 20 * *delay

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use dunlin_protocol::message::Counters;
+use dunlin_workload::BytesMoved;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Measurements {
     /// For each task of the workload, the time from its arrival to its start.
     pub waits: Vec<Option<Duration>>,
     pub counters: Counters,
+    pub moved: BytesMoved,
     /// The workload's jobs whose deadlines the controller called reachable when they were
     /// submitted.
     pub reachable_jobs: Vec<u32>,

@@ -2,6 +2,7 @@
 
 mod central;
 mod dunlin;
+mod files;
 mod measurements;
 mod sparrow;
 mod timeline;
@@ -34,7 +35,7 @@ impl Scheduler {
     ];
 
     /// Simulates a workload to its end. Every task must fit some node, which
-    /// [`Workload::oversized_task`] checks.
+    /// [`Workload::oversized_task`] checks, and the scheduler must be one that [can run](Self::can_run) it.
     pub fn run(self, cluster: &Cluster, workload: &Workload) -> Measurements {
         self.run_logged(cluster, workload, |_| {})
     }
@@ -48,11 +49,17 @@ impl Scheduler {
         log: impl FnMut(LogRecord),
     ) -> Measurements {
         assert!(workload.oversized_task(&cluster.nodes).is_none(), "a task fits no node");
+        assert!(self.can_run(workload), "only Dunlin runs workflows");
         match self {
             Self::Dunlin(policy) => dunlin::run(cluster, workload, policy, log),
             Self::Sparrow(sampling) => sparrow::run(cluster, workload.tasks(), sampling),
             Self::Central => central::run(cluster, workload.tasks()),
         }
+    }
+
+    /// The schedulers that are modelled for comparison know nothing of parents or of files.
+    pub fn can_run(self, workload: &Workload) -> bool {
+        matches!(self, Self::Dunlin(_)) || workload.workflow().is_none()
     }
 
     pub fn name(self) -> &'static str {

@@ -8,6 +8,23 @@ use serde::Serialize;
 
 use crate::print::{Printer, or_dash};
 
+const COLUMNS: &[&str] = &[
+    "load",
+    "policy",
+    "wait_mean_ms",
+    "p50",
+    "p90",
+    "p99",
+    "p99.9",
+    "job_delay_p90",
+    "messages",
+    "exchanges",
+    "makespan_s",
+    "bytes_moved",
+];
+/// How many of the last columns are shown only for a workflow.
+const WORKFLOW_COLUMNS: usize = 2;
+
 #[derive(Debug, Serialize)]
 pub(super) struct CaseResult {
     pub policy: &'static str,
@@ -46,18 +63,9 @@ pub(super) fn report(results: &[CaseResult], print: Printer) -> Result<()> {
     if let [only] = results {
         return Ok(print.show(only, &only.summary)?);
     }
-    let mut table = print.table(&[
-        "load",
-        "policy",
-        "wait_mean_ms",
-        "p50",
-        "p90",
-        "p99",
-        "p99.9",
-        "job_delay_p90",
-        "messages",
-        "exchanges",
-    ]);
+    let is_workflow = results.iter().any(|result| result.summary.workflow.is_some());
+    let shown = COLUMNS.len() - if is_workflow { 0 } else { WORKFLOW_COLUMNS };
+    let mut table = print.table(&COLUMNS[..shown]);
     Ok(table.page(results, |CaseResult { policy, load, summary, .. }| {
         let wait = summary.wait_ms;
         let figures = [
@@ -72,6 +80,9 @@ pub(super) fn report(results: &[CaseResult], print: Printer) -> Result<()> {
         ];
         let mut cells = vec![or_dash(*load), policy.to_string()];
         cells.extend(figures.map(|figure| format!("{figure:.2}")));
+        if let Some(workflow) = &summary.workflow {
+            cells.extend([format!("{:.3}", workflow.makespan_s), workflow.bytes_moved.to_string()]);
+        }
         cells
     })?)
 }

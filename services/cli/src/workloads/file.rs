@@ -11,8 +11,8 @@ use crate::files;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct WorkloadFile {
-    /// A CSV file with the columns `arrival` and `duration` in seconds, or a .swf or .tr trace; any
-    /// of them may be gzipped (.gz)
+    /// A CSV file with the columns `arrival` and `duration` in seconds, a .swf or .tr trace, or a
+    /// workflow in WfFormat (.json); any of them may be gzipped (.gz)
     file: PathBuf,
     /// Use only the first N tasks
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]

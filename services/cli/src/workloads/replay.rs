@@ -9,7 +9,7 @@ use dunlin_protocol::api::{Cancel, GetResults, Health, NodeView, Submit, Submitt
 use dunlin_protocol::message::Counters;
 use dunlin_protocol::units::milliseconds;
 use dunlin_protocol::{Policy, Resources};
-use dunlin_workload::{Submission, Summary, Workload};
+use dunlin_workload::{BytesMoved, Submission, Summary, Workload};
 use indicatif::ProgressBar;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -62,8 +62,9 @@ pub async fn run(
             return Ok(status);
         }
     };
-    let counters = counters_between(&before, &fresh_nodes(&client).await?);
-    let summary = Summary::new(workload.tasks(), &waits, counters);
+    let after = fresh_nodes(&client).await?;
+    let summary = Summary::new(workload.tasks(), &waits, counters_between(&before, &after))
+        .with_workflow(&workload, &waits, moved_between(&before, &after));
     print.show(&summary, &summary)?;
     Ok(if summary.finished == summary.tasks { ExitCode::SUCCESS } else { FAILED.into() })
 }
@@ -146,6 +147,18 @@ fn counters_between(before: &[NodeView], after: &[NodeView]) -> Counters {
         sum += &node.counters.since(&earlier.map(|earlier| earlier.counters).unwrap_or_default());
     }
     sum
+}
+
+/// The same for the bytes of objects that the nodes have fetched.
+fn moved_between(before: &[NodeView], after: &[NodeView]) -> BytesMoved {
+    let mut moved = BytesMoved::default();
+    for NodeView { id, objects, .. } in after {
+        let earlier = before.iter().find(|earlier| earlier.id == *id);
+        let earlier = earlier.map(|earlier| earlier.objects).unwrap_or_default();
+        moved.between_nodes += objects.received.saturating_sub(earlier.received);
+        moved.from_store += objects.downloaded.saturating_sub(earlier.downloaded);
+    }
+    moved
 }
 
 /// Lists the nodes that are ready. It first waits for a new heartbeat from each, so that their

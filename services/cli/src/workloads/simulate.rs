@@ -59,6 +59,12 @@ pub struct SimulateOptions {
     /// How long each message takes
     #[arg(long, default_value = "500us", value_parser = parse_delay)]
     delay: Span,
+    /// How many bytes of a workflow's files each node's link carries in a second, each way
+    #[arg(long, default_value_t = Size(Cluster::BANDWIDTH), value_parser = parse_bandwidth)]
+    bandwidth: Size,
+    /// Place a workflow's tasks without regard to where their files are, for comparison
+    #[arg(long)]
+    ignore_data: bool,
     /// How long a write to the journal takes
     #[arg(long, default_value = "0", value_parser = parse_delay)]
     store_time: Span,
@@ -127,6 +133,8 @@ impl SimulateOptions {
         let nodes = (0..self.nodes as usize).map(capacity).collect();
         let mut cluster = Cluster::new(nodes, Seed(self.seed));
         cluster.delay = self.delay.0;
+        cluster.bandwidth = self.bandwidth.0;
+        cluster.controller.follows_data = !self.ignore_data;
         cluster.store_time = self.store_time.0;
         cluster.spawn_time = self.spawn_time.0;
         cluster.node.exchange = self.exchange.0;
@@ -148,6 +156,14 @@ impl SimulateOptions {
 impl<'a> Experiment<'a> {
     fn prepare(options: &'a SimulateOptions) -> Result<Self> {
         let workload = options.source.read()?;
+        if let Some(policy) = options.policy.iter().find(|policy| !policy.can_run(&workload)) {
+            let name = policy.name();
+            let message = format!(
+                "`{name}` knows nothing of parents or files, so it cannot run a workflow; give \
+                 --policy learned, rule or heuristic"
+            );
+            return Err(Failure::Usage(message).into());
+        }
         let runtime = if options.policy.contains(&LEARNED) {
             Some(Runtime::load(&tools::onnxruntime())?)
         } else {
@@ -170,9 +186,11 @@ impl<'a> Experiment<'a> {
             )));
         }
         let cluster = Cluster { model: self.open_model(policy)?, ..self.cluster.clone() };
-        let Measurements { waits, counters, .. } = policy.run(&cluster, &workload);
+        let Measurements { waits, counters, moved, .. } = policy.run(&cluster, &workload);
 
-        let summary = Summary::after(warm_up, workload.tasks(), &waits, counters);
+        let summary = Summary::after(warm_up, workload.tasks(), &waits, counters)
+            .with_workflow(&workload, &waits, moved);
+        let waits = workload.waits_when_ready(waits);
         let first_counted = workload.tasks().partition_point(|task| task.at < warm_up);
         let quantiles = case::quantiles(waits[first_counted..].iter().flatten().copied().collect());
         Ok(CaseResult { policy: policy.name(), load, summary, quantiles })
@@ -191,6 +209,15 @@ impl<'a> Experiment<'a> {
 /// Delays are limited to 100 ms, because with longer ones permits would expire before they arrive.
 fn parse_delay(text: &str) -> Result<Span, String> {
     text.parse::<Span>()?.within(Duration::ZERO..=Duration::from_millis(100))
+}
+
+fn parse_bandwidth(text: &str) -> Result<Size, String> {
+    match text.parse()? {
+        Size(bytes) if bytes < 1 << 20 => {
+            Err("give at least 1MiB, which stands for 1 MiB a second".into())
+        }
+        size => Ok(size),
+    }
 }
 
 fn parse_svg(name: &str) -> Result<PathBuf, &'static str> {

@@ -188,8 +188,14 @@ impl Turn<'_> {
             return Err(Ending::Returned);
         }
         let values: Vec<_> = inputs.into_iter().map(|input| input.value).collect();
-        for object in values.iter().flat_map(Value::objects) {
-            assert!(self.is_here(object, world), "{object} was dropped before {} began", run.task);
+        if let Some(gone) =
+            values.iter().flat_map(Value::objects).find(|it| !self.is_here(*it, world))
+        {
+            // A node cannot know of an object that the supervisor had to ask the controller for.
+            let named = self.template.body.values().chain(&run.input.value);
+            let is_named = named.flat_map(Value::objects).any(|object| object == gone);
+            assert!(!is_named, "{gone} was dropped before {} began", run.task);
+            return Err(Ending::Unstartable("an input has been dropped".into()));
         }
         world.judge.on_running(node, run, &values);
         Ok(())
