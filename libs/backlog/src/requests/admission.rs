@@ -128,6 +128,9 @@ impl Admission<'_> {
     ///
     /// The largest job is left out of the sum. So any one job within the limit is taken, and it does
     /// not shut out the others. Large jobs also leave an eighth of the room to small ones.
+    ///
+    /// Jobs that calls submit may go half as far again, since the jobs that fill the room may be unable
+    /// to finish without them.
     fn check_room(&self, spec: &JobSpec) -> Result<(), ApiError> {
         let limit = self.journal.live_bytes_max;
         if spec.bytes() as u64 > limit {
@@ -140,6 +143,7 @@ impl Admission<'_> {
         let bytes = spec_bytes(spec);
         let is_large = bytes > LARGE_JOB_BYTES;
         let limit = if is_large { limit / 8 * 7 } else { limit };
+        let limit = if spec.options.parent.is_some() { limit + limit / 2 } else { limit };
         let largest = || retained.largest_job_bytes().max(if is_large { bytes } else { 0 });
         let total = retained.live_bytes() + self.journal.waiting_bytes as u64 + bytes;
         let trouble = if self.journal.is_crowded {

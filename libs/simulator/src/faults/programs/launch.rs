@@ -206,12 +206,13 @@ impl Turn<'_> {
         let Self { context, node, run, .. } = *self;
         let argument = Value::from(run.task.to_string());
         let plan = |id| JobPlan::transient(id, calls, argument, Some(run.task));
-        let Some(job) = client::submit(context, plan, None).await else { return };
         context.with(|world| {
             world.judge.on_lending();
             world.tell_soon(node, NodeEvent::Lending(run.id, true));
         });
-        client::await_end(context, job).await;
+        if let Some(job) = client::submit(context, plan, None).await {
+            client::await_end(context, job).await;
+        }
         context.with(|world| world.tell_soon(node, NodeEvent::Lending(run.id, false)));
     }
 
