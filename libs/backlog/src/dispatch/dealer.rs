@@ -200,11 +200,12 @@ impl Dealer {
 
         let footprint = round.footprint(first);
         let (holders, expected, fleet) = (round.holders, &round.expected, &*round.fleet);
-        let needs = &choice.needs;
+        let (needs, run) = (&choice.needs, attempt.expected.unwrap_or(UNKNOWN_RUN));
         let placement = Placement {
             locality: footprint.as_ref().map(|footprint| Locality {
                 footprint,
                 needs,
+                run,
                 holders,
                 expected,
                 fleet,
@@ -332,7 +333,8 @@ impl Round<'_> {
             let footprint = self.footprint(TaskId { job: choice.job, ordinal });
             let (holders, expected, fleet) = (self.holders, &self.expected, &*self.fleet);
             let regret = footprint.as_ref().map_or(Duration::ZERO, |footprint| {
-                Locality { footprint, needs, holders, expected, fleet }.regret(node)
+                let run = self.expected_run(job, ordinal).unwrap_or(UNKNOWN_RUN);
+                Locality { footprint, needs, run, holders, expected, fleet }.regret(node)
             });
             if regret.is_zero() {
                 return Some(ordinal);
@@ -340,6 +342,11 @@ impl Round<'_> {
             best = Some(best.unwrap_or((regret, ordinal)).min((regret, ordinal)));
         }
         best.map(|(_, ordinal)| ordinal)
+    }
+
+    fn expected_run(&self, job: &ActiveJob, ordinal: u32) -> Option<Duration> {
+        estimated_run(job, ordinal)
+            .or_else(|| self.predictor.predict(job.spec.kind_of(ordinal), None))
     }
 
     fn footprint(&self, task: TaskId) -> Option<Footprint> {
@@ -358,8 +365,7 @@ impl Round<'_> {
         let job = self.tasks.job(task.job);
         let policy = job.policy(self.policy);
         let load = self.tasks.window().load(job.needs_of(task.ordinal), self.fleet);
-        let expected = estimated_run(job, task.ordinal)
-            .or_else(|| self.predictor.predict(job.spec.kind_of(task.ordinal), None));
+        let expected = self.expected_run(job, task.ordinal);
         let (mut stay_for, mut return_after) = (Duration::ZERO, None);
         if job.spec.options.affinity.is_some() {
             stay_for =

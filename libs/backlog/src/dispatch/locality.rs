@@ -23,6 +23,8 @@ pub(super) type Expected = BTreeSet<(ObjectId, NodeId)>;
 pub(super) struct Locality<'a> {
     pub footprint: &'a Footprint,
     pub needs: &'a Resources,
+    /// How long the task is expected to run.
+    pub run: Duration,
     pub holders: &'a Holders,
     pub expected: &'a Expected,
     pub fleet: &'a Fleet,
@@ -37,15 +39,15 @@ pub(super) struct NearData {
 impl Locality<'_> {
     /// Chooses the node with the least sum of wait and cost. `ordinary` is the node that the task would
     /// get without regard to its data, and wins a tie.
-    pub fn improve_on(
-        &self,
-        ordinary: NodeId,
-        is_eligible: impl Fn(NodeId) -> bool,
-        run: Duration,
-    ) -> NearData {
-        let candidates = self.candidates().into_iter().filter(|node| is_eligible(*node));
+    pub fn improve_on(&self, ordinary: NodeId, is_eligible: impl Fn(NodeId) -> bool) -> NearData {
+        // Tasks that waited in vain would scatter, and each fetch a copy. Dealt now, they share one.
+        let largest = self.footprint.inputs.first();
+        let may_wait = !largest.is_some_and(|input| self.is_worth_copies(input, ordinary));
+        let has_room = |node| self.fleet.member(node).spare(self.needs) >= 1.0;
+        let is_candidate = |node: &NodeId| is_eligible(*node) && (may_wait || has_room(*node));
+        let candidates = self.candidates().into_iter().filter(is_candidate);
         let nodes = [ordinary].into_iter().chain(candidates);
-        let node = nodes.min_by_key(|node| self.wait(*node, run) + self.cost(*node));
+        let node = nodes.min_by_key(|node| self.wait(*node) + self.cost(*node));
         let node = node.unwrap_or(ordinary);
 
         let others = self.fleet.open_nodes().map(|(other, _)| other).take(HOLDERS_MAX);
@@ -76,13 +78,13 @@ impl Locality<'_> {
 
     /// The tasks ahead are taken to be like this one. If they are longer, it moves on once it has waited
     /// for as long as its data is worth.
-    fn wait(&self, node: NodeId, run: Duration) -> Duration {
+    fn wait(&self, node: NodeId) -> Duration {
         let ahead = (1.0 - self.fleet.member(node).spare(self.needs)).max(0.0);
-        run.mul_f64(ahead / self.slots(node))
+        self.run.mul_f64(ahead / self.slots(node))
     }
 
-    /// A node's slots share its link, so a transfer there may hold up a task in each of them. An input
-    /// that more tasks take than the node has slots is worth a copy, so they share its cost.
+    /// A node's slots share its link, so a transfer there may hold up a task in each of them. The tasks
+    /// that take an input which is worth copies share its cost.
     fn cost(&self, node: NodeId) -> Duration {
         let Footprint { inputs, output_bytes, partners } = self.footprint;
         let slots = self.slots(node);
@@ -90,13 +92,21 @@ impl Locality<'_> {
             !self.holders.is_at_hand(input.object, node)
                 && !self.expected.contains(&(input.object, node))
         });
-        let to_fetch = missing.map(|&Input { object, takers }| match f64::from(takers) {
-            takers if takers > slots => object.length() as f64 / takers,
-            _ => object.length() as f64,
+        let to_fetch = missing.map(|input| {
+            let sharers = if self.is_worth_copies(input, node) { input.takers } else { 1 };
+            input.object.length() as f64 / f64::from(sharers)
         });
         let elsewhere = 1.0 - partners.get(&node).copied().unwrap_or(0.0);
         let bytes = to_fetch.sum::<f64>() + *output_bytes as f64 * elsewhere;
         Duration::from_secs_f64(bytes * slots / TRANSFER_RATE)
+    }
+
+    /// Whether the tasks that take this input would keep one such node busy for more than one round, and
+    /// for longer than a transfer.
+    fn is_worth_copies(&self, input: &Input, node: NodeId) -> bool {
+        let rounds = f64::from(input.takers) / self.slots(node);
+        rounds > 1.0
+            && rounds * self.run.as_secs_f64() > input.object.length() as f64 / TRANSFER_RATE
     }
 
     fn slots(&self, node: NodeId) -> f64 {

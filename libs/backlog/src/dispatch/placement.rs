@@ -108,10 +108,9 @@ impl Placement<'_> {
         };
         let is_urgent = attempt.return_after.is_some();
         if let Some(locality) = locality.filter(|_| !is_urgent) {
-            let run = attempt.expected.unwrap_or(UNKNOWN_RUN);
             let is_eligible =
                 |node| eligible.contains(node) && fleet.member(node).link_room().is_some();
-            let NearData { node, worth_waiting } = locality.improve_on(best.node, is_eligible, run);
+            let NearData { node, worth_waiting } = locality.improve_on(best.node, is_eligible);
             if !worth_waiting.is_zero() || node != best.node {
                 return Some(Target { node, count: 1, basis: Basis::NearData(worth_waiting) });
             }

@@ -58,7 +58,9 @@ fn a_job_whose_results_fill_a_store_waits_and_says_so_while_others_run() {
 fn a_jobs_files_are_deleted_only_when_it_expires() {
     let mut cluster = Cluster::new(&[1.0]);
     let job = cluster.submit(1, cpus(1.0));
-    let artifact = Artifact::Files(Output::of_object(ObjectId::imagined(1, 1 << 20)));
+    let object = ObjectId::imagined(1, 1 << 20);
+    cluster.dropped.push(object);
+    let artifact = Artifact::Files(Output::of_object(object));
     cluster.run_until_held(job, |_| Exit {
         artifact: artifact.clone(),
         ..Exit::without_running(SUCCESS)
