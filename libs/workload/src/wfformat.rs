@@ -57,7 +57,8 @@ struct Task {
 #[serde(rename_all = "camelCase")]
 struct File {
     id: String,
-    size_in_bytes: u64,
+    /// Some programs write a whole number with a point.
+    size_in_bytes: f64,
 }
 
 #[derive(Deserialize)]
@@ -129,9 +130,10 @@ impl<'a> Index<'a> {
                 limits::GRAPH_TASKS
             ));
         }
-        if files.iter().map(|file| u128::from(file.size_in_bytes)).sum::<u128>()
-            > FILE_BYTES_MAX.into()
-        {
+        if let Some(file) = files.iter().find(|file| file.size_in_bytes < 0.0) {
+            return Err(format!("the file `{}` has a size below 0", file.id));
+        }
+        if files.iter().map(|file| file.size_in_bytes).sum::<f64>() > FILE_BYTES_MAX as f64 {
             let limit = Size(FILE_BYTES_MAX);
             return Err(format!("its files exceed {limit} in all; use a smaller workflow"));
         }
@@ -203,7 +205,7 @@ impl<'a> Index<'a> {
             let number = *self.files.get(id.as_str()).ok_or_else(|| {
                 format!("the task `{}` names the file `{id}`, which is not under `files`", task.id)
             })?;
-            let bytes = self.sections.specification.files[number].size_in_bytes;
+            let bytes = self.sections.specification.files[number].size_in_bytes as u64;
             Ok::<_, String>(InputFile { number, bytes })
         };
         let inputs = task.input_files.iter().filter(|id| !self.makers.contains_key(id.as_str()));

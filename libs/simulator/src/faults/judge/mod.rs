@@ -194,6 +194,7 @@ impl Judge {
                 Record::Finished(result) => self.on_result(result, now),
                 Record::Withdrawn(task) => self.outcomes.on_withdrawn(*task, now),
                 Record::Cancelled(job, _) => self.outcomes.on_cancelled(*job, now),
+                Record::Started(task, attempt, _) => self.starts.on_cleared(*task, *attempt),
                 Record::Reopened(task) => self.on_reopened(*task),
                 Record::Released(tasks) => {
                     tasks.iter().for_each(|task| _ = self.objects.end_need(Use::Artifact(*task)));

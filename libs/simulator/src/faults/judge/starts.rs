@@ -91,6 +91,14 @@ impl Starts {
         }
     }
 
+    /// The journal has cleared this attempt. If it is an older one whose node has come back, the later
+    /// ones give way to it, even if they are about to finish.
+    pub fn on_cleared(&mut self, task: TaskId, attempt: AttemptId) {
+        for start in self.by_task.entry(task).or_default() {
+            start.is_excused |= start.attempt > attempt;
+        }
+    }
+
     /// A start that ends before it has got its inputs is forgotten.
     pub fn on_end(&mut self, node: NodeId, run: &Run, ending: &Ending) {
         let Some(starts) = self.by_task.get_mut(&run.task) else { return };
