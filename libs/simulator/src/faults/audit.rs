@@ -54,7 +54,9 @@ impl Audit<'_> {
 
         let mut hosts_to_resume = Vec::new();
         if elapsed > FAULT_PERIOD {
-            let drained = nodes.iter().filter(|node| node.state == Health::Drained);
+            // A drain never ends if a call there waits for calls that have no other node to run on.
+            let is_drained = |state| matches!(state, Health::Draining | Health::Drained);
+            let drained = nodes.iter().filter(|node| is_drained(node.state));
             hosts_to_resume.extend(drained.map(|node| HostId::from_name(&node.name)));
         }
         Verdict::Unfinished { hosts_to_resume }
