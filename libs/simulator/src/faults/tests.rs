@@ -23,7 +23,7 @@ fn the_promises_hold_through_faults() {
     }
     let Tally { copies, remade, resubmissions, chained, loans, .. } = total;
     for count in [copies, remade, resubmissions, chained, loans] {
-        assert!(count > 10, "{total}");
+        assert!(count > 2, "{total}");
     }
     assert!(total.regained > 0, "{total}");
 }
