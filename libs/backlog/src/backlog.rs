@@ -242,6 +242,9 @@ impl<C> Backlog<C> {
 
     fn sweep_objects(&mut self, now: Time, effects: &mut Vec<Effect<C>>) {
         self.directory.forget_lost_nodes(&self.fleet);
+        if self.directory.begin_listing(now) {
+            effects.push(Effect::ListPieces);
+        }
         if self.directory.is_sweep_due(now) && self.ledger.jobs().is_loaded() {
             let keep_outputs = self.dispatcher.settings().keep_calls;
             let roots = Roots::find(&self.ledger, self.journal.unstored(), keep_outputs, now);
@@ -299,7 +302,8 @@ impl<C> Backlog<C> {
         let Self { directory, fleet, .. } = self;
         Ok(match request {
             ObjectRequest::Find(request) => {
-                let (found, advised) = directory.find(&request, fleet, now)?;
+                let has_term = self.journal.authority().is_held(now);
+                let (found, advised) = directory.find(&request, fleet, has_term, now)?;
                 advised.into_iter().for_each(|node| self.outbox.send(node, Order::RollCall));
                 Reply::Found(found)
             }
@@ -330,10 +334,10 @@ impl<C> Backlog<C> {
             if self.fleet.on_results(node, &results, |job| leases.running(job), now) {
                 self.outbox.send(node, Order::RollCall);
             }
-            for result in results {
-                self.on_result(result, now);
+            // The node sends the results again until they are acknowledged.
+            if results.into_iter().all(|result| self.on_result(result, now)) {
+                self.journal.after_queued(AfterWrite::Acknowledge(node, results_through));
             }
-            self.journal.after_queued(AfterWrite::Acknowledge(node, results_through));
         }
         if let Some(heartbeat) = heartbeat {
             self.on_heartbeat(node, heartbeat, stamp, now);
@@ -351,13 +355,16 @@ impl<C> Backlog<C> {
         }
     }
 
-    fn on_result(&mut self, mut result: TaskResult, now: Time) {
-        let Some(stored) = self.ledger.jobs().get_live(result.task.job) else { return };
-        self.directory.on_result(&mut result, stored.spec.stores_values(), now);
+    /// Returns false if the result cannot be judged yet.
+    fn on_result(&mut self, mut result: TaskResult, now: Time) -> bool {
+        let Some(stored) = self.ledger.jobs().get_live(result.task.job) else { return true };
+        if !self.directory.on_result(&mut result, stored.spec.stores_values(), now) {
+            return false;
+        }
         if stored.cancelled.is_none() {
             if let Ending::InputLost(Some(producer)) = result.exit.ending
                 && producer.job == result.task.job
-                && self.directory.lacks(stored.product(producer.ordinal))
+                && self.directory.lacks(stored.product(producer.ordinal), &self.fleet, now)
             {
                 self.journal.record(Record::Reopened(producer));
             }
@@ -370,6 +377,7 @@ impl<C> Backlog<C> {
         {
             self.journal.record_late(result);
         }
+        true
     }
 
     /// `stamp` is the node's own clock reading, from which its renewed permits count.
