@@ -16,7 +16,8 @@ from typing import Any
 
 import psutil
 from faults import until
-from links import FAR, HEAD, MIB, shell
+from hosts import shell
+from links import FAR, HEAD, MIB
 from live import PROGRAM
 
 SAMPLES = [f"sample{number:02}" for number in range(1, 31)]

@@ -140,12 +140,17 @@ ROWS: dict[str, Callable[[System], None]] = {
 }
 
 
+def warm_up() -> None:
+    """Imports what the rows need, and lasts until every worker has been started."""
+    pd.DataFrame(np.ones(1))
+    time.sleep(1)
+
+
 def main() -> None:
     require_isolation()
     name, *chosen = sys.argv[1:]
     system = connect(name)
-    # Every worker is started, and has imported what the rows need.
-    warm = system.remote(lambda: (pd.DataFrame(np.ones(1)), time.sleep(1)))
+    warm = system.remote(warm_up)
     system.gather([warm() for _ in range(2 * NODES * SLOTS)])
     for title, row in ROWS.items():
         if not chosen or any(words in title for words in chosen):

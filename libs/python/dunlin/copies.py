@@ -117,7 +117,9 @@ class Copies:
         except OpaqueObject:
             self._change_count = CHANGES_MAX + 1
 
-    def _make_copy(self, continuation: bytes, their_buffers: Sequence[Data]) -> tuple[CopyUnpickler, Any]:
+    def _make_copy(
+        self, continuation: bytes, their_buffers: Sequence[Data]
+    ) -> tuple[CopyUnpickler, Any]:
         """Unpickles a new copy of the function, and then any arguments that continue its pickle.
 
         Returns the unpickler, and those arguments or None.

@@ -6,8 +6,8 @@ A stored function that mentions `Future` refers to it by this module's name, so 
 from __future__ import annotations
 
 import atexit
-import functools
 import concurrent.futures
+import functools
 import logging
 import os
 import sys
@@ -16,7 +16,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from time import monotonic
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from . import _native, current, values
 from .buffers import Placeable, Placeholder
@@ -322,14 +322,15 @@ class Future(Placeable, concurrent.futures.Future[T]):
                 value = super().result(timeout)
         if type(value) is not _native.Reference:
             return value
-        if timeout is not None:
-            value.value(timeout - (monotonic() - started))
+        reference = cast(_native.Reference, value)
         with current.call.waiting():
-            loaded = self._load(value)
+            if timeout is not None:
+                reference.value(timeout - (monotonic() - started))
+            loaded = self._load(reference)
         with self._condition:
             if self._result is value:
                 self._result = loaded
-            return self._result  # type: ignore[no-any-return]
+            return cast(T, self._result)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         if self.done():
@@ -338,7 +339,7 @@ class Future(Placeable, concurrent.futures.Future[T]):
             return super().exception(timeout)
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
-        # A callback often runs where nothing may block, as on an event loop, so it finds the value here.
+        # A callback may run on an event loop, where it must not wait for the value to be fetched.
         if self._reference is not None:
             self._reference.fetch_eagerly()
         if not self.done():

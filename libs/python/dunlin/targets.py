@@ -84,7 +84,9 @@ class Targets:
         prepared = self._prepare(fn, self._session.shared_target)
         if objects and not isinstance(fn, str):
             # A function that has a fingerprint has no objects that its arguments could share.
-            prepared = prepared._replace(dump=pickling.dump_arguments, dump_later=pickling.dump_arguments)
+            prepared = prepared._replace(
+                dump=pickling.dump_arguments, dump_later=pickling.dump_arguments
+            )
         self._latest = _CacheEntry(objects, prepared) if objects else None
         return prepared
 
@@ -125,7 +127,9 @@ class Targets:
         }
 
     def _prepare(
-        self, fn: Function, make_target: Callable[[str, bytes | None, list[_native.Object]], _native.Target]
+        self,
+        fn: Function,
+        make_target: Callable[[str, bytes | None, list[_native.Object]], _native.Target],
     ) -> PreparedFunction:
         body: dict[str, Any] = {**self._options, **self._worker_fields}
         if isinstance(fn, str):
@@ -169,7 +173,7 @@ def _dump_json(arguments: pickling.Arguments) -> bytes | Pickled:
     if not futures:
         return text.encode()
     first, *rest = text.encode().split(f'"{FUTURE_MARK}"'.encode())
-    pairs = zip(futures, map(memoryview, rest), strict=True)
+    pairs = zip(futures, [memoryview(text) for text in rest], strict=True)
     return first, [part for pair in pairs for part in pair]
 
 

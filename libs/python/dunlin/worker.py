@@ -61,7 +61,9 @@ class Handlers:
                     raise NameError(f"there is no function {name!r} in the modules {names}")
                 given = json.loads(payload)
                 result = found[0](**given) if isinstance(given, dict) else found[0](*given)
-                return value_answer([json.dumps(run_if_coroutine(result), allow_nan=False).encode()])
+                return value_answer(
+                    [json.dumps(run_if_coroutine(result), allow_nan=False).encode()]
+                )
             except BaseException as error:
                 return b"E", outcomes.format_error(error).encode(errors="backslashreplace")
 

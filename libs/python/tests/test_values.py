@@ -112,7 +112,9 @@ def test_futures_are_arguments_wherever_they_are(client):
 
     value = 0
     for step in range(600):
-        value = client.submit(abs, value) if step % 200 == 0 else client.submit(int.__add__, value, 1)
+        value = (
+            client.submit(abs, value) if step % 200 == 0 else client.submit(int.__add__, value, 1)
+        )
     many = [client.submit(bytes, 5000) for _ in range(300)]
     assert client.submit(lambda n, parts: n + sum(map(len, parts)), value, many).result() == 1500597
 
@@ -230,6 +232,8 @@ def test_cancelling_a_call_cancels_its_calls(client, tmp_path, eventually):
     other = client.submit_command(["true"]).id
     path = tmp_path / "pid"
     future = client.submit(parent, path)
-    pid = eventually(lambda: future.result() if future.done() else path.exists() and path.read_text())
+    pid = eventually(
+        lambda: future.result() if future.done() else path.exists() and path.read_text()
+    )
     future.cancel()
     eventually(lambda: not os.path.exists(f"/proc/{pid}"))
