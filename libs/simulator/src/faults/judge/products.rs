@@ -49,6 +49,7 @@ impl Products {
             Attachment::Stored(blob) => vec![Value::Stored(*blob)],
             Attachment::Object { object } => vec![Value::Object(*object)],
             Attachment::Inline(data) => vec![Value::Inline(data.0.clone())],
+            Attachment::Local(_) => unreachable!("a simulated client has no files of its own"),
         });
         let has_outputs = |parent: &u32| {
             submit.tasks.get(*parent as usize).is_some_and(|parent| !parent.outputs.is_empty())

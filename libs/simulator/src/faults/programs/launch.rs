@@ -169,7 +169,12 @@ impl Turn<'_> {
             context.with(|it| it.agents.fetch(node, object, Some(context.id), &mut it.env));
             let has_arrived = context.until(|world| {
                 let folder = world.agents.folder(node)?;
-                (!folder.is_arriving(object)).then(|| folder.contains(object))
+                if !folder.is_arriving(object) {
+                    return Some(folder.contains(object));
+                }
+                // Another launch may have begun a new fetch since the one that woke this one.
+                folder.await_arrival(object, Some(context.id));
+                None
             });
             if !has_arrived.await {
                 return Err(Ending::InputLost(*producer));
