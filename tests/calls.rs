@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use dunlin_client::Client;
+use dunlin_client::api::{Binary, WritePiece};
 use dunlin_protocol::ObjectId;
 use serde_json::{Value, json};
 
@@ -42,36 +43,33 @@ fn calls_in_rust_call_others_on_one_cpu_and_pass_their_values_on() {
 async fn a_json_request_refers_to_objects_and_to_the_results_of_other_calls() {
     let cluster = with_pool();
     let client = Client::connect(&cluster.credentials("client")).await.unwrap();
-    let ask = async |subject, request: Value| -> Value {
-        let patience = std::time::Duration::from_mins(1);
-        client.exchange(subject, request.to_string().into(), patience).await.unwrap()
-    };
+    let patience = std::time::Duration::from_mins(1);
     let upper = async |payloads: Value| {
         let request =
             json!({ "pool": "shout", "function": "upper", "payloads": payloads, "wait": true });
-        ask("dunlin.submit", request).await
+        client.exchange::<Value>("dunlin.submit", request.to_string().into(), patience).await
     };
     let list_of = |part: Value| json!({ "parts": ["[", part, "]"] });
 
     let text = json!("a".repeat(100_000)).to_string();
     let object = ObjectId::of(text.as_bytes());
-    let piece = json!({ "object": object, "piece": 0, "data": text });
-    assert_eq!(ask("dunlin.store.piece.write", piece).await, json!({}));
-    let first = upper(json!([list_of(json!({ "object": object })), "[1]"])).await;
+    let piece = WritePiece { object, piece: 0, data: Binary(text.clone().into()) };
+    client.request(&piece).await.unwrap();
+    let first = upper(json!([list_of(json!({ "object": object })), "[1]"])).await.unwrap();
     assert_eq!((&first["counts"]["succeeded"], &first["counts"]["failed"]), (&json!(1), &json!(1)));
 
     let result = |task| list_of(json!({ "result": { "job": first["job"], "task": task } }));
     let own = list_of(json!({ "result": { "task": 0 } }));
-    let second = upper(json!([result(0), own, result(1)])).await;
+    let second = upper(json!([result(0), own, result(1)])).await.unwrap();
     assert_eq!(second["counts"]["succeeded"], 2, "{second}");
     let job = second["job"].as_str().unwrap();
     assert!(cluster.text(&format!("logs {job} --task 1")) == text.to_uppercase());
     assert_eq!(cluster.rows(&format!("tasks {job}"))[2]["state"], "failed");
 
     let refusal = upper(json!([list_of(json!({ "result": { "task": 0 } }))])).await;
-    assert_eq!(refusal["error"]["code"], "invalid");
+    assert!(refusal.unwrap_err().to_string().contains("does not come before it"));
     let refusal = upper(json!([{ "object": ObjectId::of(b"never sent") }])).await;
-    assert!(refusal["error"]["message"].as_str().unwrap().contains("object"), "{refusal}");
+    assert!(refusal.unwrap_err().to_string().contains("object"));
 }
 
 #[tokio::test]
