@@ -14,6 +14,7 @@ use crate::query::Reply;
 use crate::requests::Request;
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "each is handled as soon as it is made")]
 pub enum Event<C> {
     /// Each request gets exactly one [`Effect::Reply`], from [`Backlog::reply`](crate::Backlog::reply).
     Request(C, Request),

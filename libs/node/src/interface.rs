@@ -36,6 +36,7 @@ pub struct ObjectStore {
 
 /// Something that the driver tells the node.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "each is handled as soon as it is made")]
 pub enum Event {
     Message(ToNode),
     /// A message arrived that could not be decoded.

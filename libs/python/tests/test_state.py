@@ -20,9 +20,9 @@ def copies_of(code):
 
 def calls(function, *arguments):
     """Calls the function with each argument in turn, as one worker would, and lists the results."""
-    dumped = pickling.dump_function(function, b"", None)
+    dumped = pickling.dump_function(function, b"", None, pytest.fail)
     copies = copies_of(dumped.code)
-    made = (copies.for_call(dumped.dump((argument,))) for argument in arguments)
+    made = (copies.for_call(dumped.dump((argument,)), ()) for argument in arguments)
     return [function(*args) for function, args in made]
 
 
@@ -211,7 +211,7 @@ def test_every_interface_shows_an_exception_as_text(client, cli):
 
 def test_a_function_in_the_first_stored_form_is_still_called():
     code = pickle.dumps((pickling.PYTHON, b"sender", pickle.dumps(functools.partial(pow, 2))))
-    function, args = copies_of(code).for_call(pickle.dumps((5,)))
+    function, args = copies_of(code).for_call(pickle.dumps((5,)), ())
     assert function(*args) == 32
 
 

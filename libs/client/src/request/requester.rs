@@ -31,7 +31,6 @@ pub struct Requester {
 }
 
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "a client has only one")]
 enum Route {
     Nats(Connection, Origin),
     Agent(Relay),

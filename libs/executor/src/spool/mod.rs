@@ -176,17 +176,17 @@ mod tests {
     use std::time::Duration;
 
     use bytes::Bytes;
-    use dunlin_protocol::{Artifact, AttemptId, Ending, Exit, JobId, Output, TaskId};
+    use dunlin_protocol::{AttemptId, Ending, Exit, JobId, Output, TaskId};
     use tokio::sync::mpsc;
 
     use super::*;
 
-    /// A spool whose store refuses files, and passes every other chunk to the receiver.
+    /// A spool whose store refuses standard error, and passes every other chunk to the receiver.
     fn spool() -> (Spool, mpsc::UnboundedReceiver<OutputChunk>) {
         let (sink, stored) = mpsc::unbounded_channel();
         let store = move |chunk: OutputChunk| {
             std::future::ready(match chunk.stream {
-                Stream::Files => Err("full".to_owned()),
+                Stream::Stderr => Err("full".to_owned()),
                 _ => sink.send(chunk).map_err(|error| error.to_string()),
             })
         };
@@ -205,7 +205,7 @@ mod tests {
         let output = Output { length: bytes.len() as u64, ..Output::default() };
         let mut exit = Exit::without_running(Ending::Exited(0));
         match stream {
-            Stream::Files => exit.artifact = Artifact::Files(output),
+            Stream::Stderr => exit.stderr = output,
             _ => exit.stdout = output,
         }
         spool.hold_back(&mut vec![Finished {
@@ -257,8 +257,8 @@ mod tests {
         assert_eq!((ending, stdout.length), (Ending::Stopped, sent.sum::<usize>() as u64));
         assert!(stdout.cut > stdout.length && stdout.length + stdout.cut == long.len() as u64);
 
-        run(&mut spool, 2, Stream::Files, &long, 500_000);
-        let Exit { ending, artifact, .. } = next_finished(&mut spool).await.exit;
-        assert_eq!((ending, artifact), (Ending::Incomplete("full".into()), Artifact::Abandoned));
+        run(&mut spool, 2, Stream::Stderr, &long, 500_000);
+        let Exit { ending, stderr, .. } = next_finished(&mut spool).await.exit;
+        assert_eq!((ending, stderr.length), (Ending::Incomplete("full".into()), 0));
     }
 }

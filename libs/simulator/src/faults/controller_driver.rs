@@ -108,6 +108,7 @@ fn apply(controller: ControllerId, effect: ControllerEffect, world: &mut World) 
             judge.on_blobs_deleted(clients.blob_uses(), is_deleted);
         }
         Effect::DeleteObject(object) => {
+            judge.on_deleting(object);
             send_to_store(controller, StoreRequest::Delete(object), env)
         }
         Effect::ListPieces => send_to_store(controller, StoreRequest::List, env),

@@ -31,6 +31,7 @@ use crate::controller::Controller;
 /// Nodes boot at random times within this period, so that their regular work is not in step.
 const BOOT_PERIOD: Duration = Duration::from_secs(1);
 
+#[expect(clippy::large_enum_variant, reason = "most events are of the large kind")]
 enum DunlinEvent {
     Report(Box<Report>),
     /// The controller's write to the journal is complete.

@@ -20,8 +20,11 @@ use crate::{Body, Command, Dependency, Inputs, JobSpec, limits};
 impl Submit {
     /// Whether the job has files to send or to keep, and so is best run in scratch folders.
     pub fn has_files(&self) -> bool {
-        !(self.send.is_empty() && self.send_modes.is_empty() && self.fetch.is_empty())
-            || !(self.send_each.is_empty() && self.inputs_from.is_empty())
+        !(self.send.is_empty()
+            && self.send_modes.is_empty()
+            && self.fetch.is_empty()
+            && self.send_each.is_empty()
+            && self.inputs_from.is_empty())
             || self.tasks.iter().any(|task| task.paths().next().is_some())
     }
 

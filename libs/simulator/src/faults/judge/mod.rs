@@ -150,6 +150,11 @@ impl Judge {
         });
     }
 
+    /// A controller has told the durable store to delete an object.
+    pub fn on_deleting(&mut self, object: ObjectId) {
+        self.objects.doom(object);
+    }
+
     /// Somebody who asked for an object at `asked_at` has been told that there is no copy of it.
     pub fn on_not_found(&mut self, object: ObjectId, asked_at: Time, now: Time) {
         self.objects.call_lost(object, asked_at, &self.contacts, now);

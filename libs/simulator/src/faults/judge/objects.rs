@@ -36,6 +36,8 @@ pub(super) struct Objects {
     /// stays here, since the cluster cannot know at once that it is gone.
     copies: BTreeMap<ObjectId, BTreeMap<Place, Time>>,
     needs: BTreeMap<ObjectId, Vec<Need>>,
+    /// The objects that a controller has told the durable store to delete, which it has yet to do.
+    doomed: BTreeSet<ObjectId>,
     /// The objects that somebody has rightly been told are lost.
     lost: BTreeSet<ObjectId>,
 }
@@ -43,6 +45,12 @@ pub(super) struct Objects {
 impl Objects {
     pub fn add_copy(&mut self, object: ObjectId, place: Place, now: Time) {
         self.copies.entry(object).or_default().entry(place).or_insert(now);
+    }
+
+    pub fn doom(&mut self, object: ObjectId) {
+        if self.is_stored(object) {
+            self.doomed.insert(object);
+        }
     }
 
     pub fn is_stored(&self, object: ObjectId) -> bool {
@@ -77,6 +85,9 @@ impl Objects {
     ) {
         let copies = self.copies.entry(object).or_default();
         copies.remove(&place);
+        if place == Place::Store {
+            self.doomed.remove(&object);
+        }
         for Need { purpose, must_last } in self.needs.get(&object).into_iter().flatten() {
             let is_harmed = copies.is_empty() || (*must_last && place == Place::Store);
             assert!(
@@ -94,7 +105,7 @@ impl Objects {
             asked_at - **since > Timing::LEASE
                 && match place {
                     Place::Node(node) => contacts.is_steady_since(*node, **since, now),
-                    Place::Store => true,
+                    Place::Store => !self.doomed.contains(&object),
                 }
         });
         assert!(known.is_none(), "{object} was called lost, though it has the copy {known:?}");
