@@ -6,7 +6,7 @@ use dunlin_policy::{NodeClass, Seed};
 use dunlin_protocol::api::{ApiError, ErrorCode, NodeAction, SetNode};
 use dunlin_protocol::message::{Heartbeat, HeartbeatReply, Order, Report};
 use dunlin_protocol::spans::Part;
-use dunlin_protocol::{Ending, JobId, NodeId, Position, TaskResult, Time};
+use dunlin_protocol::{Ending, JobId, NodeId, Position, TaskId, TaskResult, Time};
 
 use crate::dispatch::{Deal, Dispatcher, Expired, Renewal};
 use crate::event::{Effect, Event};
@@ -389,10 +389,13 @@ impl<C> Backlog<C> {
         if heartbeat.pools_revision != cluster.pools_revision {
             self.outbox.send(node, self.pools_order());
         }
-        let Renewal { void, cleared, starts, regained } =
+        let Renewal { void, cleared, starts, recalled, regained } =
             self.dispatcher.renew(node, heartbeat.claims, now);
         for task in regained {
             self.outbox.log(Notice::Regained { node: heartbeat.name.clone(), job: task.job });
+        }
+        for TaskId { job, ordinal } in recalled {
+            self.outbox.send(node, Order::GiveBack { job, ordinals: ordinal..ordinal + 1 });
         }
         self.journal.record_all(starts);
 

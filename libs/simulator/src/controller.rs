@@ -62,6 +62,14 @@ impl<C> Controller<C> {
         }
     }
 
+    /// What `dunlin status` would say of a job.
+    pub fn describe(&self, job: JobId, now: Time) -> String {
+        match self.backlog.query(Query::Status(job), now + self.clock_lead) {
+            Ok(Reply::Status(partial)) => format!("{:?}", partial.status),
+            other => format!("{other:?}"),
+        }
+    }
+
     /// For each task on the first page of a job's results, where the journal has its result, if it
     /// does.
     pub fn results(&self, job: JobId, now: Time) -> Result<Vec<Option<ResultLocation>>, ErrorCode> {

@@ -2,22 +2,20 @@
 //! only that one can be cleared to start.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use dunlin_protocol::message::{Claim, Progress};
 use dunlin_protocol::{AttemptId, NodeId, TaskId, Time};
 
+use super::final_attempts::{FinalAttempts, Turn};
 use super::forecast::estimated_run;
-use super::retries::LOSSES_MAX;
+use super::retries::is_on_final_attempt;
 use crate::stored::Record;
 use crate::tasks::{FULL_CHARGE, Lease, TaskTable};
 
 #[derive(Debug, Default)]
 pub(super) struct Claims {
-    /// For each node, the task there that is on its final attempt. A node runs at most one such
-    /// task, so a task that crashes it cannot make another fail for good.
-    final_attempts: BTreeMap<NodeId, TaskId>,
+    final_attempts: FinalAttempts,
 }
 
 /// What comes of one heartbeat's claims.
@@ -28,6 +26,8 @@ pub(crate) struct Renewal {
     /// The guarded tasks that may start, once `starts` and every record before them are stored.
     pub cleared: Vec<Claim>,
     pub starts: Vec<Record>,
+    /// The guarded tasks that the node must give back, so that others can have their room.
+    pub recalled: Vec<TaskId>,
     /// The tasks that had been dealt again, but stay with this node since it is further along.
     pub regained: Vec<TaskId>,
 }
@@ -80,12 +80,14 @@ impl Claims {
         if history.cleared.is_some() {
             return true;
         }
-        if history.losses + 1 == LOSSES_MAX {
-            self.final_attempts.retain(|node, task| {
-                tasks.leases().get(*task).is_some_and(|lease| lease.holder == *node)
-            });
-            if *self.final_attempts.entry(node).or_insert(task) != task {
-                return false;
+        if is_on_final_attempt(history) {
+            match self.final_attempts.admit(task, node, tasks) {
+                Turn::Start => {}
+                Turn::Wait => return false,
+                Turn::GiveWay => {
+                    renewal.recalled.push(task);
+                    return false;
+                }
             }
         }
         record_start(task, attempt, node, tasks, renewal);

@@ -6,6 +6,7 @@ mod claims;
 mod dataflow;
 mod dealer;
 mod demand;
+mod final_attempts;
 mod footprint;
 mod forecast;
 mod locality;

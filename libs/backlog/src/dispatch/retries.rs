@@ -12,7 +12,9 @@ use crate::stored::{Record, TaskHistory};
 use crate::tasks::{ActiveJob, Lease, TaskTable};
 
 /// A task fails once its node has been lost this many times after it was cleared to start.
-pub(super) const LOSSES_MAX: u32 = 3;
+const LOSSES_MAX: u32 = 3;
+/// How long a task that gave way on its final attempt leaves its room to others.
+const GIVE_WAY_TIME: Duration = Duration::from_secs(1);
 /// The back-off between retries doubles up to this, unless the job's first one is longer.
 const BACK_OFF_MAX: Duration = Duration::from_mins(1);
 /// By default, a silent node gets a tenth of its task's length in which to come back.
@@ -23,6 +25,10 @@ const SILENCE_MAX: Duration = Duration::from_mins(10);
 pub(super) fn silence_allowed(spec: &JobSpec, settings: &Settings, length: Duration) -> Duration {
     let by_length = (length / SILENCE_DIVISOR).min(SILENCE_MAX);
     spec.options.lost_after.or(settings.lost_after).unwrap_or(by_length)
+}
+
+pub(super) fn is_on_final_attempt(history: TaskHistory) -> bool {
+    history.losses + 1 >= LOSSES_MAX
 }
 
 pub(super) struct Retries<'a> {
@@ -72,7 +78,7 @@ impl Retries<'_> {
                 *ending = Ending::Lost;
                 true
             }
-            Ending::Lost if history.losses + 1 >= LOSSES_MAX => {
+            Ending::Lost if is_on_final_attempt(history) => {
                 *ending =
                     Ending::Crashed(format!("its node was lost {LOSSES_MAX} times while it ran"));
                 true
@@ -94,7 +100,11 @@ impl Retries<'_> {
             return Some(Record::Finished(result));
         }
         self.tasks.attempts_mut(task.job).on_retry(&result, now);
-        self.put_back(task, now);
+        if result.exit.ending == Ending::Returned && is_on_final_attempt(history) {
+            self.tasks.put_back(task, Some(now + GIVE_WAY_TIME));
+        } else {
+            self.put_back(task, now);
+        }
         (was_tried || history.cleared.is_some()).then_some(Record::Retried(result))
     }
 

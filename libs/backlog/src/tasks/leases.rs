@@ -85,6 +85,10 @@ impl Lease {
         self.ran_seconds > 0
     }
 
+    pub fn is_lending(&self) -> bool {
+        self.is_lending
+    }
+
     pub fn is_at_full_charge(&self) -> bool {
         self.charge == FULL_CHARGE
     }

@@ -50,7 +50,11 @@ impl Audit<'_> {
             return Verdict::Over;
         };
         let recovery = RECOVERY_MAX.mul_f64(1.0 + self.journal.sync_time().as_secs_f64());
-        assert!(elapsed < FAULT_PERIOD + recovery, "long after the last fault, {reason}");
+        if elapsed >= FAULT_PERIOD + recovery {
+            let jobs = self.judge.acknowledged_jobs().filter(|job| !self.judge.is_complete(*job));
+            let jobs: Vec<_> = jobs.map(|job| self.controller.describe(job, now)).collect();
+            panic!("long after the last fault, {reason}\n{}\n{nodes:?}", jobs.join("\n"));
+        }
 
         let mut hosts_to_resume = Vec::new();
         if elapsed > FAULT_PERIOD {

@@ -36,6 +36,14 @@ fn copies_of_messages_fill_neither_a_journal_nor_a_link() {
     }
 }
 
+/// In these seeds a call waits for its own calls on its final attempt, and so do tasks beside it.
+#[test]
+fn tasks_that_may_not_start_leave_room_for_the_calls_of_a_call() {
+    for seed in [2326, 2392] {
+        assert!(run(Seed(seed)).is_ok(), "{seed}");
+    }
+}
+
 #[test]
 fn a_seed_fixes_everything() {
     assert_eq!(run(Seed(1)).unwrap(), run(Seed(1)).unwrap());
