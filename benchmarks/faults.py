@@ -7,17 +7,21 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
+from typing import Any
 
 import dunlin
+import numpy as np
 import psutil
 from live import PROGRAM, command, main, rows
 from spread import ROUNDS, spread
 
 TASKS, JOBS, KILLS = 100_000, 100, 50
 FAILOVER_ROUNDS = 5
+VALUE_MIB = 16
 
 
 def until(condition: Callable[[], object]) -> float:
@@ -155,6 +159,58 @@ def levels() -> None:
     print()
 
 
+def data() -> None:
+    """Shows whether memory and disk use level off while 100 GiB of values move between hosts.
+
+    The client and each agent have their own temporary folder, so they share no files. Each value
+    goes from the client to one node, its result to the other node, and that one's result back.
+    """
+    with tempfile.TemporaryDirectory() as root, dunlin.LocalCluster(agents=0) as cluster:
+        watched = {name: psutil.Process(cluster.pids[name]) for name in ("controller", "nats")}
+        for name in "ab":
+            Path(root, name).mkdir()
+            agent = [PROGRAM, f"--home={cluster.home}", "agent", "--cpus=2", f"--name={name}"]
+            variables = os.environ | {"TMPDIR": f"{root}/{name}"}
+            watched[name] = psutil.Popen([*agent, f"--label=host={name}"], env=variables)
+        Path(root, "client").mkdir()
+        os.environ["TMPDIR"] = f"{root}/client"
+        client = cluster.client()
+        on_a, on_b = (client.options(require={"host": name}) for name in "ab")
+
+        def mebibytes(folder: Path) -> int:
+            usage = subprocess.run(["du", "-sm", folder], capture_output=True, check=False)
+            return int(usage.stdout.split()[0])
+
+        print("| GiB moved | Client, MiB | Controller | NATS | A node | Objects | Head's disk |")
+        print("|---" * 7 + "|")
+        under_way: deque[tuple[int, Future[Any]]] = deque()
+        for number in range(1, 100 * 1024 // (3 * VALUE_MIB) + 2):
+            value = np.full(VALUE_MIB << 17, number)
+            under_way.append((number, on_b.submit(np.square, on_a.submit(np.negative, value))))
+            if len(under_way) == 8:
+                sent, future = under_way.popleft()
+                assert future.result()[-1] == sent**2
+            moved = 3 * VALUE_MIB * number
+            if moved % (20 * 1024) < 3 * VALUE_MIB:
+                node = [watched["a"], *watched["a"].children(recursive=True)]
+                groups = [psutil.Process()], [watched["controller"]], [watched["nats"]], node
+                sizes = [sum(it.memory_info().rss for it in group) >> 20 for group in groups]
+                sizes += mebibytes(Path(root)), mebibytes(Path(cluster.home))
+                print(f"| {moved >> 10} | {' | '.join(map(str, sizes))} |", flush=True)
+        client.shutdown()
+        received = sum(node["objects"]["received"] for node in rows(cluster, "nodes")) >> 30
+        del future
+        under_way.clear()
+        took = until(lambda: not any(Path(root).glob("*/dunlin-*/objects/*-*")))
+        print(
+            f"\nThe nodes received {received} GiB. No object was left {took:.1f} s after the end."
+        )
+        for name in "ab":
+            watched[name].terminate()
+            watched[name].wait()
+        del os.environ["TMPDIR"]
+
+
 def restarts() -> None:
     """Times a controller's restart, with default retention and a history of jobs of 10 calls."""
     print("| Tasks kept | Seconds until it takes charge | Until history is back |\n|---|---|---|")
@@ -184,4 +240,4 @@ def restarts() -> None:
 
 
 if __name__ == "__main__":
-    main(kills, failover, levels, restarts)
+    main(kills, failover, levels, data, restarts)

@@ -146,6 +146,15 @@ def warm_up() -> None:
     time.sleep(1)
 
 
+def claim_memory(size: int) -> None:
+    """Touches this much memory and frees it, so that the next row finds it ready for use.
+
+    A virtual machine may hand its free memory back to its host within seconds. The first touch of
+    such a page then costs ten times as much, whichever system makes it.
+    """
+    np.ones(size // 8)
+
+
 def main() -> None:
     require_isolation()
     name, *chosen = sys.argv[1:]
@@ -154,6 +163,7 @@ def main() -> None:
     system.gather([warm() for _ in range(2 * NODES * SLOTS)])
     for title, row in ROWS.items():
         if not chosen or any(words in title for words in chosen):
+            claim_memory((12 if "GiB" in title else 3) * GIB)
             print(json.dumps({title: round(timed(partial(row, system)), 3)}), flush=True)
             # Each system gets a moment to free what the row has left.
             time.sleep(0.5)

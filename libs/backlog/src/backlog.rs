@@ -18,7 +18,7 @@ use crate::objects::{Directory, Roots};
 use crate::outbox::Outbox;
 use crate::query::{Gauges, RecentActivity, Reply, View};
 use crate::requests::{
-    Admission, Admitted, Callers, Children, Dependencies, ObjectRequest, Query, ReplyWith, Request,
+    Admission, Admitted, Callers, Children, Dependencies, Query, ReplyWith, Request,
 };
 use crate::rollout::Rollout;
 use crate::settings::Settings;
@@ -166,12 +166,18 @@ impl<C> Backlog<C> {
             self.journal.record_damage(low_water_mark, &self.ledger);
         }
         self.quotas.survey(self.ledger.retained());
-        for (id, stored) in self.ledger.jobs().unfinished() {
-            self.dispatcher.set_quota(id, self.quotas.assess(id, stored));
-            self.journal.record_all(self.dependencies.add_job(id, &self.ledger));
-            self.journal.record_all(self.dispatcher.await_producers(id, &self.ledger));
-            self.children.add_job(id, &stored.spec);
+        let unfinished: Vec<_> = self.ledger.jobs().unfinished().map(|(id, _)| id).collect();
+        for id in unfinished {
+            self.link_job(id);
         }
+    }
+
+    /// Ties a job that the dispatcher has just been given to its quota, and to the jobs around it.
+    fn link_job(&mut self, id: JobId) {
+        self.assess_quota(id);
+        self.children.add_job(id, &self.ledger);
+        self.journal.record_all(self.dependencies.add_job(id, &self.ledger));
+        self.journal.record_all(self.dispatcher.await_producers(id, &self.ledger));
     }
 
     fn tick(&mut self, now: Time, effects: &mut Vec<Effect<C>>) {
@@ -241,17 +247,17 @@ impl<C> Backlog<C> {
     }
 
     fn sweep_objects(&mut self, now: Time, effects: &mut Vec<Effect<C>>) {
-        self.directory.forget_lost_nodes(&self.fleet);
-        if self.directory.begin_listing(now) {
+        let Self { ledger, journal, directory, fleet, outbox, .. } = self;
+        directory.forget_lost_nodes(fleet);
+        if directory.begin_listing(now) {
             effects.push(Effect::ListPieces);
         }
-        if self.directory.is_sweep_due(now) && self.ledger.jobs().is_loaded() {
+        if directory.is_sweep_due(now) && ledger.jobs().is_loaded() {
             let keep_outputs = self.dispatcher.settings().keep_calls;
-            let roots = Roots::find(&self.ledger, self.journal.unstored(), keep_outputs, now);
-            let has_term = self.journal.authority().is_held(now);
-            let (deleted, dropping) = self.directory.sweep(&roots, &self.fleet, has_term, now);
+            let roots = Roots::find(ledger, journal.unstored(), keep_outputs, now);
+            let has_term = journal.authority().is_held(now);
+            let deleted = directory.sweep(&roots, fleet, has_term, now, outbox);
             effects.extend(deleted.into_iter().map(Effect::DeleteObject));
-            dropping.into_iter().for_each(|node| self.outbox.send(node, Order::RollCall));
         }
     }
 
@@ -270,7 +276,10 @@ impl<C> Backlog<C> {
                 self.journal.record_then(record, AfterWrite::Reply(caller, reply));
             }
             Ok(Admitted::Objects { request, is_from_agent }) => {
-                effects.push(Effect::Reply(caller, self.on_objects(request, is_from_agent, now)));
+                let Self { directory, fleet, outbox, .. } = self;
+                let has_term = self.journal.authority().is_held(now);
+                let reply = directory.answer(request, is_from_agent, fleet, has_term, now, outbox);
+                effects.push(Effect::Reply(caller, reply));
             }
             Ok(Admitted::Withdraw(request)) => {
                 let job = request.job.0;
@@ -293,29 +302,6 @@ impl<C> Backlog<C> {
         }
     }
 
-    fn on_objects(
-        &mut self,
-        request: ObjectRequest,
-        is_from_agent: bool,
-        now: Time,
-    ) -> Result<Reply, ApiError> {
-        let Self { directory, fleet, .. } = self;
-        Ok(match request {
-            ObjectRequest::Find(request) => {
-                let has_term = self.journal.authority().is_held(now);
-                let (found, advised) = directory.find(&request, fleet, has_term, now)?;
-                advised.into_iter().for_each(|node| self.outbox.send(node, Order::RollCall));
-                Reply::Found(found)
-            }
-            ObjectRequest::Keep(request) => Reply::Kept(directory.keep(&request, now)),
-            ObjectRequest::Peers(request) => Reply::Peers(directory.peers(&request, fleet)),
-            ObjectRequest::Write(object, piece) => {
-                let is_new = directory.admit_piece(object, piece, is_from_agent, now)?;
-                if is_new { Reply::WritePiece } else { Reply::Done }
-            }
-        })
-    }
-
     fn on_report(&mut self, report: Report, now: Time) {
         let Report { node, state, room_forecast, last_deal, results, results_through, heartbeat } =
             report;
@@ -334,10 +320,12 @@ impl<C> Backlog<C> {
             if self.fleet.on_results(node, &results, |job| leases.running(job), now) {
                 self.outbox.send(node, Order::RollCall);
             }
+            self.dispatcher.begin_report();
             // The node sends the results again until they are acknowledged.
             if results.into_iter().all(|result| self.on_result(result, now)) {
                 self.journal.after_queued(AfterWrite::Acknowledge(node, results_through));
             }
+            self.dispatcher.end_report();
         }
         if let Some(heartbeat) = heartbeat {
             self.on_heartbeat(node, heartbeat, stamp, now);
@@ -492,10 +480,7 @@ impl<C> Backlog<C> {
             Change::JobAdded(id) => {
                 let stored = self.ledger.jobs().get(id).expect("it was just added");
                 self.dispatcher.add_job(id, stored, self.ledger.cluster().policy, &self.fleet, now);
-                self.children.add_job(id, &stored.spec);
-                self.assess_quota(id);
-                self.journal.record_all(self.dependencies.add_job(id, &self.ledger));
-                self.journal.record_all(self.dispatcher.await_producers(id, &self.ledger));
+                self.link_job(id);
             }
             Change::DependencyMet(id) => {
                 let stored = self.ledger.jobs().get(id).expect("it was just changed");

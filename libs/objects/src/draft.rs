@@ -1,7 +1,7 @@
 //! An object while it is being written, and until it is given its name.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Seek, Write};
+use std::io::{self, IoSlice, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -9,6 +9,10 @@ use std::time::{Duration, SystemTime};
 use std::{fmt, process};
 
 use dunlin_protocol::{ObjectHasher, ObjectId};
+use rustix::fs::{FallocateFlags, fallocate};
+
+/// From this length on, a file is quicker to write if all of its space is reserved first.
+const RESERVED_BYTES_MIN: u64 = 2 << 20;
 
 /// Every object's file has this as the time of its last change, which any later write would replace.
 pub(crate) fn sealed_at() -> SystemTime {
@@ -74,13 +78,25 @@ impl Draft {
         self.seal(object)
     }
 
-    /// Writes a whole object whose id is known already.
-    pub(crate) fn finish_with(mut self, object: ObjectId, parts: &[&[u8]]) -> io::Result<Unfiled> {
-        parts.iter().try_for_each(|part| self.file.write_all(part))?;
-        self.seal(object)
+    /// Writes a whole object, without hashing it.
+    pub(crate) fn fill(&mut self, parts: &[&[u8]]) -> io::Result<()> {
+        let length = parts.iter().map(|part| part.len() as u64).sum();
+        if length >= RESERVED_BYTES_MIN {
+            // Not every filesystem can do this, and one that is full fails the write too.
+            let _ = fallocate(&self.file, FallocateFlags::empty(), 0, length);
+        }
+        // Given all the parts at once, the kernel caches the file in large pages, which map quickly.
+        let mut slices: Vec<_> = parts.iter().map(|part| IoSlice::new(part)).collect();
+        let mut unwritten = &mut slices[..];
+        while !unwritten.is_empty() {
+            let written = self.file.write_vectored(unwritten)?;
+            IoSlice::advance_slices(&mut unwritten, written);
+        }
+        Ok(())
     }
 
-    fn seal(mut self, object: ObjectId) -> io::Result<Unfiled> {
+    /// `object` must be the id of what has been written.
+    pub(crate) fn seal(mut self, object: ObjectId) -> io::Result<Unfiled> {
         self.file.set_modified(sealed_at())?;
         // An agent and its tasks may be different users. It is the folder above that keeps others out.
         self.file.set_permissions(Permissions::from_mode(0o444))?;

@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use dunlin_protocol::{HostId, ObjectHasher, ObjectId};
@@ -21,6 +22,9 @@ const NAME: &str = "objects";
 const SIBLINGS_AGE: Duration = Duration::from_millis(20);
 /// A draft may outlive its writer for this long, while it is on its way to being filed.
 const HANDOVER: Duration = Duration::from_secs(60);
+/// An object of this length is hashed while it is written. A shorter one is hashed first, and is not
+/// written if the folder has it already.
+const OVERLAPPED_BYTES_MIN: usize = 32 << 20;
 
 /// Has a read-only file for each object, named by the object's id.
 ///
@@ -107,17 +111,22 @@ impl Folder {
         Draft::create(name, self.path_of(name))
     }
 
-    /// Makes an object of these parts. Nothing is written if the folder has that object already.
+    /// Makes an object of these parts.
     pub fn write(&self, parts: &[&[u8]]) -> io::Result<Unfiled> {
-        let mut hasher = ObjectHasher::default();
-        for part in parts {
-            hasher.update(part);
+        let hash = || {
+            let mut hasher = ObjectHasher::default();
+            parts.iter().for_each(|part| _ = hasher.update(part));
+            hasher.finish()
+        };
+        let fill = || self.draft().and_then(|mut draft| draft.fill(parts).map(|()| draft));
+        if parts.iter().map(|part| part.len()).sum::<usize>() < OVERLAPPED_BYTES_MIN {
+            let object = hash();
+            return self.link_from(&self.path, object).map_or_else(|| fill()?.seal(object), Ok);
         }
-        let object = hasher.finish();
-        match self.link_from(&self.path, object) {
-            Some(unfiled) => Ok(unfiled),
-            None => self.draft()?.finish_with(object, parts),
-        }
+        thread::scope(|scope| {
+            let hashing = thread::Builder::new().spawn_scoped(scope, hash)?;
+            fill()?.seal(hashing.join().expect("hashing does not panic"))
+        })
     }
 
     /// Shares the file of a sibling, which is another folder of the same user on this host. Returns

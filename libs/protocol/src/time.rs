@@ -59,6 +59,12 @@ impl Timing {
     pub const LEASE: Duration = Duration::from_secs(3);
     /// How long a task of a [`Launch`](crate::Launch) may wait for its turn.
     pub const TURN: Duration = Duration::from_millis(50);
+    /// How long the controller keeps an object after a client has asked it to.
+    pub const KEEP: Duration = Duration::from_secs(15);
+    /// How often a client asks that again.
+    pub const KEEP_RENEWAL: Duration = Duration::from_secs(5);
+    /// The time in which the controller should hear of an object that a client has given to a node.
+    pub const OBJECT_NEWS: Duration = Duration::from_secs(1);
     /// How long a trainer has to answer.
     pub const TRAINING: Duration = Duration::from_mins(5);
 }

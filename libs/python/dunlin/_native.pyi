@@ -12,6 +12,9 @@ _Payload = bytes | list[bytes | Object | Reference]
 def after_fork() -> None:
     """This must be called in the child after each fork."""
 
+def to_bytes(exporter: memoryview | bytearray) -> bytes:
+    """Does what `bytes` does, and is quicker for a long copy."""
+
 def inherited_env() -> dict[str, str]:
     """Returns those of this process's environment variables that its tasks inherit."""
 

@@ -88,7 +88,8 @@ class Executor(concurrent.futures.Executor):
         runs once those are done, with their values, and fails as soon as one of them does.
         """
         target, dump, _, load = self._targets.for_calls(fn)
-        arguments = self._payloads.of(dump([args, kwargs] if kwargs else args))
+        dumped = dump([args, kwargs] if kwargs else args)
+        arguments = dumped if type(dumped) is bytes else self._payloads.of(dumped)
         session = self._session
         if not session.has_room:
             session.wait_for_room()

@@ -22,6 +22,8 @@ class RunningCall:
         # One token for each thing that the call is waiting for.
         self._loans: set[object] = set()
         self._lock = threading.Lock()
+        # Until this is set, no thread can be in the middle of sending.
+        self._has_lent = False
 
     def task(self) -> dict[str, int] | None:
         """The call, as a submission names its parent."""
@@ -31,6 +33,7 @@ class RunningCall:
         return {"job": job, "task": task}
 
     def lend(self, token: object) -> None:
+        self._has_lent = True
         with self._lock:
             if self.frame is not None:
                 if not self._loans:
@@ -55,9 +58,10 @@ class RunningCall:
 
     def end(self) -> None:
         """After this, no other thread sends anything until the next call."""
-        with self._lock:
-            self.frame = None
-            self._loans.clear()
+        self.frame = None
+        if self._has_lent:
+            with self._lock:
+                self._loans.clear()
 
 
 call = RunningCall()

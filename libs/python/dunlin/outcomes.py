@@ -49,7 +49,9 @@ def dump_error(error: BaseException, text: str, limit: int) -> bytes:
 
 def load_pickle(outcome: Outcome) -> Any:
     """Returns the result of a call to a pickled function, or raises the call's exception."""
-    found = outcome if type(outcome) is bytes else _fetch(outcome)
+    if type(outcome) is bytes and outcome[0] != values.MAGIC[0]:
+        return values.unpickle(outcome)
+    found = _fetch(outcome)
     if not isinstance(found, BaseException):
         return values.load(found)
     if not (isinstance(found, FunctionRaised) and found.error.startswith(pickle.PROTO)):

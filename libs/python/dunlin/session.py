@@ -314,6 +314,10 @@ class Future(Placeable, concurrent.futures.Future[T]):
 
     def result(self, timeout: float | None = None) -> T:
         """Waits for the call, and returns its value. A long value may be fetched only now."""
+        # A result is set before the state is, so one that is seen with this state needs no lock.
+        is_here = self._state == "FINISHED" and type(self._result) is not _native.Reference
+        if is_here and self._exception is None:
+            return self._result  # type: ignore[return-value]
         started = 0.0 if timeout is None else monotonic()
         if current.call.frame is None or self.done():
             value = super().result(timeout)
@@ -401,7 +405,7 @@ class Future(Placeable, concurrent.futures.Future[T]):
             self._mark_cancelled()
             return
         # Another thread may have cancelled this future in the meantime.
-        with suppress(concurrent.futures.InvalidStateError):
+        try:
             try:
                 is_lazy = type(outcome) is _native.Reference and not self._done_callbacks  # type: ignore[attr-defined]
                 value: Any = outcome if is_lazy else self._load(outcome)
@@ -409,3 +413,5 @@ class Future(Placeable, concurrent.futures.Future[T]):
                 self.set_exception(error)
             else:
                 self.set_result(value)
+        except concurrent.futures.InvalidStateError:
+            return

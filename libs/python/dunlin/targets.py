@@ -28,6 +28,8 @@ Function = Callable[..., object] | str
 
 # A job's default kind is the end of its function's full name, up to this length.
 KIND_CHARACTERS = 60
+# A program may take turns among this many functions without any being pickled again.
+RECENT_MAX = 8
 # Stands for a future in JSON until the text is cut there.
 FUTURE_MARK = os.urandom(16).hex()
 
@@ -59,7 +61,7 @@ class _ImportState(NamedTuple):
 
 
 class Targets:
-    """Prepares the functions of one executor, and remembers the latest while it is unchanged."""
+    """Prepares the functions of one executor, and remembers a few while they are unchanged."""
 
     def __init__(self, session: Session, pool: str | None, options: Options) -> None:
         self._session = session
@@ -69,14 +71,16 @@ class Targets:
         self._import_state: _ImportState | None = None
         # The fields of a submission that say which workers run its calls.
         self._worker_fields: dict[str, Any] = {}
-        self._latest: _CacheEntry | None = None
+        # By the id of the function, which its entry keeps alive.
+        self._recent: dict[int, _CacheEntry] = {}
 
     def for_calls(self, fn: Function) -> PreparedFunction:
         """Prepares `fn` for `submit` or `map`. The whole session may share its target."""
         objects: list[object] | None = [fn] if isinstance(fn, str) else fingerprint(fn)
         self._follow_import_state()
-        if objects and (latest := self._latest) and _are_identical(objects, latest.fingerprint):
-            return latest.prepared
+        known = self._recent.get(id(fn))
+        if objects and known and _are_identical(objects, known.fingerprint):
+            return known.prepared
         if misplaced := OF_ONE_JOB & self._options.keys():
             raise TypeError(
                 f"the option {misplaced.pop()!r} is for one job; use submit_map or submit_command"
@@ -87,7 +91,10 @@ class Targets:
             prepared = prepared._replace(
                 dump=pickling.dump_arguments, dump_later=pickling.dump_arguments
             )
-        self._latest = _CacheEntry(objects, prepared) if objects else None
+        if objects:
+            if len(self._recent) >= RECENT_MAX:
+                self._recent.clear()
+            self._recent[id(fn)] = _CacheEntry(objects, prepared)
         return prepared
 
     def for_job(self, fn: Function) -> PreparedFunction:
@@ -103,7 +110,7 @@ class Targets:
         parent = current.call.task() if self._session.is_in_worker else None
         if self._import_state != (revision, sys.path, folder, parent):
             self._worker_fields = self._workers(parent)
-            self._latest = None
+            self._recent.clear()
             self._import_state = _ImportState(revision, sys.path.copy(), folder, parent)
 
     def _workers(self, parent: dict[str, int] | None) -> dict[str, Any]:

@@ -16,6 +16,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from . import shared_bytes
 from .errors import RemoteError
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class LargeBytes:
         self._value = value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return bytes, (pickle.PickleBuffer(self._value),)
+        return shared_bytes.load, (pickle.PickleBuffer(self._value),)
 
     @classmethod
     def wrap_if_large(cls, value: object) -> object:
@@ -90,12 +91,13 @@ def unpickle(pickled: bytes, buffers: Sequence[Data] = ()) -> Any:
         raise RemoteError(f"unpickling the call's result raised {error!r}") from error
 
 
-def as_data(contents: Data | Mapping) -> Data:
+def as_data(contents: Data | Mapping, object_id: str | None = None) -> Data:
     """Makes a view of a mapping, which keeps the mapping alive."""
     if isinstance(contents, bytes | bytearray | memoryview):
         return contents
     memory = _memory_at()(contents.address)
     memory.mapping = contents
+    memory.object_id = object_id
     return memoryview(memory).cast("B")[: contents.length]
 
 

@@ -10,6 +10,7 @@ import atexit
 import importlib
 import json
 import os
+import pickle
 import socket
 import struct
 import sys
@@ -19,10 +20,13 @@ from functools import cache, lru_cache, partial
 from types import CoroutineType
 from typing import TYPE_CHECKING
 
-from . import current, imports, outcomes, pickling, values
+from . import current, imports, outcomes, pickling, shared_bytes, values
 from .copies import Copies, clear_all_globals
+from .pickle_format import PROTOCOL
 
 if TYPE_CHECKING:
+    from io import BufferedReader
+
     from ._native import Folder
 
 # A frame begins with its length, and a letter that says what it is.
@@ -36,6 +40,11 @@ ANSWER_BYTES_MAX = 256 << 20
 FOLDER = os.environ.get("DUNLIN_OBJECTS", "")
 # Only this much of the end of a traceback is kept.
 TRACEBACK_CHARACTERS = 1 << 20
+
+# A result of one of these types needs no care. The agent sees to a number that is too long.
+SHORT_TYPES = frozenset({type(None), bool, int, float})
+# A worker that gets no call for this long drops the copies that it kept for the next one.
+IDLE_SECONDS = 1
 
 # The letter and the body of the frame that answers a call.
 Answer = tuple[bytes, bytes]
@@ -90,6 +99,8 @@ class Handlers:
                     result = function(*arguments)
                 else:
                     result = function(*arguments[0], **arguments[1])
+                if type(result) in SHORT_TYPES:
+                    return b"R", pickle.dumps(result, PROTOCOL)
                 return value_answer(pickling.dump_value(run_if_coroutine(result)))
             except BaseException as error:
                 # The missing module may have been installed by the time of the next call.
@@ -117,7 +128,7 @@ def folder() -> Folder:
 
 
 def read_object(id: str) -> values.Data:
-    return values.as_data(folder().read(id))
+    return values.as_data(folder().read(id), id)
 
 
 def split_parts(body: bytes, start: int) -> Iterator[bytes | str]:
@@ -140,8 +151,10 @@ def value_answer(parts: list[bytes | memoryview]) -> Answer:
 
 
 def call_with_parts(handle: Handler, body: bytes) -> Answer:
+    parts = list(split_parts(body, current.CALL_HEADER.size))
+    shared_bytes.keep_only(parts)
     try:
-        payload, *buffers = map(read_part, split_parts(body, current.CALL_HEADER.size))
+        payload, *buffers = map(read_part, parts)
     except FileNotFoundError:
         # The agent fetches the object again, and the call is then sent again.
         return b"S", b""
@@ -166,6 +179,15 @@ def run_if_coroutine(result: object) -> object:
     return asyncio.run(result)
 
 
+def has_frame_soon(connection: socket.socket, reader: BufferedReader) -> bool:
+    import select
+
+    connection.setblocking(False)
+    has_frame = bool(reader.peek())
+    connection.setblocking(True)
+    return has_frame or bool(select.select([connection], [], [], IDLE_SECONDS)[0])
+
+
 def serve(connection: socket.socket, handlers: Handlers) -> None:
     """Answers the agent's frames until it closes the socket, or this worker must be replaced."""
     is_forked_child = False
@@ -181,7 +203,8 @@ def serve(connection: socket.socket, handlers: Handlers) -> None:
         connection.sendall(HEADER.pack(1 + len(body), letter) + body)
 
     os.register_at_fork(after_in_child=note_fork)
-    read = connection.makefile("rb", 1 << 16).read
+    reader = connection.makefile("rb", 1 << 16)
+    read = reader.read
     handle = handlers.for_name("")
     home = os.getcwd()
     running = current.call
@@ -196,11 +219,14 @@ def serve(connection: socket.socket, handlers: Handlers) -> None:
                 continue
             running.frame = body
             if letter == b"K":
+                shared_bytes.copies.clear()
                 answer = handle(body[current.CALL_HEADER.size :], ())
             else:
                 answer = call_with_parts(handle, body)
             running.end()
             send(*answer)
+            if shared_bytes.copies and not has_frame_soon(connection, reader):
+                shared_bytes.copies.clear()
         elif letter == b"F":  # The name of the function for the calls that follow.
             os.chdir(home)
             handle = handlers.for_name(body.decode())

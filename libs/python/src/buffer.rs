@@ -15,9 +15,11 @@ use memmap2::MmapMut;
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 use pyo3::{IntoPyObjectExt, ffi};
+use rustix::mm::{Advice, madvise};
 
 /// A shorter object is read and not mapped, because a process may have only some 65,000 mappings.
 const MAPPED_BYTES_MIN: u64 = 512 << 10;
+const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// Asks for the bytes as one contiguous run.
 const SIMPLE: c_int = 0;
 
@@ -94,6 +96,27 @@ pub fn with_bytes<T: Send>(
     let buffers = exporters.iter().map(Buffer::of).collect::<PyResult<Vec<_>>>()?;
     let parts: Vec<_> = buffers.iter().map(Buffer::bytes).collect();
     Ok(py.detach(|| write(&parts))?)
+}
+
+/// Does what `bytes(exporter)` does. A long copy is several times quicker, as it gets huge pages.
+#[pyfunction]
+pub fn to_bytes<'py>(exporter: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    let buffer = Buffer::of(exporter)?;
+    let source = buffer.bytes();
+    // SAFETY: This thread holds the GIL. Given no contents, Python makes a `bytes` that its caller may
+    // fill in. The advice covers only pages within that, and does not change what they hold.
+    unsafe {
+        let made = ffi::PyBytes_FromStringAndSize(ptr::null(), source.len() as isize);
+        let copy = Bound::from_owned_ptr_or_err(exporter.py(), made)?;
+        let start = ffi::PyBytes_AsString(copy.as_ptr()).cast::<u8>();
+        let skipped = start.align_offset(HUGE_PAGE_BYTES);
+        if let Some(rest @ HUGE_PAGE_BYTES..) = source.len().checked_sub(skipped) {
+            let whole_pages = rest - rest % HUGE_PAGE_BYTES;
+            let _ = madvise(start.add(skipped).cast(), whole_pages, Advice::LinuxHugepage);
+        }
+        ptr::copy_nonoverlapping(source.as_ptr(), start, source.len());
+        Ok(copy)
+    }
 }
 
 /// A private, writable mapping of an object. `dunlin.values` makes a `memoryview` of it.

@@ -165,9 +165,8 @@ impl Connection {
     ) -> PyResult<bool> {
         let Session { client, batcher, .. } = self.0.get()?;
         let arguments = arguments.iter().map(|arguments| objects::arguments(client, arguments));
-        for (id, arguments) in (first..).zip(arguments.collect::<PyResult<Vec<_>>>()?) {
-            batcher.submit(id, target.0.get()?, arguments, Delivery::Eager);
-        }
+        let arguments = arguments.collect::<PyResult<_>>()?;
+        batcher.submit_all(first, target.0.get()?, arguments, Delivery::Eager);
         Ok(batcher.has_room())
     }
 

@@ -28,8 +28,9 @@ mod _native {
     use super::inherited_env;
     #[pymodule_export]
     use crate::{
-        buffer::Mapping, collector::Collector, connection::Connection, objects::Folder,
-        objects::Object, objects::Reference, pages::TaskPages, runtime::after_fork, target::Target,
+        buffer::Mapping, buffer::to_bytes, collector::Collector, connection::Connection,
+        objects::Folder, objects::Object, objects::Reference, pages::TaskPages,
+        runtime::after_fork, target::Target,
     };
 
     #[pymodule_export]

@@ -237,3 +237,36 @@ def test_cancelling_a_call_cancels_its_calls(client, tmp_path, eventually):
     )
     future.cancel()
     eventually(lambda: not os.path.exists(f"/proc/{pid}"))
+
+
+def test_calls_share_a_copy_of_bytes_until_one_does_not_take_it(client):
+    def copies(*values):
+        from dunlin import shared_bytes
+
+        kept = list(shared_bytes.copies.values())
+        return [any(value is copy for copy in kept) for value in values], len(kept)
+
+    first, second = client.put(b"1" * MIB), b"2" * MIB
+    assert client.submit(copies, first, second).result() == ([True, True], 2)
+    assert client.submit(copies, second).result() == ([True], 1)
+    assert client.submit(copies).result() == ([], 0)
+    assert client.submit(bytes.upper, b"a" * 5 * MIB).result() == b"A" * 5 * MIB
+
+
+def test_a_call_cannot_reach_the_files_of_a_job_that_no_call_submitted(client, tmp_path):
+    job = client.submit_command(["sh", "-c", "echo secret > made"], fetch=["made"])
+    job.wait()
+
+    def pry(id):
+        with dunlin.Client() as inner:
+            for attempt in (
+                lambda: inner._session.connection.request("dunlin.products", f'{{"job": {id}}}'),
+                lambda: inner.options(inputs_from=[id]).submit_command(["cat", "made"]),
+            ):
+                with pytest.raises(dunlin.DunlinError, match="only the jobs that calls have"):
+                    attempt()
+            own = inner.submit_command(["sh", "-c", "echo own > made"], fetch=["made"])
+            own.wait()
+            return [path.read_text() for path in own.fetch(tmp_path)]
+
+    assert client.submit(pry, job.id).result() == ["own\n"]

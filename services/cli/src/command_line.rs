@@ -1,5 +1,6 @@
 //! Parsing the command line, together with the variables and the settings file that lie behind it.
 
+use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -16,7 +17,8 @@ use crate::help;
 
 /// Parses the command line, with the settings file's values in place of the built-in defaults.
 pub fn parse() -> Result<Cli> {
-    let mut root = help::group_commands(Cli::command());
+    let root = help::group_commands(Cli::command());
+    let mut root = root.mut_subcommands(|command| command.mut_args(without_empty_variable));
     let mut settings = Settings::default();
     // A first pass, which forgives mistakes, finds out which settings file to read.
     if let Ok(matches) = root.clone().ignore_errors(true).try_get_matches()
@@ -35,6 +37,12 @@ pub fn parse() -> Result<Cli> {
     let mut cli = Cli::from_arg_matches(&matches)?;
     cli.global.set_settings(settings);
     Ok(cli)
+}
+
+/// An empty variable counts as unset.
+fn without_empty_variable(option: clap::Arg) -> clap::Arg {
+    let is_empty = option.get_env().and_then(env::var_os).is_some_and(|value| value.is_empty());
+    if is_empty { option.env(None) } else { option }
 }
 
 /// Makes each of a service's settings the default value of the option that has its name.

@@ -302,6 +302,15 @@ impl Dispatcher {
         self.claims.renew(node, claims, &mut self.tasks, now)
     }
 
+    /// Comes before the results of one report are settled. [`end_report`](Self::end_report) must follow.
+    pub fn begin_report(&mut self) {
+        self.tasks.defer_indexing();
+    }
+
+    pub fn end_report(&mut self) {
+        self.tasks.reindex();
+    }
+
     /// Takes in a result from a node of this class, and returns the record for it, if it needs one.
     pub fn settle(
         &mut self,

@@ -3,10 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use dunlin_protocol::api::{
-    ApiError, Copies, FindObject, Found, GetPeers, KeepObjects, Kept, Peers,
-};
-use dunlin_protocol::message::{ObjectAdvice, ObjectReport};
+use dunlin_protocol::api::{ApiError, Copies, FindObject, Found, KeepObjects, Kept};
+use dunlin_protocol::message::{ObjectAdvice, ObjectReport, Order};
 use dunlin_protocol::{Ending, Exit, NodeId, ObjectId, Right, TaskResult, Time, Timing};
 
 use super::durable::{DurableStore, StoredPieces};
@@ -15,11 +13,10 @@ use super::roots::Roots;
 use super::routing;
 use super::sweep::Sweep;
 use crate::fleet::Fleet;
+use crate::outbox::Outbox;
+use crate::query::Reply;
+use crate::requests::ObjectRequest;
 
-/// How long a client's word keeps an object. Clients renew it three times as often.
-const KEEP_TIME: Duration = Duration::from_secs(15);
-/// The time in which a node's heartbeat should tell of an object that a client has just given it.
-const NEWS_TIME: Duration = Duration::from_secs(1);
 /// How long a result waits for its node to store again what the durable store lacks.
 const STORING_AGAIN_MAX: Duration = Duration::from_mins(1);
 /// The time between sweeps grows by this for each object, so that they take a small share of it.
@@ -160,18 +157,43 @@ impl Directory {
         if entry.holders.is_empty() {
             entry.first_seen = now;
         }
-        entry.expected_until = now + NEWS_TIME;
+        entry.expected_until = now + Timing::OBJECT_NEWS;
     }
 
-    /// Also returns a node that has new advice, and should be asked for a heartbeat. A controller
-    /// without a term calls nothing lost, because it may have been replaced.
-    pub fn find(
+    pub fn answer(
+        &mut self,
+        request: ObjectRequest,
+        is_from_agent: bool,
+        fleet: &Fleet,
+        has_term: bool,
+        now: Time,
+        outbox: &mut Outbox,
+    ) -> Result<Reply, ApiError> {
+        Ok(match request {
+            ObjectRequest::Find(request) => {
+                Reply::Found(self.find(&request, fleet, has_term, now, outbox)?)
+            }
+            ObjectRequest::Keep(request) => Reply::Kept(self.keep(&request, now)),
+            ObjectRequest::Peers(request) => {
+                Reply::Peers(routing::peers(request.host, &self.holders, fleet))
+            }
+            ObjectRequest::Write(object, piece) => {
+                let is_new = self.durable.admit(object, piece, is_from_agent)?;
+                self.holders.touch(object, now).expect_for(Timing::KEEP, now);
+                if is_new { Reply::WritePiece } else { Reply::Done }
+            }
+        })
+    }
+
+    /// A controller without a term calls nothing lost, because it may have been replaced.
+    fn find(
         &mut self,
         request: &FindObject,
         fleet: &Fleet,
         has_term: bool,
         now: Time,
-    ) -> Result<(Found, Option<NodeId>), ApiError> {
+        outbox: &mut Outbox,
+    ) -> Result<Found, ApiError> {
         let &FindObject { object, node, .. } = request;
         let is_informed = self.is_informed(fleet, now);
         let source = routing::source_for(request, &self.holders);
@@ -191,52 +213,39 @@ impl Directory {
                     None => entry.arrivals.push(Arrival { node, source }),
                 }
             }
-            entry.expect_for(NEWS_TIME, now);
-            return Ok((peer.map_or(Found::Store, Found::Node), None));
+            entry.expect_for(Timing::OBJECT_NEWS, now);
+            return Ok(peer.map_or(Found::Store, Found::Node));
         }
         entry.arrivals.retain(|arrival| Some(arrival.node) != asker);
         let Some(&holder) = entry.holders.first() else {
-            let is_lost = is_informed && now - entry.first_seen > NEWS_TIME;
-            entry.expect_for(NEWS_TIME, now);
+            let is_lost = is_informed && now - entry.first_seen > Timing::OBJECT_NEWS;
+            entry.expect_for(Timing::OBJECT_NEWS, now);
             self.needs_term |= is_lost && !has_term;
-            return Ok((if is_lost && has_term { Found::Lost } else { Found::Pending }, None));
+            return Ok(if is_lost && has_term { Found::Lost } else { Found::Pending });
         };
         self.durable.check_room(object, true)?;
         entry.relay_until = now + Timing::LEASE;
-        Ok((Found::Pending, self.relayed.insert(object).then_some(holder)))
+        if self.relayed.insert(object) {
+            // The holder hears of this in the reply to its heartbeat.
+            outbox.send(holder, Order::RollCall);
+        }
+        Ok(Found::Pending)
     }
 
-    pub fn keep(&mut self, request: &KeepObjects, now: Time) -> Kept {
+    fn keep(&mut self, request: &KeepObjects, now: Time) -> Kept {
         for object in &request.objects {
             let entry = self.holders.touch(*object, now);
             match request.for_one_job {
-                true => entry.expect_for(KEEP_TIME, now),
-                false => entry.kept_until = now + KEEP_TIME,
+                true => entry.expect_for(Timing::KEEP, now),
+                false => entry.kept_until = now + Timing::KEEP,
             }
         }
         Kept { copies: request.objects.iter().map(|object| self.copies(*object)).collect() }
     }
 
-    pub fn peers(&self, request: &GetPeers, fleet: &Fleet) -> Peers {
-        routing::peers(request.host, &self.holders, fleet)
-    }
-
-    /// Returns whether the piece has yet to be written.
-    pub fn admit_piece(
-        &mut self,
-        object: ObjectId,
-        piece: u32,
-        is_from_node: bool,
-        now: Time,
-    ) -> Result<bool, ApiError> {
-        let is_new = self.durable.admit(object, piece, is_from_node)?;
-        self.holders.touch(object, now).expect_for(KEEP_TIME, now);
-        Ok(is_new)
-    }
-
     pub fn on_piece_stored(&mut self, object: ObjectId, piece: u32, now: Time) {
         self.durable.on_stored(object, piece);
-        self.holders.touch(object, now).expect_for(KEEP_TIME, now);
+        self.holders.touch(object, now).expect_for(Timing::KEEP, now);
     }
 
     /// Takes in what the durable store holds. A listing after the first may show pieces that have been
@@ -246,11 +255,11 @@ impl Directory {
             if !self.durable.is_listed() {
                 self.on_piece_stored(object, piece, now);
             } else if self.durable.adopt(object) {
-                self.holders.touch(object, now).expect_for(KEEP_TIME, now);
+                self.holders.touch(object, now).expect_for(Timing::KEEP, now);
             }
         }
         self.durable.on_listed();
-        self.next_listing = now + (now - self.took_over).max(KEEP_TIME);
+        self.next_listing = now + (now - self.took_over).max(Timing::KEEP);
     }
 
     /// Returns whether the store is to be listed again. That finds what a replaced controller wrote
@@ -277,23 +286,26 @@ impl Directory {
             && !(self.holders.objects.is_empty() && self.advice.is_empty())
     }
 
-    /// Returns the objects to delete from the durable store, and the nodes that have objects to drop.
-    /// A controller without a term deletes nothing, because it may have been replaced.
+    /// Returns the objects to delete from the durable store, and calls on the nodes that have objects
+    /// to drop. A controller without a term deletes nothing, because it may have been replaced.
     pub fn sweep(
         &mut self,
         roots: &Roots,
         fleet: &Fleet,
         has_term: bool,
         now: Time,
-    ) -> (Vec<ObjectId>, Vec<NodeId>) {
+        outbox: &mut Outbox,
+    ) -> Vec<ObjectId> {
         let Sweep { advice, mut deleted } =
             Sweep::run(&mut self.holders, &self.durable, roots, fleet, now);
         self.needs_term = !has_term && !deleted.is_empty();
         deleted.retain(|object| has_term && self.durable.begin_deleting(*object));
         self.advice = advice;
         self.next_sweep = now + SWEEP_TIME_PER_OBJECT * self.holders.objects.len() as u32;
-        let dropping = self.advice.iter().filter(|(_, advice)| !advice.drop.is_empty());
-        (deleted, dropping.map(|(node, _)| *node).collect())
+        for (node, _) in self.advice.iter().filter(|(_, advice)| !advice.drop.is_empty()) {
+            outbox.send(*node, Order::RollCall);
+        }
+        deleted
     }
 
     /// Whether an object of which no copy is known is really lost.
@@ -301,13 +313,13 @@ impl Directory {
         let mut telling = self.holders.nodes.values().filter_map(|store| store.telling_since);
         self.durable.is_listed()
             && fleet.may_expire_leases(now)
-            && telling.all(|since| now - since > KEEP_TIME)
+            && telling.all(|since| now - since > Timing::KEEP)
     }
 
     /// A predecessor may have promised a client to keep an object. The client needs time to ask again.
     fn protect_if_inherited(&mut self, object: ObjectId, now: Time) {
         if now - self.took_over < Timing::LEASE && !self.holders.objects.contains_key(&object) {
-            self.holders.touch(object, now).expect_for(KEEP_TIME, now);
+            self.holders.touch(object, now).expect_for(Timing::KEEP, now);
         }
     }
 }

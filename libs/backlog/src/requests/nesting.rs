@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dunlin_protocol::api::{ApiError, ErrorCode};
-use dunlin_protocol::{Body, JobId, JobSpec, Pool, TaskId};
+use dunlin_protocol::{Body, JobId, JobSpec, Pool, TaskId, Value};
 
 use super::request::{Query, Request};
 use crate::ledger::Ledger;
@@ -18,8 +18,10 @@ pub(crate) struct Children {
 }
 
 impl Children {
-    pub fn add_job(&mut self, id: JobId, spec: &JobSpec) {
-        if let Some(parent) = spec.options.parent.filter(|_| spec.options.transient) {
+    pub fn add_job(&mut self, id: JobId, ledger: &Ledger) {
+        if let Some(options) = ledger.jobs().get(id).map(|job| &job.spec.options)
+            && let Some(parent) = options.parent.filter(|_| options.transient)
+        {
             self.parents.insert(id, parent.task);
         }
     }
@@ -42,12 +44,30 @@ impl Children {
     }
 }
 
-/// An agent may submit jobs only on behalf of a call, and may see or change only such jobs.
+/// An agent may submit jobs only on behalf of a call, and may see or change only such jobs. It may also
+/// look up any job's products, as the inputs of its tasks, but does not do that on behalf of a call.
 pub(super) fn check_agents_right(request: &mut Request, ledger: &Ledger) -> Result<(), ApiError> {
     let is_nested = |job| Ok(ledger.job(ledger.resolve(job))?.spec.options.parent.is_some());
+    // A job that is no longer kept has nothing to give away.
+    let is_open = |job| match is_nested(job) {
+        Err(ApiError { code: ErrorCode::Expired, .. }) => Ok(true),
+        found => found,
+    };
     let is_allowed = match request {
-        Request::Submit { spec, .. } => spec.options.parent.is_some(),
-        Request::Query(Query::Products(_) | Query::Nodes(_)) | Request::Release(_) => true,
+        Request::Submit { spec, .. } => {
+            let results = spec.inputs.listed().iter().flat_map(Value::results);
+            let sources = results.map(|task| task.job).chain(spec.inputs_from().iter().copied());
+            let mut is_allowed = spec.options.parent.is_some();
+            for job in sources.filter(|job| *job != JobId::OWN) {
+                is_allowed &= is_open(job)?;
+            }
+            is_allowed
+        }
+        Request::Release(tasks) => {
+            tasks.retain(|task| is_nested(task.job).unwrap_or(false));
+            true
+        }
+        Request::Query(Query::Products(_) | Query::Nodes(_)) => true,
         _ => request.job_mut().map_or(Ok::<_, ApiError>(false), |job| is_nested(*job))?,
     };
     if !is_allowed {

@@ -56,6 +56,8 @@ pub(crate) struct ActiveJob {
     /// How many of those are leased.
     pub(super) leased: u32,
     pub(super) usage: Usage,
+    /// The usage that the fair queue was last told of.
+    pub(super) queued_usage: Usage,
 }
 
 /// A job's waiting tasks that have the same needs.
@@ -126,6 +128,7 @@ impl ActiveJob {
             unfinished: spec.inputs.count(),
             leased: 0,
             usage: Usage::default(),
+            queued_usage: Usage::default(),
         };
         if spec.graph.is_empty() {
             job.waiting_mut(0).insert(0..spec.inputs.count());

@@ -39,6 +39,8 @@ pub(crate) struct TaskTable {
     planned: BTreeSet<JobId>,
     /// The jobs that have tasks in the queue, and fewer CPUs than the plan granted them.
     short_of_plan: BTreeSet<(Urgency, JobId)>,
+    /// While many results are being settled together, the jobs whose indexes are out of date.
+    stale: Option<Vec<JobId>>,
 }
 
 /// What a timer lets into the queue.
@@ -61,6 +63,7 @@ impl TaskTable {
             timers: BTreeSet::new(),
             planned: BTreeSet::new(),
             short_of_plan: BTreeSet::new(),
+            stale: None,
         }
     }
 
@@ -168,12 +171,17 @@ impl TaskTable {
     /// Changes a job, if it is still active.
     pub fn update<T>(&mut self, id: JobId, change: impl FnOnce(&mut ActiveJob) -> T) -> Option<T> {
         let job = self.jobs.get_mut(&id)?;
-        let usage_before = job.usage;
         self.unfinished -= u64::from(job.unfinished);
         let outcome = change(job);
         self.unfinished += u64::from(job.unfinished);
+        if let Some(stale) = self.stale.as_mut().filter(|_| job.unfinished > 0) {
+            if stale.last() != Some(&id) {
+                stale.push(id);
+            }
+            return Some(outcome);
+        }
 
-        requeue(id, job, usage_before, self.job_order, &mut self.queue);
+        requeue(id, job, self.job_order, &mut self.queue);
         let is_short = job.shortfall() > 0.0 && job.lanes.iter().any(|lane| lane.key.is_some());
         let urgency = job.plan.grant.as_ref().filter(|_| is_short).map(|grant| grant.urgency);
         if urgency != job.plan.urgency {
@@ -198,6 +206,18 @@ impl TaskTable {
             self.jobs.remove(&id);
         }
         Some(outcome)
+    }
+
+    /// Leaves the indexes as they are until [`reindex`](Self::reindex) is called, so that they change
+    /// once for a whole report of results. Nothing may be dealt meanwhile.
+    pub fn defer_indexing(&mut self) {
+        self.stale.get_or_insert_default();
+    }
+
+    pub fn reindex(&mut self) {
+        for id in self.stale.take().unwrap_or_default() {
+            self.update(id, |_| ());
+        }
     }
 
     /// Gives access to the part of a job that no index depends on, without the cost of an update.
@@ -348,7 +368,8 @@ impl TaskTable {
 }
 
 /// Puts each of the job's lanes where it now belongs in the fair queue, or takes it out.
-fn requeue(id: JobId, job: &mut ActiveJob, before: Usage, order: JobOrder, queue: &mut FairQueue) {
+fn requeue(id: JobId, job: &mut ActiveJob, order: JobOrder, queue: &mut FairQueue) {
+    let before = mem::replace(&mut job.queued_usage, job.usage);
     let key = job.hold().is_none().then(|| match order {
         JobOrder::Planned | JobOrder::FairShare => {
             let share_used = (job.usage.all as f64 / f64::from(job.spec.options.weight)) as u64;

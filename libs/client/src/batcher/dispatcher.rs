@@ -47,6 +47,9 @@ pub(super) async fn run(mut inbox: mpsc::UnboundedReceiver<Command>, outbox: Out
         for command in commands.drain(..) {
             match command {
                 Command::Call(call) => batches.add_call(call, &lineage.budget),
+                Command::Calls(calls) => {
+                    calls.into_iter().for_each(|call| batches.add_call(call, &lineage.budget));
+                }
                 Command::Resubmit(call) => batches.add_resubmission(call, &lineage.budget),
                 Command::Cancel(cancellation) => match cancellation.scope {
                     CancelScope::All => batches.cancel(&cancellation),

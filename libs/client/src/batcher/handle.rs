@@ -50,13 +50,22 @@ impl Batcher {
         arguments: Arguments,
         delivery: Delivery,
     ) -> Reference {
-        self.lineage.budget.charge(MemoryBudget::cost_of_call(&arguments));
-        let recipe = Recipe { target: Arc::clone(target), arguments };
-        self.lineage.begin(&recipe);
-        let call = Call::new(id, Stage::Unsent, Some(recipe), delivery);
+        let call = self.begin(id, target, arguments, delivery);
         let reference = Reference::new(Arc::clone(&call), Arc::clone(&self.lineage));
         self.lineage.send(Command::Call(call));
         reference
+    }
+
+    /// Submits calls with consecutive ids, whose values no other call is to take.
+    pub fn submit_all(
+        &self,
+        first: CallId,
+        target: &Arc<Target>,
+        arguments: Vec<Arguments>,
+        delivery: Delivery,
+    ) {
+        let calls = (first..).zip(arguments).map(|(id, it)| self.begin(id, target, it, delivery));
+        self.lineage.send(Command::Calls(calls.collect()));
     }
 
     /// Makes a value that calls can take, as they take that of another call. Nodes keep their copies
@@ -109,6 +118,19 @@ impl Batcher {
     /// Lets the cluster drop every value. Otherwise it keeps those that are left for as long as their jobs.
     pub async fn release_all(&self) {
         self.lineage.keeper.release_all(&self.lineage.client).await;
+    }
+
+    fn begin(
+        &self,
+        id: CallId,
+        target: &Arc<Target>,
+        arguments: Arguments,
+        delivery: Delivery,
+    ) -> Arc<Call> {
+        self.lineage.budget.charge(MemoryBudget::cost_of_call(&arguments));
+        let recipe = Recipe { target: Arc::clone(target), arguments };
+        self.lineage.begin(&recipe);
+        Call::new(id, Stage::Unsent, Some(recipe), delivery)
     }
 }
 

@@ -5,13 +5,12 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use dunlin_protocol::api::Release;
-use dunlin_protocol::{ObjectId, TaskId, limits};
+use dunlin_protocol::{ObjectId, TaskId, Timing, limits};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::call::{Call, Returned, Stage, State};
 use crate::client::Client;
-use crate::objects::Objects;
 
 /// Releases gather for this long, because each request costs the controller a synced write.
 const GATHERING_TIME: Duration = Duration::from_millis(20);
@@ -66,7 +65,7 @@ impl Keeper {
         };
         let renewing = async {
             loop {
-                sleep(Objects::RENEWAL).await;
+                sleep(Timing::KEEP_RENEWAL).await;
                 let wanted: Vec<_> =
                     self.live().iter().filter_map(|call| wanted_object(call)).collect();
                 let _ = client.objects().transfers().keep(&wanted, false).await;

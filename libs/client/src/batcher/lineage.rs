@@ -25,6 +25,7 @@ const RESUBMISSION_PAUSE: Duration = Duration::from_millis(20);
 #[derive(Debug)]
 pub(super) enum Command {
     Call(Arc<Call>),
+    Calls(Vec<Arc<Call>>),
     Resubmit(Arc<Call>),
     Cancel(Cancellation),
     Stop,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use dunlin_objects::http::Source;
 use dunlin_protocol::api::{Copies, GetPeers, Peer, Peers};
-use dunlin_protocol::{ObjectId, limits};
+use dunlin_protocol::{ObjectId, Timing, limits};
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use rand::seq::IndexedRandom;
 use tokio::sync::{OnceCell, Semaphore};
@@ -19,10 +19,6 @@ use super::transfer::Transfers;
 use crate::error::Error;
 use crate::request::Requester;
 
-/// How often the cluster is asked again to keep an object. It keeps one for three times as long.
-const RENEWAL: Duration = Duration::from_secs(5);
-/// For this long after a node was given an object, the controller may not have heard of it.
-const NEWS_TIME: Duration = Duration::from_secs(1);
 /// How long a list of nodes is used for.
 const PEERS_AGE: Duration = Duration::from_secs(2);
 /// Objects are spread over at most this many of the nodes that have most room.
@@ -45,8 +41,6 @@ pub struct Objects {
 }
 
 impl Objects {
-    pub(crate) const RENEWAL: Duration = RENEWAL;
-
     pub(crate) fn new(requester: Requester) -> Self {
         Self {
             transfers: Transfers::new(requester),
@@ -123,7 +117,7 @@ impl Objects {
     ) -> Result<T, Error> {
         {
             let mut supplied = self.supplied.lock().expect("no holder panics");
-            supplied.retain(|_, at| at.elapsed() < RENEWAL);
+            supplied.retain(|_, at| at.elapsed() < Timing::KEEP_RENEWAL);
             shared.retain(|object| !supplied.contains_key(&object.id()));
         }
         for objects in [&mut single, &mut shared] {
@@ -169,7 +163,7 @@ impl Objects {
         let sendings: Vec<_> = {
             let mut sent = self.sent.lock().expect("no holder panics");
             sent.retain(|_, cell| match cell.get() {
-                Some(at) => asked < *at + NEWS_TIME,
+                Some(at) => asked < *at + Timing::OBJECT_NEWS,
                 None => Arc::strong_count(cell) > 1,
             });
             missing.into_iter().map(|it| (sent.entry(it.id()).or_default().clone(), it)).collect()
@@ -211,7 +205,7 @@ impl Objects {
     async fn keeping<T>(&self, objects: &[ObjectId], work: impl Future<Output = T>) -> T {
         let renewing = async {
             loop {
-                sleep(RENEWAL).await;
+                sleep(Timing::KEEP_RENEWAL).await;
                 // If the cluster does not answer, `work` finds that out too.
                 let _ = self.transfers.keep(objects, true).await;
             }

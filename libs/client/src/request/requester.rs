@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use dunlin_protocol::JobId;
-use dunlin_protocol::api::{Encoding, GetStatus, JobRef, Request};
+use dunlin_protocol::api::{Encoding, GetProducts, GetStatus, JobRef, Request};
 use dunlin_transport::{Bus, Credentials};
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
@@ -53,7 +53,7 @@ impl Requester {
     pub async fn relay(&self, socket: UnixStream) {
         let send = |request| {
             let requester = self.clone();
-            async move { requester.send_until_answered(&request).await }
+            async move { requester.send_for_call(request).await }
         };
         relay::serve(socket, send).await;
     }
@@ -100,6 +100,23 @@ impl Requester {
     /// Replaces `last` with the id of the job that it means now.
     pub async fn resolve_last(&self, job: JobRef) -> Result<JobRef, Error> {
         if job.0 == JobId::LAST { Ok(self.request(&GetStatus { job }).await?.job) } else { Ok(job) }
+    }
+
+    /// An agent may list any job's products, but a call only those of a job whose status it may see.
+    async fn send_for_call(&self, request: EncodedRequest) -> Result<Bytes, Error> {
+        if request.subject != GetProducts::SUBJECT {
+            return self.send_until_answered(&request).await;
+        }
+        let encoding = Encoding::of(&request.payload);
+        let listing = async {
+            let asked: GetProducts = encoding.decode(&request.payload)?;
+            let job = self.request(&GetStatus { job: asked.job }).await?.job;
+            self.request(&GetProducts { job, ..asked }).await
+        };
+        match listing.await {
+            Err(Error::Refused(refusal)) => Ok(encoding.encode_reply::<()>(&Err(refusal))),
+            page => Ok(encoding.encode_reply(&Ok(page?))),
+        }
     }
 
     async fn send_until_answered(&self, request: &EncodedRequest) -> Result<Bytes, Error> {

@@ -37,6 +37,9 @@ impl<'a> Steps<'a> {
         of_job: Option<&Sweep>,
         shared: &BTreeSet<&str>,
     ) -> Result<Self, String> {
+        if tasks.iter().any(|task| task.name.is_empty()) {
+            return Err("each task of a graph needs a `name`".into());
+        }
         let of_job = of_job.map(|sweep| (sweep, sweep.fingerprint()));
         if of_job.is_some() && !tasks.iter().any(GraphTask::wants_jobs_sweep) {
             return Err(

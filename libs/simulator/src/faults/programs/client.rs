@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dunlin_backlog::{ObjectRequest, Query, Reply, Request};
 use dunlin_protocol::api::{Copies, GetPeers, GetResults, JobRef};
-use dunlin_protocol::{Ending, JobId, ObjectId, TaskId, Value};
+use dunlin_protocol::{Ending, JobId, ObjectId, TaskId, Timing, Value};
 
 use super::context::Context;
 use super::transfers::{self, Lost};
@@ -12,8 +12,6 @@ use crate::faults::event::FaultEvent;
 use crate::faults::ids::{OperationId, node_at};
 use crate::faults::plan::{JobPlan, Operation, SessionPlan};
 
-/// How often a client renews its word that an object is to be kept.
-const KEEP_PERIOD: Duration = Duration::from_secs(5);
 /// How long the controller may hold a request that waits for a job.
 const WAIT_TIME: Duration = Duration::from_millis(600);
 /// A client with futures submits its calls at most this many times.
@@ -81,7 +79,9 @@ async fn await_submission(
 ) -> Option<JobId> {
     context.with(|world| world.clients.wake_when_answered(operation, context.id));
     loop {
-        if let Some(job) = context.within(KEEP_PERIOD, |it| it.clients.outcome(operation)).await {
+        if let Some(job) =
+            context.within(Timing::KEEP_RENEWAL, |it| it.clients.outcome(operation)).await
+        {
             return job;
         }
         if let Some(object) = object {
