@@ -28,7 +28,13 @@ impl Controller {
 
     /// For a heartbeat reply. Returns whether its sender may lack what the node has reported before,
     /// because it is new or may have taken the node for lost.
+    ///
+    /// A reply that is too late to give contact counts for nothing. If each of those brought on another
+    /// heartbeat, a link that is full of them would stay full.
     pub fn extend_contact(&mut self, until: Time, now: Time) -> bool {
+        if until <= now {
+            return false;
+        }
         let is_fresh_start = self.answered_in != self.epoch || !self.is_in_contact(now);
         self.answered_in = self.epoch;
         self.in_contact_until = self.in_contact_until.max(until);

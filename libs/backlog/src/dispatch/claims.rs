@@ -134,7 +134,8 @@ fn accept(task: TaskId, node: NodeId, claim: &Claim, tasks: &mut TaskTable, now:
         }
         let history = job.attempts.history(task.ordinal);
         let run = history.runs.max(1 + history.failures + history.losses);
-        let lease = Lease::new(claim.attempt, run, node, FULL_CHARGE, now);
+        let charge = if claim.progress == Progress::Chained { 0 } else { FULL_CHARGE };
+        let lease = Lease::new(claim.attempt, run, node, charge, now);
         let expected = estimated_run(job, task.ordinal);
         tasks.lease(task.job, task.ordinal..task.ordinal + 1, lease, expected);
     }

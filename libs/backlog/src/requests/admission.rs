@@ -59,6 +59,11 @@ impl Admission<'_> {
         Ok(match request {
             Request::FromAgent(request) => match *request {
                 Request::Objects(request) => Admitted::Objects { request, is_from_agent: true },
+                // These are the inputs of its tasks. It passes on a call's request only for a nested job.
+                Request::Query(Query::Products(request)) => {
+                    references::check_recorded(&request, self.ledger)?;
+                    Admitted::Reply(Query::Products(request))
+                }
                 mut request => {
                     nesting::check_agents_right(&mut request, self.ledger)?;
                     self.admit(request)?

@@ -44,8 +44,7 @@ impl Children {
     }
 }
 
-/// An agent may submit jobs only on behalf of a call, and may see or change only such jobs. It may also
-/// look up any job's products, as the inputs of its tasks, but does not do that on behalf of a call.
+/// An agent may submit jobs only on behalf of a call, and may see or change only such jobs.
 pub(super) fn check_agents_right(request: &mut Request, ledger: &Ledger) -> Result<(), ApiError> {
     let is_nested = |job| Ok(ledger.job(ledger.resolve(job))?.spec.options.parent.is_some());
     // A job that is no longer kept has nothing to give away.
@@ -67,7 +66,7 @@ pub(super) fn check_agents_right(request: &mut Request, ledger: &Ledger) -> Resu
             tasks.retain(|task| is_nested(task.job).unwrap_or(false));
             true
         }
-        Request::Query(Query::Products(_) | Query::Nodes(_)) => true,
+        Request::Query(Query::Nodes(_)) => true,
         _ => request.job_mut().map_or(Ok::<_, ApiError>(false), |job| is_nested(*job))?,
     };
     if !is_allowed {

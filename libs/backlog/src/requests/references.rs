@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use dunlin_protocol::api::{ApiError, ErrorCode};
+use dunlin_protocol::api::{ApiError, ErrorCode, GetProducts};
 use dunlin_protocol::{Body, JobId, JobSpec, ObjectId, Value};
 
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, RetryChain};
 
 /// Replaces `last` among the jobs that this one takes files from. It also replaces a retry with the
 /// job that was first submitted, because a retry alone has only some of the files.
@@ -45,6 +45,21 @@ pub(super) fn check_results(spec: &JobSpec, ledger: &Ledger) -> Result<(), ApiEr
             let message = format!("job {} has no call at the place {}", task.job, task.ordinal);
             return Err(ErrorCode::Invalid.because(message));
         }
+    }
+    Ok(())
+}
+
+/// A node asks for the inputs of a task only once they are recorded. So if they seem not to be, this
+/// controller has been replaced, and must not let the task start without them. The outputs of a graph's
+/// task are the exception, as that task may be running again.
+pub(super) fn check_recorded(request: &GetProducts, ledger: &Ledger) -> Result<(), ApiError> {
+    let (_, job) = RetryChain::of(request.job.0, ledger)?.latest();
+    let is_awaited = match &request.places {
+        None => true,
+        Some(places) => job.spec.graph.is_empty() && places.iter().any(|it| job.is_open(*it)),
+    };
+    if is_awaited && !job.is_over() {
+        return Err(ErrorCode::Unavailable.because("those results are not recorded yet"));
     }
     Ok(())
 }

@@ -475,9 +475,11 @@ impl Scheduler {
     }
 
     pub fn claims(&self, now: Time) -> impl Iterator<Item = Claim> {
-        let waiting = self.queue.tasks().chain(self.moves.tasks()).chain(self.chains.tasks());
+        let waiting = self.queue.tasks().chain(self.moves.tasks());
         let waiting = waiting.map(|owned| owned.claim(Progress::Waiting, Duration::ZERO));
-        self.running.claims(now).chain(self.guarded.claims()).chain(waiting)
+        let chained =
+            self.chains.tasks().map(|owned| owned.claim(Progress::Chained, Duration::ZERO));
+        self.running.claims(now).chain(self.guarded.claims()).chain(waiting).chain(chained)
     }
 
     /// When [`expire`](Self::expire) next needs to be called.

@@ -51,6 +51,8 @@ impl Claim {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Progress {
     Waiting,
+    /// It is a chained call that waits for its producer, and is to run in that one's room.
+    Chained,
     /// The task is [guarded](crate::Attempt::guarded) and has its room, and the node asks to be
     /// cleared to start it.
     Asking,

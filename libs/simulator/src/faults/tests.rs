@@ -44,6 +44,15 @@ fn tasks_that_may_not_start_leave_room_for_the_calls_of_a_call() {
     }
 }
 
+/// In turn: a replaced controller is asked for a task's inputs, a successor adopts a long chain of
+/// calls, and the replies to a node's heartbeats come too late on a slow link.
+#[test]
+fn takeovers_and_late_replies_neither_hide_inputs_nor_stall_work() {
+    for seed in [9762, 8739, 9985] {
+        assert!(run(Seed(seed)).is_ok(), "{seed}");
+    }
+}
+
 #[test]
 fn a_seed_fixes_everything() {
     assert_eq!(run(Seed(1)).unwrap(), run(Seed(1)).unwrap());

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use dunlin_protocol::api::Submit;
-use dunlin_protocol::{AttemptId, JobId, TaskId, TaskResult, Time};
+use dunlin_protocol::{AttemptId, Ending, JobId, TaskId, TaskResult, Time};
 
 use crate::faults::plan::{JobPlan, graph_parents};
 
@@ -55,7 +55,9 @@ impl Outcomes {
     /// Returns whether the result counts.
     pub fn on_result(&mut self, result: &TaskResult, now: Time) -> bool {
         let task = result.task;
-        if self.is_over(task) {
+        // A task that is reopened after its parent has failed is not withdrawn, but fails.
+        let is_doomed = matches!(result.exit.ending, Ending::InputFailed(_));
+        if self.is_final(task) || (self.is_over(task) && !is_doomed) {
             return false;
         }
         self.final_states
