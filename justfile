@@ -107,10 +107,9 @@ bench-xargs *arguments: build
 study *arguments: build
     {{ study }} tables "$@"
 
-# Set the simulator beside a live cluster, and watch one retrain after its workload changes
-bench-learning: build
-    {{ study }} model --only uniform {{ quote(target / "uniform.onnx") }}
-    benchmarks/learning {{ quote(release) }} {{ quote(target / "uniform.onnx") }}
+# Watch live clusters of uneven nodes learn by themselves; needs root, and about 25 minutes
+bench-learning *arguments: peers
+    {{ quote(venv / "bin/python") }} benchmarks/learning.py "$@"
 
 # Train the built-in model afresh
 model: build

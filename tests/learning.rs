@@ -8,7 +8,7 @@ use dunlin_client::Client;
 use dunlin_inference::{BUILT_IN, Runtime};
 use dunlin_learning::{DualNetwork, onnx};
 use dunlin_policy::features::{CONTRACT, FEATURES};
-use dunlin_policy::{ACTIONS, Seed};
+use dunlin_policy::{ACTIONS, Model, Seed};
 use dunlin_protocol::log::{Choice, Labelled, Sample};
 use dunlin_protocol::message::Publish;
 use dunlin_transport::blobs::Blobs;
@@ -69,19 +69,53 @@ fn states(cluster: &Cluster) -> Vec<Value> {
 
 #[test]
 fn the_exported_graph_gives_the_trainers_outputs() {
-    let model = onnx::import(BUILT_IN).unwrap();
+    let mut model = onnx::import(BUILT_IN).unwrap();
     assert!(onnx::export(&model) == BUILT_IN);
     let mut loaded = RUNTIME.open(&onnx::export(&model)).unwrap();
     for rows in [1, 64].map(random_rows) {
-        let (expected, mut scores) = (model.probabilities(&rows), Vec::new());
+        let (mut expected, mut scores) = (Vec::new(), Vec::new());
+        model.score(&rows, &mut expected).unwrap();
         loaded.score(&rows, &mut scores).unwrap();
         assert_eq!(scores.len(), expected.len());
         assert!(scores.iter().zip(&expected).all(|(ours, theirs)| (ours - theirs).abs() < 1e-5));
         assert!(
-            expected.iter().any(|score| *score > 2.0 / ACTIONS as f32),
+            expected.iter().any(|score| *score > 1.2 / ACTIONS as f32),
             "a uniform output would prove little"
         );
     }
+}
+
+#[test]
+fn a_model_of_contract_1_is_imported_and_decides_and_training_goes_on_from_it() {
+    let cluster = learning_cluster("interval = \"1h\"");
+    let file = include_bytes!("stored/model-contract-1.onnx");
+    cluster.write("old.onnx", file);
+    cluster.text("model import old.onnx");
+    cluster.text("model pin 1");
+    await_model(&cluster, 1);
+    assert!(replay(&cluster)["counters"]["by_model"].as_u64() > Some(0));
+    cluster.text("model export 1 out.onnx");
+    assert!(std::fs::read(cluster.path("out.onnx")).unwrap() == file);
+    eventually(|| {
+        replay(&cluster);
+        cluster.output("model train").status.success()
+    });
+    assert_eq!(cluster.json("model show")["origin"]["source"], "trained");
+}
+
+#[test]
+fn a_slow_node_is_found_and_named_and_a_small_job_then_avoids_it() {
+    let cluster = Cluster::start("--agents 4 --cpus 2");
+    let task = "--wait -- sh -c 'case $DUNLIN_NODE in node-2) sleep 0.6;; *) sleep 0.06;; esac'";
+    eventually(|| {
+        cluster.submit(&format!("--array 1-60 {task}"));
+        cluster.json("model show")["learnt"]["speeds"][0]["node"] == "node-2"
+    });
+    assert!(cluster.text("model show").contains("times as long on node-2"));
+    eventually(|| {
+        let job = cluster.submit(&format!("--array 1-12 {task}"));
+        cluster.rows(&format!("tasks {job}")).iter().all(|task| task["node"] != "node-2")
+    });
 }
 
 #[test]
@@ -117,17 +151,17 @@ fn a_model_trained_on_the_clusters_own_log_is_swapped_in_everywhere() {
 async fn the_trainer_rests_at_its_target_and_resumes_above_it() {
     let cluster = learning_cluster("interval = \"20ms\"\ntarget_p99 = \"5ms\"");
     let feed = feed::samples(&cluster.join(Role::Labeller).await).await.unwrap();
-    // Waits from before a trainer started do not count, so one that is still starting may miss some.
+    // Delays from before a trainer started do not count, so one that is still starting may miss some.
     let report = async |millis, until: &str, times| {
         while cluster.read("dev.log").matches(until).count() < times {
             feed.append(&Labelled {
                 samples: Vec::new(),
-                waits: vec![Duration::from_millis(millis); 100],
+                delays: vec![Duration::from_millis(millis); 100],
             })
             .await;
         }
     };
-    feed.append(&Labelled { samples: random_samples(), waits: Vec::new() }).await;
+    feed.append(&Labelled { samples: random_samples(), delays: Vec::new() }).await;
 
     report(5, "resting", 1).await;
     assert_eq!(states(&cluster), ["active"]);

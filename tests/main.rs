@@ -2,6 +2,7 @@
 //! program so that they link once.
 
 mod access;
+mod accounting;
 mod adverse;
 mod bad_input;
 mod bare_nats;

@@ -90,3 +90,16 @@ fn a_groups_cap_and_a_jobs_dependencies_outlast_a_restart() {
     assert!(cluster.text("explain 2").contains("node-1 chose to wait"));
     cluster.fails("submit --after 99 -- true", 2, "there is no job 99");
 }
+
+#[test]
+fn a_job_is_spread_or_packed_as_it_asks() {
+    let cluster = Cluster::start("--agents 4 --cpus 16");
+    let most_on_a_node = |option: &str| {
+        let script = format!("echo $DUNLIN_NODE >> {option}; {AWAIT_GO}");
+        cluster.submit(&format!("--{option} --array 1-12 -- sh -c '{script}'"));
+        let nodes = cluster.await_lines(option, 12);
+        nodes.iter().map(|node| nodes.iter().filter(|other| *other == node).count()).max()
+    };
+    assert_eq!([most_on_a_node("spread"), most_on_a_node("pack")], [Some(3), Some(12)]);
+    cluster.fails("submit --spread --pack -- true", 2, "only one of");
+}

@@ -49,7 +49,9 @@ fn model_contract() -> Value {
     let of_task =
         features::TASK.iter().map(|feature| column("task", feature.name, feature.meaning));
     let of_nodes = nodes.flat_map(|node| {
-        features::ROOM.iter().map(move |feature| column(&node, feature.name, feature.meaning))
+        let of_room = features::ROOM.iter().map(|feature| (feature.name, feature.meaning));
+        let of_role = features::ROLE.iter().map(|feature| (feature.name, feature.meaning));
+        of_room.chain(of_role).map(move |(name, meaning)| column(&node, name, meaning))
     });
     let actions = Action::all().map(|action| match action {
         Action::Wait => "wait".to_owned(),

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use dunlin_inference::Runtime;
+use dunlin_learning::DualNetwork;
 use dunlin_policy::{Action, Model, ModelError, Random, Seed, features};
 use dunlin_protocol::{Policy, Resources};
-use dunlin_simulator::{Cluster, Scheduler, SharedModel};
+use dunlin_simulator::{Cluster, Fleet, Scheduler, SharedModel};
 use dunlin_workload::{Shape, Summary, Workload};
 use rand::RngExt;
 use rayon::prelude::*;
@@ -15,6 +16,7 @@ use rayon::prelude::*;
 pub const SEEDS: [u64; 5] = [101, 102, 103, 104, 105];
 pub const TASKS: usize = 200_000;
 pub const WARM_UP: Duration = Duration::from_secs(2);
+const RETRAININGS: u32 = 3;
 
 /// A generated workload at a given load.
 #[derive(Clone, Copy)]
@@ -35,7 +37,14 @@ pub struct Contender<'a> {
 enum ModelChoice<'a> {
     None,
     Onnx { runtime: &'a Runtime, file: &'a [u8] },
+    Retrained(&'a DualNetwork),
     Baseline,
+    IgnoringSpeed,
+}
+
+/// The cluster on which fleets are compared: 48 nodes of 8 CPUs.
+pub fn uneven_cluster(fleet: Fleet, seed: u64) -> Cluster {
+    Cluster { fleet, ..Cluster::new(vec![Resources::new(8.0, 0); 48], Seed(seed)) }
 }
 
 /// A cluster of nodes with 16 CPUs each.
@@ -71,6 +80,16 @@ impl<'a> Contender<'a> {
         Self { name, scheduler: Self::LEARNED, model: ModelChoice::Onnx { runtime, file } }
     }
 
+    /// The `learned` policy, with a model that is trained further during the run.
+    pub fn retrained(name: &'static str, model: &'a DualNetwork) -> Self {
+        Self { name, scheduler: Self::LEARNED, model: ModelChoice::Retrained(model) }
+    }
+
+    /// The `rule` policy when nothing is learnt of speeds, which deals to the fullest node with room.
+    pub const fn ignoring_speed(name: &'static str) -> Self {
+        Self { name, scheduler: Scheduler::Dunlin(Policy::Rule), model: ModelChoice::IgnoringSpeed }
+    }
+
     /// The `learned` policy, with a model that decides as the baseline does. It shows how much of
     /// the gain comes from the protocol, and not from the model.
     pub fn protocol_alone(name: &'static str) -> Self {
@@ -79,6 +98,15 @@ impl<'a> Contender<'a> {
 
     pub fn run(self, mut cluster: Cluster, workload: &Workload, warm_up: Duration) -> Summary {
         let model: Option<Box<dyn Model>> = match self.model {
+            ModelChoice::Retrained(model) => {
+                let measured =
+                    self.scheduler.run_retraining(&cluster, workload, model.clone(), RETRAININGS);
+                return measured.summary(workload, warm_up);
+            }
+            ModelChoice::IgnoringSpeed => {
+                cluster.controller.follows_speed = false;
+                None
+            }
             ModelChoice::None => None,
             ModelChoice::Onnx { runtime, file } => {
                 Some(runtime.open(file).expect("the trainer's models can be opened"))
@@ -86,8 +114,7 @@ impl<'a> Contender<'a> {
             ModelChoice::Baseline => Some(Box::new(Baseline(cluster.seed.stream("baseline")))),
         };
         cluster.model = model.map(SharedModel::new);
-        let measured = self.scheduler.run(&cluster, workload);
-        Summary::after(warm_up, workload.tasks(), &measured.waits, measured.counters)
+        self.scheduler.run(&cluster, workload).summary(workload, warm_up)
     }
 
     /// Runs a scenario once for each seed, on 100 nodes whose settings `adjust` may change.

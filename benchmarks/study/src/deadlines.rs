@@ -90,7 +90,7 @@ impl Case {
         let workload = with_deadlines(&trace, cluster.cpus(), self.estimate_error, cluster.seed);
 
         let measured = Scheduler::Dunlin(Policy::Rule).run(&cluster, &workload);
-        let outcomes = DeadlineOutcome::by_job(workload.tasks(), &measured.waits);
+        let outcomes = DeadlineOutcome::by_job(workload.tasks(), &measured.served);
         let reachable = measured
             .reachable_jobs
             .iter()

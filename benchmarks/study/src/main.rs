@@ -2,6 +2,7 @@
 
 mod bench;
 mod deadlines;
+mod fleets;
 mod markdown;
 mod model;
 mod tables;
@@ -13,9 +14,6 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 use dunlin_inference::Runtime;
 use dunlin_learning::{Labels, onnx};
-use dunlin_workload::Shape;
-
-use crate::model::Lesson;
 
 #[derive(Debug, Parser)]
 struct Options {
@@ -32,15 +30,12 @@ enum Command {
     Model {
         /// The ONNX file to write
         file: PathBuf,
-        /// Train only on this shape at a light load, instead of on the built-in model's curriculum
-        #[arg(long)]
-        only: Option<Shape>,
     },
     /// Print tables, as Markdown
     Tables {
         /// The tables to print [default: all]
         tables: Vec<tables::Table>,
-        /// A real trace for the `traces` and `deadlines` tables; may be repeated
+        /// A real trace for the `traces` and `deadlines` tables, or a workflow for `workflows`; may be repeated
         #[arg(long = "trace", value_name = "FILE")]
         traces: Vec<PathBuf>,
         /// How many seeds the `deadlines` table sums over
@@ -57,12 +52,8 @@ fn main() -> anyhow::Result<()> {
     let Options { onnxruntime, command } = Options::parse();
     let runtime = Runtime::load(&onnxruntime)?;
     match command {
-        Command::Model { file, only } => {
-            let curriculum = match only {
-                Some(shape) => vec![Lesson { shape, load: 0.3, deal_sample: 1 }],
-                None => model::CURRICULUM.to_vec(),
-            };
-            let model = model::train(&runtime, &curriculum, Labels::Timed)?;
+        Command::Model { file } => {
+            let model = model::train(&runtime, Labels::Timed)?;
             Ok(fs::write(file, onnx::export(&model))?)
         }
         Command::Tables { tables, traces, seeds } => {

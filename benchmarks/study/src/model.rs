@@ -7,7 +7,7 @@ use dunlin_learning::{DualNetwork, Hyperparameters, Labeller, Labels, onnx};
 use dunlin_policy::Seed;
 use dunlin_protocol::Policy;
 use dunlin_protocol::log::{Labelled, Sample};
-use dunlin_simulator::{Scheduler, SharedModel};
+use dunlin_simulator::{Cluster, Fleet, Scheduler, SharedModel};
 use dunlin_workload::Shape;
 use rayon::prelude::*;
 
@@ -15,40 +15,43 @@ use crate::bench::{self, Scenario};
 
 /// One simulation that is run in each round of training.
 #[derive(Clone, Copy)]
-pub struct Lesson {
-    pub shape: Shape,
-    pub load: f64,
+struct Lesson {
+    shape: Shape,
+    fleet: Fleet,
+    load: f64,
     /// How many nodes the controller compares for each deal.
-    pub deal_sample: usize,
+    deal_sample: usize,
 }
 
-/// The loads are near capacity, because that is where decisions make a difference.
-pub const CURRICULUM: [Lesson; 6] = [
-    Lesson { shape: Shape::Mixed, load: 0.92, deal_sample: 64 },
-    Lesson { shape: Shape::Mixed, load: 0.9, deal_sample: 64 },
-    Lesson { shape: Shape::Uniform, load: 0.97, deal_sample: 64 },
-    Lesson { shape: Shape::Mixed, load: 0.87, deal_sample: 1 },
-    Lesson { shape: Shape::Mixed, load: 0.9, deal_sample: 1 },
-    Lesson { shape: Shape::Bursts, load: 0.7, deal_sample: 64 },
+/// Equal nodes are run near their capacity, because that is where decisions make a difference to them.
+const CURRICULUM: [Lesson; 8] = [
+    Lesson { shape: Shape::Mixed, fleet: Fleet::Equal, load: 0.9, deal_sample: 64 },
+    Lesson { shape: Shape::Mixed, fleet: Fleet::Equal, load: 0.87, deal_sample: 1 },
+    Lesson { shape: Shape::HeavyTails, fleet: Fleet::Slow, load: 0.6, deal_sample: 64 },
+    Lesson { shape: Shape::Kinds, fleet: Fleet::Crowding, load: 0.7, deal_sample: 64 },
+    Lesson { shape: Shape::Kinds, fleet: Fleet::Suited, load: 0.6, deal_sample: 1 },
+    Lesson { shape: Shape::Kinds, fleet: Fleet::All, load: 0.4, deal_sample: 64 },
+    Lesson { shape: Shape::Kinds, fleet: Fleet::All, load: 0.5, deal_sample: 64 },
+    Lesson { shape: Shape::Kinds, fleet: Fleet::All, load: 0.6, deal_sample: 64 },
 ];
-const ROUNDS: u64 = 4;
-const TASKS: usize = 50_000;
+const ROUNDS: u64 = 3;
+const TASKS: usize = 40_000;
 const HYPERPARAMETERS: Hyperparameters = Hyperparameters {
     lambda: 1.0,
     samples_per_step: 1,
-    steps_max: 5000,
+    steps_max: 12_000,
     batch_size: 128,
     learning_rate: 0.004,
 };
 
 /// Trains in rounds. The `rule` policy makes the decisions in the first round, and in each later
 /// round the model from the round before makes them.
-pub fn train(runtime: &Runtime, curriculum: &[Lesson], labels: Labels) -> Result<DualNetwork> {
+pub fn train(runtime: &Runtime, labels: Labels) -> Result<DualNetwork> {
     let mut model = DualNetwork::untrained(&mut Seed(1).stream("weights"));
     let mut samples = Vec::new();
     for round in 0..ROUNDS {
         let file = (round > 0).then(|| onnx::export(&model));
-        let logs = curriculum.par_iter().enumerate().map(|(index, lesson)| {
+        let logs = CURRICULUM.par_iter().enumerate().map(|(index, lesson)| {
             let opened = file.as_ref().map(|file| runtime.open(file)).transpose()?;
             let seed = 1000 + 100 * round + index as u64;
             Ok(lesson.collect_samples(opened.map(SharedModel::new), labels, seed))
@@ -68,11 +71,15 @@ pub fn train(runtime: &Runtime, curriculum: &[Lesson], labels: Labels) -> Result
 
 impl Lesson {
     fn collect_samples(self, model: Option<SharedModel>, labels: Labels, seed: u64) -> Vec<Sample> {
-        let mut cluster = bench::cluster(100, seed);
+        let mut cluster = match self.shape {
+            Shape::Kinds => bench::uneven_cluster(self.fleet, seed),
+            _ => Cluster { fleet: self.fleet, ..bench::cluster(48, seed) },
+        };
         cluster.model = model;
         cluster.node.trace_rate = 1.0;
-        cluster.node.explore_rate = 0.1;
+        cluster.node.explore_rate = 0.05;
         cluster.node.explore_above = 0.0;
+        cluster.node.explore_within = f32::INFINITY;
         cluster.controller.deal_sample = self.deal_sample;
         let workload = Scenario::new(self.shape, self.load).workload(TASKS, &cluster);
 

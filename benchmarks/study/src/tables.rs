@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use dunlin_inference::{BUILT_IN, Runtime};
-use dunlin_learning::{Labels, onnx};
+use dunlin_learning::{DualNetwork, Labels, onnx};
 use dunlin_policy::Seed;
 use dunlin_protocol::Policy;
 use dunlin_simulator::{Cluster, Sampling, Scheduler, published};
@@ -17,7 +17,7 @@ use dunlin_workload::{Shape, Summary};
 use crate::bench::{self, Contender, Scenario, for_each_seed, median, spread};
 use crate::markdown::{header, row};
 use crate::traces::Trace;
-use crate::{deadlines, model};
+use crate::{deadlines, fleets, model};
 
 const HEURISTIC: Contender =
     Contender::without_model("`heuristic`", Scheduler::Dunlin(Policy::Heuristic));
@@ -25,6 +25,8 @@ const RULE: Contender = Contender::without_model("`rule`", Scheduler::Dunlin(Pol
 const SPARROW: Contender =
     Contender::without_model("`sparrow`", Scheduler::Sparrow(Sampling::LateBinding));
 const CENTRAL: Contender = Contender::without_model("`central`", Scheduler::Central);
+const HEFT: Contender = Contender::without_model("`heft`", Scheduler::Heft);
+const BLIND: Contender = Contender::ignoring_speed("Ignoring speed");
 
 const MIXED_85: Scenario = Scenario::new(Shape::Mixed, 0.85);
 const MIXED_90: Scenario = Scenario::new(Shape::Mixed, 0.9);
@@ -36,6 +38,10 @@ pub enum Table {
     Published,
     /// Each policy's p99 wait, and the messages that it takes
     Policies,
+    /// Each policy's stretch on nodes of uneven speed
+    Fleets,
+    /// Each policy's makespan on real workflows
+    Workflows,
     /// What each part of the learned policy contributes
     Ablation,
     /// The p99 wait when the controller deals to random nodes
@@ -56,13 +62,19 @@ pub enum Table {
 
 pub fn print(runtime: &Runtime, tables: &[Table], traces: &[PathBuf], seeds: usize) -> Result<()> {
     let learned = Contender::learned("`learned`", runtime, BUILT_IN);
+    let built_in = onnx::import(BUILT_IN).context("the built-in model is not the trainer's")?;
+    let traces = traces.iter().map(|path| Trace::read(path)).collect::<Result<Vec<_>>>()?;
+    let (workflows, traces): (Vec<_>, Vec<_>) =
+        traces.into_iter().partition(|trace| trace.workload.workflow().is_some());
     let tables = if tables.is_empty() { Table::value_variants() } else { tables };
     for table in tables {
         println!("\n### {table:?}\n");
         match table {
             Table::Published => against_published(),
             Table::Policies => policies(learned),
-            Table::Ablation => ablation(runtime)?,
+            Table::Fleets => fleets::stretches(&[BLIND, RULE, learned, CENTRAL], &fleets::trials()),
+            Table::Workflows => fleets::makespans(&[BLIND, RULE, learned, HEFT], &workflows),
+            Table::Ablation => ablation(runtime, &built_in)?,
             Table::Blind => {
                 tails(&[RULE, learned], &SCENARIOS, |cluster| cluster.controller.deal_sample = 1);
             }
@@ -76,14 +88,11 @@ pub fn print(runtime: &Runtime, tables: &[Table], traces: &[PathBuf], seeds: usi
                     Scenario::new(Shape::Jobs, 0.6),
                     Scenario::new(Shape::Mixed, 1.3),
                 ];
-                tails(&[RULE, learned, CENTRAL], &scenarios, |_| {});
+                tails(&[RULE, learned, CENTRAL, SPARROW], &scenarios, |_| {});
             }
             Table::Scale => scale(learned),
-            Table::Traces => real_traces(&[HEURISTIC, RULE, learned, CENTRAL], traces)?,
-            Table::Deadlines => {
-                let traces = traces.iter().map(|path| Trace::read(path));
-                deadlines::print(&traces.collect::<Result<Vec<_>>>()?, &bench::SEEDS[..seeds]);
-            }
+            Table::Traces => real_traces(&[HEURISTIC, BLIND, RULE, learned, CENTRAL], &traces)?,
+            Table::Deadlines => deadlines::print(&traces, &bench::SEEDS[..seeds]),
             Table::Speed => speed(learned),
         }
     }
@@ -159,29 +168,30 @@ fn policies(learned: Contender) {
     print("Exchanges of state for each task", |runs| spread(runs, 2, Summary::exchanges_per_task));
 }
 
-fn ablation(runtime: &Runtime) -> Result<()> {
-    let plain = onnx::export(&model::train(runtime, &model::CURRICULUM, Labels::Plain)?);
-    let mut good_only = onnx::import(BUILT_IN)
-        .context("the built-in model does not have the trainer's architecture")?;
+fn ablation(runtime: &Runtime, built_in: &DualNetwork) -> Result<()> {
+    let plain = onnx::export(&model::train(runtime, Labels::Plain)?);
+    let mut good_only = built_in.clone();
     good_only.lambda = 0.0;
     let good_only = onnx::export(&good_only);
     let steps = [
         Contender::protocol_alone("Protocol alone"),
         Contender::learned("Plain labels", runtime, &plain),
         Contender::learned("Good network only", runtime, &good_only),
-        Contender::learned("Both networks", runtime, BUILT_IN),
+        Contender::learned("Built-in model", runtime, BUILT_IN),
+        Contender::retrained("Retrained", built_in),
     ];
-    tails(&steps, &SCENARIOS, |_| {});
+    fleets::stretches(&steps, &fleets::trials()[5..]);
     Ok(())
 }
 
 /// Each cluster gets at least 110 tasks for each node. That is three seconds of work, of which the
-/// first two are the warm-up.
+/// first two are the warm-up. The controller takes no time, as one could not carry the largest.
 fn scale(learned: Contender) {
     header(["Nodes", "Mixed, 85%"]);
     for nodes in [100, 1000, 10_000] {
         let runs = for_each_seed(|seed| {
-            let cluster = bench::cluster(nodes, seed);
+            let cluster =
+                Cluster { controller_time: Duration::ZERO, ..bench::cluster(nodes, seed) };
             let workload = MIXED_85.workload(bench::TASKS.max(110 * nodes), &cluster);
             learned.run(cluster, &workload, bench::WARM_UP)
         });
@@ -189,10 +199,10 @@ fn scale(learned: Contender) {
     }
 }
 
-fn real_traces(contenders: &[Contender], traces: &[PathBuf]) -> Result<()> {
+fn real_traces(contenders: &[Contender], traces: &[Trace]) -> Result<()> {
     header(["Trace", "Policy", "Mean wait", "p90 job delay", "p99 wait"]);
-    for path in traces {
-        let Trace { name, mut workload } = Trace::read(path)?;
+    for Trace { name, workload } in traces {
+        let mut workload = workload.clone();
         workload.set_load(0.6, bench::cluster(100, 0).cpus())?;
         for contender in contenders {
             let runs = for_each_seed(|seed| {

@@ -213,7 +213,7 @@ impl<C> Backlog<C> {
     }
 
     fn housekeep(&mut self, now: Time, effects: &mut Vec<Effect<C>>) {
-        self.dispatcher.rebalance(now - self.next_housekeeping + HOUSEKEEPING, &self.fleet);
+        self.dispatcher.housekeep(now - self.next_housekeeping + HOUSEKEEPING, &self.fleet, now);
         self.next_housekeeping = now + HOUSEKEEPING;
 
         if self.journal.authority().is_stalled(now) {
@@ -402,12 +402,14 @@ impl<C> Backlog<C> {
             ));
         }
 
+        let neighbours = self.fleet.neighbours(node);
         let reply = HeartbeatReply {
             heartbeat: heartbeat.number,
             stamp,
             renews: has_term && !self.dispatcher.is_collecting_claims(),
             void,
-            neighbours: self.fleet.neighbours(node),
+            paces: self.fleet.paces(neighbours.iter().chain([&node]), self.dispatcher.speeds()),
+            neighbours,
             model: self.rollout.model_for(node, &cluster.catalogue),
             desired_state: self.fleet.member(node).desired_state(now),
             objects: self.directory.on_heartbeat(node, heartbeat.number, heartbeat.objects, now),

@@ -32,6 +32,8 @@ pub struct Settings {
     pub order: JobOrder,
     /// Whether tasks go to their data. Only the simulator turns this off, for a baseline.
     pub follows_data: bool,
+    /// Whether it learns how fast nodes and kinds of task are. The same holds for this.
+    pub follows_speed: bool,
     /// One task in this many is traced for OpenTelemetry.
     pub span_one_in: Option<NonZeroU32>,
 }
@@ -68,6 +70,7 @@ impl Default for Settings {
             accepted_damage: 0,
             order: JobOrder::Planned,
             follows_data: true,
+            follows_speed: true,
             span_one_in: None,
         }
     }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 
-use dunlin_protocol::{Launch, Pool, PoolId, RunId};
+use dunlin_protocol::{Launch, Pool, PoolId, RunId, Usage};
 use tokio::process::{Child, Command};
 use tokio::sync::{Semaphore, mpsc};
 
@@ -27,6 +27,8 @@ pub enum ExecutorEvent {
     Wanted(Wanted),
     /// A call has begun to wait for calls of its own (`true`), or has ceased to.
     Lending(RunId, bool),
+    /// What a run has used so far.
+    Usage(RunId, Usage),
     /// These are all the pools that now have a worker on this node.
     Warm(Vec<PoolId>),
 }
@@ -157,6 +159,7 @@ impl Executor {
                 FromSupervisor::Lending(run, is_lending) => {
                     return Ok(ExecutorEvent::Lending(run, is_lending));
                 }
+                FromSupervisor::Usage(run, usage) => return Ok(ExecutorEvent::Usage(run, usage)),
                 FromSupervisor::Warm(pools) => return Ok(ExecutorEvent::Warm(pools)),
             }
         }

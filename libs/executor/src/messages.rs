@@ -7,7 +7,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use dunlin_protocol::api::{GetProducts, TaskProduct};
 use dunlin_protocol::message::BlobRef;
-use dunlin_protocol::{AttemptId, Exit, Launch, ObjectId, Pool, PoolId, RunId, Stream, TaskId};
+use dunlin_protocol::{
+    AttemptId, Exit, Launch, ObjectId, Pool, PoolId, RunId, Stream, TaskId, Usage,
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -34,6 +36,8 @@ pub(crate) enum FromSupervisor {
     Fetch(Wanted),
     /// A call has begun to wait for calls of its own (`true`), or has ceased to.
     Lending(RunId, bool),
+    /// What a run has used so far.
+    Usage(RunId, Usage),
     /// All the pools that now have a worker on this node.
     Warm(Vec<PoolId>),
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
-use dunlin_policy::features::{CONTRACT, CONTRACT_KEY, FEATURES, INPUT, OUTPUT};
+use dunlin_policy::features::{CONTRACT, CONTRACT_KEY, FEATURES, INPUT, OUTPUT, columns_of};
 use dunlin_policy::{ACTIONS, Model, ModelError};
 use ort::environment::Environment;
 use ort::session::Session;
@@ -41,21 +41,21 @@ impl Runtime {
         environment.map(Self).map_err(|error| RuntimeError::Load(error.to_string()))
     }
 
-    /// Opens an ONNX file. The file must state this build's contract, and must give probabilities
+    /// Opens an ONNX file. The file must state this build's contract or an earlier one, and must give probabilities
     /// for a few test rows.
     pub fn open(&self, file: &[u8]) -> Result<Box<dyn Model>, ModelError> {
         let session = self
             .session(file)
             .map_err(|error| ModelError(format!("it is not a usable ONNX model: {error}")))?;
         let stated = session.metadata().ok().and_then(|metadata| metadata.custom(CONTRACT_KEY));
-        if stated != Some(CONTRACT.to_string()) {
+        let Some(columns) = stated.as_ref().and_then(|it| columns_of(it.parse().ok()?)) else {
             let stated = stated.unwrap_or_else(|| "missing".into());
             return Err(ModelError(format!(
                 "its `{CONTRACT_KEY}` metadata is {stated}, and should be {CONTRACT}"
             )));
-        }
+        };
 
-        let mut model = OnnxModel(session);
+        let mut model = OnnxModel { session, columns, rows: Vec::new() };
         model.check_on_test_rows()?;
         Ok(Box::new(model))
     }
@@ -77,7 +77,12 @@ impl fmt::Debug for Runtime {
 }
 
 #[derive(Debug)]
-struct OnnxModel(Session);
+struct OnnxModel {
+    session: Session,
+    /// The columns that its contract has, and the latest rows with only those.
+    columns: Vec<usize>,
+    rows: Vec<f32>,
+}
 
 impl OnnxModel {
     /// Scores a batch of one row and a batch of three, which also catches a model with a fixed
@@ -99,15 +104,20 @@ impl OnnxModel {
 
 impl Model for OnnxModel {
     fn score(&mut self, rows: &[f32], probabilities: &mut Vec<f32>) -> Result<(), ModelError> {
-        let count = rows.len() / FEATURES;
+        let (count, width) = (rows.len() / FEATURES, self.columns.len());
+        self.rows.clear();
+        for row in rows.chunks(FEATURES) {
+            self.rows.extend(self.columns.iter().map(|column| row[*column]));
+        }
         let mismatch = |cause: &dyn fmt::Display| {
             ModelError(format!(
-                "it does not map `{INPUT}` [rows, {FEATURES}] to `{OUTPUT}` [rows, {ACTIONS}]: {cause}"
+                "it does not map `{INPUT}` [rows, {width}] to `{OUTPUT}` [rows, {ACTIONS}]: {cause}"
             ))
         };
-        let input = TensorRef::from_array_view(([count, FEATURES], rows))
+        let input = TensorRef::from_array_view(([count, width], &self.rows[..]))
             .map_err(|error| mismatch(&error))?;
-        let outputs = self.0.run(ort::inputs![INPUT => input]).map_err(|error| mismatch(&error))?;
+        let outputs =
+            self.session.run(ort::inputs![INPUT => input]).map_err(|error| mismatch(&error))?;
         let output = outputs.get(OUTPUT).ok_or_else(|| mismatch(&"there is no such output"))?;
         let (shape, scores) =
             output.try_extract_tensor::<f32>().map_err(|error| mismatch(&error))?;

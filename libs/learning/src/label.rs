@@ -3,9 +3,10 @@
 
 use std::collections::VecDeque;
 use std::str::FromStr;
+use std::time::Duration;
 
-use dunlin_policy::{Action, cost};
-use dunlin_protocol::log::{Decision, Labelled, LogRecord, Outcome, Sample};
+use dunlin_policy::{Action, cost, stretch};
+use dunlin_protocol::log::{Decision, Labelled, LogRecord, Outcome, RunTimes, Sample};
 use dunlin_protocol::{AttemptId, TaskId};
 use rustc_hash::FxHashMap;
 
@@ -19,8 +20,8 @@ pub enum Labels {
     /// A wait or a hop is good if the task starts within two ticks, and a forward is good if it is
     /// accepted. Every other decision is bad.
     Plain,
-    /// Goodness falls with the time that the task then took to start, and with how often it kept a
-    /// larger task from starting.
+    /// Goodness falls with the time that the task then took to finish, against what is usual for its
+    /// kind, and with the harm that it did to other tasks.
     Timed,
 }
 
@@ -69,16 +70,17 @@ impl Labeller {
             LogRecord::Decision(decision) => match self.log_of(decision.task, decision.attempt) {
                 AttemptLog::AwaitingOutcome(decisions) => decisions.push(decision),
                 AttemptLog::Ended(outcome) => {
-                    labelled.samples.push(labels.label(decision, outcome))
+                    labelled.samples.extend(labels.label(decision, outcome))
                 }
             },
             LogRecord::Outcome(outcome) => {
                 let log = self.log_of(outcome.task, outcome.attempt);
                 // Only an attempt's first outcome counts.
                 if let AttemptLog::AwaitingOutcome(decisions) = log {
-                    let samples = decisions.drain(..).map(|made| labels.label(made, &outcome));
+                    let samples =
+                        decisions.drain(..).filter_map(|made| labels.label(made, &outcome));
                     labelled.samples.extend(samples);
-                    labelled.waits.push(outcome.age);
+                    labelled.delays.extend(delay_of(&outcome));
                     *log = AttemptLog::Ended(outcome);
                 }
             }
@@ -101,7 +103,7 @@ impl Labeller {
 }
 
 impl Labels {
-    fn label(self, decision: Decision, outcome: &Outcome) -> Sample {
+    fn label(self, decision: Decision, outcome: &Outcome) -> Option<Sample> {
         let until_start = outcome.age.saturating_sub(decision.age);
         let goodness = match (self, Action::from_index(decision.choice.action.into())) {
             // However quick it was, a start on a node that could not run the task is bad.
@@ -110,10 +112,16 @@ impl Labels {
                 (outcome.accepted == Some(decision.turn)).into()
             }
             (Labels::Plain, _) => (until_start <= decision.tick.saturating_mul(2)).into(),
-            (Labels::Timed, _) => 1.0 - cost(until_start, outcome.harm),
+            (Labels::Timed, _) => 1.0 - cost(stretch(until_start, &outcome.run?, outcome.harm)),
         };
-        Sample { choice: decision.choice, goodness }
+        Some(Sample { choice: decision.choice, goodness })
     }
+}
+
+/// How much longer than is normal for its kind a task took, from its deal to its end.
+fn delay_of(Outcome { age, run, .. }: &Outcome) -> Option<Duration> {
+    let RunTimes { took, usual, .. } = (*run)?;
+    Some(age.saturating_add(took).saturating_sub(usual.saturating_add(usual / 2)))
 }
 
 #[cfg(test)]
@@ -160,7 +168,14 @@ mod tests {
             accepted: None,
             ran: true,
             harm: 0.0,
+            run: run(100, 0),
         }
+    }
+
+    /// A run of a kind that usually takes 100 ms.
+    fn run(took: u64, delayed_others: u64) -> Option<RunTimes> {
+        let [took, usual, delayed_others] = [took, 100, delayed_others].map(Duration::from_millis);
+        Some(RunTimes { took, usual, delayed_others })
     }
 
     fn labels(labeller: &mut Labeller, records: impl IntoIterator<Item = LogRecord>) -> Vec<f32> {
@@ -192,16 +207,14 @@ mod tests {
     }
 
     #[test]
-    fn timed_a_slower_start_is_less_good_even_if_the_forward_was_accepted() {
-        let after = |millis| {
-            judge(
-                Labels::Timed,
-                Action::Forward(0),
-                Outcome { accepted: Some(0), ..start(0, millis) },
-            )[0]
-        };
-        assert_eq!((after(0), after(1000)), (1.0, 0.0));
-        assert!(after(1) > after(15) && after(15) > after(200));
+    fn timed_a_wait_a_slow_run_and_a_delay_to_others_all_count_alike() {
+        let goodness =
+            |wait, run| judge(Labels::Timed, Action::Wait, Outcome { run, ..start(0, wait) });
+        assert_eq!(goodness(0, run(100, 0)), [0.5]);
+        for (wait, run) in [(200, run(100, 0)), (0, run(300, 0)), (0, run(100, 200))] {
+            assert_eq!(goodness(wait, run), [0.25]);
+        }
+        assert_eq!(goodness(0, None), []);
     }
 
     #[test]

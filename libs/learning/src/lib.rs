@@ -8,10 +8,12 @@ mod dual;
 mod label;
 mod network;
 mod pacing;
+mod retrainer;
 mod samples;
 mod train;
 
 pub use dual::DualNetwork;
 pub use label::{Labeller, Labels};
-pub use pacing::{TailMonitor, TailStatus};
+pub use pacing::{BackOff, TailMonitor, TailStatus};
+pub use retrainer::Retrainer;
 pub use train::{Hyperparameters, TooFewSamples, Trained, train};

@@ -2,23 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use dunlin_policy::{Legal, Random, Seed};
-use dunlin_protocol::log::{Choice, Sample};
-use ndarray::{Array2, ArrayViewMut1, Axis};
+use dunlin_policy::{Action, Random, Seed};
+use dunlin_protocol::log::Sample;
+use ndarray::{Array2, Axis};
 use rand::RngExt;
 use rand::distr::weighted::WeightedIndex;
 
-use crate::dual::{self, DualNetwork, NODES, softmax};
+use crate::dual::{self, DualNetwork};
 use crate::network::{Adam, Network};
 use crate::samples::{importance, is_usable};
 
 /// A model that was fitted to fewer samples than this would learn only noise.
 const SAMPLES_MIN: usize = 200;
-
-/// How much the good network keeps of the preferences of the policy that made the log, from 0 to 1.
-/// At 0, noise decides between actions that cost about the same, and the model does worse than that
-/// policy.
-const IMITATION: f32 = 0.6;
+/// No sample counts as more than this many times quicker or slower than usual.
+const STRETCH_MAX: f32 = 20.0;
 /// The most points in a network's loss curve.
 const CURVE_POINTS: usize = 40;
 /// The reported loss is a moving average over about this many steps.
@@ -41,8 +38,8 @@ impl Default for Hyperparameters {
     fn default() -> Self {
         Self {
             lambda: 1.0,
-            samples_per_step: 20,
-            steps_max: 3000,
+            samples_per_step: 2,
+            steps_max: 2000,
             batch_size: 128,
             learning_rate: 0.002,
         }
@@ -60,9 +57,8 @@ pub struct Trained {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "there are {0} labelled decisions, and training needs {SAMPLES_MIN}. Decisions are logged only for \
-     tasks that had a choice of nodes, so a sweep that fills the cluster logs none. To get more, run \
-     `dunlin replay` on several nodes, or raise the share that agents log with --trace-rate"
+    "there are {0} labelled decisions, and training needs {SAMPLES_MIN}. A quarter of the tasks that take \
+     5 ms or more are logged; run more of those, or raise that share with the agents' --trace-rate"
 )]
 pub struct TooFewSamples(usize);
 
@@ -83,44 +79,49 @@ pub fn train<'a>(
         ("bad_samples".into(), samples.len() as f64 - good.round()),
     ]);
     let mut curves = BTreeMap::new();
-    let mut fit_and_record = |name: &str, network: &mut Network, share: fn(&Sample) -> f32| {
-        let curve = fit(network, &samples, share, hyperparameters, &mut seed.stream(name));
+    let mut fit_and_record = |name: &str, network: &mut Network, target: fn(&Sample) -> f32| {
+        let curve = fit(network, &samples, target, hyperparameters, &mut seed.stream(name));
         let loss = curve.last().copied().unwrap_or_default();
         curves.insert(name.to_owned(), curve);
         figures.insert(format!("{name}_loss"), (f64::from(loss) * 1e4).round() / 1e4);
     };
-    fit_and_record("good", &mut model.good, |sample| {
-        sample.goodness * sample.choice.probability.powf(IMITATION)
-    });
-    fit_and_record("bad", &mut model.bad, |sample| 1.0 - sample.goodness);
+    fit_and_record("good", &mut model.good, |sample| 1.0 / stretch_of(sample));
+    fit_and_record("bad", &mut model.bad, stretch_of);
     Ok(Trained { model: DualNetwork { lambda: hyperparameters.lambda, ..model }, figures, curves })
 }
 
-/// Teaches a network to predict the action that was taken. `share` says how much of a sample
-/// belongs to this network, and samples are drawn in proportion to that and to their importance.
-/// Returns the loss curve, which ends at the last step.
+/// The odds of a sample's bad share against its good one, which is the stretch that it was labelled by.
+fn stretch_of(Sample { goodness, .. }: &Sample) -> f32 {
+    ((1.0 - goodness) / goodness).clamp(1.0 / STRETCH_MAX, STRETCH_MAX)
+}
+
+/// Teaches a network the logarithm of the mean of `target`, for the action that was taken. Samples of
+/// unlikely actions are drawn more often. Returns the loss curve, which ends at the last step.
 fn fit(
     network: &mut Network,
     samples: &[&Sample],
-    share: fn(&Sample) -> f32,
+    target: fn(&Sample) -> f32,
     hyperparameters: &Hyperparameters,
     random: &mut Random,
 ) -> Vec<f32> {
     let Hyperparameters { samples_per_step, steps_max, batch_size, learning_rate, .. } =
         *hyperparameters;
-    let odds = samples.iter().map(|sample| f64::from(share(sample) * importance(&sample.choice)));
-    // This fails if no sample has a share for this network, which then has nothing to learn.
-    let Ok(distribution) = WeightedIndex::new(odds) else { return Vec::new() };
+    let odds = samples.iter().map(|sample| f64::from(importance(&sample.choice)).powf(0.25));
+    let distribution =
+        WeightedIndex::new(odds).expect("there are samples, and each has some weight");
     let mut optimiser = Adam::new(network);
     let steps = (samples.len() / samples_per_step).min(steps_max);
     let mut recent_loss = 0.0;
     let mut curve = Vec::new();
     for step in 0..steps {
         let batch: Vec<_> =
-            (0..batch_size).map(|_| &samples[random.sample(&distribution)].choice).collect();
-        let inputs = dual::node_inputs(batch.iter().map(|choice| &choice.features[..]));
-        let gradients = network.gradients(inputs.view(), |logits| {
-            let loss = cross_entropy(logits, &batch);
+            (0..batch_size).map(|_| samples[random.sample(&distribution)]).collect();
+        let inputs = dual::node_inputs(batch.iter().flat_map(|Sample { choice, .. }| {
+            let action = Action::from_index(choice.action.into()).expect("the sample is usable");
+            dual::nodes_of(action).map(|node| (&choice.features[..], node))
+        }));
+        let gradients = network.gradients(inputs.view(), |outputs| {
+            let loss = gamma_deviance(outputs, batch.iter().map(|sample| target(sample)));
             recent_loss += (loss - recent_loss) / (step + 1).min(LOSS_AVERAGE_STEPS) as f32;
         });
         optimiser.step(network, &gradients, learning_rate * (1.0 - step as f32 / steps as f32));
@@ -132,39 +133,32 @@ fn fit(
     curve
 }
 
-/// Returns the batch's mean cross-entropy, taken over the legal actions of each decision, and
-/// overwrites `logits` with its gradient.
-fn cross_entropy(logits: &mut Array2<f32>, batch: &[&Choice]) -> f32 {
+/// Returns the batch's mean loss, and overwrites `outputs` with its gradient. Each sample has two
+/// outputs, whose mean is the prediction. This loss suits targets whose noise grows with their size.
+fn gamma_deviance(outputs: &mut Array2<f32>, targets: impl Iterator<Item = f32>) -> f32 {
+    let count = outputs.nrows() as f32 / 2.0;
     let mut loss = 0.0;
-    let mut probabilities = Vec::new();
-    for (mut logits, choice) in logits.axis_chunks_iter_mut(Axis(0), NODES).zip(batch) {
-        let legal = Legal(choice.legal).actions();
-        probabilities.clear();
-        probabilities.extend(legal.clone().map(|action| logits[dual::logit_index(action)]));
-        softmax(ArrayViewMut1::from(&mut probabilities));
-
-        logits.fill(0.0);
-        for (action, probability) in legal.zip(&probabilities) {
-            let is_taken = action.index() == usize::from(choice.action);
-            if is_taken {
-                loss -= probability.max(1e-9).ln();
-            }
-            logits[dual::logit_index(action)] =
-                (probability - f32::from(is_taken)) / batch.len() as f32;
-        }
+    for (mut pair, target) in outputs.axis_chunks_iter_mut(Axis(0), 2).zip(targets) {
+        let error = (target.ln() - pair.sum() / 2.0).min(2.0 * STRETCH_MAX.ln());
+        loss += error.exp() - error - 1.0;
+        pair.fill((1.0 - error.exp()) / 2.0 / count);
     }
-    loss / batch.len() as f32
+    loss / count
 }
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use dunlin_policy::features::{CONTRACT, FEATURES};
+    use dunlin_policy::Model;
+    use dunlin_policy::features::{CONTRACT, FEATURES, NODE_FEATURES, TASK};
+    use dunlin_protocol::log::Choice;
 
     use super::*;
 
     fn row(flag: bool) -> Vec<f32> {
         let mut row = vec![0.5; FEATURES];
         row[0] = flag.into();
+        // The first neighbour differs from the deciding node.
+        row[TASK.len() + NODE_FEATURES] = -1.0;
         row
     }
 
@@ -204,8 +198,10 @@ pub(crate) mod tests {
 
     #[test]
     fn the_model_prefers_what_went_well_to_what_was_common() {
-        let model = trained(&samples(), 1).unwrap();
-        let (up, down) = (model.probabilities(&row(true)), model.probabilities(&row(false)));
+        let mut model = trained(&samples(), 1).unwrap();
+        let (mut up, mut down) = (Vec::new(), Vec::new());
+        model.score(&row(true), &mut up).unwrap();
+        model.score(&row(false), &mut down).unwrap();
         assert!(up[0] > 3.0 * up[9], "{up:?}");
         assert!(down[9] > 3.0 * down[0], "{down:?}");
     }

@@ -10,6 +10,7 @@ use dunlin_protocol::message::{Counters, ModelRef, NodeState, Report, ToNode};
 use dunlin_protocol::spans::TraceSpan;
 use dunlin_protocol::{
     Endpoint, Exit, HostId, Launch, ModelVersion, NodeId, ObjectId, Pool, PoolId, Resources, RunId,
+    Usage,
 };
 
 /// Who a node is, and what it offers.
@@ -50,6 +51,10 @@ pub enum Event {
     },
     /// A call has begun to wait for calls of its own (`true`), or has ceased to.
     Lending(RunId, bool),
+    /// What a run has used so far.
+    Usage(RunId, Usage),
+    /// As in [`NodeState::pressure`].
+    Pressure(f32),
     /// The node now has this object, because the driver fetched it or a client gave it.
     ObjectGained(ObjectId),
     /// The driver found the object's file missing or damaged.
@@ -103,6 +108,8 @@ pub struct Gauges {
     pub objects: ObjectUsage,
     pub queued: u64,
     pub running: u64,
+    /// The CPUs that its tasks hold.
+    pub busy_cpus: f64,
     pub model: Option<ModelVersion>,
     /// Whether a controller has answered a heartbeat that is younger than a permit's lifetime.
     pub has_controller: bool,

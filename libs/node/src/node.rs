@@ -80,6 +80,8 @@ impl Node {
             Event::Lending(run, is_lending) => {
                 self.scheduler.set_lending(run, is_lending, &mut self.comms)
             }
+            Event::Usage(run, usage) => return self.scheduler.set_usage(run, usage),
+            Event::Pressure(pressure) => return self.scheduler.set_pressure(pressure),
             Event::ObjectGained(object) => {
                 self.objects.inventory.gain(object);
                 self.objects.prefetcher.on_gained(object);
@@ -139,6 +141,7 @@ impl Node {
             objects: self.objects.inventory.usage(),
             queued: self.scheduler.queue().len() as u64,
             running: self.scheduler.running().len() as u64,
+            busy_cpus: self.scheduler.busy_cpus(),
             model: self.placer.decider().version(),
             has_controller: self.controller.is_in_contact(now),
         }
@@ -165,7 +168,7 @@ impl Node {
         if placer.next_review() <= now {
             scheduler.give_back_overdue(now, comms);
         }
-        placer.place(scheduler, random, now, comms, effects);
+        placer.place(scheduler, &objects.inventory, random, now, comms, effects);
         let queue = scheduler.queue();
         objects.prefetcher.advance(
             queue.staying_tasks(),
@@ -257,6 +260,7 @@ impl Node {
         }
         self.scheduler.set_desired_state(reply.desired_state, now, comms, effects);
         comms.neighbours.assign(reply.neighbours, now);
+        self.placer.set_paces(reply.paces);
         self.placer.use_model(reply.model, effects);
     }
 

@@ -17,6 +17,8 @@ use crate::scheduler::Scheduler;
 /// The window's first size, and the limits on it.
 const WINDOW_BYTES: usize = 128 << 10;
 const WINDOW_BOUNDS: RangeInclusive<usize> = (32 << 10)..=(32 << 20);
+/// A heartbeat says what this many running tasks have used, at most.
+const MEASURED_MAX: usize = 512;
 
 /// Sends reports, and keeps the traffic with the controller within what the link can carry.
 #[derive(Debug)]
@@ -153,6 +155,7 @@ impl Reporter {
             tallies: comms.training_log.take_tallies(),
             counters: comms.outbox.counters,
             window: self.window.bytes() as u32,
+            usage: scheduler.running().usage().take(MEASURED_MAX).collect(),
         }
     }
 

@@ -25,6 +25,8 @@ pub struct Settings {
     /// a tick to start. Below that there is little to learn, and random hops would cause most of
     /// the delays.
     pub explore_above: f32,
+    /// As in [`Exploring::within`](dunlin_policy::Exploring::within).
+    pub explore_within: f32,
 }
 
 impl Default for Settings {
@@ -39,6 +41,7 @@ impl Default for Settings {
             trace_rate: 0.25,
             explore_rate: 0.04,
             explore_above: 0.02,
+            explore_within: 1.2,
         }
     }
 }

@@ -2,16 +2,20 @@
 
 use std::time::Duration;
 
-/// A delay of this length has the highest cost, and a longer one costs no more.
-const DELAY_MAX: Duration = Duration::from_secs(1);
-/// The cost of blocking a larger task once, on the same scale as the logarithm of a delay.
-const HARM_COST: f32 = 2.0;
+use dunlin_protocol::log::RunTimes;
 
-/// Returns a cost from 0 to 1 for a task that took `delay` to start. `harm` is how many times the
-/// task was all that kept a larger one from starting.
-///
-/// The delay counts by its logarithm, so that the slowest starts matter whatever the usual delay is.
-pub fn cost(delay: Duration, harm: f32) -> f32 {
-    let log = |delay: Duration| (delay.as_secs_f32() * 1000.0).ln_1p();
-    ((log(delay) + HARM_COST * harm) / log(DELAY_MAX)).min(1.0)
+/// Blocking a larger task once counts as this share of a usual run.
+const BLOCKING: f32 = 0.1;
+
+/// How many times the usual for its kind a task took to finish, if it waited this long to start. The
+/// time by which it delayed others counts as its own. `blocked` is how many times it was all that kept
+/// a larger task from starting.
+pub fn stretch(waited: Duration, run: &RunTimes, blocked: f32) -> f32 {
+    let time = waited.saturating_add(run.took).saturating_add(run.delayed_others);
+    time.div_duration_f32(run.usual.max(Duration::from_micros(1))) + BLOCKING * blocked
+}
+
+/// Puts a stretch on a scale from 0 to 1, so that no one task can outweigh many others.
+pub fn cost(stretch: f32) -> f32 {
+    stretch / (1.0 + stretch)
 }

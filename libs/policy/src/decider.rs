@@ -105,7 +105,7 @@ impl Decider {
         }
         self.rows.clear();
         for case in cases.iter().filter(|case| case.needs_model()) {
-            features::append_row(&case.situation, &mut self.rows);
+            case.append_row(&mut self.rows);
         }
         if self.rows.is_empty() {
             return None;
@@ -146,7 +146,7 @@ mod tests {
     use dunlin_protocol::Policy;
 
     use super::*;
-    use crate::{Action, Legal, Room, Seed, Situation};
+    use crate::{Action, Exploring, Legal, Room, Seed, Situation};
 
     /// Gives every row the same scores.
     #[derive(Debug)]
@@ -178,6 +178,7 @@ mod tests {
             age: Duration::ZERO,
             moves: 0,
             expected_run: None,
+            profile: None,
             load: 0.5,
             compared: 1,
             alike: 1,
@@ -186,7 +187,7 @@ mod tests {
             neighbours: vec![Room { free: 1.0, spare: 1.0, capacity: 4.0, ..Room::default() }; 3],
             legal,
         };
-        Case { situation, policy, explore_rate: 0.0 }
+        Case::new(situation, policy, Exploring::default())
     }
 
     fn decider() -> Decider {
@@ -234,7 +235,8 @@ mod tests {
     #[test]
     fn exploring_tries_every_legal_action_and_states_its_chance() {
         let mut decider = decider();
-        let case = Case { explore_rate: 0.7, ..case(Policy::Rule) };
+        let exploring = Exploring { rate: 0.7, within: 1.0 };
+        let case = Case::new(case(Policy::Rule).situation, Policy::Rule, exploring);
         let mut tried = Legal(0);
         for verdict in decider.decide(&vec![case.clone(); 200]) {
             tried.allow(verdict.action);

@@ -2,13 +2,14 @@
 //!
 //! `schemas/model.json` is generated from the tables here. Any change to them needs a new
 //! [`CONTRACT`] number, since a model that was trained on the old rows would misread the new ones.
+//! Each table begins with the columns that it had in contract 1.
 
 use std::iter;
 use std::time::Duration;
 
-use crate::{NEIGHBOURS, Room, Situation};
+use crate::{Action, NEIGHBOURS, Room, Situation};
 
-pub const CONTRACT: u32 = 1;
+pub const CONTRACT: u32 = 2;
 /// The key under which a model's ONNX metadata states its contract.
 pub const CONTRACT_KEY: &str = "dunlin.contract";
 /// The names of the model's input and output tensors.
@@ -17,7 +18,11 @@ pub const OUTPUT: &str = "probabilities";
 
 /// The length of a row. It holds the task's features, then the deciding node's, and then each
 /// neighbour's. It is padded with zeros if there are fewer than [`NEIGHBOURS`] neighbours.
-pub const FEATURES: usize = TASK.len() + (1 + NEIGHBOURS) * ROOM.len();
+pub const FEATURES: usize = TASK.len() + (1 + NEIGHBOURS) * NODE_FEATURES;
+/// Each node has the features of its [`ROOM`], and then those of its [`ROLE`].
+pub const NODE_FEATURES: usize = ROOM.len() + ROLE.len();
+/// How firmly `rule` stands by its choice for a task of which nothing is known.
+const FIRMNESS_IF_UNKNOWN: f32 = 10.0;
 
 /// One column of the row.
 #[derive(Debug)]
@@ -29,8 +34,18 @@ pub struct Feature<F> {
 
 type TaskFeature = Feature<fn(&Situation) -> f32>;
 type RoomFeature = Feature<fn(&Situation, &Room) -> f32>;
+type RoleFeature = Feature<fn(Role) -> f32>;
 
-pub const TASK: [TaskFeature; 10] = [
+/// The part that one node has in a decision.
+#[derive(Clone, Copy, Debug)]
+pub struct Role {
+    /// It is `None` for the deciding node.
+    neighbour: Option<usize>,
+    by_rule: Action,
+    firmness: f32,
+}
+
+pub const TASK: [TaskFeature; 16] = [
     Feature {
         name: "age",
         meaning: "ln(1 + milliseconds since it was dealt) / 4",
@@ -81,9 +96,23 @@ pub const TASK: [TaskFeature; 10] = [
         meaning: "neighbours on which the largest recent request could start now / 4",
         value: |task| task.gaps() as f32 / 4.0,
     },
+    Feature {
+        name: "usual_run",
+        meaning: "ln(1 + the usual milliseconds of its kind) / 4, or 0 if unknown",
+        value: |task| task.profile.map_or(0.0, |profile| log_time(profile.usual)),
+    },
+    Feature {
+        name: "crowding",
+        meaning: "with n tasks of its class on a node, it runs n to this power times as long",
+        value: |task| task.profile.map_or(0.0, |profile| profile.crowding),
+    },
+    Feature { name: "is_computing", meaning: "1 if that is its class", value: is_of_class::<0> },
+    Feature { name: "is_waiting", meaning: "1 if that is its class", value: is_of_class::<1> },
+    Feature { name: "is_disk", meaning: "1 if that is its class", value: is_of_class::<2> },
+    Feature { name: "is_memory", meaning: "1 if that is its class", value: is_of_class::<3> },
 ];
 
-pub const ROOM: [RoomFeature; 9] = [
+pub const ROOM: [RoomFeature; 21] = [
     Feature { name: "present", meaning: "1", value: |_, _| 1.0 },
     Feature {
         name: "fits",
@@ -115,26 +144,120 @@ pub const ROOM: [RoomFeature; 9] = [
         meaning: "1 if the task and the largest recent request could both start there now",
         value: |task, room| (room.free >= task.largest + 1.0).into(),
     },
-    Feature {
-        name: "preference",
-        meaning: "how much the task would rather be there, from 0 to 1",
-        value: |_, room| room.preference,
-    },
+    Feature { name: "preference", meaning: "0", value: |_, _| 0.0 },
     Feature {
         name: "age",
         meaning: "ln(1 + milliseconds since these figures were current) / 4",
         value: |_, room| log_time(room.age),
     },
+    Feature {
+        name: "slowness",
+        meaning: "ln(how many times longer than usual tasks have lately run there)",
+        value: |_, room| room.slowness,
+    },
+    Feature {
+        name: "kind_slowness",
+        meaning: "the same for tasks of this kind",
+        value: |_, room| room.kind_slowness,
+    },
+    Feature {
+        name: "pressure",
+        meaning: "ln(1 + threads from outside Dunlin that want to run, for each CPU of the host)",
+        value: |_, room| room.pressure.ln_1p(),
+    },
+    Feature {
+        name: "alike",
+        meaning: "ln(1 + tasks of its class there)",
+        value: |task, room| task.alike_in(room).ln_1p(),
+    },
+    Feature {
+        name: "computing",
+        meaning: "ln(1 + tasks of that class there)",
+        value: of_class::<0>,
+    },
+    Feature { name: "waiting", meaning: "ln(1 + tasks of that class there)", value: of_class::<1> },
+    Feature { name: "disk", meaning: "ln(1 + tasks of that class there)", value: of_class::<2> },
+    Feature { name: "memory", meaning: "ln(1 + tasks of that class there)", value: of_class::<3> },
+    Feature {
+        name: "fetch",
+        meaning: "ln(1 + the time to fetch its missing inputs / its usual run time)",
+        value: |task, room| in_usual_runs(room.fetch, task),
+    },
+    Feature {
+        name: "is_cold",
+        meaning: "1 if it is a call, and there is no worker for it there",
+        value: |_, room| room.is_cold.into(),
+    },
+    Feature {
+        name: "next_room",
+        meaning: "ln(1 + the time until a task there should end / its usual run time), or 0 if it fits",
+        value: |task, room| if room.fits() { 0.0 } else { in_usual_runs(room.next_end, task) },
+    },
+    Feature {
+        name: "finish",
+        meaning: "ln(how many times its usual run time `rule` expects it to take to finish there)",
+        value: |task, room| task.finish_factor(room).ln().min(4.0),
+    },
 ];
 
-/// Appends the [`FEATURES`] numbers for `situation` to `rows`.
-pub fn append_row(situation: &Situation, rows: &mut Vec<f32>) {
+pub const ROLE: [RoleFeature; 3] = [
+    Feature {
+        name: "is_here",
+        meaning: "1 for the deciding node",
+        value: |role| role.neighbour.is_none().into(),
+    },
+    Feature {
+        name: "rule_sends",
+        meaning: "1 if `rule` would let the task wait there or hop it there; 10 if its kind is unknown",
+        value: |role| role.if_rule_takes(role.neighbour.map_or(Action::Wait, Action::Hop)),
+    },
+    Feature {
+        name: "rule_probes",
+        meaning: "the same, if `rule` would forward the task there",
+        value: |role| role.neighbour.map_or(0.0, |it| role.if_rule_takes(Action::Forward(it))),
+    },
+];
+
+impl Role {
+    fn if_rule_takes(self, action: Action) -> f32 {
+        if self.by_rule == action { self.firmness } else { 0.0 }
+    }
+}
+
+/// The columns of a row that make up a row of an earlier or the present contract, in its order.
+pub fn columns_of(contract: u32) -> Option<Vec<usize>> {
+    let (of_task, of_node) = match contract {
+        1 => (10, 9),
+        CONTRACT => (TASK.len(), NODE_FEATURES),
+        _ => return None,
+    };
+    let starts = (0..=NEIGHBOURS).map(|node| TASK.len() + node * NODE_FEATURES);
+    Some((0..of_task).chain(starts.flat_map(|start| start..start + of_node)).collect())
+}
+
+/// Appends the [`FEATURES`] numbers for `situation` to `rows`. `by_rule` is what `rule` would do.
+pub(crate) fn append_row(situation: &Situation, by_rule: Action, rows: &mut Vec<f32>) {
     let end = rows.len() + FEATURES;
+    let firmness = if situation.profile.is_some() { 1.0 } else { FIRMNESS_IF_UNKNOWN };
     rows.extend(TASK.iter().map(|feature| (feature.value)(situation)));
-    for room in iter::once(&situation.local).chain(&situation.neighbours) {
+    for (place, room) in iter::once(&situation.local).chain(&situation.neighbours).enumerate() {
+        let role = Role { neighbour: place.checked_sub(1), by_rule, firmness };
         rows.extend(ROOM.iter().map(|feature| (feature.value)(situation, room)));
+        rows.extend(ROLE.iter().map(|feature| (feature.value)(role)));
     }
     rows.resize(end, 0.0);
+}
+
+fn is_of_class<const CLASS: usize>(task: &Situation) -> f32 {
+    task.profile.is_some_and(|profile| profile.class_index() == CLASS).into()
+}
+
+fn of_class<const CLASS: usize>(_: &Situation, room: &Room) -> f32 {
+    f32::from(room.classes[CLASS]).ln_1p()
+}
+
+fn in_usual_runs(seconds: f32, task: &Situation) -> f32 {
+    task.profile.map_or(0.0, |it| (seconds / it.usual.as_secs_f32()).ln_1p().min(4.0))
 }
 
 fn log_time(span: Duration) -> f32 {

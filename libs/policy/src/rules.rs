@@ -5,7 +5,9 @@ use rand::seq::IteratorRandom;
 use crate::action::Proposal;
 use crate::{Action, Random, Room, Situation};
 
-// The thresholds for packing were tuned in the simulator.
+// These thresholds were tuned in the simulator.
+/// Two times are taken to be the same unless one is this many times the other.
+const CLEAR_GAIN: f32 = 1.2;
 /// A controller that compares at least this many nodes packs tasks well enough by itself.
 const PACKING_COMPARED_LIMIT: u8 = 16;
 /// Packing is worth a hop only when at least this share of the cluster is in use.
@@ -26,22 +28,36 @@ pub(crate) fn heuristic(situation: &Situation, random: &mut Random) -> Proposal 
     }
 }
 
-/// Runs the task here if it fits, unless it packs better on a neighbour. If it does not fit, it hops
-/// to the emptiest neighbour for as long as that is legal, and after that probes the two emptiest.
+/// Sends the task where it should finish soonest.
+///
+/// If it fits here, it stays unless a neighbour is clearly quicker or packs it better. If it does not
+/// fit, it goes to a neighbour that has room, unless waiting here is quicker. Failing that it searches
+/// among the neighbours that are as fast as this node, by hops while those are legal and then by probes.
 pub(crate) fn rule(situation: &Situation) -> Proposal {
-    let legal = situation.legal;
-    if situation.local.fits() {
-        return match tighter_fit(situation).map(Action::Hop) {
-            Some(hop) if legal.allows(hop) => hop.into(),
-            _ => Action::Wait.into(),
+    let Situation { local, neighbours, legal, .. } = situation;
+    let finish = |index: &usize| situation.finish_factor(&neighbours[*index]);
+    let sooner = |a: &usize, b: &usize| finish(a).total_cmp(&finish(b));
+    let hops = (0..neighbours.len()).filter(|index| legal.allows(Action::Hop(*index)));
+    let here = situation.finish_factor(local);
+    let is_as_fast = |index: &usize| {
+        situation.run_factor(&neighbours[*index]) <= CLEAR_GAIN * situation.run_factor(local)
+    };
+    let best = hops.clone().min_by(sooner);
+
+    if local.fits() {
+        let tighter = || {
+            tighter_fit(situation).filter(|it| finish(it) <= here && legal.allows(Action::Hop(*it)))
         };
+        let quicker = best.filter(|best| CLEAR_GAIN * finish(best) < here);
+        return quicker.or_else(tighter).map_or(Action::Wait, Action::Hop).into();
     }
-    if legal.allows(Action::Hop(0)) {
-        return Action::Hop(0).into();
+    let is_worth_hop = |index: &usize| finish(index) < here || is_as_fast(index);
+    if let Some(index) = hops.filter(is_worth_hop).min_by(sooner) {
+        return Action::Hop(index).into();
     }
-    let mut forwards = legal.forwards();
-    match forwards.next() {
-        Some(first) => Proposal::forward(first, forwards.next()),
+    let forwards = legal.forwards().filter(is_as_fast);
+    match forwards.clone().min_by(sooner) {
+        Some(first) => Proposal::forward(first, forwards.filter(|it| *it != first).min_by(sooner)),
         None => Action::Wait.into(),
     }
 }

@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
+use dunlin_protocol::{ClassCounts, Profile};
+
 use crate::Legal;
+
+/// The share of a run that starting a worker counts for. It is small, as later calls gain by the worker.
+const WORKER_START: f32 = 0.1;
 
 /// What a policy is told about one task.
 ///
@@ -15,6 +20,7 @@ pub struct Situation {
     pub moves: u16,
     /// How long tasks of its kind have run.
     pub expected_run: Option<Duration>,
+    pub profile: Option<Profile>,
     /// The share of the cluster that had been given work when the task was dealt.
     pub load: f32,
     /// How many nodes the controller compares when it deals such a task.
@@ -39,10 +45,22 @@ pub struct Room {
     pub spare: f32,
     /// How many fit when the node is empty.
     pub capacity: f32,
-    /// How much the task would rather be there, from 0 to 1.
-    pub preference: f32,
     /// How old these figures are.
     pub age: Duration,
+    /// The logarithm of how many times longer than usual tasks have lately run there.
+    pub slowness: f32,
+    /// The same for tasks of this kind.
+    pub kind_slowness: f32,
+    /// As in [`NodeState::pressure`](dunlin_protocol::message::NodeState::pressure).
+    pub pressure: f32,
+    /// The tasks that run there, and those that the deciding node has just sent there.
+    pub classes: ClassCounts,
+    /// In how many seconds the first of those should end.
+    pub next_end: f32,
+    /// How many seconds it would take to fetch the inputs that are not known to be there.
+    pub fetch: f32,
+    /// The task is a call, and there is no worker for it there.
+    pub is_cold: bool,
 }
 
 impl Room {
@@ -57,6 +75,35 @@ impl Room {
 }
 
 impl Situation {
+    /// How many tasks of this task's class are on that node.
+    pub fn alike_in(&self, room: &Room) -> f32 {
+        self.profile.map_or(0.0, |profile| room.classes[profile.class_index()].into())
+    }
+
+    /// How many times its usual time the task should run for on that node, with the delay that it would
+    /// cause to the tasks beside it.
+    pub fn run_factor(&self, room: &Room) -> f32 {
+        let Some(profile) = self.profile else { return 1.0 };
+        let speed =
+            room.kind_slowness.exp() * (room.pressure / room.slowness.exp()).max(1.0).sqrt();
+        if profile.crowding == 0.0 {
+            return speed;
+        }
+        // In a full node, some of the tasks that are there now will have gone when this one starts.
+        let staying = if room.fits() { 1.0 } else { 1.0 - 1.0 / room.capacity.max(1.0) };
+        let alike = 1.0 + staying * self.alike_in(room);
+        speed * alike.powf(profile.crowding) * (1.0 + profile.harm(alike))
+    }
+
+    /// How many times its usual time the task should take to finish on that node.
+    pub fn finish_factor(&self, room: &Room) -> f32 {
+        let ahead = if room.fits() { 0.0 } else { (1.0 - room.spare).max(0.1) };
+        let wait = ahead / room.capacity.max(1.0) * room.slowness.exp();
+        let Some(profile) = self.profile else { return wait + 1.0 };
+        let fetch = room.fetch / profile.usual.as_secs_f32();
+        wait + fetch + WORKER_START * f32::from(room.is_cold) + self.run_factor(room)
+    }
+
     /// How many neighbours have room for the largest recent request.
     pub fn gaps(&self) -> usize {
         self.neighbours.iter().filter(|room| room.free >= self.largest).count()

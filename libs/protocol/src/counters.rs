@@ -36,6 +36,10 @@ counters! {
     hops,
     /// Decisions of any kind that a model made.
     by_model,
+    /// Those of them that differed from what `rule` would have done.
+    overrides,
+    /// The milliseconds that the model expected those to save.
+    saved_ms,
     /// Deals received, plus probes, answers, confirmations, cancellations and hops sent. A message
     /// counts once for each task that it names.
     messages,

@@ -26,7 +26,8 @@ pub struct Origin {
 }
 
 /// The mean cost of placing a task under a candidate model, and under the active model. A cost runs
-/// from 0, for a task that starts at once and delays no other, to 1 for a task that waits a second.
+/// from 0 to 1. It is a half for a task that finishes in the usual time for its kind, and two thirds
+/// for one that takes twice as long.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Comparison {

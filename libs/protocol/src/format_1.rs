@@ -300,6 +300,7 @@ impl Upgrade for Exit {
             stderr: self.stderr.upgrade(),
             artifact: live::Artifact::Format1 { files: self.files.upgrade() },
             killed: Vec::new(),
+            usage: None,
         }
     }
 }

@@ -35,6 +35,17 @@ pub struct JobOptions {
     pub transient: bool,
     #[serde(default)]
     pub parent: Option<Parent>,
+    #[serde(default)]
+    pub layout: Option<Layout>,
+}
+
+/// How a user wants a job's tasks shared among the nodes, whatever is quickest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Layout {
+    /// Evenly.
+    Spread,
+    /// On as few nodes as possible.
+    Pack,
 }
 
 /// The call that submitted a job.
@@ -67,6 +78,7 @@ impl Default for JobOptions {
             hidden: false,
             transient: false,
             parent: None,
+            layout: None,
         }
     }
 }

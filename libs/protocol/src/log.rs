@@ -56,6 +56,19 @@ pub struct Outcome {
     pub harm: f32,
     /// Whether the node that the task reached was able to run it.
     pub ran: bool,
+    /// It is `None` in the log of a release that judged only the time to start.
+    #[serde(default)]
+    pub run: Option<RunTimes>,
+}
+
+/// How a task's run compared with others of its kind.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunTimes {
+    /// The time from when the task was given room until it ended.
+    pub took: Duration,
+    pub usual: Duration,
+    /// How much it is thought to have delayed the tasks beside it.
+    pub delayed_others: Duration,
 }
 
 /// A choice with the label that it is trained on.
@@ -70,8 +83,8 @@ pub struct Sample {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Labelled {
     pub samples: Vec<Sample>,
-    /// How long each task took to place, from deal to start.
-    pub waits: Vec<Duration>,
+    /// For each task, how much longer than is normal for its kind it took from deal to finish.
+    pub delays: Vec<Duration>,
 }
 
 impl LogRecord {

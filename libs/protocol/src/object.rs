@@ -49,6 +49,9 @@ pub struct Endpoint {
 pub type HostId = u32;
 
 impl ObjectId {
+    /// The rate that a transfer is assumed to have, in bytes a second.
+    pub const TRANSFER_RATE: f64 = 100e6;
+
     pub fn of(bytes: &[u8]) -> Self {
         ObjectHasher::default().update(bytes).finish()
     }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::display::display_as_serialized;
-use crate::{AttemptId, ModelVersion, NodeId, ObjectId, TaskId, Value};
+use crate::{AttemptId, ModelVersion, NodeId, ObjectId, TaskId, Usage, Value};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskResult {
@@ -36,6 +36,9 @@ pub struct Exit {
     /// A tar archive of the files that a graph's task hands to those that follow it.
     #[serde(default)]
     pub outputs: Option<Value>,
+    /// It is `None` for a run that was not measured.
+    #[serde(default)]
+    pub usage: Option<Box<Usage>>,
 }
 
 /// What a task made. Unlike the task's logs, it is kept for as long as the job is.
@@ -157,6 +160,7 @@ impl TaskResult {
             + self.exit.outputs.as_ref().map_or(0, Value::bytes)
             + self.exit.artifact.object().map_or(0, |_| 48)
             + self.exit.killed.iter().map(String::len).sum::<usize>()
+            + self.exit.usage.as_ref().map_or(0, |_| 48)
             + 24 * self.path.len()
     }
 }
@@ -172,6 +176,7 @@ impl Exit {
             artifact: Artifact::Nothing,
             killed: Vec::new(),
             outputs: None,
+            usage: None,
         }
     }
 

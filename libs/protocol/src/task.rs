@@ -6,7 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::spans::Sampling;
-use crate::{AttemptId, Input, Inputs, ObjectId, Policy, RunId, Step, TaskId, Template, Value};
+use crate::{
+    AttemptId, Input, Inputs, ObjectId, Policy, Profile, RunId, Step, TaskId, Template, Value,
+};
 
 /// Consecutive tasks of one job, sent as one template and a range.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,6 +71,7 @@ pub struct Attempt {
     pub penalty: Duration,
     /// How long tasks of the same kind have taken.
     pub expected: Option<Duration>,
+    pub profile: Option<Profile>,
     /// The fraction of the cluster that was already taken when the task was dealt.
     pub load: f32,
     /// How many nodes the controller would compare when it deals this task.
@@ -78,6 +81,9 @@ pub struct Attempt {
     pub dealt_ahead: bool,
     /// Whether the task may run only on the node that it was dealt to.
     pub pinned: bool,
+    /// Whether the controller had a reason for its choice of node that the nodes cannot see. The task
+    /// then leaves only a node that has no room for it.
+    pub keeps_place: bool,
     /// The task stays on the node that it was dealt to until it is this old, to make use of that
     /// node's caches.
     pub stay_for: Duration,

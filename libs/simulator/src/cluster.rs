@@ -5,17 +5,23 @@ use std::time::Duration;
 
 use dunlin_policy::{Model, ModelError, Seed};
 use dunlin_protocol::Resources;
+use dunlin_workload::Arrival;
+
+use crate::fleet::{Fleet, TrueSpeeds};
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
     /// Each node's capacity.
     pub nodes: Vec<Resources>,
+    pub fleet: Fleet,
     /// How long each message takes, including those to and from Redis.
     pub delay: Duration,
     /// The bytes a second that each link carries in each direction. Only objects are limited by it.
     pub bandwidth: u64,
     /// How long a write to the journal takes.
     pub store_time: Duration,
+    /// How much of the controller's one thread each task takes.
+    pub controller_time: Duration,
     /// How long a task takes to start once it has room.
     pub spawn_time: Duration,
     pub node: dunlin_node::Settings,
@@ -30,12 +36,16 @@ pub struct Cluster {
 impl Cluster {
     /// The default, which is about what Gigabit Ethernet carries.
     pub const BANDWIDTH: u64 = 112 << 20;
+    /// The default, which is what a command was measured to cost a live controller.
+    pub const CONTROLLER_TIME: Duration = Duration::from_micros(45);
 
-    /// A cluster with the live services' default settings, in which a message takes half a
+    /// A cluster of equal speeds and the live services' default settings, in which a message takes half a
     /// millisecond, and writes and spawns take no time.
     pub fn new(nodes: Vec<Resources>, seed: Seed) -> Self {
         Self {
             nodes,
+            fleet: Fleet::Equal,
+            controller_time: Self::CONTROLLER_TIME,
             delay: Duration::from_micros(500),
             bandwidth: Self::BANDWIDTH,
             store_time: Duration::ZERO,
@@ -52,6 +62,10 @@ impl Cluster {
     pub fn cpus(&self) -> f64 {
         self.nodes.iter().map(Resources::cpus).sum()
     }
+
+    pub(crate) fn true_speeds(&self, tasks: &[Arrival]) -> TrueSpeeds {
+        TrueSpeeds::new(self.fleet, self.nodes.len(), tasks, self.seed)
+    }
 }
 
 /// One model that all the nodes of a simulation use in turn.
@@ -61,6 +75,10 @@ pub struct SharedModel(Arc<Mutex<Box<dyn Model>>>);
 impl SharedModel {
     pub fn new(model: Box<dyn Model>) -> Self {
         Self(Arc::new(Mutex::new(model)))
+    }
+
+    pub(crate) fn replace(&self, model: Box<dyn Model>) {
+        *self.0.lock().expect("the model did not panic earlier") = model;
     }
 }
 

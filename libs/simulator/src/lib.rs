@@ -5,8 +5,8 @@
 //! things do.
 //!
 //! Both drive the same state machines as the live services, and the first uses the same features
-//! and model too, so their results are results about the product. Sparrow and a central queue are
-//! modelled for comparison.
+//! and model too, so their results are results about the product. Sparrow, HEFT and a central queue
+//! are modelled for comparison.
 
 pub mod faults;
 pub mod published;
@@ -15,6 +15,7 @@ mod agenda;
 mod alarm;
 mod cluster;
 mod controller;
+mod fleet;
 mod schedulers;
 #[cfg(test)]
 mod tests;
@@ -23,4 +24,5 @@ pub use dunlin_backlog::{JobOrder, Settings as ControllerSettings};
 pub use dunlin_node::Settings as NodeSettings;
 
 pub use crate::cluster::{Cluster, SharedModel};
+pub use crate::fleet::Fleet;
 pub use crate::schedulers::{Measurements, Sampling, Scheduler};

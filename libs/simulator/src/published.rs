@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use dunlin_policy::Seed;
 use dunlin_protocol::{Policy, Resources};
-use dunlin_workload::{Arrival, Percentiles, Workload};
+use dunlin_workload::{Arrival, Percentiles, Served, Workload};
 use rand::RngExt;
 use rand_distr::Exp1;
 
@@ -22,16 +22,17 @@ pub fn supermarket(choices: usize, load: f64, tasks: usize, seed: Seed) -> f64 {
 
     let mut cluster = Cluster::new(vec![Resources::new(1.0, 0); 100], seed);
     cluster.delay = Duration::ZERO;
+    cluster.controller_time = Duration::ZERO;
+    cluster.controller.follows_speed = false;
     cluster.controller.neighbours = 0;
     cluster.controller.deal_sample = choices;
     cluster.controller.lookahead = Duration::from_hours(1);
 
     let mean_run_time = Duration::from_millis(MEAN_RUN_MILLIS.into());
     let workload = exponential_jobs(tasks, 1, mean_run_time, load, &cluster);
-    let waits = Scheduler::Dunlin(Policy::Rule).run(&cluster, &workload).waits;
-    let measured = workload.tasks().iter().zip(waits).skip(tasks / 10);
-    let response_times = measured.filter_map(|(task, wait)| Some(wait? + task.duration));
-    Percentiles::of(response_times.collect()).mean / f64::from(MEAN_RUN_MILLIS)
+    let served = Scheduler::Dunlin(Policy::Rule).run(&cluster, &workload).served;
+    let response_times = served.into_iter().skip(tasks / 10).flatten().map(Served::taken);
+    Percentiles::of_times(response_times).mean / f64::from(MEAN_RUN_MILLIS)
 }
 
 /// The simulation in Sparrow's paper: nodes of 4 slots at 80% load, and jobs of 100 tasks that
@@ -42,13 +43,10 @@ pub fn sparrow(scheduler: Scheduler, nodes: usize, jobs: usize, seed: Seed) -> f
 
     let cluster = Cluster::new(vec![Resources::new(4.0, 0); nodes], seed);
     let workload = exponential_jobs(jobs, JOB_SIZE, Duration::from_millis(100), 0.8, &cluster);
-    let waits = scheduler.run(&cluster, &workload).waits;
-    let measured = workload.tasks().chunks(JOB_SIZE).zip(waits.chunks(JOB_SIZE)).skip(jobs / 4);
-    let response_times = measured.filter_map(|(tasks, waits)| {
-        let longest_wait = waits.iter().flatten().max()?;
-        Some(*longest_wait + tasks[0].duration)
-    });
-    Percentiles::of(response_times.collect()).p50
+    let served = scheduler.run(&cluster, &workload).served;
+    let measured = served.chunks(JOB_SIZE).skip(jobs / 4);
+    let response_times = measured.filter_map(|job| job.iter().flatten().map(|it| it.taken()).max());
+    Percentiles::of_times(response_times).p50
 }
 
 /// Jobs with Poisson arrivals and exponential durations, each of `job_size` equal tasks of one CPU.

@@ -9,7 +9,7 @@ use dunlin_protocol::{Deadline, Resources};
 pub struct Arrival {
     /// When the task arrives, counted from the arrival of the workload's first task.
     pub at: Duration,
-    /// How long the task runs. No scheduler is told this.
+    /// How long the task runs, alone on a node that is not slow. Dunlin is not told this.
     pub duration: Duration,
     pub needs: Resources,
     /// Tasks with the same number are one job.
@@ -27,6 +27,21 @@ pub struct DeadlineSpec {
     pub deadline: Deadline,
     /// How long each task is said to run, which may differ from how long it does.
     pub estimate: Option<Duration>,
+}
+
+/// How one task fared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Served {
+    /// The time from its arrival to its start.
+    pub wait: Duration,
+    pub ran: Duration,
+}
+
+impl Served {
+    /// The time from its arrival to its end.
+    pub fn taken(self) -> Duration {
+        self.wait + self.ran
+    }
 }
 
 impl Arrival {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use dunlin_protocol::{Deadline, Sensitivity};
 use serde::Serialize;
 
-use crate::arrival::Arrival;
+use crate::arrival::{Arrival, Served};
 
 /// How one job fared against its deadline.
 #[derive(Clone, Copy, Debug)]
@@ -32,16 +32,14 @@ pub struct DeadlineTotals {
 }
 
 impl DeadlineOutcome {
-    /// The outcome of each job that has a deadline. `waits` has each task's wait, or `None` if the
-    /// task did not finish.
-    pub fn by_job(tasks: &[Arrival], waits: &[Option<Duration>]) -> BTreeMap<u32, Self> {
+    /// The outcome of each job that has a deadline. `served` has `None` for a task that did not finish.
+    pub fn by_job(tasks: &[Arrival], served: &[Option<Served>]) -> BTreeMap<u32, Self> {
         let mut outcomes = BTreeMap::new();
         for (job, indices) in jobs_with_deadlines(tasks) {
             let first = &tasks[indices[0]];
             let deadline = first.deadline_spec.as_ref().expect("the job has a deadline").deadline;
             let finish = |&index: &usize| {
-                let Arrival { at, duration, .. } = tasks[index];
-                waits[index].map_or(Duration::MAX, |wait| at - first.at + wait + duration)
+                served[index].map_or(Duration::MAX, |it| tasks[index].at - first.at + it.taken())
             };
             let taken = indices.iter().map(finish).fold(Duration::ZERO, Duration::max);
             let cpu_seconds = || indices.iter().map(|&index| tasks[index].cpu_seconds()).sum();

@@ -34,15 +34,19 @@ pub enum Shape {
     HeavyTails,
     /// Like `HeavyTails`, but in jobs of 1 to 1,000 tasks of one kind that arrive together.
     Jobs,
+    /// Poisson arrivals of one CPU, in eight equally common kinds whose median durations run from 50
+    /// to 400 ms.
+    Kinds,
 }
 
 impl Shape {
-    pub const ALL: [(&str, Self); 5] = [
+    pub const ALL: [(&str, Self); 6] = [
         ("uniform", Self::Uniform),
         ("mixed", Self::Mixed),
         ("bursts", Self::Bursts),
         ("heavy-tails", Self::HeavyTails),
         ("jobs", Self::Jobs),
+        ("kinds", Self::Kinds),
     ];
 
     /// Generates at least one task and at most [`TASKS_MAX`](crate::TASKS_MAX), which the caller
@@ -65,11 +69,16 @@ impl Shape {
             let speed = if is_bursting { BURST_SPEED } else { 1.0 };
             seconds += arrivals.sample::<f64, _>(Exp1) / speed;
 
-            let cpus = if self == Self::Uniform { 1.0 } else { draw_mixed_cpus(&mut sizes) };
+            let cpus = if matches!(self, Self::Uniform | Self::Kinds) {
+                1.0
+            } else {
+                draw_mixed_cpus(&mut sizes)
+            };
             let job_size = if self == Self::Jobs { draw_job_size(&mut sizes) } else { 1 };
             let kind = match self {
                 Self::Uniform | Self::Mixed | Self::Bursts => Kind::SINGLE,
                 Self::HeavyTails | Self::Jobs => Kind::draw_heavy_tailed(&mut durations),
+                Self::Kinds => Kind::draw_one_of_eight(&mut durations),
             };
             let job = tasks.len() as u32;
             for _ in 0..job_size.min(task_count - tasks.len()) {
@@ -100,6 +109,12 @@ impl Kind {
     fn draw_heavy_tailed(random: &mut Random) -> Self {
         let number = (random.random::<f64>().powi(3) * KINDS as f64) as usize;
         let median_seconds = 0.005 * 1000f64.powf(number as f64 / (KINDS - 1) as f64);
+        Self { number, median_seconds, sigma: 0.5, longest_seconds: 10.0 }
+    }
+
+    fn draw_one_of_eight(random: &mut Random) -> Self {
+        let number = random.random_range(0..8);
+        let median_seconds = 0.05 * 8f64.powf(number as f64 / 7.0);
         Self { number, median_seconds, sigma: 0.5, longest_seconds: 10.0 }
     }
 

@@ -15,7 +15,7 @@ mod wfformat;
 mod workflow;
 mod workload;
 
-pub use crate::arrival::{Arrival, DeadlineSpec};
+pub use crate::arrival::{Arrival, DeadlineSpec, Served};
 pub use crate::deadlines::{DeadlineOutcome, DeadlineTotals};
 pub use crate::error::WorkloadError;
 pub use crate::generator::Shape;

@@ -8,10 +8,13 @@ use dunlin_protocol::message::Counters;
 use dunlin_protocol::units::milliseconds;
 use serde::Serialize;
 
-use crate::arrival::Arrival;
+use crate::arrival::{Arrival, Served};
 use crate::deadlines::{DeadlineOutcome, DeadlineTotals};
 use crate::workflow::{BytesMoved, WorkflowTotals};
 use crate::workload::Workload;
+
+/// For its stretch, a task is taken to last at least this long.
+const STRETCHED_MIN: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Summary {
@@ -20,10 +23,14 @@ pub struct Summary {
     /// Deals, probes, answers, confirms, cancels and hops. A message counts once for each task in
     /// it.
     pub messages_per_task: f64,
-    /// The time from a task's planned arrival to its start.
+    /// The time from a task's planned arrival to its start. In a workflow, it counts from the end of
+    /// the task's last parent.
     pub wait_ms: Percentiles,
-    /// How much later a job's last task finished than it would have if no task had waited.
+    /// How much later a job's last task finished than it would have if no task had waited or
+    /// been slowed.
     pub job_delay_ms: Percentiles,
+    /// How many times its duration a task took to wait and to run.
+    pub stretch: Percentiles,
     /// Decisions and other traffic, summed over the nodes.
     pub counters: Counters,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -32,8 +39,7 @@ pub struct Summary {
     pub workflow: Option<WorkflowTotals>,
 }
 
-/// The mean and the nearest-rank percentiles of some times, in milliseconds. With no times, all are
-/// zero.
+/// The mean and the nearest-rank percentiles of some numbers. With no numbers, all are zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Percentiles {
     pub mean: f64,
@@ -44,51 +50,44 @@ pub struct Percentiles {
 }
 
 impl Summary {
-    /// `waits` has each task's wait, or `None` if the task did not finish.
-    pub fn new(tasks: &[Arrival], waits: &[Option<Duration>], counters: Counters) -> Self {
-        Self::after(Duration::ZERO, tasks, waits, counters)
-    }
-
-    /// Like [`new`](Self::new), but tasks that arrive within `warm_up` are left out of the
-    /// percentiles.
-    pub fn after(
-        warm_up: Duration,
-        tasks: &[Arrival],
-        waits: &[Option<Duration>],
+    /// `served` has `None` for a task that did not finish. Tasks that arrive within `warm_up` are left
+    /// out of the percentiles.
+    pub fn new(
+        workload: &Workload,
+        served: &[Option<Served>],
         counters: Counters,
+        moved: BytesMoved,
+        warm_up: Duration,
     ) -> Self {
+        let tasks = workload.tasks();
         let first = tasks.partition_point(|task| task.at < warm_up);
+        let since_ready = workload.since_ready(served);
+        let counted = || {
+            let all = tasks.iter().zip(&since_ready).skip(first);
+            all.filter_map(|(task, served)| Some((task, (*served)?)))
+        };
+        let stretch = |(task, served): (&Arrival, Served)| {
+            served.taken().div_duration_f64(task.duration.max(STRETCHED_MIN)).max(1.0)
+        };
+        let totals = workload.workflow().map(|_| WorkflowTotals::new(served, moved));
+        let job_delays = match workload.workflow().zip(totals) {
+            Some((workflow, totals)) => {
+                let makespan = Duration::from_secs_f64(totals.makespan_s);
+                vec![makespan.saturating_sub(workflow.critical_path(tasks))]
+            }
+            None => job_delays(counted()),
+        };
         let messages_per_task = counters.messages as f64 / tasks.len() as f64;
         Self {
             tasks: tasks.len(),
-            finished: waits.iter().flatten().count(),
+            finished: served.iter().flatten().count(),
             messages_per_task: (messages_per_task * 100.0).round() / 100.0,
-            wait_ms: Percentiles::of(waits[first..].iter().flatten().copied().collect()),
-            job_delay_ms: Percentiles::of(job_delays(&tasks[first..], &waits[first..])),
+            wait_ms: Percentiles::of_times(counted().map(|(_, served)| served.wait)),
+            job_delay_ms: Percentiles::of_times(job_delays),
+            stretch: Percentiles::of(counted().map(stretch).collect()),
             counters,
-            deadlines: DeadlineTotals::of(DeadlineOutcome::by_job(tasks, waits).into_values()),
-            workflow: None,
-        }
-    }
-
-    /// Adds the figures of a workflow, if the workload is one. `starts` are the waits that this was made
-    /// from. A task's wait then counts only from the end of its last parent.
-    pub fn with_workflow(
-        self,
-        workload: &Workload,
-        starts: &[Option<Duration>],
-        moved: BytesMoved,
-    ) -> Self {
-        let Some(workflow) = workload.workflow() else { return self };
-        let tasks = workload.tasks();
-        let totals = WorkflowTotals::new(tasks, starts, moved);
-        let delay = Duration::from_secs_f64(totals.makespan_s)
-            .saturating_sub(workflow.critical_path(tasks));
-        Self {
-            wait_ms: Percentiles::of(workflow.waits(tasks, starts).into_iter().flatten().collect()),
-            job_delay_ms: Percentiles::of(vec![delay]),
-            workflow: Some(totals),
-            ..self
+            deadlines: DeadlineTotals::of(DeadlineOutcome::by_job(tasks, served).into_values()),
+            workflow: totals,
         }
     }
 
@@ -103,7 +102,7 @@ impl Summary {
 }
 
 /// Each job's delay, going by those of its tasks that finished.
-fn job_delays(tasks: &[Arrival], waits: &[Option<Duration>]) -> Vec<Duration> {
+fn job_delays<'a>(tasks: impl Iterator<Item = (&'a Arrival, Served)>) -> Vec<Duration> {
     #[derive(Default)]
     struct LastFinish {
         without_waits: Duration,
@@ -111,13 +110,12 @@ fn job_delays(tasks: &[Arrival], waits: &[Option<Duration>]) -> Vec<Duration> {
     }
 
     let mut jobs = BTreeMap::<u32, LastFinish>::new();
-    for (task, wait) in tasks.iter().zip(waits) {
-        let Some(wait) = *wait else { continue };
+    for (task, served) in tasks {
         let last = jobs.entry(task.job).or_default();
         last.without_waits = last.without_waits.max(task.at + task.duration);
-        last.actual = last.actual.max(task.at + wait + task.duration);
+        last.actual = last.actual.max(task.at + served.taken());
     }
-    jobs.into_values().map(|last| last.actual - last.without_waits).collect()
+    jobs.into_values().map(|last| last.actual.saturating_sub(last.without_waits)).collect()
 }
 
 impl fmt::Display for Summary {
@@ -128,7 +126,10 @@ impl fmt::Display for Summary {
             "{:14}{:>10}{:>10}{:>10}{:>10}{:>10}",
             "", "mean", "p50", "p90", "p99", "p99.9"
         )?;
-        for (name, figures) in [("wait, ms", self.wait_ms), ("job delay, ms", self.job_delay_ms)] {
+        let Self { wait_ms, job_delay_ms, stretch, .. } = *self;
+        for (name, figures) in
+            [("wait, ms", wait_ms), ("job delay, ms", job_delay_ms), ("stretch", stretch)]
+        {
             let Percentiles { mean, p50, p90, p99, p999 } = figures;
             writeln!(f, "{name:14} {mean:9.2} {p50:9.2} {p90:9.2} {p99:9.2} {p999:9.2}")?;
         }
@@ -155,14 +156,19 @@ impl fmt::Display for Summary {
 }
 
 impl Percentiles {
-    pub fn of(mut values: Vec<Duration>) -> Self {
+    /// They are in milliseconds.
+    pub fn of_times(times: impl IntoIterator<Item = Duration>) -> Self {
+        Self::of(times.into_iter().map(milliseconds).collect())
+    }
+
+    fn of(mut values: Vec<f64>) -> Self {
         if values.is_empty() {
             return Self::default();
         }
-        values.sort_unstable();
-        let at =
-            |permille: usize| milliseconds(values[(values.len() * permille).div_ceil(1000) - 1]);
-        let mean = milliseconds(values.iter().sum::<Duration>().div_f64(values.len() as f64));
+        values.sort_unstable_by(f64::total_cmp);
+        let rounded = |value: f64| (value * 1000.0).round() / 1000.0;
+        let at = |permille: usize| rounded(values[(values.len() * permille).div_ceil(1000) - 1]);
+        let mean = rounded(values.iter().sum::<f64>() / values.len() as f64);
         Self { mean, p50: at(500), p90: at(900), p99: at(990), p999: at(999) }
     }
 }
@@ -173,7 +179,7 @@ mod tests {
 
     #[test]
     fn percentiles_are_by_nearest_rank() {
-        let percentiles = Percentiles::of((1..=1000).rev().map(Duration::from_millis).collect());
+        let percentiles = Percentiles::of_times((1..=1000).rev().map(Duration::from_millis));
         assert_eq!(
             percentiles,
             Percentiles { mean: 500.5, p50: 500.0, p90: 900.0, p99: 990.0, p999: 999.0 }
@@ -184,9 +190,14 @@ mod tests {
     fn a_wait_delays_a_job_only_if_it_moves_the_last_finish() {
         let workload =
             Workload::parse("w.csv", b"arrival,duration,job\n0,1,a\n0,5,a\n0,1,b\n").unwrap();
-        let waits = [Some(Duration::from_secs(3)), Some(Duration::from_secs(1)), None];
+        let served = |wait, ran| {
+            Some(Served { wait: Duration::from_secs(wait), ran: Duration::from_secs(ran) })
+        };
+        let served = [served(3, 2), served(1, 5), None];
+        let counters = Counters { messages: 6, ..Counters::default() };
         let summary =
-            Summary::new(workload.tasks(), &waits, Counters { messages: 6, ..Counters::default() });
+            Summary::new(&workload, &served, counters, BytesMoved::default(), Duration::ZERO);
+        assert_eq!((summary.stretch.p50, summary.stretch.p99), (1.2, 5.0));
         assert_eq!((summary.finished, summary.messages_per_task), (2, 2.0));
         assert_eq!((summary.wait_ms.p99, summary.job_delay_ms.p99), (3000.0, 1000.0));
     }

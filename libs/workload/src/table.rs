@@ -231,9 +231,10 @@ mod tests {
         let workload = Workload::parse("w.csv", file.as_bytes()).unwrap();
         let jobs: Vec<_> = workload.submissions().map(|job| job.tasks).collect();
         assert_eq!(jobs, [vec![0, 2], vec![1]]);
-        let waits = [Some(std::time::Duration::from_millis(500)); 3];
-        let totals =
-            crate::Summary::new(workload.tasks(), &waits, Default::default()).deadlines.unwrap();
+        let [wait, ran] = [500, 1000].map(std::time::Duration::from_millis);
+        let served = [Some(crate::Served { wait, ran }); 3];
+        let outcomes = crate::DeadlineOutcome::by_job(workload.tasks(), &served);
+        let totals = crate::DeadlineTotals::of(outcomes.into_values()).unwrap();
         assert_eq!((totals.jobs, totals.met, totals.value_kept), (1, 0, 6.0));
     }
 

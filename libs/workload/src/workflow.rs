@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::arrival::Arrival;
+use crate::arrival::{Arrival, Served};
 
 /// It has a step for each task of its workload, and each step comes after its parents.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,26 +60,21 @@ impl Workflow {
         ends.into_iter().max().unwrap_or_default()
     }
 
-    /// Given how long after the submission each task started, returns how long it had been since its
-    /// last parent ended.
-    pub(crate) fn waits(
-        &self,
-        tasks: &[Arrival],
-        starts: &[Option<Duration>],
-    ) -> Vec<Option<Duration>> {
-        let wait = |(step, start): (&Step, &Option<Duration>)| {
-            let ends =
-                step.parents.iter().filter_map(|it| Some(starts[*it]? + tasks[*it].duration));
-            Some((*start)?.saturating_sub(ends.max().unwrap_or_default()))
+    pub(crate) fn since_ready(&self, served: &[Option<Served>]) -> Vec<Option<Served>> {
+        let since_ready = |(step, own): (&Step, &Option<Served>)| {
+            let ready = step.parents.iter().filter_map(|it| Some(served[*it]?.taken())).max();
+            own.map(|own| Served {
+                wait: own.wait.saturating_sub(ready.unwrap_or_default()),
+                ..own
+            })
         };
-        self.0.iter().zip(starts).map(wait).collect()
+        self.0.iter().zip(served).map(since_ready).collect()
     }
 }
 
 impl WorkflowTotals {
-    pub(crate) fn new(tasks: &[Arrival], starts: &[Option<Duration>], moved: BytesMoved) -> Self {
-        let ends =
-            tasks.iter().zip(starts).filter_map(|(task, start)| Some((*start)? + task.duration));
+    pub(crate) fn new(served: &[Option<Served>], moved: BytesMoved) -> Self {
+        let ends = served.iter().flatten().map(|served| served.taken());
         Self {
             makespan_s: ends.max().unwrap_or_default().as_millis() as f64 / 1000.0,
             bytes_moved: moved.between_nodes + moved.from_store,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use dunlin_protocol::Resources;
 use flate2::read::MultiGzDecoder;
 
-use crate::arrival::Arrival;
+use crate::arrival::{Arrival, Served};
 use crate::error::WorkloadError;
 use crate::limits::{BYTES_MAX, SECONDS_MAX, TASKS_MAX};
 use crate::submissions::{self, Submission};
@@ -67,13 +67,9 @@ impl Workload {
         Ok(workload)
     }
 
-    /// Takes the time from each task's arrival to its start. For a workflow, returns the time from the
-    /// end of its last parent instead.
-    pub fn waits_when_ready(&self, waits: Vec<Option<Duration>>) -> Vec<Option<Duration>> {
-        match &self.workflow {
-            Some(workflow) => workflow.waits(&self.tasks, &waits),
-            None => waits,
-        }
+    /// For a workflow, makes each wait count from the end of the task's last parent.
+    pub fn since_ready(&self, served: &[Option<Served>]) -> Vec<Option<Served>> {
+        self.workflow().map_or_else(|| served.to_vec(), |workflow| workflow.since_ready(served))
     }
 
     pub fn workflow(&self) -> Option<&Workflow> {

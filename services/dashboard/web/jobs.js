@@ -1,12 +1,28 @@
 // Three views: the list of jobs, one job with its tasks, and one task.
 
-import { ask, bar, card, count, duration, facts, html, link, note, state, table, wide } from "./page.js";
+import { amount, ask, bar, bytes, card, count, duration, facts, html, link, note, state, table, wide } from "./page.js";
 
 const TASKS_SHOWN = 50;
 const STATES = ["pending", "running", "succeeded", "failed", "cancelled", "lost"];
 
 const total = (counts) => STATES.reduce((sum, name) => sum + counts[name], 0);
 const done = (counts) => counts.succeeded + counts.failed + counts.lost;
+
+const size = (value) => (value == null ? null : bytes(value));
+
+// A task's peak memory, beside its limit if it has one.
+const memory = ({ peak_memory_bytes: peak, asked_memory_bytes: limit }) =>
+  peak == null ? null : bytes(peak) + (limit ? ` of ${bytes(limit)}` : "");
+
+const usageFigures = (usage) => ({
+  "Mean run": duration(usage.mean_run_ms),
+  "Longest run": duration(usage.longest_run_ms),
+  "Mean CPUs": `${amount(usage.mean_cpus)} of ${amount(usage.asked_cpus)}`,
+  "Most CPUs": amount(usage.most_cpus),
+  "Peak memory": memory(usage),
+  Read: bytes(usage.read_bytes),
+  Written: bytes(usage.written_bytes),
+});
 
 export const jobTable = (jobs) =>
   table(
@@ -48,6 +64,8 @@ export async function job(job, query) {
     Attempts: (task) => task.attempts,
     Wait: (task) => duration(task.wait_ms),
     Run: (task) => duration(task.run_ms),
+    "CPU time": (task) => duration(task.cpu_ms),
+    Memory: memory,
     Input: (task) => task.input,
     Reason: (task) => task.reason,
   };
@@ -61,6 +79,7 @@ export async function job(job, query) {
   return [
     html("h1", {}, `Job ${status.job}: `, status.command),
     wide(null, facts(figures), [status.reason, status.deadline?.reason].map((reason) => reason && note(reason))),
+    ...(status.usage ? [wide("What its finished tasks used", facts(usageFigures(status.usage)))] : []),
     wide(
       "Tasks",
       html("nav", {}, filters),
@@ -94,6 +113,11 @@ export async function task(job, index) {
     "Exit code": task.exit_code,
     Wait: duration(task.wait_ms),
     Run: duration(task.run_ms),
+    "CPUs asked for": amount(task.asked_cpus),
+    "CPU time": duration(task.cpu_ms),
+    "Peak memory": memory(task),
+    Read: size(task.read_bytes),
+    Written: size(task.written_bytes),
   };
   return [
     html("h1", {}, link(`jobs/${job}`, `Job ${job}`), `, task ${index}`),

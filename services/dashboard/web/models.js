@@ -1,10 +1,35 @@
 // The view of the learned policy's models, with the evidence for each.
 
 import { lines } from "./charts.js";
-import { amount, ask, card, count, link, note, state, table, wide } from "./page.js";
+import { amount, ask, card, count, duration, facts, link, note, state, table, wide } from "./page.js";
+
+function lessons(learnt) {
+  const speeds = {
+    Node: (speed) => speed.node,
+    Kind: (speed) => speed.kind ?? "all",
+    "Times as long": (speed) => amount(speed.factor),
+  };
+  const kinds = {
+    Kind: (kind) => kind.kind,
+    Class: (kind) => kind.class,
+    "Usual run": (kind) => duration(kind.usual_ms),
+    "Times as long beside one of its class": (kind) => amount(kind.crowding),
+  };
+  const changes = {
+    "Dealt to a quicker node": count(learnt.steered),
+    "Expected saving": duration(learnt.steered_saved_ms),
+    "The model overrode the rule": count(learnt.overrides),
+    "Its expected saving": duration(learnt.overrides_saved_ms),
+  };
+  return [
+    wide("What learning has changed", facts(changes)),
+    card("Slow and fast nodes", table(learnt.speeds, speeds, "No node is known to differ.")),
+    card("Kinds of task", table(learnt.kinds, kinds, "No task has been measured.")),
+  ];
+}
 
 export async function models(version) {
-  const { models } = await ask("model.list");
+  const { models, learnt } = await ask("model.list");
   const shown = models.find((model) => `${model.version}` === version) ?? models.at(-1);
   const { curves, held_back } = shown.origin;
   const series = Object.entries(curves).map(([name, losses]) => [
@@ -31,6 +56,7 @@ export async function models(version) {
     Note: (model) => model.reason,
   };
   return [
+    ...lessons(learnt),
     card(
       `Model ${shown.version}: loss in training`,
       series.length ? lines(Object.fromEntries(series), axes) : note("This model was not trained on this cluster."),
@@ -38,7 +64,7 @@ export async function models(version) {
     card(
       `Model ${shown.version}: evidence`,
       table(trials, evidence, "This model has not been compared with another."),
-      note("Lower costs are better. A task that starts at once and blocks no other costs 0, and one that waits a second costs 1."),
+      note("Lower costs are better. A task that finishes in its usual time costs a half, and one that takes twice as long costs two thirds."),
     ),
     wide("Versions", table(models.toReversed(), versions)),
   ];

@@ -11,12 +11,12 @@ use futures_util::StreamExt;
 
 /// The most batches of the decision log that are labelled before the samples are stored.
 const BATCHES_PER_ROUND: usize = 16;
-/// The most waits that are stored with one batch of samples.
-const WAITS_PER_BATCH: usize = 16_384;
+/// The most delays that are stored with one batch of samples.
+const DELAYS_PER_BATCH: usize = 16_384;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// How to judge a decision: `timed` scores it by how soon the task started, and `plain` only
+    /// How to judge a decision: `timed` scores it by how soon the task finished, and `plain` only
     /// calls it good or bad
     #[arg(long, env = "DUNLIN_LABELS", default_value = "timed")]
     labels: Labels,
@@ -35,15 +35,15 @@ pub async fn run(bus: Bus, options: Options, telemetry: Telemetry) -> anyhow::Re
         for record in batches.into_iter().flatten() {
             labeller.push(record, &mut labelled);
         }
-        if labelled.samples.is_empty() && labelled.waits.is_empty() {
+        if labelled.samples.is_empty() && labelled.delays.is_empty() {
             continue;
         }
-        let mut waits = labelled.waits.into_iter();
+        let mut delays = labelled.delays.into_iter();
         for batch in
             wire::batches(labelled.samples, wire::MESSAGE_BYTES, |sample| sample.choice.bytes())
         {
-            let waits = waits.by_ref().take(WAITS_PER_BATCH).collect();
-            let item = Labelled { samples: batch, waits };
+            let delays = delays.by_ref().take(DELAYS_PER_BATCH).collect();
+            let item = Labelled { samples: batch, delays };
             let counter = if samples.append(&item).await { &stored } else { &dropped };
             counter.add(item.samples.len() as u64, &[]);
         }

@@ -25,6 +25,7 @@ use crate::contact::Contact;
 use crate::neighbours::ExchangeRequest;
 use crate::objects::ObjectService;
 use crate::options::Options;
+use crate::pressure::PressureGauge;
 use crate::{metrics, models, neighbours, output, protocol_check};
 
 /// How long a stopping agent waits for its tasks to end and for the controller to record that.
@@ -43,6 +44,7 @@ struct Agent {
     bus: Bus,
     decoder: Decoder,
     contact: Contact,
+    pressure: PressureGauge,
     executor: Executor,
     objects: ObjectService,
     /// Requests to the background tasks. A new request replaces any that has not been taken up.
@@ -110,6 +112,7 @@ pub async fn run(
         bus,
         decoder: Decoder::default(),
         contact: Contact::new(clock.now()),
+        pressure: PressureGauge::new(clock.now()),
         executor,
         wanted_exchange,
         wanted_model,
@@ -181,6 +184,7 @@ impl Agent {
                 self.executor.supply(wanted.clone(), self.objects.obtain(wanted))
             }
             ExecutorEvent::Lending(run, is_lending) => self.handle(Event::Lending(run, is_lending)),
+            ExecutorEvent::Usage(run, usage) => self.handle(Event::Usage(run, usage)),
             ExecutorEvent::Warm(pools) => self.handle(Event::Warm(pools)),
         }
     }
@@ -245,6 +249,9 @@ impl Agent {
             self.telemetry.readiness.set(has_controller);
         }
         self.contact.switch_server_if_due(&self.bus, now).await;
+        if let Some(pressure) = self.pressure.read(gauges.busy_cpus, now) {
+            self.handle(Event::Pressure(pressure));
+        }
         self.objects.store().set_usage(gauges.objects);
         self.board.post(gauges);
     }

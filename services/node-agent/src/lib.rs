@@ -10,6 +10,7 @@ mod neighbours;
 mod objects;
 mod options;
 mod output;
+mod pressure;
 mod protocol_check;
 
 pub use crate::agent::run;

@@ -22,7 +22,7 @@ use dunlin_transport::{Bus, Store};
 use tracing::info;
 
 /// A model is fitted to at most this many of the latest samples.
-const SAMPLES_MAX: usize = 100_000;
+const SAMPLES_MAX: usize = 50_000;
 /// The nice value of the thread that trains, so that tasks on the same host come first.
 const TRAINING_NICENESS: i32 = 10;
 

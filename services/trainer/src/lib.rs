@@ -1,5 +1,5 @@
 //! The trainer service. It keeps the latest samples, and trains a candidate model from them when a
-//! client asks it to, or when the p99 of the waits is over its target.
+//! client asks it to, or when the p99 of the delays is over its target.
 
 mod candidates;
 
@@ -8,7 +8,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use dunlin_inference::Runtime;
-use dunlin_learning::{Hyperparameters, TailMonitor, TailStatus};
+use dunlin_learning::{BackOff, Hyperparameters, TailMonitor, TailStatus};
 use dunlin_protocol::api::Encoding;
 use dunlin_protocol::log::Labelled;
 use dunlin_protocol::message::TrainingRequest;
@@ -24,10 +24,11 @@ use crate::candidates::Trainer;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// How often to compare the p99 wait with --target-p99, and to train if it is over
+    /// How often to compare the p99 delay with --target-p99, and to train if it is over
     #[arg(long, env = "DUNLIN_INTERVAL", default_value = "30s", value_parser = parse_interval)]
     interval: Span,
-    /// Do not train while 99% of tasks start within this time of being dealt
+    /// Do not train while 99% of tasks finish within this time, plus 1.5 times the usual run time of
+    /// their kind
     #[arg(long, env = "DUNLIN_TARGET_P99", default_value = "5ms")]
     target_p99: Span,
     /// How much bad decisions count against good ones in a trained model
@@ -52,15 +53,16 @@ pub async fn run(
     reviews.set_missed_tick_behavior(MissedTickBehavior::Delay);
 
     let mut tail = TailMonitor::new(target_p99.0);
+    let mut pause = BackOff::default();
     let mut is_resting = false;
     loop {
         tokio::select! {
-            Some((Labelled { samples, waits }, is_new)) = feed.next() => {
+            Some((Labelled { samples, delays }, is_new)) = feed.next() => {
                 trainer.add_samples(samples);
-                // Waits from before this trainer started say nothing about the cluster as it is
+                // Delays from before this trainer started say nothing about the cluster as it is
                 // now.
                 if is_new {
-                    tail.observe(&waits);
+                    tail.observe(&delays);
                 }
             }
             Some(message) = requests.next() => {
@@ -76,11 +78,13 @@ pub async fn run(
                     info!("resting: p99 is {p99:.1?}, within the target of {target_p99}");
                     is_resting = true;
                 }
+                TailStatus::OverTarget { .. } if pause.is_pausing() => {}
                 TailStatus::OverTarget { p99 } if trainer.is_candidate_wanted().await => {
                     info!("training: p99 is {p99:.1?}, over the target of {target_p99}");
                     is_resting = false;
-                    if let Err(error) = trainer.publish_candidate(TrainingRequest::Train).await {
-                        warn!("no model was published: {error}");
+                    match trainer.publish_candidate(TrainingRequest::Train).await {
+                        Ok(model) => pause.on_trained(model.origin.held_back.map(|it| it.against)),
+                        Err(error) => warn!("no model was published: {error}"),
                     }
                 }
                 _ => {}

@@ -5,10 +5,11 @@ use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin_policy::{NodeClass, Predictor, Random};
+use dunlin_policy::{NodeClass, Predictor, Random, Speeds};
 use dunlin_protocol::message::Permit;
 use dunlin_protocol::{
-    Attempt, AttemptId, Epoch, JobSpec, NodeId, Policy, Resources, TaskBatch, TaskId, Time, Value,
+    Attempt, AttemptId, Epoch, JobSpec, NodeId, Policy, Resources, TaskBatch, TaskId, Time, Usage,
+    Value,
 };
 
 use super::dataflow::{self, Dataflow, Readiness};
@@ -18,6 +19,7 @@ use super::locality::{Expected, Locality};
 use super::placement::{Basis, Placement, Target, UNKNOWN_RUN};
 use super::planner::{Choice, Planner};
 use super::retries::Retries;
+use super::steering::{Prospects, Steering};
 use crate::fleet::Fleet;
 use crate::hold::Hold;
 use crate::journal::Quota;
@@ -47,6 +49,8 @@ const RETURN_AFTER_DEEP: Duration = Duration::from_secs(1);
 const CHAINED_RUN_MAX: Duration = Duration::from_millis(50);
 /// How many of a graph's ready tasks are compared for a node that has just made room.
 const READY_TASKS_COMPARED: usize = 128;
+/// A lane's waiting tasks are counted only as far as this many runs of them.
+const RANGES_COUNTED: usize = 256;
 const BATCH_BYTES_MAX: usize = 128 << 10;
 /// How long a job is paused when the link to the node that it needs is full.
 const CONGESTION_PAUSE: Duration = Duration::from_millis(5);
@@ -64,6 +68,8 @@ pub(super) struct Round<'a> {
     pub tasks: &'a mut TaskTable,
     pub planner: &'a mut Planner,
     pub predictor: &'a mut Predictor,
+    pub speeds: &'a mut Speeds,
+    pub steering: &'a mut Steering,
     pub random: &'a mut Random,
     pub settings: &'a Settings,
     pub fleet: &'a mut Fleet,
@@ -201,7 +207,17 @@ impl Dealer {
         let footprint = round.footprint(first);
         let (holders, expected, fleet) = (round.holders, &round.expected, &*round.fleet);
         let (needs, run) = (&choice.needs, attempt.expected.unwrap_or(UNKNOWN_RUN));
+        let speeds = &*round.speeds;
+        let prospects = attempt.profile.filter(|_| speeds.is_uneven()).map(|profile| Prospects {
+            speeds,
+            fleet,
+            profile,
+            needs,
+            backlog: round.backlog(&choice),
+        });
         let placement = Placement {
+            prospects,
+            steering: round.steering,
             locality: footprint.as_ref().map(|footprint| Locality {
                 footprint,
                 needs,
@@ -209,6 +225,7 @@ impl Dealer {
                 holders,
                 expected,
                 fleet,
+                prospects,
             }),
             tasks: round.tasks,
             fleet,
@@ -225,8 +242,16 @@ impl Dealer {
             }
             return ControlFlow::Continue(());
         };
+        let mut saved = Duration::ZERO;
         match basis {
             Basis::Ordinary => {}
+            Basis::Quicker(sooner) => saved = sooner,
+            Basis::Deliberate => attempt.keeps_place = true,
+            Basis::Trial => {
+                attempt.keeps_place = true;
+                round.steering.on_trial();
+                round.speeds.on_trial(node, now);
+            }
             Basis::SoonestRoom(wait) => {
                 round.tasks.update(first.job, |job| {
                     job.plan.queued_until = job.plan.queued_until.max(now + wait);
@@ -260,6 +285,7 @@ impl Dealer {
         }
         let work = needs.cpus() * attempt.expected.unwrap_or(UNKNOWN_RUN).as_secs_f64();
         round.planner.on_dealt(work, choice.is_planned, round.fleet);
+        round.steering.on_dealt(inputs.count(), saved);
 
         let taken = footprint.iter().flat_map(|footprint| &footprint.inputs);
         round.expected.extend(taken.map(|input| (input.object, node)));
@@ -334,7 +360,8 @@ impl Round<'_> {
             let (holders, expected, fleet) = (self.holders, &self.expected, &*self.fleet);
             let regret = footprint.as_ref().map_or(Duration::ZERO, |footprint| {
                 let run = self.expected_run(job, ordinal).unwrap_or(UNKNOWN_RUN);
-                Locality { footprint, needs, run, holders, expected, fleet }.regret(node)
+                Locality { footprint, needs, run, holders, expected, fleet, prospects: None }
+                    .regret(node)
             });
             if regret.is_zero() {
                 return Some(ordinal);
@@ -342,6 +369,15 @@ impl Round<'_> {
             best = Some(best.unwrap_or((regret, ordinal)).min((regret, ordinal)));
         }
         best.map(|(_, ordinal)| ordinal)
+    }
+
+    /// How many tasks could be dealt after the chosen one, for each slot that could run it.
+    fn backlog(&self, choice: &Choice) -> f32 {
+        let job = self.tasks.job(choice.job);
+        let of_others = self.tasks.undealt() - u64::from(job.unfinished() - job.leased());
+        let waiting = job.lanes().iter().flat_map(|lane| lane.waiting.iter().take(RANGES_COUNTED));
+        let own = waiting.map(|ordinals| ordinals.len() as u64).sum::<u64>().saturating_sub(1);
+        (own + of_others) as f32 / self.tasks.window().eligible(&choice.needs).slots.max(1) as f32
     }
 
     fn expected_run(&self, job: &ActiveJob, ordinal: u32) -> Option<Duration> {
@@ -380,6 +416,9 @@ impl Round<'_> {
             backlog_wait: self.now - job.task_ready_at(task.ordinal),
             penalty: self.penalty(job, policy),
             expected,
+            profile: expected
+                .filter(|run| *run >= Usage::RUN_MIN && policy.strategy().predicts_run_times)
+                .and_then(|_| self.speeds.profile(job.spec.kind_of(task.ordinal))),
             stay_for,
             return_after,
             load: load as f32,

@@ -7,11 +7,10 @@ use std::time::Duration;
 use dunlin_protocol::{NodeId, ObjectId, Resources};
 
 use super::footprint::{Footprint, Input};
+use super::steering::Prospects;
 use crate::fleet::Fleet;
 use crate::objects::Holders;
 
-/// The rate that a transfer is assumed to have, in bytes a second.
-const TRANSFER_RATE: f64 = 100e6;
 /// Only the first holders of each input are looked at.
 const HOLDERS_MAX: usize = 16;
 
@@ -28,6 +27,7 @@ pub(super) struct Locality<'a> {
     pub holders: &'a Holders,
     pub expected: &'a Expected,
     pub fleet: &'a Fleet,
+    pub prospects: Option<Prospects<'a>>,
 }
 
 /// A node, and how long a task may wait there before a node without its data would be as good.
@@ -47,7 +47,7 @@ impl Locality<'_> {
         let is_candidate = |node: &NodeId| is_eligible(*node) && (may_wait || has_room(*node));
         let candidates = self.candidates().into_iter().filter(is_candidate);
         let nodes = [ordinary].into_iter().chain(candidates);
-        let node = nodes.min_by_key(|node| self.wait(*node) + self.cost(*node));
+        let node = nodes.min_by_key(|node| self.time_to_finish(*node));
         let node = node.unwrap_or(ordinary);
 
         let others = self.fleet.open_nodes().map(|(other, _)| other).take(HOLDERS_MAX);
@@ -76,6 +76,11 @@ impl Locality<'_> {
         nodes
     }
 
+    fn time_to_finish(&self, node: NodeId) -> Duration {
+        let slowdown = self.prospects.map_or(1.0, |prospects| prospects.slowdown(node));
+        (self.wait(node) + self.run).mul_f32(slowdown.min(1e3)) + self.cost(node)
+    }
+
     /// The tasks ahead are taken to be like this one. If they are longer, it moves on once it has waited
     /// for as long as its data is worth.
     fn wait(&self, node: NodeId) -> Duration {
@@ -98,7 +103,7 @@ impl Locality<'_> {
         });
         let elsewhere = 1.0 - partners.get(&node).copied().unwrap_or(0.0);
         let bytes = to_fetch.sum::<f64>() + *output_bytes as f64 * elsewhere;
-        Duration::from_secs_f64(bytes * slots / TRANSFER_RATE)
+        Duration::from_secs_f64(bytes * slots / ObjectId::TRANSFER_RATE)
     }
 
     /// Whether the tasks that take this input would keep one such node busy for more than one round, and
@@ -106,7 +111,8 @@ impl Locality<'_> {
     fn is_worth_copies(&self, input: &Input, node: NodeId) -> bool {
         let rounds = f64::from(input.takers) / self.slots(node);
         rounds > 1.0
-            && rounds * self.run.as_secs_f64() > input.object.length() as f64 / TRANSFER_RATE
+            && rounds * self.run.as_secs_f64()
+                > input.object.length() as f64 / ObjectId::TRANSFER_RATE
     }
 
     fn slots(&self, node: NodeId) -> f64 {

@@ -14,14 +14,17 @@ mod placement;
 mod planner;
 mod recovery;
 mod retries;
+mod steering;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use dunlin_policy::{NodeClass, Predictor, Random};
+use dunlin_policy::{NodeClass, Predictor, Random, Speeds};
 use dunlin_protocol::message::Claim;
-use dunlin_protocol::{Epoch, JobId, NodeId, Policy, Resources, TaskId, TaskResult, Time, Timing};
+use dunlin_protocol::{
+    Epoch, Exit, JobId, NodeId, Policy, Resources, TaskId, TaskResult, Time, Timing,
+};
 
 use self::claims::Claims;
 pub(crate) use self::claims::Renewal;
@@ -33,6 +36,7 @@ use self::locality::Expected;
 use self::planner::Planner;
 use self::recovery::Recovery;
 use self::retries::{Retries, silence_allowed};
+use self::steering::Steering;
 use crate::deadlines::Verdict;
 use crate::fleet::Fleet;
 use crate::hold::Hold;
@@ -56,6 +60,8 @@ pub(crate) struct Dispatcher {
     settings: Settings,
     tasks: TaskTable,
     predictor: Predictor,
+    speeds: Speeds,
+    steering: Steering,
     random: Random,
     dealer: Dealer,
     planner: Planner,
@@ -86,6 +92,8 @@ impl Dispatcher {
             tasks: TaskTable::new(settings.order),
             settings,
             predictor: Predictor::default(),
+            speeds: Speeds::default(),
+            steering: Steering::default(),
             random,
             dealer: Dealer::new(ledger.epoch()),
             planner: Planner::default(),
@@ -110,6 +118,14 @@ impl Dispatcher {
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    pub fn speeds(&self) -> &Speeds {
+        &self.speeds
+    }
+
+    pub fn steering(&self) -> &Steering {
+        &self.steering
     }
 
     pub fn forecaster(&self) -> Forecaster<'_> {
@@ -260,7 +276,8 @@ impl Dispatcher {
         self.tasks.queue_mut().set_shares(shares);
     }
 
-    pub fn rebalance(&mut self, elapsed: Duration, fleet: &Fleet) {
+    pub fn housekeep(&mut self, elapsed: Duration, fleet: &Fleet, now: Time) {
+        self.speeds.review(|node| fleet.get(node).is_some(), now);
         self.tasks.queue_mut().rebalance(elapsed, fleet.capacity().cpus());
     }
 
@@ -285,6 +302,8 @@ impl Dispatcher {
             tasks: &mut self.tasks,
             planner: &mut self.planner,
             predictor: &mut self.predictor,
+            speeds: &mut self.speeds,
+            steering: &mut self.steering,
             random: &mut self.random,
             settings: &self.settings,
             fleet,
@@ -318,6 +337,14 @@ impl Dispatcher {
         class: Option<NodeClass>,
         now: Time,
     ) -> Option<Record> {
+        let TaskResult { task, node, exit: Exit { ending, ran, usage, .. }, .. } = &result;
+        if let Some(usage) = usage.as_ref().filter(|_| self.settings.follows_speed)
+            && ending.is_success()
+            && self.tasks.leases().get(*task).is_some()
+        {
+            let kind = self.tasks.job(task.job).spec.kind_of(task.ordinal);
+            self.speeds.observe(kind, *node, *ran, usage, now);
+        }
         self.retries().settle(result, class, now)
     }
 

@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use dunlin_policy::{Random, Seed};
-use dunlin_protocol::{Attempt, NodeId, PoolId, Resources, TaskId, Time, placeholder, wire};
+use dunlin_protocol::{
+    Attempt, Layout, NodeId, PoolId, Resources, TaskId, Time, placeholder, wire,
+};
 use rand::Rng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
 use super::locality::{Locality, NearData};
+use super::steering::{Prospects, Steering};
 use crate::fleet::Fleet;
 use crate::tasks::{Charge, FULL_CHARGE, TaskTable};
 
@@ -28,6 +31,9 @@ pub(super) struct Placement<'a> {
     pub random: &'a mut Random,
     /// What each node would cost the first task, if that has data that matters.
     pub locality: Option<Locality<'a>>,
+    /// It is `None` while all nodes seem equally fast.
+    pub prospects: Option<Prospects<'a>>,
+    pub steering: &'a Steering,
 }
 
 pub(super) struct Target {
@@ -46,6 +52,12 @@ pub(super) enum Basis {
     Untried,
     /// The node has data that the task takes, which is worth this long a wait there.
     NearData(Duration),
+    /// The task should finish there this much sooner than on the fullest node.
+    Quicker(Duration),
+    /// The job asks for it, or the node is slow and there is work enough for it too.
+    Deliberate,
+    /// The node was slow, and the task is to show whether it still is.
+    Trial,
 }
 
 /// A node, and how many more tasks it has room for.
@@ -64,7 +76,7 @@ impl Placement<'_> {
         charge: Charge,
         now: Time,
     ) -> Option<Target> {
-        let Self { tasks, fleet, reporters, sample, random, locality } = self;
+        let Self { tasks, fleet, reporters, sample, random, locality, prospects, steering } = self;
         let job = tasks.job(first.job);
         let needs = job.needs_of(first.ordinal);
         let eligible = tasks.window().eligible(needs);
@@ -96,7 +108,28 @@ impl Placement<'_> {
         // A node that has just reported has usually just made room, which matters in a full cluster.
         let fresh = reporters.iter().filter(|node| sample > 1 && eligible.contains(**node));
         let candidates = eligible.nodes.sample(random, sample).chain(fresh);
-        let best = best_fit(candidates.copied(), needs, job.pool, fleet)?;
+        let candidates: Vec<_> = candidates.copied().collect();
+        let nodes = || candidates.iter().copied();
+        let fullest = best_fit(nodes(), needs, job.pool, fleet)?;
+        if let Some(layout) = job.spec.options.layout.filter(|_| fullest.spare >= 1.0) {
+            let (node, count) = match layout {
+                Layout::Spread => (emptiest(nodes(), needs, fleet)?, 1),
+                Layout::Pack => (fullest.node, batch_size(fullest.spare.min(room.ceil()))),
+            };
+            return Some(Target { node, count, basis: Basis::Deliberate });
+        }
+        // A slow task among a job's last would hold up the whole job.
+        let is_early =
+            2 * first.ordinal < job.spec.inputs.count() && attempt.return_after.is_none();
+        if let Some(node) =
+            prospects.filter(|_| is_early).and_then(|it| steering.trial(&it, nodes(), now))
+        {
+            return Some(Target { node, count: 1, basis: Basis::Trial });
+        }
+        let (best, basis) = match prospects {
+            Some(prospects) => quickest(&prospects, &candidates, fullest, job.pool),
+            None => (fullest, Basis::Ordinary),
+        };
         // Batches shrink towards the end of a job, so that all nodes finish it together.
         let taper = f64::from(job.unfinished() - job.leased()) / (2 * eligible.nodes.len()) as f64;
         let count_for = |node| {
@@ -116,11 +149,7 @@ impl Placement<'_> {
             }
         }
         if best.spare >= 1.0 || !is_urgent {
-            return Some(Target {
-                node: best.node,
-                count: count_for(best.node),
-                basis: Basis::Ordinary,
-            });
+            return Some(Target { node: best.node, count: count_for(best.node), basis });
         }
 
         // The job's own nodes are candidates too. If its tasks are short and all others are long,
@@ -159,6 +188,42 @@ fn preferred(
     });
     fits.filter(|fit| fit.spare >= 1.0)
         .max_by_key(|fit| ranking.stream(&fleet.member(fit.node).profile().name).next_u64())
+}
+
+/// The candidate that has the largest share of itself to spare.
+fn emptiest(
+    nodes: impl Iterator<Item = NodeId>,
+    needs: &Resources,
+    fleet: &Fleet,
+) -> Option<NodeId> {
+    let share = |node: &NodeId| {
+        let member = fleet.member(*node);
+        member.spare(needs) / needs.copies_in(member.capacity())
+    };
+    let with_room = nodes.filter(|node| fleet.member(*node).spare(needs) >= 1.0);
+    with_room.max_by(|a, b| share(a).total_cmp(&share(b)))
+}
+
+/// The best fit among the candidates on which the task should finish soonest.
+fn quickest(
+    prospects: &Prospects<'_>,
+    candidates: &[NodeId],
+    fullest: Fit,
+    pool: Option<PoolId>,
+) -> (Fit, Basis) {
+    let Prospects { fleet, needs, profile, .. } = prospects;
+    let reachable = candidates.iter().filter(|node| fleet.member(**node).link_room().is_some());
+    let ranked: Vec<_> = reachable.map(|node| (*node, prospects.rank(*node))).collect();
+    let least = ranked.iter().map(|(_, rank)| *rank).fold(f32::MAX, f32::min);
+    let tied = ranked.iter().filter(|(_, rank)| *rank == least).map(|(node, _)| *node);
+    let Some(best) = best_fit(tied, needs, pool, fleet) else { return (fullest, Basis::Ordinary) };
+    let basis = if prospects.slowdown(best.node) > 1.0 && prospects.backlog > 0.0 {
+        Basis::Deliberate
+    } else {
+        let sooner = prospects.finish(fullest.node) - prospects.finish(best.node);
+        Basis::Quicker(profile.usual.mul_f32(sooner.clamp(0.0, 100.0)))
+    };
+    (best, basis)
 }
 
 /// The fullest candidate that has room, which keeps larger gaps open for larger tasks. One that has a

@@ -6,7 +6,8 @@ use std::time::Duration;
 use dunlin_protocol::api::Health;
 use dunlin_protocol::message::{Counters, DesiredState, Heartbeat, NodeState, Permit};
 use dunlin_protocol::{
-    AttemptId, ModelVersion, PoolId, Resources, RoomForecast, TaskBatch, Time, Timing,
+    AttemptId, ModelVersion, PoolId, Resources, RoomForecast, TaskBatch, TaskId, Time, Timing,
+    Usage,
 };
 
 use super::quarantine::TrackRecord;
@@ -54,6 +55,8 @@ pub(crate) struct Profile {
     /// It holds no task, and knows that it is to take none.
     is_drain_complete: bool,
     pub counters: Counters,
+    /// What its longer tasks have used so far.
+    pub usage: Vec<(TaskId, Usage)>,
     /// How many bytes of deals may be on their way to it.
     window: usize,
     pub at: Time,
@@ -202,6 +205,7 @@ impl Member {
             is_drain_complete: heartbeat.claims.is_empty()
                 && state.capacity == Resources::default(),
             counters: heartbeat.counters,
+            usage: heartbeat.usage.clone(),
             window: heartbeat.window as usize,
             at: now,
         };

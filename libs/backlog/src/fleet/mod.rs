@@ -9,10 +9,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::time::Duration;
 
+use dunlin_policy::Speeds;
 use dunlin_protocol::api::{Health, NodeAction};
 use dunlin_protocol::message::{Heartbeat, NodeState, Permit};
 use dunlin_protocol::{
-    AttemptId, JobId, NodeId, Resources, RoomForecast, TaskBatch, TaskResult, Time, Timing,
+    AttemptId, JobId, NodeId, Pace, Resources, RoomForecast, TaskBatch, TaskResult, Time, Timing,
 };
 
 use self::grace::Grace;
@@ -80,6 +81,13 @@ impl Fleet {
 
     pub fn neighbours(&self, node: NodeId) -> Vec<NodeId> {
         self.rings.neighbours(node)
+    }
+
+    /// How each of these nodes differs from others, if it does.
+    pub fn paces<'a>(&self, nodes: impl Iterator<Item = &'a NodeId>, speeds: &Speeds) -> Vec<Pace> {
+        let pace =
+            |&node| Pace { warm: self.member(node).profile().warm.clone(), ..speeds.pace(node) };
+        nodes.map(pace).filter(|pace| *pace != Pace::usual(pace.node)).collect()
     }
 
     pub fn version(&self) -> u64 {

@@ -1,8 +1,8 @@
 //! Answers about the cluster as a whole: its nodes, groups, pools, models and stores.
 
 use dunlin_protocol::api::{
-    Activity, GroupView, Groups, Health, ModelState, Models, NodeView, Nodes, PoolView, Pools,
-    Setup,
+    Activity, GroupView, Groups, Health, Learnt, ModelState, Models, NodeView, Nodes, PoolView,
+    Pools, Setup,
 };
 use dunlin_protocol::units::milliseconds;
 use dunlin_protocol::{GPUS, ModelVersion, NodeId};
@@ -98,7 +98,20 @@ impl<C> View<'_, C> {
         if let Some(canary) = models.iter_mut().find(|model| model.state == ModelState::Canary) {
             canary.canary = self.rollout.evidence();
         }
-        Models { models }
+        Models { models, learnt: self.learnt() }
+    }
+
+    fn learnt(&self) -> Learnt {
+        let (speeds, steering) = (self.dispatcher.speeds(), self.dispatcher.steering());
+        let counters = || self.fleet.members().map(|(_, member)| member.profile().counters);
+        Learnt {
+            speeds: speeds.node_speeds(|node| self.ledger.cluster().names.of(node)),
+            kinds: speeds.kind_views(),
+            steered: steering.steered,
+            steered_saved_ms: steering.saved.as_millis() as u64,
+            overrides: counters().map(|it| it.overrides).fold(0, u64::saturating_add),
+            overrides_saved_ms: counters().map(|it| it.saved_ms).fold(0, u64::saturating_add),
+        }
     }
 
     /// A page of nodes by name, after the first `from`. Shorter names come first, so that `node-2`

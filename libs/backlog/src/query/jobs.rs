@@ -16,6 +16,7 @@ use super::reasons::{Reasons, why_cancelled};
 use super::reply::{
     OutputSource, PartialStatus, PartialTask, ProductPage, ResultLocation, ResultPage, TaskPage,
 };
+use super::usage;
 use crate::date::rfc3339;
 use crate::dispatch::Dispatcher;
 use crate::ledger::{Ledger, RetryChain};
@@ -262,6 +263,7 @@ impl<C> JobsView<'_, C> {
             finish_in_ms: self.dispatcher.forecaster().finish_in(id, self.now).map(milliseconds),
             deadline: deadline_view(id, &self.reasons),
             reason: self.reasons.of_job(id),
+            usage: usage::of_job(chain),
             exit: None,
         }
     }
@@ -292,10 +294,20 @@ impl<C> JobsView<'_, C> {
             (None, None) => 0,
         };
         let node = running.map(|lease| self.ledger.cluster().names.of(lease.holder));
+        let mut exit = ExitView { node, ..ExitView::default() };
+        let holder = running.and_then(|lease| self.reasons.fleet.get(lease.holder));
+        if let Some((_, used)) =
+            holder.and_then(|it| it.profile().usage.iter().find(|it| it.0 == task))
+        {
+            usage::show(used, None, &mut exit);
+        }
+        let needs = &stored.spec.template_of(task.ordinal).needs;
         let view = TaskView {
             index: input.index,
             state,
             input: input.text().filter(|_| form != Form::Code).map(str::to_owned),
+            asked_cpus: needs.cpus(),
+            asked_memory_bytes: Some(needs.memory).filter(|bytes| *bytes > 0),
             attempts,
             reason: if state == TaskState::Cancelled {
                 why_cancelled(stored, task.ordinal)
@@ -303,7 +315,7 @@ impl<C> JobsView<'_, C> {
                 None
             },
             stderr_tail: None,
-            exit: ExitView { node, ..ExitView::default() },
+            exit,
             path: Vec::new(),
         };
         PartialTask { view, form, result: self.result_location(task, stored) }

@@ -8,6 +8,7 @@ mod reasons;
 mod reply;
 mod result;
 mod state;
+mod usage;
 mod view;
 
 pub(crate) use self::activity::RecentActivity;

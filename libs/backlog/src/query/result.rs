@@ -3,8 +3,11 @@
 
 use dunlin_protocol::api::{Binary, ExitView, Form, Product, StepView, TaskProduct, TaskView};
 use dunlin_protocol::units::{Size, milliseconds};
-use dunlin_protocol::{Artifact, Ending, Exit, Output, Stream, TaskId, TaskResult, Value, limits};
+use dunlin_protocol::{
+    Artifact, Ending, Exit, Output, Stream, TaskId, TaskResult, Usage, Value, limits,
+};
 
+use super::usage;
 use crate::stored::NodeNames;
 
 /// The part of one stream that is inside a result, and where the rest of it is stored.
@@ -61,6 +64,9 @@ pub fn describe(view: &mut TaskView, form: Form, result: &TaskResult, names: &No
         killed: exit.killed.clone(),
         ..ExitView::default()
     };
+    if let Some(used) = &exit.usage {
+        usage::show(used, Some(exit.ran), &mut view.exit);
+    }
     let mut remarks = Vec::from_iter(failure_reason(exit, form));
     let cut = exit.stdout.cut + exit.stderr.cut;
     if cut > 0 {
@@ -127,7 +133,14 @@ pub fn failure_reason(exit: &Exit, form: Form) -> Option<String> {
         }
         Ending::Signalled(signal) => format!("killed by signal {signal}"),
         Ending::TimedOut => "timed out".into(),
-        Ending::OutOfMemory => "ran out of memory; give it more with --memory".into(),
+        Ending::OutOfMemory => match exit.usage.as_deref() {
+            Some(&Usage { exceeded_limit: Some(limit), peak_memory, .. }) => format!(
+                "ran out of memory: it reached {}, and its limit is {}; give it more with --memory",
+                Size(peak_memory),
+                Size(limit)
+            ),
+            _ => "ran out of memory; give it more with --memory".into(),
+        },
         Ending::Lost => {
             "its node was lost or stopped, so it may have run in part or in whole".into()
         }

@@ -89,7 +89,7 @@ frozen_structs! {
         histories: BTreeMap<u32, TaskHistory>,
         spec_bytes: u64,
         result_bytes: u64,
-    } => { artifact_bytes: 0, objects: None }
+    } => { artifact_bytes: 0, objects: None, usage: None }
 
     struct TaskHistory => job::TaskHistory {
         runs: u32,

@@ -7,7 +7,7 @@ use dunlin_protocol::api::{Counts, TaskState};
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::{
     AttemptId, Body, Ending, Epoch, JobId, JobSpec, NodeId, ObjectId, Position, TaskResult, Time,
-    Value,
+    UsageTotals, Value,
 };
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +66,9 @@ pub struct Job {
     pub(crate) artifact_bytes: u64,
     #[serde(default)]
     pub(crate) objects: Option<Box<JobObjects>>,
+    /// What its tasks have used, once one has been measured.
+    #[serde(default)]
+    pub(crate) usage: Option<Box<UsageTotals>>,
 }
 
 /// What has happened to the earlier attempts at an unfinished task.
@@ -111,6 +114,7 @@ impl Job {
             histories: BTreeMap::new(),
             result_bytes: 0,
             artifact_bytes: 0,
+            usage: None,
         }
     }
 
@@ -149,7 +153,8 @@ impl Job {
         let lists = 4 * self.results.len() + 8 * self.entries.len() + 16 * self.uploads.len();
         let maps = 80 * self.histories.len() + 24 * self.withdrawn.len();
         let objects = self.objects.as_ref().map_or(0, |objects| objects.memory_bytes());
-        self.spec_bytes + (lists + maps + objects) as u64
+        let usage = self.usage.as_ref().map_or(0, |_| size_of::<UsageTotals>());
+        self.spec_bytes + (lists + maps + objects + usage) as u64
     }
 
     /// The task's final state, and the position at which its result was first written. A withdrawn
@@ -185,6 +190,9 @@ impl Job {
             self.result_bytes += ENTRY_BYTES;
         }
         self.result_bytes += result.bytes() as u64;
+        if let Some(usage) = &result.exit.usage {
+            self.usage.get_or_insert_default().add(&UsageTotals::of(result.exit.ran, usage));
+        }
         if result.exit.objects().next().is_some() {
             self.objects.get_or_insert_default().add(result.task.ordinal, &result.exit);
             let durable = result.exit.durable_objects(self.spec.stores_values());

@@ -294,6 +294,7 @@ impl Cluster {
                 tallies: self.tallies(node),
                 counters: Default::default(),
                 window: self.window,
+                usage: Vec::new(),
             };
             self.report(node, Vec::new(), Some(heartbeat));
         }

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::agent::AgentLink;
 use super::output::OutputWriter;
+use super::process::meter;
 use super::shutdown::ShutdownSignal;
 use crate::messages::{Finished, FromSupervisor};
 
@@ -71,6 +72,10 @@ impl<'a> RunQueue<'a> {
             agent,
             shutdown,
         }
+    }
+
+    pub fn agent(&self) -> &'a AgentLink {
+        self.agent
     }
 
     pub fn current(&self) -> Option<&Run> {
@@ -153,6 +158,10 @@ impl<'a> RunQueue<'a> {
         self.current_started_at.elapsed()
     }
 
+    pub fn run_time_at(&self, time: Instant) -> Duration {
+        time - self.current_started_at
+    }
+
     /// Records that the current run ended at `ended`. The next run becomes current.
     pub fn finish(&mut self, mut exit: Exit, ended: Instant) {
         if self.shutdown.explains(&exit.ending, ended) {
@@ -160,6 +169,9 @@ impl<'a> RunQueue<'a> {
         }
         let Run { id, .. } = self.runs.pop_front().expect("there is a current run");
         let started = mem::replace(&mut self.current_started_at, ended);
+        if let Some(usage) = &mut exit.usage {
+            usage.started_ms = meter::started_ms(started.elapsed());
+        }
         self.unreported.push(Finished {
             id,
             exit: Exit { ran: ended - started, ..exit },

@@ -9,7 +9,7 @@ use ndarray::{Array, Array2, Dimension};
 use prost::Message;
 
 use self::proto::Graph;
-use crate::dual::{self, DualNetwork, INPUTS, NODES, OUTPUTS};
+use crate::dual::{self, DualNetwork, INPUTS, NODES};
 use crate::network::{Layer, Network};
 
 const IR_VERSION: i64 = 8;
@@ -22,14 +22,14 @@ pub fn export(model: &DualNetwork) -> Vec<u8> {
         output: vec![rows_of(OUTPUT, ACTIONS)],
         ..Graph::default()
     };
-    let columns =
-        graph.integers("columns", dual::input_columns().map(|column| column as i64).collect());
-    let gathered = graph.operation("Gather", vec![INPUT.into(), columns], "gathered".into());
+    let gathered = graph.gather("gathered", (0..NODES).flat_map(dual::input_columns));
     let inputs = graph.reshape(gathered, INPUTS, "views");
     let good = graph.network("good", &model.good, &inputs);
     let bad = graph.network("bad", &model.bad, &inputs);
     let both = graph.operation("Concat", vec![good, bad], "both".into());
-    let both = graph.reshape(both, NODES * 2 * OUTPUTS, "logits");
+    let both = graph.reshape(both, 2 * NODES, "logits");
+    let by_rule = graph.gather("by_rule", dual::rule_columns());
+    let both = graph.operation("Concat", vec![both, by_rule], "opinions".into());
     let fusion = graph.constant("fusion".into(), &model.fusion());
     let fused = graph.operation("Gemm", vec![both, fusion], "fused".into());
     graph.operation("Softmax", vec![fused], OUTPUT.into());
@@ -53,7 +53,7 @@ pub fn import(file: &[u8]) -> Option<DualNetwork> {
     let good = import_network(&graph, "good")?;
     let bad = import_network(&graph, "bad")?;
     // This entry of the fusion layer is the factor of the bad network's logit for waiting.
-    let lambda = -*floats(&graph, "fusion")?.get(OUTPUTS * ACTIONS)?;
+    let lambda = -*floats(&graph, "fusion")?.get(ACTIONS)?;
     Some(DualNetwork { good, bad, lambda })
 }
 
@@ -107,6 +107,13 @@ impl Graph {
             attribute,
         });
         output
+    }
+
+    /// Takes these columns of the features.
+    fn gather(&mut self, output: &str, columns: impl Iterator<Item = usize>) -> String {
+        let columns = columns.map(|column| column as i64).collect();
+        let columns = self.integers(&format!("{output}.columns"), columns);
+        self.operation("Gather", vec![INPUT.into(), columns], output.into())
     }
 
     /// Reshapes a value into rows of `width` numbers.

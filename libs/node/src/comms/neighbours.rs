@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use dunlin_policy::{NEIGHBOURS, Random, Room};
 use dunlin_protocol::message::NodeState;
-use dunlin_protocol::{NodeId, Resources, Time, Timing};
+use dunlin_protocol::{NodeId, Profile, Resources, Time, Timing};
 use rand::seq::SliceRandom;
 
 /// How long a node goes on exchanging states at the full rate after it last needed its neighbours.
@@ -105,6 +105,14 @@ impl Neighbours {
     pub fn count_sent(&mut self, id: NodeId, needs: &Resources) {
         if let Some(neighbour) = self.get_mut(id) {
             neighbour.sent += needs;
+        }
+    }
+
+    /// Counts a task among those that run on a neighbour, until its next state arrives.
+    pub fn count_class(&mut self, id: NodeId, profile: &Profile) {
+        if let Some(neighbour) = self.get_mut(id) {
+            let count = &mut neighbour.state.classes[profile.class_index()];
+            *count = count.saturating_add(1);
         }
     }
 
@@ -208,11 +216,15 @@ impl Neighbour {
     fn room(&self, needs: &Resources, now: Time) -> Room {
         let mut booked = self.state.queued.clone();
         booked += &self.sent;
+        let age = now - self.sighting.at;
         Room {
             free: self.free_copies(needs).max(0.0) as f32,
             spare: needs.copies_after(&self.state.free, &booked) as f32,
             capacity: needs.copies_in(&self.state.capacity) as f32,
-            age: now - self.sighting.at,
+            age,
+            classes: self.state.classes,
+            next_end: (self.state.next_end - age.as_secs_f32()).abs(),
+            pressure: self.state.pressure,
             ..Room::default()
         }
     }

@@ -7,7 +7,7 @@ mod saving;
 use dunlin_protocol::ObjectId;
 use dunlin_protocol::message::{ObjectAdvice, ObjectReport};
 
-use self::inventory::Inventory;
+pub(crate) use self::inventory::Inventory;
 use self::prefetch::Prefetcher;
 use self::saving::Saver;
 use crate::comms::Comms;

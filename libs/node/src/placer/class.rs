@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use dunlin_protocol::{Policy, Resources};
+use dunlin_protocol::{KindId, Policy, Resources};
 
 use super::mobility::Mobility;
 use crate::scheduler::Rank;
@@ -14,6 +14,7 @@ use crate::task::OwnedTask;
 pub(super) struct TaskClass {
     pub needs: Resources,
     pub policy: Policy,
+    kind: Option<KindId>,
     pub mobility: Mobility,
     /// The tasks that still need a decision, in the queue's order.
     pub ranks: VecDeque<Rank>,
@@ -23,13 +24,19 @@ pub(super) struct TaskClass {
 pub(super) fn add(classes: &mut Vec<TaskClass>, rank: Rank, owned: &OwnedTask, mobility: Mobility) {
     let needs = owned.needs();
     let policy = owned.task.attempt.policy;
+    let kind = owned.task.attempt.profile.map(|profile| profile.kind);
     let found = classes.iter_mut().find(|class| {
-        class.mobility == mobility && class.policy == policy && class.needs == *needs
+        (class.mobility, class.policy, class.kind) == (mobility, policy, kind)
+            && class.needs == *needs
     });
     match found {
         Some(class) => class.ranks.push_back(rank),
-        None => {
-            classes.push(TaskClass { needs: needs.clone(), policy, mobility, ranks: [rank].into() })
-        }
+        None => classes.push(TaskClass {
+            needs: needs.clone(),
+            policy,
+            kind,
+            mobility,
+            ranks: [rank].into(),
+        }),
     }
 }

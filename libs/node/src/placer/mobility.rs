@@ -14,8 +14,8 @@ const MOVES_MAX: u16 = 64;
 pub(super) enum Mobility {
     /// The task stays on this node.
     Fixed,
-    /// The task was dealt into a full cluster. If there is no room here, it may probe or hop to a
-    /// neighbour that shows room.
+    /// The task was dealt into a full cluster, or is to keep its place. If there is no room here, it
+    /// may probe or hop to a neighbour that shows room.
     DealtAhead,
     /// The task has used up its search. It may do the same, and may also probe full neighbours.
     Settled,
@@ -30,7 +30,7 @@ impl Mobility {
         let searches = if age < settings.tick { 1 } else { 2 };
         if attempt.pinned || age < attempt.stay_for || attempt.moves >= MOVES_MAX {
             Self::Fixed
-        } else if attempt.dealt_ahead {
+        } else if attempt.dealt_ahead || attempt.keeps_place {
             Self::DealtAhead
         } else if attempt.moves >= searches * settings.search_hops {
             Self::Settled

@@ -2,18 +2,23 @@
 
 mod class;
 mod mobility;
+mod outlook;
 
 use std::iter;
 
-use dunlin_policy::{Action, Case, Decider, Legal, Model, ModelError, Random, Situation, Verdict};
+use dunlin_policy::{
+    Action, Case, Decider, Exploring, Legal, Model, ModelError, Random, Situation, Verdict,
+};
 use dunlin_protocol::log::{Decision, LogRecord};
 use dunlin_protocol::message::ModelRef;
-use dunlin_protocol::{ActionKind, ModelVersion, NodeId, Policy, Step, Task, Time};
+use dunlin_protocol::{ActionKind, ModelVersion, NodeId, Pace, Policy, Step, Task, Time};
 
 use self::class::TaskClass;
 use self::mobility::Mobility;
+use self::outlook::Outlook;
 use crate::comms::{Comms, Neighbours};
 use crate::interface::Effect;
+use crate::objects::Inventory;
 use crate::scheduler::{Rank, Scheduler, Stage};
 use crate::settings::Settings;
 
@@ -27,6 +32,8 @@ pub(crate) struct Placer {
     node: NodeId,
     settings: Settings,
     decider: Decider,
+    /// What the controller last said of this node and its neighbours.
+    paces: Vec<Pace>,
     next_review: Time,
 }
 
@@ -40,7 +47,7 @@ struct Placement<'a> {
 
 impl Placer {
     pub fn new(node: NodeId, settings: Settings, random: Random, now: Time) -> Self {
-        Self { node, settings, decider: Decider::new(random), next_review: now }
+        Self { node, settings, decider: Decider::new(random), paces: Vec::new(), next_review: now }
     }
 
     pub fn decider(&self) -> &Decider {
@@ -61,6 +68,10 @@ impl Placer {
         self.decider.swap(version, model);
     }
 
+    pub fn set_paces(&mut self, paces: Vec<Pace>) {
+        self.paces = paces;
+    }
+
     pub fn next_review(&self) -> Time {
         self.next_review
     }
@@ -74,6 +85,7 @@ impl Placer {
     pub fn place(
         &mut self,
         scheduler: &mut Scheduler,
+        inventory: &Inventory,
         random: &mut Random,
         now: Time,
         comms: &mut Comms,
@@ -83,7 +95,7 @@ impl Placer {
         while !classes.is_empty() {
             let (cases, peers): (Vec<_>, Vec<_>) = classes
                 .iter()
-                .map(|class| self.case(class, scheduler, &comms.neighbours, random, now))
+                .map(|class| self.case(class, scheduler, inventory, &comms.neighbours, random, now))
                 .unzip();
             let verdicts = self.decider.decide(&cases);
 
@@ -158,6 +170,7 @@ impl Placer {
         &self,
         class: &TaskClass,
         scheduler: &Scheduler,
+        inventory: &Inventory,
         neighbours: &Neighbours,
         random: &mut Random,
         now: Time,
@@ -165,13 +178,18 @@ impl Placer {
         let rank = class.ranks[0];
         let (owned, _) = scheduler.queue().task(rank).expect("a class starts with a queued task");
         let attempt = &owned.task.attempt;
-        let local = scheduler.room_for(rank, &class.needs, now);
-        let (peers, rooms) = neighbours.rooms(&class.needs, now, random);
+        let mut local = scheduler.room_for(rank, &class.needs, now);
+        let (peers, mut rooms) = neighbours.rooms(&class.needs, now, random);
+        if let Some(outlook) = Outlook::of(&owned.task, self.node, &self.paces, inventory) {
+            outlook.complete(&mut local, self.node);
+            rooms.iter_mut().zip(&peers).for_each(|(room, peer)| outlook.complete(room, *peer));
+        }
         let may_probe = !scheduler.queue().probe_rounds().is_full();
         let situation = Situation {
             age: owned.age(now),
             moves: attempt.moves,
             expected_run: attempt.expected,
+            profile: attempt.profile,
             load: attempt.load,
             compared: attempt.deal_sample,
             alike: class.ranks.len(),
@@ -183,8 +201,9 @@ impl Placer {
         let explores = attempt.logged
             && class.policy == Policy::Learned
             && scheduler.running().late_share() >= self.settings.explore_above;
-        let explore_rate = if explores { self.settings.explore_rate } else { 0.0 };
-        (Case { situation, policy: class.policy, explore_rate }, peers)
+        let rate = if explores { self.settings.explore_rate } else { 0.0 };
+        let exploring = Exploring { rate, within: self.settings.explore_within };
+        (Case::new(situation, class.policy, exploring), peers)
     }
 
     fn carry_out(
@@ -233,12 +252,16 @@ impl Placer {
         if verdict.scored.is_some() {
             counters.by_model += 1;
         }
+        if let Some(seconds) = verdict.saving {
+            counters.overrides += 1;
+            counters.saved_ms += (1000.0 * seconds).round() as u64;
+        }
 
         let attempt = &mut task.attempt;
         add_step(&mut attempt.path, Step { node: self.node, action, scored: verdict.scored });
 
-        // When waiting was the only legal action, there was no choice to learn from.
-        if case.situation.legal == Legal::WAIT {
+        // A task that had no choice still shows how it fares here, but once is enough for that.
+        if case.situation.legal == Legal::WAIT && (attempt.decisions > 0 || !attempt.logged) {
             return;
         }
         if attempt.logged && usize::from(attempt.decisions) < STEPS_MAX {

@@ -12,6 +12,7 @@
 
 mod allocator;
 mod chains;
+mod company;
 mod demand;
 mod entry;
 mod guarded;
@@ -28,7 +29,7 @@ use dunlin_policy::{Random, Room};
 use dunlin_protocol::message::{
     Claim, DesiredState, NodeState, Note, Probe, ProbeId, Progress, Refusal,
 };
-use dunlin_protocol::{NodeId, Resources, RoomForecast, RunId, TaskId, Time};
+use dunlin_protocol::{NodeId, Resources, RoomForecast, RunId, TaskId, Time, Usage};
 
 use self::allocator::Allocator;
 use self::chains::Chains;
@@ -67,6 +68,8 @@ pub(crate) struct Scheduler {
     desired_state: DesiredState,
     /// The room that other nodes are told is free. It leaves out what is held for queued entries.
     advertised: Resources,
+    /// As in [`NodeState::pressure`].
+    pressure: f32,
     /// No reservation times out, and no move is due to be resent, before this time.
     next_expiry: Option<Time>,
 }
@@ -85,6 +88,7 @@ impl Scheduler {
             demand: Demand::default(),
             desired_state: DesiredState::Serve,
             advertised: identity.capacity.clone(),
+            pressure: 0.0,
             next_expiry: None,
         }
     }
@@ -113,7 +117,8 @@ impl Scheduler {
         for mut task in batch.into_tasks().take(QUEUE_MAX) {
             if is_deal {
                 comms.outbox.counters.messages += 1;
-                task.attempt.logged = comms.training_log.samples_task(random);
+                task.attempt.logged =
+                    task.attempt.profile.is_some() && comms.training_log.samples_task(random);
             }
             let owned = OwnedTask::new(task, permit_end, comms.heartbeats.next_number(), now);
             if !self.could_run(owned.needs()) || self.queue.len() >= QUEUE_MAX {
@@ -168,7 +173,7 @@ impl Scheduler {
     }
 
     pub fn on_exit(&mut self, Exited { run, exit, startup }: Exited, now: Time, comms: &mut Comms) {
-        let exited = self.running.remove(run, &mut self.allocator);
+        let exited = self.running.remove(run, now, &mut self.allocator);
         if exited.missed_turn(&exit) && self.could_run(exited.needs()) {
             self.enqueue(exited.into_task(), now, comms);
         } else {
@@ -186,6 +191,14 @@ impl Scheduler {
         self.running.set_lending(run, is_lending, &mut self.allocator);
         comms.announce_change();
         comms.heartbeats.hurry();
+    }
+
+    pub fn set_usage(&mut self, run: RunId, usage: Usage) {
+        self.running.set_usage(run, usage);
+    }
+
+    pub fn set_pressure(&mut self, pressure: f32) {
+        self.pressure = pressure;
     }
 
     /// Gives back the tasks that have waited here for as long as their deadlines allow.
@@ -438,6 +451,10 @@ impl Scheduler {
         self.running.tasks().chain(waiting)
     }
 
+    pub fn busy_cpus(&self) -> f64 {
+        self.allocator.capacity().cpus() - self.allocator.free().cpus()
+    }
+
     pub fn largest_recent_request(&self) -> &Resources {
         self.demand.largest()
     }
@@ -449,6 +466,9 @@ impl Scheduler {
             free: needs.copies_in(&at_rank.free) as f32,
             spare: needs.copies_after(self.allocator.free(), &at_rank.needed_ahead) as f32,
             capacity: needs.copies_in(self.allocator.capacity()) as f32,
+            classes: self.running.classes(),
+            next_end: self.running.next_end(now),
+            pressure: self.pressure,
             ..Room::default()
         }
     }
@@ -463,6 +483,9 @@ impl Scheduler {
             capacity: self.allocator.capacity().clone(),
             free: self.advertised.clone(),
             queued: self.queue.total_needs().clone(),
+            classes: self.running.classes(),
+            next_end: self.running.next_end(now),
+            pressure: self.pressure,
         }
     }
 

@@ -56,6 +56,9 @@ impl Moves {
         if confirms.is_none() {
             comms.neighbours.count_sent(to, owned.needs());
         }
+        if let Some(profile) = &owned.task.attempt.profile {
+            comms.neighbours.count_class(to, profile);
+        }
         let sighting = comms.neighbours.sighting(to);
         let timeout = now + MOVE_TIMEOUT;
         let mut outgoing = Move { owned, to, confirms, sighting, timeout, deadline: now };

@@ -6,15 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{iter, mem};
 
-use dunlin_policy::cost;
-use dunlin_protocol::log::{LogRecord, Outcome};
+use dunlin_policy::{cost, stretch};
+use dunlin_protocol::log::{LogRecord, Outcome, RunTimes};
 use dunlin_protocol::message::{Claim, Progress};
 use dunlin_protocol::spans::Part;
 use dunlin_protocol::{
-    Ending, Exit, Launch, Resources, RoomForecast, Run, RunId, Task, TaskId, Template, Time, Timing,
+    ClassCounts, Ending, Exit, Launch, Resources, RoomForecast, Run, RunId, Task, TaskId, Template,
+    Time, Timing, Usage,
 };
 
 use super::allocator::{Allocated, Allocator};
+use super::company::{Company, Membership};
 use super::entry::{Entry, Rank, Stage};
 use super::queue::Queue;
 use crate::comms::{Comms, TrainingLog};
@@ -35,6 +37,7 @@ const LATE_MEMORY: f32 = 500.0;
 pub(crate) struct RunningTasks {
     runs: BTreeMap<RunId, RunningTask>,
     last_run: RunId,
+    company: Company,
     /// A task that starts at a greater age than this is late.
     late_after: Duration,
     late_share: f32,
@@ -55,11 +58,22 @@ pub(crate) struct RunningTask {
     is_lending: bool,
     /// How often this task alone kept a larger one from starting, with later times counting less.
     harm: f32,
+    /// A task has one while it runs, if its kind has a class.
+    membership: Option<Membership>,
+    /// As in [`Usage::alike`], once it has exited.
+    alike: f32,
+    used_so_far: Option<Box<Usage>>,
 }
 
 impl RunningTasks {
     pub fn new(late_after: Duration) -> Self {
-        Self { runs: BTreeMap::new(), last_run: 0, late_after, late_share: 0.0 }
+        Self {
+            runs: BTreeMap::new(),
+            last_run: 0,
+            company: Company::default(),
+            late_after,
+            late_share: 0.0,
+        }
     }
 
     /// Takes room for `first`, in which it and then its `followers` are to run.
@@ -91,6 +105,9 @@ impl RunningTasks {
                 input: input.clone(),
             });
             let running = RunningTask {
+                membership: attempt.profile.map(|it| self.company.join(it.class_index(), now)),
+                alike: 0.0,
+                used_so_far: None,
                 owned,
                 launch: first_run..=self.last_run,
                 room: if id == self.last_run { room.take() } else { None },
@@ -129,9 +146,10 @@ impl RunningTasks {
     }
 
     /// Removes a run that has exited. If it was the last of its launch, the room is freed.
-    pub fn remove(&mut self, run: RunId, allocator: &mut Allocator) -> RunningTask {
+    pub fn remove(&mut self, run: RunId, now: Time, allocator: &mut Allocator) -> RunningTask {
         self.set_lending(run, false, allocator);
         let mut exited = self.runs.remove(&run).expect("the executor reports each run once");
+        exited.alike = exited.membership.take().map_or(0.0, |it| self.company.leave(it, now));
         if let Some(room) = exited.room.take() {
             match self.runs.range_mut(exited.launch.clone()).next_back() {
                 Some((_, remaining)) => remaining.room = Some(room),
@@ -167,6 +185,32 @@ impl RunningTasks {
             (time_left, owned.needs().cpus())
         });
         RoomForecast::new(ends.filter(|(time_left, _)| *time_left > LAUNCH_TIME))
+    }
+
+    pub fn classes(&self) -> ClassCounts {
+        self.company.counts()
+    }
+
+    /// In how many seconds a task is next expected to end, of those whose kinds have usual times.
+    pub fn next_end(&self, now: Time) -> f32 {
+        if self.classes() == ClassCounts::default() {
+            return 0.0;
+        }
+        let left = self.runs.values().filter_map(|RunningTask { owned, started, .. }| {
+            Some(owned.task.attempt.profile?.usual.abs_diff(now - *started))
+        });
+        left.min().unwrap_or_default().as_secs_f32()
+    }
+
+    pub fn set_usage(&mut self, run: RunId, usage: Usage) {
+        self.runs.entry(run).and_modify(|running| running.used_so_far = Some(usage.into()));
+    }
+
+    /// What the tasks that have been measured have used so far.
+    pub fn usage(&self) -> impl Iterator<Item = (TaskId, Usage)> {
+        self.runs
+            .values()
+            .filter_map(|running| Some((running.id(), **running.used_so_far.as_ref()?)))
     }
 
     pub fn claims(&self, now: Time) -> impl Iterator<Item = Claim> {
@@ -227,19 +271,31 @@ impl RunningTask {
     }
 
     /// Records the task's result for the controller, and how well it was placed for training.
-    pub fn finish(self, exit: Exit, startup: Duration, now: Time, comms: &mut Comms) {
+    pub fn finish(self, mut exit: Exit, startup: Duration, now: Time, comms: &mut Comms) {
         let age = self.owned.age(self.started);
-        self.log_outcome(age, &exit.ending, &mut comms.training_log);
+        if let Some(usage) = &mut exit.usage {
+            usage.alike = self.alike;
+        }
+        self.log_outcome(age, &exit, startup, &mut comms.training_log);
         if let Some(span) = self.owned.span(Part::Run(exit.ran), now) {
             comms.outbox.post_span(span);
         }
         comms.results.add(self.owned, age.saturating_add(startup), exit);
     }
 
-    fn log_outcome(&self, age: Duration, ending: &Ending, log: &mut TrainingLog) {
-        let attempt = &self.owned.task.attempt;
+    fn log_outcome(&self, age: Duration, exit: &Exit, startup: Duration, log: &mut TrainingLog) {
+        let (attempt, ending) = (&self.owned.task.attempt, &exit.ending);
+        let run = attempt.profile.filter(|_| ending.is_success()).map(|profile| RunTimes {
+            took: startup.saturating_add(exit.ran),
+            usual: profile.usual,
+            delayed_others: exit.ran.mul_f32(profile.harm(self.alike).clamp(0.0, 100.0)),
+        });
         if let Some(first_model) = attempt.path.iter().find_map(|step| Some(step.scored?.model)) {
-            log.tally(first_model, cost(age, self.harm));
+            // If its run says nothing, the task is judged by its wait alone.
+            let usual = exit.ran.max(Usage::RUN_MIN);
+            let run =
+                run.unwrap_or(RunTimes { took: usual, usual, delayed_others: Duration::ZERO });
+            log.tally(first_model, cost(stretch(age, &run, self.harm)));
         }
         if attempt.logged && !matches!(ending, Ending::Stopped | Ending::Returned) {
             let last_decision = attempt.decisions.checked_sub(1);
@@ -250,6 +306,7 @@ impl RunningTask {
                 accepted: if self.had_reservation { last_decision } else { None },
                 ran: !matches!(ending, Ending::Unstartable(_) | Ending::InputLost(_)),
                 harm: self.harm,
+                run,
             }));
         }
     }

@@ -201,6 +201,7 @@ impl Cluster {
                 renews: true,
                 void,
                 neighbours: neighbours.collect(),
+                paces: Vec::new(),
                 model: ModelRef::BUILT_IN,
                 desired_state: self.desired_state,
             }),

@@ -136,9 +136,37 @@ pub struct Status {
     /// Why the job's tasks cannot start, why the job was stopped, or why its only task failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// What the job's finished tasks asked for and used. It is absent until one has been measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<JobUsage>,
     /// The result, if the job has only one task and that task has a result.
     #[serde(flatten)]
     pub exit: Option<ExitView>,
+}
+
+/// What the finished tasks of a job and of its retries have used. Calls of under 5 ms are left out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct JobUsage {
+    /// How many runs these figures are from.
+    pub runs: u32,
+    pub mean_run_ms: f64,
+    pub longest_run_ms: f64,
+    /// How many CPUs each task asked for. For a graph, this and `asked_memory_bytes` are the most
+    /// that any did.
+    pub asked_cpus: f64,
+    /// How many CPUs a task kept busy, on average over all their time.
+    pub mean_cpus: f32,
+    /// The same for the task that kept most busy.
+    pub most_cpus: f32,
+    /// It is null if the tasks have no limit.
+    pub asked_memory_bytes: Option<u64>,
+    /// The highest peak of any one task.
+    pub peak_memory_bytes: u64,
+    /// The CPU time of all the tasks together.
+    pub cpu_ms: f64,
+    /// The bytes that all the tasks together read from storage.
+    pub read_bytes: u64,
+    pub written_bytes: u64,
 }
 
 /// How many of a job's tasks are in each state.

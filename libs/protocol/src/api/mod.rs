@@ -32,12 +32,13 @@ pub use error::{ApiError, ErrorCode};
 pub use groups::{GetGroups, GroupView, Groups, SetGroup};
 pub use job_ref::JobRef;
 pub use jobs::{
-    Cancel, Counts, Form, GetJobs, GetStatus, Jobs, Status, Submitted, Wait, Withdraw, Withdrawn,
+    Cancel, Counts, Form, GetJobs, GetStatus, JobUsage, Jobs, Status, Submitted, Wait, Withdraw,
+    Withdrawn,
 };
 pub use lists::{too_many_in_graph, too_many_listed};
 pub use models::{
-    Export, Exported, GetModels, Import, ModelState, ModelView, Models, Pin, RollBack, RollOut,
-    Train,
+    Export, Exported, GetModels, Import, KindView, Learnt, ModelState, ModelView, Models,
+    NodeSpeed, Pin, RollBack, RollOut, Train,
 };
 pub use nodes::{GetNodes, Health, NodeAction, NodeView, Nodes, SetNode, SetPolicy};
 pub use objects::{

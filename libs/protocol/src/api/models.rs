@@ -18,6 +18,44 @@ pub struct GetModels {}
 pub struct Models {
     /// The models, oldest first.
     pub models: Vec<ModelView>,
+    pub learnt: Learnt,
+}
+
+/// What the cluster has learnt from results since this controller took charge, and what came of that.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Learnt {
+    /// The nodes on which tasks run slower or faster than usual, slowest first.
+    pub speeds: Vec<NodeSpeed>,
+    /// The kinds of task that have run most lately.
+    pub kinds: Vec<KindView>,
+    /// How many tasks the controller has dealt to another node than the fullest, for the sake of speed.
+    pub steered: u64,
+    /// How much time that was expected to save them in all.
+    pub steered_saved_ms: u64,
+    /// How many times a model on one of the present nodes has decided otherwise than `rule` would have.
+    pub overrides: u64,
+    /// How much time the model expected that to save.
+    pub overrides_saved_ms: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeSpeed {
+    pub node: String,
+    /// The kind of task that this is about, or null for all kinds.
+    pub kind: Option<String>,
+    /// How many times as long as usual a task runs there.
+    pub factor: f32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct KindView {
+    pub kind: String,
+    /// One of `computing`, `waiting`, `disk` and `memory`.
+    pub class: String,
+    /// The typical run time, alone on a node that is not slow.
+    pub usual_ms: f64,
+    /// How many times as long a task runs if another of its class is on the same node.
+    pub crowding: f32,
 }
 
 impl Models {

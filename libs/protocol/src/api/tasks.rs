@@ -59,6 +59,10 @@ pub struct TaskView {
     pub state: TaskState,
     /// The task's line, its row as JSON, its name in a graph, or its arguments to a named function.
     pub input: Option<String>,
+    /// How many CPUs the task asked for.
+    pub asked_cpus: f64,
+    /// How many bytes of memory it asked for, or null if it has no limit.
+    pub asked_memory_bytes: Option<u64>,
     /// How many times the task has been run.
     pub attempts: u32,
     /// Why the task did not succeed, and whether its output was cut short. In a reply to
@@ -115,6 +119,18 @@ pub struct ExitView {
     /// The time from the job's submission to the task's start.
     pub wait_ms: Option<f64>,
     pub run_ms: Option<f64>,
+    /// When the task started, in RFC 3339 form, by its node's clock. This and the next five fields are
+    /// null for a call of under 5 ms. For a running task they are about a second old.
+    pub started: Option<String>,
+    pub ended: Option<String>,
+    /// The CPU time of all the task's processes.
+    pub cpu_ms: Option<f64>,
+    /// The most memory that the task had resident at once. A call's includes its worker's.
+    pub peak_memory_bytes: Option<u64>,
+    /// How many bytes the task read from storage, which leaves out what was cached.
+    pub read_bytes: Option<u64>,
+    /// How many bytes the task wrote to storage.
+    pub written_bytes: Option<u64>,
     /// The task's whole standard output. If that is over 64 KiB, the field is absent; read it
     /// through `dunlin.output`.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Claim, ObjectAdvice, Permit};
 use crate::blob::BlobRef;
-use crate::{Epoch, JobId, ModelVersion, NodeId, Pool, TaskBatch, Time};
+use crate::{Epoch, JobId, ModelVersion, NodeId, Pace, Pool, TaskBatch, Time};
 
 /// A message from the controller to a node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +44,8 @@ pub struct HeartbeatReply {
     /// The claims that are cancelled, stale or unknown. The node ends their tasks.
     pub void: Vec<Claim>,
     pub neighbours: Vec<NodeId>,
+    /// How this node and its neighbours differ from others. One that does not is left out.
+    pub paces: Vec<Pace>,
     /// The model that this node should run.
     pub model: ModelRef,
     pub desired_state: DesiredState,

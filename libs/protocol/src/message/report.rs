@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Claim, ObjectReport};
 use crate::counters::Counters;
-use crate::{AttemptId, ModelVersion, NodeId, PoolId, Resources, RoomForecast, TaskResult, Time};
+use crate::{
+    AttemptId, ClassCounts, ModelVersion, NodeId, PoolId, Resources, RoomForecast, TaskId,
+    TaskResult, Time, Usage,
+};
 
 /// A message from a node to the controller. Nothing else arrives on the controller's subject.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +36,12 @@ pub struct NodeState {
     pub free: Resources,
     /// The total needs of the node's queue.
     pub queued: Resources,
+    /// The tasks that are running there.
+    pub classes: ClassCounts,
+    /// In how many seconds the first of those is expected to end.
+    pub next_end: f32,
+    /// For each CPU of its host, how many threads that are not the node's own want to run.
+    pub pressure: f32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +69,8 @@ pub struct Heartbeat {
     /// [`FlowWindow`](crate::flow::FlowWindow).
     pub window: u32,
     pub objects: ObjectReport,
+    /// What the tasks that have run for a second or more have used so far.
+    pub usage: Vec<(TaskId, Usage)>,
 }
 
 /// A number of tasks, and the total cost of placing them.

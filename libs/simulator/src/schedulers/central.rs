@@ -1,127 +1,132 @@
-//! The ideal that a decentralised scheduler is measured against: one queue, with perfect knowledge
-//! of every node. Each task costs one message, which is the one that starts it.
+//! The ideal that a decentralised scheduler is measured against: one queue, which knows every node's room
+//! and true speed, and every task's duration. Each task costs one message, which is the one that starts it.
+//!
+//! Tasks are named by their index in the workload, and nodes by theirs in the cluster.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use dunlin_protocol::{Resources, Time};
+use dunlin_protocol::Resources;
 use dunlin_workload::Arrival;
 
+use super::fair_queue::FairQueue;
+use super::machines::{Machines, Placed};
 use super::measurements::Measurements;
-use crate::agenda::Agenda;
 use crate::cluster::Cluster;
+use crate::fleet::Fleet;
 
-/// Tasks are named by their index in the workload, and nodes by theirs in the cluster.
-enum CentralEvent {
-    Arrival { task: usize },
-    Exit { task: usize, node: usize },
+/// This many of the first jobs in the queue are looked at.
+const BACKFILL_DEPTH: usize = 64;
+
+struct CentralSimulation<'a> {
+    cluster: &'a Cluster,
+    tasks: &'a [Arrival],
+    queue: FairQueue<'a>,
+    room: FreeRoom,
+    machines: Machines<'a>,
+    /// The tasks on each node, each after the time at which it should end.
+    running: Vec<Vec<(Duration, usize)>>,
+    now: Duration,
 }
 
 pub(super) fn run(cluster: &Cluster, tasks: &[Arrival]) -> Measurements {
-    let mut queue = FairQueue::new(tasks);
-    let mut nodes = FreeRoom::new(&cluster.nodes);
-    let mut measurements = Measurements::new(tasks.len());
-    let mut agenda = Agenda::new();
-    agenda.at(Time::ZERO, CentralEvent::Arrival { task: 0 });
+    let mut central = CentralSimulation {
+        cluster,
+        tasks,
+        queue: FairQueue::new(tasks),
+        room: FreeRoom::new(&cluster.nodes),
+        machines: Machines::new(cluster, tasks),
+        running: vec![Vec::new(); cluster.nodes.len()],
+        now: Duration::ZERO,
+    };
+    for (task, arrival) in tasks.iter().enumerate() {
+        central.run_until(arrival.at);
+        central.queue.on_arrival(task);
+        central.start_tasks();
+    }
+    central.run_until(Duration::MAX);
+    Measurements::new(central.machines.into_served(), tasks.len() as u64)
+}
 
-    while let Some(event) = agenda.advance() {
-        match event {
-            CentralEvent::Arrival { task } => {
-                queue.on_arrival(task);
-                if let Some(next) = tasks.get(task + 1) {
-                    agenda.at(Time::ZERO + next.at, CentralEvent::Arrival { task: task + 1 });
+impl CentralSimulation<'_> {
+    fn run_until(&mut self, limit: Duration) {
+        while let Some(now) = self.machines.next_change().filter(|at| *at <= limit) {
+            self.now = now;
+            if let Some(Placed { task, node }) = self.machines.advance() {
+                self.queue.on_exit(task);
+                self.running[node].retain(|(_, other)| *other != task);
+                self.room.update(node, |free| *free += &self.tasks[task].needs);
+                self.start_tasks();
+            }
+        }
+        self.now = limit;
+    }
+
+    fn start_tasks(&mut self) {
+        let Cluster { store_time, delay, spawn_time, .. } = *self.cluster;
+        while let Some(placed @ Placed { task, node }) = self.next_start() {
+            let start = self.now + store_time + delay + spawn_time;
+            self.room.update(node, |free| *free -= &self.tasks[task].needs);
+            self.running[node].push((start + self.machines.cost(placed, start), task));
+            self.running[node].sort_unstable();
+            self.queue.on_start(task);
+            self.machines.start(placed, start);
+        }
+    }
+
+    /// This is conservative backfill. A task that does not start reserves the node on which it will, and
+    /// later tasks may use that node only if they end first.
+    fn next_start(&self) -> Option<Placed> {
+        let mut reserved = BTreeMap::new();
+        let mut passed = Vec::new();
+        for task in self.queue.firsts().take(BACKFILL_DEPTH) {
+            if self.room.best_fits(&self.tasks[task].needs).next().is_some() {
+                for earlier in passed.drain(..) {
+                    reserved
+                        .extend(self.soonest(earlier, &reserved).map(|(_, at, node)| (node, at)));
+                }
+                if let Some(node) = self.node_for(task, &reserved) {
+                    return Some(Placed { task, node });
                 }
             }
-            CentralEvent::Exit { task, node } => {
-                queue.on_exit(task);
-                nodes.update(node, |free| *free += &tasks[task].needs);
+            passed.push(task);
+        }
+        None
+    }
+
+    /// Where the task should start now, unless it would finish sooner by waiting for another node.
+    fn node_for(&self, task: usize, reserved: &BTreeMap<usize, Duration>) -> Option<usize> {
+        let end =
+            |node: &usize| self.now + self.machines.cost(Placed { task, node: *node }, self.now);
+        let is_open = |node: &usize| reserved.get(node).is_none_or(|from| end(node) <= *from);
+        let mut open = self.room.best_fits(&self.tasks[task].needs).filter(is_open);
+        if self.cluster.fleet == Fleet::Equal {
+            return open.next();
+        }
+        let soonest_end = self.soonest(task, reserved).map_or(Duration::MAX, |(end, ..)| end);
+        open.min_by_key(end).filter(|node| end(node) <= soonest_end)
+    }
+
+    /// The earliest end that a task could have on a node that is not reserved, with its start and the node.
+    fn soonest(
+        &self,
+        task: usize,
+        reserved: &BTreeMap<usize, Duration>,
+    ) -> Option<(Duration, Duration, usize)> {
+        let on_node = |node: usize| {
+            let (mut free, mut start) = (self.room.by_node[node].clone(), self.now);
+            let mut ending = self.running[node].iter();
+            while !self.tasks[task].needs.fits_in(&free) {
+                let (end, other) = ending.next()?;
+                free += &self.tasks[*other].needs;
+                start = start.max(*end);
             }
-        }
-        // No task overtakes the first in the queue, so large tasks do not starve.
-        while let Some(task) = queue.first()
-            && let Some(node) = nodes.best_fit(&tasks[task].needs)
-        {
-            let Arrival { at, duration, needs, .. } = &tasks[task];
-            nodes.update(node, |free| *free -= needs);
-            queue.on_start(task);
-            let start = agenda.now() + cluster.store_time + cluster.delay + cluster.spawn_time;
-            measurements.waits[task] = Some(start - (Time::ZERO + *at));
-            measurements.counters.messages += 1;
-            agenda.at(start + *duration, CentralEvent::Exit { task, node });
-        }
-    }
-    measurements
-}
-
-/// The waiting tasks. Each job's tasks start in order of arrival, and jobs are ordered by their
-/// rank.
-struct FairQueue<'a> {
-    tasks: &'a [Arrival],
-    jobs: BTreeMap<u32, QueuedJob>,
-    /// The rank of each job that has a waiting task.
-    ranks: BTreeSet<Rank>,
-}
-
-#[derive(Default)]
-struct QueuedJob {
-    running_millicpus: u64,
-    waiting: VecDeque<usize>,
-}
-
-/// The highest priority goes first, then the job with the fewest CPUs in use, then the oldest task.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
-    priority: Reverse<i32>,
-    running_millicpus: u64,
-    task: usize,
-}
-
-impl<'a> FairQueue<'a> {
-    fn new(tasks: &'a [Arrival]) -> Self {
-        Self { tasks, jobs: BTreeMap::new(), ranks: BTreeSet::new() }
-    }
-
-    fn first(&self) -> Option<usize> {
-        self.ranks.first().map(|rank| rank.task)
-    }
-
-    fn on_arrival(&mut self, task: usize) {
-        self.update_job_of(task, |job| job.waiting.push_back(task));
-    }
-
-    fn on_start(&mut self, task: usize) {
-        let millicpus = self.tasks[task].needs.millicpus;
-        self.update_job_of(task, |job| {
-            job.running_millicpus += millicpus;
-            job.waiting.pop_front();
-        });
-    }
-
-    fn on_exit(&mut self, task: usize) {
-        let millicpus = self.tasks[task].needs.millicpus;
-        self.update_job_of(task, |job| job.running_millicpus -= millicpus);
-    }
-
-    fn update_job_of(&mut self, task: usize, update: impl FnOnce(&mut QueuedJob)) {
-        let id = self.tasks[task].job;
-        let job = self.jobs.entry(id).or_default();
-        if let Some(rank) = job.rank(self.tasks) {
-            self.ranks.remove(&rank);
-        }
-        update(job);
-        if let Some(rank) = job.rank(self.tasks) {
-            self.ranks.insert(rank);
-        } else if job.running_millicpus == 0 {
-            self.jobs.remove(&id);
-        }
-    }
-}
-
-impl QueuedJob {
-    fn rank(&self, tasks: &[Arrival]) -> Option<Rank> {
-        let task = *self.waiting.front()?;
-        let priority = Reverse(tasks[task].priority);
-        Some(Rank { priority, running_millicpus: self.running_millicpus, task })
+            Some((start + self.machines.cost(Placed { task, node }, self.now), start, node))
+        };
+        (0..self.running.len())
+            .filter(|node| !reserved.contains_key(node))
+            .filter_map(on_node)
+            .min()
     }
 }
 
@@ -144,11 +149,11 @@ impl FreeRoom {
         Self { by_node: capacities.to_vec(), by_cpus: by_cpus.collect() }
     }
 
-    /// The node with the fewest free CPUs among those that have room for `needs`.
-    fn best_fit(&self, needs: &Resources) -> Option<usize> {
+    /// The nodes that have room for `needs`, with the fewest free CPUs first.
+    fn best_fits(&self, needs: &Resources) -> impl Iterator<Item = usize> {
         let with_enough_cpus =
             self.by_cpus.range(FreeCpus { millicpus: needs.millicpus, node: 0 }..);
-        with_enough_cpus.map(|free| free.node).find(|node| needs.fits_in(&self.by_node[*node]))
+        with_enough_cpus.map(|free| free.node).filter(|node| needs.fits_in(&self.by_node[*node]))
     }
 
     fn update(&mut self, node: usize, update: impl FnOnce(&mut Resources)) {

@@ -21,8 +21,9 @@ use dunlin_workload::{Arrival, Submission, Workflow, Workload};
 use rand::RngExt;
 
 use super::files::{Files, StagedRun};
+use super::machines::{Machines, Placed};
 use super::measurements::Measurements;
-use super::timeline::{Milestone, Timeline};
+use super::timeline::Timeline;
 use crate::agenda::Agenda;
 use crate::alarm::Alarm;
 use crate::cluster::Cluster;
@@ -69,11 +70,14 @@ struct DunlinSimulation<'a, L> {
     cluster: &'a Cluster,
     tasks: &'a [Arrival],
     files: Files<'a>,
-    /// How long each run that had to wait for its inputs did so.
-    staging_times: BTreeMap<usize, Duration>,
+    machines: Machines<'a>,
+    /// For each running task, its run and how long that took to start.
+    runs: BTreeMap<usize, (RunId, Duration)>,
     timeline: Timeline,
     agenda: Agenda<DunlinEvent>,
     controller: Controller<Caller>,
+    /// When the controller's thread will have done the work that it has been given.
+    controller_free: Time,
     nodes: Vec<SimulatedNode>,
     /// The state that each node last published.
     redis: Vec<Option<NodeState>>,
@@ -81,7 +85,7 @@ struct DunlinSimulation<'a, L> {
     /// The tasks of each job, in order of submission.
     submitted: Vec<Vec<usize>>,
     finished_count: usize,
-    measurements: Measurements,
+    reachable_jobs: Vec<u32>,
     log: L,
     /// These two buffers are reused, so that handling an event allocates nothing for its effects.
     node_effects: Vec<node::Effect>,
@@ -105,7 +109,9 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
             cluster,
             tasks,
             files: Files::new(workload.workflow().map_or(&[], Workflow::steps), cluster),
-            staging_times: BTreeMap::new(),
+            machines: Machines::new(cluster, tasks),
+            runs: BTreeMap::new(),
+            controller_free: Time::ZERO,
             timeline: timeline_for(cluster, workload),
             controller: start_controller(cluster),
             nodes: boot_nodes(cluster, &mut agenda),
@@ -114,7 +120,7 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
             journal_end: 1,
             submitted: Vec::new(),
             finished_count: 0,
-            measurements: Measurements::new(tasks.len()),
+            reachable_jobs: Vec::new(),
             log,
             node_effects: Vec::new(),
             controller_effects: Vec::new(),
@@ -130,31 +136,32 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
         // What the nodes send while the cluster forms is not charged to the workload.
         let mut counters_at_start = Counters::default();
         while self.finished_count < self.tasks.len() {
-            let milestone_due = self.timeline.next_due(self.agenda.now());
-            if let Some(event) = self.agenda.advance_before(milestone_due) {
+            let arrival = submissions.peek().map(|next| self.tasks[next.tasks[0]].at);
+            let change = self.machines.next_change();
+            let next = arrival.into_iter().chain(change).min();
+            let due = next.map_or(Time::MAX, |next| self.timeline.due(next, self.agenda.now()));
+            if let Some(event) = self.agenda.advance_before(due) {
                 self.handle(event);
                 continue;
             }
-            let now = self.agenda.now();
-            match self.timeline.pop(now) {
-                Milestone::Arrival { task } => {
-                    if task == 0 {
-                        counters_at_start = self.counters();
-                        self.list_inputs();
-                    }
-                    let Submission { tasks, request } =
-                        submissions.next().expect("each arrival has a submission");
-                    if let Some(next) = submissions.peek() {
-                        let task = next.tasks[0];
-                        self.timeline.add(self.tasks[task].at, Milestone::Arrival { task }, now);
-                    }
-                    self.submit(tasks, Submit { policy: Some(policy), ..request });
+            self.timeline.stir(self.agenda.now());
+            if next != change {
+                if self.submitted.is_empty() {
+                    counters_at_start = self.counters();
+                    self.list_inputs();
                 }
-                Milestone::Exit { task, node, run } => self.end_run(node, run, task),
+                let Submission { tasks, request } = submissions.next().expect("one is due");
+                self.submit(tasks, Submit { policy: Some(policy), ..request });
+            } else if let Some(ended) = self.machines.advance() {
+                self.end_run(ended);
             }
         }
-        let counters = self.counters().since(&counters_at_start);
-        Measurements { counters, moved: self.files.moved(), ..self.measurements }
+        Measurements {
+            counters: self.counters().since(&counters_at_start),
+            served: self.machines.into_served(),
+            moved: self.files.moved(),
+            reachable_jobs: self.reachable_jobs,
+        }
     }
 
     fn handle(&mut self, event: DunlinEvent) {
@@ -185,7 +192,6 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
             }
             DunlinEvent::Fetched(Fetch { node, object }) => {
                 for run in self.files.on_arrived(node, object) {
-                    self.staging_times.insert(run.task, now - run.launched_at);
                     self.start_run(node, run);
                 }
                 self.tell_node(node, node::Event::ObjectGained(object));
@@ -225,8 +231,13 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
         match effect {
             backlog::Effect::Append(entry) => {
                 let is_result = |record: &&Record| matches!(record, Record::Finished(_));
-                self.finished_count += entry.records.iter().filter(is_result).count();
-                self.agenda.after(self.cluster.store_time, DunlinEvent::Stored);
+                let results = entry.records.iter().filter(is_result).count();
+                self.finished_count += results;
+                // Every deal waits for a write, so all of a task's cost is charged to its last one.
+                let work = self.cluster.controller_time * results as u32;
+                self.controller_free = self.controller_free.max(self.agenda.now()) + work;
+                self.timeline.stir(self.controller_free);
+                self.agenda.at(self.controller_free + self.cluster.store_time, DunlinEvent::Stored);
             }
             backlog::Effect::Send(to, message) => {
                 self.send(to.0 as usize, node::Event::Message(message));
@@ -239,7 +250,7 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
                 Ok(Reply::Submitted(Submitted::Stored { job, deadline: Some(deadline), .. })),
             ) if deadline.prospect == Prospect::Reachable => {
                 let first_task = &self.tasks[self.tasks_of(job.0)[0]];
-                self.measurements.reachable_jobs.push(first_task.job);
+                self.reachable_jobs.push(first_task.job);
             }
             backlog::Effect::Reply(Some(fetch), Ok(Reply::Found(found))) => {
                 self.transfer(fetch, found)
@@ -331,21 +342,18 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
         missing.into_iter().for_each(|object| self.fetch(Fetch { node, object }));
     }
 
-    fn start_run(&mut self, node: usize, run: StagedRun) {
-        let (task, now) = (run.task, self.agenda.now());
-        let Arrival { at, duration, .. } = self.tasks[task];
-        let start = self.timeline.elapsed(now) + self.cluster.spawn_time;
-        let earlier_wait = self.measurements.waits[task].replace(start - at);
-        assert!(earlier_wait.is_none(), "task {task} started twice");
-        self.timeline.add(start + duration, Milestone::Exit { task, node, run: run.id }, now);
+    fn start_run(&mut self, node: usize, StagedRun { id, task, launched_at }: StagedRun) {
+        let (now, spawn_time) = (self.agenda.now(), self.cluster.spawn_time);
+        self.runs.insert(task, (id, now - launched_at + spawn_time));
+        self.machines.start(Placed { task, node }, self.timeline.elapsed(now) + spawn_time);
+        self.timeline.stir(now);
     }
 
-    fn end_run(&mut self, node: usize, run: RunId, task: usize) {
-        let ran = self.tasks[task].duration;
-        let outputs = self.files.make_outputs(node, task);
-        let exit = Exit { ran, outputs, ..Exit::without_running(Ending::Exited(0)) };
-        let startup =
-            self.cluster.spawn_time + self.staging_times.remove(&task).unwrap_or_default();
+    fn end_run(&mut self, Placed { task, node }: Placed) {
+        let (run, startup) = self.runs.remove(&task).expect("the task has started");
+        let (ran, usage) = self.machines.usage(task);
+        let (outputs, usage) = (self.files.make_outputs(node, task), Some(usage.into()));
+        let exit = Exit { ran, outputs, usage, ..Exit::without_running(Ending::Exited(0)) };
         self.tell_node(node, node::Event::Exited { run, exit, startup });
     }
 

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use dunlin_protocol::message::Counters;
-use dunlin_workload::BytesMoved;
+use dunlin_workload::{BytesMoved, Served, Summary, Workload};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Measurements {
-    /// For each task of the workload, the time from its arrival to its start.
-    pub waits: Vec<Option<Duration>>,
+    /// How each task of the workload fared.
+    pub served: Vec<Option<Served>>,
     pub counters: Counters,
     pub moved: BytesMoved,
     /// The workload's jobs whose deadlines the controller called reachable when they were
@@ -17,8 +17,12 @@ pub struct Measurements {
 }
 
 impl Measurements {
-    /// The measurements before any of the tasks has started.
-    pub(super) fn new(task_count: usize) -> Self {
-        Self { waits: vec![None; task_count], ..Self::default() }
+    /// Those of a scheduler that knows nothing of files or deadlines.
+    pub(super) fn new(served: Vec<Option<Served>>, messages: u64) -> Self {
+        Self { served, counters: Counters { messages, ..Counters::default() }, ..Self::default() }
+    }
+
+    pub fn summary(&self, workload: &Workload, warm_up: Duration) -> Summary {
+        Summary::new(workload, &self.served, self.counters, self.moved, warm_up)
     }
 }

@@ -1,37 +1,45 @@
 //! The schedulers under which a workload can be simulated.
 
+mod calendar;
 mod central;
 mod dunlin;
+mod fair_queue;
 mod files;
+mod heft;
+mod machines;
 mod measurements;
 mod sparrow;
 mod timeline;
 
 use std::str::FromStr;
 
+use dunlin_learning::{DualNetwork, Retrainer};
 use dunlin_protocol::Policy;
 use dunlin_protocol::log::LogRecord;
 use dunlin_workload::Workload;
 
 pub use self::measurements::Measurements;
 pub use self::sparrow::Sampling;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, SharedModel};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheduler {
     Dunlin(Policy),
     Sparrow(Sampling),
-    /// One queue in fair-share order, with best fit and perfect knowledge of the nodes.
+    /// One queue in fair-share order, with backfill and perfect knowledge of tasks and nodes.
     Central,
+    /// A plan for a whole workflow, made with perfect knowledge.
+    Heft,
 }
 
 impl Scheduler {
     /// The schedulers that are modelled for comparison with Dunlin.
-    const OTHERS: [Self; 4] = [
+    const OTHERS: [Self; 5] = [
         Self::Sparrow(Sampling::PerTask),
         Self::Sparrow(Sampling::Batch),
         Self::Sparrow(Sampling::LateBinding),
         Self::Central,
+        Self::Heft,
     ];
 
     /// Simulates a workload to its end. Every task must fit some node, which
@@ -49,17 +57,41 @@ impl Scheduler {
         log: impl FnMut(LogRecord),
     ) -> Measurements {
         assert!(workload.oversized_task(&cluster.nodes).is_none(), "a task fits no node");
-        assert!(self.can_run(workload), "only Dunlin runs workflows");
+        assert!(self.can_run(workload), "the scheduler cannot run such a workload");
         match self {
             Self::Dunlin(policy) => dunlin::run(cluster, workload, policy, log),
             Self::Sparrow(sampling) => sparrow::run(cluster, workload.tasks(), sampling),
             Self::Central => central::run(cluster, workload.tasks()),
+            Self::Heft => heft::run(cluster, workload),
         }
     }
 
-    /// The schedulers that are modelled for comparison know nothing of parents or of files.
+    /// Like [`run`](Self::run), but nodes begin with `model`, and it is trained further this many times.
+    pub fn run_retraining(
+        self,
+        cluster: &Cluster,
+        workload: &Workload,
+        model: DualNetwork,
+        rounds: u32,
+    ) -> Measurements {
+        let shared = SharedModel::new(Box::new(model.clone()));
+        let cluster = Cluster { model: Some(shared.clone()), ..cluster.clone() };
+        let logged_tasks = workload.tasks().len() as f32 * cluster.node.trace_rate;
+        let mut retrainer = Retrainer::new(model, rounds, logged_tasks as usize, cluster.seed);
+        self.run_logged(&cluster, workload, |record| {
+            if let Some(better) = retrainer.push(record) {
+                shared.replace(Box::new(better.clone()));
+            }
+        })
+    }
+
+    /// Sparrow and the central queue know nothing of parents or of files, and HEFT plans only workflows.
     pub fn can_run(self, workload: &Workload) -> bool {
-        matches!(self, Self::Dunlin(_)) || workload.workflow().is_none()
+        match self {
+            Self::Dunlin(_) => true,
+            Self::Sparrow(_) | Self::Central => workload.workflow().is_none(),
+            Self::Heft => workload.workflow().is_some(),
+        }
     }
 
     pub fn name(self) -> &'static str {
@@ -69,6 +101,7 @@ impl Scheduler {
             Self::Sparrow(Sampling::Batch) => "batch-sampling",
             Self::Sparrow(Sampling::PerTask) => "per-task-sampling",
             Self::Central => "central",
+            Self::Heft => "heft",
         }
     }
 }
@@ -81,6 +114,6 @@ impl FromStr for Scheduler {
             return Ok(Self::Dunlin(policy));
         }
         let other = Self::OTHERS.into_iter().find(|other| other.name() == text);
-        other.ok_or_else(|| "use learned, rule, heuristic, sparrow or central".into())
+        other.ok_or_else(|| "use learned, rule, heuristic, sparrow, central or heft".into())
     }
 }

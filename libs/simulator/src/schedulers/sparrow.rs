@@ -13,6 +13,7 @@ use dunlin_protocol::{Resources, Time};
 use dunlin_workload::Arrival;
 use rand::seq::IndexedRandom;
 
+use super::machines::{Machines, Placed};
 use super::measurements::Measurements;
 use crate::agenda::Agenda;
 use crate::cluster::Cluster;
@@ -24,7 +25,8 @@ pub enum Sampling {
     /// The tasks of a batch share their probes, and go to the least loaded of all those nodes.
     Batch,
     /// Sparrow itself. Each probe leaves a reservation in a node's queue, and when that reaches the
-    /// front, the node asks the scheduler for any task of the batch.
+    /// front, the node asks the scheduler for any task of the batch. Once the last has been given
+    /// out, the other reservations are cancelled.
     LateBinding,
 }
 
@@ -46,6 +48,11 @@ enum SparrowEvent {
         node: usize,
         batch: usize,
     },
+    /// A node is told to drop its reservations for this batch.
+    Cancel {
+        node: usize,
+        batch: usize,
+    },
     /// A node frees as much room as this task needs.
     Release {
         node: usize,
@@ -54,7 +61,7 @@ enum SparrowEvent {
 }
 
 /// What waits in a node's queue.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Queued {
     Task(usize),
     Reservation { batch: usize },
@@ -62,9 +69,15 @@ enum Queued {
 
 struct SparrowNode {
     free: Resources,
-    /// The CPUs of all that is running or queued here, in thousandths.
+    /// The CPUs of all that is running or queued here, in thousandths. Late binding has no use for it.
     load_millicpus: u64,
     queue: VecDeque<Queued>,
+}
+
+/// The tasks of a batch that no node has asked for yet, and the nodes that have yet to ask.
+struct Unbound {
+    tasks: Range<usize>,
+    nodes: Vec<usize>,
 }
 
 struct SparrowSimulation<'a> {
@@ -76,9 +89,9 @@ struct SparrowSimulation<'a> {
     nodes: Vec<SparrowNode>,
     /// For each size of task, the nodes that are large enough for it.
     eligible: BTreeMap<&'a Resources, Vec<usize>>,
-    /// For each batch, the tasks that no node has asked for yet.
-    unbound: BTreeMap<usize, Range<usize>>,
-    measurements: Measurements,
+    unbound: BTreeMap<usize, Unbound>,
+    machines: Machines<'a>,
+    messages: u64,
 }
 
 pub(super) fn run(cluster: &Cluster, tasks: &[Arrival], sampling: Sampling) -> Measurements {
@@ -96,13 +109,20 @@ pub(super) fn run(cluster: &Cluster, tasks: &[Arrival], sampling: Sampling) -> M
         nodes: nodes.collect(),
         eligible: BTreeMap::new(),
         unbound: BTreeMap::new(),
-        measurements: Measurements::new(tasks.len()),
+        machines: Machines::new(cluster, tasks),
+        messages: 0,
     };
     simulation.agenda.at(Time::ZERO, SparrowEvent::Arrival { batch: 0 });
-    while let Some(event) = simulation.agenda.advance() {
-        simulation.handle(event);
+    loop {
+        let change = simulation.machines.next_change().map(|at| Time::ZERO + at);
+        if let Some(event) = simulation.agenda.advance_before(change.unwrap_or(Time::MAX)) {
+            simulation.handle(event);
+        } else if change.is_none() {
+            return Measurements::new(simulation.machines.into_served(), simulation.messages);
+        } else if let Some(Placed { task, node }) = simulation.machines.advance() {
+            simulation.handle(SparrowEvent::Release { node, task });
+        }
     }
-    simulation.measurements
 }
 
 impl SparrowSimulation<'_> {
@@ -116,6 +136,10 @@ impl SparrowSimulation<'_> {
                 self.serve_queue(node);
             }
             SparrowEvent::TaskRequest { node, batch } => self.bind(node, batch),
+            SparrowEvent::Cancel { node, batch } => {
+                self.nodes[node].queue.retain(|queued| *queued != Queued::Reservation { batch });
+                self.serve_queue(node);
+            }
             SparrowEvent::Release { node, task } => {
                 let needs = &self.tasks[task].needs;
                 self.nodes[node].load_millicpus -= needs.millicpus;
@@ -144,15 +168,15 @@ impl SparrowSimulation<'_> {
         let probe_count = self.cluster.probes_per_task * tasks.len();
         let chosen: Vec<usize> = eligible.sample(&mut self.random, probe_count).copied().collect();
         let nodes: Vec<usize> = chosen.into_iter().cycle().take(probe_count).collect();
-        self.measurements.counters.messages += probe_count as u64;
+        self.messages += probe_count as u64;
 
         let delay = self.cluster.store_time + self.cluster.delay;
         if self.sampling == Sampling::LateBinding {
-            for node in nodes {
+            for &node in &nodes {
                 let queued = Queued::Reservation { batch };
                 self.agenda.after(delay, SparrowEvent::Enqueue { node, queued });
             }
-            self.unbound.insert(batch, tasks);
+            self.unbound.insert(batch, Unbound { tasks, nodes });
         } else {
             self.agenda.after(delay, SparrowEvent::Probed { tasks, nodes });
         }
@@ -161,7 +185,7 @@ impl SparrowSimulation<'_> {
     /// Sends each task to one of the probed nodes. It gets there after two messages' delay: that of
     /// the probe's answer, and its own.
     fn assign(&mut self, tasks: Range<usize>, mut probed: Vec<usize>) {
-        self.measurements.counters.messages += (probed.len() + tasks.len()) as u64;
+        self.messages += (probed.len() + tasks.len()) as u64;
         let load = |node: &usize| {
             self.nodes[*node].load_millicpus * 1000 / self.cluster.nodes[*node].millicpus
         };
@@ -198,22 +222,26 @@ impl SparrowSimulation<'_> {
 
     /// Answers a node's request with the next task of the batch, or tells it that none is left.
     fn bind(&mut self, node: usize, batch: usize) {
-        self.measurements.counters.messages += 2;
+        self.messages += 2;
         let answered_at = self.agenda.now() + self.cluster.delay;
-        match self.unbound.get_mut(&batch).and_then(Range::next) {
-            Some(task) => self.start(node, task, answered_at),
-            None => {
-                self.unbound.remove(&batch);
-                self.agenda.at(answered_at, SparrowEvent::Release { node, task: batch });
-            }
+        let Some(Unbound { tasks, nodes }) = self.unbound.get_mut(&batch) else {
+            return self.agenda.at(answered_at, SparrowEvent::Release { node, task: batch });
+        };
+        nodes.iter().position(|other| *other == node).map(|index| nodes.swap_remove(index));
+        let task = tasks.next().expect("a batch is forgotten with its last task");
+        if Range::is_empty(tasks) {
+            self.messages += nodes.len() as u64;
+            nodes.iter().for_each(|&node| {
+                self.agenda.at(answered_at, SparrowEvent::Cancel { node, batch })
+            });
+            self.unbound.remove(&batch);
         }
+        self.start(node, task, answered_at);
     }
 
     fn start(&mut self, node: usize, task: usize, spawned_at: Time) {
-        let Arrival { at, duration, .. } = self.tasks[task];
-        let start = spawned_at + self.cluster.spawn_time;
-        self.measurements.waits[task] = Some(start - (Time::ZERO + at));
-        self.agenda.at(start + duration, SparrowEvent::Release { node, task });
+        self.machines
+            .start(Placed { task, node }, spawned_at + self.cluster.spawn_time - Time::ZERO);
     }
 }
 

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use dunlin_client::Client;
 use dunlin_protocol::api::{
-    GetModels, Import, ModelState, ModelView, Models, Pin, RollBack, RollOut, Train,
+    GetModels, Import, KindView, Learnt, ModelState, ModelView, Models, NodeSpeed, Pin, RollBack,
+    RollOut, Train,
 };
 use dunlin_protocol::{ModelVersion, Timing, limits};
 use serde_json::json;
@@ -21,7 +22,7 @@ const VERSION_HELP: &str = "The model's version, as `dunlin model list` shows it
 pub enum ModelCommand {
     /// List the versions of the model, oldest first
     List,
-    /// Show where a version came from, and how it did in its checks
+    /// Show where a version came from, how it did in its checks, and what the cluster has learnt
     Show {
         /// The version to show [default: the newest]
         version: Option<ModelVersion>,
@@ -68,7 +69,11 @@ pub async fn run(command: ModelCommand, client: &Client, print: Printer) -> Resu
             let models = models().await?;
             let newest = models.models.last().map(|model| model.version);
             let model = models.get(version.or(newest).unwrap_or_default())?;
-            return Ok(print.show(model, headline(model) + &details(model))?);
+            let mut shown = serde_json::to_value(model)?;
+            shown["learnt"] = json!(models.learnt);
+            let text =
+                format!("{}{}\n{}", headline(model), details(model), lessons(&models.learnt));
+            return Ok(print.show(&shown, text)?);
         }
         ModelCommand::Export { version, file } => {
             let onnx = client.model_file(version).await?;
@@ -129,6 +134,35 @@ fn details(ModelView { created, origin, canary, .. }: &ModelView) -> String {
         add_line(&name.replace('_', " "), &value.to_string());
     }
     text
+}
+
+fn lessons(learnt: &Learnt) -> String {
+    let speeds = learnt.speeds.iter().map(|NodeSpeed { node, kind, factor }| {
+        let tasks = kind.as_ref().map_or("tasks".into(), |kind| format!("tasks of `{kind}`"));
+        format!("{tasks} take {factor:.1} times as long on {node}")
+    });
+    let crowded = learnt.kinds.iter().filter(|kind| kind.crowding > 1.0);
+    let crowded = crowded.map(|KindView { kind, class, crowding, .. }| {
+        format!("tasks of `{kind}` take {crowding:.1} times as long beside another of the class `{class}`")
+    });
+    let mut lines: Vec<_> = speeds.chain(crowded).collect();
+    if lines.is_empty() {
+        lines.push("no node is known to be slow, and no tasks to crowd each other".into());
+    }
+    let saving = |ms| format!("which should have saved {:.1} s", ms as f64 / 1000.0);
+    lines.push(format!(
+        "{} tasks were dealt to a quicker node, {}",
+        learnt.steered,
+        saving(learnt.steered_saved_ms)
+    ));
+    lines.push(format!(
+        "the model overrode `rule` {} times, {}",
+        learnt.overrides,
+        saving(learnt.overrides_saved_ms)
+    ));
+    lines
+        .iter()
+        .fold("what the cluster has learnt:".into(), |text, line| text + "\n  " + &printable(line))
 }
 
 fn list(models: &Models, print: Printer) -> Result<()> {

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use dunlin_client::Client;
 use dunlin_protocol::api::{Explain, JobRef, StepView, TaskView};
+use dunlin_protocol::units::Size;
 
 use super::status::state_as_verb;
 use crate::print::{Printer, printable};
@@ -24,6 +25,7 @@ pub async fn explain(
         let attempt = task.attempts;
         lines.push(format!("  waited {wait:.1} ms, and ran for {run:.1} ms in attempt {attempt}"));
     }
+    lines.extend(describe_usage(&task));
     lines.extend(task.path.iter().map(describe_step));
     if let Some(tail) = &task.stderr_tail {
         lines.extend(tail.lines().map(|line| format!("  stderr: {line}")));
@@ -41,6 +43,16 @@ fn headline(task: &TaskView) -> String {
         line += &format!(": {reason}");
     }
     line
+}
+
+fn describe_usage(TaskView { exit, .. }: &TaskView) -> Option<String> {
+    Some(format!(
+        "  used {:.1} ms of CPU and {} of memory, read {} and wrote {}",
+        exit.cpu_ms?,
+        Size(exit.peak_memory_bytes?),
+        Size(exit.read_bytes?),
+        Size(exit.written_bytes?)
+    ))
 }
 
 fn describe_step(StepView { node, action, model, score }: &StepView) -> String {

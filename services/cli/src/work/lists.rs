@@ -3,12 +3,15 @@
 use anyhow::Result;
 use dunlin_client::Client;
 use dunlin_protocol::api::{GetJobs, GetResults, JobRef, Status, TaskState, TaskView};
+use dunlin_protocol::units::Size;
 
 use crate::print::{Printer, or_dash};
 
 const JOB_COLUMNS: &[&str] = &["job", "state", "done", "failed", "submitted", "command"];
-const TASK_COLUMNS: &[&str] =
-    &["index", "state", "node", "attempts", "exit", "wait_ms", "run_ms", "input", "reason"];
+const TASK_COLUMNS: &[&str] = &[
+    "index", "state", "node", "attempts", "exit", "wait_ms", "run_ms", "cpu_ms", "memory", "input",
+    "reason",
+];
 
 pub async fn jobs(key: Option<String>, client: &Client, print: Printer) -> Result<()> {
     let mut table = print.table(JOB_COLUMNS);
@@ -55,6 +58,8 @@ fn task_cells(task: &TaskView) -> Vec<String> {
         or_dash(task.exit.exit_code),
         to_tenths(task.exit.wait_ms),
         to_tenths(task.exit.run_ms),
+        to_tenths(task.exit.cpu_ms),
+        or_dash(task.exit.peak_memory_bytes.map(|bytes| Size(bytes).to_string().replace(' ', ""))),
         or_dash(task.input.as_ref()),
         reason_cell(task),
     ]

@@ -13,7 +13,7 @@ use super::retry_chain::{ChainTask, RetryChain};
 use crate::print::{self, IS_TERMINAL, Printer, printable_lines};
 
 /// A row has the task's index, then the columns of the job's sweep, and then these.
-const FIXED_COLUMNS: [&str; 10] = [
+const FIXED_COLUMNS: [&str; 18] = [
     "state",
     "exit_code",
     "node",
@@ -24,6 +24,14 @@ const FIXED_COLUMNS: [&str; 10] = [
     "stdout",
     "stderr",
     "input",
+    "asked_cpus",
+    "asked_memory_bytes",
+    "cpu_ms",
+    "peak_memory_bytes",
+    "read_bytes",
+    "written_bytes",
+    "started",
+    "ended",
 ];
 
 pub async fn results(
@@ -103,6 +111,14 @@ fn cells<'a>(task: &'a TaskView, sweep_columns: &[String]) -> Vec<Cow<'a, str>> 
         output_cell(exit.stdout.as_ref()),
         output_cell(exit.stderr.as_ref()),
         input.into(),
+        task.asked_cpus.to_string().into(),
+        or_empty(task.asked_memory_bytes),
+        or_empty(exit.cpu_ms),
+        or_empty(exit.peak_memory_bytes),
+        or_empty(exit.read_bytes),
+        or_empty(exit.written_bytes),
+        or_empty(exit.started.as_ref()),
+        or_empty(exit.ended.as_ref()),
     ];
     std::iter::once(task.index.to_string().into()).chain(sweep).chain(fixed).collect()
 }

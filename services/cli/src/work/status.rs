@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use dunlin_client::Client;
-use dunlin_protocol::api::{Cancel, GetStatus, JobRef, Status, TaskState};
-use dunlin_protocol::units::Span;
+use dunlin_protocol::api::{Cancel, GetStatus, JobRef, JobUsage, Status, TaskState};
+use dunlin_protocol::units::{Size, Span};
 
 use crate::print::{Printer, printable};
 
@@ -25,6 +25,7 @@ pub async fn status(job: JobRef, client: &Client, print: Printer) -> Result<()> 
     if let Some(deadline) = &status.deadline {
         lines.push(printable(&deadline.to_string()));
     }
+    lines.extend(status.usage.as_ref().map(describe_usage));
     if let Some(original) = status.retry_of {
         lines.push(format!("it is a retry of job {original}"));
     }
@@ -56,6 +57,32 @@ pub fn summarise(Status { job, state, counts, .. }: &Status) -> String {
         .map(|(count, name)| format!("{count} {name}"))
         .collect();
     format!("job {job} {}: {}", state_as_verb(*state), counts.join(", "))
+}
+
+/// What a user needs in order to size the next job.
+fn describe_usage(usage: &JobUsage) -> String {
+    let JobUsage { asked_cpus, mean_cpus, most_cpus, .. } = usage;
+    let time = |ms: f64| Duration::from_secs_f64(ms / 1000.0);
+    let limit =
+        usage.asked_memory_bytes.map_or("no limit".into(), |it| format!("a limit of {}", Size(it)));
+    [
+        format!(
+            "  time    {:.1?} on average, and {:.1?} at most",
+            time(usage.mean_run_ms),
+            time(usage.longest_run_ms)
+        ),
+        format!(
+            "  CPUs    {mean_cpus} on average, and {most_cpus} at most, of {asked_cpus} asked for"
+        ),
+        format!("  memory  {} at most, with {limit}", Size(usage.peak_memory_bytes)),
+        format!(
+            "  disk    {} read and {} written in all",
+            Size(usage.read_bytes),
+            Size(usage.written_bytes)
+        ),
+    ]
+    .iter()
+    .fold("its finished tasks used:".into(), |text, line| format!("{text}\n{line}"))
 }
 
 /// The words that follow "job 7" or "task 3", such as `is running` or `failed`.

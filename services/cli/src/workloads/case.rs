@@ -17,6 +17,7 @@ const COLUMNS: &[&str] = &[
     "p99",
     "p99.9",
     "job_delay_p90",
+    "stretch_p99",
     "messages",
     "exchanges",
     "makespan_s",
@@ -75,6 +76,7 @@ pub(super) fn report(results: &[CaseResult], print: Printer) -> Result<()> {
             wait.p99,
             wait.p999,
             summary.job_delay_ms.p90,
+            summary.stretch.p99,
             summary.messages_per_task,
             summary.exchanges_per_task(),
         ];

@@ -9,7 +9,7 @@ use dunlin_protocol::api::{Cancel, GetResults, Health, NodeView, Submit, Submitt
 use dunlin_protocol::message::Counters;
 use dunlin_protocol::units::milliseconds;
 use dunlin_protocol::{Policy, Resources};
-use dunlin_workload::{BytesMoved, Submission, Summary, Workload};
+use dunlin_workload::{BytesMoved, Served, Submission, Summary, Workload};
 use indicatif::ProgressBar;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -54,8 +54,8 @@ pub async fn run(
     let stop = signals::stop()?;
     let stopped = CancellationToken::new();
     let mut playing = std::pin::pin!(play(&workload, options.policy, &client, &stopped));
-    let waits = tokio::select! {
-        waits = &mut playing => waits?,
+    let served = tokio::select! {
+        served = &mut playing => served?,
         status = stop => {
             stopped.cancel();
             let _ = timeout(signals::CANCEL_TIMEOUT, playing).await;
@@ -63,20 +63,20 @@ pub async fn run(
         }
     };
     let after = fresh_nodes(&client).await?;
-    let summary = Summary::new(workload.tasks(), &waits, counters_between(&before, &after))
-        .with_workflow(&workload, &waits, moved_between(&before, &after));
+    let (counters, moved) = (counters_between(&before, &after), moved_between(&before, &after));
+    let summary = Summary::new(&workload, &served, counters, moved, Duration::ZERO);
     print.show(&summary, &summary)?;
     Ok(if summary.finished == summary.tasks { ExitCode::SUCCESS } else { FAILED.into() })
 }
 
-/// Submits each job at its time of arrival, and returns the tasks' waits. Once `stopped` is
+/// Submits each job at its time of arrival, and returns how the tasks fared. Once `stopped` is
 /// cancelled, it submits no more jobs and cancels those that it is waiting for.
 async fn play(
     workload: &Workload,
     policy: Option<Policy>,
     client: &Client,
     stopped: &CancellationToken,
-) -> Result<Vec<Option<Duration>>> {
+) -> Result<Vec<Option<Served>>> {
     let tasks = workload.tasks();
     let began = Instant::now();
     let bar = ProgressBar::new(tasks.len() as u64);
@@ -93,17 +93,17 @@ async fn play(
             (indices, run_job(Submit { policy, ..request }, planned, &client, &stopped).await)
         });
     }
-    let mut waits = vec![None; tasks.len()];
-    for (indices, job_waits) in running.join_all().await {
-        for (index, wait) in indices.into_iter().zip(job_waits?) {
-            waits[index] = wait;
+    let mut served = vec![None; tasks.len()];
+    for (indices, of_job) in running.join_all().await {
+        for (index, task) in indices.into_iter().zip(of_job?) {
+            served[index] = task;
         }
     }
     bar.finish_and_clear();
-    Ok(waits)
+    Ok(served)
 }
 
-/// Runs one job, and returns the wait of each of its tasks, or `None` for a task that did not
+/// Runs one job, and returns how each of its tasks fared, or `None` for a task that did not
 /// succeed.
 ///
 /// The cluster measures a wait from the moment that the job is stored. This function adds all the
@@ -114,7 +114,7 @@ async fn run_job(
     planned: Instant,
     client: &Client,
     stopped: &CancellationToken,
-) -> Result<Vec<Option<Duration>>> {
+) -> Result<Vec<Option<Served>>> {
     let status = match client.submit(Submit { wait: true, ..request }).await? {
         Submitted::Awaited(status) if status.state.is_final() => *status,
         submitted => match stopped.run_until_cancelled(client.wait(submitted.job())).await {
@@ -132,11 +132,12 @@ async fn run_job(
             exits.extend(tasks.into_iter().map(|task| task.exit));
         }
     }
-    let waits = exits.into_iter().map(|exit| match (exit.exit_code, exit.wait_ms) {
-        (Some(0), Some(wait_ms)) => Some(Duration::from_secs_f64((outside_ms + wait_ms) / 1000.0)),
-        _ => None,
+    let time = |ms: f64| Duration::from_secs_f64(ms / 1000.0);
+    let served = exits.into_iter().map(|exit| {
+        let served = Served { wait: time(outside_ms + exit.wait_ms?), ran: time(exit.run_ms?) };
+        (exit.exit_code == Some(0)).then_some(served)
     });
-    Ok(waits.collect())
+    Ok(served.collect())
 }
 
 /// How much the nodes' counters grew between two listings. A node that is new counts from zero.

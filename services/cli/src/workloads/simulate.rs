@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use dunlin_inference::{BUILT_IN, Runtime};
+use dunlin_learning::onnx;
 use dunlin_node_agent::{parse_cpus, parse_period};
 use dunlin_policy::Seed;
 use dunlin_protocol::units::{Size, Span};
 use dunlin_protocol::{Policy, Resources, limits};
 use dunlin_simulator::{
-    Cluster, ControllerSettings, Measurements, NodeSettings, Scheduler, SharedModel,
+    Cluster, ControllerSettings, Fleet, Measurements, NodeSettings, Scheduler, SharedModel,
 };
-use dunlin_workload::{Summary, Workload};
+use dunlin_workload::Workload;
 use rayon::prelude::*;
 
 use super::case::{self, CaseResult};
@@ -42,17 +43,23 @@ pub struct SimulateOptions {
     /// Each node's GPUs; this may be a list, like --cpus
     #[arg(long, default_value = "0", value_delimiter = ',')]
     gpus: Vec<u32>,
+    /// How the nodes' speeds differ: equal, slow, drifting, crowding, suited or all
+    #[arg(long, default_value = "equal")]
+    fleet: Fleet,
     /// Scale the arrival times so that the work uses this share of the CPUs; with a list, each load
     /// is simulated
     #[arg(long, value_delimiter = ',', value_parser = parse_load, allow_negative_numbers = true)]
     load: Vec<f64>,
-    /// The policy to simulate: learned, rule, heuristic, central, sparrow, batch-sampling or
+    /// The policy to simulate: learned, rule, heuristic, central, heft, sparrow, batch-sampling or
     /// per-task-sampling; give a list to compare several
     #[arg(long, default_value = "learned", value_delimiter = ',')]
     policy: Vec<Scheduler>,
     /// The ONNX model for the `learned` policy [default: the built-in model]
     #[arg(long, value_name = "FILE")]
     model: Option<PathBuf>,
+    /// Train that model further this many times during the run, on the run's own decisions
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=100))]
+    retrain: u32,
     /// The random seed; the same seed always gives the same output
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -65,6 +72,12 @@ pub struct SimulateOptions {
     /// Place a workflow's tasks without regard to where their files are, for comparison
     #[arg(long)]
     ignore_data: bool,
+    /// Learn nothing of how fast nodes and kinds of task are, for comparison
+    #[arg(long)]
+    ignore_speed: bool,
+    /// How much of the controller's one thread each task takes
+    #[arg(long, default_value_t = Span(Cluster::CONTROLLER_TIME), value_parser = parse_delay)]
+    controller_time: Span,
     /// How long a write to the journal takes
     #[arg(long, default_value = "0", value_parser = parse_delay)]
     store_time: Span,
@@ -132,6 +145,9 @@ impl SimulateOptions {
         };
         let nodes = (0..self.nodes as usize).map(capacity).collect();
         let mut cluster = Cluster::new(nodes, Seed(self.seed));
+        cluster.fleet = self.fleet;
+        cluster.controller_time = self.controller_time.0;
+        cluster.controller.follows_speed = !self.ignore_speed;
         cluster.delay = self.delay.0;
         cluster.bandwidth = self.bandwidth.0;
         cluster.controller.follows_data = !self.ignore_data;
@@ -158,10 +174,13 @@ impl<'a> Experiment<'a> {
         let workload = options.source.read()?;
         if let Some(policy) = options.policy.iter().find(|policy| !policy.can_run(&workload)) {
             let name = policy.name();
-            let message = format!(
-                "`{name}` knows nothing of parents or files, so it cannot run a workflow; give \
-                 --policy learned, rule or heuristic"
-            );
+            let message = match workload.workflow() {
+                Some(_) => format!(
+                    "`{name}` knows nothing of parents or files, so it cannot run a workflow; give \
+                     --policy learned, rule, heuristic or heft"
+                ),
+                None => format!("`{name}` plans only workflows, which are files in WfFormat"),
+            };
             return Err(Failure::Usage(message).into());
         }
         let runtime = if options.policy.contains(&LEARNED) {
@@ -185,24 +204,31 @@ impl<'a> Experiment<'a> {
                 workload.span()
             )));
         }
-        let cluster = Cluster { model: self.open_model(policy)?, ..self.cluster.clone() };
-        let Measurements { waits, counters, moved, .. } = policy.run(&cluster, &workload);
+        let measured = match (policy, &self.runtime) {
+            (LEARNED, Some(runtime)) => self.run_learned(runtime, &workload)?,
+            _ => policy.run(&self.cluster, &workload),
+        };
 
-        let summary = Summary::after(warm_up, workload.tasks(), &waits, counters)
-            .with_workflow(&workload, &waits, moved);
-        let waits = workload.waits_when_ready(waits);
         let first_counted = workload.tasks().partition_point(|task| task.at < warm_up);
-        let quantiles = case::quantiles(waits[first_counted..].iter().flatten().copied().collect());
+        let counted = workload.since_ready(&measured.served).into_iter().skip(first_counted);
+        let quantiles = case::quantiles(counted.flatten().map(|served| served.wait).collect());
+        let summary = measured.summary(&workload, warm_up);
         Ok(CaseResult { policy: policy.name(), load, summary, quantiles })
     }
 
     /// Each case opens the model for itself, so that cases can run in parallel.
-    fn open_model(&self, policy: Scheduler) -> Result<Option<SharedModel>, Failure> {
-        let (LEARNED, Some(runtime)) = (policy, &self.runtime) else { return Ok(None) };
+    fn run_learned(&self, runtime: &Runtime, workload: &Workload) -> Result<Measurements, Failure> {
         let name = self.options.model.as_deref().unwrap_or(Path::new("the built-in model"));
+        if let rounds @ 1.. = self.options.retrain {
+            let cause = "--retrain needs a model that this release has trained";
+            let model =
+                onnx::import(&self.model_file).ok_or_else(|| Failure::unusable(name, cause))?;
+            return Ok(LEARNED.run_retraining(&self.cluster, workload, model, rounds));
+        }
         let model =
             runtime.open(&self.model_file).map_err(|cause| Failure::unusable(name, cause))?;
-        Ok(Some(SharedModel::new(model)))
+        let cluster = Cluster { model: Some(SharedModel::new(model)), ..self.cluster.clone() };
+        Ok(LEARNED.run(&cluster, workload))
     }
 }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use dunlin_objects::Unfiled;
-use dunlin_protocol::{Artifact, Ending, Exit, Input, Output, Run, Stream, Timing, Value};
+use dunlin_protocol::{Artifact, Ending, Exit, Input, Output, Run, Stream, Timing, Usage, Value};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::supervisor::process::memory;
@@ -55,6 +55,7 @@ impl<'a, 'q> Exchange<'a, 'q> {
         queue: &'a mut RunQueue<'q>,
     ) -> ExchangeEnd {
         queue.mark_started();
+        worker.meter.begin_calls(worker.process.tree().leader());
         let Some(Run { task, input: Input { value: Some(arguments), .. }, .. }) = queue.current()
         else {
             queue.give_back_all();
@@ -84,14 +85,18 @@ impl<'a, 'q> Exchange<'a, 'q> {
             self.queue.report().await;
             return Break(self.read_skips().await);
         }
-        let Worker { connection, process, allocation, .. } = &mut *self.worker;
+        let Worker { connection, process, allocation, meter, .. } = &mut *self.worker;
+        let (tree, agent) = (process.tree(), self.queue.agent());
+        let (run, ran) =
+            (self.queue.current().map_or(0, |run| run.id), self.queue.current_run_time());
         let alarm = tokio::select! {
             biased;
             answer = connection.answer() => return self.record(answer).await,
             alarm = self.queue.alarm(self.timeout) => alarm,
-            () = memory::exceeded(process.tree(), allocation.memory), if allocation.memory > 0 => {
+            () = memory::exceeded(tree, allocation.memory, meter), if allocation.memory > 0 => {
                 Alarm::EndRun(Ending::OutOfMemory)
             }
+            never = meter.report(tree, run, ran, agent) => match never {},
         };
         if let Some(answer) = self.answer_by_deadline().await {
             return self.record(answer).await;
@@ -186,6 +191,11 @@ impl<'a, 'q> Exchange<'a, 'q> {
             Err(error) => {
                 exit.ending = Ending::Incomplete(format!("cannot keep its value: {error}"))
             }
+        }
+        let Worker { meter, process, .. } = &mut *self.worker;
+        match self.queue.run_time_at(ended) {
+            ran if ran < Usage::RUN_MIN => meter.skip_call(ran),
+            _ => exit.usage = Some(meter.finish_call(process.tree().leader()).into()),
         }
         self.unanswered -= 1;
         self.pass_on(&exit);

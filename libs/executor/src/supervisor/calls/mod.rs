@@ -116,9 +116,14 @@ async fn fail_started_calls(disconnect: Disconnect, worker: &mut Worker, queue: 
 
 /// Ends the current call, which can only be done by ending its worker.
 async fn interrupt(ending: Ending, worker: &mut Worker, queue: &mut RunQueue<'_>) {
+    let mut usage = worker.meter.finish_call(worker.process.tree().leader());
     if ending == Ending::OutOfMemory {
+        usage.exceeded_limit = Some(worker.allocation.memory);
         worker.process.tree().kill().await;
     }
     let _ = tokio::join!(queue.report(), worker.process.end());
-    queue.finish(Exit::without_running(ending), Instant::now());
+    queue.finish(
+        Exit { usage: Some(usage.into()), ..Exit::without_running(ending) },
+        Instant::now(),
+    );
 }

@@ -3,8 +3,9 @@
 use std::os::unix::process::ExitStatusExt;
 use std::pin::pin;
 use std::process::ExitStatus;
+use std::time::Duration;
 
-use dunlin_protocol::{Ending, Exit, Stream, Template};
+use dunlin_protocol::{Ending, Exit, Stream, Template, Usage};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -13,6 +14,8 @@ use super::capture::PipeCapture;
 use crate::supervisor::agent::AgentLink;
 use crate::supervisor::process::cgroups::Cgroup;
 use crate::supervisor::process::memory;
+use crate::supervisor::process::meter::Meter;
+use crate::supervisor::process::reaper::Reaped;
 use crate::supervisor::process::tree::{ProcessTree, Spawned};
 use crate::supervisor::run_queue::RunQueue;
 
@@ -42,17 +45,25 @@ impl StartedCommand {
         let mut stdout = PipeCapture::new(child.stdout, queue.writer(Stream::Stdout));
         let mut stderr = PipeCapture::new(child.stderr, queue.writer(Stream::Stderr));
 
-        let monitor = Monitor { tree: &tree, cgroup: cgroup.as_ref(), template, queue, agent };
-        let Outcome { ending, killed } = tokio::select! {
+        let meter = &Meter::default();
+        let run = queue.current().map_or(0, |run| run.id);
+        let monitor =
+            Monitor { tree: &tree, cgroup: cgroup.as_ref(), meter, template, queue, agent };
+        let (Outcome { ending, killed }, reaped) = tokio::select! {
             biased;
             outcome = monitor.wait(exited) => outcome,
             never = stdout.pump() => match never {},
             never = stderr.pump() => match never {},
+            never = meter.report(&tree, run, Duration::ZERO, agent) => match never {},
         };
         let ended = Instant::now();
         let stdout = stdout.finish().await;
         let stderr = stderr.finish().await;
-        (Exit { stdout, stderr, killed, ..Exit::without_running(ending) }, ended)
+        let exceeded_limit = (ending == Ending::OutOfMemory).then_some(template.needs.memory);
+        // A control group stops its processes at the limit.
+        meter.note_memory(exceeded_limit.unwrap_or(0));
+        let usage = Some(Box::new(Usage { exceeded_limit, ..meter.finish(reaped) }));
+        (Exit { stdout, stderr, killed, usage, ..Exit::without_running(ending) }, ended)
     }
 }
 
@@ -72,21 +83,22 @@ impl From<Ending> for Outcome {
 struct Monitor<'a, 'q> {
     tree: &'a ProcessTree,
     cgroup: Option<&'a Cgroup>,
+    meter: &'a Meter,
     template: &'a Template,
     queue: &'a mut RunQueue<'q>,
     agent: &'a AgentLink,
 }
 
 impl Monitor<'_, '_> {
-    async fn wait(mut self, exited: oneshot::Receiver<ExitStatus>) -> Outcome {
+    /// Also returns what the command's first process used.
+    async fn wait(mut self, exited: oneshot::Receiver<Reaped>) -> (Outcome, Usage) {
         let mut exited = pin!(exited);
-        let ending = tokio::select! {
+        let (ending, usage) = tokio::select! {
             biased;
-            Ok(status) = &mut exited => ending_of(status),
+            Ok(Reaped { status, usage }) = &mut exited => (ending_of(status), usage),
             ending = self.interruption() => {
                 self.end_processes(&ending).await;
-                let _ = exited.await;
-                return ending.into();
+                return (ending.into(), exited.await.map(|it| it.usage).unwrap_or_default());
             }
         };
         let has_background = !self.tree.is_empty();
@@ -102,7 +114,7 @@ impl Monitor<'_, '_> {
         if may_have_run_out && self.cgroup.is_some_and(Cgroup::ran_out_of_memory) {
             outcome.ending = Ending::OutOfMemory;
         }
-        outcome
+        (outcome, usage)
     }
 
     /// Gives the processes that outlived the command time to exit, and then ends them.
@@ -141,7 +153,7 @@ impl Monitor<'_, '_> {
         tokio::select! {
             biased;
             ending = self.queue.interruption(self.template.timeout) => ending,
-            () = memory::exceeded(self.tree, limit), if must_poll_memory => Ending::OutOfMemory,
+            () = memory::exceeded(self.tree, limit, self.meter), if must_poll_memory => Ending::OutOfMemory,
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::meter::Meter;
 use super::procfs::{self, numbers};
 use super::tree::ProcessTree;
 
@@ -11,7 +12,7 @@ const PERIOD: Duration = Duration::from_millis(100);
 type ReadFile<'a> = &'a dyn Fn(&str) -> String;
 
 /// Returns once the processes together hold more than `limit` bytes that are not backed by files.
-pub(crate) async fn exceeded(tree: &ProcessTree, limit: u64) {
+pub(crate) async fn exceeded(tree: &ProcessTree, limit: u64, meter: &Meter) {
     loop {
         tokio::time::sleep(PERIOD).await;
         let processes = tree.processes();
@@ -21,8 +22,11 @@ pub(crate) async fn exceeded(tree: &ProcessTree, limit: u64) {
         };
         // The resident size is cheap to read, but counts a shared page once for each process. So the
         // exact figure is read too, though only when the cheap one is over the limit.
-        if total(resident_kib) > limit && total(proportional_kib) > limit {
-            return;
+        if total(resident_kib) > limit
+            && let held = total(proportional_kib)
+            && held > limit
+        {
+            return meter.note_memory(held);
         }
     }
 }

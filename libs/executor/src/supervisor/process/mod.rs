@@ -6,6 +6,7 @@ pub(crate) mod cgroups;
 pub(crate) mod folder;
 pub(crate) mod inheritance;
 pub(crate) mod memory;
+pub(crate) mod meter;
 pub(crate) mod procfs;
 pub(crate) mod program;
 pub(crate) mod reaper;

@@ -1,9 +1,12 @@
 //! Reads what `/proc` says about processes. The files of a process that is gone read as empty.
 
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
+use std::time::Duration;
 
+use rustix::param::clock_ticks_per_second;
 use rustix::process::{Pid, getpid};
 
 /// The list of the main thread's children. That thread spawns every child and inherits every orphan,
@@ -20,6 +23,8 @@ pub(crate) struct Stat {
     parent: Option<Pid>,
     /// The CPU time of the process and of the children that it has reaped, in clock ticks.
     pub ticks: u64,
+    /// That of those children alone.
+    pub children_cpu: Duration,
 }
 
 impl Stat {
@@ -27,11 +32,15 @@ impl Stat {
         let text = read(pid, "stat");
         let (name, fields) = text.split_once('(')?.1.rsplit_once(") ")?;
         let fields: Vec<_> = fields.split(' ').collect();
+        let ticks = |places: Range<usize>| -> Option<u64> {
+            Some(fields.get(places)?.iter().filter_map(|ticks| ticks.parse::<u64>().ok()).sum())
+        };
         Some(Self {
             name: name.to_owned(),
             state: fields.first()?.chars().next()?,
             parent: parse_pid(fields.get(1)?),
-            ticks: fields.get(11..15)?.iter().filter_map(|ticks| ticks.parse::<u64>().ok()).sum(),
+            ticks: ticks(11..15)?,
+            children_cpu: Duration::from_millis(1000 * ticks(13..15)? / clock_ticks_per_second()),
         })
     }
 

@@ -8,7 +8,10 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
+use dunlin_protocol::Usage;
+use nix::libc;
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
@@ -43,7 +46,14 @@ struct Children {
 #[derive(Debug)]
 struct Leader {
     tag: ProcessTag,
-    on_exit: oneshot::Sender<ExitStatus>,
+    on_exit: oneshot::Sender<Reaped>,
+}
+
+/// How a process ended, and what it used along with the children that it waited for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reaped {
+    pub status: ExitStatus,
+    pub usage: Usage,
 }
 
 /// While this exists, [`Reaper::sweep`] spares the processes that have its tag, even if their leader
@@ -67,9 +77,9 @@ impl Reaper {
     /// Reaps every child that has exited.
     pub fn reap(&self) {
         let mut children = self.children();
-        while let Ok(Some((child, status))) = process::wait(WaitOptions::NOHANG) {
+        while let Some((child, reaped)) = reap_one() {
             if let Some(leader) = children.leaders.remove(&child) {
-                let _ = leader.on_exit.send(ExitStatus::from_raw(status.as_raw()));
+                let _ = leader.on_exit.send(reaped);
             } else {
                 children.orphans.remove(&child);
                 self.0.orphan_reaped.notify_waiters();
@@ -95,7 +105,7 @@ impl Reaper {
     pub(super) fn spawn(
         &self,
         command: &mut Command,
-        on_exit: oneshot::Sender<ExitStatus>,
+        on_exit: oneshot::Sender<Reaped>,
     ) -> io::Result<(Child, ProcessTag)> {
         let mut children = self.children();
         children.spawn_count += 1;
@@ -158,6 +168,23 @@ impl Drop for SweepGuard<'_> {
             guards.insert(self.tag, count - 1);
         }
     }
+}
+
+/// Reaps a child that has exited, if there is one.
+#[expect(unsafe_code, reason = "only `wait4` gives one child's usage, and no safe wrapper has it")]
+fn reap_one() -> Option<(Pid, Reaped)> {
+    let (mut status, mut used) = (0, libc::rusage::default());
+    // SAFETY: Both pointers are to variables of the right types, which outlive the call.
+    let child = unsafe { libc::wait4(-1, &raw mut status, libc::WNOHANG, &raw mut used) };
+    let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, 1000 * time.tv_usec as u32);
+    let usage = Usage {
+        cpu: time(used.ru_utime) + time(used.ru_stime),
+        peak_memory: 1024 * used.ru_maxrss as u64,
+        read: 512 * used.ru_inblock as u64,
+        written: 512 * used.ru_oublock as u64,
+        ..Usage::default()
+    };
+    Some((Pid::from_raw(child.max(0))?, Reaped { status: ExitStatus::from_raw(status), usage }))
 }
 
 /// Kills and reaps this process's children until it has none. A killed child's own children become

@@ -1,7 +1,7 @@
 //! Finds and ends all the processes of one task or one worker.
 
 use std::io;
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Child, Command};
 use std::time::Duration;
 
 use rustix::process::{self, Pid, Signal};
@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 use super::procfs;
-use super::reaper::{Reaper, SweepGuard};
+use super::reaper::{Reaped, Reaper, SweepGuard};
 use super::tag::ProcessTag;
 
 /// How long processes have between SIGTERM and SIGKILL, and how long SIGKILL is then waited for.
@@ -31,7 +31,7 @@ pub(crate) struct Spawned {
     pub child: Child,
     pub tree: ProcessTree,
     /// Receives the leader's exit status.
-    pub exited: oneshot::Receiver<ExitStatus>,
+    pub exited: oneshot::Receiver<Reaped>,
 }
 
 impl ProcessTree {

@@ -17,6 +17,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
 
+use crate::supervisor::process::reaper::Reaped;
 use crate::supervisor::process::spawner::Spawner;
 use crate::supervisor::process::tree::{ProcessTree, Spawned};
 
@@ -136,14 +137,14 @@ impl Drop for WorkerProcess {
 /// running, nor keep its socket open.
 async fn clean_up_after_exit(
     leader: Pid,
-    exited: oneshot::Receiver<ExitStatus>,
+    exited: oneshot::Receiver<Reaped>,
     socket: UnixStream,
     exit_status: watch::Sender<Option<ExitStatus>>,
 ) {
     let exited = exited.await;
     let _ = kill_process_group(leader, Signal::KILL);
     let _ = socket.shutdown(Shutdown::Both);
-    exit_status.send_replace(exited.ok());
+    exit_status.send_replace(exited.ok().map(|reaped| reaped.status));
 }
 
 /// Copies what a worker prints to the agent's log, and keeps the end of it in `tail`.

@@ -9,6 +9,7 @@ use tokio::time::timeout;
 use super::connection::{Disconnect, WorkerConnection};
 use super::process::WorkerProcess;
 use crate::supervisor::process::folder::WorkingFolder;
+use crate::supervisor::process::meter::Meter;
 use crate::supervisor::process::spawner::Spawner;
 
 /// How long a worker may take to say that it is ready.
@@ -40,6 +41,7 @@ pub(crate) struct Worker {
     pub allocation: Allocation,
     pub connection: WorkerConnection,
     pub process: WorkerProcess,
+    pub meter: Meter,
     _folder: WorkingFolder,
 }
 
@@ -62,7 +64,8 @@ impl Worker {
             })
             .map_err(|error| folder.explain_failure(&error, &command.argv[0]))?;
         let connection = WorkerConnection::new(socket);
-        let mut worker = Self { pool, allocation, connection, process, _folder: folder };
+        let meter = Meter::default();
+        let mut worker = Self { pool, allocation, connection, process, meter, _folder: folder };
         match timeout(START_TIMEOUT, worker.connection.read_hello()).await {
             Ok(Ok(())) => Ok(worker),
             Ok(Err(Disconnect::Closed)) => {

@@ -24,7 +24,7 @@ use crate::api::options::with_options;
 use crate::api::{JobRef, Json, TaskRef, lists};
 use crate::blob::BlobRef;
 use crate::units::{Size, Span};
-use crate::{Deadline, JobOptions, Parent, Policy, Sensitivity, Timing, Value};
+use crate::{Deadline, JobOptions, Layout, Parent, Policy, Sensitivity, Timing, Value};
 
 /// The headings under which `--help` lists a job's options.
 pub mod headings {
@@ -108,6 +108,12 @@ with_options! {
         /// {customer}.
         #[option(heading = NEEDS, value_name = "KEY")]
         pub affinity: Option<String>,
+        /// Share the tasks evenly among the nodes that have room.
+        #[option(heading = NEEDS)]
+        pub spread: bool,
+        /// Put the tasks on as few nodes as possible.
+        #[option(heading = NEEDS)]
+        pub pack: bool,
 
         // Files, variables and the folder. These are not marked as options, because each client
         // fills them in from its own machine.
@@ -260,9 +266,16 @@ impl Submit {
         if let Some(affinity) = &self.affinity {
             check_name("affinity", affinity)?;
         }
+        let layout = match (self.spread, self.pack, &self.affinity) {
+            (false, false, _) => None,
+            (true, false, None) => Some(Layout::Spread),
+            (false, true, None) => Some(Layout::Pack),
+            _ => return Err("give only one of `spread`, `pack` and `affinity`".into()),
+        };
         let default = JobOptions::default();
         Ok(JobOptions {
             kind,
+            layout,
             max_running: check_limit("max_running", self.max_running)?,
             max_fails: check_limit("max_fails", self.max_fails)?,
             deadline: self.check_deadline()?,

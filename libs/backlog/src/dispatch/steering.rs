@@ -1,0 +1,95 @@
+//! Dealing to the node on which a task should finish soonest, where nodes are known to differ.
+//!
+//! This goes only by each node's slowness and its room. What else is on a node changes too quickly for
+//! the controller to follow, and is left to the nodes.
+
+use std::time::Duration;
+
+use dunlin_policy::Speeds;
+use dunlin_protocol::{NodeId, Profile, Resources, Time};
+
+use crate::fleet::Fleet;
+
+/// One task in this many is sent to a slow node, to see whether it has recovered.
+const TASKS_PER_TRIAL: f32 = 250.0;
+/// A slowness is not put to the test more often than this.
+const TRIAL_PERIOD_MIN: Duration = Duration::from_secs(2);
+/// What a node counts for less, for each other kind that it does not suit. The nodes that do suit those
+/// kinds are so kept for them.
+const UNSUITED_BONUS: f32 = 0.002;
+
+/// Allows the trials of slow nodes, and keeps count of what avoiding them has saved.
+#[derive(Debug, Default)]
+pub(crate) struct Steering {
+    trials_earned: f32,
+    pub steered: u64,
+    pub saved: Duration,
+}
+
+/// How soon the tasks of one deal would finish on each node.
+#[derive(Clone, Copy)]
+pub(super) struct Prospects<'a> {
+    pub speeds: &'a Speeds,
+    pub fleet: &'a Fleet,
+    pub profile: Profile,
+    pub needs: &'a Resources,
+    /// How many more tasks wait to be dealt, for each slot of the cluster.
+    pub backlog: f32,
+}
+
+impl Prospects<'_> {
+    /// How many times as long as usual such a task runs there.
+    pub fn slowdown(&self, node: NodeId) -> f32 {
+        self.speeds.slowness(self.profile.kind, node).exp()
+    }
+
+    /// How many usual run times it would take to finish there.
+    ///
+    /// A task that queues for a fast node delays all that are still to come. So slow nodes are used while
+    /// much work is left, and a job's last tasks wait for fast ones.
+    pub fn finish(&self, node: NodeId) -> f32 {
+        let member = self.fleet.member(node);
+        let ahead = 1.0 - member.spare(self.needs) as f32;
+        let slots = self.needs.copies_in(member.capacity()).max(1.0) as f32;
+        let rounds = if ahead > 0.0 { ahead / slots + self.backlog } else { 0.0 };
+        self.slowdown(node) * (1.0 + rounds)
+    }
+
+    /// Nodes are compared by this, and the least is best.
+    pub fn rank(&self, node: NodeId) -> f32 {
+        self.finish(node) - UNSUITED_BONUS * self.speeds.unsuited_kinds(node).min(4) as f32
+    }
+}
+
+impl Steering {
+    /// The slow node among these that is to be tried now, if one is.
+    pub(super) fn trial(
+        &self,
+        prospects: &Prospects<'_>,
+        nodes: impl Iterator<Item = NodeId>,
+        now: Time,
+    ) -> Option<NodeId> {
+        if self.trials_earned < 1.0 {
+            return None;
+        }
+        let Prospects { speeds, fleet, profile, needs, .. } = prospects;
+        let with_room = nodes.filter(|node| fleet.member(*node).spare(needs) >= 1.0);
+        let slow =
+            with_room.filter_map(|it| Some((speeds.untested_for(profile.kind, it, now)?, it)));
+        let (untested_for, node) = slow.max()?;
+        (untested_for >= TRIAL_PERIOD_MIN.max(4 * profile.usual)).then_some(node)
+    }
+
+    pub(super) fn on_trial(&mut self) {
+        self.trials_earned -= 1.0;
+    }
+
+    /// `saved` is how much sooner each of these tasks should finish than on the fullest node.
+    pub(super) fn on_dealt(&mut self, tasks: u32, saved: Duration) {
+        self.trials_earned = (self.trials_earned + tasks as f32 / TASKS_PER_TRIAL).min(3.0);
+        if !saved.is_zero() {
+            self.steered += u64::from(tasks);
+            self.saved = self.saved.saturating_add(saved.saturating_mul(tasks));
+        }
+    }
+}
