@@ -13,7 +13,7 @@ python_packages := justfile_directory() / ".tools/python"
 default:
     @just --list --unsorted
 
-# Start a cluster, run commands, train and swap a model under load, and stop
+# Start a cluster, run commands, watch it learn to avoid a slow node, and stop
 demo:
     scripts/demo
 

@@ -107,7 +107,7 @@ def drive(rate: float, seconds: float, submit: Callable[[float], Future[str]]) -
 def started(policy: str) -> Iterator[tuple[dunlin.LocalCluster, dunlin.Client, Path]]:
     """A cluster whose workers have started, and a scratch folder on disk."""
     with dunlin.LocalCluster(agents=8, cpus=4) as cluster:
-        command(cluster, "policy", policy)
+        command(cluster, "policy", "set", policy)
         client = cluster.client()
         list(client.map(time.sleep, [2] * 32))
         with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
@@ -157,7 +157,9 @@ def contention(policy: str) -> dict[str, Calls]:
 
 
 def compare(case: Callable[[str], dict[str, Calls]], rounds: int) -> None:
-    print("| Case | Policy | Percent on the slow nodes | p90, ms | p99, ms |\n|---|---|---|---|---|")
+    print(
+        "| Case | Policy | Percent on the slow nodes | p90, ms | p99, ms |\n|---|---|---|---|---|"
+    )
     for policy in ("heuristic", "learned"):
         runs = [case(policy) for _ in range(rounds)]
         for title in runs[0]:

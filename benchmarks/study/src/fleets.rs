@@ -16,6 +16,8 @@ use crate::traces::Trace;
 const LOAD: f64 = 0.45;
 const TASKS: usize = 100_000;
 const WARM_UP: Duration = Duration::from_secs(10);
+/// How many other tasks a cluster has run before a workflow, unless it is new.
+const HISTORY: usize = 3000;
 
 /// A fleet at a load, and its name in the tables.
 pub struct Trial(String, Fleet, f64);
@@ -52,17 +54,25 @@ pub fn stretches(contenders: &[Contender], trials: &[Trial]) {
     print("Messages for each task", |run| run.messages_per_task);
 }
 
-/// Prints each workflow's makespan in seconds, on 8 nodes of 4 CPUs of which two are slow.
+/// Prints each workflow's makespan in seconds, on clusters of the `slow` fleet.
 pub fn makespans(contenders: &[Contender], workflows: &[Trace]) {
-    header(iter::once("Makespan, s").chain(contenders.iter().map(|contender| contender.name)));
+    header(["Makespan, s", "Cluster"].into_iter().chain(contenders.iter().map(|it| it.name)));
     for Trace { name, workload } in workflows {
-        let cells = contenders.iter().map(|contender| {
-            let runs = for_each_seed(|seed| {
-                let cluster = Cluster::new(vec![Resources::new(4.0, u64::MAX >> 8); 8], Seed(seed));
-                contender.run(Cluster { fleet: Fleet::Slow, ..cluster }, workload, Duration::ZERO)
+        for (nodes, cpus, is_new) in [(48, 8.0, false), (48, 8.0, true), (8, 4.0, false)] {
+            let cluster_for = |seed| {
+                let nodes = vec![Resources::new(cpus, u64::MAX >> 8); nodes];
+                let cluster = Cluster { fleet: Fleet::Slow, ..Cluster::new(nodes, Seed(seed)) };
+                let history = (!is_new).then(|| cluster.ordinary_work(HISTORY).into());
+                Cluster { history, ..cluster }
+            };
+            let cells = contenders.iter().map(|contender| {
+                let runs = for_each_seed(|seed| {
+                    contender.run(cluster_for(seed), workload, Duration::ZERO)
+                });
+                spread(&runs, 0, |run| run.workflow.map_or(0.0, |totals| totals.makespan_s))
             });
-            spread(&runs, 1, |run| run.workflow.map_or(0.0, |totals| totals.makespan_s))
-        });
-        row(iter::once(name.clone()).chain(cells));
+            let title = format!("{nodes} × {cpus}{}", if is_new { ", new" } else { "" });
+            row([name.clone(), title].into_iter().chain(cells));
+        }
     }
 }

@@ -24,7 +24,8 @@ struct Lesson {
 }
 
 /// Equal nodes are run near their capacity, because that is where decisions make a difference to them.
-const CURRICULUM: [Lesson; 8] = [
+const CURRICULUM: [Lesson; 9] = [
+    Lesson { shape: Shape::Jobs, fleet: Fleet::Equal, load: 0.6, deal_sample: 64 },
     Lesson { shape: Shape::Mixed, fleet: Fleet::Equal, load: 0.9, deal_sample: 64 },
     Lesson { shape: Shape::Mixed, fleet: Fleet::Equal, load: 0.87, deal_sample: 1 },
     Lesson { shape: Shape::HeavyTails, fleet: Fleet::Slow, load: 0.6, deal_sample: 64 },
@@ -34,13 +35,14 @@ const CURRICULUM: [Lesson; 8] = [
     Lesson { shape: Shape::Kinds, fleet: Fleet::All, load: 0.5, deal_sample: 64 },
     Lesson { shape: Shape::Kinds, fleet: Fleet::All, load: 0.6, deal_sample: 64 },
 ];
-const ROUNDS: u64 = 3;
+const ROUNDS: u64 = 4;
 const TASKS: usize = 40_000;
 const HYPERPARAMETERS: Hyperparameters = Hyperparameters {
     lambda: 1.0,
     samples_per_step: 1,
-    steps_max: 12_000,
-    batch_size: 128,
+    steps_max: 20_000,
+    batch_size: 256,
+    rehearsed: 0,
     learning_rate: 0.004,
 };
 
@@ -77,7 +79,7 @@ impl Lesson {
         };
         cluster.model = model;
         cluster.node.trace_rate = 1.0;
-        cluster.node.explore_rate = 0.05;
+        cluster.node.explore_rate = 0.02;
         cluster.node.explore_above = 0.0;
         cluster.node.explore_within = f32::INFINITY;
         cluster.controller.deal_sample = self.deal_sample;

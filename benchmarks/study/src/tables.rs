@@ -200,7 +200,7 @@ fn scale(learned: Contender) {
 }
 
 fn real_traces(contenders: &[Contender], traces: &[Trace]) -> Result<()> {
-    header(["Trace", "Policy", "Mean wait", "p90 job delay", "p99 wait"]);
+    header(["Trace", "Policy", "Mean wait", "p90 job delay", "p99 wait", "Messages"]);
     for Trace { name, workload } in traces {
         let mut workload = workload.clone();
         workload.set_load(0.6, bench::cluster(100, 0).cpus())?;
@@ -214,6 +214,7 @@ fn real_traces(contenders: &[Contender], traces: &[Trace]) -> Result<()> {
                 spread(&runs, 1, |run| run.wait_ms.mean),
                 spread(&runs, 1, |run| run.job_delay_ms.p90),
                 tail_cell(&runs),
+                spread(&runs, 2, |run| run.messages_per_task),
             ]);
         }
     }

@@ -214,7 +214,7 @@ mod tests {
         for (wait, run) in [(200, run(100, 0)), (0, run(300, 0)), (0, run(100, 200))] {
             assert_eq!(goodness(wait, run), [0.25]);
         }
-        assert_eq!(goodness(0, None), []);
+        assert!(goodness(0, None).is_empty());
     }
 
     #[test]

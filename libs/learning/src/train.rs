@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use dunlin_policy::{Action, Random, Seed};
+use dunlin_policy::{Action, Legal, Random, Seed};
 use dunlin_protocol::log::Sample;
-use ndarray::{Array2, Axis};
+use ndarray::{Array2, Axis, concatenate};
 use rand::RngExt;
 use rand::distr::weighted::WeightedIndex;
+use rand::seq::{IteratorRandom, SliceRandom};
 
 use crate::dual::{self, DualNetwork};
 use crate::network::{Adam, Network};
@@ -18,8 +19,8 @@ const SAMPLES_MIN: usize = 200;
 const STRETCH_MAX: f32 = 20.0;
 /// The most points in a network's loss curve.
 const CURVE_POINTS: usize = 40;
-/// The reported loss is a moving average over about this many steps.
-const LOSS_AVERAGE_STEPS: usize = 100;
+const KEPT_OUT_ONE_IN: usize = 5;
+const KEPT_OUT_MAX: usize = 20_000;
 
 #[derive(Clone, Debug)]
 pub struct Hyperparameters {
@@ -29,6 +30,9 @@ pub struct Hyperparameters {
     pub samples_per_step: usize,
     pub steps_max: usize,
     pub batch_size: usize,
+    /// A log says little of the actions that nodes seldom take. So each batch also has this many random
+    /// actions, for which a network is taught what it thought before.
+    pub rehearsed: usize,
     /// The learning rate of the first step. It falls in a straight line to zero.
     pub learning_rate: f32,
 }
@@ -41,6 +45,7 @@ impl Default for Hyperparameters {
             samples_per_step: 2,
             steps_max: 2000,
             batch_size: 128,
+            rehearsed: 128,
             learning_rate: 0.002,
         }
     }
@@ -81,7 +86,7 @@ pub fn train<'a>(
     let mut curves = BTreeMap::new();
     let mut fit_and_record = |name: &str, network: &mut Network, target: fn(&Sample) -> f32| {
         let curve = fit(network, &samples, target, hyperparameters, &mut seed.stream(name));
-        let loss = curve.last().copied().unwrap_or_default();
+        let loss = curve.iter().copied().fold(f32::MAX, f32::min);
         curves.insert(name.to_owned(), curve);
         figures.insert(format!("{name}_loss"), (f64::from(loss) * 1e4).round() / 1e4);
     };
@@ -96,7 +101,10 @@ fn stretch_of(Sample { goodness, .. }: &Sample) -> f32 {
 }
 
 /// Teaches a network the logarithm of the mean of `target`, for the action that was taken. Samples of
-/// unlikely actions are drawn more often. Returns the loss curve, which ends at the last step.
+/// unlikely actions are drawn more often. Returns the loss curve.
+///
+/// A short log is soon learnt by heart. So the curve is measured on samples that are kept out of the
+/// training, and the network is left as it was when it did best on those.
 fn fit(
     network: &mut Network,
     samples: &[&Sample],
@@ -104,33 +112,70 @@ fn fit(
     hyperparameters: &Hyperparameters,
     random: &mut Random,
 ) -> Vec<f32> {
-    let Hyperparameters { samples_per_step, steps_max, batch_size, learning_rate, .. } =
-        *hyperparameters;
+    let Hyperparameters {
+        samples_per_step, steps_max, batch_size, rehearsed, learning_rate, ..
+    } = *hyperparameters;
+    let steps = (samples.len() / samples_per_step).min(steps_max);
+    let mut samples = samples.to_vec();
+    samples.shuffle(random);
+    let (kept_out, samples) = samples.split_at((samples.len() / KEPT_OUT_ONE_IN).min(KEPT_OUT_MAX));
+    let kept_out_inputs = inputs_of(kept_out);
+    let loss_of = |network: &Network| {
+        gamma_deviance(
+            &mut network.logits(kept_out_inputs.view()),
+            kept_out.iter().map(|it| target(it)),
+        )
+    };
+
     let odds = samples.iter().map(|sample| f64::from(importance(&sample.choice)).powf(0.25));
     let distribution =
         WeightedIndex::new(odds).expect("there are samples, and each has some weight");
     let mut optimiser = Adam::new(network);
-    let steps = (samples.len() / samples_per_step).min(steps_max);
-    let mut recent_loss = 0.0;
-    let mut curve = Vec::new();
+    let (original, mut trained) = (network.clone(), network.clone());
+    let mut curve = vec![loss_of(network)];
     for step in 0..steps {
         let batch: Vec<_> =
             (0..batch_size).map(|_| samples[random.sample(&distribution)]).collect();
-        let inputs = dual::node_inputs(batch.iter().flat_map(|Sample { choice, .. }| {
-            let action = Action::from_index(choice.action.into()).expect("the sample is usable");
-            dual::nodes_of(action).map(|node| (&choice.features[..], node))
-        }));
-        let gradients = network.gradients(inputs.view(), |outputs| {
-            let loss = gamma_deviance(outputs, batch.iter().map(|sample| target(sample)));
-            recent_loss += (loss - recent_loss) / (step + 1).min(LOSS_AVERAGE_STEPS) as f32;
+        let untaken = batch.iter().take(rehearsed).filter_map(|Sample { choice, .. }| {
+            Some((&choice.features[..], Legal(choice.legal).actions().choose(random)?))
         });
-        optimiser.step(network, &gradients, learning_rate * (1.0 - step as f32 / steps as f32));
-        let steps_left = steps - 1 - step;
-        if steps_left.is_multiple_of(steps.div_ceil(CURVE_POINTS)) {
-            curve.push(recent_loss);
+        let untaken = inputs_for(untaken);
+        let opinions = original.logits(untaken.view());
+        let opinions = opinions.axis_chunks_iter(Axis(0), 2).map(|pair| (pair.sum() / 2.0).exp());
+        let inputs = concatenate![Axis(0), inputs_of(&batch), untaken];
+        let gradients = trained.gradients(inputs.view(), |outputs| {
+            gamma_deviance(outputs, batch.iter().map(|sample| target(sample)).chain(opinions));
+        });
+        optimiser.step(
+            &mut trained,
+            &gradients,
+            learning_rate * (1.0 - step as f32 / steps as f32),
+        );
+        if (steps - 1 - step).is_multiple_of(steps.div_ceil(CURVE_POINTS)) {
+            let loss = loss_of(&trained);
+            if curve.iter().all(|earlier| loss < *earlier) {
+                network.clone_from(&trained);
+            }
+            curve.push(loss);
         }
     }
     curve
+}
+
+fn inputs_of(samples: &[&Sample]) -> Array2<f32> {
+    inputs_for(samples.iter().map(|Sample { choice, .. }| {
+        (
+            &choice.features[..],
+            Action::from_index(choice.action.into()).expect("the sample is usable"),
+        )
+    }))
+}
+
+/// Each action gives two rows of input, for the two nodes that it is about.
+fn inputs_for<'a>(actions: impl Iterator<Item = (&'a [f32], Action)>) -> Array2<f32> {
+    dual::node_inputs(
+        actions.flat_map(|(row, action)| dual::nodes_of(action).map(|node| (row, node))),
+    )
 }
 
 /// Returns the batch's mean loss, and overwrites `outputs` with its gradient. Each sample has two
@@ -189,6 +234,7 @@ pub(crate) mod tests {
         let hyperparameters = Hyperparameters {
             samples_per_step: 3,
             batch_size: 32,
+            rehearsed: 0,
             learning_rate: 0.01,
             ..Hyperparameters::default()
         };

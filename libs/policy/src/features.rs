@@ -21,8 +21,9 @@ pub const OUTPUT: &str = "probabilities";
 pub const FEATURES: usize = TASK.len() + (1 + NEIGHBOURS) * NODE_FEATURES;
 /// Each node has the features of its [`ROOM`], and then those of its [`ROLE`].
 pub const NODE_FEATURES: usize = ROOM.len() + ROLE.len();
-/// How firmly `rule` stands by its choice for a task of which nothing is known.
-const FIRMNESS_IF_UNKNOWN: f32 = 10.0;
+/// How firmly `rule` stands by its choice for a task whose kind has no usual time. Such tasks are never
+/// logged, so the networks know nothing of them.
+const FIRMNESS_IF_UNKNOWN: f32 = 100.0;
 
 /// One column of the row.
 #[derive(Debug)]
@@ -208,7 +209,7 @@ pub const ROLE: [RoleFeature; 3] = [
     },
     Feature {
         name: "rule_sends",
-        meaning: "1 if `rule` would let the task wait there or hop it there; 10 if its kind is unknown",
+        meaning: "1 if `rule` would let the task wait there or hop it there; 100 if its kind is unknown",
         value: |role| role.if_rule_takes(role.neighbour.map_or(Action::Wait, Action::Hop)),
     },
     Feature {

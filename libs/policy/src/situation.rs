@@ -9,6 +9,12 @@ use crate::Legal;
 /// The share of a run that starting a worker counts for. It is small, as later calls gain by the worker.
 const WORKER_START: f32 = 0.1;
 
+// These two were tuned in the simulator, for the 99th percentile of the stretch.
+/// How many times over a wait counts. Waits vary widely, and the tasks ahead are often the longer kinds.
+const QUEUEING: f32 = 4.0;
+/// How many times over the delay to other tasks counts.
+const HARM: f32 = 4.0;
+
 /// What a policy is told about one task.
 ///
 /// Every amount of room is counted in copies of that task. No resource is named, so a new kind of
@@ -83,7 +89,7 @@ impl Situation {
     /// How many times its usual time the task should run for on that node, with the delay that it would
     /// cause to the tasks beside it.
     pub fn run_factor(&self, room: &Room) -> f32 {
-        let Some(profile) = self.profile else { return 1.0 };
+        let Some(profile) = self.profile else { return room.slowness.exp() };
         let speed =
             room.kind_slowness.exp() * (room.pressure / room.slowness.exp()).max(1.0).sqrt();
         if profile.crowding == 0.0 {
@@ -92,16 +98,16 @@ impl Situation {
         // In a full node, some of the tasks that are there now will have gone when this one starts.
         let staying = if room.fits() { 1.0 } else { 1.0 - 1.0 / room.capacity.max(1.0) };
         let alike = 1.0 + staying * self.alike_in(room);
-        speed * alike.powf(profile.crowding) * (1.0 + profile.harm(alike))
+        speed * alike.powf(profile.crowding) * (1.0 + HARM * profile.harm(alike))
     }
 
     /// How many times its usual time the task should take to finish on that node.
     pub fn finish_factor(&self, room: &Room) -> f32 {
         let ahead = if room.fits() { 0.0 } else { (1.0 - room.spare).max(0.1) };
         let wait = ahead / room.capacity.max(1.0) * room.slowness.exp();
-        let Some(profile) = self.profile else { return wait + 1.0 };
+        let Some(profile) = self.profile else { return wait + self.run_factor(room) };
         let fetch = room.fetch / profile.usual.as_secs_f32();
-        wait + fetch + WORKER_START * f32::from(room.is_cold) + self.run_factor(room)
+        QUEUEING * wait + fetch + WORKER_START * f32::from(room.is_cold) + self.run_factor(room)
     }
 
     /// How many neighbours have room for the largest recent request.

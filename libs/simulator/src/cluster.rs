@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use dunlin_policy::{Model, ModelError, Seed};
 use dunlin_protocol::Resources;
-use dunlin_workload::Arrival;
+use dunlin_workload::{Arrival, Shape, Workload};
 
 use crate::fleet::{Fleet, TrueSpeeds};
 
@@ -14,6 +14,8 @@ pub struct Cluster {
     /// Each node's capacity.
     pub nodes: Vec<Resources>,
     pub fleet: Fleet,
+    /// What Dunlin has run there before, and has learnt from. It is not a workflow.
+    pub history: Option<Arc<Workload>>,
     /// How long each message takes, including those to and from Redis.
     pub delay: Duration,
     /// The bytes a second that each link carries in each direction. Only objects are limited by it.
@@ -45,6 +47,7 @@ impl Cluster {
         Self {
             nodes,
             fleet: Fleet::Equal,
+            history: None,
             controller_time: Self::CONTROLLER_TIME,
             delay: Duration::from_micros(500),
             bandwidth: Self::BANDWIDTH,
@@ -61,6 +64,19 @@ impl Cluster {
     /// The CPUs of all nodes together.
     pub fn cpus(&self) -> f64 {
         self.nodes.iter().map(Resources::cpus).sum()
+    }
+
+    /// Work that keeps every node busy, as a [`history`](Self::history).
+    pub fn ordinary_work(&self, tasks: usize) -> Workload {
+        let cpus = self.nodes.iter().map(Resources::cpus).fold(1.0, f64::min);
+        let generated = Shape::Kinds.generate(tasks, self.seed);
+        let tasks = generated.tasks().iter().map(|task| Arrival {
+            at: Duration::ZERO,
+            needs: Resources::new(cpus, 0),
+            kind: task.kind.as_ref().map(|kind| format!("history-{kind}").into()),
+            ..task.clone()
+        });
+        Workload::new(tasks.collect()).expect("as many tasks were generated")
     }
 
     pub(crate) fn true_speeds(&self, tasks: &[Arrival]) -> TrueSpeeds {

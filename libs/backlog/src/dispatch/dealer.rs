@@ -208,10 +208,11 @@ impl Dealer {
         let (holders, expected, fleet) = (round.holders, &round.expected, &*round.fleet);
         let (needs, run) = (&choice.needs, attempt.expected.unwrap_or(UNKNOWN_RUN));
         let speeds = &*round.speeds;
-        let prospects = attempt.profile.filter(|_| speeds.is_uneven()).map(|profile| Prospects {
+        let prospects = (speeds.is_uneven() && run >= Usage::RUN_MIN).then(|| Prospects {
             speeds,
             fleet,
-            profile,
+            kind: attempt.profile.map(|profile| profile.kind),
+            usual: attempt.profile.map_or(run, |profile| profile.usual),
             needs,
             backlog: round.backlog(&choice),
         });

@@ -118,9 +118,10 @@ impl Placement<'_> {
             };
             return Some(Target { node, count, basis: Basis::Deliberate });
         }
-        // A slow task among a job's last would hold up the whole job.
-        let is_early =
-            2 * first.ordinal < job.spec.inputs.count() && attempt.return_after.is_none();
+        // A slow task among a job's last, or in a graph, would hold up the whole job.
+        let is_early = 2 * first.ordinal < job.spec.inputs.count()
+            && attempt.return_after.is_none()
+            && job.spec.graph.is_empty();
         if let Some(node) =
             prospects.filter(|_| is_early).and_then(|it| steering.trial(&it, nodes(), now))
         {
@@ -211,7 +212,7 @@ fn quickest(
     fullest: Fit,
     pool: Option<PoolId>,
 ) -> (Fit, Basis) {
-    let Prospects { fleet, needs, profile, .. } = prospects;
+    let Prospects { fleet, needs, usual, .. } = prospects;
     let reachable = candidates.iter().filter(|node| fleet.member(**node).link_room().is_some());
     let ranked: Vec<_> = reachable.map(|node| (*node, prospects.rank(*node))).collect();
     let least = ranked.iter().map(|(_, rank)| *rank).fold(f32::MAX, f32::min);
@@ -221,7 +222,7 @@ fn quickest(
         Basis::Deliberate
     } else {
         let sooner = prospects.finish(fullest.node) - prospects.finish(best.node);
-        Basis::Quicker(profile.usual.mul_f32(sooner.clamp(0.0, 100.0)))
+        Basis::Quicker(usual.mul_f32(sooner.clamp(0.0, 100.0)))
     };
     (best, basis)
 }

@@ -6,14 +6,14 @@
 use std::time::Duration;
 
 use dunlin_policy::Speeds;
-use dunlin_protocol::{NodeId, Profile, Resources, Time};
+use dunlin_protocol::{KindId, NodeId, Resources, Time};
 
 use crate::fleet::Fleet;
 
-/// One task in this many is sent to a slow node, to see whether it has recovered.
-const TASKS_PER_TRIAL: f32 = 250.0;
-/// A slowness is not put to the test more often than this.
-const TRIAL_PERIOD_MIN: Duration = Duration::from_secs(2);
+/// At most one task in this many is sent to a slow node, to see whether it has recovered.
+const TASKS_PER_TRIAL: f32 = 500.0;
+/// A node is tried only if the chance of that is at least this.
+const DOUBT_TO_TRY: f32 = 0.15;
 /// What a node counts for less, for each other kind that it does not suit. The nodes that do suit those
 /// kinds are so kept for them.
 const UNSUITED_BONUS: f32 = 0.002;
@@ -31,7 +31,9 @@ pub(crate) struct Steering {
 pub(super) struct Prospects<'a> {
     pub speeds: &'a Speeds,
     pub fleet: &'a Fleet,
-    pub profile: Profile,
+    /// It is `None` for a kind that has not run yet.
+    pub kind: Option<KindId>,
+    pub usual: Duration,
     pub needs: &'a Resources,
     /// How many more tasks wait to be dealt, for each slot of the cluster.
     pub backlog: f32,
@@ -40,7 +42,7 @@ pub(super) struct Prospects<'a> {
 impl Prospects<'_> {
     /// How many times as long as usual such a task runs there.
     pub fn slowdown(&self, node: NodeId) -> f32 {
-        self.speeds.slowness(self.profile.kind, node).exp()
+        self.speeds.slowness(self.kind, node).exp()
     }
 
     /// How many usual run times it would take to finish there.
@@ -72,12 +74,12 @@ impl Steering {
         if self.trials_earned < 1.0 {
             return None;
         }
-        let Prospects { speeds, fleet, profile, needs, .. } = prospects;
+        let Prospects { speeds, fleet, kind, usual, needs, .. } = prospects;
         let with_room = nodes.filter(|node| fleet.member(*node).spare(needs) >= 1.0);
         let slow =
-            with_room.filter_map(|it| Some((speeds.untested_for(profile.kind, it, now)?, it)));
-        let (untested_for, node) = slow.max()?;
-        (untested_for >= TRIAL_PERIOD_MIN.max(4 * profile.usual)).then_some(node)
+            with_room.filter_map(|node| Some((speeds.doubt((*kind)?, *usual, node, now)?, node)));
+        let (doubt, node) = slow.max_by(|a, b| a.0.total_cmp(&b.0))?;
+        (doubt >= DOUBT_TO_TRY).then_some(node)
     }
 
     pub(super) fn on_trial(&mut self) {

@@ -3,10 +3,11 @@
 //! The logarithm of a run's time is taken to be the sum of what is usual for its kind, its node's
 //! slowness, the further slowness of that kind there, the effect of its company, and noise.
 
+mod belief;
 mod classes;
 mod crowding;
-mod estimate;
 mod kind;
+mod node;
 mod trust;
 
 use std::cmp::Reverse;
@@ -19,24 +20,19 @@ use dunlin_protocol::units::milliseconds;
 use dunlin_protocol::{CLASSES, KindId, NodeId, Pace, Profile, Time, Usage};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use self::belief::Belief;
 use self::classes::Classes;
 use self::crowding::Crowding;
-use self::estimate::{Estimate, Evidence};
-use self::kind::Kind;
+use self::kind::{Contrast, Kind};
+use self::node::NodeRecord;
 use self::trust::Trust;
 
-/// The most kinds that are known at once, and that are known on one node.
+/// The most kinds that are known at once.
 const KINDS_MAX: usize = 4096;
-const KINDS_PER_NODE: usize = 32;
 /// How many of the latest kinds K-means is given, and how many kinds and speeds are shown to users.
 const KINDS_CLUSTERED: usize = 256;
 const SHOWN_MAX: usize = 64;
-/// A slowness is forgotten once no run has shown it for this long, and for this many usual runs.
-const FORGET_AFTER: Duration = Duration::from_mins(2);
-const FORGET_AFTER_RUNS: u32 = 50;
-const REVIEW_PERIOD: Duration = Duration::from_millis(500);
-/// Classes are fitted afresh at one review in this many.
-const REVIEWS_PER_FIT: u32 = 8;
+const REVIEW_PERIOD: Duration = Duration::from_secs(4);
 
 #[derive(Debug, Default)]
 pub struct Speeds {
@@ -47,15 +43,6 @@ pub struct Speeds {
     class_crowding: [Crowding; CLASSES.len()],
     trust: Trust,
     last_review: Time,
-    reviews: u32,
-}
-
-#[derive(Debug, Default)]
-struct NodeRecord {
-    all_kinds: Estimate,
-    by_kind: BTreeMap<KindId, Estimate>,
-    /// When a task was last sent there to see whether it is still slow.
-    last_trial: Time,
 }
 
 impl Speeds {
@@ -71,22 +58,26 @@ impl Speeds {
         kind.last_run = now;
         let company = usage.alike.max(1.0).ln();
         let time = ran.as_secs_f32().ln();
-        let alone = time - company * crowding_of(kind, &self.class_crowding);
+        let crowding = crowding_of(kind, &self.class_crowding);
+        let alone = time - company * crowding;
 
         let mut slowness = 0.0;
         if kind.is_measured() && usual_time(kind) >= Usage::RUN_MIN {
-            let record = self.nodes.entry(node).or_default();
-            let seen = alone - kind.usual();
-            let predicted = record.sum(id, |it| it.slowness_known_at(now.less(ran)));
-            if predicted.abs() > 0.1 {
-                self.trust.test(predicted, seen);
-            }
-            record.observe(Evidence { slowness: seen, spread: kind.spread(), kind: id, at: now });
-            slowness = record.sum(id, Estimate::slowness);
-            if usage.alike > 0.0 {
-                let unexplained = time - kind.usual() - slowness;
-                kind.crowding.observe(company, time - slowness);
-                self.class_crowding[usize::from(kind.class)].observe(company, unexplained);
+            let record = self.nodes.entry(node).or_insert_with(|| NodeRecord::new(now));
+            let predicted = record.sum(id, |belief| belief.sure_at(now.less(ran)));
+            slowness = record.sum(id, Belief::slowness);
+            record.observe(id, alone - kind.usual(), kind.spread(), now);
+            if let Some(change) = kind.contrast(Contrast { time, company, predicted }) {
+                self.trust.test(
+                    change.predicted,
+                    change.time - crowding * change.company,
+                    kind.spread(),
+                );
+                let change =
+                    Contrast { time: change.time - self.trust.weigh(change.predicted), ..change };
+                kind.crowding.observe(change, kind.spread());
+                self.class_crowding[usize::from(kind.class)]
+                    .observe(change, kind.spread().max(0.5));
             }
         }
         kind.observe(alone, slowness, &traits);
@@ -110,66 +101,65 @@ impl Speeds {
         self.trust.is_earned()
     }
 
-    pub fn slowness(&self, kind: KindId, node: NodeId) -> f32 {
-        self.trusted(node).map_or(0.0, |record| record.sum(kind, Estimate::slowness))
+    /// A kind that is not known is taken to be as slow there as all kinds are.
+    pub fn slowness(&self, kind: Option<KindId>, node: NodeId) -> f32 {
+        let Some(record) = self.trusted(node) else { return 0.0 };
+        kind.map_or(record.all_kinds.slowness(), |kind| record.sum(kind, Belief::slowness))
     }
 
     /// How many kinds are slow on this node, though not every kind is.
     pub fn unsuited_kinds(&self, node: NodeId) -> usize {
         let by_kind = self.trusted(node).into_iter().flat_map(|record| record.by_kind.values());
-        by_kind.filter(|estimate| estimate.slowness() > 0.0).count()
+        by_kind.filter(|belief| belief.slowness() > 0.0).count()
     }
 
-    /// For a node that is slow for this kind, how long it is since that was last put to the test.
-    pub fn untested_for(&self, kind: KindId, node: NodeId, now: Time) -> Option<Duration> {
+    /// For a node that seems slow for this kind, the chance that it is not. There is none for a node whose
+    /// last trial may still be running.
+    pub fn doubt(&self, kind: KindId, usual: Duration, node: NodeId, now: Time) -> Option<f32> {
         let record = self.trusted(node)?;
-        let estimates = [&record.all_kinds].into_iter().chain(record.by_kind.get(&kind));
-        let slow = estimates.filter(|estimate| estimate.slowness() > 0.0);
-        Some(slow.map(|estimate| estimate.silence(now)).min()?.min(now - record.last_trial))
+        let trial_time = usual.mul_f32(2.0 * record.sum(kind, Belief::slowness).exp());
+        record.doubt(kind, now).filter(|_| now - record.last_trial > trial_time)
     }
 
     pub fn on_trial(&mut self, node: NodeId, now: Time) {
-        self.nodes.entry(node).or_default().last_trial = now;
+        self.nodes.entry(node).and_modify(|record| record.last_trial = now);
     }
 
     /// It has no warm pools.
     pub fn pace(&self, node: NodeId) -> Pace {
         let Some(record) = self.trusted(node) else { return Pace::usual(node) };
-        let kinds = record.by_kind.iter().map(|(kind, estimate)| (*kind, estimate.slowness()));
+        let kinds = record.by_kind.iter().map(|(kind, belief)| (*kind, belief.slowness()));
         let kinds = kinds.filter(|(_, slowness)| *slowness != 0.0).collect();
         Pace { node, slowness: record.all_kinds.slowness(), kinds, warm: Vec::new() }
     }
 
-    /// If it is time to, forgets what is old and fits again what is not kept up to date at each run.
+    /// If it is time to, groups the kinds afresh and forgets the nodes that have gone.
     pub fn review(&mut self, is_present: impl Fn(NodeId) -> bool, now: Time) {
         if now - self.last_review < REVIEW_PERIOD {
             return;
         }
         let since = std::mem::replace(&mut self.last_review, now);
-        let mut has_new_runs = false;
-        for kind in self.kinds.values_mut().filter(|kind| kind.last_run >= since) {
-            kind.crowding.refit(kind.spread());
-            self.class_crowding[usize::from(kind.class)].refit(kind.spread().max(0.5));
-            has_new_runs = true;
-        }
-        self.reviews += u32::from(has_new_runs);
-        if has_new_runs && self.reviews.is_multiple_of(REVIEWS_PER_FIT) {
+        if self.kinds.values().any(|kind| kind.last_run >= since) {
             self.fit_classes();
-            self.forget(is_present, now);
         }
+        self.nodes.retain(|node, _| is_present(*node));
     }
 
-    /// The nodes that are slow or fast, slowest first.
+    /// The nodes that are surely slow or fast, slowest first.
     pub fn node_speeds(&self, name_of: impl Fn(NodeId) -> String) -> Vec<NodeSpeed> {
         let mut speeds = Vec::new();
-        for &node in self.nodes.keys() {
-            let Pace { slowness, kinds, .. } = self.pace(node);
-            let of_kinds = kinds.iter().filter_map(|(kind, further)| {
-                Some((Some(self.kinds.get(kind)?.name.clone()), slowness + further))
-            });
-            let all = (slowness != 0.0).then_some((None, slowness)).into_iter().chain(of_kinds);
+        let sure = |belief: &Belief| belief.sure_at(Time::MAX);
+        for (node, record) in self.nodes.iter().filter(|_| self.is_uneven()) {
+            let of_kinds =
+                record.by_kind.iter().filter(|(_, belief)| sure(belief) != 0.0).filter_map(
+                    |(kind, _)| {
+                        Some((Some(self.kinds.get(kind)?.name.clone()), record.sum(*kind, sure)))
+                    },
+                );
+            let all =
+                of_kinds.chain([(None, sure(&record.all_kinds))]).filter(|(_, it)| *it != 0.0);
             speeds.extend(all.map(|(kind, it)| NodeSpeed {
-                node: name_of(node),
+                node: name_of(*node),
                 kind,
                 factor: it.exp(),
             }));
@@ -209,38 +199,6 @@ impl Speeds {
         for id in latest.iter().skip(KINDS_MAX * 3 / 4) {
             self.kinds.remove(id);
         }
-    }
-
-    fn forget(&mut self, is_present: impl Fn(NodeId) -> bool, now: Time) {
-        self.nodes.retain(|node, record| {
-            record.by_kind.retain(|id, estimate| {
-                self.kinds.get(id).is_some_and(|kind| {
-                    let kept_for = usual_time(kind).saturating_mul(FORGET_AFTER_RUNS);
-                    estimate.silence(now) < kept_for.max(FORGET_AFTER)
-                })
-            });
-            is_present(*node) && !record.by_kind.is_empty()
-        });
-    }
-}
-
-impl NodeRecord {
-    fn sum(&self, kind: KindId, of: impl Fn(&Estimate) -> f32) -> f32 {
-        of(&self.all_kinds) + self.by_kind.get(&kind).map_or(0.0, &of)
-    }
-
-    /// Each of the two estimates is given what the other does not explain.
-    fn observe(&mut self, evidence: Evidence) {
-        let Evidence { slowness, kind, at, .. } = evidence;
-        if self.by_kind.len() >= KINDS_PER_NODE && !self.by_kind.contains_key(&kind) {
-            let stalest = self.by_kind.iter().max_by_key(|(_, estimate)| estimate.silence(at));
-            stalest.map(|(kind, _)| *kind).map(|kind| self.by_kind.remove(&kind));
-        }
-        let has_other_kinds = self.by_kind.keys().any(|other| *other != kind);
-        let own = self.by_kind.entry(kind).or_default();
-        let less = |explained: f32| Evidence { slowness: slowness - explained, ..evidence };
-        self.all_kinds.observe(less(own.slowness()), has_other_kinds);
-        own.observe(less(self.all_kinds.slowness()), false);
     }
 }
 
@@ -296,7 +254,7 @@ mod tests {
         }
 
         fn factor(&self, kind: &str, node: u64) -> f32 {
-            self.speeds.slowness(kind_id(kind), NodeId(node)).exp().round()
+            self.speeds.slowness(Some(kind_id(kind)), NodeId(node)).exp().round()
         }
     }
 
@@ -317,6 +275,17 @@ mod tests {
         assert_eq!([runs.factor("a", 3), runs.factor("a", 4)], [3.0, 1.0]);
         runs.add(80, |_, node, _| if node == 4 { 3.0 } else { 1.0 });
         assert_eq!([runs.factor("a", 3), runs.factor("a", 4)], [1.0, 3.0]);
+    }
+
+    #[test]
+    fn tasks_that_start_together_and_so_end_in_order_of_their_times_do_not_undo_what_is_known() {
+        let mut runs = Runs::new();
+        runs.add(2000, |_, node, _| if node == 3 { 3.0 } else { 1.0 });
+        for run in 0..40 {
+            let (node, ran) = (NodeId(2 + run % 2), Duration::from_millis(200 + run));
+            runs.speeds.observe("a", node, ran, &Usage::default(), runs.now);
+            assert!(runs.speeds.is_uneven(), "after {run} runs");
+        }
     }
 
     #[test]

@@ -45,7 +45,7 @@ pub(super) fn run(cluster: &Cluster, tasks: &[Arrival]) -> Measurements {
         central.start_tasks();
     }
     central.run_until(Duration::MAX);
-    Measurements::new(central.machines.into_served(), tasks.len() as u64)
+    Measurements::new(central.machines.take_served(), tasks.len() as u64)
 }
 
 impl CentralSimulation<'_> {

@@ -98,7 +98,13 @@ pub(super) fn run(
     policy: Policy,
     log: impl FnMut(LogRecord),
 ) -> Measurements {
-    DunlinSimulation::new(cluster, workload, log).run(workload.submissions(), policy)
+    let first = cluster.history.as_deref().unwrap_or(workload);
+    let mut simulation = DunlinSimulation::new(cluster, first, log);
+    if cluster.history.is_some() {
+        simulation.run(first.submissions(), policy);
+        simulation.turn_to(workload);
+    }
+    simulation.run(workload.submissions(), policy)
 }
 
 impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
@@ -112,7 +118,7 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
             machines: Machines::new(cluster, tasks),
             runs: BTreeMap::new(),
             controller_free: Time::ZERO,
-            timeline: timeline_for(cluster, workload),
+            timeline: timeline_for(cluster, workload, Time::ZERO),
             controller: start_controller(cluster),
             nodes: boot_nodes(cluster, &mut agenda),
             agenda,
@@ -127,12 +133,22 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
         }
     }
 
+    /// Prepares for another workload, once the last is over.
+    fn turn_to(&mut self, workload: &'a Workload) {
+        self.tasks = workload.tasks();
+        self.files = Files::new(workload.workflow().map_or(&[], Workflow::steps), self.cluster);
+        self.machines = Machines::new(self.cluster, self.tasks);
+        self.timeline = timeline_for(self.cluster, workload, self.agenda.now());
+        self.finished_count = 0;
+    }
+
     fn run(
-        mut self,
+        &mut self,
         submissions: impl Iterator<Item = Submission>,
         policy: Policy,
     ) -> Measurements {
         let mut submissions = submissions.peekable();
+        let earlier_jobs = self.submitted.len();
         // What the nodes send while the cluster forms is not charged to the workload.
         let mut counters_at_start = Counters::default();
         while self.finished_count < self.tasks.len() {
@@ -146,7 +162,7 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
             }
             self.timeline.stir(self.agenda.now());
             if next != change {
-                if self.submitted.is_empty() {
+                if self.submitted.len() == earlier_jobs {
                     counters_at_start = self.counters();
                     self.list_inputs();
                 }
@@ -158,9 +174,9 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
         }
         Measurements {
             counters: self.counters().since(&counters_at_start),
-            served: self.machines.into_served(),
+            served: self.machines.take_served(),
             moved: self.files.moved(),
-            reachable_jobs: self.reachable_jobs,
+            reachable_jobs: mem::take(&mut self.reachable_jobs),
         }
     }
 
@@ -415,10 +431,10 @@ fn boot_nodes(cluster: &Cluster, agenda: &mut Agenda<DunlinEvent>) -> Vec<Simula
     nodes
 }
 
-fn timeline_for(cluster: &Cluster, workload: &Workload) -> Timeline {
+fn timeline_for(cluster: &Cluster, workload: &Workload, now: Time) -> Timeline {
     let Cluster { node, delay, store_time, .. } = cluster;
     // By this time every node knows its neighbours and has read their state.
-    let first_arrival = Time::ZERO + 2 * (BOOT_PERIOD + node.exchange) + 20 * *delay;
+    let first_arrival = now + 2 * (BOOT_PERIOD + node.exchange) + 20 * *delay;
     // Deadlines and delays are measured on the controller's clock, which does not see skipped time.
     // Transfers are timed by that clock too.
     let has_deadlines = workload.tasks().iter().any(|task| task.deadline_spec.is_some());

@@ -119,8 +119,8 @@ impl<'a> Machines<'a> {
         (ran, usage)
     }
 
-    pub fn into_served(self) -> Vec<Option<Served>> {
-        self.served
+    pub fn take_served(&mut self) -> Vec<Option<Served>> {
+        std::mem::take(&mut self.served)
     }
 
     fn time_alone(&self, Placed { task, node }: Placed, start: Duration) -> Duration {

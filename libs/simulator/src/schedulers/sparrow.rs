@@ -118,7 +118,7 @@ pub(super) fn run(cluster: &Cluster, tasks: &[Arrival], sampling: Sampling) -> M
         if let Some(event) = simulation.agenda.advance_before(change.unwrap_or(Time::MAX)) {
             simulation.handle(event);
         } else if change.is_none() {
-            return Measurements::new(simulation.machines.into_served(), simulation.messages);
+            return Measurements::new(simulation.machines.take_served(), simulation.messages);
         } else if let Some(Placed { task, node }) = simulation.machines.advance() {
             simulation.handle(SparrowEvent::Release { node, task });
         }

@@ -94,6 +94,9 @@ pub struct SimulateOptions {
     /// Leave the tasks that arrive within this time of the start out of the percentiles
     #[arg(long, default_value = "0")]
     warm_up: Span,
+    /// First run this many generated tasks on the cluster, so that it has learnt its nodes' speeds
+    #[arg(long, value_name = "TASKS", value_parser = clap::value_parser!(u32).range(2..=1_000_000))]
+    history: Option<u32>,
     /// Draw the distribution of waits at the highest load in this SVG file
     #[arg(long, value_name = "FILE", value_parser = parse_svg)]
     cdf: Option<PathBuf>,
@@ -155,6 +158,7 @@ impl SimulateOptions {
         cluster.spawn_time = self.spawn_time.0;
         cluster.node.exchange = self.exchange.0;
         cluster.controller.deal_sample = self.deal_sample.into();
+        cluster.history = self.history.map(|tasks| cluster.ordinary_work(tasks as usize).into());
         cluster
     }
 
