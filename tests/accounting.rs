@@ -39,5 +39,5 @@ fn a_tasks_use_is_shown_while_it_runs_and_summed_once_it_has_finished() {
 fn a_task_that_runs_out_of_memory_is_told_its_limit() {
     let cluster = Cluster::start("");
     cluster.write("work.py", WORK);
-    cluster.fails("run --memory 50MiB -- python3 work.py", 137, "and its limit is 50 MiB");
+    cluster.fails("run --memory 50MiB -- python3 work.py", 1, "and its limit is 50 MiB");
 }

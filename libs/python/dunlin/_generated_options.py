@@ -46,6 +46,10 @@ class SharedOptions(Changes, total=False):
     # Prefer one node for tasks that have the same key; the key may hold placeholders, such as
     # {customer}.
     affinity: str
+    # Share the tasks evenly among the nodes that have room.
+    spread: bool
+    # Put the tasks on as few nodes as possible.
+    pack: bool
     # How many times to run a task again if it fails. The default is 0.
     retries: int
     # The pause before a task's first retry; it doubles for each further retry. The default is

@@ -157,7 +157,11 @@ fn a_full_cluster_grows_quiet() {
 fn a_logged_task_logs_each_decision_and_which_forward_was_accepted() {
     let mut cluster = Cluster::with(&[1.0; 2], Settings { trace_rate: 1.0, ..Settings::default() });
     cluster.pin_cpus(0, 1.0);
-    let task = cluster.deal_cpus(0, 1.0, Policy::Heuristic);
+    let mut batch = cluster.new_task(Resources::new(1.0, 0), Policy::Heuristic);
+    let usual = 100 * MILLISECOND;
+    batch.attempt.profile =
+        Some(dunlin_protocol::Profile { kind: 1, class: 0, usual, crowding: 0.0 });
+    let task = cluster.deal(0, batch);
     cluster.settle();
     cluster.finish(task);
     cluster.pass(Timing::HEARTBEAT);

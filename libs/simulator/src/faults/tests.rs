@@ -6,11 +6,11 @@ use super::{Tally, Violation, run};
 
 #[test]
 fn the_promises_hold_through_faults() {
-    let run_150_from = |first: u64| -> Result<Tally, Violation> {
-        (first..first + 150).map(|seed| run(Seed(seed))).sum()
+    let run_250_from = |first: u64| -> Result<Tally, Violation> {
+        (first..first + 250).map(|seed| run(Seed(seed))).sum()
     };
     let halves = std::thread::scope(|scope| {
-        let threads = [0, 150].map(|first| scope.spawn(move || run_150_from(first)));
+        let threads = [0, 250].map(|first| scope.spawn(move || run_250_from(first)));
         threads.map(|thread| thread.join().unwrap())
     });
     let total: Tally =
