@@ -14,7 +14,7 @@ use crate::traces::Trace;
 
 /// The share of the slots that the tasks would fill on equal nodes.
 const LOAD: f64 = 0.45;
-const TASKS: usize = 100_000;
+const TASKS: usize = 60_000;
 const WARM_UP: Duration = Duration::from_secs(10);
 /// How many other tasks a cluster has run before a workflow, unless it is new.
 const HISTORY: usize = 3000;

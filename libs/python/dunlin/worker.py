@@ -17,6 +17,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache, partial
+from io import BufferedReader
 from types import CoroutineType
 from typing import TYPE_CHECKING
 
@@ -25,8 +26,6 @@ from .copies import Copies, clear_all_globals
 from .pickle_format import PROTOCOL
 
 if TYPE_CHECKING:
-    from io import BufferedReader
-
     from ._native import Folder
 
 # A frame begins with its length, and a letter that says what it is.
@@ -179,7 +178,7 @@ def run_if_coroutine(result: object) -> object:
     return asyncio.run(result)
 
 
-def has_frame_soon(connection: socket.socket, reader: BufferedReader) -> bool:
+def has_frame_soon(connection: socket.socket, reader: BufferedReader[socket.SocketIO]) -> bool:
     import select
 
     connection.setblocking(False)
@@ -203,7 +202,7 @@ def serve(connection: socket.socket, handlers: Handlers) -> None:
         connection.sendall(HEADER.pack(1 + len(body), letter) + body)
 
     os.register_at_fork(after_in_child=note_fork)
-    reader = connection.makefile("rb", 1 << 16)
+    reader = BufferedReader(connection.makefile("rb", 0), 1 << 16)
     read = reader.read
     handle = handlers.for_name("")
     home = os.getcwd()

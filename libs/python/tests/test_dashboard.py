@@ -70,11 +70,12 @@ def test_moves_a_models_curves_and_its_swap_are_drawn(page, tmp_path, eventually
         def run(*arguments):
             return subprocess.run(["dunlin", f"--home={tmp_path}", *arguments]).returncode == 0
 
-        def replay():
-            return run("replay", tmp_path / "load.csv", "--load=0.7", "--policy=heuristic")
+        def replay(policy):
+            return run("replay", tmp_path / "load.csv", "--load=0.7", f"--policy={policy}")
 
         page.goto(cluster.dashboard)
-        eventually(lambda: replay() and page.locator(".flow").count() and run("model", "train"))
+        eventually(lambda: replay("heuristic") and page.locator(".flow").count())
+        eventually(lambda: replay("rule") and run("model", "train"))
         run("model", "rollout", "1")
         expect(page.locator("svg text", has_text="model 1")).to_have_count(2)
         page.get_by_role("link", name="Models").click()

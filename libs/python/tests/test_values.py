@@ -258,9 +258,10 @@ def test_a_call_cannot_reach_the_files_of_a_job_that_no_call_submitted(client, t
     job.wait()
 
     def pry(id):
+        products = f'{{"job": {id}, "product": "files"}}'
         with dunlin.Client() as inner:
             for attempt in (
-                lambda: inner._session.connection.request("dunlin.products", f'{{"job": {id}}}'),
+                lambda: inner._session.connection.request("dunlin.products", products),
                 lambda: inner.options(inputs_from=[id]).submit_command(["cat", "made"]),
             ):
                 with pytest.raises(dunlin.DunlinError, match="only the jobs that calls have"):
