@@ -252,7 +252,9 @@ impl Placer {
         if verdict.scored.is_some() {
             counters.by_model += 1;
         }
-        if let Some(seconds) = verdict.saving {
+        // A task that has no room is decided about again and again, and most of that changes nothing.
+        let places_task = action == ActionKind::Hop || case.situation.local.fits();
+        if let Some(seconds) = verdict.saving.filter(|_| places_task) {
             counters.overrides += 1;
             counters.saved_ms += (1000.0 * seconds).round() as u64;
         }

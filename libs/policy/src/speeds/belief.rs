@@ -42,8 +42,15 @@ pub(super) struct Belief {
 }
 
 impl Belief {
-    pub fn new(now: Time) -> Self {
-        Self { chances: prior(), slowness: 0.0, is_sure: false, since: now, last_run: now }
+    /// `suspicion` is how many times likelier than usual a slowness is at first.
+    pub fn new(suspicion: f32, now: Time) -> Self {
+        Self {
+            chances: prior(suspicion * ODD_CHANCE),
+            slowness: 0.0,
+            is_sure: false,
+            since: now,
+            last_run: now,
+        }
     }
 
     /// The mean, to the nearest level, so that nodes which differ only by noise mostly tie.
@@ -69,7 +76,7 @@ impl Belief {
     /// Allows for a jump since the last run.
     pub fn age(&mut self, volatility: Volatility, now: Time) {
         let jump = self.jump_chance(volatility, now);
-        for (chance, prior) in self.chances.iter_mut().zip(prior()) {
+        for (chance, prior) in self.chances.iter_mut().zip(prior(ODD_CHANCE)) {
             *chance += jump * (prior - *chance);
         }
         self.last_run = now;
@@ -112,11 +119,11 @@ fn level(index: usize) -> f32 {
     STEP * (index as f32 - USUAL as f32)
 }
 
-fn prior() -> [f32; LEVELS] {
-    let slow = ODD_CHANCE / ((LEVELS - USUAL - 1) as f32 + 0.1 * USUAL as f32);
+fn prior(odd_chance: f32) -> [f32; LEVELS] {
+    let slow = odd_chance / ((LEVELS - USUAL - 1) as f32 + 0.1 * USUAL as f32);
     array::from_fn(|index| match index {
         ..USUAL => 0.1 * slow,
-        USUAL => 1.0 - ODD_CHANCE,
+        USUAL => 1.0 - odd_chance,
         _ => slow,
     })
 }

@@ -8,6 +8,8 @@ const VARIATION_MAX: f32 = 400.0;
 const NOTED_FROM: f32 = 0.25;
 const ERRORS_TO_NOTE: f32 = 5.0;
 const EXPONENT_MAX: f32 = 2.0;
+/// No run counts as further than this many standard deviations from the line.
+const SURPRISE_MAX: f32 = 3.0;
 
 /// Fits a line to the logarithms of run time and of company.
 ///
@@ -28,6 +30,8 @@ impl Crowding {
 
     /// `spread` is the standard deviation of the times.
     pub fn observe(&mut self, Contrast { company, time, .. }: Contrast, spread: f32) {
+        let expected = self.exponent * company;
+        let time = time.clamp(expected - SURPRISE_MAX * spread, expected + SURPRISE_MAX * spread);
         let kept = (VARIATION_MAX / self.variation).min(1.0);
         self.variation = kept * self.variation + company * company;
         self.covariation = kept * self.covariation + company * time;

@@ -73,11 +73,13 @@ impl Speeds {
                     change.time - crowding * change.company,
                     kind.spread(),
                 );
-                let change =
-                    Contrast { time: change.time - self.trust.weigh(change.predicted), ..change };
-                kind.crowding.observe(change, kind.spread());
-                self.class_crowding[usize::from(kind.class)]
-                    .observe(change, kind.spread().max(0.5));
+                // A difference that may be the nodes' doing says nothing of the company.
+                if change.predicted == 0.0 || self.trust.is_earned() {
+                    let change = Contrast { time: change.time - change.predicted, ..change };
+                    kind.crowding.observe(change, kind.spread());
+                    let of_class = &mut self.class_crowding[usize::from(kind.class)];
+                    of_class.observe(change, kind.spread().max(0.5));
+                }
             }
         }
         kind.observe(alone, slowness, &traits);
@@ -286,6 +288,24 @@ mod tests {
             runs.speeds.observe("a", node, ran, &Usage::default(), runs.now);
             assert!(runs.speeds.is_uneven(), "after {run} runs");
         }
+    }
+
+    #[test]
+    fn a_few_small_jobs_of_one_kind_show_a_slow_node() {
+        let mut speeds = Speeds::default();
+        for job in 0..4 {
+            let mut finish = |node, millis, ended, alike| {
+                let now = Time::ZERO + Duration::from_millis(2100 * job + ended);
+                let usage = Usage { alike, ..Usage::default() };
+                speeds.observe("a", NodeId(node), Duration::from_millis(millis), &usage, now);
+            };
+            for run in 0..28 {
+                finish(run / 4 % 3, 200, 200 * (1 + run / 12), if run < 27 { 4.0 } else { 1.0 });
+            }
+            (0..4).for_each(|_| finish(3, 2000, 2000, 4.0));
+        }
+        assert!(speeds.slowness(Some(kind_id("a")), NodeId(3)).exp() > 7.0, "{speeds:?}");
+        assert_eq!(speeds.profile("a").unwrap().crowding, 0.0);
     }
 
     #[test]

@@ -23,7 +23,8 @@ pub(super) struct NodeRecord {
 
 impl NodeRecord {
     pub fn new(now: Time) -> Self {
-        Self { all_kinds: Belief::new(now), by_kind: BTreeMap::new(), last_trial: Time::ZERO }
+        // Runs of one kind cannot tell a slow node from one that does not suit them. The node is blamed.
+        Self { all_kinds: Belief::new(4.0, now), by_kind: BTreeMap::new(), last_trial: Time::ZERO }
     }
 
     pub fn sum(&self, kind: KindId, of: impl Fn(&Belief) -> f32) -> f32 {
@@ -46,7 +47,7 @@ impl NodeRecord {
             let stalest = self.by_kind.iter().max_by_key(|(_, belief)| belief.silence(now));
             stalest.map(|(kind, _)| *kind).map(|kind| self.by_kind.remove(&kind));
         }
-        let own = self.by_kind.entry(kind).or_insert_with(|| Belief::new(now));
+        let own = self.by_kind.entry(kind).or_insert_with(|| Belief::new(1.0, now));
         own.age(OF_KIND, now);
         self.all_kinds.age(OF_NODE, now);
         Belief::observe([&mut self.all_kinds, own], seen, spread);

@@ -24,10 +24,6 @@ impl Trust {
         self.borne_out > 0.55
     }
 
-    pub fn weigh(&self, predicted: f32) -> f32 {
-        if self.is_earned() { predicted } else { 0.0 }
-    }
-
     /// Takes the difference between two runs, as it was predicted before they started and as it was seen.
     /// The test counts for less if it is small beside `spread`, the standard deviation of such runs.
     pub fn test(&mut self, predicted: f32, seen: f32, spread: f32) {
