@@ -55,6 +55,9 @@ pub(super) fn serve_store(controller: ControllerId, request: StoreRequest, world
         StoreRequest::List => ControllerEvent::PiecesListed(world.store.list()),
         StoreRequest::Write(writer, object, piece) => {
             world.store.write(object, piece);
+            if !world.controllers.is_in_charge(controller) {
+                world.judge.on_stray_write(object);
+            }
             if world.store.has_whole(object) {
                 world.judge.on_copy_made(object, Place::Store, now);
             }

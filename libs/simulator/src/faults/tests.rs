@@ -53,6 +53,12 @@ fn takeovers_and_late_replies_neither_hide_inputs_nor_stall_work() {
     }
 }
 
+/// A replaced controller stores the last pieces of an object, which its successor then calls lost.
+#[test]
+fn an_upload_through_a_replaced_controller_loses_no_work() {
+    assert!(run(Seed(8461)).is_ok());
+}
+
 #[test]
 fn a_seed_fixes_everything() {
     assert_eq!(run(Seed(1)).unwrap(), run(Seed(1)).unwrap());

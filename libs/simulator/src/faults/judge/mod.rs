@@ -155,6 +155,11 @@ impl Judge {
         self.objects.doom(object);
     }
 
+    /// A controller that has been replaced has written a piece of an object.
+    pub fn on_stray_write(&mut self, object: ObjectId) {
+        self.objects.add_stray(object);
+    }
+
     /// Somebody who asked for an object at `asked_at` has been told that there is no copy of it.
     pub fn on_not_found(&mut self, object: ObjectId, asked_at: Time, now: Time) {
         self.objects.call_lost(object, asked_at, &self.contacts, now);

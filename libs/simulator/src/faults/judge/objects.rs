@@ -38,6 +38,8 @@ pub(super) struct Objects {
     needs: BTreeMap<ObjectId, Vec<Need>>,
     /// The objects that a controller has told the durable store to delete, which it has yet to do.
     doomed: BTreeSet<ObjectId>,
+    /// The objects of which a replaced controller has stored a piece, unknown to its successor.
+    strays: BTreeSet<ObjectId>,
     /// The objects that somebody has rightly been told are lost.
     lost: BTreeSet<ObjectId>,
 }
@@ -51,6 +53,10 @@ impl Objects {
         if self.is_stored(object) {
             self.doomed.insert(object);
         }
+    }
+
+    pub fn add_stray(&mut self, object: ObjectId) {
+        self.strays.insert(object);
     }
 
     pub fn is_stored(&self, object: ObjectId) -> bool {
@@ -99,13 +105,15 @@ impl Objects {
 
     /// Checks that an object may be called lost in answer to a request that was made at `asked_at`.
     pub fn call_lost(&mut self, object: ObjectId, asked_at: Time, contacts: &Contacts, now: Time) {
+        let is_promised = self.needs.get(&object).into_iter().flatten().any(|need| need.must_last);
+        let is_unheard_of = self.strays.contains(&object) && !is_promised;
         // The controller has had time to hear of any such copy.
         let mut copies = self.copies.get(&object).into_iter().flatten();
         let known = copies.find(|(place, since)| {
             asked_at - **since > Timing::LEASE
                 && match place {
                     Place::Node(node) => contacts.is_steady_since(*node, **since, now),
-                    Place::Store => !self.doomed.contains(&object),
+                    Place::Store => !self.doomed.contains(&object) && !is_unheard_of,
                 }
         });
         assert!(known.is_none(), "{object} was called lost, though it has the copy {known:?}");
