@@ -72,8 +72,12 @@ impl AttemptLog {
 
     /// Whether this attempt belongs to this job, and is not known to have ended.
     pub fn may_be_alive(&self, ordinal: u32, attempt: AttemptId) -> bool {
-        let is_open =
-            |task: &TaskAttempts| task.history.ended < attempt || task.given_up.contains(&attempt);
+        // An attempt that regained its task is cleared, though a later one may have ended before that.
+        let is_open = |TaskAttempts { history, given_up, .. }: &TaskAttempts| {
+            history.ended < attempt
+                || given_up.contains(&attempt)
+                || history.cleared.is_some_and(|(cleared, _)| cleared == attempt)
+        };
         attempt.epoch >= self.epoch && self.tasks.get(&ordinal).is_none_or(is_open)
     }
 

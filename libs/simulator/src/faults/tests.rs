@@ -59,6 +59,12 @@ fn an_upload_through_a_replaced_controller_loses_no_work() {
     assert!(run(Seed(8461)).is_ok());
 }
 
+/// An old attempt regains its task after a later one has ended. Its node and the controller then die.
+#[test]
+fn a_successor_gives_up_a_regained_attempt() {
+    assert!(run(Seed(4968)).is_ok());
+}
+
 #[test]
 fn a_seed_fixes_everything() {
     assert_eq!(run(Seed(1)).unwrap(), run(Seed(1)).unwrap());
