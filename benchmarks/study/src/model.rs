@@ -1,12 +1,14 @@
 //! How the built-in model is trained. This is the learning loop of a live cluster, run in the
 //! simulator with every task logged and with far more exploration than a live cluster could afford.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use dunlin_inference::Runtime;
 use dunlin_learning::{DualNetwork, Hyperparameters, Labeller, Labels, onnx};
 use dunlin_policy::Seed;
 use dunlin_protocol::Policy;
-use dunlin_protocol::log::{Labelled, Sample};
+use dunlin_protocol::log::{Labelled, LogRecord, Outcome, RunTimes, Sample};
 use dunlin_simulator::{Cluster, Fleet, Scheduler, SharedModel};
 use dunlin_workload::Shape;
 use rayon::prelude::*;
@@ -68,6 +70,7 @@ pub fn train(runtime: &Runtime, labels: Labels) -> Result<DualNetwork> {
         eprintln!("round {round}: {:?}", trained.figures);
         model = trained.model;
     }
+    model.ignore_unseen_inputs(&samples);
     Ok(model)
 }
 
@@ -87,8 +90,24 @@ impl Lesson {
 
         let mut labeller = Labeller::new(labels);
         let mut labelled = Labelled::default();
-        let label = |record| labeller.push(record, &mut labelled);
+        let jobs: Vec<_> = workload.submissions().map(|job| job.tasks).collect();
+        let label = |mut record| {
+            if let LogRecord::Outcome(Outcome { task, run: Some(run), .. }) = &mut record {
+                // The controller numbers jobs in order of submission, from 1.
+                let index = jobs[task.job.0 as usize - 1][task.ordinal as usize];
+                remove_own_length(run, workload.tasks()[index].duration);
+            }
+            labeller.push(record, &mut labelled);
+        };
         Scheduler::Dunlin(Policy::Learned).run_logged(&cluster, &workload, label);
         labelled.samples
     }
+}
+
+/// Gives a run the times that a task of its kind's usual length would have had. Tasks of one kind differ
+/// more than placements do, and a simulation, unlike a live cluster, knows by how much.
+fn remove_own_length(run: &mut RunTimes, length: Duration) {
+    let scale = run.usual.div_duration_f64(length.max(Duration::from_micros(1)));
+    run.took = run.took.mul_f64(scale);
+    run.delayed_others = run.delayed_others.mul_f64(scale);
 }

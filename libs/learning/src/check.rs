@@ -9,7 +9,7 @@ use crate::samples::{importance, is_usable};
 
 /// Samples are held back in blocks of this many, so that the decisions about one task, which are
 /// next to each other in the log, mostly fall on the same side of the split.
-const BLOCK_SAMPLES: usize = 50;
+const BLOCK_SAMPLES: usize = 40;
 const HELD_BACK_ONE_IN: usize = 5;
 /// How many samples a model scores in one call.
 const SCORING_BATCH: usize = 256;

@@ -6,6 +6,7 @@
 
 use dunlin_policy::features::{FEATURES, NODE_FEATURES, ROOM, TASK};
 use dunlin_policy::{ACTIONS, Action, Model, ModelError, NEIGHBOURS, RULE_MARGIN, Random};
+use dunlin_protocol::log::Sample;
 use ndarray::{Array2, ArrayView2, ArrayViewMut1, Axis, concatenate};
 
 use crate::network::Network;
@@ -37,6 +38,21 @@ impl DualNetwork {
             good: Network::new(&Self::WIDTHS, random),
             bad: Network::new(&Self::WIDTHS, random),
             lambda: 1.0,
+        }
+    }
+
+    /// Has the networks ignore each input that is zero in all of these samples. After training from scratch
+    /// on them, such an input still has its random weights.
+    pub fn ignore_unseen_inputs(&mut self, samples: &[Sample]) {
+        for input in 0..INPUTS {
+            let columns: Vec<_> =
+                (0..NODES).filter_map(|node| input_columns(node).nth(input)).collect();
+            let shows_it = |it: &Sample| columns.iter().any(|at| it.choice.features[*at] != 0.0);
+            if !samples.iter().any(shows_it) {
+                for network in [&mut self.good, &mut self.bad] {
+                    network.layers[0].weights.row_mut(input).fill(0.0);
+                }
+            }
         }
     }
 

@@ -7,8 +7,9 @@ use dunlin_protocol::log::Sample;
 use ndarray::{Array2, Axis, concatenate};
 use rand::RngExt;
 use rand::distr::weighted::WeightedIndex;
-use rand::seq::{IteratorRandom, SliceRandom};
+use rand::seq::IteratorRandom;
 
+use crate::check::{self, Split};
 use crate::dual::{self, DualNetwork};
 use crate::network::{Adam, Network};
 use crate::samples::{importance, is_usable};
@@ -19,7 +20,6 @@ const SAMPLES_MIN: usize = 200;
 const STRETCH_MAX: f32 = 20.0;
 /// The most points in a network's loss curve.
 const CURVE_POINTS: usize = 40;
-const KEPT_OUT_ONE_IN: usize = 5;
 const KEPT_OUT_MAX: usize = 20_000;
 
 #[derive(Clone, Debug)]
@@ -116,10 +116,9 @@ fn fit(
         samples_per_step, steps_max, batch_size, rehearsed, learning_rate, ..
     } = *hyperparameters;
     let steps = (samples.len() / samples_per_step).min(steps_max);
-    let mut samples = samples.to_vec();
-    samples.shuffle(random);
-    let (kept_out, samples) = samples.split_at((samples.len() / KEPT_OUT_ONE_IN).min(KEPT_OUT_MAX));
-    let kept_out_inputs = inputs_of(kept_out);
+    let Split { training: samples, held_back } = check::split(samples.iter().copied());
+    let kept_out = held_back.into_iter().sample(random, KEPT_OUT_MAX);
+    let kept_out_inputs = inputs_of(&kept_out);
     let loss_of = |network: &Network| {
         gamma_deviance(
             &mut network.logits(kept_out_inputs.view()),

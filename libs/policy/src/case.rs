@@ -8,8 +8,9 @@ use rand::seq::IteratorRandom;
 use crate::action::Proposal;
 use crate::{ACTIONS, Action, Legal, Random, Situation, features, rules};
 
-/// What Dunlin's own models add to the logit of the action that `rule` would take. A logit falls by 2
-/// as the logarithm of the time to finish rises by 1, so another action must seem 16% quicker.
+/// What Dunlin's own models add to the logit of the action that `rule` would take, times how firm it is.
+/// A logit falls by 2 as the logarithm of the time to finish rises by 1, so for each margin another
+/// action must seem 16% quicker.
 pub const RULE_MARGIN: f32 = 0.3;
 
 /// A decision that is to be made.
@@ -128,7 +129,8 @@ impl Case {
     /// Reads the scores as those of Dunlin's own models, from which the ratio of two times follows.
     fn saving(&self, action: Action, scores: &[f32; ACTIONS]) -> f32 {
         let odds = scores[action.index()] / scores[self.by_rule.action.index()].max(1e-9);
-        let ratio = (odds * RULE_MARGIN.exp()).sqrt().clamp(1.0, 16.0);
+        let margin = RULE_MARGIN * rules::firmness(&self.situation);
+        let ratio = (odds * margin.exp()).sqrt().clamp(1.0, 16.0);
         self.situation.profile.map_or(0.0, |profile| profile.usual.as_secs_f32() * (ratio - 1.0))
     }
 

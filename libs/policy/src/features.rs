@@ -7,7 +7,7 @@
 use std::iter;
 use std::time::Duration;
 
-use crate::{Action, NEIGHBOURS, Room, Situation};
+use crate::{Action, NEIGHBOURS, Room, Situation, rules};
 
 pub const CONTRACT: u32 = 2;
 /// The key under which a model's ONNX metadata states its contract.
@@ -21,9 +21,6 @@ pub const OUTPUT: &str = "probabilities";
 pub const FEATURES: usize = TASK.len() + (1 + NEIGHBOURS) * NODE_FEATURES;
 /// Each node has the features of its [`ROOM`], and then those of its [`ROLE`].
 pub const NODE_FEATURES: usize = ROOM.len() + ROLE.len();
-/// How firmly `rule` stands by its choice for a task whose kind has no usual time. Such tasks are never
-/// logged, so the networks know nothing of them.
-const FIRMNESS_IF_UNKNOWN: f32 = 100.0;
 
 /// One column of the row.
 #[derive(Debug)]
@@ -209,7 +206,7 @@ pub const ROLE: [RoleFeature; 3] = [
     },
     Feature {
         name: "rule_sends",
-        meaning: "1 if `rule` would let the task wait there or hop it there; 100 if its kind is unknown",
+        meaning: "how firm `rule` is, from 1 up, if it would let the task wait there or hop it there",
         value: |role| role.if_rule_takes(role.neighbour.map_or(Action::Wait, Action::Hop)),
     },
     Feature {
@@ -239,7 +236,7 @@ pub fn columns_of(contract: u32) -> Option<Vec<usize>> {
 /// Appends the [`FEATURES`] numbers for `situation` to `rows`. `by_rule` is what `rule` would do.
 pub(crate) fn append_row(situation: &Situation, by_rule: Action, rows: &mut Vec<f32>) {
     let end = rows.len() + FEATURES;
-    let firmness = if situation.profile.is_some() { 1.0 } else { FIRMNESS_IF_UNKNOWN };
+    let firmness = rules::firmness(situation);
     rows.extend(TASK.iter().map(|feature| (feature.value)(situation)));
     for (place, room) in iter::once(&situation.local).chain(&situation.neighbours).enumerate() {
         let role = Role { neighbour: place.checked_sub(1), by_rule, firmness };

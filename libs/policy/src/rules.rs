@@ -16,6 +16,13 @@ const PACKING_LOAD_MIN: f32 = 0.7;
 const PACKING_GAP_MIN: f32 = 0.4;
 /// A task that has moved this many times is not moved again for the sake of packing.
 const PACKING_MOVES_LIMIT: u16 = 8;
+/// How firm `rule` is about a task that has to wait, or would run slowly.
+const FIRMNESS: f32 = 2.0;
+/// How firm it is about a task that is well placed, and how much each move adds to that.
+const FIRMNESS_PER_MOVE: f32 = 3.0;
+/// How firm it is about a task whose kind has no usual time. Such tasks are never logged, so a model
+/// knows nothing of them.
+const FIRMNESS_IF_UNKNOWN: f32 = 100.0;
 
 /// The baseline. It runs the task here if it fits, and otherwise probes two random neighbours.
 pub(crate) fn heuristic(situation: &Situation, random: &mut Random) -> Proposal {
@@ -59,6 +66,21 @@ pub(crate) fn rule(situation: &Situation) -> Proposal {
     match forwards.clone().min_by(sooner) {
         Some(first) => Proposal::forward(first, forwards.filter(|it| *it != first).min_by(sooner)),
         None => Action::Wait.into(),
+    }
+}
+
+/// How many margins a model must beat to overrule [`rule`].
+///
+/// Of eight neighbours, one often seems a little better by the model's error alone. So each move makes it
+/// harder to send a task on from a node where it could start now and run at its usual speed.
+pub(crate) fn firmness(situation: &Situation) -> f32 {
+    let Situation { profile, local, moves, .. } = situation;
+    match profile {
+        None => FIRMNESS_IF_UNKNOWN,
+        Some(_) if local.fits() && situation.finish_factor(local) < CLEAR_GAIN => {
+            FIRMNESS_PER_MOVE * (1.0 + f32::from(*moves))
+        }
+        Some(_) => FIRMNESS,
     }
 }
 

@@ -101,7 +101,8 @@ impl Situation {
         speed * alike.powf(profile.crowding) * (1.0 + HARM * profile.harm(alike))
     }
 
-    /// How many times its usual time the task should take to finish on that node.
+    /// How many times its usual time the task should take to finish on that node. The wait is judged by the
+    /// queue, since judging it by [`Room::next_end`] gives a longer tail.
     pub fn finish_factor(&self, room: &Room) -> f32 {
         let ahead = if room.fits() { 0.0 } else { (1.0 - room.spare).max(0.1) };
         let wait = ahead / room.capacity.max(1.0) * room.slowness.exp();

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Resources;
+
 /// What one run used, or has used so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
@@ -34,6 +36,11 @@ pub struct UsageTotals {
     pub peak_memory: u64,
     pub read: u64,
     pub written: u64,
+    /// The most that one of the runs asked for.
+    #[serde(default)]
+    pub asked_cpus: f64,
+    #[serde(default)]
+    pub asked_memory: u64,
 }
 
 impl Usage {
@@ -48,7 +55,7 @@ impl Usage {
 }
 
 impl UsageTotals {
-    pub fn of(ran: Duration, usage: &Usage) -> Self {
+    pub fn of(ran: Duration, usage: &Usage, needs: &Resources) -> Self {
         let &Usage { cpu, peak_memory, read, written, .. } = usage;
         Self {
             runs: 1,
@@ -59,6 +66,8 @@ impl UsageTotals {
             peak_memory,
             read,
             written,
+            asked_cpus: needs.cpus(),
+            asked_memory: needs.memory,
         }
     }
 
@@ -71,5 +80,7 @@ impl UsageTotals {
         self.peak_memory = self.peak_memory.max(other.peak_memory);
         self.read = self.read.saturating_add(other.read);
         self.written = self.written.saturating_add(other.written);
+        self.asked_cpus = self.asked_cpus.max(other.asked_cpus);
+        self.asked_memory = self.asked_memory.max(other.asked_memory);
     }
 }

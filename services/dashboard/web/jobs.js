@@ -15,6 +15,7 @@ const memory = ({ peak_memory_bytes: peak, asked_memory_bytes: limit }) =>
   peak == null ? null : bytes(peak) + (limit ? ` of ${bytes(limit)}` : "");
 
 const usageFigures = (usage) => ({
+  "Runs measured": count(usage.runs),
   "Mean run": duration(usage.mean_run_ms),
   "Longest run": duration(usage.longest_run_ms),
   "Mean CPUs": `${amount(usage.mean_cpus)} of ${amount(usage.asked_cpus)}`,

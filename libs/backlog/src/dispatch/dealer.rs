@@ -49,8 +49,6 @@ const RETURN_AFTER_DEEP: Duration = Duration::from_secs(1);
 const CHAINED_RUN_MAX: Duration = Duration::from_millis(50);
 /// How many of a graph's ready tasks are compared for a node that has just made room.
 const READY_TASKS_COMPARED: usize = 128;
-/// A lane's waiting tasks are counted only as far as this many runs of them.
-const RANGES_COUNTED: usize = 256;
 const BATCH_BYTES_MAX: usize = 128 << 10;
 /// How long a job is paused when the link to the node that it needs is full.
 const CONGESTION_PAUSE: Duration = Duration::from_millis(5);
@@ -374,11 +372,8 @@ impl Round<'_> {
 
     /// How many tasks could be dealt after the chosen one, for each slot that could run it.
     fn backlog(&self, choice: &Choice) -> f32 {
-        let job = self.tasks.job(choice.job);
-        let of_others = self.tasks.undealt() - u64::from(job.unfinished() - job.leased());
-        let waiting = job.lanes().iter().flat_map(|lane| lane.waiting.iter().take(RANGES_COUNTED));
-        let own = waiting.map(|ordinals| ordinals.len() as u64).sum::<u64>().saturating_sub(1);
-        (own + of_others) as f32 / self.tasks.window().eligible(&choice.needs).slots.max(1) as f32
+        let slots = self.tasks.window().eligible(&choice.needs).slots.max(1);
+        self.tasks.ready().saturating_sub(1) as f32 / slots as f32
     }
 
     fn expected_run(&self, job: &ActiveJob, ordinal: u32) -> Option<Duration> {

@@ -76,16 +76,12 @@ impl Locality<'_> {
         nodes
     }
 
-    fn time_to_finish(&self, node: NodeId) -> Duration {
-        let slowdown = self.prospects.map_or(1.0, |prospects| prospects.slowdown(node));
-        (self.wait(node) + self.run).mul_f32(slowdown.min(1e3)) + self.cost(node)
-    }
-
     /// The tasks ahead are taken to be like this one. If they are longer, it moves on once it has waited
     /// for as long as its data is worth.
-    fn wait(&self, node: NodeId) -> Duration {
-        let ahead = (1.0 - self.fleet.member(node).spare(self.needs)).max(0.0);
-        self.run.mul_f64(ahead / self.slots(node))
+    fn time_to_finish(&self, node: NodeId) -> Duration {
+        let slowdown = self.prospects.map_or(1.0, |prospects| prospects.slowdown(node));
+        let rounds = 1.0 + self.fleet.member(node).rounds_ahead(self.needs);
+        self.run.mul_f64(rounds * f64::from(slowdown.min(1e3))) + self.cost(node)
     }
 
     /// A node's slots share its link, so a transfer there may hold up a task in each of them. The tasks

@@ -9,6 +9,7 @@ mod demand;
 mod final_attempts;
 mod footprint;
 mod forecast;
+mod layout;
 mod locality;
 mod placement;
 mod planner;

@@ -9,6 +9,7 @@ use dunlin_protocol::{
 use rand::Rng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
+use super::layout;
 use super::locality::{Locality, NearData};
 use super::steering::{Prospects, Steering};
 use crate::fleet::Fleet;
@@ -111,10 +112,12 @@ impl Placement<'_> {
         let candidates: Vec<_> = candidates.copied().collect();
         let nodes = || candidates.iter().copied();
         let fullest = best_fit(nodes(), needs, job.pool, fleet)?;
-        if let Some(layout) = job.spec.options.layout.filter(|_| fullest.spare >= 1.0) {
-            let (node, count) = match layout {
-                Layout::Spread => (emptiest(nodes(), needs, fleet)?, 1),
-                Layout::Pack => (fullest.node, batch_size(fullest.spare.min(room.ceil()))),
+        if let Some(layout) = job.spec.options.layout.filter(|_| fullest.spare >= 1.0)
+            && let Some(node) = layout::node_for(layout, first, &eligible.nodes, tasks, fleet)
+        {
+            let count = match layout {
+                Layout::Spread => 1,
+                Layout::Pack => batch_size(fleet.member(node).spare(needs).min(room.ceil())),
             };
             return Some(Target { node, count, basis: Basis::Deliberate });
         }
@@ -189,20 +192,6 @@ fn preferred(
     });
     fits.filter(|fit| fit.spare >= 1.0)
         .max_by_key(|fit| ranking.stream(&fleet.member(fit.node).profile().name).next_u64())
-}
-
-/// The candidate that has the largest share of itself to spare.
-fn emptiest(
-    nodes: impl Iterator<Item = NodeId>,
-    needs: &Resources,
-    fleet: &Fleet,
-) -> Option<NodeId> {
-    let share = |node: &NodeId| {
-        let member = fleet.member(*node);
-        member.spare(needs) / needs.copies_in(member.capacity())
-    };
-    let with_room = nodes.filter(|node| fleet.member(*node).spare(needs) >= 1.0);
-    with_room.max_by(|a, b| share(a).total_cmp(&share(b)))
 }
 
 /// The best fit among the candidates on which the task should finish soonest.

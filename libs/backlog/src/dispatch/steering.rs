@@ -50,10 +50,8 @@ impl Prospects<'_> {
     /// A task that queues for a fast node delays all that are still to come. So slow nodes are used while
     /// much work is left, and a job's last tasks wait for fast ones.
     pub fn finish(&self, node: NodeId) -> f32 {
-        let member = self.fleet.member(node);
-        let ahead = 1.0 - member.spare(self.needs) as f32;
-        let slots = self.needs.copies_in(member.capacity()).max(1.0) as f32;
-        let rounds = if ahead > 0.0 { ahead / slots + self.backlog } else { 0.0 };
+        let ahead = self.fleet.member(node).rounds_ahead(self.needs) as f32;
+        let rounds = if ahead > 0.0 { ahead + self.backlog } else { 0.0 };
         self.slowdown(node) * (1.0 + rounds)
     }
 

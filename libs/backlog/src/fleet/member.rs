@@ -159,6 +159,12 @@ impl Member {
         needs.copies_after(&self.state.free, &booked)
     }
 
+    /// How many times over its slots would have to finish a task with these needs before it had room for
+    /// one more.
+    pub fn rounds_ahead(&self, needs: &Resources) -> f64 {
+        (1.0 - self.spare(needs)).max(0.0) / needs.copies_in(self.capacity()).max(1.0)
+    }
+
     /// How long an urgent task should have to wait here for room. The deals in flight are taken to
     /// `run` for as long as it does.
     pub fn expected_wait(&self, needs: &Resources, run: Duration, now: Time) -> Duration {

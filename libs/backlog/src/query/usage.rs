@@ -23,19 +23,17 @@ pub(super) fn show(usage: &Usage, ran: Option<Duration>, view: &mut ExitView) {
 pub(super) fn of_job(chain: &RetryChain<'_>) -> Option<JobUsage> {
     let mut totals = UsageTotals::default();
     chain.members.iter().filter_map(|(_, job)| job.usage.as_ref()).for_each(|it| totals.add(it));
-    let UsageTotals { runs, ran, longest, cpu, most_cpus, peak_memory, read, written } = totals;
+    let UsageTotals { runs, ran, longest, cpu, most_cpus, peak_memory, read, written, .. } = totals;
     let mean_run = ran.checked_div(runs)?;
-    let spec = &chain.latest().1.spec;
-    let needs = || (0..spec.graph.len().max(1) as u32).map(|it| &spec.template_of(it).needs);
     let hundredths = |cpus: f32| (100.0 * cpus).round() / 100.0;
     Some(JobUsage {
         runs,
         mean_run_ms: milliseconds(mean_run),
         longest_run_ms: milliseconds(longest),
-        asked_cpus: needs().map(|needs| needs.cpus()).fold(0.0, f64::max),
+        asked_cpus: totals.asked_cpus,
         mean_cpus: hundredths(cpu.div_duration_f32(ran.max(Duration::from_micros(1)))),
         most_cpus: hundredths(most_cpus),
-        asked_memory_bytes: needs().map(|needs| needs.memory).max().filter(|bytes| *bytes > 0),
+        asked_memory_bytes: Some(totals.asked_memory).filter(|bytes| *bytes > 0),
         peak_memory_bytes: peak_memory,
         cpu_ms: milliseconds(cpu),
         read_bytes: read,

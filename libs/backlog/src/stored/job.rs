@@ -191,7 +191,8 @@ impl Job {
         }
         self.result_bytes += result.bytes() as u64;
         if let Some(usage) = &result.exit.usage {
-            self.usage.get_or_insert_default().add(&UsageTotals::of(result.exit.ran, usage));
+            let needs = &self.spec.template_of(result.task.ordinal).needs;
+            self.usage.get_or_insert_default().add(&UsageTotals::of(result.exit.ran, usage, needs));
         }
         if result.exit.objects().next().is_some() {
             self.objects.get_or_insert_default().add(result.task.ordinal, &result.exit);

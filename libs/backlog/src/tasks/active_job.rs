@@ -18,6 +18,8 @@ use crate::journal::Quota;
 use crate::stored::Job;
 
 const HEAD_START_PER_LEVEL: Duration = Duration::from_secs(2);
+/// Waiting tasks are counted only as far as this many runs of them.
+const RANGES_COUNTED: usize = 256;
 
 /// Only [`TaskTable::update`](super::TaskTable::update) changes one, so that its place in the queue
 /// always follows.
@@ -55,6 +57,8 @@ pub(crate) struct ActiveJob {
     pub(super) unfinished: u32,
     /// How many of those are leased.
     pub(super) leased: u32,
+    /// What [`count_ready`](Self::count_ready) gave when the job was last indexed.
+    pub(super) ready: u32,
     pub(super) usage: Usage,
     /// The usage that the fair queue was last told of.
     pub(super) queued_usage: Usage,
@@ -120,6 +124,7 @@ impl ActiveJob {
             attempts: AttemptLog::new(stored.epoch),
             is_delayed: !spec.options.delay.is_zero(),
             pause: None,
+            ready: 0,
             lanes,
             lane_of,
             parents_left,
@@ -185,6 +190,12 @@ impl ActiveJob {
             return 0;
         }
         self.max_running().map_or(u32::MAX, |max| max.saturating_sub(self.leased))
+    }
+
+    /// How many of its tasks wait for nothing but room.
+    pub(super) fn count_ready(&self) -> u32 {
+        let waiting = self.lanes.iter().flat_map(|lane| lane.waiting.iter()).take(RANGES_COUNTED);
+        waiting.map(|ordinals| ordinals.end - ordinals.start).sum::<u32>().min(self.allowance())
     }
 
     /// How many of its tasks may be on nodes at once.

@@ -32,6 +32,7 @@ pub(crate) struct TaskTable {
     jobs: FxHashMap<JobId, ActiveJob>,
     /// How many tasks of all jobs have no final result.
     unfinished: u64,
+    ready: u64,
     leases: LeaseTable,
     queue: FairQueue,
     timers: BTreeSet<(Time, Timer)>,
@@ -58,6 +59,7 @@ impl TaskTable {
             job_order,
             jobs: FxHashMap::default(),
             unfinished: 0,
+            ready: 0,
             leases: LeaseTable::default(),
             queue: FairQueue::default(),
             timers: BTreeSet::new(),
@@ -83,6 +85,11 @@ impl TaskTable {
     /// How many unfinished tasks are not leased to a node.
     pub fn undealt(&self) -> u64 {
         self.unfinished - self.leases.len() as u64
+    }
+
+    /// How many of those wait for nothing but room.
+    pub fn ready(&self) -> u64 {
+        self.ready
     }
 
     pub fn leases(&self) -> &LeaseTable {
@@ -182,6 +189,9 @@ impl TaskTable {
         }
 
         requeue(id, job, self.job_order, &mut self.queue);
+        self.ready -= u64::from(job.ready);
+        job.ready = job.count_ready();
+        self.ready += u64::from(job.ready);
         let is_short = job.shortfall() > 0.0 && job.lanes.iter().any(|lane| lane.key.is_some());
         let urgency = job.plan.grant.as_ref().filter(|_| is_short).map(|grant| grant.urgency);
         if urgency != job.plan.urgency {

@@ -92,3 +92,37 @@ fn in_a_full_cluster_short_work_overtakes_long_but_not_for_ever() {
     let order = [(); 4].map(|()| cluster.end_oldest(SUCCESS).1.id.job);
     assert_eq!(order[1..], [soon, long, late]);
 }
+
+#[test]
+fn a_job_is_spread_evenly_or_packed_tightly_whatever_else_the_nodes_hold() {
+    let shares = |cpus: &[f64], tasks, submit| {
+        let mut cluster = Cluster::new(cpus);
+        cluster.submit(tasks, submit);
+        let on = |node| cluster.held.iter().filter(|(holder, _)| *holder == node).count();
+        [0, 1, 2, 3].map(on)
+    };
+    let (spread, pack) = (Submit { spread: true, ..cpus(1.0) }, Submit { pack: true, ..cpus(1.0) });
+    assert_eq!(shares(&[4.0, 64.0, 4.0, 1.0], 10, spread), [3, 3, 3, 1]);
+    assert_eq!(shares(&[1.0, 16.0, 8.0, 2.0], 8, pack.clone()), [0, 0, 8, 0]);
+    assert_eq!(shares(&[1.0, 16.0, 8.0, 2.0], 18, pack), [0, 16, 0, 2]);
+}
+
+#[test]
+fn a_lone_task_waits_for_a_fast_node_though_other_jobs_hold_many_tasks_back() {
+    let mut cluster = Cluster::new(&[1.0, 1.0]);
+    let work = || Submit { kind: Some("work".into()), ..cpus(1.0) };
+    let lessons = cluster.submit(200, work());
+    while !cluster.held.is_empty() {
+        let (node, task) = cluster.held.remove(0);
+        let ran = Duration::from_millis([100, 500][node]);
+        cluster.pass(ran);
+        let usage = Some(Usage::default().into());
+        cluster.send_exit(node, &task, Exit { ran, usage, ..Exit::without_running(SUCCESS) });
+    }
+    assert_eq!(cluster.state(lessons), TaskState::Succeeded);
+
+    cluster.submit(1000, Submit { delay: "1h".parse().ok(), ..work() });
+    cluster.submit(1, work());
+    cluster.submit(1, work());
+    assert_eq!(cluster.held.iter().map(|(node, _)| *node).collect::<Vec<_>>(), [0, 0]);
+}

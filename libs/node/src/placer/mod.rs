@@ -7,7 +7,8 @@ mod outlook;
 use std::iter;
 
 use dunlin_policy::{
-    Action, Case, Decider, Exploring, Legal, Model, ModelError, Random, Situation, Verdict,
+    Action, Case, Decider, Exploring, Legal, Model, ModelError, NEIGHBOURS, Random, Situation,
+    Verdict,
 };
 use dunlin_protocol::log::{Decision, LogRecord};
 use dunlin_protocol::message::ModelRef;
@@ -24,6 +25,8 @@ use crate::settings::Settings;
 
 /// How many of a task's decisions are kept in its path, and how many are logged.
 const STEPS_MAX: usize = 16;
+/// One pass can place a task on this node and on each neighbour, so asking about more would be wasted.
+const CLASSES_PER_PASS: usize = 1 + NEIGHBOURS;
 
 /// Gets a decision for each new task at once. Waiting tasks are reviewed once every
 /// [`Settings::tick`], and also when a neighbour gains room for them.
@@ -80,8 +83,8 @@ impl Placer {
         self.next_review = time;
     }
 
-    /// Decides about every task that is due. Each pass asks about the first task of every class, so
-    /// that the model scores them in one batch.
+    /// Decides about every task that is due. Each pass asks about the first tasks of several classes,
+    /// so that the model scores them in one batch.
     pub fn place(
         &mut self,
         scheduler: &mut Scheduler,
@@ -95,6 +98,7 @@ impl Placer {
         while !classes.is_empty() {
             let (cases, peers): (Vec<_>, Vec<_>) = classes
                 .iter()
+                .take(CLASSES_PER_PASS)
                 .map(|class| self.case(class, scheduler, inventory, &comms.neighbours, random, now))
                 .unzip();
             let verdicts = self.decider.decide(&cases);

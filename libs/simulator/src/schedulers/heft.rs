@@ -2,8 +2,9 @@
 //! by the length of the path that is still ahead of them, and books each into the gap in which it would
 //! finish first.
 //!
-//! It knows every duration, size and speed. It books the links as well as the nodes, so its plan could be
-//! carried out on the links that Dunlin is given. Nothing else costs it time, and it is never crowded.
+//! It knows every duration, size and speed, and books the links as well as the nodes. What it leaves out
+//! is in its favour: the two ends of a transfer need not be free at the same moment, messages take no
+//! time, and it is never crowded. A task keeps the speed that its node had when its inputs arrived.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use dunlin_client::Client;
-use dunlin_protocol::api::{Cancel, GetStatus, JobRef, JobUsage, Status, TaskState};
+use dunlin_protocol::api::{Cancel, Counts, GetStatus, JobRef, JobUsage, Status, TaskState};
 use dunlin_protocol::units::{Size, Span};
 
 use crate::print::{Printer, printable};
@@ -25,7 +25,7 @@ pub async fn status(job: JobRef, client: &Client, print: Printer) -> Result<()> 
     if let Some(deadline) = &status.deadline {
         lines.push(printable(&deadline.to_string()));
     }
-    lines.extend(status.usage.as_ref().map(describe_usage));
+    lines.extend(status.usage.as_ref().map(|usage| describe_usage(usage, &status.counts)));
     if let Some(original) = status.retry_of {
         lines.push(format!("it is a retry of job {original}"));
     }
@@ -60,11 +60,18 @@ pub fn summarise(Status { job, state, counts, .. }: &Status) -> String {
 }
 
 /// What a user needs in order to size the next job.
-fn describe_usage(usage: &JobUsage) -> String {
-    let JobUsage { asked_cpus, mean_cpus, most_cpus, .. } = usage;
+fn describe_usage(usage: &JobUsage, counts: &Counts) -> String {
+    let JobUsage { runs, asked_cpus, mean_cpus, most_cpus, .. } = usage;
     let time = |ms: f64| Duration::from_secs_f64(ms / 1000.0);
     let limit =
         usage.asked_memory_bytes.map_or("no limit".into(), |it| format!("a limit of {}", Size(it)));
+    let finished = counts.succeeded + counts.failed;
+    let heading = match *runs < finished {
+        true => format!(
+            "of its {finished} finished tasks, the {runs} that ran long enough to be measured used:"
+        ),
+        false => "its finished tasks used:".into(),
+    };
     [
         format!(
             "  time    {:.1?} on average, and {:.1?} at most",
@@ -82,7 +89,7 @@ fn describe_usage(usage: &JobUsage) -> String {
         ),
     ]
     .iter()
-    .fold("its finished tasks used:".into(), |text, line| format!("{text}\n{line}"))
+    .fold(heading, |text, line| format!("{text}\n{line}"))
 }
 
 /// The words that follow "job 7" or "task 3", such as `is running` or `failed`.

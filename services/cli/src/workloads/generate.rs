@@ -11,7 +11,7 @@ use super::file::parse_load;
 
 #[derive(Debug, clap::Args)]
 pub struct GenerateOptions {
-    /// The shape of the workload: uniform, mixed, bursts, heavy-tails or jobs
+    /// The shape of the workload: uniform, mixed, bursts, heavy-tails, jobs or kinds
     shape: Shape,
     /// How many tasks to generate
     #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(1..=TASKS_MAX as i64))]

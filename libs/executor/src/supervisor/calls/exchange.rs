@@ -55,7 +55,7 @@ impl<'a, 'q> Exchange<'a, 'q> {
         queue: &'a mut RunQueue<'q>,
     ) -> ExchangeEnd {
         queue.mark_started();
-        worker.meter.begin_calls(worker.process.tree().leader());
+        worker.meter.begin_calls(worker.process.tree());
         let Some(Run { task, input: Input { value: Some(arguments), .. }, .. }) = queue.current()
         else {
             queue.give_back_all();
@@ -195,7 +195,7 @@ impl<'a, 'q> Exchange<'a, 'q> {
         let Worker { meter, process, .. } = &mut *self.worker;
         match self.queue.run_time_at(ended) {
             ran if ran < Usage::RUN_MIN => meter.skip_call(ran),
-            _ => exit.usage = Some(meter.finish_call(process.tree().leader()).into()),
+            _ => exit.usage = Some(meter.finish_call(process.tree()).into()),
         }
         self.unanswered -= 1;
         self.pass_on(&exit);

@@ -116,7 +116,7 @@ async fn fail_started_calls(disconnect: Disconnect, worker: &mut Worker, queue: 
 
 /// Ends the current call, which can only be done by ending its worker.
 async fn interrupt(ending: Ending, worker: &mut Worker, queue: &mut RunQueue<'_>) {
-    let mut usage = worker.meter.finish_call(worker.process.tree().leader());
+    let mut usage = worker.meter.finish_call(worker.process.tree());
     if ending == Ending::OutOfMemory {
         usage.exceeded_limit = Some(worker.allocation.memory);
         worker.process.tree().kill().await;

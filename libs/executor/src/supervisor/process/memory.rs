@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use rustix::process::Pid;
+
 use super::meter::Meter;
 use super::procfs::{self, numbers};
 use super::tree::ProcessTree;
@@ -15,20 +17,20 @@ type ReadFile<'a> = &'a dyn Fn(&str) -> String;
 pub(crate) async fn exceeded(tree: &ProcessTree, limit: u64, meter: &Meter) {
     loop {
         tokio::time::sleep(PERIOD).await;
-        let processes = tree.processes();
-        let total = |measure: fn(ReadFile) -> u64| {
-            let each = processes.iter().map(|pid| measure(&|file| procfs::read(*pid, file)));
-            1024 * each.sum::<u64>()
-        };
-        // The resident size is cheap to read, but counts a shared page once for each process. So the
-        // exact figure is read too, though only when the cheap one is over the limit.
-        if total(resident_kib) > limit
-            && let held = total(proportional_kib)
-            && held > limit
-        {
+        if let Some(held) = held_over(&tree.processes(), limit) {
             return meter.note_memory(held);
         }
     }
+}
+
+/// How many bytes that are not backed by files these processes hold together, if that is over `bytes`.
+pub(super) fn held_over(processes: &[Pid], bytes: u64) -> Option<u64> {
+    let if_over = |measure: fn(ReadFile) -> u64| {
+        let each = processes.iter().map(|pid| measure(&|file| procfs::read(*pid, file)));
+        Some(1024 * each.sum::<u64>()).filter(|total| *total > bytes)
+    };
+    // The resident size is cheap to read, but counts a shared page once for each process.
+    if_over(resident_kib).and_then(|_| if_over(proportional_kib))
 }
 
 /// The size of a process's resident pages that are not backed by files.

@@ -10,6 +10,7 @@ use nix::time::ClockId;
 use rustix::process::Pid;
 use tokio::time::sleep;
 
+use super::memory;
 use super::procfs::{self, Stat, numbers};
 use super::tree::ProcessTree;
 use crate::messages::FromSupervisor;
@@ -41,7 +42,13 @@ impl Meter {
         let started_ms = started_ms(ran);
         loop {
             sleep(PERIOD).await;
-            let usage = self.since_before(total_of(&tree.processes()));
+            let processes = tree.processes();
+            if processes.len() > 1
+                && let Some(held) = memory::held_over(&processes, self.peak_memory.get())
+            {
+                self.note_memory(held);
+            }
+            let usage = self.since_before(total_of(&processes));
             if let Some(slot) = agent.reserve().await {
                 slot.send(FromSupervisor::Usage(run, Usage { started_ms, ..usage }));
             }
@@ -57,9 +64,13 @@ impl Meter {
         self.since_before(reaped)
     }
 
-    /// For a worker that is about to be given calls. Only its own CPU time is read, which is quick.
-    pub fn begin_calls(&mut self, worker: Pid) {
-        self.before.cpu = own_cpu(worker) + self.children_cpu;
+    /// For a worker that is about to be given calls. After the first time only its own CPU time is read,
+    /// which is quick.
+    pub fn begin_calls(&mut self, worker: &ProcessTree) {
+        if self.before == Usage::default() {
+            self.finish_call(worker);
+        }
+        self.before.cpu = own_cpu(worker.leader()) + self.children_cpu;
     }
 
     /// For a call that was too short to measure, and so is taken to have kept one CPU busy.
@@ -68,12 +79,15 @@ impl Meter {
     }
 
     /// What a worker's call has used. The next call is measured from now.
-    pub fn finish_call(&mut self, worker: Pid) -> Usage {
-        let total = total_of(&[worker]);
+    pub fn finish_call(&mut self, worker: &ProcessTree) -> Usage {
+        let processes = worker.processes();
+        let total = total_of(&processes);
         let usage = self.since_before(total);
-        // This has the kernel count the worker's peak afresh.
-        let _ = fs::write(format!("/proc/{worker}/clear_refs"), "5");
-        let children_cpu = total.cpu.saturating_sub(own_cpu(worker));
+        for pid in processes {
+            // This has the kernel count the process's peak afresh.
+            let _ = fs::write(format!("/proc/{pid}/clear_refs"), "5");
+        }
+        let children_cpu = total.cpu.saturating_sub(own_cpu(worker.leader()));
         *self = Self { before: total, children_cpu, peak_memory: Cell::new(0) };
         usage
     }
@@ -97,18 +111,16 @@ pub(crate) fn started_ms(ran: Duration) -> u64 {
 }
 
 /// What these processes, and the children that they have reaped, have used since they started. Their
-/// peak is that of the largest, or what they hold together now if that is more.
+/// peak is that of the largest.
 fn total_of(processes: &[Pid]) -> Usage {
     let mut total = Usage::default();
-    let mut resident = 0;
     for &pid in processes {
         let (status, io) = (procfs::read(pid, "status"), procfs::read(pid, "io"));
         let number = |text, label| numbers(text, label).next().unwrap_or(0);
         total.cpu += own_cpu(pid) + Stat::of(pid).map_or(Duration::ZERO, |stat| stat.children_cpu);
         total.read += number(&io, "read_bytes:");
         total.written += number(&io, "write_bytes:");
-        resident += 1024 * number(&status, "VmRSS:");
-        total.peak_memory = total.peak_memory.max(1024 * number(&status, "VmHWM:")).max(resident);
+        total.peak_memory = total.peak_memory.max(1024 * number(&status, "VmHWM:"));
     }
     total
 }
