@@ -13,6 +13,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _native, current
+from .grouping import in_batches, in_chunks
 from .job import EmptyJob, Job, skip_empty_jobs
 from .map_results import MapResults
 from .options import Options, Path, encode
@@ -30,12 +31,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# `map` submits its calls in chunks, so that the first can run while the rest are being pickled. A
-# chunk ends when it has this many calls, or when their arguments take more than this many bytes.
-CHUNK_CALLS = 1024
-CHUNK_BYTES = 4 << 20
-# What a call that has objects or futures counts for, which makes 16 such calls a chunk.
-PARTS_BYTES = CHUNK_BYTES // 16
 # With one of these set, even a client inside a call connects as any other does.
 CLUSTER_VARIABLES = frozenset({"DUNLIN_HOME", "DUNLIN_CONFIG", "DUNLIN_NATS_URL"})
 
@@ -129,8 +124,9 @@ class Executor(concurrent.futures.Executor):
             timeout: The iterator raises `concurrent.futures.TimeoutError` if it has to wait for a
                 result after this many seconds from now. To limit each call, use the `timeout`
                 option instead.
-            chunksize: This has no effect, because calls are batched automatically.
-            buffersize: Submit only this many calls ahead of the results that have been taken, so
+            chunksize: Run this many calls as one task, one after another. That is faster for calls
+                of under a millisecond. A function that is given by its name is not chunked.
+            buffersize: Submit only this many tasks ahead of the results that have been taken, so
                 that the input may be endless. By default, all are submitted before this returns.
         """
         if chunksize < 0:
@@ -141,18 +137,23 @@ class Executor(concurrent.futures.Executor):
             raise ValueError("buffersize must be None or > 0")
         deadline = None if timeout is None else monotonic() + timeout
         results = MapResults(self._session, self._scope, deadline)
-        calls = zip(*iterables, strict=False)
-        prepared = self._targets.for_calls(fn)
+        targets = self._targets
+        tasks: Iterator[Arguments]
+        if is_chunked := chunksize > 1 and not isinstance(fn, str):
+            targets, tasks = targets.for_chunks(fn, chunksize), in_chunks(iterables, chunksize)
+        else:
+            tasks = zip(*iterables, strict=False)
+        prepared = targets.for_calls(fn)
         try:
             dump = self._dumper(prepared, iterables)
-            for chunk in _in_chunks(islice(calls, buffersize), dump):
-                if not results.call(prepared.target, chunk):
+            for batch in in_batches(islice(tasks, buffersize), dump):
+                if not results.call(prepared.target, batch):
                     break
         except BaseException:
             results.cancel()
             raise
-        refill = partial(self._call_next, fn, calls, results) if buffersize else None
-        return results.in_order(prepared.load, refill)
+        refill = partial(self._call_next, targets, fn, tasks, results) if buffersize else None
+        return results.in_order(prepared.load, refill, is_chunked)
 
     def submit_map(self, fn: Function, *iterables: Iterable[Any]) -> Job:
         """Like `map`, but submits the calls as one job, which carries on if this client goes away.
@@ -268,10 +269,10 @@ class Executor(concurrent.futures.Executor):
         self._session.abandon_scope(self._scope)
 
     def _call_next(
-        self, fn: Function, calls: Iterator[tuple[Any, ...]], results: MapResults
+        self, targets: Targets, fn: Function, tasks: Iterator[Arguments], results: MapResults
     ) -> None:
-        if (args := next(calls, None)) is not None:
-            prepared = self._targets.for_calls(fn)
+        if (args := next(tasks, None)) is not None:
+            prepared = targets.for_calls(fn)
             results.call(prepared.target, [self._payloads.of(prepared.dump(args))])
 
     def _dumper(
@@ -389,20 +390,3 @@ def _sweep_fields(
     }
     sweeps = [fields["each_line"], fields["each_row"], *fields["param"].values()]
     return None if any(sweep == [] for sweep in sweeps) else fields
-
-
-def _in_chunks(
-    calls: Iterator[tuple[Any, ...]], dump: Callable[[Arguments], Payload]
-) -> Iterator[list[Payload]]:
-    while True:
-        chunk = []
-        size = 0
-        for args in islice(calls, CHUNK_CALLS):
-            arguments = dump(args)
-            chunk.append(arguments)
-            size += len(arguments) if type(arguments) is bytes else PARTS_BYTES
-            if size > CHUNK_BYTES:
-                break
-        if not chunk:
-            return
-        yield chunk

@@ -45,8 +45,10 @@ class MapResults:
     def cancel(self) -> None:
         self._session.cancel(self._id_ranges)
 
-    def in_order(self, load: Loader, refill: Callable[[], object] | None) -> Iterator[Any]:
-        """Yields the results. `refill` is called before each one, and may make another call.
+    def in_order(
+        self, load: Loader, refill: Callable[[], object] | None, is_chunked: bool
+    ) -> Iterator[Any]:
+        """Yields the results. `refill` is called as each task's turn comes, and may submit another.
 
         If a call has failed, or the iterator is closed, the remaining calls are cancelled.
         """
@@ -58,7 +60,10 @@ class MapResults:
                         self._wait_for(id)
                     if refill:
                         refill()
-                    yield load(outcomes.pop(id))
+                    if is_chunked:
+                        yield from load(outcomes.pop(id))
+                    else:
+                        yield load(outcomes.pop(id))
                 self._id_ranges.popleft()
             if self._is_cut_short:
                 raise concurrent.futures.TimeoutError

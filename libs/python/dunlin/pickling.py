@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
 # A call's arguments. If they are all positional, this is a tuple of them. Otherwise it is a list of
-# two items: that tuple, and a dictionary of the keyword arguments.
+# two items: that tuple, and a dictionary of the keyword arguments. For a chunk of calls it is a list
+# of one item: a tuple that holds, for each parameter, its values in all of the calls.
 Arguments = tuple[Any, ...] | list[Any]
 # Pickles a call's arguments. It gives the pickle alone if nothing was kept out of it.
 Dumper = Callable[[Arguments], bytes | Pickled]
@@ -94,7 +95,7 @@ dump_arguments = _with_quick_paths(_dump_unrelated)
 def dump_value(value: object) -> list[bytes | memoryview]:
     """Pickles a result, or a value that is put. Returns the parts that `values` describes."""
     cls = type(value)
-    if cls in SIMPLE_TYPES or (cls is tuple and SIMPLE_TYPES.issuperset(map(type, value))):  # type: ignore[call-overload]
+    if cls in SIMPLE_TYPES or (cls in (tuple, list) and SIMPLE_TYPES.issuperset(map(type, value))):  # type: ignore[call-overload]
         return [pickle.dumps(value, PROTOCOL)]
     collector = BufferCollector()
     if cls is bytes:

@@ -102,6 +102,14 @@ class Targets:
         self._follow_import_state()
         return self._prepare(fn, _native.Target)
 
+    def for_chunks(self, fn: Function, size: int) -> Targets:
+        """Targets for chunks of `size` calls of `fn`.
+
+        A chunk takes far longer than one call, so the cluster learns of it as another kind.
+        """
+        kind = f"{self._options.get('kind') or _default_kind(fn)}*{size}"[-KIND_CHARACTERS:]
+        return Targets(self._session, self._pool, self._options | {"kind": kind})
+
     def _follow_import_state(self) -> None:
         """Starts afresh if a module has been reloaded, or `sys.path` or the folder has changed."""
         revision = self._revision.current()

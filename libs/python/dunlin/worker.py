@@ -96,8 +96,10 @@ class Handlers:
                 function, arguments = for_call(payload, buffers)
                 if type(arguments) is tuple:
                     result = function(*arguments)
-                else:
+                elif len(arguments) == 2:
                     result = function(*arguments[0], **arguments[1])
+                else:
+                    result = call_each(function, *arguments[0])
                 if type(result) in SHORT_TYPES:
                     return b"R", pickle.dumps(result, PROTOCOL)
                 return value_answer(pickling.dump_value(run_if_coroutine(result)))
@@ -168,6 +170,17 @@ def exception_answer(error: BaseException) -> Answer:
     # The frame must also have room for the text, both as the log and beside the exception.
     encoded = outcomes.dump_error(error, text, limit=ANSWER_BYTES_MAX - 3 * len(log) - 1024)
     return b"X", TEXT_LENGTH.pack(len(log)) + log + encoded
+
+
+def call_each(function: Callable[..., object], *columns: Sequence[object]) -> list[object]:
+    # The built-in `map` would take a call's StopIteration for the end of the chunk.
+    if len(columns) == 1:
+        results = [function(argument) for argument in columns[0]]
+    else:
+        results = [function(*arguments) for arguments in zip(*columns, strict=True)]
+    if CoroutineType in set(map(type, results)):
+        return [run_if_coroutine(result) for result in results]
+    return results
 
 
 def run_if_coroutine(result: object) -> object:

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import itertools
 import os
 import pickle
 import random
@@ -26,6 +27,42 @@ def test_map_keeps_order_and_runs_each_call_once(client, tmp_path):
     ]
     assert sorted(map(int, (tmp_path / "ran").read_text().split())) == list(range(5000))
     assert list(client.map(abs, [])) == []
+
+
+def test_a_chunk_is_one_task(client):
+    def with_task(*arguments):
+        return arguments, tuple(dunlin.current.call.task().values())
+
+    for columns in [(range(25),), (range(25), iter("ab" * 20))]:
+        results, tasks = zip(*client.map(with_task, *columns, chunksize=10), strict=True)
+        assert results == tuple((n, "ab"[n % 2])[: len(columns)] for n in range(25))
+        assert [tasks.count(task) for task in dict.fromkeys(tasks)] == [10, 10, 5]
+    assert list(client.map(abs, [], chunksize=10)) == list(client.map(abs, chunksize=10)) == []
+
+
+def test_a_buffer_counts_chunks(client):
+    numbers = itertools.count()
+    results = client.map(str, numbers, chunksize=3, buffersize=2)
+    assert next(numbers) == 6
+    assert list(itertools.islice(results, 8)) == list("01234578")
+    results.close()
+
+
+def test_a_chunk_takes_whatever_a_call_takes(client):
+    async def length(value):
+        return len(value)
+
+    values = [client.submit(str, 1234), bytes(1 << 20), client.put([1, 2]), {"a": lambda: 0}]
+    assert list(client.map(length, values, chunksize=3)) == [4, 1 << 20, 2, 1]
+
+
+def test_a_chunk_fails_as_a_whole(client):
+    results = client.map(lambda n: 12 // (n - 4), range(9), chunksize=3)
+    assert list(itertools.islice(results, 3)) == [-3, -4, -6]
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+    with pytest.raises(dunlin.RemoteError, match="StopIteration"):
+        list(client.map(next, [iter("a"), iter(""), iter("b")], chunksize=3))
 
 
 def test_futures_work_with_the_standard_library(client):

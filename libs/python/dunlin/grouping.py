@@ -1,0 +1,44 @@
+"""Groups the calls of a `map`: into chunks, which are tasks, and tasks into batches to submit."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from .pickling import Arguments
+from .session import Payload
+
+# `map` submits its tasks in batches, so that the first can run while the rest are being pickled. A
+# batch ends when it has this many tasks, or when their arguments take more than this many bytes.
+BATCH_TASKS = 1024
+BATCH_BYTES = 4 << 20
+# What a task that has objects or futures counts for, which makes 16 such tasks a batch.
+PARTS_BYTES = BATCH_BYTES // 16
+
+
+def in_chunks(iterables: Sequence[Iterable[Any]], size: int) -> Iterator[Arguments]:
+    """Yields the arguments of one task for each `size` calls."""
+    if len(iterables) == 1:
+        items = iter(iterables[0])
+        while column := tuple(islice(items, size)):
+            yield [(column,)]
+    else:
+        calls = zip(*iterables, strict=False)
+        while columns := tuple(zip(*islice(calls, size), strict=True)):
+            yield [columns]
+
+
+def in_batches(
+    tasks: Iterator[Arguments], dump: Callable[[Arguments], Payload]
+) -> Iterator[list[Payload]]:
+    while True:
+        batch = []
+        size = 0
+        for arguments in islice(tasks, BATCH_TASKS):
+            payload = dump(arguments)
+            batch.append(payload)
+            size += len(payload) if type(payload) is bytes else PARTS_BYTES
+            if size > BATCH_BYTES:
+                break
+        if not batch:
+            return
+        yield batch
