@@ -66,6 +66,15 @@ impl<'a> RetryChain<'a> {
         })
     }
 
+    /// The ordinals, in the first job, of the tasks that failed or were lost, from `from` on.
+    pub fn failures(&self, from: u32) -> impl Iterator<Item = u32> {
+        let (_, latest) = self.latest();
+        let (all, retried) = (&self.first().1.spec.inputs, &latest.spec.inputs);
+        let failures = latest.failures(retried.ordinal_of(all.index(from)).unwrap_or(0));
+        let in_first = failures.filter_map(|ordinal| all.ordinal_of(retried.index(ordinal)));
+        in_first.skip_while(move |ordinal| *ordinal < from)
+    }
+
     pub fn counts(&self) -> Counts {
         let (_, first) = self.first();
         let (_, latest) = self.latest();

@@ -85,11 +85,12 @@ impl<C> JobsView<'_, C> {
         let mut tasks = Vec::new();
         let mut bytes = 0;
         let mut next = None;
-        for ordinal in first..inputs.count() {
-            if tasks.len() == limit
-                || bytes >= limits::PAGE_BYTES / 4
-                || ordinal - first == SCANNED_MAX
-            {
+        let candidates: Box<dyn Iterator<Item = u32>> = match request.state {
+            Some(TaskState::Failed | TaskState::Lost) => Box::new(chain.failures(first)),
+            _ => Box::new(first..inputs.count()),
+        };
+        for (scanned, ordinal) in (0..).zip(candidates) {
+            if tasks.len() == limit || bytes >= limits::PAGE_BYTES / 4 || scanned == SCANNED_MAX {
                 next = Some(inputs.index(ordinal));
                 break;
             }
@@ -221,22 +222,11 @@ impl<C> JobsView<'_, C> {
     /// The first task that is pending; or else the first that failed or was lost; or else the first.
     fn most_in_need_of_explaining<'j>(&self, chain: &RetryChain<'j>) -> (TaskId, &'j Job) {
         let (id, stored) = chain.latest();
-        let first_in = |states: &[TaskState]| {
-            let mut tasks =
-                (0..stored.spec.inputs.count()).map(|ordinal| TaskId { job: id, ordinal });
-            tasks.find(|task| states.contains(&self.state_of(*task, stored)))
-        };
-        if !stored.is_over()
-            && let Some(task) = first_in(&[TaskState::Pending])
-        {
-            (task, stored)
-        } else if stored.failed + stored.lost > 0
-            && let Some(task) = first_in(&[TaskState::Failed, TaskState::Lost])
-        {
-            (task, stored)
-        } else {
-            chain.task(0)
-        }
+        let task = |ordinal| TaskId { job: id, ordinal };
+        let is_pending = |it: &u32| self.is_in_state(task(*it), stored, TaskState::Pending);
+        let searched = if stored.is_over() { 0 } else { stored.spec.inputs.count() };
+        let found = (0..searched).find(is_pending).or_else(|| stored.failures(0).next());
+        found.map_or_else(|| chain.task(0), |ordinal| (task(ordinal), stored))
     }
 
     fn status_of(&self, chain: &RetryChain<'_>) -> Status {

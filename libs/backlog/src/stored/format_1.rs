@@ -11,7 +11,7 @@ use dunlin_protocol::upgrade::{Shared, Upgrade};
 use dunlin_protocol::{AttemptId, JobId, NodeId, TaskId, Time, frozen_enums, frozen_structs};
 use serde::Deserialize;
 
-use super::{archive, catalogue, cluster, job, record};
+use super::{archive, catalogue, cluster, job, record, result_table};
 
 type Jobs = Vec<(JobId, Shared<Job>)>;
 
@@ -85,7 +85,7 @@ frozen_structs! {
         uploads: Vec<BlobRef>,
         digest: Option<u64>,
         entries: Vec<u64>,
-        results: Vec<ResultSlot>,
+        results: ResultTable,
         histories: BTreeMap<u32, TaskHistory>,
         spec_bytes: u64,
         result_bytes: u64,
@@ -158,7 +158,8 @@ enum Rejection {
 struct Segments([VecDeque<Segment>; 2]);
 
 #[derive(Debug, Deserialize)]
-struct ResultSlot(u32);
+#[serde(transparent)]
+struct ResultTable(Vec<u32>);
 
 #[derive(Debug, Deserialize)]
 #[serde(transparent)]
@@ -251,10 +252,10 @@ impl Upgrade for NodeNames {
     }
 }
 
-impl Upgrade for ResultSlot {
-    type Live = job::ResultSlot;
+impl Upgrade for ResultTable {
+    type Live = result_table::ResultTable;
 
     fn upgrade(self) -> Self::Live {
-        job::ResultSlot(self.0)
+        Vec::from_iter(self.0.into_iter().map(result_table::Slot)).into()
     }
 }

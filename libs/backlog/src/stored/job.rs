@@ -12,6 +12,7 @@ use dunlin_protocol::{
 use serde::{Deserialize, Serialize};
 
 use super::job_objects::JobObjects;
+use super::result_table::ResultTable;
 
 /// What a job, one of its values and one task of a graph each take in memory, apart from their
 /// text.
@@ -54,8 +55,7 @@ pub struct Job {
     pub(super) digest: Option<u64>,
     /// The positions at which the entries that hold its results were first written, in order.
     pub(crate) entries: Vec<Position>,
-    /// One slot for each task, as far as the last task that has a result.
-    pub(super) results: Vec<ResultSlot>,
+    pub(super) results: ResultTable,
     /// The unfinished tasks that have been tried, by ordinal.
     pub(crate) histories: BTreeMap<u32, TaskHistory>,
     /// What `spec` takes in memory.
@@ -87,11 +87,6 @@ pub(crate) struct TaskHistory {
     pub cleared: Option<(AttemptId, NodeId)>,
 }
 
-/// A task's final state, and which of the job's entries has its result. Results themselves stay in
-/// the journal, so a finished task costs these four bytes of memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct ResultSlot(pub(super) u32);
-
 impl Job {
     pub(crate) fn new(spec: Arc<JobSpec>, epoch: Epoch, submitted: Time) -> Self {
         Self {
@@ -110,7 +105,7 @@ impl Job {
             withdrawn: BTreeMap::new(),
             digest: None,
             entries: Vec::new(),
-            results: Vec::new(),
+            results: ResultTable::default(),
             histories: BTreeMap::new(),
             result_bytes: 0,
             artifact_bytes: 0,
@@ -150,7 +145,7 @@ impl Job {
     /// Roughly the memory that the job takes, which is more than it takes in a checkpoint or in the
     /// archive.
     pub(crate) fn memory_bytes(&self) -> u64 {
-        let lists = 4 * self.results.len() + 8 * self.entries.len() + 16 * self.uploads.len();
+        let lists = self.results.memory_bytes() + 8 * self.entries.len() + 16 * self.uploads.len();
         let maps = 80 * self.histories.len() + 24 * self.withdrawn.len();
         let objects = self.objects.as_ref().map_or(0, |objects| objects.memory_bytes());
         let usage = self.usage.as_ref().map_or(0, |_| size_of::<UsageTotals>());
@@ -160,16 +155,18 @@ impl Job {
     /// The task's final state, and the position at which its result was first written. A withdrawn
     /// task has no result.
     pub(crate) fn result(&self, ordinal: u32) -> Option<(TaskState, Option<Position>)> {
-        let (state, entry) = self.results.get(ordinal as usize)?.unpack()?;
+        let (state, entry) = self.results.get(ordinal)?;
         Some((state, entry.map(|entry| self.entries[entry])))
     }
 
     /// The ordinals of the tasks that have a final state.
     pub(crate) fn closed(&self) -> impl Iterator<Item = u32> {
-        (0..)
-            .zip(&self.results)
-            .filter(|(_, slot)| slot.unpack().is_some())
-            .map(|(ordinal, _)| ordinal)
+        self.results.closed()
+    }
+
+    /// The ordinals of the tasks that failed or were lost, from `first` on.
+    pub(crate) fn failures(&self, first: u32) -> impl Iterator<Item = u32> {
+        self.results.failures(first)
     }
 
     /// Gives a task its final result, unless it has one. A result that comes after the job was
@@ -199,7 +196,7 @@ impl Job {
             let durable = result.exit.durable_objects(self.spec.stores_values());
             self.artifact_bytes += durable.map(ObjectId::length).sum::<u64>();
         }
-        self.close(result.task.ordinal, ResultSlot::pack(state, self.entries.len()));
+        self.close(result.task.ordinal, state, Some(self.entries.len() - 1));
         if matches!(state, TaskState::Failed | TaskState::Lost) {
             self.withdraw_dependents(result.task.ordinal);
             if self.left() > 0
@@ -216,7 +213,7 @@ impl Job {
             return false;
         }
         self.succeeded -= 1;
-        self.results[ordinal as usize] = ResultSlot::default();
+        self.results.reopen(ordinal);
         let objects = self.objects.get_or_insert_default();
         objects.products.remove(&ordinal);
         objects.remade.insert(ordinal);
@@ -265,7 +262,7 @@ impl Job {
     pub(crate) fn withdraw(&mut self, ordinal: u32) {
         if self.is_open(ordinal) {
             self.withdrawn.insert(ordinal, None);
-            self.close(ordinal, ResultSlot::pack(TaskState::Cancelled, 0));
+            self.close(ordinal, TaskState::Cancelled, None);
             self.withdraw_dependents(ordinal);
         }
     }
@@ -277,7 +274,7 @@ impl Job {
             for &child in &vertex.needed_by {
                 if self.is_open(child) {
                     self.withdrawn.insert(child, Some(cause));
-                    self.close(child, ResultSlot::pack(TaskState::Cancelled, 0));
+                    self.close(child, TaskState::Cancelled, None);
                     doomed.push(child);
                 }
             }
@@ -356,9 +353,8 @@ impl Job {
         ordinal < self.spec.inputs.count() && self.result(ordinal).is_none()
     }
 
-    fn close(&mut self, ordinal: u32, slot: ResultSlot) {
-        self.results.resize(self.results.len().max(ordinal as usize + 1), ResultSlot::default());
-        self.results[ordinal as usize] = slot;
+    fn close(&mut self, ordinal: u32, state: TaskState, entry: Option<usize>) {
+        self.results.close(ordinal, state, entry);
         self.histories.remove(&ordinal);
     }
 }
@@ -381,22 +377,6 @@ impl TaskHistory {
             }
         }
         self.runs = *run;
-    }
-}
-
-impl ResultSlot {
-    const STATES: [TaskState; 4] =
-        [TaskState::Succeeded, TaskState::Failed, TaskState::Cancelled, TaskState::Lost];
-
-    /// `entry` is the index into [`Job::entries`] plus one, or 0 if there is no result.
-    fn pack(state: TaskState, entry: usize) -> Self {
-        let tag = Self::STATES.iter().position(|other| *other == state).expect("it is final");
-        Self((entry << 3 | (tag + 1)) as u32)
-    }
-
-    fn unpack(self) -> Option<(TaskState, Option<usize>)> {
-        let state = Self::STATES.get((self.0 as usize & 7).checked_sub(1)?)?;
-        Some((*state, (self.0 as usize >> 3).checked_sub(1)))
     }
 }
 

@@ -11,6 +11,7 @@ mod format_1;
 mod job;
 mod job_objects;
 mod record;
+mod result_table;
 
 use dunlin_protocol::upgrade::Upgrade;
 use dunlin_protocol::wire::{self, DecodeError, Format, Versioned};

@@ -88,3 +88,34 @@ fn a_retry_lowers_a_limit_only_where_all_its_tasks_had_the_same() {
     assert_eq!(timeouts_after_retry(&[Some("5"), Some("99"), None]), [Some(20), Some(99), None]);
     assert_eq!(timeouts_after_retry(&[Some("99"), Some("99")]), [Some(20); 2]);
 }
+
+#[test]
+fn the_failures_that_are_listed_are_those_that_no_retry_has_put_right() {
+    let mut cluster = Cluster::new(&[1.0]);
+    let job = cluster.submit(1100, cpus(1.0));
+    let failing = [1, 256, 257, 1025, 1100];
+    for index in 1..=1100 {
+        cluster.end_oldest(if failing.contains(&index) { FAILURE } else { SUCCESS });
+    }
+    let failed_from = |cluster: &Cluster, mut from| {
+        let mut listed = Vec::new();
+        loop {
+            let (state, all) = (Some(TaskState::Failed), api::GetResults::all(JobRef(job)));
+            let request = api::GetResults { from, limit: Some(2), state, ..all };
+            let page = ask!(cluster, Query::Tasks(request) => Reply::Tasks).unwrap();
+            listed.extend(page.tasks.iter().map(|task| task.view.index));
+            from = page.next;
+            if from.is_none() {
+                return listed;
+            }
+        }
+    };
+    assert_eq!(failed_from(&cluster, None), failing);
+    assert_eq!(failed_from(&cluster, Some(257)), failing[2..]);
+
+    cluster.retry(retry_of(job)).unwrap();
+    cluster.end_all(&[FAILURE, SUCCESS, FAILURE, FAILURE, FAILURE]);
+    cluster.restart();
+    assert_eq!(failed_from(&cluster, None), [1, 257, 1025, 1100]);
+    assert_eq!(failed_from(&cluster, Some(300)), [1025, 1100]);
+}
