@@ -19,30 +19,50 @@ sys.path.append(str(Path(__file__).parents[1]))
 from spread import ROUNDS, spread
 
 PEERS = ["hyperqueue", "ray", "dask", "celery"]
-WORKLOADS = {
-    "spawn": (["floor", "dunlin", *PEERS], ["--tasks=3000"]),
-    "call": (["dunlin", "dunlin_submit", *PEERS[1:]], ["--tasks=30000"]),
-    "latency": (["dunlin", *PEERS], []),
-    "mix": (["dunlin", *PEERS], []),
-}
+# These use one machine and store nothing, so they are shown but are not rivals.
+LOCAL_POOLS = ["pool", "loky"]
 
 Run = dict[str, Any]
 
 
+class Trial(NamedTuple):
+    """The drivers that take part, and their command line."""
+
+    drivers: list[str]
+    arguments: list[str]
+
+
+TRIALS = {
+    "spawn": Trial(["floor", "dunlin", *PEERS, *LOCAL_POOLS], ["spawn", "--tasks=3000"]),
+    "call": Trial(["dunlin", "dunlin_submit", *PEERS[1:], *LOCAL_POOLS], ["call", "--tasks=30000"]),
+    "million": Trial(["dunlin", "dunlin_submit"], ["call", "--tasks=1000000"]),
+    "chunks": Trial(["dunlin", "ray", *LOCAL_POOLS], ["call", "--tasks=1000000", "--chunk=256"]),
+    "latency": Trial(["dunlin", *PEERS, *LOCAL_POOLS], ["latency"]),
+    "mix": Trial(["dunlin", *PEERS], ["mix"]),
+}
+
+
 class Figure(NamedTuple):
-    """One row of the table. `ours` names the driver that fills Dunlin's column."""
+    """One row of the table. `ours` is the trial and the driver of Dunlin's column, if unusual."""
 
     title: str
-    workload: str
+    trial: str
     read: Callable[[Run], float]
     higher_is_better: bool = False
-    ours: str = "dunlin"
+    ours: tuple[str, str] | None = None
+
+
+def rate(title: str, trial: str, ours: tuple[str, str] | None = None) -> Figure:
+    return Figure(title, trial, lambda run: run["per_second"], True, ours)
 
 
 FIGURES = [
-    Figure("Processes a second", "spawn", lambda run: run["per_second"], True),
-    Figure("Calls a second, by `map`", "call", lambda run: run["per_second"], True),
-    Figure("The same, by `submit`", "call", lambda run: run["per_second"], True, "dunlin_submit"),
+    rate("Processes a second, of 3,000", "spawn"),
+    rate("Calls a second, of 30,000, by `map`", "call"),
+    rate("The same, with Dunlin by `submit`", "call", ("call", "dunlin_submit")),
+    rate("Calls a second, of a million, in chunks of 256", "chunks"),
+    rate("The same, with Dunlin in no chunks", "chunks", ("million", "dunlin")),
+    rate("The same, with Dunlin by `submit`", "chunks", ("million", "dunlin_submit")),
     Figure("A call, p50 ms", "latency", lambda run: run["call_p50_ms"]),
     Figure("A call, p99 ms", "latency", lambda run: run["call_p99_ms"]),
     Figure("A lone process, p50 ms", "latency", lambda run: run["lone_spawn_p50_ms"]),
@@ -54,12 +74,12 @@ FIGURES = [
 ]
 
 
-def measure(peer: str, workload: str, options: list[str]) -> Run:
+def measure(peer: str, arguments: list[str]) -> Run:
     """Runs one peer once. The result is empty if the peer failed."""
-    command = [str(Path(__file__).with_name("run")), peer, workload, *options]
+    command = [str(Path(__file__).with_name("run")), peer, *arguments]
     settings = os.environ | {"PYTHON": sys.executable, "LIMIT": "240"}
     ran = subprocess.run(command, env=settings, stdout=subprocess.PIPE, text=True, check=False)
-    print(ran.stdout.strip() or f"{peer} failed at {workload}", file=sys.stderr)
+    print(ran.stdout.strip() or f"{peer} failed at {arguments}", file=sys.stderr)
     return json.loads(ran.stdout.splitlines()[-1]) if ran.returncode == 0 else {}
 
 
@@ -72,11 +92,13 @@ def readings(runs: list[Run], read: Callable[[Run], float]) -> list[float]:
 
 
 def show(runs: dict[tuple[str, str], list[Run]]) -> None:
-    print("| | Dunlin | HyperQueue | Ray | Dask | Celery | Times better than the best |")
-    print("|---" * 7 + "|")
+    print("| | Dunlin | HyperQueue | Ray | Dask | Celery | Times better than the best", end="")
+    print(" | `ProcessPoolExecutor` | loky |")
+    print("|---" * 9 + "|")
     for figure in FIGURES:
-        own = readings(runs[figure.workload, figure.ours], figure.read)
-        others = [readings(runs[figure.workload, peer], figure.read) for peer in PEERS]
+        own = readings(runs[figure.ours or (figure.trial, "dunlin")], figure.read)
+        others = [readings(runs[figure.trial, peer], figure.read) for peer in PEERS]
+        pools = [readings(runs[figure.trial, pool], figure.read) for pool in LOCAL_POOLS]
         medians = [median(values) for values in others if values]
         if not own or not medians:
             continue
@@ -84,8 +106,9 @@ def show(runs: dict[tuple[str, str], list[Run]]) -> None:
             ratio = median(own) / max(medians)
         else:
             ratio = min(medians) / max(median(own), 0.01)
-        cells = [spread(values) if values else "" for values in [own, *others]]
-        print(f"| {figure.title} | {' | '.join(cells)} | {ratio:.1f} |")
+        cells = [spread(values) if values else "" for values in [own, *others, *pools]]
+        cells.insert(1 + len(others), f"{ratio:.1f}")
+        print(f"| {figure.title} | {' | '.join(cells)} |")
 
     floor = readings(runs["spawn", "floor"], lambda run: run["posix_spawn"]["per_second"])
     own = readings(runs["spawn", "dunlin"], lambda run: run["per_second"])
@@ -96,15 +119,15 @@ def show(runs: dict[tuple[str, str], list[Run]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)} (default: all)")
+    parser.add_argument("trials", nargs="*", help=f"of {', '.join(TRIALS)} (default: all)")
     parser.add_argument("--rounds", type=int, default=ROUNDS)
     arguments = parser.parse_args()
     runs: dict[tuple[str, str], list[Run]] = defaultdict(list)
-    for workload in arguments.workloads or WORKLOADS:
-        peers, options = WORKLOADS[workload]
+    for name in arguments.trials or TRIALS:
+        trial = TRIALS[name]
         for seed in range(1, 1 + arguments.rounds):
-            for peer in peers:
-                runs[workload, peer].append(measure(peer, workload, [*options, f"--seed={seed}"]))
+            for driver in trial.drivers:
+                runs[name, driver].append(measure(driver, [*trial.arguments, f"--seed={seed}"]))
     show(runs)
 
 

@@ -28,7 +28,8 @@ class Dunlin(CallingPeer):
         assert status["counts"]["succeeded"] == count
 
     def call(self, count: int) -> None:
-        assert list(self.client.map(tasks.noop, range(count))) == list(range(count))
+        results = self.client.map(tasks.noop, range(count), chunksize=self.chunk)
+        assert list(results) == list(range(count))
 
     def submit(self, index: int, seconds: float) -> None:
         ending = self.client.submit_command(sleep_argv(seconds)).future()
