@@ -83,6 +83,9 @@ class Calls:
     def percentile(self, rank: int) -> float:
         return quantiles([taken for _, taken, _ in self.made], n=100)[rank - 1]
 
+    def percent_over(self, milliseconds: float) -> float:
+        return 100 * sum(taken > milliseconds for _, taken, _ in self.made) / len(self.made)
+
     def percent_on(self, nodes: tuple[str, ...]) -> float:
         return 100 * sum(ran_on in nodes for _, _, ran_on in self.made) / len(self.made)
 
@@ -169,7 +172,7 @@ def compare(case: Callable[[str], dict[str, Calls]], rounds: int) -> None:
             print(f"| {title} | `{policy}` | {share} | {p90} | {p99} |", flush=True)
 
 
-def quirk(rounds: int) -> None:
+def quirk(rebuilds_per_look_up: float, rounds: int) -> None:
     """One kind of task slows another, which the built-in model has never seen."""
 
     def once(is_pinned: bool) -> tuple[Calls, int]:
@@ -178,27 +181,29 @@ def quirk(rounds: int) -> None:
                 command(cluster, "model", "pin")
 
             def submit(_: float) -> Future[str]:
-                if random.random() < 0.04:
+                if random.random() < rebuilds_per_look_up:
                     client.submit(rebuild_index, folder).add_done_callback(Future.result)
                 return client.submit(look_up, folder)
 
-            seconds = 45 if is_pinned else 135
+            seconds = 40 if is_pinned else 120
             calls = drive(100, seconds, submit).between(seconds - 30, seconds)
             states = [model["state"] for model in rows(cluster, "model", "list")]
             return calls, states.count("retired")
 
-    print("| Model | Promotions | p90, ms | p99, ms |\n|---|---|---|---|")
+    print("| Model | Promotions | Percent slowed | p99, ms |\n|---|---|---|---|")
     for title, is_pinned in [("Built-in, pinned", True), ("Left to retrain", False)]:
         runs = [once(is_pinned) for _ in range(rounds)]
-        p90, p99 = (spread(calls.percentile(rank) for calls, _ in runs) for rank in (90, 99))
-        print(f"| {title} | {spread(count for _, count in runs)} | {p90} | {p99} |", flush=True)
+        slowed = spread(calls.percent_over(400) for calls, _ in runs)
+        p99 = spread(calls.percentile(99) for calls, _ in runs)
+        print(f"| {title} | {spread(count for _, count in runs)} | {slowed} | {p99} |", flush=True)
 
 
 CASES: dict[str, Callable[[int], None]] = {
     "slow": partial(compare, slow_nodes),
     "quota": partial(compare, quota),
     "contention": partial(compare, contention),
-    "quirk": quirk,
+    "quirk": partial(quirk, 0.02),
+    "frequent-quirk": partial(quirk, 0.04),
 }
 
 if __name__ == "__main__":

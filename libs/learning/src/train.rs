@@ -31,7 +31,8 @@ pub struct Hyperparameters {
     pub steps_max: usize,
     pub batch_size: usize,
     /// A log says little of the actions that nodes seldom take. So each batch also has this many random
-    /// actions, for which a network is taught what it thought before.
+    /// actions, for which a network is taught what it thought before. Too many of them would outweigh
+    /// what the log shows of a rare effect.
     pub rehearsed: usize,
     /// The learning rate of the first step. It falls in a straight line to zero.
     pub learning_rate: f32,
@@ -45,7 +46,7 @@ impl Default for Hyperparameters {
             samples_per_step: 2,
             steps_max: 2000,
             batch_size: 128,
-            rehearsed: 128,
+            rehearsed: 32,
             learning_rate: 0.002,
         }
     }
