@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
 # A call's arguments. If they are all positional, this is a tuple of them. Otherwise it is a list of
-# two items: that tuple, and a dictionary of the keyword arguments. For a chunk of calls it is a list
-# of one item: a tuple that holds, for each parameter, its values in all of the calls.
+# two items: that tuple, and a dictionary of the keyword arguments. For a chunk of calls it is a
+# list of one item: a tuple that holds, for each parameter, its values in all of the calls.
 Arguments = tuple[Any, ...] | list[Any]
 # Pickles a call's arguments. It gives the pickle alone if nothing was kept out of it.
 Dumper = Callable[[Arguments], bytes | Pickled]

@@ -34,6 +34,7 @@ HEADER = struct.Struct(">Ic")
 PART_HEADER = struct.Struct(">cI")
 DEADLINE = struct.Struct(">Q")
 TEXT_LENGTH = struct.Struct(">I")
+CALL_LETTERS = (b"K", b"L")
 ANSWER_BYTES_MAX = 256 << 20
 # This is read now, because a function may change the environment.
 FOLDER = os.environ.get("DUNLIN_OBJECTS", "")
@@ -225,7 +226,7 @@ def serve(connection: socket.socket, handlers: Handlers) -> None:
     while header := read(HEADER.size):
         length, letter = HEADER.unpack(header)
         body = read(length - 1)
-        if letter in b"KL":  # A call, whose arguments are whole or in parts.
+        if letter in CALL_LETTERS:  # A call, whose arguments are whole or in parts.
             if time.monotonic_ns() > DEADLINE.unpack_from(body)[0]:
                 send(b"S")
                 continue
