@@ -16,7 +16,7 @@ use crate::ledger::{Change, Ledger};
 use crate::notice::Notice;
 use crate::objects::{Directory, Roots};
 use crate::outbox::Outbox;
-use crate::query::{Gauges, RecentActivity, Reply, View};
+use crate::query::{Gauges, RecentActivity, Reply, View, early_results};
 use crate::requests::{
     Admission, Admitted, Callers, Children, Dependencies, Query, ReplyWith, Request,
 };
@@ -124,6 +124,7 @@ impl<C> Backlog<C> {
         let timers = self
             .next_housekeeping
             .min(self.dispatcher.next_deadline())
+            .min(self.journal.next_deadline())
             .min(self.callers.next_deadline());
         self.dirty_since.map_or(timers, |since| since.min(timers))
     }
@@ -268,7 +269,11 @@ impl<C> Backlog<C> {
         match admission.admit(request) {
             Err(error) => self.callers.reply(caller, Err(error)),
             Ok(Admitted::Reply(query)) => self.callers.reply(caller, Ok(query)),
-            Ok(Admitted::Wait(wait)) => self.callers.wait(caller, wait, &self.ledger, now),
+            Ok(Admitted::Wait(wait)) => {
+                let job = wait.job();
+                self.callers.wait(caller, wait, &self.ledger, now);
+                self.send_early_results(job, now);
+            }
             Ok(Admitted::Write(record, reply)) => {
                 if let Record::Submitted(spec) = &record {
                     spec.objects().for_each(|object| self.directory.on_named(object, now));
@@ -320,15 +325,31 @@ impl<C> Backlog<C> {
             if self.fleet.on_results(node, &results, |job| leases.running(job), now) {
                 self.outbox.send(node, Order::RollCall);
             }
+            let mut jobs: Vec<_> = results.iter().map(|result| result.task.job).collect();
+            jobs.dedup();
             self.dispatcher.begin_report();
             // The node sends the results again until they are acknowledged.
             if results.into_iter().all(|result| self.on_result(result, now)) {
                 self.journal.after_queued(AfterWrite::Acknowledge(node, results_through));
             }
             self.dispatcher.end_report();
+            jobs.into_iter().for_each(|job| self.send_early_results(job, now));
         }
         if let Some(heartbeat) = heartbeat {
             self.on_heartbeat(node, heartbeat, stamp, now);
+        }
+    }
+
+    /// If the cluster has nothing else to do, the results then wait to share a write with the client's
+    /// next submission, which would otherwise queue behind theirs.
+    fn send_early_results(&mut self, job: JobId, now: Time) {
+        let count = early_results(job, &self.ledger, &self.journal, now).len();
+        if count > 0
+            && self.callers.on_results(job)
+            && self.dispatcher.tasks().is_empty()
+            && self.journal.unstored().nth(count).is_none()
+        {
+            self.journal.linger(now);
         }
     }
 

@@ -25,7 +25,14 @@ pub async fn collect(reader: ResultReader, mut page: ResultPage) -> Result<Colle
             }
         }
     }
-    Ok(Collected { next: (!page.is_last).then_some(page.from + page.entries.len()), ..collected })
+    let next = Some(page.from + page.entries.len());
+    if bytes > REPLY_BYTES && !page.early.is_empty() {
+        return Ok(Collected { next, ..collected });
+    }
+    for result in &page.early {
+        add(result, &page, form, &mut collected);
+    }
+    Ok(Collected { next: next.filter(|_| !page.is_last), ..collected })
 }
 
 /// Adds a result to the reply, unless its task was cancelled or runs again in a retry. Returns roughly

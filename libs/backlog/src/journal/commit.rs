@@ -34,6 +34,8 @@ pub(super) struct CommitQueue<C> {
     writing_since: Option<Time>,
     /// The tasks of cancelled jobs whose results are waiting or being written.
     late: BTreeSet<TaskId>,
+    /// What is waiting may wait until then for something to share its write.
+    lingers_until: Option<Time>,
 }
 
 impl<C> Commit<C> {
@@ -50,6 +52,7 @@ impl<C> Default for CommitQueue<C> {
             writing: Vec::new(),
             writing_since: None,
             late: BTreeSet::new(),
+            lingers_until: None,
         }
     }
 }
@@ -58,6 +61,17 @@ impl<C> CommitQueue<C> {
     pub fn push(&mut self, commit: Commit<C>) {
         self.waiting_bytes += commit.bytes();
         self.waiting.push_back(commit);
+        self.lingers_until = None;
+    }
+
+    /// Puts off the write of what is waiting, until this time or until anything else is queued.
+    pub fn linger(&mut self, until: Time) {
+        self.lingers_until = Some(until);
+    }
+
+    /// When a write that was put off is due.
+    pub fn next_deadline(&self) -> Time {
+        self.lingers_until.filter(|_| !self.is_writing()).unwrap_or(Time::MAX)
     }
 
     /// Queues the result of a task whose job is cancelled, unless it is queued already. Its node
@@ -98,7 +112,8 @@ impl<C> CommitQueue<C> {
     /// Begins a write of the waiting records, up to about `bytes`. So a large submission gets an
     /// entry to itself, and looking up a result never means reading one.
     pub fn begin_write(&mut self, bytes: usize, now: Time) -> Option<Vec<Record>> {
-        if self.waiting.is_empty() {
+        self.lingers_until.take_if(|until| *until <= now);
+        if self.waiting.is_empty() || self.lingers_until.is_some() {
             return None;
         }
         let mut filled = 0;

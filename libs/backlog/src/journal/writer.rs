@@ -1,5 +1,7 @@
 //! What to write next: compaction's records, the queued ones, or an empty entry that renews the term.
 
+use std::time::Duration;
+
 use dunlin_protocol::{NodeId, Position, TaskResult, Time};
 
 use super::authority::Authority;
@@ -11,6 +13,9 @@ use crate::ledger::Ledger;
 use crate::requests::JournalLoad;
 use crate::settings::Settings;
 use crate::stored::{Entry, Record};
+
+/// A client that makes one call after another sends the next well within this time.
+const LINGER: Duration = Duration::from_millis(3);
 
 /// The controller's end of the journal. Every write goes through it, one at a time.
 #[derive(Debug)]
@@ -105,6 +110,16 @@ impl<C> Journal<C> {
     /// Has this done once every record that is queued now has been stored.
     pub fn after_queued(&mut self, then: AfterWrite<C>) {
         self.queue.push(Commit { record: None, then: Some(then) });
+    }
+
+    /// Has the queued records wait a moment for others, because nobody is waiting for them.
+    pub fn linger(&mut self, now: Time) {
+        self.queue.linger(now + LINGER);
+    }
+
+    /// Returns [`Time::MAX`] unless records are lingering.
+    pub fn next_deadline(&self) -> Time {
+        self.queue.next_deadline()
     }
 
     /// Takes an acknowledgement of a node's results that need not wait for a write.

@@ -12,6 +12,7 @@ use dunlin_protocol::{Body, JobId, JobSpec, Stream, TaskId, Time, limits};
 use rangemap::RangeSet;
 
 use super::deadline::deadline_view;
+use super::early::early_results;
 use super::reasons::{Reasons, why_cancelled};
 use super::reply::{
     OutputSource, PartialStatus, PartialTask, ProductPage, ResultLocation, ResultPage, TaskPage,
@@ -145,6 +146,12 @@ impl<C> JobsView<'_, C> {
         let entries = stored.entries.get(skipped..).unwrap_or_default();
         let archive = self.ledger.jobs().archive();
         let by_user = stored.withdrawn.iter().filter(|(_, cause)| cause.is_none());
+        let has_last_entry = retry.is_none() && entries.len() <= ENTRIES_PER_PAGE;
+        let mut early = Vec::new();
+        if has_last_entry {
+            let results = early_results(job, self.ledger, self.reasons.journal, self.now);
+            early.extend(results.into_iter().cloned());
+        }
         Ok(ResultPage {
             job,
             spec: Arc::clone(&stored.spec),
@@ -156,7 +163,8 @@ impl<C> JobsView<'_, C> {
                 .map(|entry| archive.place(*entry))
                 .collect(),
             withdrawn: by_user.map(|(ordinal, _)| *ordinal).collect(),
-            is_last: retry.is_none() && stored.is_over() && entries.len() <= ENTRIES_PER_PAGE,
+            is_last: has_last_entry && (stored.is_over() || !early.is_empty()),
+            early,
             retry,
             reason: self.reasons.of_job(id),
         })

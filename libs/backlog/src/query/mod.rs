@@ -3,6 +3,7 @@
 mod activity;
 mod cluster;
 mod deadline;
+mod early;
 mod jobs;
 mod reasons;
 mod reply;
@@ -13,6 +14,7 @@ mod view;
 
 pub(crate) use self::activity::RecentActivity;
 pub use self::cluster::Gauges;
+pub(crate) use self::early::early_results;
 pub use self::reply::{
     OutputSource, PartialStatus, PartialTask, ProductPage, Reply, ResultLocation, ResultPage,
     TaskPage,

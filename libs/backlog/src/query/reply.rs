@@ -11,7 +11,7 @@ use dunlin_protocol::api::{
     Product, Setup, Status, Submitted, TaskProduct, TaskView, Withdrawn,
 };
 use dunlin_protocol::message::BlobRef;
-use dunlin_protocol::{AttemptId, JobId, JobSpec, Stream, TaskId};
+use dunlin_protocol::{AttemptId, JobId, JobSpec, Stream, TaskId, TaskResult};
 
 use crate::stored::{NodeNames, Place};
 
@@ -108,9 +108,11 @@ pub struct ResultPage {
     /// How many entries came before these.
     pub from: usize,
     pub entries: Vec<Place>,
+    /// The job's last results, which follow those entries and are not stored yet.
+    pub early: Vec<TaskResult>,
     /// The tasks that a user cancelled, whose results came too late to count.
     pub withdrawn: BTreeSet<u32>,
-    /// No entry will ever follow these.
+    /// No result will ever follow these.
     pub is_last: bool,
     /// Why the job's tasks cannot start, if they cannot.
     pub reason: Option<String>,

@@ -51,6 +51,10 @@ impl Wait {
         Self { job, entries_seen: Some(entries_seen), timeout }
     }
 
+    pub fn job(&self) -> JobId {
+        self.job
+    }
+
     fn query(&self) -> Query {
         match self.entries_seen {
             Some(from) => Query::Results { job: self.job, from },
@@ -116,8 +120,11 @@ impl<C> Callers<C> {
         self.reply(caller, Ok(query));
     }
 
-    pub fn on_results(&mut self, job: JobId) {
+    /// Returns whether anybody was waiting for them.
+    pub fn on_results(&mut self, job: JobId) -> bool {
+        let due_before = self.due.len();
         self.due.extend(self.for_results.take(job).map(into_reply));
+        self.due.len() > due_before
     }
 
     pub fn on_end(&mut self, job: JobId) {

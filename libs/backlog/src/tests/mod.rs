@@ -2,6 +2,7 @@
 
 mod deadlines;
 mod dealing;
+mod early;
 mod holds;
 mod keeping;
 mod models;
@@ -36,6 +37,10 @@ enum Told {
     Stored(JobId),
     Status(JobId),
     Model,
+    /// The last page of a job's results, with this many that are not stored yet.
+    LastResults {
+        early: usize,
+    },
     Other,
 }
 
@@ -45,6 +50,7 @@ impl From<Reply> for Told {
             Reply::Submitted(submitted) => Self::Stored(submitted.job().0),
             Reply::Status(partial) => Self::Status(partial.status.job.0),
             Reply::Model(_) => Self::Model,
+            Reply::Results(page) if page.is_last => Self::LastResults { early: page.early.len() },
             _ => Self::Other,
         }
     }

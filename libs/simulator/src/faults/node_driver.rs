@@ -53,7 +53,10 @@ fn apply(node: NodeId, effect: Effect, world: &mut World) {
             let behaviour = clients.job_plan(OperationId::of(&launch.template)).behaviour;
             supervisor.launch(launch, behaviour, env);
         }
-        Effect::Stop(run) => supervisor.stop(run, env),
+        Effect::Stop(run) => {
+            supervisor.stop(run, env);
+            world.judge.on_stopping(node, run);
+        }
         Effect::Fetch(wanted) => {
             let fetched = Event::Model(wanted.version, Ok(agents.model_for(node)));
             world.tell_soon(node, fetched);

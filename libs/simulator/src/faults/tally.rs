@@ -35,6 +35,8 @@ pub struct Tally {
     pub chained: u64,
     /// Calls that lent their CPUs while they waited for calls of their own.
     pub loans: u64,
+    /// Results that a client had before the journal did.
+    pub early: u64,
 }
 
 impl Tally {
@@ -51,7 +53,7 @@ impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { results, reruns, lost, takeovers, checkpoints, relocations, .. } = self;
         let Self { regained, values, files, learned, .. } = self;
-        let Self { copies, remade, resubmissions, chained, loans, .. } = self;
+        let Self { copies, remade, resubmissions, chained, loans, early, .. } = self;
         write!(
             f,
             "{results} results ({values} values, {files} sets of files, {learned} placed by a model), \
@@ -59,7 +61,7 @@ impl fmt::Display for Tally {
              {takeovers} takeovers, {checkpoints} checkpoints, {relocations} carries, \
              {copies} copies of objects, {remade} tasks run again for lost outputs, \
              {resubmissions} resubmissions for lost values, {chained} chained calls, \
-             {loans} loans of CPUs"
+             {loans} loans of CPUs, {early} results given early"
         )
     }
 }
@@ -82,6 +84,7 @@ impl iter::Sum for Tally {
             resubmissions: sum.resubmissions + next.resubmissions,
             chained: sum.chained + next.chained,
             loans: sum.loans + next.loans,
+            early: sum.early + next.early,
         })
     }
 }

@@ -21,8 +21,8 @@ fn the_promises_hold_through_faults() {
     for count in [reruns, lost, checkpoints, relocations, values, files, learned] {
         assert!(count > 30, "{total}");
     }
-    let Tally { copies, remade, resubmissions, chained, loans, .. } = total;
-    for count in [copies, remade, resubmissions, chained, loans] {
+    let Tally { copies, remade, resubmissions, chained, loans, early, .. } = total;
+    for count in [copies, remade, resubmissions, chained, loans, early] {
         assert!(count > 2, "{total}");
     }
     assert!(total.regained > 0, "{total}");

@@ -237,7 +237,8 @@ with_options! {
         /// Leave the job out of the list of jobs. A job of calls is always left out.
         pub hidden: bool,
         /// The submitter of these calls stays to collect their values, and submits a call again if
-        /// its value or an argument is lost. So those objects need not be in the durable store.
+        /// its value or an argument is lost. So those objects need not be in the durable store, and
+        /// `dunlin.collect` may give the job's last values while they are being recorded.
         pub transient: bool,
         /// The running call that submits this job. The job takes that call's group and priority
         /// unless it has its own, and its pool if `worker` is set without a `command`.

@@ -7,12 +7,13 @@ mod outcomes;
 mod products;
 mod starts;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use dunlin_backlog::journal::{Entry, Record};
 use dunlin_protocol::api::Submit;
 use dunlin_protocol::{
-    AttemptId, Exit, JobId, NodeId, ObjectId, Run, TaskId, TaskResult, Time, Timing, Value,
+    AttemptId, Exit, JobId, NodeId, ObjectId, Run, RunId, TaskId, TaskResult, Time, Timing, Value,
 };
 
 use self::contacts::Contacts;
@@ -38,6 +39,8 @@ pub(super) struct Judge {
     contacts: Contacts,
     objects: Objects,
     products: Products,
+    /// The attempts whose results clients were given early.
+    early_results: BTreeMap<TaskId, AttemptId>,
     /// The longest term that a journal entry has stated. It is a second unless writes are slow.
     longest_term: Duration,
     tally: Tally,
@@ -105,6 +108,10 @@ impl Judge {
         self.tally.chained += u64::from(self.takes_unrecorded_value(run.task));
     }
 
+    pub fn on_stopping(&mut self, node: NodeId, run: RunId) {
+        self.starts.on_stopping(node, run);
+    }
+
     pub fn on_end(&mut self, node: NodeId, run: &Run, exit: &Exit) {
         self.starts.on_end(node, run, &exit.ending);
         self.products.on_exit(run.task, exit);
@@ -116,6 +123,13 @@ impl Judge {
         let has_run = self.starts.of(task).iter().any(|start| start.has_run);
         let is_wrong = has_run && self.is_fault_free && self.outcomes.is_withdrawn(task);
         assert!(!is_wrong, "{task} was withdrawn after it had started");
+    }
+
+    /// A client has been given a result that the journal did not have yet.
+    pub fn on_early_result(&mut self, result: &TaskResult) {
+        self.early_results.insert(result.task, result.attempt);
+        self.tally.early += 1;
+        self.check_early_result(result.task);
     }
 
     pub fn on_lending(&mut self) {
@@ -246,6 +260,20 @@ impl Judge {
         }
         self.starts.on_result(result.node, task, now);
         self.tally.count_result(result);
+        self.check_early_result(task);
+    }
+
+    /// The result that a client was given is the one that is stored, unless the task has rightly run twice.
+    fn check_early_result(&self, task: TaskId) {
+        if let (Some(&given), Some(stored)) =
+            (self.early_results.get(&task), self.outcomes.final_attempt(task))
+        {
+            let is_excused = self.starts.of(task).iter().any(|start| start.is_excused);
+            assert!(
+                given == stored || is_excused,
+                "{task} gave {given} early, but stored {stored}"
+            );
+        }
     }
 
     /// Takes note of the objects in a result that counts.

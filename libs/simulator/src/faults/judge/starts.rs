@@ -99,16 +99,24 @@ impl Starts {
         }
     }
 
+    /// When a lost node comes back, the rerun may be stopped in favour of the older attempt.
+    pub fn on_stopping(&mut self, node: NodeId, run: RunId) {
+        for open in self.open.iter().filter(|open| open.node == node) {
+            let starts = self.by_task.get_mut(&open.task).expect("an open start is recorded");
+            let gives_way = starts.iter().any(|start| start.is_excused);
+            for start in starts.iter_mut().filter(|it| it.node == node && it.run == run) {
+                start.is_excused |= gives_way;
+            }
+        }
+    }
+
     /// A start that ends before it has got its inputs is forgotten.
     pub fn on_end(&mut self, node: NodeId, run: &Run, ending: &Ending) {
         let Some(starts) = self.by_task.get_mut(&run.task) else { return };
         starts.retain(|start| start.has_run || (start.node, start.run) != (node, run.id));
-        // When a lost node comes back, the rerun may be stopped in favour of the older attempt.
-        let gives_way = *ending == Ending::Stopped && starts.iter().any(|start| start.is_excused);
         for start in starts.iter_mut().filter(|start| start.node == node && start.run == run.id) {
             start.has_ended = true;
             start.has_failed = ending.is_failure();
-            start.is_excused |= gives_way;
         }
     }
 

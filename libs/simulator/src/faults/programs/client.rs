@@ -108,8 +108,18 @@ async fn offer(context: &Context, object: ObjectId) {
     transfers::upload(context, object).await;
 }
 
-/// Waits for a job, and fetches the value of its last call.
+/// Collects a job's results, and fetches the value of its last call.
 async fn collect(context: &Context, job: JobId) -> Result<(), Lost> {
+    let mut from = 0;
+    while let Ok(Reply::Results(page)) =
+        context.request(|| Request::Collect { job, from, timeout: WAIT_TIME }).await
+    {
+        context.with(|world| page.early.iter().for_each(|it| world.judge.on_early_result(it)));
+        from = page.from + page.entries.len();
+        if page.is_last {
+            break;
+        }
+    }
     await_end(context, job).await;
     let request = || Request::Query(Query::Tasks(GetResults::all(JobRef(job))));
     let Ok(Reply::Tasks(page)) = context.request(request).await else { return Ok(()) };
