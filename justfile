@@ -57,7 +57,7 @@ python: build
     {{ quote(venv / "bin/pip") }} install --quiet ./libs/python
     ln --symbolic --force {{ quote(release) }} {{ quote(venv / "bin/dunlin") }}
 
-# Time Dunlin beside HyperQueue, Ray, Dask and Celery; needs root, and about 20 minutes
+# Time Dunlin beside HyperQueue, Ray, Dask and Celery; needs root, and about 25 minutes
 bench *arguments: peers
     PATH={{ quote(venv / "bin") }}:$PATH {{ quote(venv / "bin/python") }} benchmarks/peers/compare.py "$@"
 
@@ -67,7 +67,8 @@ bench-data *arguments: peers
 
 # Time Dunlin alone: other inputs, many requests, many agents, and idling
 bench-live *arguments: peers
-    {{ quote(venv / "bin/python") }} benchmarks/live.py "$@"
+    cargo build --release --locked --package dunlin-swarm
+    DUNLIN_SWARM={{ quote(target / "release/dunlin-swarm") }} {{ quote(venv / "bin/python") }} benchmarks/live.py "$@"
 
 # Run 10,000 fault seeds; then kill a live cluster's processes, time failover and watch it level off
 bench-faults *arguments: peers
@@ -107,7 +108,7 @@ bench-xargs *arguments: build
 study *arguments: build
     {{ study }} tables "$@"
 
-# Watch live clusters of uneven nodes learn by themselves; needs root, and about 25 minutes
+# Watch live clusters of uneven nodes learn by themselves; needs root, and about 30 minutes
 bench-learning *arguments: peers
     {{ quote(venv / "bin/python") }} benchmarks/learning.py "$@"
 

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import resource
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import tomllib
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from statistics import median
 from typing import Any
@@ -177,6 +179,31 @@ def fleet() -> None:
             print(f"| {agents} | none: for each agent and second | | {' | '.join(cells)} |")
 
 
+def swarm() -> None:
+    """Like `fleet`, with nodes that share one process and whose tasks succeed at once."""
+    _, files_max = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))
+    count, seconds = 5_000, 5
+    print("| Nodes | Cost | Controller | NATS | Redis |\n" + "|---" * 5 + "|")
+    for nodes in (2, 2000):
+        with dunlin.LocalCluster(agents=0) as cluster, ExitStack() as cleanup:
+            program = [os.environ["DUNLIN_SWARM"], str(cluster.home / "agent.toml"), str(nodes)]
+            cleanup.callback(cleanup.enter_context(subprocess.Popen(program)).kill)
+            while len(rows(cluster, "nodes")) < nodes:
+                time.sleep(1)
+            time.sleep(seconds)
+            servers = {name: cluster.pids[name] for name in ("controller", "nats", "redis")}
+            job = partial(command, cluster, "submit", "--wait", f"--array=1-{count}", "true")
+            cases: list[tuple[str, Callable[[], object], float]] = [
+                ("Percent of a core, when idle", partial(time.sleep, seconds), 100 / seconds),
+                ("Microseconds for each task", job, 1e6 / count),
+            ]
+            for title, action, scale in cases:
+                rounds = [spent(servers, action) for _ in range(ROUNDS)]
+                cells = [spread(scale * cpu[name] for cpu in rounds) for name in servers]
+                print(f"| {nodes:,} | {title} | {' | '.join(cells)} |", flush=True)
+
+
 def idle() -> None:
     """Measures how soon a new cluster answers, and what an agent costs when it has no work."""
     seconds = 20
@@ -232,4 +259,4 @@ def main(*all_parts: Callable[[], None]) -> None:
 
 
 if __name__ == "__main__":
-    main(inputs, ingest, fleet, idle, floors)
+    main(inputs, ingest, fleet, swarm, idle, floors)
