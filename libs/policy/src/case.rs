@@ -6,12 +6,14 @@ use rand::RngExt;
 use rand::seq::IteratorRandom;
 
 use crate::action::Proposal;
-use crate::{ACTIONS, Action, Legal, Random, Situation, features, rules};
+use crate::{ACTIONS, Action, Legal, Random, Room, Situation, features, rules};
 
 /// What Dunlin's own models add to the logit of the action that `rule` would take, times how firm it is.
 /// A logit falls by 2 as the logarithm of the time to finish rises by 1, so for each margin another
 /// action must seem 16% quicker.
 pub const RULE_MARGIN: f32 = 0.3;
+/// How many times slower a node must be before a model needs the rule's consent to use it.
+const MUCH_SLOWER: f32 = 2.0;
 
 /// A decision that is to be made.
 #[derive(Clone, Debug)]
@@ -114,7 +116,7 @@ impl Case {
     }
 
     fn best_scored(&self, scores: &[f32; ACTIONS]) -> Proposal {
-        let legal = self.situation.legal;
+        let legal = self.open_to_model();
         let first = match legal.best(scores) {
             action if action == self.by_rule.action => return self.by_rule,
             Action::Forward(first) => first,
@@ -134,18 +136,34 @@ impl Case {
         self.situation.profile.map_or(0.0, |profile| profile.usual.as_secs_f32() * (ratio - 1.0))
     }
 
+    /// A model takes a long wait so far for a sign of a long wait to come, and would end it on any node.
+    /// So it may choose a much slower node only if the queue here makes that quicker.
+    fn open_to_model(&self) -> Legal {
+        let situation = &self.situation;
+        let mut open = self.actions_towards(|room| {
+            room.kind_slowness - situation.local.kind_slowness < MUCH_SLOWER.ln()
+                || situation.finish_factor(room) < situation.finish_factor(&situation.local)
+        });
+        open.allow(self.by_rule.action);
+        open
+    }
+
     fn worth_trying(&self) -> Legal {
-        let Situation { local, neighbours, legal, .. } = &self.situation;
-        let slowest = self.exploring.within * self.situation.run_factor(local);
-        let mut trials = Legal::WAIT;
-        for action in legal.actions() {
+        let slowest = self.exploring.within * self.situation.run_factor(&self.situation.local);
+        self.actions_towards(|room| self.situation.run_factor(room) <= slowest)
+    }
+
+    /// Waiting, and the legal moves to the neighbours that are acceptable.
+    fn actions_towards(&self, is_acceptable: impl Fn(&Room) -> bool) -> Legal {
+        let mut actions = Legal::WAIT;
+        for action in self.situation.legal.actions() {
             if let Action::Forward(index) | Action::Hop(index) = action
-                && self.situation.run_factor(&neighbours[index]) <= slowest
+                && is_acceptable(&self.situation.neighbours[index])
             {
-                trials.allow(action);
+                actions.allow(action);
             }
         }
-        trials
+        actions
     }
 }
 

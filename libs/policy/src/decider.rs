@@ -207,6 +207,21 @@ mod tests {
     }
 
     #[test]
+    fn a_model_uses_a_much_slower_node_only_to_avoid_a_long_queue() {
+        let verdict = |queued: f32| {
+            let mut situation = case(Policy::Learned).situation;
+            situation.local.spare = -queued;
+            situation.neighbours[2].kind_slowness = 4.0_f32.ln();
+            situation.neighbours[2].slowness = 4.0_f32.ln();
+            let mut decider = decider();
+            decider.swap(1, favouring(&[Action::Hop(2), Action::Forward(2), Action::Forward(1)]));
+            decider.decide(&[Case::new(situation, Policy::Learned, Exploring::default())])[0]
+        };
+        assert_eq!((verdict(1.0).action, verdict(1.0).second_probe), (Action::Forward(1), Some(0)));
+        assert_eq!(verdict(20.0).action, Action::Hop(2));
+    }
+
+    #[test]
     fn only_learned_tasks_ask_the_model() {
         let mut decider = decider();
         decider.swap(1, favouring(&[Action::Wait]));
