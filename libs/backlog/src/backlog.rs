@@ -340,8 +340,8 @@ impl<C> Backlog<C> {
         }
     }
 
-    /// If the cluster has nothing else to do, the results then wait to share a write with the client's
-    /// next submission, which would otherwise queue behind theirs.
+    /// Replies to those that wait for the job's [`early_results`], if it has any. In an idle cluster those
+    /// results then wait to share a write with the next submission, which would otherwise queue behind them.
     fn send_early_results(&mut self, job: JobId, now: Time) {
         let count = early_results(job, &self.ledger, &self.journal, now).len();
         if count > 0

@@ -136,8 +136,8 @@ impl Case {
         self.situation.profile.map_or(0.0, |profile| profile.usual.as_secs_f32() * (ratio - 1.0))
     }
 
-    /// A model takes a long wait so far for a sign of a long wait to come, and would end it on any node.
-    /// So it may choose a much slower node only if the queue here makes that quicker.
+    /// The actions that a model may choose from. Left to itself, it may end a short wait on a much slower
+    /// node. So it may choose such a node only if the queue here makes that quicker.
     fn open_to_model(&self) -> Legal {
         let situation = &self.situation;
         let mut open = self.actions_towards(|room| {
