@@ -1,22 +1,26 @@
 //! The state machine itself, which routes each event to the parts that it concerns.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin_policy::{NodeClass, Seed};
+use dunlin_policy::Seed;
 use dunlin_protocol::api::{ApiError, ErrorCode, NodeAction, SetNode};
-use dunlin_protocol::message::{Heartbeat, HeartbeatReply, Order, Report};
+use dunlin_protocol::message::{Order, Report};
 use dunlin_protocol::spans::Part;
-use dunlin_protocol::{Ending, JobId, NodeId, Position, TaskId, TaskResult, Time};
+use dunlin_protocol::{Epoch, JobId, JobSpec, NodeId, Position, Time};
 
-use crate::dispatch::{Deal, Dispatcher, Expired, Renewal};
+use crate::dispatch::{Deal, Dispatcher, Expired};
 use crate::event::{Effect, Event};
 use crate::fleet::Fleet;
+use crate::head_starts::{self, HeadStarts};
+use crate::heartbeats::Answer;
+use crate::intake::Intake;
 use crate::journal::{AfterWrite, Commit, Extent, Journal, JournalIo, Quotas};
 use crate::ledger::{Change, Ledger};
 use crate::notice::Notice;
 use crate::objects::{Directory, Roots};
 use crate::outbox::Outbox;
-use crate::query::{Gauges, RecentActivity, Reply, View, early_results};
+use crate::query::{Gauges, RecentActivity, Reply, View};
 use crate::requests::{
     Admission, Admitted, Callers, Children, Dependencies, Query, ReplyWith, Request,
 };
@@ -36,6 +40,7 @@ pub struct Backlog<C> {
     journal: Journal<C>,
     quotas: Quotas,
     callers: Callers<C>,
+    head_starts: HeadStarts<C>,
     dependencies: Dependencies,
     children: Children,
     fleet: Fleet,
@@ -64,6 +69,7 @@ impl<C> Backlog<C> {
             journal: Journal::new(&ledger, extent, &settings, now),
             quotas: Quotas::new(extent.budget, settings.results_budget),
             callers: Callers::default(),
+            head_starts: HeadStarts::new(&ledger, now),
             dependencies: Dependencies::default(),
             children: Children::default(),
             directory: Directory::new(settings.results_budget, now),
@@ -93,7 +99,7 @@ impl<C> Backlog<C> {
         match event {
             Event::Tick => self.tick(now, effects),
             Event::Request(caller, request) => self.on_request(caller, request, now, effects),
-            Event::Report(report) => self.on_report(*report, now),
+            Event::Report(report) => self.on_report(*report, now, effects),
             Event::Stored(position, extent) => self.on_stored(position, extent, now, effects),
             Event::WriteFailed(cause) => self.journal.on_write_failed(cause),
             Event::Damaged(position) => self.journal.record_damage(position, &self.ledger),
@@ -125,7 +131,8 @@ impl<C> Backlog<C> {
             .next_housekeeping
             .min(self.dispatcher.next_deadline())
             .min(self.journal.next_deadline())
-            .min(self.callers.next_deadline());
+            .min(self.callers.next_deadline())
+            .min(self.head_starts.next_deadline());
         self.dirty_since.map_or(timers, |since| since.min(timers))
     }
 
@@ -187,6 +194,7 @@ impl<C> Backlog<C> {
             self.housekeep(now, effects);
         }
         self.callers.time_out(now);
+        self.head_starts.time_out(&mut self.journal, now);
         self.dispatcher.fire_timers(now);
         self.journal.record_all(self.dispatcher.plan(&self.fleet, now));
 
@@ -199,8 +207,8 @@ impl<C> Backlog<C> {
             self.journal.record_all(dealt.unstartable);
         }
 
-        while let Some((node, through)) = self.journal.pop_acknowledgement() {
-            self.outbox.send(node, Order::Recorded(through));
+        while let Some((node, numbers)) = self.journal.pop_acknowledgement() {
+            self.outbox.send(node, Order::Recorded(numbers));
         }
         let has_work = !self.dispatcher.tasks().is_empty() || self.directory.needs_term();
         self.journal.advance(&self.ledger, has_work, now, |io| {
@@ -227,6 +235,7 @@ impl<C> Backlog<C> {
             let Expired { records, taken_back } =
                 self.dispatcher.expire_leases(&mut self.fleet, now);
             self.journal.record_all(records);
+            self.journal.record_all(self.head_starts.expire(now));
             for ((node, job), tasks) in taken_back {
                 let node = self.ledger.cluster().names.of(node);
                 self.outbox.log(Notice::TakenBack { node, job, tasks });
@@ -270,15 +279,18 @@ impl<C> Backlog<C> {
             Err(error) => self.callers.reply(caller, Err(error)),
             Ok(Admitted::Reply(query)) => self.callers.reply(caller, Ok(query)),
             Ok(Admitted::Wait(wait)) => {
-                let job = wait.job();
+                let collected = wait.collected_job();
                 self.callers.wait(caller, wait, &self.ledger, now);
-                self.send_early_results(job, now);
-            }
-            Ok(Admitted::Write(record, reply)) => {
-                if let Record::Submitted(spec) = &record {
-                    spec.objects().for_each(|object| self.directory.on_named(object, now));
+                if let Some(job) = collected {
+                    self.intake(now).send_early_results(job);
                 }
-                self.journal.record_then(record, AfterWrite::Reply(caller, reply));
+            }
+            Ok(Admitted::Write(record, reply)) => self.write(record, caller, reply, now),
+            Ok(Admitted::SubmitTo(epoch, spec)) => {
+                self.submit_to(epoch, spec, caller, now, effects)
+            }
+            Ok(Admitted::Repeat(job)) => {
+                head_starts::reply_once_stored(caller, job, &mut self.journal)
             }
             Ok(Admitted::Objects { request, is_from_agent }) => {
                 let Self { directory, fleet, outbox, .. } = self;
@@ -307,14 +319,77 @@ impl<C> Backlog<C> {
         }
     }
 
-    fn on_report(&mut self, report: Report, now: Time) {
-        let Report { node, state, room_forecast, last_deal, results, results_through, heartbeat } =
-            report;
+    fn submit_to(
+        &mut self,
+        epoch: Epoch,
+        spec: Arc<JobSpec>,
+        caller: C,
+        now: Time,
+        effects: &mut Vec<Effect<C>>,
+    ) {
+        match self.head_starts.grant(epoch, &spec, &self.ledger, &mut self.journal, now) {
+            Err(error) => self.callers.reply(caller, Err(error)),
+            Ok(None) => {
+                self.write(Record::Submitted(spec), caller, ReplyWith::Created { wait: None }, now)
+            }
+            Ok(Some(id)) => {
+                let (due, expected) = (self.journal.due(), self.dispatcher.expected_run(&spec));
+                self.start_ahead(id, epoch, spec, now, effects);
+                self.journal.linger(due.min(now + head_starts::LINGER));
+                self.head_starts.wait(caller, id, expected, &mut self.journal, now);
+            }
+        }
+    }
+
+    /// Adds a job to the ledger before its record is stored.
+    fn start_ahead(
+        &mut self,
+        id: JobId,
+        epoch: Epoch,
+        spec: Arc<JobSpec>,
+        now: Time,
+        effects: &mut Vec<Effect<C>>,
+    ) {
+        spec.objects().for_each(|object| self.directory.on_named(object, now));
+        let record = Record::HeadStart(id, epoch, spec);
+        self.journal.record(record.clone());
+        if let Ok(change) = self.ledger.apply(record, 0, now) {
+            self.follow(&change, now, effects);
+            self.dispatcher.give_head_start(
+                id,
+                self.ledger.job(id).expect("it was just added"),
+                now,
+            );
+        }
+    }
+
+    fn write(&mut self, record: Record, caller: C, reply: ReplyWith, now: Time) {
+        if let Record::Submitted(spec) = &record {
+            spec.objects().for_each(|object| self.directory.on_named(object, now));
+        }
+        self.journal.record_then(record, AfterWrite::Reply(caller, reply));
+    }
+
+    fn on_report(&mut self, report: Report, now: Time, effects: &mut Vec<Effect<C>>) {
+        let Report {
+            node,
+            state,
+            room_forecast,
+            last_deal,
+            results,
+            result_numbers,
+            mut heartbeat,
+        } = report;
         let stamp = state.stamp;
-        if let Some(heartbeat) = &heartbeat {
+        if let Some(heartbeat) = &mut heartbeat {
             let is_drained = self.ledger.cluster().drained.contains(&heartbeat.name);
             if self.fleet.on_heartbeat(node, heartbeat, &state, is_drained, now) {
                 self.on_joined(node, &heartbeat.name);
+            }
+            for (id, epoch, spec) in heartbeat.unstored.drain(..) {
+                if self.head_starts.may_adopt(id, &spec, &self.ledger) {
+                    self.start_ahead(id, epoch, spec.into(), now, effects);
+                }
             }
         }
         if !self.fleet.on_report(node, state, room_forecast, last_deal, now) {
@@ -325,32 +400,42 @@ impl<C> Backlog<C> {
             if self.fleet.on_results(node, &results, |job| leases.running(job), now) {
                 self.outbox.send(node, Order::RollCall);
             }
-            let mut jobs: Vec<_> = results.iter().map(|result| result.task.job).collect();
-            jobs.dedup();
-            self.dispatcher.begin_report();
-            // The node sends the results again until they are acknowledged.
-            if results.into_iter().all(|result| self.on_result(result, now)) {
-                self.journal.after_queued(AfterWrite::Acknowledge(node, results_through));
+            for (caller, value) in self.intake(now).take(node, results, result_numbers) {
+                effects.push(Effect::Reply(caller, Ok(Reply::Submitted(value))));
             }
-            self.dispatcher.end_report();
-            jobs.into_iter().for_each(|job| self.send_early_results(job, now));
         }
         if let Some(heartbeat) = heartbeat {
-            self.on_heartbeat(node, heartbeat, stamp, now);
+            let Self {
+                ledger,
+                fleet,
+                journal,
+                directory,
+                dispatcher,
+                head_starts,
+                rollout,
+                outbox,
+                ..
+            } = self;
+            Answer {
+                node,
+                stamp,
+                ledger,
+                fleet,
+                journal,
+                directory,
+                dispatcher,
+                head_starts,
+                rollout,
+                outbox,
+                now,
+            }
+            .send(heartbeat);
         }
     }
 
-    /// Replies to those that wait for the job's [`early_results`], if it has any. In an idle cluster those
-    /// results then wait to share a write with the next submission, which would otherwise queue behind them.
-    fn send_early_results(&mut self, job: JobId, now: Time) {
-        let count = early_results(job, &self.ledger, &self.journal, now).len();
-        if count > 0
-            && self.callers.on_results(job)
-            && self.dispatcher.tasks().is_empty()
-            && self.journal.unstored().nth(count).is_none()
-        {
-            self.journal.linger(now);
-        }
+    fn intake(&mut self, now: Time) -> Intake<'_, C> {
+        let Self { ledger, fleet, journal, directory, dispatcher, callers, head_starts, .. } = self;
+        Intake { ledger, fleet, journal, directory, dispatcher, callers, head_starts, now }
     }
 
     fn on_joined(&mut self, node: NodeId, name: &str) {
@@ -362,80 +447,6 @@ impl<C> Backlog<C> {
         for neighbour in self.fleet.neighbours(node) {
             self.outbox.send(neighbour, Order::RollCall);
         }
-    }
-
-    /// Returns false if the result cannot be judged yet.
-    fn on_result(&mut self, mut result: TaskResult, now: Time) -> bool {
-        let Some(stored) = self.ledger.jobs().get_live(result.task.job) else { return true };
-        if !self.directory.on_result(&mut result, stored.spec.stores_values(), now) {
-            return false;
-        }
-        if stored.cancelled.is_none() {
-            if let Ending::InputLost(Some(producer)) = result.exit.ending
-                && producer.job == result.task.job
-                && self.directory.lacks(stored.product(producer.ordinal), &self.fleet, now)
-            {
-                self.journal.record(Record::Reopened(producer));
-            }
-            let class = self.fleet.get(result.node).map(|member| NodeClass::of(member.capacity()));
-            if let Some(record) = self.dispatcher.settle(result, class, now) {
-                self.journal.record(record);
-            }
-        } else if result.exit.ending != Ending::Returned
-            && stored.result(result.task.ordinal).is_none()
-        {
-            self.journal.record_late(result);
-        }
-        true
-    }
-
-    /// `stamp` is the node's own clock reading, from which its renewed permits count.
-    fn on_heartbeat(&mut self, node: NodeId, heartbeat: Heartbeat, stamp: Time, now: Time) {
-        let cluster = self.ledger.cluster();
-        if let Some(refusal) = self.rollout.on_heartbeat(&heartbeat, &cluster.catalogue) {
-            self.journal.record(Record::Model(refusal));
-        }
-        if heartbeat.pools_revision != cluster.pools_revision {
-            self.outbox.send(node, self.pools_order());
-        }
-        let Renewal { void, cleared, starts, recalled, regained } =
-            self.dispatcher.renew(node, heartbeat.claims, now);
-        for task in regained {
-            self.outbox.log(Notice::Regained { node: heartbeat.name.clone(), job: task.job });
-        }
-        for TaskId { job, ordinal } in recalled {
-            self.outbox.send(node, Order::GiveBack { job, ordinals: ordinal..ordinal + 1 });
-        }
-        self.journal.record_all(starts);
-
-        // A start that is stored already is cleared at once. On a slow disk, an order that waited for a
-        // write would always come too late, and the node would ask again for ever.
-        let has_term = self.journal.authority().is_held(now);
-        let (stored, unstored): (Vec<_>, Vec<_>) =
-            cleared.into_iter().partition(|claim| has_term && self.ledger.has_start(claim, node));
-        if !stored.is_empty() {
-            self.outbox.send(node, Order::Cleared { stamp, claims: stored });
-        }
-        if !unstored.is_empty() {
-            self.journal.after_queued(AfterWrite::Send(
-                node,
-                Order::Cleared { stamp, claims: unstored }.into(),
-            ));
-        }
-
-        let neighbours = self.fleet.neighbours(node);
-        let reply = HeartbeatReply {
-            heartbeat: heartbeat.number,
-            stamp,
-            renews: has_term && !self.dispatcher.is_collecting_claims(),
-            void,
-            paces: self.fleet.paces(neighbours.iter().chain([&node]), self.dispatcher.speeds()),
-            neighbours,
-            model: self.rollout.model_for(node, &cluster.catalogue),
-            desired_state: self.fleet.member(node).desired_state(now),
-            objects: self.directory.on_heartbeat(node, heartbeat.number, heartbeat.objects, now),
-        };
-        self.outbox.send(node, Order::HeartbeatReply(reply));
     }
 
     /// Applies the entry that is now on disk to the ledger, and does all that waited for it.
@@ -451,18 +462,18 @@ impl<C> Backlog<C> {
             let mut change = Ok(Change::None);
             if let Some(record) = record {
                 self.observe(&record, now, effects);
-                let closed = self.ledger.task_closed_by(&record);
+                let closed = self.ledger.tasks_closed_by(&record);
                 change = self.ledger.apply(record, position, began);
                 if let Ok(change) = &change {
                     self.follow(change, now, effects);
                 }
-                if let Some(task) = closed {
+                for task in closed {
                     self.journal.record_all(self.dispatcher.on_closed(task, &self.ledger));
                 }
             }
             match then {
-                Some(AfterWrite::Acknowledge(node, through)) => {
-                    self.outbox.send(node, Order::Recorded(through))
+                Some(AfterWrite::Acknowledge(node, numbers)) => {
+                    self.outbox.send(node, Order::Recorded(numbers))
                 }
                 Some(AfterWrite::Send(node, order)) => self.outbox.send(node, *order),
                 Some(AfterWrite::Reply(caller, reply)) => {
@@ -505,6 +516,7 @@ impl<C> Backlog<C> {
                 self.dispatcher.add_job(id, stored, self.ledger.cluster().policy, &self.fleet, now);
                 self.link_job(id);
             }
+            Change::Reserved(ref ids) => self.head_starts.on_reserved(ids.clone()),
             Change::DependencyMet(id) => {
                 let stored = self.ledger.jobs().get(id).expect("it was just changed");
                 self.dispatcher.follow_dependencies(id, stored);
@@ -541,7 +553,7 @@ impl<C> Backlog<C> {
                     now,
                 );
             }
-            Change::Pools => self.outbox.broadcast(self.pools_order()),
+            Change::Pools => self.outbox.broadcast(self.ledger.cluster().pools_order()),
             Change::Drains => self.outbox.broadcast(Order::RollCall),
             Change::Groups => self.dispatcher.set_shares(&self.ledger.cluster().groups),
             Change::Models(ref change) => {
@@ -575,14 +587,6 @@ impl<C> Backlog<C> {
             self.rollout.advance(&self.ledger.cluster().catalogue, &self.fleet, now)
         {
             self.journal.record(Record::Model(verdict));
-        }
-    }
-
-    fn pools_order(&self) -> Order {
-        let cluster = self.ledger.cluster();
-        Order::Pools {
-            revision: cluster.pools_revision,
-            pools: cluster.pools.values().cloned().collect(),
         }
     }
 }

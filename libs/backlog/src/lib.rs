@@ -2,7 +2,8 @@
 //! [`Backlog`] each [`Event`], and carries out the [`Effect`]s that come back.
 //!
 //! It has two halves. The [`Ledger`] is what the journal says, and it changes only when a write is
-//! confirmed. Clients are answered from it, so they never hear of anything that a crash could undo.
+//! confirmed or a call has a head start. Clients are answered from it, so they never hear of a job that
+//! a crash could undo.
 //! The dispatcher runs ahead of the journal, so that no slot waits for a disk.
 //!
 //! Each module imports only those that are above it in this table.
@@ -21,7 +22,10 @@
 //! | `tasks` | Where each unfinished task is: in the fair queue, held back, or leased to a node |
 //! | `dispatch` | Dealing tasks to nodes, and handling their claims and results |
 //! | `query` | A read-only view of all that, from which every reply is made |
-//! | `event`, `outbox`, `backlog` | The boundary, and the routing of each event to the parts above |
+//! | `head_starts` | Calls that run before their jobs are stored, and finding those after a takeover |
+//! | `event`, `outbox` | The boundary |
+//! | `intake`, `heartbeats` | What is done with the two halves of a node's report |
+//! | `backlog` | The routing of each event to the parts above |
 
 pub mod journal;
 
@@ -31,7 +35,10 @@ mod deadlines;
 mod dispatch;
 mod event;
 mod fleet;
+mod head_starts;
+mod heartbeats;
 mod hold;
+mod intake;
 mod ledger;
 mod notice;
 mod objects;

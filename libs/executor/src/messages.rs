@@ -68,7 +68,7 @@ pub enum Shortage {
     Unobtainable(String),
 }
 
-/// A run that is over.
+/// A run that is over. If its exit has a streak, so are the next runs of its launch.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Finished {
     pub id: RunId,

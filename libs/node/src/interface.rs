@@ -43,7 +43,8 @@ pub enum Event {
     /// A message arrived that could not be decoded.
     Malformed,
     /// A run has ended, its output is stored, and any objects that it made are on the node.
-    /// `startup` is how long it took to begin after its [`Effect::Start`].
+    /// `startup` is how long it took to begin after its [`Effect::Start`]. An exit with a streak is
+    /// also that of the next runs of the launch.
     Exited {
         run: RunId,
         exit: Exit,

@@ -4,7 +4,7 @@ use dunlin_policy::{Random, Seed};
 use dunlin_protocol::message::{
     Counters, DesiredState, HeartbeatReply, NodeState, Note, Order, ToNode,
 };
-use dunlin_protocol::{Epoch, NodeId, TaskId, Time, Timing};
+use dunlin_protocol::{Epoch, NodeId, Time, Timing};
 
 use crate::admission::Admission;
 use crate::comms::Comms;
@@ -213,18 +213,17 @@ impl Node {
                 let delay = self.reporter.one_way_delay();
                 self.admit(Delivery { batch, permit, delay, had_reservation: false }, now, effects);
             }
-            Order::Recorded(through) => comms.results.on_recorded(through),
+            Order::Recorded(numbers) => comms.results.on_recorded(numbers),
             Order::HeartbeatReply(reply) => self.on_heartbeat_reply(reply, now, effects),
             Order::Cleared { stamp, claims } => {
                 self.scheduler.on_cleared(&claims, stamp + Timing::PERMIT, now, comms, effects)
             }
             Order::Cancel(job) => {
                 self.admission.cancel(job, now);
-                self.scheduler.drop_tasks(|owned| owned.task.id.job == job, comms, effects);
+                self.scheduler.drop_tasks(|owned| owned.task.id.job == job, now, comms, effects);
             }
             Order::GiveBack { job, ordinals } => {
-                let is_named = |task: TaskId| task.job == job && ordinals.contains(&task.ordinal);
-                self.scheduler.give_back_unstarted(|owned| is_named(owned.task.id), now, comms);
+                self.scheduler.give_back_unstarted(|it| it.is_among(job, &ordinals), now, comms);
             }
             Order::Pools { revision, pools } => {
                 if self.reporter.observe_pools(revision) {
@@ -247,10 +246,10 @@ impl Node {
         if self.objects.inventory.has_untold_changes() {
             comms.heartbeats.mark_claims_changed();
         }
-        self.reporter.on_heartbeat_reply(reply.stamp, now, comms);
+        self.reporter.on_heartbeat_reply(reply.stamp, reply.unstored, now, comms);
 
         if !reply.void.is_empty() {
-            self.scheduler.drop_tasks(|owned| owned.is_named_in(&reply.void), comms, effects);
+            self.scheduler.drop_tasks(|owned| owned.is_named_in(&reply.void), now, comms, effects);
         }
         if reply.renews {
             let had_lapsed = self.scheduler.renew_permits(reply.heartbeat, permit_end, now);

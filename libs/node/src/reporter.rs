@@ -7,9 +7,9 @@ use std::time::Duration;
 use dunlin_policy::Decider;
 use dunlin_protocol::flow::FlowWindow;
 use dunlin_protocol::message::{Heartbeat, Report};
-use dunlin_protocol::{AttemptId, PoolId, TaskBatch, TaskResult, Time, wire};
+use dunlin_protocol::{AttemptId, Epoch, JobId, JobSpec, PoolId, TaskBatch, Time, wire};
 
-use crate::comms::Comms;
+use crate::comms::{Comms, DueResults};
 use crate::interface::{Effect, Identity};
 use crate::objects::Objects;
 use crate::scheduler::Scheduler;
@@ -19,6 +19,8 @@ const WINDOW_BYTES: usize = 128 << 10;
 const WINDOW_BOUNDS: RangeInclusive<usize> = (32 << 10)..=(32 << 20);
 /// A heartbeat says what this many running tasks have used, at most.
 const MEASURED_MAX: usize = 512;
+/// It has this many of the jobs that the controller has asked for, at most.
+const UNSTORED_MAX: usize = 8;
 
 /// Sends reports, and keeps the traffic with the controller within what the link can carry.
 #[derive(Debug)]
@@ -29,6 +31,8 @@ pub(crate) struct Reporter {
     /// The revision of the named pools that the driver was last given.
     pools_revision: u64,
     last_deal: AttemptId,
+    /// The jobs that the controller has asked for.
+    unstored: Vec<JobId>,
     has_announced_leaving: bool,
     /// How many bytes of deals, and of results, may be on the link at once. It shrinks when
     /// heartbeats are answered slowly, so that they do not queue behind data.
@@ -46,6 +50,7 @@ impl Reporter {
             warm_pools: Vec::new(),
             pools_revision: 0,
             last_deal: AttemptId::default(),
+            unstored: Vec::new(),
             has_announced_leaving: false,
             window: FlowWindow::new(WINDOW_BYTES, WINDOW_BOUNDS),
             traffic: 0,
@@ -79,7 +84,17 @@ impl Reporter {
     }
 
     /// `stamp` is when the heartbeat was sent.
-    pub fn on_heartbeat_reply(&mut self, stamp: Time, now: Time, comms: &mut Comms) {
+    pub fn on_heartbeat_reply(
+        &mut self,
+        stamp: Time,
+        unstored: Vec<JobId>,
+        now: Time,
+        comms: &mut Comms,
+    ) {
+        if !unstored.is_empty() {
+            comms.heartbeats.hurry();
+        }
+        self.unstored = unstored;
         comms.results.on_heartbeat_reply(stamp);
         let took = now - stamp;
         self.window.observe(took, mem::take(&mut self.traffic));
@@ -98,7 +113,8 @@ impl Reporter {
         comms: &mut Comms,
         effects: &mut Vec<Effect>,
     ) {
-        let results = self.due_results(scheduler.queue().len(), now, comms);
+        let DueResults { results, numbers, .. } =
+            self.due_results(scheduler.queue().len(), now, comms);
         let mut heartbeat = None;
         if comms.heartbeats.next_due() <= now {
             heartbeat = Some(self.heartbeat(scheduler, decider, objects, now, comms));
@@ -113,16 +129,32 @@ impl Reporter {
             room_forecast: scheduler.room_forecast(now),
             last_deal: self.last_deal,
             results,
-            results_through: comms.results.last_report_through(),
+            result_numbers: numbers,
             heartbeat,
         })));
     }
 
-    fn due_results(&mut self, queued: usize, now: Time, comms: &mut Comms) -> Vec<TaskResult> {
+    fn due_results(&mut self, queued: usize, now: Time, comms: &mut Comms) -> DueResults {
         let bytes_max = self.window.bytes().min(wire::MESSAGE_BYTES);
-        let Some(due) = comms.results.take_due(queued, bytes_max, now) else { return Vec::new() };
+        let Some(due) = comms.results.take_due(queued, bytes_max, now) else {
+            return DueResults::default();
+        };
         self.add_traffic(due.bytes, comms);
-        due.results
+        due
+    }
+
+    fn take_unstored(
+        &mut self,
+        scheduler: &Scheduler,
+        comms: &Comms,
+    ) -> Vec<(JobId, Epoch, JobSpec)> {
+        let describe = |job| {
+            let unfinished = scheduler.claimed_tasks().map(|owned| &owned.task);
+            let mut tasks = unfinished.chain(comms.results.head_starts());
+            let (epoch, spec) = tasks.find(|task| task.id.job == job)?.whole_job()?;
+            Some((job, epoch, spec))
+        };
+        self.unstored.drain(..).filter_map(describe).take(UNSTORED_MAX).collect()
     }
 
     fn heartbeat(
@@ -148,6 +180,7 @@ impl Reporter {
             capacity: self.identity.capacity.clone(),
             leaving: scheduler.is_leaving(),
             claims,
+            unstored: self.take_unstored(scheduler, comms),
             model: decider.version(),
             refused: decider.refused().cloned(),
             pools_revision: self.pools_revision,

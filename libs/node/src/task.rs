@@ -1,10 +1,16 @@
 //! A task in a node's hands, with its permit and its claim.
 
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
+use std::{iter, mem};
 
 use dunlin_protocol::message::{Claim, Permit, Progress};
 use dunlin_protocol::spans::{Part, TraceSpan};
-use dunlin_protocol::{Exit, Resources, RunId, Task, TaskBatch, TaskId, Time, Value};
+use dunlin_protocol::{
+    Exit, Input, JobId, Resources, RunId, Task, TaskBatch, TaskId, Time, Timing, Value,
+};
 
 /// A task batch that has just reached this node, by a deal or by a move.
 #[derive(Debug)]
@@ -23,7 +29,7 @@ impl Delivery {
     }
 }
 
-/// A run that the executor has reported as over.
+/// A run that the executor has reported as over, or a streak of runs.
 #[derive(Debug)]
 pub(crate) struct Exited {
     pub run: RunId,
@@ -33,9 +39,14 @@ pub(crate) struct Exited {
 
 /// A task that this node is responsible for. Its permit is extended only by the controller's reply
 /// to a heartbeat that claimed it.
+///
+/// A very short call may bring the next calls of its job with it, as a *bundle*. A bundle is queued,
+/// moved and launched as one task, and is taken apart if its calls are to fare differently.
 #[derive(Debug)]
 pub(crate) struct OwnedTask {
     pub task: Task,
+    /// The inputs of the bundle's other calls, which are all inline.
+    followers: VecDeque<Input>,
     /// When the task reached this node. `task.attempt.age` is its age at that moment.
     arrived: Time,
     /// The task may start only before this time.
@@ -48,7 +59,65 @@ pub(crate) struct OwnedTask {
 
 impl OwnedTask {
     pub fn new(task: Task, permit_end: Time, first_heartbeat: u64, now: Time) -> Self {
-        Self { task, arrived: now, permit_end, first_heartbeat, probe_rounds: 0 }
+        let followers = VecDeque::new();
+        Self { task, followers, arrived: now, permit_end, first_heartbeat, probe_rounds: 0 }
+    }
+
+    pub fn with_followers(self, followers: VecDeque<Input>) -> Self {
+        Self { followers, ..self }
+    }
+
+    /// How many tasks this is. Only a bundle is more than one.
+    pub fn count(&self) -> u32 {
+        1 + self.followers.len() as u32
+    }
+
+    pub fn is_bundle(&self) -> bool {
+        !self.followers.is_empty()
+    }
+
+    pub fn ordinals(&self) -> Range<u32> {
+        self.task.id.ordinal..self.task.id.ordinal.saturating_add(self.count())
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = TaskId> {
+        self.ordinals().map(|ordinal| TaskId { ordinal, ..self.task.id })
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = &Input> {
+        iter::once(&self.task.input).chain(&self.followers)
+    }
+
+    /// Keeps the first `count` tasks, and returns the rest if there are any.
+    pub fn split_off(&mut self, count: u32) -> Option<Self> {
+        if count >= self.count() {
+            return None;
+        }
+        let kept = self.followers.drain(..count as usize - 1).collect();
+        let mut followers = mem::replace(&mut self.followers, kept);
+        let Task { id, template, attempt, .. } = &self.task;
+        let task = Task {
+            id: TaskId { ordinal: id.ordinal.wrapping_add(count), ..*id },
+            template: Arc::clone(template),
+            input: followers.pop_front()?,
+            attempt: attempt.clone(),
+        };
+        Some(Self { task, followers, ..*self })
+    }
+
+    /// Takes a bundle apart.
+    pub fn singly(self) -> impl Iterator<Item = Self> {
+        let mut rest = Some(self);
+        iter::from_fn(move || {
+            let mut first = rest.take()?;
+            rest = first.split_off(1);
+            Some(first)
+        })
+    }
+
+    pub fn to_batch(&self) -> TaskBatch {
+        let Task { id: first, template, attempt, .. } = self.task.clone();
+        TaskBatch { first, template, inputs: self.inputs().cloned().collect(), attempt }
     }
 
     /// For a chained call, the task whose value it waits for.
@@ -70,6 +139,11 @@ impl OwnedTask {
         &self.task.template.needs
     }
 
+    /// What it counts for in a queue. A bundle runs in the room of one task, but for longer.
+    pub fn total_needs(&self) -> Resources {
+        self.needs().scaled(self.count().into())
+    }
+
     /// How long the task has been with nodes, this one and any before it.
     pub fn age(&self, now: Time) -> Duration {
         self.task.attempt.age.saturating_add(now - self.arrived)
@@ -80,8 +154,9 @@ impl OwnedTask {
         self.task.attempt.expected.unwrap_or_default()
     }
 
+    /// A bundle's permit must last until the turn of its last call.
     pub fn may_start_at(&self, time: Time) -> bool {
-        time < self.permit_end
+        time + Timing::TURN * self.is_bundle().into() < self.permit_end
     }
 
     /// How much of the permit remains at `time`.
@@ -110,7 +185,7 @@ impl OwnedTask {
         let Task { id, attempt, .. } = &self.task;
         Claim {
             job: id.job,
-            ordinals: id.ordinal..id.ordinal.saturating_add(1),
+            ordinals: self.ordinals(),
             attempt: attempt.id,
             moves: attempt.moves,
             progress,
@@ -118,13 +193,18 @@ impl OwnedTask {
         }
     }
 
+    /// Whether any of its tasks is one of these.
+    pub fn is_among(&self, job: JobId, ordinals: &Range<u32>) -> bool {
+        let own = self.ordinals();
+        job == self.task.id.job && own.start.max(ordinals.start) < own.end.min(ordinals.end)
+    }
+
+    /// Whether the claims name any of its tasks.
     pub fn is_named_in(&self, claims: &[Claim]) -> bool {
-        let Task { id, attempt, .. } = &self.task;
+        let attempt = &self.task.attempt;
         claims.iter().any(|claim| {
-            claim.job == id.job
-                && claim.attempt == attempt.id
-                && claim.moves == attempt.moves
-                && claim.ordinals.contains(&id.ordinal)
+            (claim.attempt, claim.moves) == (attempt.id, attempt.moves)
+                && self.is_among(claim.job, &claim.ordinals)
         })
     }
 

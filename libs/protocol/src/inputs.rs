@@ -228,6 +228,18 @@ impl Axis {
     }
 }
 
+/// The indices must rise.
+impl FromIterator<Input> for Inputs {
+    fn from_iter<I: IntoIterator<Item = Input>>(all: I) -> Self {
+        let mut inputs = Self::default();
+        for Input { index, value } in all {
+            inputs.push(index);
+            inputs.values.extend(value);
+        }
+        inputs
+    }
+}
+
 impl From<Input> for Inputs {
     fn from(input: Input) -> Self {
         Self { values: input.value.into_iter().collect(), ..Self::range(input.index, 1) }

@@ -1,5 +1,6 @@
 //! How an attempt at a task ended.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -7,8 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::display::display_as_serialized;
-use crate::{AttemptId, ModelVersion, NodeId, ObjectId, TaskId, Usage, Value};
+use crate::{AttemptId, ModelVersion, NodeId, ObjectId, Streak, TaskId, Usage, Value};
 
+/// The result of one task or, if it has an [`Artifact::Streak`], of that task and some that follow it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskResult {
     pub task: TaskId,
@@ -57,6 +59,8 @@ pub enum Artifact {
     /// A result from storage format 1. That format kept these files among the logs, and kept a
     /// call's value or error in place of its standard output or error.
     Format1 { files: Output },
+    /// What this call and the next ones returned. The exit's run time is their mean.
+    Streak(Streak),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -145,6 +149,25 @@ pub enum ActionKind {
 }
 
 impl TaskResult {
+    /// The tasks of its job that this is the result of.
+    pub fn ordinals(&self) -> Range<u32> {
+        self.task.ordinal..self.task.ordinal.saturating_add(self.exit.count())
+    }
+
+    pub fn tasks(&self) -> Range<TaskId> {
+        self.task..TaskId { ordinal: self.ordinals().end, ..self.task }
+    }
+
+    /// A result for each of its tasks, none of which is a streak.
+    pub fn singly(&self) -> impl Iterator<Item = Self> {
+        self.ordinals().zip(self.exit.singly()).map(|(ordinal, exit)| Self {
+            task: TaskId { ordinal, ..self.task },
+            exit,
+            path: self.path.clone(),
+            ..*self
+        })
+    }
+
     /// Estimates the encoded size, in bytes.
     pub fn bytes(&self) -> usize {
         let cause = match &self.exit.ending {
@@ -157,6 +180,7 @@ impl TaskResult {
             + self.exit.stdout.tail.len()
             + self.exit.stderr.tail.len()
             + self.exit.artifact.output().map_or(0, |output| output.tail.len())
+            + self.exit.streak().map_or(0, Streak::bytes)
             + self.exit.outputs.as_ref().map_or(0, Value::bytes)
             + self.exit.artifact.object().map_or(0, |_| 48)
             + self.exit.killed.iter().map(String::len).sum::<usize>()
@@ -178,6 +202,31 @@ impl Exit {
             outputs: None,
             usage: None,
         }
+    }
+
+    pub fn of_streak(streak: Streak) -> Self {
+        let ran = streak.run_times().sum::<Duration>() / streak.count();
+        Self { ran, artifact: Artifact::Streak(streak), ..Self::without_running(Ending::Exited(0)) }
+    }
+
+    pub fn streak(&self) -> Option<&Streak> {
+        if let Artifact::Streak(streak) = &self.artifact { Some(streak) } else { None }
+    }
+
+    /// How many runs this is the exit of.
+    pub fn count(&self) -> u32 {
+        self.streak().map_or(1, Streak::count)
+    }
+
+    /// An exit for each of those runs, none of which is a streak.
+    pub fn singly(&self) -> impl Iterator<Item = Self> {
+        let calls = self.streak().into_iter().flat_map(|it| it.run_times().zip(it.values()));
+        let calls = calls.map(|(ran, value)| Self {
+            ran,
+            artifact: Artifact::Value(Output::inline(value)),
+            ..Self::without_running(Ending::Exited(0))
+        });
+        calls.chain(self.streak().is_none().then(|| self.clone()))
     }
 
     /// What a task that succeeded hands to the tasks that refer to it: its value or its outputs.
@@ -207,7 +256,7 @@ impl Exit {
 impl Artifact {
     pub fn output(&self) -> Option<&Output> {
         match self {
-            Self::Nothing | Self::Abandoned => None,
+            Self::Nothing | Self::Abandoned | Self::Streak(_) => None,
             Self::Files(output)
             | Self::Value(output)
             | Self::Exception(output)

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::spans::Sampling;
 use crate::{
-    AttemptId, Input, Inputs, ObjectId, Policy, Profile, RunId, Step, TaskId, Template, Value,
+    AttemptId, Epoch, Input, Inputs, JobOptions, JobSpec, ObjectId, Policy, Profile, RunId, Step,
+    TaskId, Template, Value,
 };
 
 /// Consecutive tasks of one job, sent as one template and a range.
@@ -112,6 +113,17 @@ pub struct Attempt {
     pub logged: bool,
     pub sampling: Option<Sampling>,
     pub path: Vec<Step>,
+    pub head_start: Option<Arc<HeadStart>>,
+}
+
+/// The rest of the job of a lone call, which may have been dealt before that job was stored. If the
+/// controller dies meanwhile, its successor gets the job from the node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HeadStart {
+    /// The epoch in which the job was submitted.
+    pub epoch: Epoch,
+    pub key: Option<String>,
+    pub options: JobOptions,
 }
 
 impl TaskBatch {
@@ -136,14 +148,24 @@ impl TaskBatch {
 }
 
 impl Task {
+    /// For a call with a head start, its job and the epoch in which that was submitted.
+    pub fn whole_job(&self) -> Option<(Epoch, JobSpec)> {
+        let HeadStart { epoch, key, options } = self.attempt.head_start.as_deref()?.clone();
+        let spec = JobSpec {
+            template: Arc::clone(&self.template),
+            inputs: self.input.clone().into(),
+            graph: Vec::new(),
+            after: Vec::new(),
+            key,
+            retry_of: None,
+            options,
+            own_files: Vec::new(),
+        };
+        Some((epoch, spec))
+    }
+
     /// The objects that must be on the task's node before it starts, as far as they are known.
     pub fn objects(&self) -> impl Iterator<Item = ObjectId> {
         self.template.body.values().chain(&self.input.value).flat_map(Value::objects)
-    }
-}
-
-impl From<Task> for TaskBatch {
-    fn from(Task { id, template, input, attempt }: Task) -> Self {
-        Self { first: id, template, inputs: input.into(), attempt }
     }
 }

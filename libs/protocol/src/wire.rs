@@ -102,8 +102,8 @@ mod tests {
 
     #[test]
     fn no_part_of_a_message_passes_for_a_whole_one() {
-        let whole = PROTOCOL.encode(&Order::Recorded(1 << 40));
-        assert_eq!(PROTOCOL.decode::<Order>(&whole).unwrap(), Order::Recorded(1 << 40));
+        let whole = PROTOCOL.encode(&Order::Recorded(0..1 << 40));
+        assert_eq!(PROTOCOL.decode::<Order>(&whole).unwrap(), Order::Recorded(0..1 << 40));
         assert!((0..whole.len()).all(|cut| PROTOCOL.decode::<Order>(&whole[..cut]).is_err()));
     }
 

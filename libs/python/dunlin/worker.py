@@ -26,7 +26,7 @@ from .copies import Copies, clear_all_globals
 from .pickle_format import PROTOCOL
 
 if TYPE_CHECKING:
-    from ._native import Folder
+    from ._native import Calls, Folder
 
 # A frame begins with its length, and a letter that says what it is.
 HEADER = struct.Struct(">Ic")
@@ -129,6 +129,13 @@ def folder() -> Folder:
     return Folder(FOLDER)
 
 
+@cache
+def logged_calls() -> Calls:
+    from ._native import Calls
+
+    return Calls()
+
+
 def read_object(id: str) -> values.Data:
     return values.as_data(folder().read(id), id)
 
@@ -215,6 +222,17 @@ def serve(connection: socket.socket, handlers: Handlers) -> None:
             os._exit(0)
         connection.sendall(HEADER.pack(1 + len(body), letter) + body)
 
+    def answer_all(calls: Calls) -> None:
+        log = calls.log
+        for running.frame, payload in calls:
+            letter, body = handle(payload, ())
+            running.end()
+            if is_forked_child or not log(letter, body):
+                send(letter, body)
+        for _ in range(calls.skip_rest()):
+            send(b"S")
+        send(b"D")
+
     os.register_at_fork(after_in_child=note_fork)
     reader = BufferedReader(connection.makefile("rb", 0), 1 << 16)
     read = reader.read
@@ -222,7 +240,7 @@ def serve(connection: socket.socket, handlers: Handlers) -> None:
     home = os.getcwd()
     running = current.call
     running.send = send
-    send(b"H", b"1 turns objects")
+    send(b"H", b"1 turns objects streaks")
     while header := read(HEADER.size):
         length, letter = HEADER.unpack(header)
         body = read(length - 1)
@@ -240,6 +258,10 @@ def serve(connection: socket.socket, handlers: Handlers) -> None:
             send(*answer)
             if shared_bytes.copies and not has_frame_soon(connection, reader):
                 shared_bytes.copies.clear()
+        elif letter == b"B":  # Many calls, whose quick answers go in the log.
+            shared_bytes.copies.clear()
+            logged_calls().begin(body)
+            answer_all(logged_calls())
         elif letter == b"F":  # The name of the function for the calls that follow.
             os.chdir(home)
             handle = handlers.for_name(body.decode())

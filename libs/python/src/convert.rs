@@ -24,6 +24,7 @@ impl From<Submitted> for StoredJob {
         let deadline = match &submitted {
             Submitted::Stored { deadline, .. } => deadline.as_ref(),
             Submitted::Awaited(status) => status.deadline.as_ref(),
+            Submitted::Returned { .. } => None,
         };
         let out_of_reach = deadline.filter(|view| view.prospect == Prospect::OutOfReach);
         Self(job_number(submitted.job()), out_of_reach.map(ToString::to_string))

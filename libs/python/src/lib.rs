@@ -2,6 +2,7 @@
 //!
 //! Requests and replies cross as JSON text, so that the API is defined only once.
 
+mod answers;
 mod buffer;
 mod collector;
 mod connection;
@@ -28,9 +29,9 @@ mod _native {
     use super::inherited_env;
     #[pymodule_export]
     use crate::{
-        buffer::Mapping, buffer::to_bytes, collector::Collector, connection::Connection,
-        objects::Folder, objects::Object, objects::Reference, pages::TaskPages,
-        runtime::after_fork, target::Target,
+        answers::Calls, buffer::Mapping, buffer::to_bytes, collector::Collector,
+        connection::Connection, objects::Folder, objects::Object, objects::Reference,
+        pages::TaskPages, runtime::after_fork, target::Target,
     };
 
     #[pymodule_export]

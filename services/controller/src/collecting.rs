@@ -39,14 +39,17 @@ pub async fn collect(reader: ResultReader, mut page: ResultPage) -> Result<Colle
 /// how many bytes that added.
 fn add(result: &TaskResult, page: &ResultPage, form: Form, collected: &mut Collected) -> usize {
     let TaskResult { task, exit, .. } = result;
-    let index = page.spec.inputs.index(task.ordinal);
-    let was_stopped = matches!(exit.ending, Ending::Stopped | Ending::Returned);
-    let is_retried =
-        page.retry.as_ref().is_some_and(|retry| retry.inputs.ordinal_of(index).is_some());
-    if was_stopped || is_retried || page.withdrawn.contains(&task.ordinal) {
-        return 0;
+    if let Some(streak) = exit.streak() {
+        let values = result.ordinals().zip(streak.values()).filter_map(|(ordinal, value)| {
+            position(ordinal, page).map(|(index, place)| (index, Some(Binary(value)), place))
+        });
+        collected.values.extend(values);
+        return streak.bytes() + 10 * streak.count() as usize;
     }
-    let place = page.asked.inputs.ordinal_of(index).expect("a retry has no new tasks");
+    let was_stopped = matches!(exit.ending, Ending::Stopped | Ending::Returned);
+    let Some((index, place)) = position(task.ordinal, page).filter(|_| !was_stopped) else {
+        return 0;
+    };
     let size = |data: &Option<Binary>| data.as_ref().map_or(0, |data| data.0.len());
     let Some(reason) = failure_reason(exit, form) else {
         let value = whole(exit, form, collected.stream);
@@ -71,6 +74,15 @@ fn add(result: &TaskResult, page: &ResultPage, form: Form, collected: &mut Colle
         stream,
     });
     bytes
+}
+
+/// A task's index, and its place in the job that was asked about, unless the task is to be left out.
+fn position(ordinal: u32, page: &ResultPage) -> Option<(u64, u32)> {
+    let index = page.spec.inputs.index(ordinal);
+    let is_retried =
+        page.retry.as_ref().is_some_and(|retry| retry.inputs.ordinal_of(index).is_some());
+    let place = page.asked.inputs.ordinal_of(index).expect("a retry has no new tasks");
+    (!is_retried && !page.withdrawn.contains(&ordinal)).then_some((index, place))
 }
 
 /// All of a stream, or `None` if it is too long to be in its result.

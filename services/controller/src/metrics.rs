@@ -70,8 +70,10 @@ impl Metrics {
     pub fn observe(&self, entry: &Entry) {
         for record in &entry.records {
             if let Record::Finished(result) = record {
-                self.waits.record(result.wait.as_secs_f64(), &[]);
-                self.runs.record(result.exit.ran.as_secs_f64(), &[]);
+                for _ in result.ordinals() {
+                    self.waits.record(result.wait.as_secs_f64(), &[]);
+                    self.runs.record(result.exit.ran.as_secs_f64(), &[]);
+                }
             }
         }
     }

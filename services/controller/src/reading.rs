@@ -261,8 +261,12 @@ impl ResultReader {
         let mut found = BTreeMap::new();
         while let Some(results) = entries.try_next().await? {
             for (original, result) in results.iter() {
-                if wanted.contains(&(*original, result.task)) {
-                    found.entry(result.task).or_insert_with(|| result.clone());
+                let tasks = result.tasks();
+                if wanted.range((*original, tasks.start)..(*original, tasks.end)).next().is_none() {
+                    continue;
+                }
+                for result in result.singly().filter(|it| wanted.contains(&(*original, it.task))) {
+                    found.entry(result.task).or_insert(result);
                 }
             }
         }

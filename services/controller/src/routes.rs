@@ -119,7 +119,10 @@ pub fn route(subject: &str, encoding: Encoding, payload: &[u8]) -> Result<Route,
 
 pub fn submission(submit: Submit) -> Result<Request, ApiError> {
     let wait = submit.wait.then(|| or_for_ever(submit.wait_timeout));
-    Ok(Request::Submit { spec: submit.into_spec()?.into(), wait })
+    Ok(match submit.epoch.filter(|_| wait.is_none() && submit.parent.is_none()) {
+        Some(epoch) => Request::SubmitTo(epoch, submit.into_spec()?.into()),
+        None => Request::Submit { spec: submit.into_spec()?.into(), wait },
+    })
 }
 
 /// A query that has no fields is decoded all the same, so that unknown fields are refused.

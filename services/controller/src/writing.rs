@@ -38,7 +38,9 @@ pub async fn write(
         let outcome = match timeout(IDLE, changes.recv()).await {
             Ok(Some(JournalChange::Append(entry))) => {
                 writer.append(&entry, entry.is_checkpoint(), on_failure).await.map(|position| {
-                    if entry.records.iter().any(|record| matches!(record, Record::Submitted(_))) {
+                    let takes_ids =
+                        |it: &_| matches!(it, Record::Submitted(_) | Record::Reserved(_));
+                    if entry.records.iter().any(takes_ids) {
                         marks.send_replace(Mark { position, last_job: entry.last_job });
                     }
                     metrics.observe(&entry);

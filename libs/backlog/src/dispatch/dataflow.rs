@@ -111,14 +111,18 @@ impl Dataflow {
 
     /// Keeps a producer's value for its consumers. Call this just before its result is applied.
     pub fn on_result(&mut self, result: &TaskResult) {
-        let Some(consumers) = self.consumers.get(&result.task) else { return };
-        let Some(value) = result.exit.product() else { return };
-        for consumer in consumers {
-            if let Some(cache) = self.values.get_mut(&consumer.job)
-                && cache.bytes < CACHE_BYTES
-                && cache.values.insert(result.task, value.clone()).is_none()
-            {
-                cache.bytes += VALUE_BYTES + value.bytes();
+        if self.consumers.range(result.tasks()).next().is_none() {
+            return;
+        }
+        for TaskResult { task, exit, .. } in result.singly() {
+            let Some(value) = exit.product() else { continue };
+            for consumer in self.consumers.get(&task).into_iter().flatten() {
+                if let Some(cache) = self.values.get_mut(&consumer.job)
+                    && cache.bytes < CACHE_BYTES
+                    && cache.values.insert(task, value.clone()).is_none()
+                {
+                    cache.bytes += VALUE_BYTES + value.bytes();
+                }
             }
         }
     }

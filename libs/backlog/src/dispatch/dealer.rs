@@ -29,8 +29,8 @@ use crate::settings::{JobOrder, Settings};
 use crate::stored::Record;
 use crate::tasks::{ActiveJob, Charge, FULL_CHARGE, Lease, TaskTable};
 
-/// The charge of the shortest tasks. It lets 250 of them be dealt for each slot.
-const CHARGE_MIN: Charge = 4;
+/// The charge of the shortest tasks. It lets 1,000 of them be dealt for each slot.
+const CHARGE_MIN: Charge = 1;
 /// The baseline has no window, so its tasks are charged only enough to bound memory.
 const BASELINE_CHARGE: Charge = 16;
 /// From this load on, a task is only dealt ahead, and no node will have room for it soon. A load just
@@ -424,6 +424,7 @@ impl Round<'_> {
             spares_journal: job.quota != Quota::Ample,
             stores_value: job.spec.stores_values(),
             sampling: self.settings.sampling(job.submitted()),
+            head_start: job.head_start.clone(),
             ..Attempt::default()
         }
     }

@@ -19,12 +19,14 @@ mod steering;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_policy::{NodeClass, Predictor, Random, Speeds};
 use dunlin_protocol::message::Claim;
 use dunlin_protocol::{
-    Epoch, Exit, JobId, NodeId, Policy, Resources, TaskId, TaskResult, Time, Timing,
+    Epoch, Exit, HeadStart, JobId, JobSpec, NodeId, Policy, Resources, TaskId, TaskResult, Time,
+    Timing,
 };
 
 use self::claims::Claims;
@@ -36,6 +38,7 @@ use self::forecast::Forecaster;
 use self::locality::Expected;
 use self::planner::Planner;
 use self::recovery::Recovery;
+pub(crate) use self::retries::is_whole;
 use self::retries::{Retries, silence_allowed};
 use self::steering::Steering;
 use crate::deadlines::Verdict;
@@ -183,6 +186,20 @@ impl Dispatcher {
             let is_new = stored.epoch == self.epoch;
             self.planner.add_job(id, deadline, is_new, &mut self.tasks, &self.predictor, now);
         }
+    }
+
+    /// For a job that has just been added, and is not stored yet.
+    pub fn give_head_start(&mut self, id: JobId, &Job { epoch, ref spec, .. }: &Job, now: Time) {
+        let head_start = HeadStart { epoch, key: spec.key.clone(), options: spec.options.clone() };
+        self.tasks.update(id, |job| job.head_start = Some(Arc::new(head_start)));
+        if epoch != self.epoch {
+            self.recovery.inherit_late(id, &mut self.tasks, now);
+        }
+    }
+
+    /// How long a task of this job should take, if its kind has been seen.
+    pub fn expected_run(&self, spec: &JobSpec) -> Option<Duration> {
+        spec.options.estimate.or_else(|| self.predictor.predict(&spec.options.kind, None))
     }
 
     pub fn cancel_job(&mut self, id: JobId) {

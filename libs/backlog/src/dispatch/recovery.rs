@@ -32,6 +32,12 @@ impl Recovery {
         self.inherited.push(id);
     }
 
+    /// Inherits a job that a node has only just given, and that others may yet claim.
+    pub fn inherit_late(&mut self, id: JobId, tasks: &mut TaskTable, now: Time) {
+        self.collect_until = self.collect_until.max(now + Timing::LEASE);
+        self.inherit(id, tasks);
+    }
+
     pub fn is_collecting_claims(&self) -> bool {
         !self.inherited.is_empty()
     }

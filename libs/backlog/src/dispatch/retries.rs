@@ -20,6 +20,18 @@ const BACK_OFF_MAX: Duration = Duration::from_mins(1);
 /// By default, a silent node gets a tenth of its task's length in which to come back.
 const SILENCE_DIVISOR: u32 = 10;
 const SILENCE_MAX: Duration = Duration::from_mins(10);
+/// In predicting run times, a streak counts for this many runs at most.
+const OBSERVED_MAX: u32 = 32;
+
+/// Whether all the tasks of a streak stand alike, so that they can be settled as one.
+pub(crate) fn is_whole(streak: &TaskResult, tasks: &TaskTable) -> bool {
+    tasks.get(streak.task.job).is_some_and(|job| {
+        streak.exit.ending.is_success()
+            && job.spec.graph.is_empty()
+            && job.attempts.first_in(streak.ordinals()).is_none()
+            && tasks.leases().are_alike(streak.tasks(), streak.attempt)
+    })
+}
 
 /// How long to wait for the silent node of a running task of this length.
 pub(super) fn silence_allowed(spec: &JobSpec, settings: &Settings, length: Duration) -> Duration {
@@ -39,7 +51,8 @@ pub(super) struct Retries<'a> {
 
 impl Retries<'_> {
     /// Takes in a result from a node of this class, and returns the record for it. A result that is
-    /// stale or repeated needs none, nor does that of an attempt which never began to run.
+    /// stale or repeated needs none, nor does that of an attempt which never began to run. A streak
+    /// must be [whole](is_whole).
     pub fn settle(
         &mut self,
         mut result: TaskResult,
@@ -55,7 +68,7 @@ impl Retries<'_> {
         if !counts {
             return None;
         }
-        let lease = self.tasks.release(task);
+        let lease = self.tasks.release_alike(task, result.exit.count());
         if result.exit.ending == Ending::Returned
             && lease.as_ref().is_some_and(|lease| lease.is_unwanted)
         {
@@ -86,14 +99,16 @@ impl Retries<'_> {
             Ending::Stopped | Ending::Lost => false,
             _ => {
                 let is_final = ending.is_success() || history.failures >= job.spec.options.retries;
-                self.predictor.observe(job.spec.kind_of(task.ordinal), class, result.exit.ran);
-                is_reading_due = self.tasks.on_run(task, result.exit.ran, was_at_full_charge);
+                for _ in 0..result.exit.count().min(OBSERVED_MAX) {
+                    self.predictor.observe(job.spec.kind_of(task.ordinal), class, result.exit.ran);
+                }
+                is_reading_due = self.tasks.on_runs(&result, was_at_full_charge);
                 is_final
             }
         };
 
         if is_final {
-            self.tasks.update(task.job, |job| job.close(task.ordinal));
+            self.tasks.update(task.job, |job| job.close_all(result.ordinals()));
             if is_reading_due {
                 self.take_reading(task, now);
             }

@@ -7,9 +7,9 @@ use std::time::Duration;
 use dunlin_protocol::{AttemptId, Ending, JobId, TaskResult, Time};
 
 /// A node is suspected once it has failed this many tasks in a row.
-const STREAK_TASKS: u32 = 16;
+const SUSPECT_TASKS: u32 = 16;
 /// Those must come from this many deals, since one deal may be a bad stretch of a sweep.
-const STREAK_DEALS: u32 = 4;
+const SUSPECT_DEALS: u32 = 4;
 /// How long a first quarantine lasts. Each further one with no success between lasts twice as long.
 const FIRST_QUARANTINE: Duration = Duration::from_secs(30);
 const DOUBLINGS_MAX: u32 = 5;
@@ -17,7 +17,7 @@ const DOUBLINGS_MAX: u32 = 5;
 /// How a node's tasks have lately ended.
 #[derive(Debug, Default)]
 pub(super) struct TrackRecord {
-    streak: Option<Streak>,
+    failures: Option<Failures>,
     last_failure: Option<Time>,
     last_success: Option<(Time, JobId)>,
     /// How many quarantines it has had since its last success.
@@ -27,7 +27,7 @@ pub(super) struct TrackRecord {
 
 /// Failures with no success between them.
 #[derive(Clone, Copy, Debug)]
-struct Streak {
+struct Failures {
     began: Time,
     tasks: u32,
     deals: u32,
@@ -37,25 +37,27 @@ struct Streak {
 impl TrackRecord {
     pub fn observe(&mut self, TaskResult { task, attempt, exit, .. }: &TaskResult, now: Time) {
         if exit.ending.is_success() {
-            self.streak = None;
+            self.failures = None;
             self.last_success = Some((now, task.job));
             self.quarantines = 0;
         } else if exit.ending.is_failure() || matches!(exit.ending, Ending::Unstartable(_)) {
             self.last_failure = Some(now);
-            let fresh = Streak { began: now, tasks: 0, deals: 0, last_deal: AttemptId::default() };
-            let streak = self.streak.get_or_insert(fresh);
-            streak.tasks = streak.tasks.saturating_add(1);
-            if *attempt > streak.last_deal {
-                streak.deals = streak.deals.saturating_add(1);
-                streak.last_deal = *attempt;
+            let fresh =
+                Failures { began: now, tasks: 0, deals: 0, last_deal: AttemptId::default() };
+            let failures = self.failures.get_or_insert(fresh);
+            failures.tasks = failures.tasks.saturating_add(1);
+            if *attempt > failures.last_deal {
+                failures.deals = failures.deals.saturating_add(1);
+                failures.last_deal = *attempt;
             }
         }
     }
 
     /// When its failures began, if they are enough to suspect the node.
     pub fn suspect_since(&self) -> Option<Time> {
-        let streak = self.streak?;
-        (streak.tasks >= STREAK_TASKS && streak.deals >= STREAK_DEALS).then_some(streak.began)
+        let failures = self.failures?;
+        (failures.tasks >= SUSPECT_TASKS && failures.deals >= SUSPECT_DEALS)
+            .then_some(failures.began)
     }
 
     pub fn has_failed_since(&self, since: Time) -> bool {
@@ -71,7 +73,7 @@ impl TrackRecord {
         self.quarantined_until =
             now + FIRST_QUARANTINE * (1 << self.quarantines.min(DOUBLINGS_MAX));
         self.quarantines += 1;
-        self.streak = None;
+        self.failures = None;
     }
 
     pub fn is_quarantined(&self, now: Time) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::mem;
+use std::ops::Range;
 
 use dunlin_protocol::message::Order;
 use dunlin_protocol::{NodeId, TaskId, TaskResult, Time};
@@ -19,8 +20,8 @@ pub(crate) struct Commit<C> {
 
 #[derive(Debug)]
 pub(crate) enum AfterWrite<C> {
-    /// Tell a node that its results are recorded, up to this count.
-    Acknowledge(NodeId, u64),
+    /// Tell a node that its results with these numbers are recorded.
+    Acknowledge(NodeId, Range<u64>),
     Send(NodeId, Box<Order>),
     Reply(C, ReplyWith),
     ResumeCompaction,
@@ -35,7 +36,7 @@ pub(super) struct CommitQueue<C> {
     /// The tasks of cancelled jobs whose results are waiting or being written.
     late: BTreeSet<TaskId>,
     /// What is waiting may wait until then for something to share its write.
-    lingers_until: Option<Time>,
+    lingers_until: Time,
 }
 
 impl<C> Commit<C> {
@@ -52,7 +53,7 @@ impl<C> Default for CommitQueue<C> {
             writing: Vec::new(),
             writing_since: None,
             late: BTreeSet::new(),
-            lingers_until: None,
+            lingers_until: Time::ZERO,
         }
     }
 }
@@ -61,17 +62,22 @@ impl<C> CommitQueue<C> {
     pub fn push(&mut self, commit: Commit<C>) {
         self.waiting_bytes += commit.bytes();
         self.waiting.push_back(commit);
-        self.lingers_until = None;
+        self.lingers_until = Time::ZERO;
     }
 
     /// Puts off the write of what is waiting, until this time or until anything else is queued.
     pub fn linger(&mut self, until: Time) {
-        self.lingers_until = Some(until);
+        self.lingers_until = until;
+    }
+
+    /// By when what is waiting is to be written. That is never if nothing is.
+    pub fn due(&self) -> Time {
+        if self.waiting.is_empty() { Time::MAX } else { self.lingers_until }
     }
 
     /// When a write that was put off is due.
     pub fn next_deadline(&self) -> Time {
-        self.lingers_until.filter(|_| !self.is_writing()).unwrap_or(Time::MAX)
+        if self.is_writing() || self.lingers_until == Time::ZERO { Time::MAX } else { self.due() }
     }
 
     /// Queues the result of a task whose job is cancelled, unless it is queued already. Its node
@@ -97,13 +103,14 @@ impl<C> CommitQueue<C> {
 
     /// Takes an acknowledgement that needs no write, because no record is ahead of it. That happens
     /// when a node resends results that are already stored.
-    pub fn pop_acknowledgement(&mut self) -> Option<(NodeId, u64)> {
+    pub fn pop_acknowledgement(&mut self) -> Option<(NodeId, Range<u64>)> {
         match self.waiting.front() {
-            Some(&Commit { record: None, then: Some(AfterWrite::Acknowledge(node, through)) })
+            Some(Commit { record: None, then: Some(AfterWrite::Acknowledge(node, numbers)) })
                 if !self.is_writing() =>
             {
+                let acknowledgement = (*node, numbers.clone());
                 self.waiting.pop_front();
-                Some((node, through))
+                Some(acknowledgement)
             }
             _ => None,
         }
@@ -112,10 +119,10 @@ impl<C> CommitQueue<C> {
     /// Begins a write of the waiting records, up to about `bytes`. So a large submission gets an
     /// entry to itself, and looking up a result never means reading one.
     pub fn begin_write(&mut self, bytes: usize, now: Time) -> Option<Vec<Record>> {
-        self.lingers_until.take_if(|until| *until <= now);
-        if self.waiting.is_empty() || self.lingers_until.is_some() {
+        if now < self.due() {
             return None;
         }
+        self.lingers_until = Time::ZERO;
         let mut filled = 0;
         while let Some(size) = self.waiting.front().map(Commit::bytes) {
             if filled > 0 && size > 0 && filled + size > bytes {

@@ -1,6 +1,6 @@
 //! What to write next: compaction's records, the queued ones, or an empty entry that renews the term.
 
-use std::time::Duration;
+use std::ops::Range;
 
 use dunlin_protocol::{NodeId, Position, TaskResult, Time};
 
@@ -13,9 +13,6 @@ use crate::ledger::Ledger;
 use crate::requests::JournalLoad;
 use crate::settings::Settings;
 use crate::stored::{Entry, Record};
-
-/// A client that makes one call after another sends the next well within this time.
-const LINGER: Duration = Duration::from_millis(3);
 
 /// The controller's end of the journal. Every write goes through it, one at a time.
 #[derive(Debug)]
@@ -86,7 +83,7 @@ impl<C> Journal<C> {
         self.queue.push(Commit { record: Some(record), then: None });
     }
 
-    pub fn record_all(&mut self, records: Vec<Record>) {
+    pub fn record_all(&mut self, records: impl IntoIterator<Item = Record>) {
         for record in records {
             self.record(record);
         }
@@ -112,9 +109,14 @@ impl<C> Journal<C> {
         self.queue.push(Commit { record: None, then: Some(then) });
     }
 
-    /// Has the queued records wait a moment for others, because nobody is waiting for them.
-    pub fn linger(&mut self, now: Time) {
-        self.queue.linger(now + LINGER);
+    /// By when the queued records are to be written. That is never if there are none.
+    pub fn due(&self) -> Time {
+        self.queue.due()
+    }
+
+    /// Has the queued records wait for others until this time, because nobody is waiting for them.
+    pub fn linger(&mut self, until: Time) {
+        self.queue.linger(until);
     }
 
     /// Returns [`Time::MAX`] unless records are lingering.
@@ -123,7 +125,7 @@ impl<C> Journal<C> {
     }
 
     /// Takes an acknowledgement of a node's results that need not wait for a write.
-    pub fn pop_acknowledgement(&mut self) -> Option<(NodeId, u64)> {
+    pub fn pop_acknowledgement(&mut self) -> Option<(NodeId, Range<u64>)> {
         self.queue.pop_acknowledgement()
     }
 

@@ -70,7 +70,7 @@ impl<'a> Retained<'a> {
 
     /// When the oldest job that is kept was submitted.
     pub fn first_submitted(self) -> Option<Time> {
-        let live = self.jobs.live_jobs().take(1).map(|(_, job)| job.submitted);
+        let live = self.jobs.live_jobs().map(|(_, job)| job.submitted);
         live.chain(self.segments().map(|segment| segment.first_submitted)).min()
     }
 

@@ -1,6 +1,7 @@
 //! Applying the journal's records. Replaying them after a restart and following them live are the
 //! same code, so a successor comes to the same state as its predecessor.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ const JOBS_PER_MESSAGE: u64 = 10_000;
 /// More jobs than can have been stored since the journal's high-water mark was last written.
 const JOBS_UNMARKED: u64 = 1_000_000;
 
-/// It changes only by applying records that are on disk.
+/// It changes only by applying records that are on disk, and those of jobs with a head start.
 #[derive(Debug, Default)]
 pub struct Ledger {
     cluster: ClusterState,
@@ -37,6 +38,7 @@ pub struct Ledger {
 pub(crate) enum Change {
     None,
     JobAdded(JobId),
+    Reserved(RangeInclusive<u64>),
     /// The submission's key already belongs to this job.
     JobRepeated(JobId),
     /// The job got its first result in this entry.
@@ -141,14 +143,15 @@ impl Ledger {
         claim.ordinals.clone().all(|ordinal| cleared(ordinal) == Some((claim.attempt, node)))
     }
 
-    /// The task that this record would close, if it is still open.
-    pub(crate) fn task_closed_by(&self, record: &Record) -> Option<TaskId> {
-        let task = match record {
-            Record::Finished(result) => result.task,
-            Record::Withdrawn(task) => *task,
-            _ => return None,
+    /// The tasks that this record would close, of those that are still open.
+    pub(crate) fn tasks_closed_by(&self, record: &Record) -> Vec<TaskId> {
+        let (job, ordinals) = match record {
+            Record::Finished(result) => (result.task.job, result.ordinals()),
+            Record::Withdrawn(task) => (task.job, task.ordinal..task.ordinal + 1),
+            _ => return Vec::new(),
         };
-        self.jobs.get_live(task.job)?.is_open(task.ordinal).then_some(task)
+        let Some(stored) = self.jobs.get_live(job) else { return Vec::new() };
+        ordinals.filter(|it| stored.is_open(*it)).map(|ordinal| TaskId { job, ordinal }).collect()
     }
 
     /// Replaces [`JobId::LAST`] with the latest listed job, if there is one.
@@ -222,6 +225,20 @@ impl Ledger {
             }
 
             Record::Submitted(spec) => return self.add_job(spec, at),
+            Record::Reserved(count) => {
+                let ids = self.cluster.last_job.0 + 1..=self.cluster.last_job.0 + count;
+                self.cluster.last_job.0 += count;
+                self.cluster.reserved.extend(ids.clone().map(JobId));
+                return Ok(Change::Reserved(ids));
+            }
+            Record::Unreserved(last) => self.cluster.reserved.retain(|id| *id > last),
+            Record::HeadStart(id, epoch, spec) => {
+                self.cluster.reserved.remove(&id);
+                if self.jobs.get(id).is_none() {
+                    self.jobs.insert_live(id, Arc::new(Job::new(spec, epoch, at)));
+                    return Ok(Change::JobAdded(id));
+                }
+            }
             Record::Started(task, attempt, node) => {
                 self.jobs.update(task.job, at, |job| job.start(task.ordinal, attempt, node));
             }

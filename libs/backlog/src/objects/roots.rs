@@ -42,7 +42,9 @@ impl Roots {
         }
         for record in unstored {
             match record {
-                Record::Submitted(spec) => roots.add_inputs(spec.objects()),
+                Record::Submitted(spec) | Record::HeadStart(.., spec) => {
+                    roots.add_inputs(spec.objects())
+                }
                 Record::Finished(result) => roots.add_inputs(result.exit.objects()),
                 _ => {}
             }

@@ -39,13 +39,13 @@ impl RecentActivity {
         }
     }
 
-    pub fn observe(&mut self, TaskResult { wait, path, node, .. }: &TaskResult) {
+    pub fn observe(&mut self, TaskResult { wait, path, node, exit, .. }: &TaskResult) {
         let bucket = ((wait.as_secs_f32() * 1e6).log2() * BUCKETS_PER_DOUBLING).round() as u8;
-        self.waits[usize::from(bucket)] += 1;
+        self.waits[usize::from(bucket)] += exit.count();
         for (index, step) in path.iter().enumerate() {
             let next = path.get(index + 1).map_or(*node, |next| next.node);
             if step.node != next {
-                *self.moves.entry((step.node, next)).or_default() += 1;
+                *self.moves.entry((step.node, next)).or_default() += exit.count();
             }
         }
     }

@@ -43,7 +43,9 @@ pub(super) struct JobsView<'a, C> {
 impl<C> JobsView<'_, C> {
     pub fn submitted(&self, id: JobId) -> Submitted {
         let deadline = deadline_view(id, &self.reasons);
-        Submitted::Stored { job: JobRef(id), reason: self.reasons.of_job(id), deadline }
+        let is_transient = self.ledger.jobs().get(id).is_some_and(|it| it.spec.options.transient);
+        let epoch = is_transient.then(|| self.ledger.epoch());
+        Submitted::Stored { job: JobRef(id), reason: self.reasons.of_job(id), deadline, epoch }
     }
 
     pub fn status(&self, id: JobId) -> Result<PartialStatus, ApiError> {
@@ -149,8 +151,7 @@ impl<C> JobsView<'_, C> {
         let has_last_entry = retry.is_none() && entries.len() <= ENTRIES_PER_PAGE;
         let mut early = Vec::new();
         if has_last_entry {
-            let results = early_results(job, self.ledger, self.reasons.journal, self.now);
-            early.extend(results.into_iter().cloned());
+            early = early_results(job, self.ledger, self.reasons.journal, self.now);
         }
         Ok(ResultPage {
             job,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use dunlin_protocol::api::{ApiError, ErrorCode, SetGroup, SetNode, Withdraw};
 use dunlin_protocol::message::Publish;
-use dunlin_protocol::{Body, Call, JobId, JobSpec, ModelVersion, ObjectId, Pool, limits};
+use dunlin_protocol::{Body, Call, Epoch, JobId, JobSpec, ModelVersion, ObjectId, Pool, limits};
 
 use super::callers::{ReplyWith, Wait};
 use super::request::{ObjectRequest, Query, Request};
@@ -41,6 +41,10 @@ pub(crate) enum Admitted {
     Wait(Wait),
     /// Write the record, and reply once it is stored.
     Write(Record, ReplyWith),
+    /// A new job that names an epoch, and so may have a head start, or may have had one.
+    SubmitTo(Epoch, Arc<JobSpec>),
+    /// The job exists, but may not be stored yet.
+    Repeat(JobId),
     /// Only the fleet knows whether the node exists.
     SetNode(SetNode),
     /// Only the dispatcher knows which tasks have not started.
@@ -73,6 +77,11 @@ impl Admission<'_> {
             Request::Release(tasks) => write(Record::Released(tasks), Query::Done),
             Request::Query(query) => Admitted::Reply(query),
             Request::Submit { spec, wait } => self.submit(*spec, wait)?,
+            Request::SubmitTo(epoch, spec) => match self.submit(*spec, None)? {
+                Admitted::Write(Record::Submitted(spec), _) => Admitted::SubmitTo(epoch, spec),
+                Admitted::Reply(Query::Submitted(job)) => Admitted::Repeat(job),
+                other => other,
+            },
             Request::Retry(retry) => {
                 let spec = RetryChain::of(retry.job.0, self.ledger)?.retry(retry, self.ledger)?;
                 self.submit(spec, None)?

@@ -51,8 +51,9 @@ impl Wait {
         Self { job, entries_seen: Some(entries_seen), timeout }
     }
 
-    pub fn job(&self) -> JobId {
-        self.job
+    /// The job, if the caller waits for its results.
+    pub fn collected_job(&self) -> Option<JobId> {
+        self.entries_seen.map(|_| self.job)
     }
 
     fn query(&self) -> Query {
@@ -120,11 +121,12 @@ impl<C> Callers<C> {
         self.reply(caller, Ok(query));
     }
 
-    /// Returns whether anybody was waiting for them.
-    pub fn on_results(&mut self, job: JobId) -> bool {
-        let due_before = self.due.len();
+    pub fn await_results_of(&self, job: JobId) -> bool {
+        self.for_results.contains(job)
+    }
+
+    pub fn on_results(&mut self, job: JobId) {
         self.due.extend(self.for_results.take(job).map(into_reply));
-        self.due.len() > due_before
     }
 
     pub fn on_end(&mut self, job: JobId) {

@@ -13,3 +13,4 @@ pub(crate) use self::callers::{Callers, ReplyWith};
 pub(crate) use self::dependencies::Dependencies;
 pub(crate) use self::nesting::Children;
 pub use self::request::{ObjectRequest, Query, Request};
+pub(crate) use self::waiters::Waiters;

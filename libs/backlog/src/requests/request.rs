@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dunlin_protocol::api::{self, SetGroup, SetNode};
 use dunlin_protocol::message::Publish;
-use dunlin_protocol::{JobId, JobSpec, ModelVersion, ObjectId, Policy, Pool, TaskId};
+use dunlin_protocol::{Epoch, JobId, JobSpec, ModelVersion, ObjectId, Policy, Pool, TaskId};
 
 #[derive(Debug)]
 pub enum Request {
@@ -14,6 +14,8 @@ pub enum Request {
         spec: Box<JobSpec>,
         wait: Option<Duration>,
     },
+    /// A transient job whose submitter takes the controller of this epoch to be in charge.
+    SubmitTo(Epoch, Box<JobSpec>),
     Retry(api::Retry),
     /// Replies with the job's status once the job is over, or after this timeout.
     Wait(JobId, Duration),

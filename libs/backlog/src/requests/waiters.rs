@@ -1,11 +1,12 @@
 //! Waiters, which can be found by their job and by their deadline.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use dunlin_protocol::{JobId, Time};
 
 #[derive(Debug)]
-pub(super) struct Waiters<T> {
+pub(crate) struct Waiters<T> {
     by_job: BTreeMap<WaiterId, (Time, T)>,
     by_deadline: BTreeSet<(Time, WaiterId)>,
     added: u64,
@@ -15,6 +16,12 @@ pub(super) struct Waiters<T> {
 struct WaiterId {
     job: JobId,
     serial: u64,
+}
+
+impl WaiterId {
+    fn all_of(job: JobId) -> RangeInclusive<Self> {
+        Self { job, serial: 0 }..=Self { job, serial: u64::MAX }
+    }
 }
 
 impl<T> Default for Waiters<T> {
@@ -31,13 +38,18 @@ impl<T> Waiters<T> {
         self.by_deadline.insert((deadline, id));
     }
 
+    pub fn contains(&self, job: JobId) -> bool {
+        self.by_job.range(WaiterId::all_of(job)).next().is_some()
+    }
+
     /// Removes all that wait for this job, in the order in which they came.
     pub fn take(&mut self, job: JobId) -> impl Iterator<Item = T> {
-        let ids = WaiterId { job, serial: 0 }..=WaiterId { job, serial: u64::MAX };
-        self.by_job.extract_if(ids, |_, _| true).map(|(id, (deadline, waiter))| {
-            self.by_deadline.remove(&(deadline, id));
-            waiter
-        })
+        self.by_job.extract_if(WaiterId::all_of(job), |_, _| true).map(
+            |(id, (deadline, waiter))| {
+                self.by_deadline.remove(&(deadline, id));
+                waiter
+            },
+        )
     }
 
     pub fn pop_expired(&mut self, now: Time) -> Option<T> {

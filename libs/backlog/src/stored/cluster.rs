@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dunlin_protocol::api::SetGroup;
+use dunlin_protocol::message::Order;
 use dunlin_protocol::{Epoch, JobId, NodeId, Policy, Pool, Position, Time};
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +30,9 @@ pub(crate) struct ClusterState {
     pub pools_revision: u64,
     /// The positions at which the journal was found to have lost entries.
     pub damage: BTreeSet<Position>,
+    /// The ids that are set aside for jobs with a head start, and that no job has yet.
+    #[serde(default)]
+    pub reserved: BTreeSet<JobId>,
 }
 
 /// The groups for which an operator has set a weight or a cap, by name.
@@ -77,6 +81,14 @@ impl ClusterState {
     pub fn remove_pool(&mut self, name: &str, at: Time) {
         self.next_pools_revision(at);
         self.pools.remove(name);
+    }
+
+    /// The order that gives a node the named pools.
+    pub fn pools_order(&self) -> Order {
+        Order::Pools {
+            revision: self.pools_revision,
+            pools: self.pools.values().cloned().collect(),
+        }
     }
 
     /// A revision is at least the date in seconds, so it rises even if the journal is restored from

@@ -37,7 +37,7 @@ frozen_structs! {
         catalogue: Catalogue,
         pools: BTreeMap<String, Shared<Pool>>,
         pools_revision: u64,
-    } => { damage: BTreeSet::new() }
+    } => { damage: BTreeSet::new(), reserved: BTreeSet::new() }
 
     struct Share => cluster::Share { weight: f32, max_cpus: Option<f64> }
 

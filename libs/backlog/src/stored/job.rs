@@ -169,10 +169,11 @@ impl Job {
         self.results.failures(first)
     }
 
-    /// Gives a task its final result, unless it has one. A result that comes after the job was
-    /// cancelled is kept only for its output.
+    /// Gives each of the result's tasks its final state, unless it has one. A result that comes after
+    /// the job was cancelled is kept only for its output.
     pub(crate) fn finish(&mut self, result: &TaskResult, position: Position) {
-        if !self.is_open(result.task.ordinal) {
+        let open: Vec<_> = result.ordinals().filter(|ordinal| self.is_open(*ordinal)).collect();
+        if open.is_empty() {
             return;
         }
         let (state, count) = match &result.exit.ending {
@@ -181,7 +182,7 @@ impl Job {
             Ending::Lost => (TaskState::Lost, &mut self.lost),
             _ => (TaskState::Failed, &mut self.failed),
         };
-        *count += 1;
+        *count += open.len() as u32;
         if self.entries.last() != Some(&position) {
             self.entries.push(position);
             self.result_bytes += ENTRY_BYTES;
@@ -196,7 +197,9 @@ impl Job {
             let durable = result.exit.durable_objects(self.spec.stores_values());
             self.artifact_bytes += durable.map(ObjectId::length).sum::<u64>();
         }
-        self.close(result.task.ordinal, state, Some(self.entries.len() - 1));
+        for ordinal in open {
+            self.close(ordinal, state, Some(self.entries.len() - 1));
+        }
         if matches!(state, TaskState::Failed | TaskState::Lost) {
             self.withdraw_dependents(result.task.ordinal);
             if self.left() > 0

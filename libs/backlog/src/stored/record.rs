@@ -37,9 +37,15 @@ pub enum Record {
     Drained(String, bool),
     /// Creates the next job, unless one with the same key exists.
     Submitted(Arc<JobSpec>),
+    /// Sets this many of the next ids aside for jobs with a head start.
+    Reserved(u64),
+    /// The reserved ids up to this one will never be used.
+    Unreserved(JobId),
+    /// Creates a job that has had a head start, and was submitted in this epoch, unless the job exists.
+    HeadStart(JobId, Epoch, Arc<JobSpec>),
     /// A guarded task may start on this node.
     Started(TaskId, AttemptId, NodeId),
-    /// A task's final result.
+    /// A task's final result, or those of a streak of tasks.
     Finished(TaskResult),
     /// The result of an attempt after which the task waits to be dealt again.
     Retried(TaskResult),
@@ -109,7 +115,7 @@ impl Record {
     /// Roughly its encoded size.
     pub(crate) fn bytes(&self) -> usize {
         match self {
-            Self::Submitted(spec) => spec.bytes(),
+            Self::Submitted(spec) | Self::HeadStart(.., spec) => spec.bytes(),
             Self::Finished(result) | Self::Retried(result) => result.bytes(),
             Self::Released(tasks) => 16 * tasks.len(),
             Self::PoolSet(pool) => 128 + pool.worker.bytes(),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin_protocol::{Body, JobId, JobSpec, Policy, PoolId, Resources, TaskId, Time};
+use dunlin_protocol::{Body, HeadStart, JobId, JobSpec, Policy, PoolId, Resources, TaskId, Time};
 use rangemap::RangeSet;
 
 use super::attempts::AttemptLog;
@@ -38,6 +38,8 @@ pub(crate) struct ActiveJob {
     pub awaited: Option<JobId>,
     /// It was inherited from a predecessor, and nodes are still claiming its tasks.
     pub is_inherited: bool,
+    /// It is set for a job that may be dealt before it is stored.
+    pub head_start: Option<Arc<HeadStart>>,
     pub attempts: AttemptLog,
 
     pub(super) is_delayed: bool,
@@ -121,6 +123,7 @@ impl ActiveJob {
             quota: Quota::Ample,
             awaited: stored.awaits.first().copied(),
             is_inherited: false,
+            head_start: None,
             attempts: AttemptLog::new(stored.epoch),
             is_delayed: !spec.options.delay.is_zero(),
             pause: None,
@@ -307,13 +310,20 @@ impl ActiveJob {
 
     /// Forgets a task that is not leased and has its final result.
     pub fn close(&mut self, ordinal: u32) {
-        self.dequeue(ordinal..ordinal + 1);
-        if let Some(count) = self.parents_left.get_mut(ordinal as usize) {
-            *count = 0;
+        self.close_all(ordinal..ordinal + 1);
+    }
+
+    /// The same for several tasks of one lane.
+    pub fn close_all(&mut self, ordinals: Range<u32>) {
+        self.dequeue(ordinals.clone());
+        for ordinal in ordinals {
+            if let Some(count) = self.parents_left.get_mut(ordinal as usize) {
+                *count = 0;
+            }
+            self.unfinished -= 1;
+            self.progress.on_closed(ordinal);
+            self.attempts.forget(ordinal);
         }
-        self.unfinished -= 1;
-        self.progress.on_closed(ordinal);
-        self.attempts.forget(ordinal);
     }
 
     /// Takes back a task that was closed, and must run again.

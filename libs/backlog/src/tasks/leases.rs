@@ -135,6 +135,15 @@ impl LeaseTable {
         self.leases.range(tasks).map(|(task, lease)| (*task, lease))
     }
 
+    /// Whether each of these tasks is leased to this attempt, and all take the same room.
+    pub fn are_alike(&self, tasks: Range<TaskId>, attempt: AttemptId) -> bool {
+        let Some(first) = self.get(tasks.start) else { return false };
+        let room = |it: &Lease| (it.charge, it.dealt, it.expected_end, it.is_node_silent);
+        let count = (tasks.end.ordinal - tasks.start.ordinal) as usize;
+        let leases = self.leases.range(tasks).map(|(_, lease)| lease);
+        leases.filter(|it| it.attempt == attempt && room(it) == room(first)).count() == count
+    }
+
     /// The node of each task of this job that is running.
     pub fn running(&self, job: JobId) -> impl Iterator<Item = NodeId> {
         self.of_job(job).filter(|(_, lease)| lease.has_started).map(|(_, lease)| lease.holder)
@@ -166,19 +175,27 @@ impl LeaseTable {
             let millicpus = ordinals.len() as u64 * template.needs.millicpus;
             lease.expected_end = Some(self.occupancy.book(millicpus, expected, lease.dealt));
         }
+        self.window.book(template, lease.charge, ordinals.len() as u32);
         for ordinal in ordinals {
-            self.window.book(template, lease.charge);
             self.leases.insert(TaskId { job, ordinal }, lease.clone());
         }
     }
 
-    pub(super) fn remove(&mut self, task: TaskId, template: &Template) -> Option<Lease> {
-        let lease = self.leases.remove(&task)?;
+    /// Ends the leases of `count` tasks from `first` on, which must be [alike](Self::are_alike).
+    pub(super) fn remove(
+        &mut self,
+        first: TaskId,
+        count: u32,
+        template: &Template,
+    ) -> Option<Lease> {
+        let lease = self.leases.remove(&first)?;
+        let end = TaskId { ordinal: first.ordinal + count, ..first };
+        self.leases.extract_if(first..end, |_, _| true).for_each(drop);
         if !lease.is_node_silent {
-            self.window.release(template, lease.charge);
+            self.window.release(template, lease.charge, count);
         }
         if let Some(end) = lease.expected_end {
-            self.occupancy.release(template.needs.millicpus, end);
+            self.occupancy.release(u64::from(count) * template.needs.millicpus, end);
         }
         Some(lease)
     }
@@ -195,7 +212,7 @@ impl LeaseTable {
     ) -> Option<Duration> {
         let lease = self.leases.get_mut(&task)?;
         if mem::take(&mut lease.is_node_silent) {
-            self.window.book(template, lease.charge);
+            self.window.book(template, lease.charge, 1);
         }
         lease.attempt = claim.attempt;
         lease.moves = claim.moves;
@@ -216,10 +233,10 @@ impl LeaseTable {
     ) -> Option<(Usage, Usage)> {
         let lease = self.leases.get_mut(&task).filter(|lease| lease.is_lending != is_lending)?;
         let before = lease.usage(&template.needs);
-        self.window.release(template, lease.charge);
+        self.window.release(template, lease.charge, 1);
         lease.is_lending = is_lending;
         lease.charge = if is_lending { 0 } else { FULL_CHARGE };
-        self.window.book(template, lease.charge);
+        self.window.book(template, lease.charge, 1);
         Some((before, lease.usage(&template.needs)))
     }
 
@@ -241,7 +258,7 @@ impl LeaseTable {
         if let Some(lease) = self.leases.get_mut(&task)
             && !mem::replace(&mut lease.is_node_silent, true)
         {
-            self.window.release(template, lease.charge);
+            self.window.release(template, lease.charge, 1);
         }
     }
 }

@@ -154,10 +154,10 @@ impl JobProgress {
         self.cohort_mut(ordinal).dealt += time.as_nanos();
     }
 
-    pub(super) fn on_released(&mut self, ordinal: u32, dealt: Time) {
-        let cohort = self.cohort_mut(ordinal);
-        cohort.leased -= 1;
-        cohort.dealt -= u128::from(dealt.as_nanos());
+    pub(super) fn on_released(&mut self, first: u32, count: u32, dealt: Time) {
+        let cohort = self.cohort_mut(first);
+        cohort.leased -= count;
+        cohort.dealt -= u128::from(count) * u128::from(dealt.as_nanos());
     }
 
     pub(super) fn on_closed(&mut self, ordinal: u32) {

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use dunlin_protocol::message::{Claim, Progress};
-use dunlin_protocol::{JobId, NodeId, Resources, TaskId, Time};
+use dunlin_protocol::{JobId, NodeId, Resources, TaskId, TaskResult, Time};
 use rustc_hash::FxHashMap;
 
 use super::active_job::ActiveJob;
@@ -240,14 +240,16 @@ impl TaskTable {
         &mut self.jobs.get_mut(&id).expect("the job is active").progress
     }
 
-    /// Takes note of a run of a task, in its job's progress and its group's use of the cluster. Returns
+    /// Takes note of a result's runs, in its job's progress and its group's use of the cluster. Returns
     /// whether a reading of the job's progress is due.
-    pub fn on_run(&mut self, task: TaskId, ran: Duration, was_at_full_charge: bool) -> bool {
+    pub fn on_runs(&mut self, result: &TaskResult, was_at_full_charge: bool) -> bool {
+        let (task, ran, count) = (result.task, result.exit.ran, result.exit.count());
         let job = self.jobs.get_mut(&task.job).expect("the job is active");
         let cpus = job.needs_of(task.ordinal).cpus();
-        let uncounted = if was_at_full_charge { 0.0 } else { cpus * ran.as_secs_f64() };
+        let uncounted = if was_at_full_charge { 0.0 } else { cpus * (ran * count).as_secs_f64() };
         self.queue.observe(&job.spec.options.group, ran, uncounted);
-        job.progress.on_run(task.ordinal, ran, cpus, job.spec.inputs.count())
+        let tasks = job.spec.inputs.count();
+        result.ordinals().fold(false, |_, ordinal| job.progress.on_run(ordinal, ran, cpus, tasks))
     }
 
     /// Takes a job out of the queue for a moment.
@@ -310,14 +312,19 @@ impl TaskTable {
 
     /// Ends the task's lease, if it has one. The caller must then close it or put it back.
     pub fn release(&mut self, task: TaskId) -> Option<Lease> {
+        self.release_alike(task, 1)
+    }
+
+    /// The same for `count` tasks from `task` on, whose leases are [alike](LeaseTable::are_alike).
+    pub fn release_alike(&mut self, task: TaskId, count: u32) -> Option<Lease> {
         let template = self.jobs.get(&task.job)?.spec.template_of(task.ordinal);
-        let lease = self.leases.remove(task, template)?;
+        let lease = self.leases.remove(task, count, template)?;
         let usage = lease.usage(&template.needs);
         self.update(task.job, |job| {
-            job.leased -= 1;
-            job.usage.all -= usage.all;
-            job.usage.steady -= usage.steady;
-            job.progress.on_released(task.ordinal, lease.dealt);
+            job.leased -= count;
+            job.usage.all -= u64::from(count) * usage.all;
+            job.usage.steady -= u64::from(count) * usage.steady;
+            job.progress.on_released(task.ordinal, count, lease.dealt);
         });
         Some(lease)
     }

@@ -144,20 +144,30 @@ impl Window {
         self.size_mut(needs).jobs -= 1;
     }
 
-    pub(super) fn book(&mut self, Template { needs, priority, .. }: &Template, charge: Charge) {
-        *self.charged.entry(*priority).or_default() += &charged(needs, charge);
-        self.dealt += needs;
+    pub(super) fn book(
+        &mut self,
+        Template { needs, priority, .. }: &Template,
+        charge: Charge,
+        count: u32,
+    ) {
+        *self.charged.entry(*priority).or_default() += &charged(needs, charge, count);
+        self.dealt += &needs.scaled(count.into());
         let size = self.size_mut(needs);
-        *size.charged.entry(*priority).or_default() += u64::from(charge);
-        size.dealt += 1;
+        *size.charged.entry(*priority).or_default() += u64::from(charge) * u64::from(count);
+        size.dealt += u64::from(count);
     }
 
-    pub(super) fn release(&mut self, Template { needs, priority, .. }: &Template, charge: Charge) {
-        reduce(&mut self.charged, *priority, |sum| *sum -= &charged(needs, charge));
-        self.dealt -= needs;
+    pub(super) fn release(
+        &mut self,
+        Template { needs, priority, .. }: &Template,
+        charge: Charge,
+        count: u32,
+    ) {
+        reduce(&mut self.charged, *priority, |sum| *sum -= &charged(needs, charge, count));
+        self.dealt -= &needs.scaled(count.into());
         let size = self.size_mut(needs);
-        reduce(&mut size.charged, *priority, |sum| *sum -= u64::from(charge));
-        size.dealt -= 1;
+        reduce(&mut size.charged, *priority, |sum| *sum -= u64::from(charge) * u64::from(count));
+        size.dealt -= u64::from(count);
     }
 
     fn room_in_cluster(&self, needs: &Resources, priority: i32, fleet: &Fleet) -> f64 {
@@ -186,6 +196,7 @@ fn reduce<T: Default + PartialEq>(
     }
 }
 
-fn charged(needs: &Resources, charge: Charge) -> Resources {
-    needs.scaled(f64::from(charge) / f64::from(FULL_CHARGE))
+/// Each task's charge is rounded by itself, so that tasks need not be released as they were booked.
+fn charged(needs: &Resources, charge: Charge, count: u32) -> Resources {
+    needs.scaled(f64::from(charge) / f64::from(FULL_CHARGE)).scaled(count.into())
 }

@@ -35,6 +35,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Told {
     Stored(JobId),
+    Returned(JobId),
     Status(JobId),
     Model,
     /// The last page of a job's results, with this many that are not stored yet.
@@ -47,6 +48,7 @@ enum Told {
 impl From<Reply> for Told {
     fn from(reply: Reply) -> Self {
         match reply {
+            Reply::Submitted(api::Submitted::Returned { job, .. }) => Self::Returned(job.0),
             Reply::Submitted(submitted) => Self::Stored(submitted.job().0),
             Reply::Status(partial) => Self::Status(partial.status.job.0),
             Reply::Model(_) => Self::Model,
@@ -293,6 +295,7 @@ impl Cluster {
                 capacity: Resources::new(self.cpus[node], 0),
                 leaving: false,
                 claims: claims.collect(),
+                unstored: self.unstored(node),
                 model: None,
                 refused: self.refused_model.clone(),
                 pools_revision: 0,
@@ -304,6 +307,16 @@ impl Cluster {
             };
             self.report(node, Vec::new(), Some(heartbeat));
         }
+    }
+
+    /// The jobs of the node's calls that any answer has asked for.
+    fn unstored(&self, node: usize) -> Vec<(JobId, Epoch, JobSpec)> {
+        let is_asked = |job| self.answers.iter().any(|answer| answer.unstored.contains(&job));
+        let held = self.held.iter().filter(|(at, task)| *at == node && is_asked(task.id.job));
+        held.filter_map(|(_, task)| {
+            task.whole_job().map(|(epoch, spec)| (task.id.job, epoch, spec))
+        })
+        .collect()
     }
 
     fn object_report(&self, node: usize) -> ObjectReport {
@@ -344,7 +357,7 @@ impl Cluster {
             room_forecast,
             last_deal,
             results,
-            results_through: 0,
+            result_numbers: 0..0,
             heartbeat,
         })));
     }

@@ -11,6 +11,7 @@ use tokio::time::sleep;
 use super::budget::MemoryBudget;
 use super::call::{Call, Recipe, Returned, Stage};
 use super::cancellation::Cancellation;
+use super::epoch::KnownEpoch;
 use super::keeper::Keeper;
 use crate::client::Client;
 use crate::collector::Failure;
@@ -37,6 +38,7 @@ pub(super) struct Lineage {
     pub client: Client,
     pub budget: MemoryBudget,
     pub keeper: Keeper,
+    pub epoch: KnownEpoch,
     commands: mpsc::UnboundedSender<Command>,
 }
 
@@ -46,6 +48,7 @@ impl Lineage {
             client,
             budget: MemoryBudget::default(),
             keeper: Keeper::default(),
+            epoch: KnownEpoch::default(),
             commands,
         })
     }

@@ -20,6 +20,7 @@ mod budget;
 mod call;
 mod cancellation;
 mod dispatcher;
+mod epoch;
 mod handle;
 mod keeper;
 mod lineage;

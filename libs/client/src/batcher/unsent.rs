@@ -5,7 +5,7 @@ use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
 
-use dunlin_protocol::api::{JobRef, Submit};
+use dunlin_protocol::api::{Data, JobRef, Submit, Submitted};
 use dunlin_protocol::{ObjectId, TaskId, wire};
 use tokio::sync::{Mutex, MutexGuard, mpsc};
 use tokio::time::sleep;
@@ -17,7 +17,7 @@ use super::cancellation::Cancellation;
 use super::outbox::Outbox;
 use super::stored::StoredBatch;
 use super::target::Target;
-use crate::collector::Failure;
+use crate::collector::{Ended, Failure};
 use crate::error::{Error, FULL_BACKOFF};
 
 /// This leaves room in one message for the rest of the submission.
@@ -113,7 +113,7 @@ impl UnsentBatch {
     }
 
     /// Stores the calls as one job. Returns `None` if they have all been settled instead, because
-    /// they were cancelled or could not be stored.
+    /// they were cancelled, could not be stored or have returned already.
     ///
     /// Batches that find the cluster full queue for `retry_turn`, and only its holder keeps asking.
     pub async fn store(mut self, retry_turn: &Mutex<()>, outbox: &Outbox) -> Option<StoredBatch> {
@@ -160,7 +160,7 @@ impl UnsentBatch {
         None
     }
 
-    /// First settles each call whose arguments cannot be had. Returns `None` if that leaves none.
+    /// First settles each call whose arguments cannot be had. Returns `None` if no call is left.
     async fn try_to_store(&mut self, outbox: &Outbox) -> Result<Option<JobRef>, Error> {
         let client = &outbox.lineage.client;
         let mut encoder = Encoder::new(client.objects());
@@ -182,10 +182,22 @@ impl UnsentBatch {
         if payloads.is_empty() {
             return Ok(None);
         }
+        let epoch = outbox.lineage.epoch.get().filter(|_| payloads.len() == 1);
         let submit = self.target.submission(payloads, client.objects(), &mut encoder.shared)?;
-        let submitting = client.submit(Submit { transient: true, ..submit });
+        let submitting = client.submit(Submit { transient: true, epoch, ..submit });
         let submitted =
             client.objects().offer_then(encoder.single, encoder.shared, submitting).await?;
+        match submitted {
+            Submitted::Returned { job, value: Data(value) } => {
+                outbox.lineage.epoch.confirm(epoch);
+                let call = self.calls.pop().expect("the job has one call");
+                call.state().task = Some(TaskId { job: job.0, ordinal: 0 });
+                outbox.settle([(call, Ended::With(Ok(value)))]);
+                return Ok(None);
+            }
+            Submitted::Stored { epoch, .. } => outbox.lineage.epoch.confirm(epoch),
+            Submitted::Awaited(_) => {}
+        }
         Ok(Some(submitted.job()))
     }
 

@@ -6,7 +6,7 @@ use std::mem;
 use std::time::Duration;
 
 use dunlin_objects::Unfiled;
-use dunlin_protocol::{Ending, Exit, Run, RunId, Stream, Timing, Value, limits};
+use dunlin_protocol::{Ending, Exit, Run, RunId, Streak, Stream, Timing, Value, limits};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
@@ -61,7 +61,7 @@ impl<'a> RunQueue<'a> {
     ) -> Self {
         let now = Instant::now();
         Self {
-            unreported: Vec::with_capacity(runs.len()),
+            unreported: Vec::new(),
             runs: runs.into(),
             launched_at: now,
             current_started_at: now,
@@ -178,6 +178,16 @@ impl<'a> RunQueue<'a> {
             startup: started - self.launched_at,
             drafts: mem::take(&mut self.drafts),
         });
+    }
+
+    /// Finishes the current run, and those after it that the streak has the values of.
+    pub fn finish_streak(&mut self, streak: Streak) {
+        let exit = Exit::of_streak(streak);
+        let (id, started) = (self.runs[0].id, self.current_started_at);
+        self.runs.drain(..exit.count() as usize);
+        self.current_started_at = Instant::now().min(started + exit.ran * exit.count());
+        let startup = started - self.launched_at;
+        self.unreported.push(Finished { id, exit, startup, drafts: Vec::new() });
     }
 
     /// Finishes the current run without its having started.

@@ -12,6 +12,7 @@ use dunlin_protocol::{NodeId, Time};
 use self::heartbeats::Heartbeats;
 pub(crate) use self::neighbours::{Neighbours, Sighting};
 pub(crate) use self::outbox::Outbox;
+pub(crate) use self::results::DueResults;
 use self::results::Results;
 pub(crate) use self::training_log::TrainingLog;
 use crate::settings::Settings;

@@ -8,7 +8,7 @@
 //! ```
 //!
 //! A call that was dealt ahead of its argument waits in `chains` before it joins the queue.
-//! A neighbour's probe waits in the same queue, and becomes a reservation when room reaches it.
+//! A neighbour's probe waits in the same queue, and gets one of the `offers` when room reaches it.
 
 mod allocator;
 mod chains;
@@ -16,19 +16,18 @@ mod company;
 mod demand;
 mod entry;
 mod guarded;
+mod launches;
 mod moves;
+mod offers;
 mod parked;
 mod probe_rounds;
 mod queue;
-mod reservations;
 mod running;
 
 use std::time::Duration;
 
 use dunlin_policy::{Random, Room};
-use dunlin_protocol::message::{
-    Claim, DesiredState, NodeState, Note, Probe, ProbeId, Progress, Refusal,
-};
+use dunlin_protocol::message::{Claim, DesiredState, NodeState, Note, Probe, ProbeId, Progress};
 use dunlin_protocol::{NodeId, Resources, RoomForecast, RunId, TaskId, Time, Usage};
 
 use self::allocator::Allocator;
@@ -39,8 +38,8 @@ pub(crate) use self::entry::{Rank, Stage};
 use self::guarded::GuardedStarts;
 pub(crate) use self::moves::MOVE_TIMEOUT;
 use self::moves::Moves;
+use self::offers::Offers;
 use self::queue::Queue;
-use self::reservations::Reservations;
 use self::running::RunningTasks;
 use crate::comms::Comms;
 use crate::interface::{Effect, Identity};
@@ -49,8 +48,6 @@ use crate::task::{Delivery, Exited, OwnedTask};
 
 /// Tasks that arrive at a longer queue go back to the controller, which never deals so many.
 const QUEUE_MAX: usize = 1 << 15;
-/// A node whose queue is this long declines any probe that would have to wait.
-const PARKING_QUEUE_MAX: usize = 1024;
 
 /// Keeps each task in exactly one of `chains`, `queue`, `guarded`, `running` and `moves`, and claims them all.
 #[derive(Debug)]
@@ -62,7 +59,7 @@ pub(crate) struct Scheduler {
     moves: Moves,
 
     allocator: Allocator,
-    reservations: Reservations,
+    offers: Offers,
     demand: Demand,
 
     desired_state: DesiredState,
@@ -70,8 +67,6 @@ pub(crate) struct Scheduler {
     advertised: Resources,
     /// As in [`NodeState::pressure`].
     pressure: f32,
-    /// No reservation times out, and no move is due to be resent, before this time.
-    next_expiry: Option<Time>,
 }
 
 /// Tasks arriving, starting and ending.
@@ -84,12 +79,11 @@ impl Scheduler {
             running: RunningTasks::new(settings.tick / 2),
             moves: Moves::default(),
             allocator: Allocator::new(identity.capacity.clone(), &identity.gpus),
-            reservations: Reservations::default(),
+            offers: Offers::default(),
             demand: Demand::default(),
             desired_state: DesiredState::Serve,
             advertised: identity.capacity.clone(),
             pressure: 0.0,
-            next_expiry: None,
         }
     }
 
@@ -114,13 +108,15 @@ impl Scheduler {
 
         self.allocator.collect_debt();
         let is_deal = batch.attempt.moves == 0;
-        for mut task in batch.into_tasks().take(QUEUE_MAX) {
+        let bundles = launches::bundles(batch, self.queue.len(), self.allocator.capacity());
+        for (mut task, followers) in bundles.take(QUEUE_MAX) {
             if is_deal {
-                comms.outbox.counters.messages += 1;
+                comms.outbox.counters.messages += 1 + followers.len() as u64;
                 task.attempt.logged =
                     task.attempt.profile.is_some() && comms.training_log.samples_task(random);
             }
-            let owned = OwnedTask::new(task, permit_end, comms.heartbeats.next_number(), now);
+            let owned = OwnedTask::new(task, permit_end, comms.heartbeats.next_number(), now)
+                .with_followers(followers);
             if !self.could_run(owned.needs()) || self.queue.len() >= QUEUE_MAX {
                 comms.results.give_back(owned, now);
             } else if had_reservation
@@ -145,7 +141,9 @@ impl Scheduler {
         for entry in served {
             match entry {
                 Entry::Task(owned, _) => self.start(owned, false, now, comms, effects),
-                Entry::Probe(parked) => self.offer(parked.from, parked.probe, now, comms),
+                Entry::Probe(parked) => {
+                    self.offers.make(parked.from, parked.probe, now, &mut self.allocator, comms)
+                }
             }
         }
     }
@@ -173,6 +171,13 @@ impl Scheduler {
     }
 
     pub fn on_exit(&mut self, Exited { run, exit, startup }: Exited, now: Time, comms: &mut Comms) {
+        let is_whole = self.running.isolate(run, exit.count());
+        if exit.streak().is_some() && !(is_whole && self.chains.is_empty()) {
+            for (run, exit) in (run..).zip(exit.singly()) {
+                self.on_exit(Exited { run, exit, startup }, now, comms);
+            }
+            return;
+        }
         let exited = self.running.remove(run, now, &mut self.allocator);
         if exited.missed_turn(&exit) && self.could_run(exited.needs()) {
             self.enqueue(exited.into_task(), now, comms);
@@ -217,12 +222,9 @@ impl Scheduler {
         now: Time,
         comms: &mut Comms,
     ) {
-        for rank in self.queue.ranks_where(|entry| entry.as_task().is_some_and(&is_wanted)) {
-            let owned = self.queue.remove_task(rank, &mut comms.outbox);
-            comms.results.give_back(owned, now);
-        }
+        let queued = self.queue.remove_tasks_where(&is_wanted, now, &mut comms.outbox);
         let guarded = self.guarded.remove_where(&is_wanted, &mut self.allocator);
-        for owned in guarded.into_iter().chain(self.chains.remove_where(&is_wanted)) {
+        for owned in queued.into_iter().chain(guarded).chain(self.chains.remove_where(&is_wanted)) {
             comms.results.give_back(owned, now);
         }
         comms.announce_change();
@@ -232,12 +234,11 @@ impl Scheduler {
     pub fn drop_tasks(
         &mut self,
         is_unwanted: impl Fn(&OwnedTask) -> bool,
+        now: Time,
         comms: &mut Comms,
         effects: &mut Vec<Effect>,
     ) {
-        for rank in self.queue.ranks_where(|entry| entry.as_task().is_some_and(&is_unwanted)) {
-            self.queue.remove(rank, &mut comms.outbox);
-        }
+        self.queue.remove_tasks_where(&is_unwanted, now, &mut comms.outbox);
         self.chains.remove_where(&is_unwanted);
         self.moves.drop_where(&is_unwanted);
         self.guarded.remove_where(&is_unwanted, &mut self.allocator);
@@ -292,13 +293,10 @@ impl Scheduler {
 
     /// Acts on the reservations, moves and probes whose deadlines have passed.
     pub fn expire(&mut self, now: Time, comms: &mut Comms) {
-        if self.next_expiry.is_some_and(|expiry| expiry <= now) {
-            self.reservations.expire(now, &mut self.allocator);
-            self.moves.resend(now, comms);
-            self.next_expiry = self.reservations.deadlines().chain(self.moves.deadlines()).min();
-        }
+        self.offers.expire(now, &mut self.allocator);
+        self.moves.resend(now, comms);
         self.queue.expire(now, &mut comms.outbox);
-        let elsewhere = self.running.tasks().chain(self.queue.tasks()).map(|owned| owned.task.id);
+        let elsewhere = self.running.tasks().chain(self.queue.tasks()).flat_map(OwnedTask::ids);
         for orphan in self.chains.take_orphans(elsewhere, now) {
             comms.results.give_back(orphan, now);
         }
@@ -327,10 +325,14 @@ impl Scheduler {
             comms.heartbeats.hurry();
         } else {
             let capacity = self.allocator.capacity();
-            let ranks = running::choose_followers(&owned, &self.queue, capacity, now);
+            let ranks = launches::choose_followers(&owned, &self.queue, capacity, now);
             let followers = if ranks.is_empty() {
-                let may_follow = |next: &OwnedTask| running::may_follow(&owned, next, now);
-                self.chains.take_chain(&owned, running::followers_max(&owned), may_follow)
+                let may_follow = |next: &OwnedTask| launches::may_follow(&owned, next, now);
+                self.chains.take_chain(
+                    &owned,
+                    launches::followers_max(&owned.task.attempt),
+                    may_follow,
+                )
             } else {
                 let remove = |rank| self.queue.remove_task(rank, &mut comms.outbox);
                 ranks.into_iter().map(remove).collect()
@@ -345,22 +347,18 @@ impl Scheduler {
     fn could_run(&self, needs: &Resources) -> bool {
         self.desired_state == DesiredState::Serve && needs.fits_in(self.allocator.capacity())
     }
-
-    fn expire_by(&mut self, deadline: Time) {
-        self.next_expiry = Some(self.next_expiry.map_or(deadline, |next| next.min(deadline)));
-    }
 }
 
-/// Moving tasks to neighbours.
+/// Tasks and probes that pass between this node and its neighbours.
 impl Scheduler {
     pub fn hop(&mut self, rank: Rank, to: NodeId, now: Time, comms: &mut Comms) {
         let owned = self.queue.remove_task(rank, &mut comms.outbox);
-        self.move_task(owned, to, None, now, comms);
+        self.moves.begin(owned, to, None, now, comms);
     }
 
     pub fn on_offer(&mut self, from: NodeId, probe: ProbeId, now: Time, comms: &mut Comms) {
         if let Some(owned) = self.queue.on_offer(from, probe, &mut comms.outbox) {
-            self.move_task(owned, from, Some(probe), now, comms);
+            self.moves.begin(owned, from, Some(probe), now, comms);
         }
     }
 
@@ -368,28 +366,11 @@ impl Scheduler {
         self.moves.on_received(from, task, moves);
     }
 
-    fn move_task(
-        &mut self,
-        owned: OwnedTask,
-        to: NodeId,
-        confirms: Option<ProbeId>,
-        now: Time,
-        comms: &mut Comms,
-    ) {
-        let resend_at = self.moves.begin(owned, to, confirms, now, comms);
-        self.expire_by(resend_at);
-        comms.neighbours.keep_fresh(now);
-        comms.announce_change();
-    }
-}
-
-/// Answering the neighbours' probes.
-impl Scheduler {
     /// Parks a probe or declines it. `delay` is an estimate of how long it was on its way.
     pub fn on_probe(
         &mut self,
         from: NodeId,
-        mut probe: Probe,
+        probe: Probe,
         delay: Duration,
         now: Time,
         comms: &mut Comms,
@@ -397,36 +378,23 @@ impl Scheduler {
         if self.queue.parked_probe(from, probe.id).is_some() {
             return;
         }
-        let Some(time_left) = probe.timeout.checked_sub(delay) else {
-            return comms.outbox.post(from, Note::Decline(probe.id, Refusal::Expired));
-        };
-        let may_wait = probe.may_park && self.queue.len() < PARKING_QUEUE_MAX;
-        if !self.could_run(&probe.needs) || !(may_wait || self.allocator.has_room_for(&probe.needs))
-        {
-            return comms.outbox.post(from, Note::Decline(probe.id, Refusal::Full));
+        let could_run = self.could_run(&probe.needs);
+        match offers::refusal(&probe, delay, could_run, &self.queue, &self.allocator) {
+            Some(refusal) => comms.outbox.post(from, Note::Decline(probe.id, refusal)),
+            None => {
+                self.demand.observe(&probe.needs, now);
+                self.queue.park(from, probe, delay, now);
+            }
         }
-        self.demand.observe(&probe.needs, now);
-        probe.age = probe.age.saturating_add(delay);
-        self.queue.park(from, probe, time_left, now);
     }
 
     pub fn on_withdraw(&mut self, from: NodeId, probe: ProbeId, comms: &mut Comms) {
-        self.release_reservation(from, probe);
-        if let Some(rank) = self.queue.parked_probe(from, probe) {
-            self.queue.remove(rank, &mut comms.outbox);
-        }
+        self.offers.withdraw(from, probe, &mut self.queue, &mut self.allocator, &mut comms.outbox);
     }
 
     /// Frees the room that is reserved for a probe. Returns false if there was none.
     pub fn release_reservation(&mut self, from: NodeId, probe: ProbeId) -> bool {
-        self.reservations.release(from, probe, &mut self.allocator)
-    }
-
-    fn offer(&mut self, from: NodeId, probe: Probe, now: Time, comms: &mut Comms) {
-        let deadline =
-            self.reservations.offer(from, probe, now, &mut self.allocator, &mut comms.outbox);
-        self.expire_by(deadline);
-        comms.neighbours.keep_fresh(now);
+        self.offers.release(from, probe, &mut self.allocator)
     }
 }
 
@@ -449,6 +417,11 @@ impl Scheduler {
     pub fn tasks(&self) -> impl Iterator<Item = &OwnedTask> {
         let waiting = self.guarded.tasks().chain(self.queue.tasks()).chain(self.chains.tasks());
         self.running.tasks().chain(waiting)
+    }
+
+    /// Those, and the ones that are on their way to a neighbour.
+    pub fn claimed_tasks(&self) -> impl Iterator<Item = &OwnedTask> {
+        self.tasks().chain(self.moves.tasks())
     }
 
     pub fn busy_cpus(&self) -> f64 {
@@ -507,7 +480,8 @@ impl Scheduler {
 
     /// When [`expire`](Self::expire) next needs to be called.
     pub fn next_deadline(&self) -> Option<Time> {
-        self.queue.deadlines().chain(self.next_expiry).chain(self.chains.next_deadline()).min()
+        let answers = self.offers.deadlines().chain(self.moves.deadlines());
+        self.queue.deadlines().chain(answers).chain(self.chains.next_deadline()).min()
     }
 
     pub fn is_empty(&self) -> bool {

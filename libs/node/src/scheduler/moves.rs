@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dunlin_protocol::message::{Note, Permit, ProbeId};
 use dunlin_protocol::spans::Part;
-use dunlin_protocol::{NodeId, TaskBatch, TaskId, Time};
+use dunlin_protocol::{NodeId, TaskId, Time};
 
 use crate::comms::{Comms, Outbox, Sighting};
 use crate::task::OwnedTask;
@@ -39,7 +39,7 @@ struct Move {
 }
 
 impl Moves {
-    /// Sends a task to a neighbour. Returns when the move must first be sent again.
+    /// Sends a task to a neighbour.
     pub fn begin(
         &mut self,
         owned: OwnedTask,
@@ -47,14 +47,14 @@ impl Moves {
         confirms: Option<ProbeId>,
         now: Time,
         comms: &mut Comms,
-    ) -> Time {
+    ) {
         let part = if confirms.is_some() { Part::Forward } else { Part::Hop };
         if let Some(span) = owned.span(part, now) {
             comms.outbox.post_span(span);
         }
         // A forwarded task was counted against the neighbour's room when its probe was sent.
         if confirms.is_none() {
-            comms.neighbours.count_sent(to, owned.needs());
+            comms.neighbours.count_sent(to, &owned.total_needs());
         }
         if let Some(profile) = &owned.task.attempt.profile {
             comms.neighbours.count_class(to, profile);
@@ -63,9 +63,9 @@ impl Moves {
         let timeout = now + MOVE_TIMEOUT;
         let mut outgoing = Move { owned, to, confirms, sighting, timeout, deadline: now };
         outgoing.send(now, &mut comms.outbox);
-        let deadline = outgoing.deadline;
         self.unacknowledged.push(outgoing);
-        deadline
+        comms.neighbours.keep_fresh(now);
+        comms.announce_change();
     }
 
     pub fn on_received(&mut self, from: NodeId, task: TaskId, number: u16) {
@@ -85,6 +85,7 @@ impl Moves {
         }
     }
 
+    /// A bundle is given up whole, as if its move had timed out.
     pub fn drop_where(&mut self, is_unwanted: impl Fn(&OwnedTask) -> bool) {
         self.unacknowledged.retain(|outgoing| !is_unwanted(&outgoing.owned));
     }
@@ -113,10 +114,9 @@ impl Move {
     }
 
     fn send(&mut self, now: Time, outbox: &mut Outbox) {
-        let mut task = self.owned.task.clone();
-        task.attempt.age = self.owned.age(now);
-        task.attempt.moves = self.number();
-        let batch = Box::new(TaskBatch::from(task));
+        let mut batch = Box::new(self.owned.to_batch());
+        batch.attempt.age = self.owned.age(now);
+        batch.attempt.moves = self.number();
         let Sighting { stamp, at } = self.sighting;
         let permit = Permit { since: stamp, valid_for: self.owned.permit_left(at) };
 

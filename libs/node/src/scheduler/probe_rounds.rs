@@ -9,7 +9,7 @@ use dunlin_protocol::{NodeId, Time};
 use rustc_hash::FxHashMap;
 
 use super::entry::Rank;
-use super::reservations::ANSWER_TIMEOUT;
+use super::offers::ANSWER_TIMEOUT;
 use crate::comms::{Comms, Outbox};
 use crate::settings::Settings;
 use crate::task::OwnedTask;

@@ -24,6 +24,8 @@ const LOOKAHEAD: usize = 64;
 pub(crate) struct Queue {
     entries: BTreeMap<Rank, Entry>,
     arrivals: u64,
+    /// How many calls are in bundles, not counting the first of each.
+    bundled: usize,
     /// How long an entry waits before it holds room.
     hold_after: Duration,
     /// The sum of what the tasks need. Probes are left out, since most are withdrawn.
@@ -57,6 +59,7 @@ impl Queue {
         Self {
             entries: BTreeMap::new(),
             arrivals: 0,
+            bundled: 0,
             hold_after: settings.hold_after,
             total_needs: Resources::default(),
             undecided: Vec::new(),
@@ -66,14 +69,17 @@ impl Queue {
     }
 
     pub(super) fn push_task(&mut self, owned: OwnedTask, now: Time) {
-        self.total_needs += owned.needs();
+        self.total_needs += &owned.total_needs();
+        self.bundled += owned.count() as usize - 1;
         let rank = self.insert(Entry::Task(owned, Stage::Undecided), now);
         self.undecided.push(rank);
     }
 
-    /// Queues a neighbour's probe, which is declined if it has had no room within `timeout`.
-    pub(super) fn park(&mut self, from: NodeId, probe: Probe, timeout: Duration, now: Time) {
-        let id = probe.id;
+    /// Queues a neighbour's probe, which is declined if it has had no room within its timeout. It has
+    /// been on its way for `delay`.
+    pub(super) fn park(&mut self, from: NodeId, mut probe: Probe, delay: Duration, now: Time) {
+        let (id, timeout) = (probe.id, probe.timeout.saturating_sub(delay));
+        probe.age = probe.age.saturating_add(delay);
         let rank = self.insert(Entry::Probe(ParkedProbe { from, probe, arrived: now }), now);
         self.parked.insert(from, id, rank, now + timeout.min(PROBE_TIMEOUT_MAX));
     }
@@ -83,7 +89,8 @@ impl Queue {
         let entry = self.entries.remove(&rank).expect("ranks are used only while they are queued");
         match &entry {
             Entry::Task(owned, _) => {
-                self.total_needs -= owned.needs();
+                self.total_needs -= &owned.total_needs();
+                self.bundled -= owned.count() as usize - 1;
                 self.probe_rounds.withdraw(rank, outbox);
             }
             Entry::Probe(parked) => self.parked.remove(parked.from, parked.probe.id),
@@ -96,6 +103,22 @@ impl Queue {
             Entry::Task(owned, _) => owned,
             Entry::Probe(_) => unreachable!("{rank:?} is a probe"),
         }
+    }
+
+    /// Takes out the chosen tasks. A bundle that has any of them is taken apart, and its other calls stay.
+    pub(super) fn remove_tasks_where(
+        &mut self,
+        is_chosen: impl Fn(&OwnedTask) -> bool,
+        now: Time,
+        outbox: &mut Outbox,
+    ) -> Vec<OwnedTask> {
+        let mut chosen = Vec::new();
+        for rank in self.ranks_where(|entry| entry.as_task().is_some_and(&is_chosen)) {
+            for owned in self.remove_task(rank, outbox).singly() {
+                if is_chosen(&owned) { chosen.push(owned) } else { self.push_task(owned, now) }
+            }
+        }
+        chosen
     }
 
     /// Shares out `free` in the queue's order. An undecided task keeps its share, but is not served.
@@ -123,7 +146,7 @@ impl Queue {
         for (_, entry) in self.front().take_while(|(other, _)| *other < rank) {
             entry.take_room(&mut room.free, self.hold_after, now);
             if let Entry::Task(owned, _) = entry {
-                room.needed_ahead += owned.needs();
+                room.needed_ahead += &owned.total_needs();
             }
         }
         room
@@ -259,8 +282,9 @@ impl Queue {
         &self.total_needs
     }
 
+    /// How many tasks and probes there are.
     pub fn len(&self) -> usize {
-        self.entries.len()
+        self.entries.len() + self.bundled
     }
 
     pub fn is_empty(&self) -> bool {

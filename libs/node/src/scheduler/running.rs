@@ -11,22 +11,17 @@ use dunlin_protocol::log::{LogRecord, Outcome, RunTimes};
 use dunlin_protocol::message::{Claim, Progress};
 use dunlin_protocol::spans::Part;
 use dunlin_protocol::{
-    ClassCounts, Ending, Exit, Launch, Resources, RoomForecast, Run, RunId, Task, TaskId, Template,
-    Time, Timing, Usage,
+    ClassCounts, Ending, Exit, Launch, Resources, RoomForecast, Run, RunId, TaskId, Template, Time,
+    Usage,
 };
 
 use super::allocator::{Allocated, Allocator};
 use super::company::{Company, Membership};
-use super::entry::{Entry, Rank, Stage};
-use super::queue::Queue;
+use super::launches::LAUNCH_TIME;
 use crate::comms::{Comms, TrainingLog};
 use crate::interface::Effect;
 use crate::task::OwnedTask;
 
-/// The most work that one launch is expected to hold.
-const LAUNCH_TIME: Duration = Duration::from_millis(10);
-/// The most tasks in one launch, besides its first.
-const FOLLOWERS_MAX: usize = 255;
 /// The running time over which the harm that a task is charged falls by a factor of e.
 const HARM_DECAY: Duration = Duration::from_millis(200);
 /// The share of late starts is a moving average over roughly this many tasks.
@@ -35,6 +30,7 @@ const LATE_MEMORY: f32 = 500.0;
 /// Starts no task without a permit, and holds each launch's room until its last run has exited.
 #[derive(Debug)]
 pub(crate) struct RunningTasks {
+    /// A bundle is here under its first run. Its other runs have the ids that follow.
     runs: BTreeMap<RunId, RunningTask>,
     last_run: RunId,
     company: Company,
@@ -88,29 +84,26 @@ impl RunningTasks {
         let template = Arc::clone(&first.task.template);
         let spares_journal = first.task.attempt.spares_journal;
         let first_run = self.last_run + 1;
-        self.last_run = first_run + followers.len() as u64;
+        self.last_run += u64::from(first.count()) + followers.len() as u64;
         let mut room = Some(allocator.allocate(Arc::clone(&template)));
         let gpus = allocator.assign_gpus(&template.needs, first_run);
 
-        let mut runs = Vec::with_capacity(1 + followers.len());
-        for (id, owned) in (first_run..).zip(iter::once(first).chain(followers)) {
+        let mut runs = Vec::with_capacity(first.count() as usize + followers.len());
+        for owned in iter::once(first).chain(followers) {
             assert!(owned.may_start_at(now), "{} has no permit", owned.task.id);
             self.observe_start(&owned, now);
-            let Task { id: task, input, attempt, .. } = &owned.task;
-            runs.push(Run {
-                id,
-                task: *task,
-                attempt: attempt.id,
-                number: attempt.run,
-                input: input.clone(),
-            });
+            let (id, attempt) = (first_run + runs.len() as u64, &owned.task.attempt);
+            runs.extend((id..).zip(owned.ids().zip(owned.inputs())).map(|(id, (task, input))| {
+                Run { id, task, attempt: attempt.id, number: attempt.run, input: input.clone() }
+            }));
+            let is_last = first_run + runs.len() as u64 > self.last_run;
             let running = RunningTask {
                 membership: attempt.profile.map(|it| self.company.join(it.class_index(), now)),
                 alike: 0.0,
                 used_so_far: None,
                 owned,
                 launch: first_run..=self.last_run,
-                room: if id == self.last_run { room.take() } else { None },
+                room: room.take_if(|_| is_last),
                 started: now,
                 had_reservation,
                 is_stopping: false,
@@ -128,6 +121,11 @@ impl RunningTasks {
         is_unwanted: impl Fn(&OwnedTask) -> bool,
         effects: &mut Vec<Effect>,
     ) {
+        let affected = self.runs.iter().filter(|(_, running)| is_unwanted(&running.owned));
+        let runs = affected.flat_map(|(run, it)| *run..run + u64::from(it.owned.count()));
+        for run in runs.collect::<Vec<_>>() {
+            self.split_before(run);
+        }
         for (run, running) in &mut self.runs {
             if !running.is_stopping && is_unwanted(&running.owned) {
                 running.is_stopping = true;
@@ -137,6 +135,7 @@ impl RunningTasks {
     }
 
     pub fn set_lending(&mut self, run: RunId, is_lending: bool, allocator: &mut Allocator) {
+        self.isolate(run, 1);
         let Some(running) = self.runs.get_mut(&run) else { return };
         match (mem::replace(&mut running.is_lending, is_lending), is_lending) {
             (false, true) => allocator.lend(running.needs()),
@@ -145,10 +144,21 @@ impl RunningTasks {
         }
     }
 
-    /// Removes a run that has exited. If it was the last of its launch, the room is freed.
+    /// Sets `count` runs from `run` on apart from the rest of their bundle. Returns false if they were
+    /// not all in one.
+    pub fn isolate(&mut self, run: RunId, count: u32) -> bool {
+        self.split_before(run);
+        self.split_before(run + u64::from(count));
+        self.runs.get(&run).is_some_and(|running| running.owned.count() == count)
+    }
+
+    /// Removes [isolated](Self::isolate) runs that have exited. If they were the last of their launch,
+    /// the room is freed.
     pub fn remove(&mut self, run: RunId, now: Time, allocator: &mut Allocator) -> RunningTask {
-        self.set_lending(run, false, allocator);
         let mut exited = self.runs.remove(&run).expect("the executor reports each run once");
+        if exited.is_lending {
+            allocator.take_back(exited.needs());
+        }
         exited.alike = exited.membership.take().map_or(0.0, |it| self.company.leave(it, now));
         if let Some(room) = exited.room.take() {
             match self.runs.range_mut(exited.launch.clone()).next_back() {
@@ -179,8 +189,8 @@ impl RunningTasks {
     /// When the launches are expected to free their CPUs. One that has overrun its expected time is
     /// assumed to need as long again as it has overrun.
     pub fn room_forecast(&self, now: Time) -> RoomForecast {
-        let launches = self.runs.iter().filter(|(run, running)| *run == running.launch.end());
-        let ends = launches.map(|(_, RunningTask { owned, started, .. })| {
+        let launches = self.runs.values().filter(|running| running.room.is_some());
+        let ends = launches.map(|RunningTask { owned, started, .. }| {
             let time_left = owned.expected_run_time().abs_diff(now - *started);
             (time_left, owned.needs().cpus())
         });
@@ -203,6 +213,7 @@ impl RunningTasks {
     }
 
     pub fn set_usage(&mut self, run: RunId, usage: Usage) {
+        self.isolate(run, 1);
         self.runs.entry(run).and_modify(|running| running.used_so_far = Some(usage.into()));
     }
 
@@ -226,11 +237,11 @@ impl RunningTasks {
     }
 
     pub fn is_stopping(&self, run: RunId) -> bool {
-        self.runs[&run].is_stopping
+        self.holding(run).is_stopping
     }
 
     pub fn stores_value(&self, run: RunId) -> bool {
-        self.runs[&run].owned.task.attempt.stores_value
+        self.holding(run).owned.task.attempt.stores_value
     }
 
     /// The share of recent tasks that started late.
@@ -239,11 +250,33 @@ impl RunningTasks {
     }
 
     pub fn len(&self) -> usize {
-        self.runs.len()
+        self.tasks().map(|owned| owned.count() as usize).sum()
     }
 
     pub fn is_empty(&self) -> bool {
         self.runs.is_empty()
+    }
+
+    fn holding(&self, run: RunId) -> &RunningTask {
+        self.runs.range(..=run).next_back().expect("the run is not over").1
+    }
+
+    /// If `run` is inside a bundle, makes it the first of a bundle of its own.
+    fn split_before(&mut self, run: RunId) {
+        if let Some((first, front)) = self.runs.range_mut(..run).next_back()
+            && let Ok(count) = u32::try_from(run - first)
+            && let Some(owned) = front.owned.split_off(count)
+        {
+            let back = RunningTask {
+                owned,
+                launch: front.launch.clone(),
+                room: front.room.take(),
+                membership: None,
+                used_so_far: None,
+                ..*front
+            };
+            self.runs.insert(run, back);
+        }
     }
 
     fn observe_start(&mut self, owned: &OwnedTask, now: Time) {
@@ -310,37 +343,4 @@ impl RunningTask {
             }));
         }
     }
-}
-
-/// Chooses the very short tasks that are to run after `first`, in the same launch. They come from
-/// the front of the queue and are of the same job. One launch takes no more than its share of the
-/// queue, so that the node's other slots get work too.
-pub(super) fn choose_followers(
-    first: &OwnedTask,
-    queue: &Queue,
-    capacity: &Resources,
-    now: Time,
-) -> Vec<Rank> {
-    let slots = first.needs().copies_in(capacity) as usize;
-    let count = followers_max(first).min(queue.len() / slots);
-    let followers = queue.iter().take(count).take_while(|(_, entry)| {
-        matches!(entry, Entry::Task(owned, Stage::Waiting) if may_follow(first, owned, now))
-    });
-    followers.map(|(rank, _)| rank).collect()
-}
-
-/// How many more tasks like `first` are expected to fit in its launch.
-pub(super) fn followers_max(first: &OwnedTask) -> usize {
-    let Some(expected) = first.task.attempt.expected else { return 0 };
-    let tasks_in_time = (LAUNCH_TIME.as_nanos() / expected.as_nanos().max(1)) as usize;
-    tasks_in_time.saturating_sub(1).min(FOLLOWERS_MAX)
-}
-
-pub(super) fn may_follow(first: &OwnedTask, owned: &OwnedTask, now: Time) -> bool {
-    let task = &owned.task;
-    task.id.job == first.task.id.job
-        && (Arc::ptr_eq(&task.template, &first.task.template)
-            || task.template == first.task.template)
-        && !task.attempt.guarded
-        && owned.may_start_at(now + Timing::TURN)
 }

@@ -243,7 +243,7 @@ impl Cluster {
                     }
                     self.results.extend(report.results);
                     if self.connected {
-                        self.order(node, Order::Recorded(report.results_through));
+                        self.order(node, Order::Recorded(report.result_numbers));
                         if has_heartbeat {
                             self.answer(node, Vec::new());
                         }

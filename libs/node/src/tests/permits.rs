@@ -121,7 +121,7 @@ fn a_result_is_sent_until_it_is_recorded() {
     cluster.finish(task);
     cluster.pass(Timing::LEASE);
     assert!(cluster.results.len() > 1);
-    cluster.order(0, Order::Recorded(1));
+    cluster.order(0, Order::Recorded(0..1));
     cluster.results.clear();
     cluster.pass(Timing::LEASE);
     assert!(cluster.results.is_empty() && cluster.nodes[0].is_idle());

@@ -5,9 +5,9 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DeadlineView, ExitView, JobRef, TaskState};
+use super::{Data, DeadlineView, ExitView, JobRef, TaskState};
 use crate::units::Span;
-use crate::{Body, Call, Function, JobSpec};
+use crate::{Body, Call, Epoch, Function, JobSpec};
 
 /// The reply to a submission or a retry.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -15,6 +15,8 @@ use crate::{Body, Call, Function, JobSpec};
 pub enum Submitted {
     /// The job's status, which is the reply to a submission with `wait`.
     Awaited(Box<Status>),
+    /// The value of a lone call that named the controller's `epoch`. The job may not be on disk yet.
+    Returned { job: JobRef, value: Data },
     /// The job is on disk.
     Stored {
         job: JobRef,
@@ -23,6 +25,9 @@ pub enum Submitted {
         reason: Option<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         deadline: Option<DeadlineView>,
+        /// For a transient job, what its submitter may give as the `epoch` of its next.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        epoch: Option<Epoch>,
     },
 }
 
@@ -30,7 +35,7 @@ impl Submitted {
     pub fn job(&self) -> JobRef {
         match self {
             Self::Awaited(status) => status.job,
-            Self::Stored { job, .. } => *job,
+            Self::Returned { job, .. } | Self::Stored { job, .. } => *job,
         }
     }
 }

@@ -14,8 +14,8 @@ use crate::{Epoch, JobId, ModelVersion, NodeId, Pace, Pool, TaskBatch, Time};
 pub enum Order {
     /// Gives the node these tasks, with a permit to start them.
     Deal(TaskBatch, Permit),
-    /// The node's results are in the journal, up to this [count](super::Report::results_through).
-    Recorded(u64),
+    /// The node's results with these [numbers](super::Report::result_numbers) are in the journal.
+    Recorded(Range<u64>),
     #[serde(rename = "Answer")]
     HeartbeatReply(HeartbeatReply),
     /// These guarded starts are in the journal, and so may go ahead. The stamp is that of the
@@ -43,6 +43,9 @@ pub struct HeartbeatReply {
     pub renews: bool,
     /// The claims that are cancelled, stale or unknown. The node ends their tasks.
     pub void: Vec<Claim>,
+    /// The claimed jobs that had a [head start](crate::HeadStart), and were never stored. The node
+    /// puts them in its next heartbeat.
+    pub unstored: Vec<JobId>,
     pub neighbours: Vec<NodeId>,
     /// How this node and its neighbours differ from others. One that does not is left out.
     pub paces: Vec<Pace>,

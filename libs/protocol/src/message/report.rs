@@ -1,14 +1,14 @@
 //! What a node sends to the controller.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Range};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Claim, ObjectReport};
 use crate::counters::Counters;
 use crate::{
-    AttemptId, ClassCounts, ModelVersion, NodeId, PoolId, Resources, RoomForecast, TaskId,
-    TaskResult, Time, Usage,
+    AttemptId, ClassCounts, Epoch, JobId, JobSpec, ModelVersion, NodeId, PoolId, Resources,
+    RoomForecast, TaskId, TaskResult, Time, Usage,
 };
 
 /// A message from a node to the controller. Nothing else arrives on the controller's subject.
@@ -22,8 +22,8 @@ pub struct Report {
     /// Results that are not yet [recorded](super::Order::Recorded). The node sends them again until
     /// they are.
     pub results: Vec<TaskResult>,
-    /// How many results the node had produced, up to and including the last of these.
-    pub results_through: u64,
+    /// Their numbers. A node numbers its results from 0, in the order in which it has them.
+    pub result_numbers: Range<u64>,
     pub heartbeat: Option<Heartbeat>,
 }
 
@@ -54,6 +54,9 @@ pub struct Heartbeat {
     pub leaving: bool,
     /// Every task that the node is responsible for.
     pub claims: Vec<Claim>,
+    /// The jobs that the controller has [asked for](super::HeartbeatReply::unstored), each with the
+    /// epoch in which it was submitted.
+    pub unstored: Vec<(JobId, Epoch, JobSpec)>,
     pub model: Option<ModelVersion>,
     /// The last model that the node refused to run, and why.
     pub refused: Option<(ModelVersion, String)>,

@@ -114,7 +114,8 @@ async fn announce(submitted: Submitted, client: &Client, print: Printer) -> Resu
             }
             wait::follow(*status, None, client, print).await
         }
-        ref stored @ Submitted::Stored { job, ref reason, ref deadline } => {
+        Submitted::Returned { .. } => unreachable!("the request named no epoch"),
+        ref stored @ Submitted::Stored { job, ref reason, ref deadline, .. } => {
             if let Some(reason) = reason {
                 eprintln!("job {job} cannot start yet: {}", printable(reason));
             }

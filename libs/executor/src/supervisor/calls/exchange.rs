@@ -5,6 +5,9 @@
 //! call, and skips that call if the deadline has passed. So once the deadline has passed and every
 //! answer written so far has been read, only the first unanswered call can have started. The calls
 //! behind it are then safe to give back to the node.
+//!
+//! Given many calls, a worker may write its quick answers to its log instead. So the log is read before
+//! any frame or alarm is acted on.
 
 use std::io;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -20,6 +23,9 @@ use crate::supervisor::process::memory;
 use crate::supervisor::run_queue::{Alarm, RunQueue};
 use crate::supervisor::values::ValueFetcher;
 use crate::supervisor::workers::{Answer, Disconnect, Worker, WorkerTime};
+
+/// Fewer calls than this gain nothing by a worker's log.
+const LOGGED_CALLS_MIN: usize = 16;
 
 pub(super) enum ExchangeEnd {
     /// The queue is empty, and the worker is ready for more calls.
@@ -56,23 +62,47 @@ impl<'a, 'q> Exchange<'a, 'q> {
     ) -> ExchangeEnd {
         queue.mark_started();
         worker.meter.begin_calls(worker.process.tree());
-        let Some(Run { task, input: Input { value: Some(arguments), .. }, .. }) = queue.current()
-        else {
-            queue.give_back_all();
-            return ExchangeEnd::Done;
-        };
-        if let Err(error) = worker.connection.call(*task, arguments, None, values.folder()) {
-            queue.skip(Ending::Unstartable(format!("cannot send the arguments: {error}")));
-            queue.give_back_all();
-            return ExchangeEnd::Done;
-        }
         let start_deadline = WorkerTime::from_instant(queue.start_deadline());
-        let mut exchange = Self { worker, queue, values, timeout, start_deadline, unanswered: 1 };
+        let mut exchange = Self { worker, queue, values, timeout, start_deadline, unanswered: 0 };
+        if !exchange.send_all_for_log() {
+            exchange.send_first();
+        }
         loop {
             if let Break(end) = exchange.step().await {
                 return end;
             }
         }
+    }
+
+    /// Returns false, and sends nothing, unless there are many calls that all have inline arguments.
+    fn send_all_for_log(&mut self) -> bool {
+        let Worker { connection, log, .. } = &mut *self.worker;
+        log.end();
+        let calls = self.queue.runs().map_while(|run| match &run.input.value {
+            Some(Value::Inline(arguments)) => Some((run.task, &arguments[..])),
+            _ => None,
+        });
+        if connection.supports_streaks()
+            && self.queue.len() >= LOGGED_CALLS_MIN
+            && calls.clone().count() == self.queue.len()
+            && let Ok(log) = log.begin()
+        {
+            connection.call_all(calls, self.start_deadline, log, self.queue.inline_bytes());
+            self.unanswered = self.queue.len();
+        }
+        self.unanswered > 0
+    }
+
+    fn send_first(&mut self) {
+        if let Some(Run { task, input: Input { value: Some(it), .. }, .. }) = self.queue.current() {
+            match self.worker.connection.call(*task, it, None, self.values.folder()) {
+                Ok(()) => return self.unanswered = 1,
+                Err(error) => self
+                    .queue
+                    .skip(Ending::Unstartable(format!("cannot send the arguments: {error}"))),
+            }
+        }
+        self.queue.give_back_all();
     }
 
     /// Sends the calls that can be sent, and then handles one answer or one alarm.
@@ -98,8 +128,14 @@ impl<'a, 'q> Exchange<'a, 'q> {
             }
             never = meter.report(tree, run, ran, agent) => match never {},
         };
+        if self.read_log()? {
+            return Continue(());
+        }
         if let Some(answer) = self.answer_by_deadline().await {
             return self.record(answer).await;
+        }
+        if self.read_log()? {
+            return Continue(());
         }
         self.queue.give_back_waiting();
         self.queue.report().await;
@@ -150,9 +186,10 @@ impl<'a, 'q> Exchange<'a, 'q> {
 
     /// Reads the answers to the calls that were sent and then given back. Each should be a skip.
     async fn read_skips(&mut self) -> ExchangeEnd {
-        for _ in 0..self.unanswered {
+        while self.unanswered > 0 {
             match timeout(Timing::HEARTBEAT, self.worker.connection.answer()).await {
-                Ok(Ok(Answer::Skipped)) => {}
+                Ok(Ok(Answer::Skipped)) => self.unanswered -= 1,
+                Ok(Ok(Answer::Logged)) => {}
                 Ok(Ok(Answer::Quit)) => return ExchangeEnd::Quit,
                 _ => return ExchangeEnd::Stuck,
             }
@@ -160,13 +197,35 @@ impl<'a, 'q> Exchange<'a, 'q> {
         ExchangeEnd::Done
     }
 
+    /// Finishes the runs whose answers are next in the worker's log, and returns whether there were any.
+    fn read_log(&mut self) -> ControlFlow<ExchangeEnd, bool> {
+        let cause = match self.worker.log.take_streak() {
+            Ok(None) => return Continue(false),
+            Ok(Some(streak)) if streak.count() as usize <= self.queue.len() => {
+                self.unanswered -= streak.count() as usize;
+                self.worker.meter.skip_call(streak.run_times().sum());
+                self.queue.finish_streak(streak);
+                return Continue(true);
+            }
+            Ok(Some(_)) => "it has more answers than there were calls".to_owned(),
+            Err(error) => error.to_string(),
+        };
+        let message = format!("cannot read the worker's log of answers: {cause}");
+        Break(ExchangeEnd::Disconnected(Disconnect::ProtocolError(message)))
+    }
+
     /// Finishes the current run with the worker's answer.
     async fn record(&mut self, answer: Result<Answer, Disconnect>) -> ControlFlow<ExchangeEnd> {
+        self.read_log()?;
+        if self.queue.is_empty() {
+            return self.record_for_none(answer);
+        }
         let ended = Instant::now();
         let mut exit = Exit::without_running(Ending::Exited(0));
         let artifact = match answer {
             Err(disconnect) => return Break(ExchangeEnd::Disconnected(disconnect)),
             Ok(Answer::Quit) => return Break(ExchangeEnd::Quit),
+            Ok(Answer::Logged) => return Continue(()),
             Ok(Answer::Lending(is_lending)) => {
                 self.queue.set_lending(is_lending).await;
                 return Continue(());
@@ -197,9 +256,20 @@ impl<'a, 'q> Exchange<'a, 'q> {
             ran if ran < Usage::RUN_MIN => meter.skip_call(ran),
             _ => exit.usage = Some(meter.finish_call(process.tree()).into()),
         }
+        self.worker.log.pass_break();
         self.unanswered -= 1;
         self.pass_on(&exit);
         self.queue.finish(exit, ended);
+        Continue(())
+    }
+
+    /// For a frame that comes after the log has finished every run that was not given back.
+    fn record_for_none(&mut self, answer: Result<Answer, Disconnect>) -> ControlFlow<ExchangeEnd> {
+        match answer {
+            Ok(Answer::Logged) => {}
+            Ok(Answer::Skipped) if self.unanswered > 0 => self.unanswered -= 1,
+            _ => return Break(ExchangeEnd::Stuck),
+        }
         Continue(())
     }
 

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process;
 use std::sync::Arc;
 
@@ -51,11 +52,14 @@ impl Spawner {
     pub fn working_folder(&self, cwd: Option<String>, scratch_name: &str) -> WorkingFolder {
         match cwd {
             Some(cwd) => WorkingFolder::existing(cwd.into()),
-            None => {
-                let number = self.folders_made.replace(self.folders_made.get() + 1);
-                WorkingFolder::scratch(self.scratch.path().join(format!("{scratch_name}-{number}")))
-            }
+            None => WorkingFolder::scratch(self.scratch_path(scratch_name)),
         }
+    }
+
+    /// A new path among the scratch folders, whose last part begins with `name`.
+    pub fn scratch_path(&self, name: &str) -> PathBuf {
+        let number = self.folders_made.replace(self.folders_made.get() + 1);
+        self.scratch.path().join(format!("{name}-{number}"))
     }
 
     /// Finds the command's program, and sets its arguments, variables and folder.

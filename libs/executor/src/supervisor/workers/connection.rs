@@ -1,6 +1,8 @@
 //! The supervisor's side of the worker protocol, which `docs/worker-protocol.md` describes.
 
 use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
@@ -40,6 +42,8 @@ pub(crate) enum Answer {
     Skipped,
     /// This is not yet the answer. The call has begun to wait for calls of its own, or has ceased to.
     Lending(bool),
+    /// This is no answer, but says that the worker's log has all those that have not come as frames.
+    Logged,
     /// The worker is exiting, and starts neither this call nor any other.
     Quit,
 }
@@ -74,6 +78,7 @@ pub(crate) struct WorkerConnection {
     supports_pipelining: bool,
     /// Whether the worker reads and writes the files of objects itself.
     supports_objects: bool,
+    supports_streaks: bool,
     /// The function that the worker was last sent.
     function: Option<Function>,
 }
@@ -89,6 +94,7 @@ impl WorkerConnection {
             unsent: BytesMut::new(),
             supports_pipelining: false,
             supports_objects: false,
+            supports_streaks: false,
             function: None,
         }
     }
@@ -96,16 +102,18 @@ impl WorkerConnection {
     /// Waits for the frame in which the worker says that it is ready.
     pub(super) async fn read_hello(&mut self) -> Result<(), Disconnect> {
         let hello = self.answers.next().await.ok_or(Disconnect::Closed)?;
-        (self.supports_pipelining, self.supports_objects) = match hello.as_deref() {
-            Ok(b"H1") => (false, false),
-            Ok(b"H1 turns") => (true, false),
-            Ok(b"H1 turns objects") => (true, true),
-            _ => {
-                return Err(protocol_error(
-                    "the worker's first frame is not that of version 1 of the worker protocol",
-                ));
-            }
-        };
+        (self.supports_pipelining, self.supports_objects, self.supports_streaks) =
+            match hello.as_deref() {
+                Ok(b"H1") => (false, false, false),
+                Ok(b"H1 turns") => (true, false, false),
+                Ok(b"H1 turns objects") => (true, true, false),
+                Ok(b"H1 turns objects streaks") => (true, true, true),
+                _ => {
+                    return Err(protocol_error(
+                        "the worker's first frame is not that of version 1 of the worker protocol",
+                    ));
+                }
+            };
         self.answers.decoder_mut().set_max_frame_length(1 + limits::VALUE_BYTES as usize);
         Ok(())
     }
@@ -114,6 +122,10 @@ impl WorkerConnection {
     /// before it has answered the previous one.
     pub fn supports_pipelining(&self) -> bool {
         self.supports_pipelining
+    }
+
+    pub fn supports_streaks(&self) -> bool {
+        self.supports_streaks
     }
 
     /// Sets the function for the calls that follow, unless the worker has that function already.
@@ -147,11 +159,7 @@ impl WorkerConnection {
         deadline: Option<WorkerTime>,
         folder: &Folder,
     ) -> io::Result<()> {
-        let mut head = [0; 20];
-        let mut fields = &mut head[..];
-        fields.put_u64(deadline.map_or(u64::MAX, |WorkerTime(deadline)| deadline));
-        fields.put_u64(task.job.0);
-        fields.put_u32(task.ordinal);
+        let head = call_head(task, deadline);
         let is_named = matches!(self.function, Some(Function::Named(_)));
         let (letter, head) = match (self.supports_objects, deadline) {
             (true, _) => (b'K', &head[..]),
@@ -166,6 +174,23 @@ impl WorkerConnection {
             _ => self.push_frame(letter, head, &joined(arguments, folder)?),
         }
         Ok(())
+    }
+
+    /// Queues calls whose answers may go in the worker's log, if their values have at most `value_bytes`.
+    /// All but the first have the deadline.
+    pub fn call_all<'a>(
+        &mut self,
+        calls: impl Iterator<Item = (TaskId, &'a [u8])>,
+        deadline: WorkerTime,
+        log: &Path,
+        value_bytes: usize,
+    ) {
+        let mut body = Vec::new();
+        put_sized(&mut body, &[], log.as_os_str().as_bytes());
+        for (place, (task, arguments)) in calls.enumerate() {
+            put_sized(&mut body, &call_head(task, (place > 0).then_some(deadline)), arguments);
+        }
+        self.push_frame(b'B', &(value_bytes as u32).to_be_bytes(), &body);
     }
 
     /// Sends the queued requests while it waits for the next answer. This is safe to cancel.
@@ -201,6 +226,21 @@ impl WorkerConnection {
     }
 }
 
+fn call_head(task: TaskId, deadline: Option<WorkerTime>) -> [u8; 20] {
+    let mut head = [0; _];
+    let mut fields = &mut head[..];
+    fields.put_u64(deadline.map_or(u64::MAX, |WorkerTime(deadline)| deadline));
+    fields.put_u64(task.job.0);
+    fields.put_u32(task.ordinal);
+    head
+}
+
+fn put_sized(to: &mut Vec<u8>, head: &[u8], body: &[u8]) {
+    to.put_u32((head.len() + body.len()) as u32);
+    to.put_slice(head);
+    to.put_slice(body);
+}
+
 /// The bytes of all of a value's parts.
 fn joined(value: &Value, folder: &Folder) -> io::Result<Vec<u8>> {
     let parts = value.parts().iter().map(|part| bytes_of(part, folder));
@@ -217,8 +257,7 @@ fn listed(value: &Value) -> Vec<u8> {
     let mut list = Vec::new();
     let mut push = |letter, bytes: &[u8]| {
         list.put_u8(letter);
-        list.put_u32(bytes.len() as u32);
-        list.put_slice(bytes);
+        put_sized(&mut list, &[], bytes);
     };
     for part in value.parts() {
         match part {
@@ -246,6 +285,7 @@ fn parse_answer(mut frame: BytesMut) -> Result<Answer, Disconnect> {
         },
         Ok(b'W') => Ok(Answer::Lending(true)),
         Ok(b'G') => Ok(Answer::Lending(false)),
+        Ok(b'D') => Ok(Answer::Logged),
         Ok(b'S') => Ok(Answer::Skipped),
         Ok(b'Q') => Ok(Answer::Quit),
         _ => Err(protocol_error("the worker sent an answer that is not in the worker protocol")),

@@ -2,6 +2,7 @@
 
 mod connection;
 mod dismissed;
+mod log;
 mod pool;
 mod pools;
 mod process;

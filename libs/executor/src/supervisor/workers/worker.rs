@@ -7,6 +7,7 @@ use dunlin_protocol::Pool;
 use tokio::time::timeout;
 
 use super::connection::{Disconnect, WorkerConnection};
+use super::log::AnswerLog;
 use super::process::WorkerProcess;
 use crate::supervisor::process::folder::WorkingFolder;
 use crate::supervisor::process::meter::Meter;
@@ -40,6 +41,7 @@ pub(crate) struct Worker {
     pub pool: Arc<Pool>,
     pub allocation: Allocation,
     pub connection: WorkerConnection,
+    pub log: AnswerLog,
     pub process: WorkerProcess,
     pub meter: Meter,
     _folder: WorkingFolder,
@@ -64,8 +66,10 @@ impl Worker {
             })
             .map_err(|error| folder.explain_failure(&error, &command.argv[0]))?;
         let connection = WorkerConnection::new(socket);
+        let log = AnswerLog::new(spawner.scratch_path("answers"));
         let meter = Meter::default();
-        let mut worker = Self { pool, allocation, connection, process, meter, _folder: folder };
+        let mut worker =
+            Self { pool, allocation, connection, log, process, meter, _folder: folder };
         match timeout(START_TIMEOUT, worker.connection.read_hello()).await {
             Ok(Ok(())) => Ok(worker),
             Ok(Err(Disconnect::Closed)) => {

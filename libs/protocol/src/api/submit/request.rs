@@ -24,7 +24,7 @@ use crate::api::options::with_options;
 use crate::api::{JobRef, Json, TaskRef, lists};
 use crate::blob::BlobRef;
 use crate::units::{Size, Span};
-use crate::{Deadline, JobOptions, Layout, Parent, Policy, Sensitivity, Timing, Value};
+use crate::{Deadline, Epoch, JobOptions, Layout, Parent, Policy, Sensitivity, Timing, Value};
 
 /// The headings under which `--help` lists a job's options.
 pub mod headings {
@@ -240,6 +240,11 @@ with_options! {
         /// its value or an argument is lost. So those objects need not be in the durable store, and
         /// `dunlin.collect` may give the job's last values while they are being recorded.
         pub transient: bool,
+        /// The epoch that the reply to an earlier transient job gave. If that controller is still in
+        /// charge, a transient job of one call may start while it is being stored, and the reply may
+        /// be the call's value. The job needs a key that has never been used, and every copy of the
+        /// request must name the same epoch.
+        pub epoch: Option<Epoch>,
         /// The running call that submits this job. The job takes that call's group and priority
         /// unless it has its own, and its pool if `worker` is set without a `command`.
         pub parent: Option<TaskRef>,
