@@ -85,7 +85,7 @@ async fn run(number: u32, Servers { credentials, redis_url }: Servers) -> Result
         }
         for effect in effects.drain(..) {
             match effect {
-                Effect::Start(launch) => events.extend(launch.runs.iter().map(|run| {
+                Effect::Start(launch) => events.extend(launch.runs().map(|run| {
                     let exit = Exit::without_running(Ending::Exited(0));
                     Event::Exited { run: run.id, exit, startup: Duration::ZERO }
                 })),

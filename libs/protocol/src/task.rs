@@ -37,7 +37,9 @@ pub struct Task {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub template: Arc<Template>,
-    pub runs: Vec<Run>,
+    runs: Vec<Run>,
+    /// The inputs of calls that are like the last run, and have the next ids and ordinals.
+    bundled: Inputs,
     /// The devices that the tasks may use, for `CUDA_VISIBLE_DEVICES`. It is `None` on a node
     /// without GPUs.
     pub gpus: Option<String>,
@@ -124,6 +126,34 @@ pub struct HeadStart {
     pub epoch: Epoch,
     pub key: Option<String>,
     pub options: JobOptions,
+}
+
+impl Launch {
+    pub fn new(template: Arc<Template>, gpus: Option<String>, spares_journal: bool) -> Self {
+        Self { template, runs: Vec::new(), bundled: Inputs::default(), gpus, spares_journal }
+    }
+
+    /// Adds a run, and the calls of its bundle. Nothing may be added after a bundle.
+    pub fn push(&mut self, run: Run, bundled: Inputs) {
+        self.runs.push(run);
+        self.bundled = bundled;
+    }
+
+    pub fn first_run(&self) -> RunId {
+        self.runs[0].id
+    }
+
+    /// The runs in the order of their turns. Their ids are consecutive.
+    pub fn runs(&self) -> impl Iterator<Item = Run> {
+        let last = &self.runs[self.runs.len() - 1];
+        let bundled = (1..=self.bundled.count()).map(|offset| Run {
+            id: last.id + u64::from(offset),
+            task: TaskId { ordinal: last.task.ordinal.wrapping_add(offset), ..last.task },
+            input: self.bundled.get(offset - 1),
+            ..*last
+        });
+        self.runs.iter().cloned().chain(bundled)
+    }
 }
 
 impl TaskBatch {

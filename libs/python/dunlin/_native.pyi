@@ -47,6 +47,18 @@ class Reference:
     def fetch_eagerly(self) -> None: ...
 
 @final
+class Calls:
+    """In a worker: yields the head and the arguments of each call of a `B` frame that is in time."""
+
+    def begin(self, body: bytes) -> None: ...
+    def __iter__(self) -> Calls: ...
+    def __next__(self) -> tuple[bytes, bytes]: ...
+    def log(self, letter: bytes, body: bytes) -> bool:
+        """Logs the answer to the latest call. Returns False if it must be sent as a frame."""
+
+    def skip_rest(self) -> int:
+        """Drops the calls that were too late, and returns how many they were."""
+
 class Folder:
     """A node's folder of objects."""
 
@@ -115,10 +127,10 @@ class Connection:
     def watch(self, id: int, job: int) -> None:
         """Makes `news` return the job's final status, as the outcome with this id."""
 
-    def news(self) -> tuple[list[tuple[int, bytes | Reference | BaseException]], str | None] | None:
+    def news(self) -> tuple[list[int], list[bytes | Reference | BaseException], str | None] | None:
         """Waits for outcomes, or for a reason why calls cannot start. Returns None after `close`.
 
-        The pair holds the outcomes, each with its id, and then the reason if there is one.
+        It gives some ids, the outcome of each, and then the reason if there is one.
         """
 
     def close(self) -> None: ...

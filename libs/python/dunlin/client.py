@@ -13,7 +13,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _native, current
-from .grouping import in_batches, in_chunks
+from .grouping import in_batches, in_chunks, is_of_numbers, numbers_in_batches
 from .job import EmptyJob, Job, skip_empty_jobs
 from .map_results import MapResults
 from .options import Options, Path, encode
@@ -104,7 +104,7 @@ class Executor(concurrent.futures.Executor):
         future: Future[T] = Future(self._session, self._scope, load_pickle)
         reference = connection.put(bytes(parts[0]) if is_short else connection.make_object(parts))
         future._reference = reference
-        future._settle(0, reference)
+        future._settle([0], [reference])
         return future
 
     def map(
@@ -146,7 +146,11 @@ class Executor(concurrent.futures.Executor):
         prepared = targets.for_calls(fn)
         try:
             dump = self._dumper(prepared, iterables)
-            for batch in in_batches(islice(tasks, buffersize), dump):
+            if not (is_chunked or isinstance(fn, str)) and all(map(is_of_numbers, iterables)):
+                batches = numbers_in_batches(islice(tasks, buffersize))
+            else:
+                batches = in_batches(islice(tasks, buffersize), dump)
+            for batch in batches:
                 if not results.call(prepared.target, batch):
                     break
         except BaseException:

@@ -80,7 +80,7 @@ class MapResults:
                     raise concurrent.futures.TimeoutError
             self._awaited_arrived.clear()
 
-    def _settle(self, id: int, outcome: Outcome) -> None:
-        self._outcomes[id] = outcome
-        if id == self._awaited_id:
+    def _settle(self, ids: list[int], outcomes: list[Outcome]) -> None:
+        self._outcomes.update(zip(ids, outcomes, strict=True))
+        if self._awaited_id in self._outcomes:
             self._awaited_arrived.set()

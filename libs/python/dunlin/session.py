@@ -15,6 +15,7 @@ import threading
 import weakref
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
+from itertools import groupby, repeat
 from time import monotonic
 from typing import Any, Protocol, TypeVar, cast
 
@@ -54,7 +55,7 @@ class Sink(Protocol):
     # This is None if the sink is waiting for a job to end, and not for a call.
     _scope: Scope | None
 
-    def _settle(self, id: int, outcome: Outcome) -> None: ...
+    def _settle(self, ids: list[int], outcomes: list[Outcome]) -> None: ...
 
 
 class Session:
@@ -69,6 +70,8 @@ class Session:
         self.is_in_worker = is_in_worker
         # This is False while the calls that are not yet stored have used up their share of memory.
         self.has_room = True
+        # This is held while a future's lock is made, or while one that has none gets its result.
+        self.first_use = threading.RLock()
         self._targets: dict[tuple[object, ...], _native.Target] = {}
         self._sinks: dict[int, Sink] = {}
         self._next_id = 0
@@ -216,7 +219,7 @@ class Session:
         for id, sink in self._sinks.copy().items():
             if sink._scope is None:
                 self._sinks.pop(id, None)
-                sink._settle(id, concurrent.futures.CancelledError())
+                sink._settle([id], [concurrent.futures.CancelledError()])
 
     def _refuse_after_fork(self) -> None:
         if os.getpid() != self._pid:
@@ -247,9 +250,9 @@ class Session:
         """The background thread's loop."""
         logged_reason = None
         while news := self.connection.news():
-            outcomes, pending_reason = news
+            ids, outcomes, pending_reason = news
             with self._delivery:
-                self._hand_out(outcomes)
+                self._hand_out(ids, outcomes)
                 self._delivery.notify_all()
             if pending_reason and pending_reason != logged_reason:
                 log.warning("dunlin: calls are waiting: %s", pending_reason)
@@ -258,12 +261,13 @@ class Session:
                 break
         atexit.unregister(self._close_at_exit)
 
-    def _hand_out(self, outcomes: list[tuple[int, Outcome]]) -> None:
-        sinks = self._sinks
-        for id, outcome in outcomes:
-            if (sink := sinks.pop(id, None)) is not None:
+    def _hand_out(self, ids: list[int], outcomes: list[Outcome]) -> None:
+        end = 0
+        for sink, group in groupby(map(self._sinks.pop, ids, repeat(None))):
+            start, end = end, end + len(list(group))
+            if sink is not None:
                 try:
-                    sink._settle(id, outcome)
+                    sink._settle(ids[start:end], outcomes[start:end])
                 except BaseException:
                     # This thread must survive, because every other future depends on it.
                     log.exception("dunlin: a future's callback failed")
@@ -302,15 +306,28 @@ class Future(Placeable, concurrent.futures.Future[T]):
     cancelled even while its call is running, and it can be an argument of another call.
     """
 
+    # The base class's lock and lists cost more than a short call, and most futures are done before
+    # anything waits for them. So those are made only when the lock is first asked for.
     def __init__(self, session: Session, scope: Scope | None, load: Loader) -> None:
-        super().__init__()
+        self._state = "PENDING"
+        self._result = self._exception = None
+        self._lock: threading.Condition | None = None
         self._session = session
         self._scope = scope
         self._load = load
         self._id: int | None = None
         self._reference: _native.Reference | None = None
-        if current.call.frame is not None:
-            self._waiters = _LendingWaiters()
+
+    @property
+    def _condition(self) -> threading.Condition:  # type: ignore[override]
+        if self._lock is None:
+            with self._session.first_use:
+                if self._lock is None:
+                    may_lend = self._session.is_in_worker or current.call.frame is not None
+                    self._waiters = _LendingWaiters() if may_lend else []
+                    self._done_callbacks: list[Callable[[Any], object]] = []
+                    self._lock = threading.Condition()
+        return self._lock
 
     def result(self, timeout: float | None = None) -> T:
         """Waits for the call, and returns its value. A long value may be fetched only now."""
@@ -400,18 +417,28 @@ class Future(Placeable, concurrent.futures.Future[T]):
                 self.set_running_or_notify_cancel()
         return is_cancelled
 
-    def _settle(self, id: int, outcome: Outcome) -> None:
+    def _set_if_unused(self, value: T) -> bool:
+        """Sets the result, unless the lock has been made and so something may have to be told."""
+        with self._session.first_use:
+            if self._lock is None:
+                self._result = value
+                self._state = "FINISHED"
+            return self._lock is None
+
+    def _settle(self, ids: list[int], outcomes: list[Outcome]) -> None:
+        (outcome,) = outcomes
         if type(outcome) is concurrent.futures.CancelledError:
             self._mark_cancelled()
             return
         # Another thread may have cancelled this future in the meantime.
         try:
             try:
-                is_lazy = type(outcome) is _native.Reference and not self._done_callbacks  # type: ignore[attr-defined]
+                is_lazy = type(outcome) is _native.Reference and not (self._lock and self._done_callbacks)
                 value: Any = outcome if is_lazy else self._load(outcome)
             except BaseException as error:
                 self.set_exception(error)
             else:
-                self.set_result(value)
+                if not self._set_if_unused(value):
+                    self.set_result(value)
         except concurrent.futures.InvalidStateError:
             return

@@ -1,5 +1,6 @@
 //! A connection to a cluster, as Python holds it.
 
+use std::iter;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, mpsc};
 use std::time::Duration;
@@ -14,7 +15,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::collector::Collector;
-use crate::convert::{self, PyOutcomes, StoredJob, copy_bytes, job_number, job_ref, to_json};
+use crate::convert::{self, StoredJob, copy_bytes, job_number, job_ref, to_json};
 use crate::errors;
 use crate::objects::{self, Object, Reference};
 use crate::pages::TaskPages;
@@ -46,6 +47,14 @@ impl Session {
     /// Blocks until there is an event. Returns `None` when the connection is closed.
     fn next_event(&self) -> Option<CallEvent> {
         self.event_receiver.lock().ok()?.recv().ok()?
+    }
+
+    /// The events that have come meanwhile. If the connection is closed, the next wait says so.
+    fn further_events(&self) -> Vec<CallEvent> {
+        let receiver = self.event_receiver.lock().expect("no holder panics");
+        let keep_close =
+            |event: Option<_>| event.or_else(|| self.event_sender.send(None).ok().and(None));
+        receiver.try_iter().map_while(keep_close).collect()
     }
 }
 
@@ -238,18 +247,26 @@ impl Connection {
         Ok(())
     }
 
-    /// Waits for the next event, and returns the outcomes in it and the reason why calls cannot
+    /// Waits for events, and returns the ids and the outcomes in them, and the reason why calls cannot
     /// start. Returns `None` after `close`, or in the child of a fork.
-    fn news(&self, py: Python<'_>) -> Option<(PyOutcomes, Option<String>)> {
+    fn news(&self, py: Python<'_>) -> Option<(Vec<CallId>, Vec<Py<PyAny>>, Option<String>)> {
         let session = self.0.get().ok()?;
-        Some(match py.detach(|| session.next_event())? {
-            CallEvent::Settled(outcomes) => (convert::outcomes(py, outcomes), None),
-            CallEvent::Large(values) => {
-                let wrap = |(id, value)| Some((id, Reference::from(value).into_py_any(py).ok()?));
-                (values.into_iter().filter_map(wrap).collect(), None)
+        let first = py.detach(|| session.next_event())?;
+        let (mut outcomes, mut pending_reason) = (Vec::new(), None);
+        // Getting the GIL back can take milliseconds, in which many more may have come.
+        for event in iter::once(first).chain(session.further_events()) {
+            match event {
+                CallEvent::Settled(settled) => outcomes.extend(convert::outcomes(py, settled)),
+                CallEvent::Large(values) => {
+                    let wrap =
+                        |(id, value)| Some((id, Reference::from(value).into_py_any(py).ok()?));
+                    outcomes.extend(values.into_iter().filter_map(wrap));
+                }
+                CallEvent::Waiting(reason) => pending_reason = Some(reason),
             }
-            CallEvent::Waiting(reason) => (Vec::new(), Some(reason)),
-        })
+        }
+        let (ids, outcomes) = outcomes.into_iter().unzip();
+        Some((ids, outcomes, pending_reason))
     }
 
     fn close(&self) -> PyResult<()> {

@@ -424,6 +424,9 @@ impl Round<'_> {
             spares_journal: job.quota != Quota::Ample,
             stores_value: job.spec.stores_values(),
             sampling: self.settings.sampling(job.submitted()),
+            // Asking the model about such a call would take longer than the call.
+            keeps_place: job.head_start.is_some()
+                && expected.is_some_and(|run| run < Usage::RUN_MIN),
             head_start: job.head_start.clone(),
             ..Attempt::default()
         }

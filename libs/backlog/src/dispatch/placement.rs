@@ -19,6 +19,8 @@ use crate::tasks::{Charge, FULL_CHARGE, TaskTable};
 const BATCH_TASKS_MAX: f64 = 4096.0;
 /// The run time that is assumed for a task of which nothing is known.
 pub(super) const UNKNOWN_RUN: Duration = Duration::from_secs(1);
+/// A task this short costs less than the message that deals it.
+const TINY_RUN: Duration = Duration::from_micros(50);
 /// For the sake of affinity, a node may be queued this many times its share of the window.
 const AFFINITY_ROUNDS: f64 = 2.0;
 
@@ -135,7 +137,11 @@ impl Placement<'_> {
             None => (fullest, Basis::Ordinary),
         };
         // Batches shrink towards the end of a job, so that all nodes finish it together.
-        let taper = f64::from(job.unfinished() - job.leased()) / (2 * eligible.nodes.len()) as f64;
+        // For the very shortest tasks, small batches cost too much while other jobs' tasks wait.
+        let is_tiny = attempt.expected.is_some_and(|run| run < TINY_RUN);
+        let left =
+            u64::from(job.unfinished() - job.leased()).max(if is_tiny { tasks.ready() } else { 0 });
+        let taper = left as f64 / (2 * eligible.nodes.len()) as f64;
         let count_for = |node| {
             let wanted = match attempt.dealt_ahead {
                 true => needs.copies_in(fleet.member(node).capacity()) * (depth - 1.0) / 4.0,

@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn calls(count: usize, submit: Submit) -> Request {
+pub(super) fn spec_of_calls(count: usize, submit: Submit) -> Box<JobSpec> {
     let spec = Submit {
         command: vec!["worker".into()],
         worker: true,
@@ -10,10 +10,14 @@ fn calls(count: usize, submit: Submit) -> Request {
         payloads: Some(vec![Value::from(String::new()); count]),
         ..submit
     };
-    Request::Submit { spec: spec.into_spec().unwrap().into(), wait: None }
+    spec.into_spec().unwrap().into()
 }
 
-fn transient() -> Submit {
+pub(super) fn calls(count: usize, submit: Submit) -> Request {
+    Request::Submit { spec: spec_of_calls(count, submit), wait: None }
+}
+
+pub(super) fn transient() -> Submit {
     Submit { transient: true, ..Submit::default() }
 }
 
@@ -29,7 +33,7 @@ fn running(count: usize, submit: Submit) -> Cluster {
     cluster
 }
 
-fn finish_oldest(cluster: &mut Cluster, ending: Ending) {
+pub(super) fn finish_oldest(cluster: &mut Cluster, ending: Ending) {
     let (node, task) = cluster.held.remove(0);
     let artifact = Artifact::Value(Output::inline("1".into()));
     cluster.send_exit(node, &task, Exit { artifact, ..Exit::without_running(ending) });

@@ -3,6 +3,7 @@
 mod deadlines;
 mod dealing;
 mod early;
+mod head_starts;
 mod holds;
 mod keeping;
 mod models;
@@ -14,6 +15,7 @@ mod results;
 mod retry_chains;
 mod sharing;
 mod silence;
+mod streaks;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

@@ -106,7 +106,7 @@ struct Launches {
 impl Launches {
     fn start(&mut self, launch: Launch, context: Rc<Context>) {
         let (sender, stop_requests) = mpsc::unbounded_channel();
-        self.stop_requests.insert(launch.runs[0].id, sender);
+        self.stop_requests.insert(launch.first_run(), sender);
         self.tasks.spawn_local(run_launch(launch, stop_requests, context));
     }
 
@@ -129,11 +129,12 @@ impl Launches {
 
 /// Returns the id of the launch's first run, once all of its runs have been reported.
 async fn run_launch(
-    Launch { template, runs, gpus, spares_journal }: Launch,
+    launch: Launch,
     stop_requests: mpsc::UnboundedReceiver<RunId>,
     context: Rc<Context>,
 ) -> RunId {
-    let first = runs[0].id;
+    let (first, runs) = (launch.first_run(), launch.runs().collect());
+    let Launch { template, gpus, spares_journal, .. } = launch;
     let gpus = gpus.as_deref().filter(|gpus| !gpus.is_empty());
     let mut queue =
         RunQueue::new(runs, spares_journal, stop_requests, &context.agent, &context.shutdown);

@@ -11,8 +11,8 @@ use dunlin_protocol::log::{LogRecord, Outcome, RunTimes};
 use dunlin_protocol::message::{Claim, Progress};
 use dunlin_protocol::spans::Part;
 use dunlin_protocol::{
-    ClassCounts, Ending, Exit, Launch, Resources, RoomForecast, Run, RunId, TaskId, Template, Time,
-    Usage,
+    ClassCounts, Ending, Exit, Launch, Resources, RoomForecast, Run, RunId, Task, TaskId, Template,
+    Time, Usage,
 };
 
 use super::allocator::{Allocated, Allocator};
@@ -88,31 +88,35 @@ impl RunningTasks {
         let mut room = Some(allocator.allocate(Arc::clone(&template)));
         let gpus = allocator.assign_gpus(&template.needs, first_run);
 
-        let mut runs = Vec::with_capacity(first.count() as usize + followers.len());
-        for owned in iter::once(first).chain(followers) {
+        let mut launch = Launch::new(template, gpus, spares_journal);
+        for (id, owned) in (first_run..).zip(iter::once(first).chain(followers)) {
             assert!(owned.may_start_at(now), "{} has no permit", owned.task.id);
             self.observe_start(&owned, now);
-            let (id, attempt) = (first_run + runs.len() as u64, &owned.task.attempt);
-            runs.extend((id..).zip(owned.ids().zip(owned.inputs())).map(|(id, (task, input))| {
-                Run { id, task, attempt: attempt.id, number: attempt.run, input: input.clone() }
-            }));
-            let is_last = first_run + runs.len() as u64 > self.last_run;
+            let Task { id: task, input, attempt, .. } = &owned.task;
+            let run = Run {
+                id,
+                task: *task,
+                attempt: attempt.id,
+                number: attempt.run,
+                input: input.clone(),
+            };
+            launch.push(run, owned.inputs().skip(1).cloned().collect());
             let running = RunningTask {
                 membership: attempt.profile.map(|it| self.company.join(it.class_index(), now)),
                 alike: 0.0,
                 used_so_far: None,
-                owned,
                 launch: first_run..=self.last_run,
-                room: room.take_if(|_| is_last),
+                room: room.take_if(|_| id + u64::from(owned.count()) > self.last_run),
                 started: now,
                 had_reservation,
                 is_stopping: false,
                 is_lending: false,
                 harm: 0.0,
+                owned,
             };
             self.runs.insert(id, running);
         }
-        Launch { template, runs, gpus, spares_journal }
+        launch
     }
 
     /// Asks the executor to stop the chosen tasks. They keep their room until they have exited.

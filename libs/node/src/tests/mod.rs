@@ -1,6 +1,8 @@
 //! Tests of whole nodes in virtual time. Each test plays the controller and the network.
 
+mod bundles;
 mod calls;
+mod head_starts;
 mod launches;
 mod permits;
 mod placing;
@@ -34,6 +36,9 @@ struct Cluster {
     heartbeats: Vec<LastHeartbeat>,
     /// Whether heartbeats are answered.
     connected: bool,
+    /// The jobs that the answers ask for, and those that heartbeats have given.
+    unstored: Vec<JobId>,
+    given: Vec<(JobId, Epoch, JobSpec)>,
     desired_state: DesiredState,
     jobs: u64,
 }
@@ -73,6 +78,8 @@ impl Cluster {
             log: Vec::new(),
             heartbeats: vec![LastHeartbeat::default(); cpus.len()],
             connected: true,
+            unstored: Vec::new(),
+            given: Vec::new(),
             desired_state: DesiredState::Serve,
             jobs: 0,
         };
@@ -99,6 +106,16 @@ impl Cluster {
                 ..Attempt::default()
             },
         }
+    }
+
+    /// The calls of a new job, which are expected to take a microsecond each.
+    fn new_calls(&mut self, count: usize) -> TaskBatch {
+        let mut batch = self.new_task(Resources::new(1.0, 0), Policy::Rule);
+        let call = Call { pool: Arc::default(), function: Function::Named("f".into()) };
+        Arc::make_mut(&mut batch.template).body = Body::Call(call);
+        batch.inputs = Inputs::values((0..count).map(|it| it.to_string().into()).collect());
+        batch.attempt.expected = Some(Duration::from_micros(1));
+        batch
     }
 
     fn deal(&mut self, node: usize, batch: TaskBatch) -> TaskId {
@@ -132,13 +149,13 @@ impl Cluster {
     }
 
     fn end(&mut self, task: TaskId, ending: Ending) {
+        self.exit(task, Exit::without_running(ending));
+    }
+
+    fn exit(&mut self, task: TaskId, exit: Exit) {
         let (node, run) =
             self.started.iter().find(|(_, run)| run.task == task).expect("it was started");
-        let exited = Event::Exited {
-            run: run.id,
-            exit: Exit::without_running(ending),
-            startup: Duration::ZERO,
-        };
+        let exited = Event::Exited { run: run.id, exit, startup: Duration::ZERO };
         self.handle(*node, exited);
     }
 
@@ -196,6 +213,7 @@ impl Cluster {
             node,
             Order::HeartbeatReply(HeartbeatReply {
                 objects: Default::default(),
+                unstored: self.unstored.clone(),
                 heartbeat,
                 stamp,
                 renews: true,
@@ -217,9 +235,7 @@ impl Cluster {
         for effect in effects {
             match effect {
                 Effect::Send(to, message) => self.in_flight.push_back((to.0 as usize, message)),
-                Effect::Start(launch) => {
-                    self.started.extend(launch.runs.into_iter().map(|run| (node, run)))
-                }
+                Effect::Start(launch) => self.started.extend(launch.runs().map(|run| (node, run))),
                 Effect::Stop(run) => self.stopped.push((node, run)),
                 Effect::Log(records) => self.log.extend(records),
                 Effect::Fetch(_)
@@ -237,7 +253,8 @@ impl Cluster {
                 }
                 Effect::Report(report) => {
                     let has_heartbeat = report.heartbeat.is_some();
-                    if let Some(Heartbeat { number, claims, .. }) = report.heartbeat {
+                    if let Some(Heartbeat { number, claims, unstored, .. }) = report.heartbeat {
+                        self.given.extend(unstored);
                         let stamp = report.state.stamp;
                         self.heartbeats[node] = LastHeartbeat { number, stamp, claims };
                     }

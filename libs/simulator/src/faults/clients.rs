@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use dunlin_backlog::{Reply, Request};
-use dunlin_protocol::api::{ApiError, ErrorCode, JobRef, SetNode, Withdraw};
-use dunlin_protocol::{JobId, TaskId, Time};
+use dunlin_protocol::api::{ApiError, ErrorCode, JobRef, SetNode, Submitted, Withdraw};
+use dunlin_protocol::{Epoch, JobId, TaskId, Time};
 
 use super::environment::Environment;
 use super::event::{FaultEvent, Program};
@@ -27,6 +27,8 @@ struct Client {
     is_answered: bool,
     /// The job that a submission was last answered with.
     job: Option<JobId>,
+    /// The epoch that came with that answer.
+    epoch: Option<Epoch>,
     /// The process that waits for the answer.
     waiter: Option<ProcessId>,
 }
@@ -42,7 +44,13 @@ impl Clients {
         } else {
             env.at(time, FaultEvent::SendRequest(id));
         }
-        self.clients.push(Client { operation, is_answered: false, job: None, waiter: None });
+        self.clients.push(Client {
+            operation,
+            is_answered: false,
+            job: None,
+            epoch: None,
+            waiter: None,
+        });
     }
 
     pub fn next_id(&self) -> OperationId {
@@ -57,6 +65,10 @@ impl Clients {
     pub fn outcome(&self, id: OperationId) -> Option<Option<JobId>> {
         let Client { is_answered, job, .. } = self.clients[id.0];
         is_answered.then_some(job)
+    }
+
+    pub fn epoch(&self, id: OperationId) -> Option<Epoch> {
+        self.clients[id.0].epoch
     }
 
     pub fn are_all_answered(&self) -> bool {
@@ -102,7 +114,10 @@ impl Clients {
         match &self.clients[id.0].operation {
             Operation::Submit(plan) => {
                 let spec = plan.submit.clone().into_spec().expect("a planned job is valid");
-                send(&|| Request::Submit { spec: spec.clone().into(), wait: None });
+                send(&|| match plan.submit.epoch {
+                    Some(epoch) => Request::SubmitTo(epoch, spec.clone().into()),
+                    None => Request::Submit { spec: spec.clone().into(), wait: None },
+                });
             }
             &Operation::Cancel { submission, task } => match self.clients[submission.0] {
                 Client { job: Some(job), .. } => send(&|| Request::Cancel(job, task)),
@@ -152,7 +167,13 @@ impl Clients {
         }
         let Operation::Submit(plan) = &client.operation else { return };
         let job = match &reply {
-            Ok(Reply::Submitted(submitted)) => submitted.job().0,
+            Ok(Reply::Submitted(Submitted::Returned { job, value })) => {
+                return judge.on_returned(job.0, &value.0);
+            }
+            &Ok(Reply::Submitted(Submitted::Stored { job, epoch, .. })) => {
+                client.epoch = epoch;
+                job.0
+            }
             Err(error) if plan.may_be_refused(error.code) => return,
             _ => panic!("a submission was answered with {reply:?}"),
         };
@@ -162,8 +183,8 @@ impl Clients {
         if let Some(earlier) = client.job.replace(job)
             && earlier != job
         {
-            let is_first_over = judge.is_complete(earlier.min(job));
-            assert!(is_first_over, "one key gave the jobs {earlier} and {job}");
+            let is_one_over = judge.is_complete(earlier) || judge.is_complete(job);
+            assert!(is_one_over, "one key gave the jobs {earlier} and {job}");
         }
     }
 

@@ -147,6 +147,11 @@ impl Controllers {
             ControllerEvent::Tick if !process.controller.alarm_rings(now) => return Vec::new(),
             ControllerEvent::Report(report) if is_in_charge && report.heartbeat.is_some() => {
                 judge.on_heartbeat(report.node, sent_at, now);
+                report
+                    .heartbeat
+                    .iter()
+                    .flat_map(|it| &it.unstored)
+                    .for_each(|_| judge.on_job_given());
             }
             _ => {}
         }

@@ -5,7 +5,7 @@ use dunlin_protocol::message::NodeState;
 use dunlin_protocol::{Launch, NodeId, ObjectId, Position, RunId, Time};
 
 use super::ids::{Caller, ControllerId, HostId, OperationId, ProcessId, RequestId};
-use super::plan::{Fault, SessionPlan};
+use super::plan::{CallerPlan, Fault, SessionPlan};
 
 pub(super) type ControllerEvent = dunlin_backlog::Event<Caller>;
 pub(super) type ControllerEffect = dunlin_backlog::Effect<Caller>;
@@ -47,6 +47,7 @@ pub(super) enum Program {
     /// A client stores the object that this submission names, and then sends the submission.
     StoreThenSubmit(OperationId, ObjectId),
     Session(SessionPlan),
+    Caller(CallerPlan),
 }
 
 #[derive(Clone, Copy, Debug)]

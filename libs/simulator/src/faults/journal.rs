@@ -73,8 +73,10 @@ impl Journal {
         self.entries.get(&place.current)?;
         let mut records = self.read(place.current).unpack(place.current).into_iter();
         records.find_map(|(original, record)| match record {
-            Record::Finished(result) if original == place.original && result.task == task => {
-                Some(result)
+            Record::Finished(result)
+                if original == place.original && result.tasks().contains(&task) =>
+            {
+                result.singly().find(|result| result.task == task)
             }
             _ => None,
         })

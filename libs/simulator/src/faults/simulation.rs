@@ -70,6 +70,9 @@ impl FaultSimulation {
         for Scheduled { at, item: session } in plan.sessions {
             env.at(at, FaultEvent::Start(Program::Session(session)));
         }
+        for Scheduled { at, item: caller } in plan.callers {
+            env.at(at, FaultEvent::Start(Program::Caller(caller)));
+        }
         let world = World {
             env,
             network: Network::new(plan.message_faults, &plan.hosts),

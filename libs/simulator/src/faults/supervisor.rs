@@ -53,8 +53,8 @@ impl Supervisor {
     /// As in the real supervisor, the runs of a launch take turns, and a run that would wait too
     /// long for its turn is returned to the node.
     pub fn launch(&mut self, launch: Launch, behaviour: TaskBehaviour, env: &mut Environment) {
-        let first_run = launch.runs[0].id;
-        for run in &launch.runs {
+        let first_run = launch.first_run();
+        for run in launch.runs() {
             let supervised = SupervisedRun {
                 run: run.clone(),
                 template: Arc::clone(&launch.template),
@@ -68,7 +68,7 @@ impl Supervisor {
             self.runs.insert(run.id, supervised);
         }
         self.check_capacity();
-        if launch.runs.len() > 1 {
+        if launch.runs().nth(1).is_some() {
             env.after(Timing::TURN, FaultEvent::TurnsEnd(self.node, first_run));
         }
         env.at(env.now(), FaultEvent::Start(Program::Launch(self.node, launch)));

@@ -37,6 +37,11 @@ pub struct Tally {
     pub loans: u64,
     /// Results that a client had before the journal did.
     pub early: u64,
+    pub head_starts: u64,
+    /// Jobs with a head start that a node gave to a successor.
+    pub given: u64,
+    /// Records with the results of several calls.
+    pub streaks: u64,
 }
 
 impl Tally {
@@ -54,6 +59,7 @@ impl fmt::Display for Tally {
         let Self { results, reruns, lost, takeovers, checkpoints, relocations, .. } = self;
         let Self { regained, values, files, learned, .. } = self;
         let Self { copies, remade, resubmissions, chained, loans, early, .. } = self;
+        let Self { head_starts, given, streaks, .. } = self;
         write!(
             f,
             "{results} results ({values} values, {files} sets of files, {learned} placed by a model), \
@@ -61,7 +67,8 @@ impl fmt::Display for Tally {
              {takeovers} takeovers, {checkpoints} checkpoints, {relocations} carries, \
              {copies} copies of objects, {remade} tasks run again for lost outputs, \
              {resubmissions} resubmissions for lost values, {chained} chained calls, \
-             {loans} loans of CPUs, {early} results given early"
+             {loans} loans of CPUs, {early} results given early, {head_starts} head starts, \
+             {given} jobs given to a successor, {streaks} streaks"
         )
     }
 }
@@ -85,6 +92,9 @@ impl iter::Sum for Tally {
             chained: sum.chained + next.chained,
             loans: sum.loans + next.loans,
             early: sum.early + next.early,
+            head_starts: sum.head_starts + next.head_starts,
+            given: sum.given + next.given,
+            streaks: sum.streaks + next.streaks,
         })
     }
 }

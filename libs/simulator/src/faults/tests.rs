@@ -25,6 +25,9 @@ fn the_promises_hold_through_faults() {
     for count in [copies, remade, resubmissions, chained, loans, early] {
         assert!(count > 2, "{total}");
     }
+    for count in [total.head_starts, total.given, total.streaks] {
+        assert!(count > 30, "{total}");
+    }
     assert!(total.regained > 0, "{total}");
 }
 

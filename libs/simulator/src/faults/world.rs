@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use dunlin_node::Event as NodeEvent;
-use dunlin_protocol::{Ending, JobId, NodeId, ObjectId, RunId, Time, Value};
+use dunlin_protocol::{Ending, Exit, JobId, NodeId, ObjectId, RunId, Time, Value};
 
 use super::agents::Agents;
 use super::clients::Clients;
@@ -48,14 +48,24 @@ impl World {
 
     /// Ends a run unless it has ended, and returns the value or the outputs that it made.
     pub fn end_run(&mut self, node: NodeId, run: RunId, ending: Ending) -> Option<Value> {
+        let exit = self.end_run_quietly(node, run, ending)?;
+        let product = exit.product();
+        self.report_exit(node, run, exit);
+        product
+    }
+
+    /// Ends a run unless it has ended. The caller must report the exit.
+    pub fn end_run_quietly(&mut self, node: NodeId, run: RunId, ending: Ending) -> Option<Exit> {
         let EndedRun { run, exit } = self.agents.supervisor(node)?.end(run, ending)?;
         self.judge.on_end(node, &run, &exit);
         for object in exit.objects() {
             self.file(node, object);
         }
-        let product = exit.product();
-        self.tell_soon(node, NodeEvent::Exited { run: run.id, exit, startup: Duration::ZERO });
-        product
+        Some(exit)
+    }
+
+    pub fn report_exit(&mut self, node: NodeId, run: RunId, exit: Exit) {
+        self.tell_soon(node, NodeEvent::Exited { run, exit, startup: Duration::ZERO });
     }
 
     /// Puts an object that has arrived in a node's folder.

@@ -303,8 +303,8 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
             }
             node::Effect::Log(records) => records.into_iter().for_each(&mut self.log),
             node::Effect::Start(launch) => {
-                for run in &launch.runs {
-                    self.stage_run(node, run);
+                for run in launch.runs() {
+                    self.stage_run(node, &run);
                 }
             }
             node::Effect::Fetch(wanted) => {

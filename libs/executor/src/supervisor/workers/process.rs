@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::{Command, ExitStatus};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpid};
 use tokio::io::AsyncReadExt;
@@ -23,6 +23,8 @@ use crate::supervisor::process::tree::{ProcessTree, Spawned};
 
 /// A worker that has grown by more than this since its first calls is assumed to leak memory.
 const GROWTH_BYTES_MAX: u64 = 256 << 20;
+/// Its size is read at most this often, since that takes longer than a short call.
+const MEASURING_PERIOD: Duration = Duration::from_millis(50);
 /// How much of the end of a worker's output is quoted when it dies.
 const OUTPUT_TAIL_BYTES: usize = 400;
 /// How long a worker whose connection was lost has to exit by itself, and so give its own status.
@@ -43,6 +45,7 @@ pub(crate) struct WorkerProcess {
     output: PipeReader,
     /// The first process's resident size after its first calls, in bytes.
     baseline_size: Option<u64>,
+    next_measurement: Instant,
 }
 
 impl WorkerProcess {
@@ -72,6 +75,7 @@ impl WorkerProcess {
             socket,
             output,
             baseline_size: None,
+            next_measurement: Instant::now(),
         };
         Ok((process, async_socket))
     }
@@ -86,6 +90,11 @@ impl WorkerProcess {
 
     /// Whether the worker has grown too much since this was first asked.
     pub fn has_leaked(&mut self) -> bool {
+        let now = Instant::now();
+        if now < self.next_measurement {
+            return false;
+        }
+        self.next_measurement = now + MEASURING_PERIOD;
         let size = resident_bytes(self.tree.leader()).unwrap_or(0);
         size > *self.baseline_size.get_or_insert(size) + GROWTH_BYTES_MAX
     }

@@ -7,9 +7,10 @@ mod outcomes;
 mod products;
 mod starts;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use bytes::Bytes;
 use dunlin_backlog::journal::{Entry, Record};
 use dunlin_protocol::api::Submit;
 use dunlin_protocol::{
@@ -41,6 +42,8 @@ pub(super) struct Judge {
     products: Products,
     /// The attempts whose results clients were given early.
     early_results: BTreeMap<TaskId, AttemptId>,
+    /// The jobs under which the call of each key has started, for submissions that name an epoch.
+    lone_calls: BTreeMap<String, BTreeSet<JobId>>,
     /// The longest term that a journal entry has stated. It is a second unless writes are slow.
     longest_term: Duration,
     tally: Tally,
@@ -94,6 +97,7 @@ impl Judge {
         self.check_max_running(task, submit);
         self.check_not_over(task, now);
         self.check_earlier_starts(node, run, submit);
+        self.check_earlier_jobs(task, submit, now);
 
         if self.starts.of(task).last().is_some_and(|earlier| earlier.is_excused) {
             self.tally.reruns += 1;
@@ -130,6 +134,19 @@ impl Judge {
         self.early_results.insert(result.task, result.attempt);
         self.tally.early += 1;
         self.check_early_result(result.task);
+    }
+
+    /// A client has been given the value of a call with a head start.
+    pub fn on_returned(&mut self, job: JobId, value: &Bytes) {
+        let is_real =
+            self.products.has_made(TaskId { job, ordinal: 0 }, &Value::Inline(value.clone()));
+        assert!(is_real, "job {job} returned a value that it never made");
+        self.tally.early += 1;
+    }
+
+    /// A node has given the controller a job that its predecessor never stored.
+    pub fn on_job_given(&mut self) {
+        self.tally.given += 1;
     }
 
     pub fn on_lending(&mut self) {
@@ -215,7 +232,11 @@ impl Judge {
                 Record::Submitted(spec) => {
                     self.outcomes.on_submitted(spec.key.clone().unwrap_or_default());
                 }
-                Record::Finished(result) => self.on_result(result, now),
+                Record::HeadStart(..) => self.tally.head_starts += 1,
+                Record::Finished(result) => {
+                    self.tally.streaks += u64::from(result.exit.count() > 1);
+                    result.singly().for_each(|result| self.on_result(&result, now));
+                }
                 Record::Withdrawn(task) => self.outcomes.on_withdrawn(*task, now),
                 Record::Cancelled(job, _) => self.outcomes.on_cancelled(*job, now),
                 Record::Started(task, attempt, _) => self.starts.on_cleared(*task, *attempt),
@@ -342,6 +363,22 @@ impl Judge {
             let allowed = self.longest_term + LATE_START_MAX;
             assert!(now - over_at <= allowed, "{task} started long after its end");
         }
+    }
+
+    /// A call that may have had a head start runs under a second job only if its first start is excused,
+    /// or if the first job is over and so may have expired.
+    fn check_earlier_jobs(&mut self, task: TaskId, submit: &Submit, now: Time) {
+        let Some(key) = submit.key.clone().filter(|_| submit.epoch.is_some()) else { return };
+        let jobs = self.lone_calls.entry(key).or_default();
+        for &job in jobs.iter().filter(|job| **job != task.job) {
+            self.starts.excuse_silent(|open| open.task.job == job, now);
+            let is_excused = self.starts.of(TaskId { job, ..task }).iter().all(|it| it.is_excused);
+            assert!(
+                self.outcomes.is_complete(job) || (is_excused && !self.is_fault_free),
+                "{task} started, though the same call had started as job {job}"
+            );
+        }
+        jobs.insert(task.job);
     }
 
     /// A task runs once, unless each earlier start is excused, or failed in a job that has retries.

@@ -27,6 +27,10 @@ impl Products {
         }
     }
 
+    pub fn has_made(&self, task: TaskId, value: &Value) -> bool {
+        self.values.get(&task).is_some_and(|values| values.contains(value))
+    }
+
     /// Checks that a task is given exactly what its submission names, in order.
     pub fn check_inputs(&self, task: TaskId, inputs: &[Value], outcomes: &Outcomes) {
         let expected = self.expected(task, outcomes.submission(task.job), outcomes);

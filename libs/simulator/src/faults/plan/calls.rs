@@ -42,6 +42,14 @@ pub struct SessionPlan {
     pub killed_at: Time,
 }
 
+/// A client that makes one call after another, so that most of them have a head start.
+#[derive(Clone, Copy, Debug)]
+pub struct CallerPlan {
+    pub call: CallsPlan,
+    /// It makes no call after this time.
+    pub until: Time,
+}
+
 impl Links {
     pub(super) fn draw(random: &mut Random) -> Self {
         pick(random, [Self::None, Self::Chain, Self::Chain, Self::Broadcast, Self::Tree])
@@ -88,6 +96,20 @@ impl CallsPlan {
     pub(super) fn children(self) -> Option<Self> {
         let run_time = self.run_time.min(Duration::from_millis(20));
         Some(Self { count: 2, run_time, depth: self.depth.checked_sub(1)?, ..self })
+    }
+}
+
+impl CallerPlan {
+    pub(super) fn draw(until: Time, random: &mut Random) -> Self {
+        let call = CallsPlan {
+            count: 1,
+            links: Links::None,
+            run_time: Duration::from_millis(pick(random, [1, 1, 20, 700])),
+            failure_rate: pick(random, [0.0, 0.1]),
+            value_bytes: 200,
+            depth: 0,
+        };
+        Self { call, until }
     }
 }
 

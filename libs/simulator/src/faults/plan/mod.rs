@@ -14,7 +14,7 @@ use dunlin_protocol::Time;
 use dunlin_protocol::api::{NodeAction, SetGroup};
 use rand::RngExt;
 
-pub(super) use self::calls::{CallsPlan, SessionPlan};
+pub(super) use self::calls::{CallerPlan, CallsPlan, SessionPlan};
 pub(super) use self::draw::FAULT_PERIOD;
 use self::draw::{pick, time_in_fault_period, up_to_seconds};
 use self::jobs::GROUP;
@@ -36,6 +36,7 @@ pub(super) struct Plan {
     /// An operation's index here is its id.
     pub operations: Vec<Scheduled<Operation>>,
     pub sessions: Vec<Scheduled<SessionPlan>>,
+    pub callers: Vec<Scheduled<CallerPlan>>,
     pub faults: Vec<Scheduled<Fault>>,
 }
 
@@ -158,6 +159,7 @@ impl Plan {
             let at = time_in_fault_period(random);
             faults.push(Scheduled { at, item: Fault::draw(hosts.len(), random) });
         }
+        let callers = draw_callers(&faults, sync_time, random);
         let journal_budget = if has_large_data { 32 << 20 } else { 1 << 19 };
         Self {
             hosts,
@@ -167,6 +169,7 @@ impl Plan {
             message_faults,
             operations,
             sessions,
+            callers,
             faults,
         }
     }
@@ -234,4 +237,22 @@ fn draw_operations(
         SetGroup { name: GROUP.into(), weight: Some(3.0), max_cpus: Some(2.0), reset: false };
     operations.push(Scheduled { at, item: Operation::SetGroup(group) });
     operations
+}
+
+/// A head start matters only if the controller fails just then, so most callers lead up to such a fault.
+fn draw_callers(
+    faults: &[Scheduled<Fault>],
+    sync_time: Duration,
+    random: &mut Random,
+) -> Vec<Scheduled<CallerPlan>> {
+    let of_controllers = faults.iter().filter(|it| matches!(it.item, Fault::Controller(_)));
+    let times = of_controllers.map(|fault| fault.at).chain([time_in_fault_period(random)]);
+    let draw = |time: Time| {
+        let item = CallerPlan::draw(time + up_to_seconds(random, 0.5), random);
+        Scheduled {
+            at: time.less(8 * sync_time + 2 * item.call.run_time + Duration::from_millis(300)),
+            item,
+        }
+    };
+    times.map(draw).collect()
 }

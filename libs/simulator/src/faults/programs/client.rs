@@ -1,4 +1,5 @@
-//! What clients do about objects: one that sends a file with its job, and one with futures.
+//! Clients that do more than make one request: one that sends a file with its job, one with futures,
+//! and one that makes lone calls.
 
 use std::time::Duration;
 
@@ -10,12 +11,13 @@ use super::context::Context;
 use super::transfers::{self, Lost};
 use crate::faults::event::FaultEvent;
 use crate::faults::ids::{OperationId, node_at};
-use crate::faults::plan::{JobPlan, Operation, SessionPlan};
+use crate::faults::plan::{CallerPlan, JobPlan, Operation, SessionPlan};
 
 /// How long the controller may hold a request that waits for a job.
 const WAIT_TIME: Duration = Duration::from_millis(600);
 /// A client with futures submits its calls at most this many times.
 const SUBMISSIONS_MAX: u32 = 3;
+const CALLER_PAUSE: Duration = Duration::from_millis(10);
 
 /// Puts a job's object in the durable store, and keeps it there until the job is submitted.
 pub(super) async fn store_then_submit(context: Context, operation: OperationId, object: ObjectId) {
@@ -51,7 +53,26 @@ pub(super) async fn session(context: Context, plan: SessionPlan) {
     }
 }
 
-/// Submits a job, keeping its `object` meanwhile. Returns `None` if the job is refused.
+/// Makes one call after another. Each names the epoch that the reply to an earlier one gave.
+pub(super) async fn caller(context: Context, CallerPlan { call, until }: CallerPlan) {
+    let mut epoch = None;
+    while context.now() < until {
+        let operation = context.with(|world| world.clients.next_id());
+        let draft = |id: OperationId| {
+            let mut plan = JobPlan::transient(id, call, id.key().into(), None);
+            plan.submit.epoch = epoch;
+            plan
+        };
+        if let Some(job) = submit(&context, draft, None).await {
+            epoch = context.with(|world| world.clients.epoch(operation));
+            await_end(&context, job).await;
+        }
+        context.sleep(CALLER_PAUSE).await;
+    }
+}
+
+/// Submits a job, keeping its `object` meanwhile. Returns `None` if the job is refused, or if the
+/// reply is its value.
 pub(super) async fn submit(
     context: &Context,
     plan: impl FnOnce(OperationId) -> JobPlan,

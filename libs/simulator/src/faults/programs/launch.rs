@@ -11,6 +11,7 @@ use dunlin_protocol::{
 };
 use rand::RngExt;
 
+use super::answer_log::AnswerLog;
 use super::client;
 use super::context::Context;
 use crate::faults::ids::OperationId;
@@ -41,15 +42,19 @@ struct Input {
     producer: Option<TaskId>,
 }
 
-pub(super) async fn run(context: Context, node: NodeId, Launch { template, runs, .. }: Launch) {
-    let operation = OperationId::of(&template);
+pub(super) async fn run(context: Context, node: NodeId, launch: Launch) {
+    let (template, runs) = (&launch.template, Vec::from_iter(launch.runs()));
+    let operation = OperationId::of(template);
     let behaviour = context.with(|world| world.clients.job_plan(operation).behaviour);
     let start_deadline = context.now() + Timing::TURN;
     let mut previous = None;
+    let are_inline = runs.iter().all(|run| matches!(run.input.value, Some(Value::Inline(_))));
+    let is_used = matches!(template.body, Body::Call(_)) && are_inline && runs.len() > 1;
+    let mut log = AnswerLog::new(node, is_used);
     for run in &runs {
         let mut product = None;
         if context.with(|world| world.agents.supervisor(node).is_some_and(|it| it.begin(run.id))) {
-            let (context, template) = (&context, &*template);
+            let (context, template) = (&context, &**template);
             let turn = Turn {
                 context,
                 node,
@@ -61,10 +66,16 @@ pub(super) async fn run(context: Context, node: NodeId, Launch { template, runs,
                 previous,
             };
             let ending = turn.take().await.unwrap_or_else(|ending| ending);
-            product = context.with(|world| world.end_run(node, run.id, ending));
+            context.with(|world| {
+                if let Some(exit) = world.end_run_quietly(node, run.id, ending) {
+                    product = exit.product();
+                    log.add(run.id, exit, world);
+                }
+            });
         }
         previous = Some((run.task, product));
     }
+    context.with(|world| log.report(world));
 }
 
 impl Turn<'_> {

@@ -5,6 +5,7 @@
 //! the order of everything.
 
 mod agent;
+mod answer_log;
 mod client;
 mod context;
 mod launch;
@@ -64,6 +65,10 @@ impl Processes {
             Program::StoreThenSubmit(operation, object) => Process::new(
                 Owner::Client { killed_at: Time::MAX },
                 client::store_then_submit(context(None), operation, object),
+            ),
+            Program::Caller(plan) => Process::new(
+                Owner::Client { killed_at: Time::MAX },
+                client::caller(context(None), plan),
             ),
             Program::Session(plan) => Process::new(
                 Owner::Client { killed_at: plan.killed_at },
