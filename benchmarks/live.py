@@ -183,7 +183,7 @@ def swarm() -> None:
     """Like `fleet`, with nodes that share one process and whose tasks succeed at once."""
     _, files_max = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))
-    count, seconds = 5_000, 5
+    count, seconds = 2_000_000, 5
     print("| Nodes | Cost | Controller | NATS | Redis |\n" + "|---" * 5 + "|")
     for nodes in (2, 2000):
         with dunlin.LocalCluster(agents=0) as cluster, ExitStack() as cleanup:

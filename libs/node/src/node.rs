@@ -117,6 +117,7 @@ impl Node {
             self.scheduler.next_deadline(),
             self.comms.neighbours.next_exchange(),
             self.comms.results.send_by(),
+            self.comms.blip.deadline(),
         ];
         deadlines.into_iter().flatten().fold(self.comms.heartbeats.next_due(), Time::min)
     }
@@ -177,10 +178,13 @@ impl Node {
             effects,
         );
 
+        if comms.blip.has_overrun(scheduler.is_empty(), now) {
+            comms.announce_change();
+        }
         comms.outbox.send_notes(|| scheduler.state(now), effects);
         reporter.report(scheduler, placer.decider(), objects, now, comms, effects);
         comms.outbox.send_spans(effects);
-        if !scheduler.queue().is_empty() {
+        if !scheduler.queue().is_empty() && comms.blip.deadline().is_none() {
             comms.neighbours.keep_fresh(now);
         }
         if let Some(neighbours) = comms.neighbours.begin_exchange(now) {
@@ -303,6 +307,9 @@ impl Node {
         self.controller.observe_epoch(delivery.batch.attempt.id.epoch);
         if delivery.batch.objects().next().is_some() {
             self.objects.prefetcher.expect_objects();
+        }
+        if self.scheduler.is_empty() {
+            self.comms.blip.begin_if_brief(delivery.batch.attempt.expected, now);
         }
         self.scheduler.admit(delivery, &mut self.random, now, &mut self.comms, effects);
     }

@@ -17,7 +17,7 @@ from .kept_state import ArgumentFunctions, KeptState
 from .pickle_format import CONTINUATION
 from .snapshot import OpaqueObject, Snapshot
 from .unpickler import CopyBuilder, CopyUnpickler
-from .values import Data
+from .values import PLAIN_PICKLE_BYTES, Data
 
 # Once calls have changed a function more often than this, no more snapshots of it are taken.
 CHANGES_MAX = 2
@@ -68,6 +68,8 @@ class Copies:
             return self._function, arguments
         if not self._is_constant:
             self._refresh()
+        if len(payload) <= PLAIN_PICKLE_BYTES and not buffers:
+            return self._function, pickle.loads(payload)
         if payload.find(b"cloudpickle") < 0:
             return self._function, pickle.loads(payload, buffers=buffers)
         unpickler = CopyUnpickler(io.BytesIO(payload), buffers, CopyBuilder({}, {}))

@@ -50,6 +50,8 @@ def dump_error(error: BaseException, text: str, limit: int) -> bytes:
 def load_pickle(outcome: Outcome) -> Any:
     """Returns the result of a call to a pickled function, or raises the call's exception."""
     if type(outcome) is bytes and outcome[0] != values.MAGIC[0]:
+        if len(outcome) <= values.PLAIN_PICKLE_BYTES:
+            return pickle.loads(outcome)
         return values.unpickle(outcome)
     found = _fetch(outcome)
     if not isinstance(found, BaseException):

@@ -30,6 +30,9 @@ LARGE_BYTES = 32 << 10
 # A value of more bytes than this does not travel inside a message.
 INLINE_BYTES = 16 << 10
 
+# A pickle this short, as that of a number is, has no room to name a function or a class.
+PLAIN_PICKLE_BYTES = 21
+
 Data = bytes | bytearray | memoryview
 
 

@@ -161,8 +161,7 @@ impl Connection {
         arguments: Vec<Bound<'_, PyAny>>,
     ) -> PyResult<StoredJob> {
         let client = self.client()?;
-        let arguments = arguments.iter().map(|arguments| objects::arguments(client, arguments));
-        let arguments = arguments.collect::<PyResult<Vec<_>>>()?;
+        let arguments = objects::arguments_of_all(client, &arguments)?;
         Ok(block_on(py, target.0.get()?.submit(client, arguments))?.into())
     }
 
@@ -173,8 +172,7 @@ impl Connection {
         arguments: Vec<Bound<'_, PyAny>>,
     ) -> PyResult<bool> {
         let Session { client, batcher, .. } = self.0.get()?;
-        let arguments = arguments.iter().map(|arguments| objects::arguments(client, arguments));
-        let arguments = arguments.collect::<PyResult<_>>()?;
+        let arguments = objects::arguments_of_all(client, &arguments)?;
         batcher.submit_all(first, target.0.get()?, arguments, Delivery::Eager);
         Ok(batcher.has_room())
     }

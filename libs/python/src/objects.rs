@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use bytes::BytesMut;
 use dunlin_client::objects::LocalObject;
 use dunlin_client::{Arguments, Client, Part, Returned};
 use dunlin_protocol::{ObjectId, limits};
@@ -14,6 +15,8 @@ use crate::runtime::{ProcessLocal, block_on};
 use crate::{buffer, convert, errors};
 
 pyo3::import_exception!(concurrent.futures, TimeoutError);
+
+const SHORT_BYTES: usize = 128;
 
 /// An object that a client has on its own machine.
 #[pyclass(frozen)]
@@ -110,4 +113,20 @@ fn part(client: &Client, item: &Bound<'_, PyAny>) -> PyResult<Part> {
     } else {
         item.cast::<Reference>()?.get().0.get()?.part()
     })
+}
+
+/// Does [`arguments`] for many calls. Short ones share a buffer, which saves allocating each.
+pub fn arguments_of_all(client: &Client, all: &[Bound<'_, PyAny>]) -> PyResult<Vec<Arguments>> {
+    let mut shared = BytesMut::new();
+    let convert = |one: &Bound<'_, PyAny>| match one.cast::<PyBytes>().map(|it| it.as_bytes()) {
+        Ok(short) if short.len() <= SHORT_BYTES => {
+            if shared.capacity() < short.len() {
+                shared = BytesMut::with_capacity(SHORT_BYTES * all.len().min(64));
+            }
+            shared.extend_from_slice(short);
+            Ok(Arguments::Bytes(shared.split().freeze()))
+        }
+        _ => arguments(client, one),
+    };
+    all.iter().map(convert).collect()
 }

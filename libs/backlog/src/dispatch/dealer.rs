@@ -31,6 +31,9 @@ use crate::tasks::{ActiveJob, Charge, FULL_CHARGE, Lease, TaskTable};
 
 /// The charge of the shortest tasks. It lets 1,000 of them be dealt for each slot.
 const CHARGE_MIN: Charge = 1;
+/// A large fleet is dealt fewer of them for each slot, so that they are about this many in all. More
+/// would keep the controller from its other work for too long, as it dealt them and heard their claims.
+const SHORTEST_MAX: f64 = 250_000.0;
 /// The baseline has no window, so its tasks are charged only enough to bound memory.
 const BASELINE_CHARGE: Charge = 16;
 /// From this load on, a task is only dealt ahead, and no node will have room for it soon. A load just
@@ -471,6 +474,7 @@ impl Round<'_> {
                 // The shortest go twice as far ahead, so that more results share each synced write.
                 let ahead = if run < lookahead / 2 { 2 * lookahead } else { lookahead };
                 let busy = run.div_duration_f64((run + ahead).max(Duration::from_nanos(1)));
+                let busy = busy.max(self.fleet.capacity().cpus() / SHORTEST_MAX).min(1.0);
                 ((busy * f64::from(FULL_CHARGE)).round() as Charge).max(CHARGE_MIN)
             }
         };

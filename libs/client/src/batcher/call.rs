@@ -132,6 +132,15 @@ impl Call {
         self.state().recipe.iter().flat_map(Recipe::producers).cloned().collect()
     }
 
+    /// Whether its end is of interest only to the batcher's caller: nothing else refers to it, it
+    /// takes nothing from the cluster, and it has not been reported.
+    pub(super) fn stands_alone(self: &mut Arc<Self>) -> bool {
+        let state = Arc::get_mut(self).and_then(|call| call.state.get_mut().ok());
+        state.is_some_and(|State { recipe, is_reported, .. }| {
+            !*is_reported && recipe.as_ref().is_some_and(|it| it.arguments.parts().is_empty())
+        })
+    }
+
     pub(super) fn is_unsent(&self) -> bool {
         matches!(self.state().stage, Stage::Unsent)
     }

@@ -59,8 +59,9 @@ impl Outbox {
     /// For calls that have ended, and that were unsent or stored until now.
     pub fn settle(&self, endings: impl IntoIterator<Item = (Arc<Call>, Ended)>) {
         let mut report = Report::default();
-        for (call, ended) in endings {
+        for (mut call, ended) in endings {
             match ended {
+                Ended::With(outcome) if call.stands_alone() => report.settled.push((call.id, outcome)),
                 Ended::With(outcome) => self.end_with(&call, outcome, &mut report),
                 Ended::Large(object) => self.end_with_object(&call, object, &mut report),
                 Ended::Starved(own) => match call.producers().iter().find_map(|it| it.failure()) {

@@ -1,6 +1,7 @@
 //! The parts through which a node communicates. Any other part may leave something here, and the
 //! next tick sends what is due.
 
+mod blip;
 mod heartbeats;
 mod neighbours;
 mod outbox;
@@ -9,6 +10,7 @@ mod training_log;
 
 use dunlin_protocol::{NodeId, Time};
 
+use self::blip::Blip;
 use self::heartbeats::Heartbeats;
 pub(crate) use self::neighbours::{Neighbours, Sighting};
 pub(crate) use self::outbox::Outbox;
@@ -24,6 +26,7 @@ pub(crate) struct Comms {
     pub results: Results,
     pub heartbeats: Heartbeats,
     pub training_log: TrainingLog,
+    pub blip: Blip,
 }
 
 impl Comms {
@@ -34,12 +37,15 @@ impl Comms {
             results: Results::new(node, now),
             heartbeats: Heartbeats::new(now),
             training_log: TrainingLog::new(settings.trace_rate),
+            blip: Blip::default(),
         }
     }
 
     /// Arranges for the neighbours and the controller to hear soon that the node's load has changed.
     pub fn announce_change(&mut self) {
-        self.neighbours.mark_own_state_changed();
-        self.heartbeats.mark_claims_changed();
+        if self.blip.deadline().is_none() {
+            self.neighbours.mark_own_state_changed();
+            self.heartbeats.mark_claims_changed();
+        }
     }
 }

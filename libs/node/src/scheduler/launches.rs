@@ -17,6 +17,8 @@ use crate::task::OwnedTask;
 
 /// The most work that one launch is expected to hold.
 pub(super) const LAUNCH_TIME: Duration = Duration::from_millis(10);
+/// In a full cluster, less work than this is not worth sharing among a node's slots.
+const SHARED_TIME_MIN: Duration = Duration::from_millis(1);
 /// The most tasks in one launch, besides its first.
 const FOLLOWERS_MAX: usize = 1023;
 
@@ -33,7 +35,10 @@ pub(super) fn bundles(
         && attempt.profile.is_none()
         && attempt.sampling.is_none()
         && inputs.listed().iter().all(|value| matches!(value, Value::Inline(_)));
-    let share = share_of_slot(queued + count as usize, &template.needs, capacity);
+    let mut share = share_of_slot(queued + count as usize, &template.needs, capacity);
+    if attempt.dealt_ahead {
+        share = share.max(tasks_in(SHARED_TIME_MIN, &attempt));
+    }
     let size = if is_plain { share.clamp(1, 1 + followers_max(&attempt)) } else { 1 };
     (0..count).step_by(size).map(move |offset| {
         let task = Task {
@@ -64,9 +69,7 @@ pub(super) fn choose_followers(
 
 /// How many more tasks like this one are expected to fit in its launch.
 pub(super) fn followers_max(attempt: &Attempt) -> usize {
-    let Some(expected) = attempt.expected else { return 0 };
-    let tasks_in_time = (LAUNCH_TIME.as_nanos() / expected.as_nanos().max(1)) as usize;
-    tasks_in_time.saturating_sub(1).min(FOLLOWERS_MAX)
+    tasks_in(LAUNCH_TIME, attempt).saturating_sub(1).min(FOLLOWERS_MAX)
 }
 
 pub(super) fn may_follow(first: &OwnedTask, owned: &OwnedTask, now: Time) -> bool {
@@ -77,6 +80,10 @@ pub(super) fn may_follow(first: &OwnedTask, owned: &OwnedTask, now: Time) -> boo
             || task.template == first.task.template)
         && !task.attempt.guarded
         && owned.may_start_at(now + Timing::TURN)
+}
+
+fn tasks_in(time: Duration, attempt: &Attempt) -> usize {
+    attempt.expected.map_or(0, |run| (time.as_nanos() / run.as_nanos().max(1)) as usize)
 }
 
 /// One launch takes no more than its share of the tasks, so that the node's other slots get work too.

@@ -67,3 +67,18 @@ fn a_bundle_moves_whole_to_a_neighbour_that_has_room() {
     cluster.settle();
     assert!((0..10).all(|ordinal| cluster.starts(TaskId { ordinal, ..first }) == [1]));
 }
+
+#[test]
+fn brief_work_on_an_idle_node_brings_on_a_heartbeat_only_if_it_lasts() {
+    for lasts in [false, true] {
+        let mut cluster = Cluster::new(&[1.0]);
+        let heartbeat = cluster.heartbeats[0].number;
+        let batch = cluster.new_calls(1);
+        let task = cluster.deal(0, batch);
+        if !lasts {
+            cluster.finish(task);
+        }
+        cluster.pass(150 * MILLISECOND);
+        assert_eq!(cluster.heartbeats[0].number > heartbeat, lasts);
+    }
+}
