@@ -10,12 +10,14 @@ use std::{fs, process};
 use anyhow::Result;
 use clap::Parser;
 use dunlin_node::{Effect, Event, Identity, Node, ObjectStore, Settings};
+use dunlin_node_agent::neighbours::{self, ExchangeRequest};
 use dunlin_policy::Seed;
 use dunlin_protocol::{Ending, Exit, NodeId, Resources, subjects};
 use dunlin_transport::states::States;
 use dunlin_transport::{Bus, Clock, Credentials, Decoder, Role};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 /// The nodes join this far apart, which also spreads their heartbeats.
@@ -55,7 +57,9 @@ async fn main() -> Result<()> {
 async fn run(number: u32, Servers { credentials, redis_url }: Servers) -> Result<()> {
     let id = NodeId(rand::random());
     let bus = Bus::join(&credentials, Role::Agent).await?;
-    let mut states = States::new(&redis_url, None)?;
+    let (wanted_exchange, requests) = watch::channel(ExchangeRequest::default());
+    let (sender, mut states) = mpsc::channel(1);
+    tokio::spawn(neighbours::exchange(id, States::new(&redis_url, None)?, requests, sender));
     let mut inbox = stream::select_all([
         bus.subscribe(subjects::orders(id)).await?,
         bus.subscribe(subjects::notes(id)).await?,
@@ -77,6 +81,7 @@ async fn run(number: u32, Servers { credentials, redis_url }: Servers) -> Result
             tokio::select! {
                 biased;
                 Some(message) = inbox.next() => events.extend(decoder.decode(&message).map(Event::Message)),
+                Some(event) = states.recv() => events.push(event),
                 () = clock.sleep_until(node.next_deadline()) => {}
             }
         }
@@ -92,8 +97,7 @@ async fn run(number: u32, Servers { credentials, redis_url }: Servers) -> Result
                 Effect::Send(to, message) => bus.send(subjects::notes(to), &message).await,
                 Effect::Report(report) => bus.send(subjects::REPORT, &report).await,
                 Effect::Exchange(state, neighbours) => {
-                    let exchanged = states.exchange(id, &state, &neighbours).await;
-                    events.extend(exchanged.map(Event::States));
+                    wanted_exchange.send_replace(ExchangeRequest { state, neighbours });
                 }
                 _ => {}
             }

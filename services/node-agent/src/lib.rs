@@ -1,12 +1,13 @@
 //! The agent, which does the I/O for a [`Node`](dunlin_node::Node).
 
+pub mod neighbours;
+
 mod agent;
 mod contact;
 mod gpus;
 mod machine;
 mod metrics;
 mod models;
-mod neighbours;
 mod objects;
 mod options;
 mod output;

@@ -16,7 +16,7 @@ use super::dataflow::{self, Dataflow, Readiness};
 use super::footprint::{Footprint, Survey};
 use super::forecast::{Forecaster, estimated_run};
 use super::locality::{Expected, Locality};
-use super::placement::{Basis, Placement, Target, UNKNOWN_RUN};
+use super::placement::{Basis, Placement, TINY_RUN, Target, UNKNOWN_RUN};
 use super::planner::{Choice, Planner};
 use super::retries::Retries;
 use super::steering::{Prospects, Steering};
@@ -33,7 +33,7 @@ use crate::tasks::{ActiveJob, Charge, FULL_CHARGE, Lease, TaskTable};
 const CHARGE_MIN: Charge = 1;
 /// A large fleet is dealt fewer of them for each slot, so that they are about this many in all. More
 /// would keep the controller from its other work for too long, as it dealt them and heard their claims.
-const SHORTEST_MAX: f64 = 250_000.0;
+const SHORTEST_MAX: f64 = 64_000.0;
 /// The baseline has no window, so its tasks are charged only enough to bound memory.
 const BASELINE_CHARGE: Charge = 16;
 /// From this load on, a task is only dealt ahead, and no node will have room for it soon. A load just
@@ -42,6 +42,9 @@ const DEALT_AHEAD_LOAD: f64 = 1.1;
 /// A task waits for the node that its affinity chose for twice its own length, within these bounds.
 const AFFINITY_WAIT_MIN: Duration = Duration::from_millis(100);
 const AFFINITY_WAIT_MAX: Duration = Duration::from_secs(2);
+/// A tiny task in a full cluster is not moved for this long, since its node is probably just busy with
+/// others like it.
+const TINY_STAY: Duration = Duration::from_millis(20);
 /// The penalty of every task that no deadline presses on. It puts urgent tasks first in nodes' queues.
 const UNHURRIED_PENALTY: Duration = Duration::from_secs(20);
 /// The least that an urgent task waits for room on its node before it is returned.
@@ -202,6 +205,9 @@ impl Dealer {
         let is_nested = spec.options.parent.is_some_and(|parent| parent.depth > 1);
         let charge =
             if allowance < u32::MAX || is_nested { FULL_CHARGE } else { round.charge(&attempt) };
+        if attempt.dealt_ahead && attempt.expected.is_some_and(|run| run < TINY_RUN) {
+            attempt.stay_for = attempt.stay_for.max(TINY_STAY);
+        }
         let cpus_each = choice.needs.cpus() * f64::from(charge) / f64::from(FULL_CHARGE);
         let allowance = allowance.min((choice.cpus / cpus_each).ceil() as u32);
 

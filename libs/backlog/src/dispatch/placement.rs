@@ -20,7 +20,9 @@ const BATCH_TASKS_MAX: f64 = 4096.0;
 /// The run time that is assumed for a task of which nothing is known.
 pub(super) const UNKNOWN_RUN: Duration = Duration::from_secs(1);
 /// A task this short costs less than the message that deals it.
-const TINY_RUN: Duration = Duration::from_micros(50);
+pub(super) const TINY_RUN: Duration = Duration::from_micros(50);
+/// In a large fleet such tasks go to only some of the nodes at a time, so that batches are this large.
+const TINY_BATCH_MIN: f64 = 256.0;
 /// For the sake of affinity, a node may be queued this many times its share of the window.
 const AFFINITY_ROUNDS: f64 = 2.0;
 
@@ -144,7 +146,8 @@ impl Placement<'_> {
         let taper = left as f64 / (2 * eligible.nodes.len()) as f64;
         let count_for = |node| {
             let wanted = match attempt.dealt_ahead {
-                true => needs.copies_in(fleet.member(node).capacity()) * (depth - 1.0) / 4.0,
+                true => (needs.copies_in(fleet.member(node).capacity()) * (depth - 1.0) / 4.0)
+                    .max(if is_tiny { TINY_BATCH_MIN } else { 1.0 }),
                 false => best.spare,
             };
             batch_size(wanted.min(taper.ceil()).min(room.ceil()))

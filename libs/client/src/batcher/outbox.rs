@@ -61,7 +61,9 @@ impl Outbox {
         let mut report = Report::default();
         for (mut call, ended) in endings {
             match ended {
-                Ended::With(outcome) if call.stands_alone() => report.settled.push((call.id, outcome)),
+                Ended::With(outcome) if call.stands_alone() => {
+                    report.settled.push((call.id, outcome))
+                }
                 Ended::With(outcome) => self.end_with(&call, outcome, &mut report),
                 Ended::Large(object) => self.end_with_object(&call, object, &mut report),
                 Ended::Starved(own) => match call.producers().iter().find_map(|it| it.failure()) {
