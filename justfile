@@ -79,6 +79,10 @@ bench-faults *arguments: peers
 bench-links *arguments: peers
     {{ quote(venv / "bin/python") }} benchmarks/links.py "$@"
 
+# Time calls with slow syncs, a slow network and three NATS servers; needs root and strace
+bench-conditions: peers
+    PATH={{ quote(venv / "bin") }}:$PATH {{ quote(venv / "bin/python") }} benchmarks/conditions.py
+
 # Time one transfer and a broadcast between hosts on shaped links; needs root and tc
 bench-transfers *arguments: peers
     {{ quote(venv / "bin/python") }} benchmarks/transfers.py "$@"

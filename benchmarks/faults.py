@@ -7,9 +7,10 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,35 @@ def role(process: psutil.Process) -> str:
     return str(process.cmdline()[1] if process.name() == "dunlin" else process.name())
 
 
+class Killer:
+    """Kills a cluster's processes at random, and then checks which tasks ran twice."""
+
+    def __init__(self, dev: psutil.Process) -> None:
+        self.dev, self.chance, self.began = dev, random.Random(1), time.monotonic()
+        self.victims: Counter[str] = Counter()
+        self.orphaned: set[str] = set()
+
+    def kill_one(self) -> None:
+        victim = self.chance.choice(
+            [one for one in self.dev.children() if one.status() != "zombie"]
+        )
+        self.victims[role(victim)] += 1
+        self.orphaned.update(str(supervisor.pid) for supervisor in victim.children())
+        victim.kill()
+
+    def judge(self, results: list[str], ran: Path) -> None:
+        runs = ran.read_text().splitlines()
+        repeats = set(runs) - set(results)
+        assert len(runs) == len(results) + len(repeats)
+        unexcused = [line for line in repeats if line.split()[1] not in self.orphaned]
+        print(f"{KILLS} kills in {time.monotonic() - self.began:.0f} s: {dict(self.victims)}.")
+        print(
+            f"{len(results):,} tasks have one result each, and {len(repeats)} other runs were seen,"
+        )
+        print(f"of which {len(unexcused)} were not on an agent that was killed.\n")
+        assert not unexcused
+
+
 def kills() -> None:
     """Kills the cluster's processes at random while it works, and checks which tasks ran twice.
 
@@ -55,19 +85,14 @@ def kills() -> None:
                 if len(jobs) > 2:
                     command(cluster, "wait", jobs[-3].strip())
 
-        submitter, began = threading.Thread(target=submit), time.monotonic()
+        submitter = threading.Thread(target=submit)
         submitter.start()
-        ran, chance = Path(folder, "ran"), random.Random(1)
-        victims: defaultdict[str, int] = defaultdict(int)
-        orphaned: set[str] = set()
+        ran, killer = Path(folder, "ran"), Killer(dev)
         for kill in range(KILLS):
-            due = (kill + chance.random()) * 0.98 * TASKS / KILLS
+            due = (kill + killer.chance.random()) * 0.98 * TASKS / KILLS
             while not ran.exists() or ran.read_bytes().count(b"\n") < due:
                 time.sleep(0.05)
-            victim = chance.choice([one for one in dev.children() if one.status() != "zombie"])
-            victims[role(victim)] += 1
-            orphaned.update(str(supervisor.pid) for supervisor in victim.children())
-            victim.kill()
+            killer.kill_one()
         submitter.join()
 
         results = []
@@ -75,16 +100,44 @@ def kills() -> None:
             command(cluster, "wait", job)
             results += command(cluster, "logs", job).decode().splitlines()
         assert [int(line.split()[0]) for line in results] == list(range(TASKS))
-        runs = ran.read_text().splitlines()
-        repeats = set(runs) - set(results)
-        assert len(runs) == TASKS + len(repeats)
-        unexcused = [line for line in repeats if line.split()[1] not in orphaned]
-        print(f"{KILLS} kills in {time.monotonic() - began:.0f} s: {dict(victims)}.")
-        print(
-            f"{len(results):,} tasks have one result each, and {len(repeats)} other runs were seen,"
-        )
-        print(f"of which {len(unexcused)} were not on an agent that was killed.\n")
-        assert not unexcused
+        killer.judge(results, ran)
+
+
+def noted(path: Path, number: int) -> str:
+    """Appends a line to a file, as each task of `kills` does, and returns it."""
+    line = f"{number} {os.getppid()} {os.getpid()}.{time.monotonic_ns()}"
+    with path.open("a") as file:
+        file.write(line + "\n")
+    return line
+
+
+def calls() -> None:
+    """Like `kills` for calls: some are made one after another, and others are mapped meanwhile."""
+    with dunlin.LocalCluster(agents=4, cpus=2) as cluster, tempfile.TemporaryDirectory() as folder:
+        dev, ran = psutil.Process(cluster.pids["nats"]).parent(), Path(folder, "ran")
+        assert dev is not None
+        is_over = threading.Event()
+
+        def work(size: int, first: int) -> list[str]:
+            client = cluster.client(kind=f"{size} at a time")
+            lines: list[str] = []
+            while not is_over.wait(size * 1e-4):
+                numbers = range(first + len(lines), first + len(lines) + size)
+                lines += client.map(noted, repeat(ran), numbers)
+            assert [int(line.split()[0]) - first for line in lines] == list(range(len(lines)))
+            return lines
+
+        with ThreadPoolExecutor() as threads:
+            lone, mapped = threads.submit(work, 1, 0), threads.submit(work, 2000, 10**9)
+            killer = Killer(dev)
+            for _ in range(KILLS):
+                size = ran.stat().st_size if ran.exists() else 0
+                until(lambda size=size: ran.exists() and ran.stat().st_size > size + 200_000)  # type: ignore[misc]
+                time.sleep(killer.chance.random())
+                killer.kill_one()
+            is_over.set()
+        print(f"{len(lone.result()):,} calls were made alone.")
+        killer.judge(lone.result() + mapped.result(), ran)
 
 
 def failover() -> None:
@@ -240,4 +293,4 @@ def restarts() -> None:
 
 
 if __name__ == "__main__":
-    main(kills, failover, levels, data, restarts)
+    main(kills, calls, failover, levels, data, restarts)

@@ -43,12 +43,15 @@ class Hosts:
     def start_head(self, address: str, *there: str) -> None:
         self.dunlin("init", f"--host={address}")
         self.start_nats(*there)
+        self.start_services(*there)
+
+    def start_services(self, *there: str) -> None:
         self.start(*there, str(Path(PROGRAM).with_name("redis-server")), f"{self.home}/redis.conf")
         self.start(*there, PROGRAM, "controller", f"--home={self.home}")
 
-    def start_nats(self, *there: str) -> None:
+    def start_nats(self, *there: str, settings: str = "nats.conf") -> None:
         program = json.loads(self.dunlin("setup", "--json"))["nats_server"]
-        self.nats = self.start(*there, program, "-c", f"{self.home}/nats.conf")
+        self.nats = self.start(*there, program, "-c", f"{self.home}/{settings}")
 
     def await_agents(self, count: int) -> None:
         until(lambda: self.dunlin("nodes", check=False).count(" ready ") == count)

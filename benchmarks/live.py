@@ -206,9 +206,9 @@ def swarm() -> None:
 
 def idle() -> None:
     """Measures how soon a new cluster answers, and what an agent costs when it has no work."""
-    seconds = 20
+    seconds = 10
     first_results = []
-    mebibytes, percent_of_core = defaultdict(list), defaultdict(list)
+    mebibytes, private, percent_of_core = defaultdict(list), defaultdict(list), defaultdict(list)
     for _ in range(ROUNDS):
         began = time.perf_counter()
         with dunlin.LocalCluster(agents=2, cpus=4) as cluster:
@@ -219,12 +219,15 @@ def idle() -> None:
             agent = psutil.Process(cluster.pids["node-1"])
             pids = {"agent": agent.pid, "supervisor": agent.children()[0].pid}
             for name, cpu in spent(pids, partial(time.sleep, seconds)).items():
-                mebibytes[name].append(psutil.Process(pids[name]).memory_info().rss / 2**20)
+                memory = psutil.Process(pids[name]).memory_info()
+                mebibytes[name].append(memory.rss / 2**20)
+                private[name].append((memory.rss - memory.shared) / 2**20)
                 percent_of_core[name].append(100 * cpu / seconds)
     print(f"`dev` gives its first result after {spread(first_results)} s.")
     for name, sizes in mebibytes.items():
         print(
             f"An idle {name} holds {spread(sizes)} MiB, "
+            f"of which {spread(private[name])} are not mapped from files, "
             f"and uses {spread(percent_of_core[name])} percent of a core."
         )
 

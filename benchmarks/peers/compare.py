@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from spread import ROUNDS, spread
+from spread import spread
 
+ROUNDS = 5
 PEERS = ["hyperqueue", "ray", "dask", "celery"]
 # These use one machine and store nothing, so they are shown but are not rivals.
 LOCAL_POOLS = ["pool", "loky"]
@@ -33,6 +34,7 @@ class Trial(NamedTuple):
 
 
 TRIALS = {
+    "graph": Trial(["dunlin_graph"], ["spawn", "--tasks=3000"]),
     "spawn": Trial(["floor", "dunlin", *PEERS, *LOCAL_POOLS], ["spawn", "--tasks=3000"]),
     "call": Trial(["dunlin", "dunlin_submit", *PEERS[1:], *LOCAL_POOLS], ["call", "--tasks=30000"]),
     "million": Trial(["dunlin", "dunlin_submit"], ["call", "--tasks=1000000"]),
@@ -58,6 +60,7 @@ def rate(title: str, trial: str, ours: tuple[str, str] | None = None) -> Figure:
 
 FIGURES = [
     rate("Processes a second, of 3,000", "spawn"),
+    rate("The same, with Dunlin's as a graph", "spawn", ("graph", "dunlin_graph")),
     rate("Calls a second, of 30,000, by `map`", "call"),
     rate("The same, with Dunlin by `submit`", "call", ("call", "dunlin_submit")),
     rate("Calls a second, of a million, in chunks of 256", "chunks"),

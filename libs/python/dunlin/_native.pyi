@@ -48,7 +48,7 @@ class Reference:
 
 @final
 class Calls:
-    """In a worker: yields the head and the arguments of each call of a `B` frame that is in time."""
+    """In a worker: yields the head and arguments of each call of a `B` frame that is in time."""
 
     def begin(self, body: bytes) -> None: ...
     def __iter__(self) -> Calls: ...

@@ -125,7 +125,7 @@ class Executor(concurrent.futures.Executor):
                 result after this many seconds from now. To limit each call, use the `timeout`
                 option instead.
             chunksize: Run this many calls as one task, one after another. That is faster for calls
-                of under a millisecond. A function that is given by its name is not chunked.
+                of a few microseconds. A function that is given by its name is not chunked.
             buffersize: Submit only this many tasks ahead of the results that have been taken, so
                 that the input may be endless. By default, all are submitted before this returns.
         """

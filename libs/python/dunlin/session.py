@@ -433,7 +433,9 @@ class Future(Placeable, concurrent.futures.Future[T]):
         # Another thread may have cancelled this future in the meantime.
         try:
             try:
-                is_lazy = type(outcome) is _native.Reference and not (self._lock and self._done_callbacks)
+                is_lazy = type(outcome) is _native.Reference and not (
+                    self._lock and self._done_callbacks
+                )
                 value: Any = outcome if is_lazy else self._load(outcome)
             except BaseException as error:
                 self.set_exception(error)

@@ -22,6 +22,9 @@ use crate::pages::TaskPages;
 use crate::runtime::{self, ProcessLocal, block_on};
 use crate::target::Target;
 
+/// The ids of calls that have ended, their outcomes, and the reason why other calls cannot start.
+type News = (Vec<CallId>, Vec<Py<PyAny>>, Option<String>);
+
 #[pyclass(frozen)]
 #[derive(Debug)]
 pub struct Connection(ProcessLocal<Session>);
@@ -245,9 +248,8 @@ impl Connection {
         Ok(())
     }
 
-    /// Waits for events, and returns the ids and the outcomes in them, and the reason why calls cannot
-    /// start. Returns `None` after `close`, or in the child of a fork.
-    fn news(&self, py: Python<'_>) -> Option<(Vec<CallId>, Vec<Py<PyAny>>, Option<String>)> {
+    /// Waits for events. Returns `None` after `close`, or in the child of a fork.
+    fn news(&self, py: Python<'_>) -> Option<News> {
         let session = self.0.get().ok()?;
         let first = py.detach(|| session.next_event())?;
         let (mut outcomes, mut pending_reason) = (Vec::new(), None);

@@ -3,6 +3,7 @@
 import concurrent.futures
 import itertools
 import os
+import queue
 import signal
 import sys
 import time
@@ -134,7 +135,8 @@ def test_calls_wait_in_bounded_memory_while_the_cluster_is_full(tmp_path, held):
 
 
 def test_a_call_that_is_cancelled_before_it_is_stored_is_never_sent(tmp_path, held):
-    with dunlin.LocalCluster(cpus=2) as cluster, cluster.client() as client:
+    # Such calls have no head start, so the ids count the jobs.
+    with dunlin.LocalCluster(cpus=2) as cluster, cluster.client(at_most_once=True) as client:
         client.submit(abs, 1).result()
         os.kill(cluster.pids["controller"], signal.SIGSTOP)
         # These are more jobs than the client sends at once, so the next call has to wait.
@@ -143,3 +145,13 @@ def test_a_call_that_is_cancelled_before_it_is_stored_is_never_sent(tmp_path, he
         os.kill(cluster.pids["controller"], signal.SIGCONT)
         assert [future.result() for future in ahead] == list(range(40))
         assert client.submit_command(["true"]).id == "42"
+
+
+def test_futures_that_are_first_used_as_they_finish_wake_whatever_waits(client):
+    for _ in range(20):
+        futures = [client.submit(abs, -number) for number in range(300)]
+        called = queue.SimpleQueue()
+        for future in futures[::2]:
+            future.add_done_callback(called.put)
+        assert len(list(concurrent.futures.as_completed(futures[1::2]))) == 150
+        assert {called.get().result() for _ in range(150)} == set(range(0, 300, 2))

@@ -223,3 +223,39 @@ def test_a_file_in_a_scripts_global_is_flushed(script, tmp_path):
         print(gzip.open("log.gz", "rt").read())
     """
     assert script(source) == "abc"
+
+
+def test_quick_calls_keep_their_own_outcomes_among_failures_and_long_values(client, cli):
+    def varied(number):
+        return "x" * (number % 7 * 3000) if number % 50 == 0 else 1000 // (number % 97)
+
+    executor = client.options(estimate="5us")
+    futures = list(map(executor.submit, [varied] * 5000, range(5000)))
+    for number, future in enumerate(futures):
+        if number % 97 == 0 and number % 50:
+            assert type(future.exception()) is ZeroDivisionError
+        else:
+            assert future.result() == varied(number)
+
+    job = executor.submit_map(abs, range(-3000, 0))
+    assert list(job.results()) == list(range(3000, 0, -1))
+    rows = [json.loads(row) for row in cli("tasks", job.id, "--json").splitlines()]
+    assert [(row["index"], row["state"]) for row in rows] == [(n, "succeeded") for n in range(3000)]
+
+
+def test_a_lone_call_that_kills_the_controller_runs_once(tmp_path):
+    def call(name, victim=0):
+        with open(tmp_path / name, "a") as ran:
+            ran.write("ran")
+        if victim:
+            os.kill(victim, signal.SIGKILL)
+        return name
+
+    with dunlin.LocalCluster() as cluster:
+        client = cluster.client(estimate="1ms")
+        # The first calls earn the later ones a head start.
+        for number in range(20):
+            client.submit(call, str(number)).result()
+        assert client.submit(call, "last", cluster.pids["controller"]).result() == "last"
+        client.submit_command(["true"]).wait()
+    assert {path.read_text() for path in tmp_path.iterdir()} == {"ran"}

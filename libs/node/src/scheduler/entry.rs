@@ -9,6 +9,7 @@ use dunlin_protocol::{NodeId, Resources, Strategy, Time};
 use crate::task::OwnedTask;
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "most entries are tasks")]
 pub(crate) enum Entry {
     Task(OwnedTask, Stage),
     Probe(ParkedProbe),
