@@ -70,6 +70,11 @@ bench-live *arguments: peers
     cargo build --release --locked --package dunlin-swarm
     DUNLIN_SWARM={{ quote(target / "release/dunlin-swarm") }} {{ quote(venv / "bin/python") }} benchmarks/live.py "$@"
 
+# Time each feature through Python, Rust and bare NATS, on small and large inputs
+bench-interfaces *arguments: peers
+    cargo build --release --locked --package dunlin-client --example timing
+    DUNLIN_TIMING={{ quote(target / "release/examples/timing") }} {{ quote(venv / "bin/python") }} benchmarks/interfaces.py "$@"
+
 # Run 10,000 fault seeds; then kill a live cluster's processes, time failover and watch it level off
 bench-faults *arguments: peers
     {{ quote(release) }} simulate-faults --seeds 10000

@@ -7,13 +7,12 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import islice, repeat
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _native, current
-from .grouping import in_batches, in_chunks, is_of_numbers, numbers_in_batches
+from .grouping import in_batches, in_chunks, in_steps, is_of_numbers, numbers_in_batches
 from .job import EmptyJob, Job, skip_empty_jobs
 from .map_results import MapResults
 from .options import Options, Path, encode
@@ -143,21 +142,28 @@ class Executor(concurrent.futures.Executor):
             targets, tasks = targets.for_chunks(fn, chunksize), in_chunks(iterables, chunksize)
         else:
             tasks = zip(*iterables, strict=False)
-        prepared = targets.for_calls(fn)
-        try:
-            dump = self._dumper(prepared, iterables)
-            if not (is_chunked or isinstance(fn, str)) and all(map(is_of_numbers, iterables)):
-                batches = numbers_in_batches(islice(tasks, buffersize))
+        is_simple = not (is_chunked or buffersize or isinstance(fn, str))
+        are_numbers = is_simple and all(map(is_of_numbers, iterables))
+
+        def submit(prepared: PreparedFunction, count: int | None) -> None:
+            if are_numbers:
+                batches = numbers_in_batches(islice(tasks, count))
             else:
-                batches = in_batches(islice(tasks, buffersize), dump)
+                batches = in_batches(islice(tasks, count), self._dumper(prepared, iterables))
             for batch in batches:
                 if not results.call(prepared.target, batch):
                     break
+
+        first = targets.for_calls(fn)
+        try:
+            submit(first, buffersize)
         except BaseException:
             results.cancel()
             raise
-        refill = partial(self._call_next, targets, fn, tasks, results) if buffersize else None
-        return results.in_order(prepared.load, refill, is_chunked)
+        refill = None
+        if buffersize:
+            refill = in_steps(buffersize, lambda count: submit(targets.for_calls(fn), count))
+        return results.in_order(first.load, refill, is_chunked)
 
     def submit_map(self, fn: Function, *iterables: Iterable[Any]) -> Job:
         """Like `map`, but submits the calls as one job, which carries on if this client goes away.
@@ -271,13 +277,6 @@ class Executor(concurrent.futures.Executor):
 
     def _abandon(self) -> None:
         self._session.abandon_scope(self._scope)
-
-    def _call_next(
-        self, targets: Targets, fn: Function, tasks: Iterator[Arguments], results: MapResults
-    ) -> None:
-        if (args := next(tasks, None)) is not None:
-            prepared = targets.for_calls(fn)
-            results.call(prepared.target, [self._payloads.of(prepared.dump(args))])
 
     def _dumper(
         self, prepared: PreparedFunction, iterables: Iterable[Iterable[Any]], waits: bool = False

@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice, repeat
+from itertools import count, islice, repeat
 from typing import Any
 
 from .pickle_format import PROTOCOL
@@ -64,3 +64,15 @@ def in_batches(
         if not batch:
             return
         yield batch
+
+
+def in_steps(buffersize: int, submit: Callable[[int], None]) -> Callable[[], None]:
+    """Makes what is called as each task leaves a buffer. It refills an eighth of it at a time."""
+    step = max(1, buffersize // 8)
+    turns = count(1)
+
+    def refill() -> None:
+        if next(turns) % step == 0:
+            submit(step)
+
+    return refill

@@ -48,7 +48,7 @@ class MapResults:
     def in_order(
         self, load: Loader, refill: Callable[[], object] | None, is_chunked: bool
     ) -> Iterator[Any]:
-        """Yields the results. `refill` is called as each task's turn comes, and may submit another.
+        """Yields the results. `refill` is called as each task's turn comes, and may submit more.
 
         If a call has failed, or the iterator is closed, the remaining calls are cancelled.
         """

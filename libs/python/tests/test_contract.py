@@ -134,6 +134,15 @@ def test_calls_wait_in_bounded_memory_while_the_cluster_is_full(tmp_path, held):
         assert list(sizes) == [25_000] * 1600
 
 
+def test_a_large_buffer_is_kept_nearly_full_and_never_overfilled(client):
+    read = []
+    numbers = (read.append(number) or number for number in range(1003))
+    for taken, result in enumerate(client.map(abs, numbers, buffersize=80), start=1):
+        assert result == taken - 1
+        assert min(1003, taken + 70) <= len(read) <= taken + 80
+    assert taken == 1003
+
+
 def test_a_call_that_is_cancelled_before_it_is_stored_is_never_sent(tmp_path, held):
     # Such calls have no head start, so the ids count the jobs.
     with dunlin.LocalCluster(cpus=2) as cluster, cluster.client(at_most_once=True) as client:

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use dunlin_backlog::journal::{Entry, Record};
 use dunlin_backlog::{
-    Event, Located, OutputSource, PartialTask, ProductPage, ResultLocation, TaskPage,
-    complete_product, describe, locate,
+    Event, OutputSource, PartialTask, ProductPage, ResultLocation, TaskPage, complete_product,
+    describe, locate,
 };
 use dunlin_protocol::api::{
     ApiError, Cursor, Data, Encoding, ErrorCode, Form, Json, OutputPage, Products, Results, Status,
@@ -97,7 +97,7 @@ impl ResultReader {
         let mut results =
             self.look_up(tasks.iter().filter_map(|task| task.result).collect()).await?;
 
-        let mut rows = Vec::new();
+        let (mut views, mut unread) = (Vec::with_capacity(tasks.len()), Vec::new());
         let mut bytes = 0;
         for PartialTask { mut view, form, result } in tasks {
             let result = result.and_then(|location| results.remove(&location.task));
@@ -106,15 +106,34 @@ impl ResultReader {
                 bytes += output_bytes(result, form, &streams);
             }
             bytes += row_bytes(&view);
-            if bytes > limits::PAGE_BYTES && !rows.is_empty() {
+            if bytes > limits::PAGE_BYTES && !views.is_empty() {
                 next = Some(view.index);
                 break;
             }
-            rows.push((view, form, result));
+            // Most output is short, and is in the result itself.
+            if let Some(result) = result {
+                for &stream in &streams {
+                    match locate(&result.exit, form, stream).map(|at| at.output) {
+                        None => add_stream(&mut view, form, stream, Some(Data::default())),
+                        Some(output) if output.stored() == 0 => {
+                            add_stream(&mut view, form, stream, Some(Data(output.tail.clone())));
+                        }
+                        Some(_) => unread.push((views.len(), form, stream, result.clone())),
+                    }
+                }
+            }
+            views.push(view);
         }
-        let tasks = stream::iter(rows)
-            .map(|(view, form, result)| self.with_output(view, form, result, &streams));
-        Ok(Results { tasks: tasks.buffered(READS).try_collect().await?, next })
+        let this = &self;
+        let mut reads = stream::iter(unread)
+            .map(|(row, form, stream, result)| async move {
+                Ok::<_, ApiError>((row, form, stream, this.whole(&result, form, stream).await?))
+            })
+            .buffer_unordered(READS);
+        while let Some((row, form, stream, whole)) = reads.try_next().await? {
+            add_stream(&mut views[row], form, stream, whole);
+        }
+        Ok(Results { tasks: views, next })
     }
 
     /// Completes as many of the page's products as fit in one reply.
@@ -205,11 +224,18 @@ impl ResultReader {
         if is_log { &self.logs } else { &self.results }
     }
 
-    /// All of one stream, or `None` if it is too long for a reply or has expired.
-    async fn whole(&self, result: &TaskResult, at: Located<'_>) -> Result<Option<Data>, ApiError> {
-        if at.output.length > limits::OUTPUT_REPLY_BYTES {
+    /// All of one stream. It is `None` if the stream is too long for a reply or has expired, and a
+    /// request for the output itself then says which.
+    async fn whole(
+        &self,
+        result: &TaskResult,
+        form: Form,
+        stream: Stream,
+    ) -> Result<Option<Data>, ApiError> {
+        let located = locate(&result.exit, form, stream);
+        let Some(at) = located.filter(|at| at.output.length <= limits::OUTPUT_REPLY_BYTES) else {
             return Ok(None);
-        }
+        };
         if let Some(object) = at.output.object {
             return match self.durable.read_at(object, 0).await {
                 Err(error) if error.code == ErrorCode::Expired => Ok(None),
@@ -220,31 +246,6 @@ impl ResultReader {
         let head = self.store(at.is_among_logs).read_all(&key, at.output.stored());
         let head = head.await.map_err(unavailable)?;
         Ok(head.map(|head| Data([&head, &at.output.tail[..]].concat().into())))
-    }
-
-    /// Adds the streams to a task's view. One that is too long or has expired is left out, and a
-    /// request for the output itself then says which.
-    async fn with_output(
-        &self,
-        mut view: TaskView,
-        form: Form,
-        result: Option<TaskResult>,
-        streams: &[Stream],
-    ) -> Result<TaskView, ApiError> {
-        let Some(result) = result else { return Ok(view) };
-        for &stream in streams {
-            let whole = match locate(&result.exit, form, stream) {
-                Some(located) => self.whole(&result, located).await?,
-                None => Some(Data::default()),
-            };
-            match stream {
-                Stream::Stdout => view.exit.stdout = whole,
-                _ => view.exit.stderr = whole,
-            }
-        }
-        let returned = view.exit.stdout.as_ref().filter(|_| form == Form::Named);
-        view.exit.result = returned.and_then(|json| Json::parse(&json.0));
-        Ok(view)
     }
 
     /// Reads each entry once, however many of the results it holds.
@@ -297,6 +298,16 @@ impl ResultReader {
             }
         }
     }
+}
+
+fn add_stream(view: &mut TaskView, form: Form, stream: Stream, whole: Option<Data>) {
+    if stream != Stream::Stdout {
+        view.exit.stderr = whole;
+        return;
+    }
+    let returned = whole.as_ref().filter(|_| form == Form::Named);
+    view.exit.result = returned.and_then(|json| Json::parse(&json.0));
+    view.exit.stdout = whole;
 }
 
 /// Roughly what a task adds to a reply, apart from its output.

@@ -42,17 +42,22 @@ pub async fn logs(options: LogsOptions, client: &Client, print: Printer) -> Resu
     let job = client.resolve_last(job).await?;
     let stream = if stderr { Stream::Stderr } else { Stream::Stdout };
     let mut out = LogWriter { stream, json: print.json, out: BufWriter::new(io::stdout()) };
-    let pager_from = |from| {
+    let pages_from = |from| {
         let limit = only_task.map(|_| 1);
-        client.pager(GetResults { job, from, limit, state: None, output: Some(vec![stream]) })
+        client.pages(GetResults { job, from, limit, state: None, output: Some(vec![stream]) })
     };
 
-    let mut pager = pager_from(only_task);
-    while let Some(page) = pager.next().await? {
-        let mut read_ahead = stream::iter(&page.tasks)
-            .map(|task| finished_output(client, job, task, stream))
-            .buffered(READ_AHEAD_TASKS);
-        for (position, task) in page.tasks.iter().enumerate() {
+    let mut pages = pages_from(only_task);
+    while let Some(page) = pages.next().await? {
+        let mut read_ahead =
+            stream::iter(page.iter().filter(|task| in_page(task, stream).is_none()))
+                .map(|task| finished_output(client, job, task, stream))
+                .buffered(READ_AHEAD_TASKS);
+        for (position, task) in page.iter().enumerate() {
+            if let Some(whole) = in_page(task, stream) {
+                out.write(task.index, whole)?;
+                continue;
+            }
             match read_ahead.try_next().await?.flatten() {
                 Some(whole) => out.write(task.index, &whole)?,
                 // Tasks that have not run have no output to ask for.
@@ -67,9 +72,9 @@ pub async fn logs(options: LogsOptions, client: &Client, print: Printer) -> Resu
             // their output all at once, which is quicker than asking for each.
             if follow
                 && !task.state.is_final()
-                && let Some(next) = page.tasks.get(position + 1)
+                && let Some(next) = page.get(position + 1)
             {
-                pager = pager_from(Some(next.index));
+                pages = pages_from(Some(next.index));
                 break;
             }
         }
@@ -102,7 +107,12 @@ impl LogWriter {
     }
 }
 
-/// The whole stream of a task that is over. Returns `None` if the task is not over, or if the stream
+/// The whole stream of a task, if it came with the task.
+fn in_page(task: &TaskView, stream: Stream) -> Option<&Data> {
+    if stream == Stream::Stdout { task.exit.stdout.as_ref() } else { task.exit.stderr.as_ref() }
+}
+
+/// Reads the stream of a task that is over. Returns `None` if the task is not over, or if the stream
 /// is too long to hold in memory.
 async fn finished_output(
     client: &Client,
@@ -110,12 +120,10 @@ async fn finished_output(
     task: &TaskView,
     stream: Stream,
 ) -> Result<Option<Data>> {
-    let (in_page, length) = match stream {
-        Stream::Stdout => (&task.exit.stdout, task.exit.stdout_bytes),
-        _ => (&task.exit.stderr, task.exit.stderr_bytes),
-    };
-    if in_page.is_some() || !(1..=READ_AHEAD_BYTES_MAX).contains(&length) {
-        return Ok(in_page.clone());
+    let exit = &task.exit;
+    let length = if stream == Stream::Stdout { exit.stdout_bytes } else { exit.stderr_bytes };
+    if !(1..=READ_AHEAD_BYTES_MAX).contains(&length) {
+        return Ok(None);
     }
     Ok(Some(Data(client.output(job, task.index, stream).await?)))
 }
