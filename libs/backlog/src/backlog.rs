@@ -275,7 +275,9 @@ impl<C> Backlog<C> {
         let is_stored = &|object| self.directory.is_stored(object);
         let admission =
             Admission { ledger: &self.ledger, journal: self.journal.load(now), is_stored };
+        let is_too_soon = self.head_starts.is_too_soon(&request, &self.ledger);
         match admission.admit(request) {
+            Err(_) if is_too_soon => self.callers.reply(caller, Err(head_starts::put_off())),
             Err(error) => self.callers.reply(caller, Err(error)),
             Ok(Admitted::Reply(query)) => self.callers.reply(caller, Ok(query)),
             Ok(Admitted::Wait(wait)) => {

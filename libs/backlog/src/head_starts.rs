@@ -18,7 +18,7 @@ use dunlin_protocol::{Body, Epoch, JobId, JobSpec, Time, Timing};
 
 use crate::journal::{AfterWrite, Journal, Record};
 use crate::ledger::Ledger;
-use crate::requests::{Query, ReplyWith, Waiters};
+use crate::requests::{Query, ReplyWith, Request, Waiters};
 
 /// How long the records of a head start may wait for others to share their write.
 pub(crate) const LINGER: Duration = Duration::from_millis(20);
@@ -71,8 +71,7 @@ impl<C> HeadStarts<C> {
         now: Time,
     ) -> Result<Option<JobId>, ApiError> {
         if epoch < ledger.epoch() && self.inheritance.is_some() {
-            let message = "the controller has just taken over, and is finding out what has started";
-            return Err(ErrorCode::Unavailable.because(message));
+            return Err(put_off());
         }
         if epoch != ledger.epoch() || !is_lone_call(spec) {
             return Ok(None);
@@ -88,6 +87,19 @@ impl<C> HeadStarts<C> {
         let is_held =
             journal.hold(now).is_some() || journal.unstored().enumerate().any(is_in_the_way);
         Ok(self.ids.pop_front_if(|_| !is_held))
+    }
+
+    /// Whether the request may be for a job that a node is yet to give, or come from that job's call.
+    /// It must then be [put off](put_off), and not refused.
+    pub fn is_too_soon(&self, request: &Request, ledger: &Ledger) -> bool {
+        match request {
+            Request::FromAgent(request) => self.is_too_soon(request, ledger),
+            Request::SubmitTo(epoch, _) if *epoch < ledger.epoch() => self.inheritance.is_some(),
+            Request::SubmitTo(_, spec) | Request::Submit { spec, .. } => {
+                spec.options.parent.is_some_and(|parent| self.is_awaited(parent.task.job, ledger))
+            }
+            _ => false,
+        }
     }
 
     pub fn on_reserved(&mut self, ids: RangeInclusive<u64>) {
@@ -150,6 +162,11 @@ impl<C> HeadStarts<C> {
     pub fn expire(&mut self, now: Time) -> Option<Record> {
         self.inheritance.take_if(|it| it.until <= now).map(|it| Record::Unreserved(it.last))
     }
+}
+
+pub(crate) fn put_off() -> ApiError {
+    ErrorCode::Unavailable
+        .because("the controller has just taken over, and is finding out what has started")
 }
 
 pub(crate) fn reply_once_stored<C>(caller: C, job: JobId, journal: &mut Journal<C>) {

@@ -95,7 +95,9 @@ impl<C> Intake<'_, C> {
             return false;
         }
         if stored.cancelled.is_none() {
+            // A stale attempt may miss an input that is gone because nothing needs it any more.
             if let Ending::InputLost(Some(producer)) = result.exit.ending
+                && stored.result(result.task.ordinal).is_none()
                 && producer.job == result.task.job
                 && self.directory.lacks(stored.product(producer.ordinal), fleet, now)
             {

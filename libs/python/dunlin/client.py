@@ -145,24 +145,24 @@ class Executor(concurrent.futures.Executor):
         is_simple = not (is_chunked or buffersize or isinstance(fn, str))
         are_numbers = is_simple and all(map(is_of_numbers, iterables))
 
-        def submit(prepared: PreparedFunction, count: int | None) -> None:
+        def submit(prepared: PreparedFunction, tasks: Iterator[Arguments]) -> None:
             if are_numbers:
-                batches = numbers_in_batches(islice(tasks, count))
+                batches = numbers_in_batches(tasks)
             else:
-                batches = in_batches(islice(tasks, count), self._dumper(prepared, iterables))
+                batches = in_batches(tasks, self._dumper(prepared, iterables))
             for batch in batches:
                 if not results.call(prepared.target, batch):
                     break
 
         first = targets.for_calls(fn)
         try:
-            submit(first, buffersize)
+            submit(first, islice(tasks, buffersize))
         except BaseException:
             results.cancel()
             raise
         refill = None
         if buffersize:
-            refill = in_steps(buffersize, lambda count: submit(targets.for_calls(fn), count))
+            refill = in_steps(tasks, buffersize, lambda more: submit(targets.for_calls(fn), more))
         return results.in_order(first.load, refill, is_chunked)
 
     def submit_map(self, fn: Function, *iterables: Iterable[Any]) -> Job:

@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count, islice, repeat
+from itertools import chain, count, islice, repeat
 from typing import Any
 
 from .pickle_format import PROTOCOL
@@ -66,13 +66,15 @@ def in_batches(
         yield batch
 
 
-def in_steps(buffersize: int, submit: Callable[[int], None]) -> Callable[[], None]:
+def in_steps(
+    tasks: Iterator[Arguments], buffersize: int, submit: Callable[[Iterator[Arguments]], None]
+) -> Callable[[], None]:
     """Makes what is called as each task leaves a buffer. It refills an eighth of it at a time."""
     step = max(1, buffersize // 8)
     turns = count(1)
 
     def refill() -> None:
-        if next(turns) % step == 0:
-            submit(step)
+        if next(turns) % step == 0 and (first := next(tasks, None)) is not None:
+            submit(chain([first], islice(tasks, step - 1)))
 
     return refill

@@ -330,7 +330,8 @@ impl Ledger {
     }
 
     fn why_missing(&self, id: JobId) -> ApiError {
-        if !(JobId(1)..=self.cluster.last_job).contains(&id) {
+        if !(JobId(1)..=self.cluster.last_job).contains(&id) || self.cluster.reserved.contains(&id)
+        {
             return ErrorCode::NotFound
                 .because(format!("there is no job {id}; `dunlin jobs` lists them"));
         }

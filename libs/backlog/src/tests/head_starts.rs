@@ -88,6 +88,21 @@ fn a_successor_adopts_a_call_that_was_never_stored_and_does_not_run_it_again() {
 }
 
 #[test]
+fn a_successor_refuses_no_call_from_a_call_that_it_is_yet_to_adopt() {
+    let mut cluster = warm();
+    cluster.request(call("a", transient()));
+    cluster.restart();
+    let nested = || {
+        let parent = Some(TaskId { job: JobId(1), ordinal: 0 }.into());
+        let spec = spec_of_calls(1, Submit { parent, ..transient() });
+        Request::FromAgent(Box::new(Request::Submit { spec, wait: None }))
+    };
+    assert!(is_put_off(cluster.request(nested())));
+    cluster.pass(Timing::HEARTBEAT);
+    assert!(matches!(cluster.request(nested()), Some(Ok(Told::Stored(_)))));
+}
+
+#[test]
 fn a_successor_takes_no_result_before_it_has_the_job() {
     let mut cluster = warm();
     cluster.request(call("a", transient()));

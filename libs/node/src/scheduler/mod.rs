@@ -46,8 +46,8 @@ use crate::interface::{Effect, Identity};
 use crate::settings::Settings;
 use crate::task::{Delivery, Exited, OwnedTask};
 
-/// Tasks that arrive at a longer queue go back to the controller, which never deals so many.
-const QUEUE_MAX: usize = 1 << 15;
+/// Tasks that arrive at a longer queue go back to the controller, which seldom deals so many.
+const QUEUE_MAX: usize = 1 << 16;
 
 /// Keeps each task in exactly one of `chains`, `queue`, `guarded`, `running` and `moves`, and claims them all.
 #[derive(Debug)]

@@ -81,3 +81,9 @@ fn the_judge_notices_when_leases_are_not_renewed() {
     let violation = FaultSimulation::new(seed, plan).run().unwrap_err();
     assert!(violation.what.contains("a task has no result"), "{violation}");
 }
+
+/// An old attempt reports a lost input long after a later one has finished.
+#[test]
+fn a_stale_report_of_a_lost_input_runs_nothing_again() {
+    assert!(run(Seed(6351)).is_ok());
+}

@@ -52,9 +52,7 @@ impl AnswerLog {
     pub fn take_streak(&mut self) -> io::Result<Option<Streak>> {
         let (Some(file), Some(taken)) = (&self.file, &mut self.taken) else { return Ok(None) };
         if !self.read.starts_with(&Streak::BREAK) {
-            let mut count = [0; COUNT_BYTES];
-            file.read_exact_at(&mut count, 0)?;
-            let count = (u32::from_be_bytes(count) as usize).min(Streak::BYTES_MAX);
+            let count = read_count(file)?.min(Streak::BYTES_MAX);
             if count > *taken + self.read.len() {
                 let mut rest = vec![0; count - *taken];
                 file.read_exact_at(&mut rest, (COUNT_BYTES + *taken) as u64)?;
@@ -71,6 +69,17 @@ impl AnswerLog {
         if let Some(taken) = self.taken.as_mut().filter(|_| self.read.starts_with(&Streak::BREAK)) {
             self.read.advance(Streak::BREAK.len());
             *taken += Streak::BREAK.len();
+        }
+    }
+}
+
+/// The kernel may copy the count a byte at a time while the worker changes it, so two reads must agree.
+fn read_count(file: &File) -> io::Result<usize> {
+    let (mut count, mut previous) = ([0; COUNT_BYTES], None);
+    loop {
+        file.read_exact_at(&mut count, 0)?;
+        if previous.replace(count) == Some(count) {
+            return Ok(u32::from_be_bytes(count) as usize);
         }
     }
 }
