@@ -3,6 +3,7 @@
 use dunlin_backlog::{Effect, Notice, Reply};
 use dunlin_protocol::Time;
 use dunlin_protocol::api::ApiError;
+use dunlin_protocol::message::{Order, ToNode};
 
 use super::clients::Clients;
 use super::environment::Environment;
@@ -84,7 +85,16 @@ fn apply(controller: ControllerId, effect: ControllerEffect, world: &mut World) 
     let World { env, network, journal, agents, controllers, clients, judge, .. } = world;
     let is_in_charge = controllers.is_in_charge(controller);
     match effect {
-        Effect::Send(to, message) => network.send_to_node(None, to, &message, env),
+        Effect::Send(to, message) => {
+            if let ToNode::Orders { orders, .. } = &message {
+                for order in orders {
+                    if let Order::HeartbeatReply(reply) = order {
+                        judge.on_dropping(&reply.objects.drop, to);
+                    }
+                }
+            }
+            network.send_to_node(None, to, &message, env);
+        }
         Effect::Broadcast(message) => {
             for to in agents.running() {
                 network.send_to_node(None, to, &message, env);

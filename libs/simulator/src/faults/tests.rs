@@ -87,3 +87,12 @@ fn the_judge_notices_when_leases_are_not_renewed() {
 fn a_stale_report_of_a_lost_input_runs_nothing_again() {
     assert!(run(Seed(6351)).is_ok());
 }
+
+/// In turn: a job reaches its `max_fails` before any of its tasks starts, and a transient job names an
+/// object just after its node was told to drop it.
+#[test]
+fn objects_are_deleted_only_when_no_job_can_have_counted_on_them() {
+    for seed in [2425, 7133] {
+        assert!(run(Seed(seed)).is_ok(), "{seed}");
+    }
+}

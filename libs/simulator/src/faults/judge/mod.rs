@@ -186,6 +186,11 @@ impl Judge {
         self.objects.doom(object);
     }
 
+    /// A controller has told a node to drop its copies of these objects.
+    pub fn on_dropping(&mut self, objects: &[ObjectId], node: NodeId) {
+        objects.iter().for_each(|object| self.objects.order_drop(*object, node));
+    }
+
     /// A controller that has been replaced has written a piece of an object.
     pub fn on_stray_write(&mut self, object: ObjectId) {
         self.objects.add_stray(object);
@@ -231,6 +236,7 @@ impl Judge {
             match record {
                 Record::Submitted(spec) => {
                     self.outcomes.on_submitted(spec.key.clone().unwrap_or_default());
+                    spec.objects().for_each(|object| self.objects.on_named(object));
                 }
                 Record::HeadStart(..) => self.tally.head_starts += 1,
                 Record::Finished(result) => {

@@ -38,6 +38,11 @@ pub(super) struct Objects {
     needs: BTreeMap<ObjectId, Vec<Need>>,
     /// The objects that a controller has told the durable store to delete, which it has yet to do.
     doomed: BTreeSet<ObjectId>,
+    /// The copies that a controller has told their nodes to drop, which they have yet to do.
+    dropping: BTreeSet<(ObjectId, NodeId)>,
+    /// Those whose order was already on its way when a transient job named the object. Its client must
+    /// then send the object again.
+    outrun: BTreeSet<(ObjectId, NodeId)>,
     /// The objects of which a replaced controller has stored a piece, unknown to its successor.
     strays: BTreeSet<ObjectId>,
     /// The objects that somebody has rightly been told are lost.
@@ -53,6 +58,14 @@ impl Objects {
         if self.is_stored(object) {
             self.doomed.insert(object);
         }
+    }
+
+    pub fn order_drop(&mut self, object: ObjectId, node: NodeId) {
+        self.dropping.insert((object, node));
+    }
+
+    pub fn on_named(&mut self, object: ObjectId) {
+        self.outrun.extend(self.dropping.iter().filter(|(dropped, _)| *dropped == object));
     }
 
     pub fn add_stray(&mut self, object: ObjectId) {
@@ -91,11 +104,20 @@ impl Objects {
     ) {
         let copies = self.copies.entry(object).or_default();
         copies.remove(&place);
-        if place == Place::Store {
-            self.doomed.remove(&object);
-        }
+        let is_outrun = match place {
+            Place::Store => {
+                self.doomed.remove(&object);
+                false
+            }
+            Place::Node(node) => {
+                self.dropping.remove(&(object, node));
+                self.outrun.remove(&(object, node))
+            }
+        };
         for Need { purpose, must_last } in self.needs.get(&object).into_iter().flatten() {
-            let is_harmed = copies.is_empty() || (*must_last && place == Place::Store);
+            let is_excused = is_outrun && matches!(purpose, Use::Input(_)) && !must_last;
+            let is_harmed =
+                (copies.is_empty() && !is_excused) || (*must_last && place == Place::Store);
             assert!(
                 !(is_harmed && is_current(*purpose)),
                 "{object} was deleted from {place:?}, though it is still needed as {purpose:?}"

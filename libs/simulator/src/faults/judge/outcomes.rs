@@ -21,7 +21,8 @@ pub(super) struct Outcomes {
     jobs_by_key: BTreeMap<String, u32>,
     /// When each job was cancelled, by a client or by reaching its `max_fails`.
     cancelled_at: BTreeMap<JobId, Time>,
-    failure_counts: BTreeMap<JobId, u32>,
+    /// When each of a job's failures was stored.
+    failures: BTreeMap<JobId, Vec<Time>>,
     succeeded: BTreeSet<TaskId>,
     final_states: BTreeMap<TaskId, FinalState>,
     /// The results that were taken back because their outputs were lost.
@@ -40,6 +41,7 @@ impl Outcomes {
     pub fn note_options(&mut self, job: JobId, plan: &JobPlan) {
         self.options.entry(job).or_insert_with(|| plan.submit.clone());
         self.task_counts.insert(job, plan.task_count);
+        self.apply_max_fails(job);
     }
 
     /// Returns whether this is the first that any client has heard of the job.
@@ -164,11 +166,16 @@ impl Outcomes {
     }
 
     fn count_failure(&mut self, job: JobId, now: Time) {
-        let failures = self.failure_counts.entry(job).or_default();
-        *failures += 1;
-        let max_fails = self.options.get(&job).and_then(|submit| submit.max_fails);
-        if max_fails.is_some_and(|max| *failures >= max) {
-            self.on_cancelled(job, now);
+        self.failures.entry(job).or_default().push(now);
+        self.apply_max_fails(job);
+    }
+
+    /// Tasks whose inputs have failed never start, so the options may be learned after the failures.
+    fn apply_max_fails(&mut self, job: JobId) {
+        if let Some(max) = self.options.get(&job).and_then(|submit| submit.max_fails)
+            && let Some(&at) = self.failures.get(&job).and_then(|it| it.get(max as usize - 1))
+        {
+            self.on_cancelled(job, at);
         }
     }
 }
