@@ -96,3 +96,9 @@ fn objects_are_deleted_only_when_no_job_can_have_counted_on_them() {
         assert!(run(Seed(seed)).is_ok(), "{seed}");
     }
 }
+
+/// A node comes back and wins a task from its rerun, but then fails to get the task's inputs.
+#[test]
+fn a_task_that_is_regained_and_given_back_runs_elsewhere() {
+    assert!(run(Seed(4969)).is_ok());
+}

@@ -18,6 +18,8 @@ pub(super) struct Starts {
     by_task: BTreeMap<TaskId, Vec<Start>>,
     /// Only these starts can still be excused by what happens to their nodes.
     open: BTreeSet<OpenStart>,
+    /// The tasks that have had an excused start which is now forgotten. It may still have won the task back.
+    once_cut_off: BTreeSet<TaskId>,
     /// The time from which the controller in charge can hear heartbeats, or `None` while it is
     /// down.
     listening_since: Option<Time>,
@@ -103,7 +105,8 @@ impl Starts {
     pub fn on_stopping(&mut self, node: NodeId, run: RunId) {
         for open in self.open.iter().filter(|open| open.node == node) {
             let starts = self.by_task.get_mut(&open.task).expect("an open start is recorded");
-            let gives_way = starts.iter().any(|start| start.is_excused);
+            let gives_way = starts.iter().any(|start| start.is_excused)
+                || self.once_cut_off.contains(&open.task);
             for start in starts.iter_mut().filter(|it| it.node == node && it.run == run) {
                 start.is_excused |= gives_way;
             }
@@ -113,7 +116,10 @@ impl Starts {
     /// A start that ends before it has got its inputs is forgotten.
     pub fn on_end(&mut self, node: NodeId, run: &Run, ending: &Ending) {
         let Some(starts) = self.by_task.get_mut(&run.task) else { return };
-        starts.retain(|start| start.has_run || (start.node, start.run) != (node, run.id));
+        let is_forgotten = |it: &mut Start| !it.has_run && (it.node, it.run) == (node, run.id);
+        for _ in starts.extract_if(.., is_forgotten).filter(|start| start.is_excused) {
+            self.once_cut_off.insert(run.task);
+        }
         for start in starts.iter_mut().filter(|start| start.node == node && start.run == run.id) {
             start.has_ended = true;
             start.has_failed = ending.is_failure();
