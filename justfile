@@ -57,7 +57,7 @@ python: build
     {{ quote(venv / "bin/pip") }} install --quiet ./libs/python
     ln --symbolic --force {{ quote(release) }} {{ quote(venv / "bin/dunlin") }}
 
-# Time Dunlin beside HyperQueue, Ray, Dask and Celery; needs root, and about 25 minutes
+# Time Dunlin beside HyperQueue, Ray, Dask and Celery; needs root, and about 40 minutes
 bench *arguments: peers
     PATH={{ quote(venv / "bin") }}:$PATH {{ quote(venv / "bin/python") }} benchmarks/peers/compare.py "$@"
 
