@@ -45,3 +45,35 @@ fn a_job_is_found_by_its_key_and_listed_with_its_retry() {
     assert_eq!(cluster.text("results 1 2"), cluster.text("results 1"));
     assert!(cluster.rows("jobs --key other").is_empty());
 }
+
+#[test]
+fn a_retry_of_some_tasks_with_new_variables_and_files_keeps_the_earlier_errors() {
+    let cluster = Cluster::start("");
+    cluster.write("work", "echo broken $1 >&2; exit 1");
+    cluster.fails(
+        "submit --array 1-3 --send work --retries 1 --retry-delay 0 --wait -- sh work {index}",
+        1,
+        "3 failed",
+    );
+    cluster.write("work", "echo $WORD $1");
+    cluster.text("retry 1 --task 2 --env WORD=some --send work --wait");
+    cluster.fails("wait 1", 1, "1 succeeded, 2 failed");
+    assert_eq!(cluster.rows("tasks 1 --state failed").len(), 2);
+    cluster.fails("retry 1 --task 2", 2, "succeeded already");
+
+    cluster.text("retry last --env WORD=rest --send work --wait");
+    cluster.text("wait 1");
+    assert_eq!(cluster.text("logs 1"), "rest 1\nsome 2\nrest 3\n");
+    let earlier = &cluster.json("explain 1 --task 3")["earlier"];
+    assert_eq!([&earlier[0]["attempt"], &earlier[1]["attempt"]], [1, 2]);
+    assert_eq!([&earlier[0]["stderr_tail"], &earlier[1]["stderr_tail"]], ["broken 3\n"; 2]);
+}
+
+#[test]
+fn only_the_named_exit_statuses_are_retried() {
+    let cluster = Cluster::start("");
+    let submit = "submit --array 74-75 --retries 2 --retry-delay 0 --retry-on 75 --wait -- sh -c 'exit {index}'";
+    cluster.fails(submit, 1, "2 failed");
+    let tasks = cluster.rows("tasks 1");
+    assert_eq!([&tasks[0]["attempts"], &tasks[1]["attempts"]], [1, 3]);
+}

@@ -90,6 +90,7 @@ fn python_options() -> String {
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from datetime import date
 from typing import TypedDict
 
 from .option_values import Duration, JobLike, Size
@@ -117,14 +118,16 @@ fn python_type(option: &OptionSpec<Submit>) -> String {
         ValueKind::Count | ValueKind::Integer => "int",
         ValueKind::Number => "float",
         ValueKind::Duration => "Duration",
+        ValueKind::NumberOrText => "float | str",
+        ValueKind::DurationOrDate => "Duration | date",
+        ValueKind::RetryCause => "type[BaseException] | str | int",
         ValueKind::Size => "Size",
         ValueKind::Text => "str",
         ValueKind::Job => "JobLike | str",
     };
     match option.shape {
         Shape::One => value.to_owned(),
-        Shape::List if option.kind == ValueKind::Job => format!("{value} | Sequence[{value}]"),
-        Shape::List => format!("Sequence[{value}]"),
+        Shape::List => format!("{value} | Sequence[{value}]"),
         Shape::Map => format!("Mapping[str, {value}]"),
     }
 }

@@ -22,9 +22,10 @@ use crate::objects::{Directory, Roots};
 use crate::outbox::Outbox;
 use crate::query::{Gauges, RecentActivity, Reply, View};
 use crate::requests::{
-    Admission, Admitted, Callers, Children, Dependencies, Query, ReplyWith, Request,
+    Admission, Admitted, Callers, Children, Dependencies, Pipes, Query, ReplyWith, Request,
 };
 use crate::rollout::Rollout;
+use crate::schedules::ScheduleTimer;
 use crate::settings::Settings;
 use crate::stored::{Job, Record};
 
@@ -41,6 +42,8 @@ pub struct Backlog<C> {
     quotas: Quotas,
     callers: Callers<C>,
     head_starts: HeadStarts<C>,
+    pipes: Pipes<C>,
+    schedules: ScheduleTimer,
     dependencies: Dependencies,
     children: Children,
     fleet: Fleet,
@@ -70,6 +73,8 @@ impl<C> Backlog<C> {
             quotas: Quotas::new(extent.budget, settings.results_budget),
             callers: Callers::default(),
             head_starts: HeadStarts::new(&ledger, now),
+            pipes: Pipes::default(),
+            schedules: ScheduleTimer::default(),
             dependencies: Dependencies::default(),
             children: Children::default(),
             directory: Directory::new(settings.results_budget, now),
@@ -93,7 +98,7 @@ impl<C> Backlog<C> {
         if now - self.next_housekeeping > PAUSE {
             self.fleet.grant_grace(now);
         }
-        if !matches!(event, Event::Request(_, Request::Query(_))) {
+        if !matches!(event, Event::Request(_, Request::Query(_) | Request::Pipe(_))) {
             self.dirty_since.get_or_insert(now);
         }
         match event {
@@ -119,6 +124,9 @@ impl<C> Backlog<C> {
     /// Adds an [`Effect::Reply`] for each caller whose reply is due. A driver calls this after the
     /// events that it has in hand and their tick, so that a reply shows what those have done.
     pub fn reply(&mut self, now: Time, effects: &mut Vec<Effect<C>>) {
+        while let Some((caller, reply)) = self.pipes.pop_reply() {
+            effects.push(Effect::Reply(caller, reply.map(Reply::Pipe)));
+        }
         for (caller, query) in self.callers.take_due() {
             let reply = query.and_then(|query| self.query(query, now));
             effects.push(Effect::Reply(caller, reply.map_err(|error| self.hedge(error))));
@@ -132,6 +140,7 @@ impl<C> Backlog<C> {
             .min(self.dispatcher.next_deadline())
             .min(self.journal.next_deadline())
             .min(self.callers.next_deadline())
+            .min(self.schedules.next_deadline())
             .min(self.head_starts.next_deadline());
         self.dirty_since.map_or(timers, |since| since.min(timers))
     }
@@ -195,6 +204,12 @@ impl<C> Backlog<C> {
         }
         self.callers.time_out(now);
         self.head_starts.time_out(&mut self.journal, now);
+        if self.schedules.next_deadline() <= now {
+            let is_stored = &|object| self.directory.is_stored(object);
+            let admission =
+                Admission { ledger: &self.ledger, journal: self.journal.load(now), is_stored, now };
+            self.journal.record_all(self.schedules.advance(&admission, now));
+        }
         self.dispatcher.fire_timers(now);
         self.journal.record_all(self.dispatcher.plan(&self.fleet, now));
 
@@ -251,6 +266,7 @@ impl<C> Backlog<C> {
             effects.push(Effect::Expire(expiry));
         }
         self.journal.record_all(self.children.cancel_orphans(&self.ledger));
+        self.pipes.time_out(now);
         self.sweep_objects(now, effects);
         self.advance_rollout(now);
         self.activity.advance(self.ledger.cluster().catalogue.active().version, now);
@@ -274,7 +290,7 @@ impl<C> Backlog<C> {
     fn on_request(&mut self, caller: C, request: Request, now: Time, effects: &mut Vec<Effect<C>>) {
         let is_stored = &|object| self.directory.is_stored(object);
         let admission =
-            Admission { ledger: &self.ledger, journal: self.journal.load(now), is_stored };
+            Admission { ledger: &self.ledger, journal: self.journal.load(now), is_stored, now };
         let is_too_soon = self.head_starts.is_too_soon(&request, &self.ledger);
         match admission.admit(request) {
             Err(_) if is_too_soon => self.callers.reply(caller, Err(head_starts::put_off())),
@@ -288,6 +304,11 @@ impl<C> Backlog<C> {
                 }
             }
             Ok(Admitted::Write(record, reply)) => self.write(record, caller, reply, now),
+            Ok(Admitted::WriteAll(records, query)) => {
+                self.journal.record_all(records);
+                self.journal.after_queued(AfterWrite::Reply(caller, ReplyWith::Query(query)));
+            }
+            Ok(Admitted::Pipe(request)) => self.pipes.handle(caller, request, now),
             Ok(Admitted::SubmitTo(epoch, spec)) => {
                 self.submit_to(epoch, spec, caller, now, effects)
             }
@@ -366,7 +387,7 @@ impl<C> Backlog<C> {
     }
 
     fn write(&mut self, record: Record, caller: C, reply: ReplyWith, now: Time) {
-        if let Record::Submitted(spec) = &record {
+        if let Some(spec) = record.job_spec() {
             spec.objects().for_each(|object| self.directory.on_named(object, now));
         }
         self.journal.record_then(record, AfterWrite::Reply(caller, reply));
@@ -387,6 +408,10 @@ impl<C> Backlog<C> {
             let is_drained = self.ledger.cluster().drained.contains(&heartbeat.name);
             if self.fleet.on_heartbeat(node, heartbeat, &state, is_drained, now) {
                 self.on_joined(node, &heartbeat.name);
+            }
+            for (task, _) in heartbeat.usage.iter().filter(|(_, usage)| usage.has_printed) {
+                self.dispatcher.on_printing(*task);
+                self.callers.on_results(task.job);
             }
             for (id, epoch, spec) in heartbeat.unstored.drain(..) {
                 if self.head_starts.may_adopt(id, &spec, &self.ledger) {
@@ -494,6 +519,9 @@ impl<C> Backlog<C> {
     fn observe(&mut self, record: &Record, now: Time, effects: &mut Vec<Effect<C>>) {
         if let Record::Damaged(position) = record {
             self.outbox.log(Notice::Damaged(*position));
+        }
+        if let Record::Schedule(record) = record {
+            self.schedules.on_stored(record);
         }
         if let Record::Finished(result) = record {
             self.dispatcher.on_result_stored(result);

@@ -186,5 +186,5 @@ fn is_lone_call(spec: &JobSpec) -> bool {
         && !options.at_most_once
         && options.parent.is_none()
         && options.deadline.is_none()
-        && options.delay.is_zero()
+        && options.ready_at(Time::ZERO) == Time::ZERO
 }

@@ -28,6 +28,8 @@ pub(crate) enum Hold {
     ResultsQuota,
     MaxRunning(u32),
     Congestion,
+    /// `Throttles::allowance` decides this one.
+    Rate,
     /// `Planner::hold` decides this one.
     ReservedForDeadlines,
     Takeover,
@@ -64,6 +66,7 @@ impl Hold {
                 | Self::LeaseLimit
                 | Self::MaxRunning(_)
                 | Self::Congestion
+                | Self::Rate
                 | Self::ReservedForDeadlines
                 | Self::Takeover
                 | Self::GroupCap
@@ -109,6 +112,9 @@ impl fmt::Display for Hold {
                 )
             }
             Self::Congestion => write!(f, "the network link to the node that it needs is busy"),
+            Self::Rate => {
+                write!(f, "tasks are starting as often as its --rate, or its group's, allows")
+            }
             Self::ReservedForDeadlines => write!(
                 f,
                 "the free CPUs are kept for a while for jobs with short deadlines, which could not wait \

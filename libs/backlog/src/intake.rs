@@ -75,6 +75,7 @@ impl<C> Intake<'_, C> {
     fn answer_submitter(&mut self, job: JobId) -> Option<(C, Submitted)> {
         let caller = self.head_starts.take_caller(job)?;
         let result = early_results(job, self.ledger, self.journal, self.now).pop();
+        let result = result.filter(|result| !result.exit.has_printed());
         if let Some(Value::Inline(value)) = result.and_then(|result| result.exit.product()) {
             return Some((caller, Submitted::Returned { job: JobRef(job), value: Data(value) }));
         }

@@ -23,6 +23,7 @@
 //! | `dispatch` | Dealing tasks to nodes, and handling their claims and results |
 //! | `query` | A read-only view of all that, from which every reply is made |
 //! | `head_starts` | Calls that run before their jobs are stored, and finding those after a takeover |
+//! | `schedules` | Starting jobs at the times of cron expressions |
 //! | `event`, `outbox` | The boundary |
 //! | `intake`, `heartbeats` | What is done with the two halves of a node's report |
 //! | `backlog` | The routing of each event to the parts above |
@@ -46,6 +47,7 @@ mod outbox;
 mod query;
 mod requests;
 mod rollout;
+mod schedules;
 mod settings;
 mod stored;
 mod tasks;
@@ -62,6 +64,6 @@ pub use crate::query::{
     Gauges, Located, OutputSource, PartialStatus, PartialTask, ProductPage, Reply, ResultLocation,
     ResultPage, TaskPage, complete_product, describe, failure_reason, locate,
 };
-pub use crate::requests::{ObjectRequest, Query, Request};
+pub use crate::requests::{ObjectRequest, PipeReply, PipeRequest, Query, Request};
 pub use crate::settings::{JobOrder, Settings};
 pub use crate::stored::NodeNames;

@@ -7,14 +7,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{self, Component, Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use dunlin_protocol::api::{Attachment, NamedFile, NamedFiles, Submit, WantedPath};
+use dunlin_protocol::api::{Attachment, NamedFile, NamedFiles, Retry, Submit, WantedPath};
 use dunlin_protocol::placeholder::{self, FilledPath, Filling};
-use dunlin_protocol::{Input, limits};
+use dunlin_protocol::{Input, limits, os_text};
 use glob::Pattern;
 
 use crate::error::Error;
-
-const NOT_UTF_8: &str = "its name is not in UTF-8";
 
 /// Adds files and folders, with their modes and times, to what `job` sends. It also adds those that
 /// the tasks of a graph name in their own `send`. Call it once, when the job has its sweep.
@@ -29,6 +27,15 @@ pub fn attach(job: &mut Submit, base: &Path, paths: &[PathBuf]) -> Result<(), Er
     let mut list = SendList::new(base);
     list.extend(base, paths.to_vec());
     list.attach(job)
+}
+
+/// Like [`attach`], for files that a retry adds or replaces.
+pub fn attach_to_retry(retry: &mut Retry, paths: &[PathBuf]) -> Result<(), Error> {
+    let mut files = Submit::default();
+    attach(&mut files, Path::new(""), paths)?;
+    (retry.send, retry.send_modes, retry.send_times) =
+        (files.send, files.send_modes, files.send_times);
+    Ok(())
 }
 
 /// Like [`attach`], for paths that do not all start at one folder.
@@ -80,7 +87,7 @@ impl SendList {
             }
             let no_input = Input { index: 0, value: None };
             let FilledPath { name, pattern } =
-                FilledPath::new(&path.to_string_lossy(), &no_input, Filling::Nothing);
+                FilledPath::new(&os_text::encode(path.as_os_str()), &no_input, Filling::Nothing);
             shared.add(&name, base, path, pattern)?;
         }
         for NamedFile { path, contents, mode, modified } in shared.files() {
@@ -97,7 +104,12 @@ impl SendList {
             let mut listing = Listing::default();
             for WantedPath { key, source, place } in paths {
                 let base = place.map_or(&self.base, |place| bases[place]);
-                listing.add(key, base, source.name.as_ref(), source.pattern.clone())?;
+                listing.add(
+                    key,
+                    base,
+                    os_text::decode(&source.name).as_ref(),
+                    source.pattern.clone(),
+                )?;
             }
             job.files.insert(paths[0].key.clone(), NamedFiles::Many(listing.files().collect()));
         }
@@ -125,8 +137,7 @@ impl Listing {
             Some(pattern) => matches(base, &pattern).map_err(|it| refusal(&base.join(path), it))?,
             None => vec![path.to_owned()],
         };
-        let given = found.iter().map(|path| Entry::given(key, base, path));
-        let mut unvisited = given.collect::<Result<Vec<_>, _>>()?;
+        let mut unvisited = Vec::from_iter(found.iter().map(|path| Entry::given(key, base, path)));
         while let Some(entry) = unvisited.pop() {
             let metadata = entry.metadata()?;
             if metadata.is_dir() {
@@ -142,12 +153,12 @@ impl Listing {
     }
 
     fn insert(&mut self, entry: Entry, metadata: Metadata) -> Result<(), Error> {
-        let name = entry.name.to_str().ok_or_else(|| entry.refuse(NOT_UTF_8))?;
+        let name = os_text::encode(entry.name.as_os_str());
         // A folder such as `.` has no name, and its contents go straight into the task's folder.
         if name.is_empty() {
             return Ok(());
         }
-        if let Some((path, other)) = self.entries.get(name) {
+        if let Some((path, other)) = self.entries.get(&name) {
             let is_same = (other.dev(), other.ino()) == (metadata.dev(), metadata.ino());
             if is_same || (other.is_dir() && metadata.is_dir()) {
                 return Ok(());
@@ -162,7 +173,7 @@ impl Listing {
             let limit = limits::SEND_FILES;
             return Err(entry.refuse(format_args!("there are over {limit} files; send an archive")));
         }
-        self.entries.insert(name.into(), (entry.path, metadata));
+        self.entries.insert(name, (entry.path, metadata));
         Ok(())
     }
 
@@ -197,17 +208,11 @@ fn matches(base: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
 }
 
 impl Entry {
-    fn given(key: &str, base: &Path, path: &Path) -> Result<Self, Error> {
-        let text = path.to_string_lossy();
-        let name = WantedPath::arrival(key, &text);
-        let entry = Self {
-            path: base.join(path),
-            name: Path::new(name).components().filter(|it| *it != Component::CurDir).collect(),
-        };
-        if path.to_str().is_none() && name.contains(char::REPLACEMENT_CHARACTER) {
-            return Err(entry.refuse(NOT_UTF_8));
-        }
-        Ok(entry)
+    fn given(key: &str, base: &Path, path: &Path) -> Self {
+        let text = os_text::encode(path.as_os_str());
+        let name = os_text::decode(WantedPath::arrival(key, &text));
+        let parts = Path::new(&name).components().filter(|it| *it != Component::CurDir);
+        Self { path: base.join(path), name: parts.collect() }
     }
 
     fn metadata(&self) -> Result<Metadata, Error> {

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
-use std::{env, io};
+use std::{env, io, mem};
 
 use bytes::Bytes;
 use dunlin_objects::{AGENT_SOCKET, Folder, WORKERS_FOLDER};
 use dunlin_protocol::api::{Encoding, Export, GetNodes, GetResults, JobRef, Nodes, Request};
-use dunlin_protocol::api::{Retry, Status, Submit, Submitted, Wait};
+use dunlin_protocol::api::{Retry, Schedules, SetSchedule, Status, Submit, Submitted, Wait};
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::units::{Size, Span};
 use dunlin_protocol::{ModelVersion, Stream, limits, wire};
@@ -26,6 +26,7 @@ use crate::output::{self, Output};
 use crate::paging::{Paged, Pager, Pages};
 use crate::request::{LONG_POLL, Requester};
 use crate::settings::{CLIENT, Settings};
+use crate::tunnel;
 use crate::upload::{self, Uploads};
 
 /// The controller is allowed a further second to store each part of this size in a large job.
@@ -185,10 +186,33 @@ impl Client {
     pub async fn retry(&self, mut retry: Retry) -> Result<Submitted, Error> {
         retry.key.get_or_insert_with(new_key);
         retry.job = self.resolve_last(retry.job).await?;
-        self.request(&retry).await
+        let mut files = Submit { send: mem::take(&mut retry.send), ..Submit::default() };
+        let uploads =
+            Box::pin(Uploads::prepare(&mut files, &self.objects, &Arc::default())).await?;
+        retry.send = files.send;
+        Box::pin(uploads.store_then(&self.objects, self.request(&retry))).await
     }
 
-    /// Replaces `last` with the id that it means now, so that later requests are about one job.
+    /// Defines a schedule, after sending its job's files. The reply has only that schedule.
+    pub async fn set_schedule(&self, mut schedule: SetSchedule) -> Result<Schedules, Error> {
+        let uploads =
+            Box::pin(Uploads::prepare(&mut schedule.job, &self.objects, &Arc::default())).await?;
+        // Sent as JSON, any rows keep their order and every digit.
+        let encoded = Encoding::Json.encode(&schedule);
+        if encoded.len() > wire::MESSAGE_BYTES {
+            return Err(Error::invalid("the job is too large for a schedule"));
+        }
+        let request = self.exchange(SetSchedule::SUBJECT, encoded, Duration::ZERO);
+        Box::pin(uploads.store_then(&self.objects, request)).await
+    }
+
+    /// Joins `socket` to that of another process, which gives the same two pipes the other way round.
+    /// It returns once either socket is closed, or the other process has been silent for half a minute.
+    pub async fn tunnel(&self, socket: UnixStream, outward: String, inward: String) {
+        tunnel::run(&self.requester, socket, outward, inward).await;
+    }
+
+    /// Replaces `last` or a name with the id that it means now, so that later requests are about one job.
     pub async fn resolve_last(&self, job: JobRef) -> Result<JobRef, Error> {
         self.requester.resolve_last(job).await
     }

@@ -1,6 +1,7 @@
 //! Following a job's results as they come.
 
 use std::collections::HashMap;
+use std::mem;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,6 +10,7 @@ use dunlin_protocol::units::Span;
 use dunlin_protocol::{ObjectId, Stream};
 use futures_util::{StreamExt, stream};
 
+use crate::echo::{Echo, Echoed};
 use crate::error::{Error, FULL_BACKOFF};
 use crate::objects::Objects;
 use crate::output;
@@ -61,12 +63,45 @@ pub struct Collector {
     /// lost if the caller drops the future of `next`, as Python does on Ctrl-C.
     next_request: Option<Collect>,
     pending_reason: Option<String>,
+    echo: Option<Echo>,
 }
 
 impl Collector {
     pub(crate) fn new(requester: Requester, objects: Arc<Objects>, job: JobRef) -> Self {
         let first = Collect { job, from: 0, timeout: Some(Span(LONG_POLL)) };
-        Self { requester, objects, job, next_request: Some(first), pending_reason: None }
+        Self {
+            requester,
+            objects,
+            job,
+            next_request: Some(first),
+            pending_reason: None,
+            echo: None,
+        }
+    }
+
+    /// Has it also read what calls print, for [`take_printed`](Self::take_printed).
+    pub fn echoing(self) -> Self {
+        Self { echo: Some(Echo::default()), ..self }
+    }
+
+    /// What the calls have printed, up to the outcomes that were last returned.
+    pub fn take_printed(&mut self) -> Vec<Echoed> {
+        self.echo.as_mut().map(|echo| mem::take(&mut echo.unread)).unwrap_or_default()
+    }
+
+    /// Waits for the outcome of the task at one position, and fetches no other task's object.
+    pub async fn outcome_at(mut self, position: u64) -> Outcome {
+        while let Some(endings) = self.next_endings().await? {
+            match endings.into_iter().find(|(at, _)| *at == position) {
+                Some((_, Ended::With(outcome))) => return outcome,
+                Some((_, Ended::Starved(failure))) => return Err(failure),
+                Some((_, Ended::Large(object))) => {
+                    return Ok(self.objects.fetch(object).await?.bytes().map_err(Error::from)?);
+                }
+                None => {}
+            }
+        }
+        Err(Failure::Cancelled)
     }
 
     /// The next outcomes, each with its task's position in the job, counted from 0. The list is
@@ -112,6 +147,11 @@ impl Collector {
         };
         let next_request = request.after(&page);
         let reason = page.reason.take();
+        if let Some(echo) = &mut self.echo {
+            for printed in mem::take(&mut page.printed) {
+                echo.add(printed, self.job, &self.requester).await;
+            }
+        }
         let outcomes = self.outcomes_in(page).await;
         self.pending_reason = if next_request.is_some() { reason } else { None };
         Ok(Some((outcomes, next_request)))

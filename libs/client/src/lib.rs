@@ -23,6 +23,7 @@ mod attach;
 mod batcher;
 mod client;
 mod collector;
+mod echo;
 mod environment;
 mod error;
 mod fetch;
@@ -33,6 +34,7 @@ mod output;
 mod paging;
 mod request;
 pub mod settings;
+mod tunnel;
 mod upload;
 pub mod user_files;
 mod worker;
@@ -40,12 +42,13 @@ mod worker;
 pub use dunlin_protocol::api;
 pub use dunlin_transport::Credentials;
 
-pub use crate::attach::{SendList, attach};
+pub use crate::attach::{SendList, attach, attach_to_retry};
 pub use crate::batcher::{
     Arguments, Batcher, CallEvent, CallId, Delivery, Part, Reference, Returned, Target,
 };
 pub use crate::client::{Client, new_key};
 pub use crate::collector::{Collector, Failure, Outcome};
+pub use crate::echo::Echoed;
 pub use crate::environment::inherited_env;
 pub use crate::error::Error;
 pub use crate::home::Home;

@@ -27,6 +27,8 @@ pub struct Invocation {
     pub arguments: Bytes,
     /// What the jobs that this call submits must give as their `parent`.
     pub task: TaskRef,
+    /// It is 1 for the call's first run.
+    pub attempt: u32,
 }
 
 impl Worker {
@@ -52,7 +54,13 @@ impl Worker {
                 b'K' | b'L' => {
                     let (job, ordinal) = (JobId(frame.try_get_u64()?), frame.try_get_u32()?);
                     let (function, task) = (self.function.clone(), TaskId { job, ordinal }.into());
-                    return Ok(Some(Invocation { function, arguments: frame.freeze(), task }));
+                    let attempt = frame.try_get_u32()?;
+                    return Ok(Some(Invocation {
+                        function,
+                        arguments: frame.freeze(),
+                        task,
+                        attempt,
+                    }));
                 }
                 // The calls that follow are to a client's own code, which has no name.
                 _ => self.function.clear(),

@@ -32,6 +32,21 @@ pub struct Command {
     /// The jobs whose fetched files this task finds in its folder.
     #[serde(default)]
     pub inputs_from: Vec<JobId>,
+    #[serde(default)]
+    pub redirects: Option<Box<Redirects>>,
+}
+
+/// What a command reads, and the files that it writes in place of its logs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Redirects {
+    pub stdin: Option<Value>,
+    pub stdout: Option<String>,
+    pub stderr: Option<String>,
+}
+
+impl Redirects {
+    /// In the paths, this stands for the job's id.
+    pub const JOB: &str = "{job}";
 }
 
 /// The outputs of another task.
@@ -53,17 +68,26 @@ impl Command {
             .chain(self.env.iter().chain(&self.inherited_env).flat_map(<[_; 2]>::from))
             .chain(&self.cwd)
             .chain(&self.fetch)
-            .chain(&self.outputs);
+            .chain(&self.outputs)
+            .chain(self.redirected_paths());
         let files = self.send.iter().map(|file| 13 + file.path.len());
         let inputs = self.inputs.iter().map(|input| 12 + input.name.len());
         let described = texts.map(String::len).chain(files).chain(inputs).map(|bytes| bytes + 3);
         described.chain(self.values().map(Value::bytes)).sum()
     }
 
-    /// The contents of each file that is sent, and each archive of inputs that is known.
+    /// The contents of each file that is sent, each archive of inputs that is known, and any standard input.
     pub fn values(&self) -> impl Iterator<Item = &Value> {
         let archives = self.inputs.iter().filter_map(|input| input.archive.as_ref());
-        self.files().map(|(_, contents)| contents).chain(archives)
+        self.files().map(|(_, contents)| contents).chain(archives).chain(self.stdin())
+    }
+
+    pub fn stdin(&self) -> Option<&Value> {
+        self.redirects.as_ref()?.stdin.as_ref()
+    }
+
+    pub fn redirected_paths(&self) -> impl Iterator<Item = &String> {
+        self.redirects.iter().flat_map(|it| it.stdout.iter().chain(&it.stderr))
     }
 
     /// The path and the contents of each file that is sent. Folders are left out.
@@ -76,6 +100,7 @@ impl Command {
     pub(crate) fn is_like(&self, other: &Self) -> bool {
         (&self.argv, &self.env, &self.cwd, &self.fetch, &self.outputs)
             == (&other.argv, &other.env, &other.cwd, &other.fetch, &other.outputs)
+            && self.redirects == other.redirects
             && self.files().eq(other.files())
     }
 }

@@ -22,7 +22,7 @@ frozen_structs! {
         after: Vec<Dependency>,
         key: Option<String>,
         options: JobOptions,
-    } => { retry_of: None, own_files: Vec::new() }
+    } => { sizes: None, done_before: Vec::new(), retry_of: None, own_files: Vec::new() }
 
     struct Vertex => live::Vertex {
         template: Shared<Template>,
@@ -99,7 +99,7 @@ frozen_structs! {
         weight: Option<f32>,
         max_cpus: Option<f64>,
         reset: bool,
-    }
+    } => { rate: None }
 
     pub struct Origin => live::evidence::Origin {
         source: String,
@@ -301,6 +301,7 @@ impl Upgrade for Exit {
             artifact: live::Artifact::Format1 { files: self.files.upgrade() },
             killed: Vec::new(),
             usage: None,
+            call: None,
         }
     }
 }

@@ -28,6 +28,19 @@ impl JobId {
     pub const LAST: Self = Self(u64::MAX);
     /// In a job's spec, this stands for that job, which has no id until it is stored.
     pub const OWN: Self = Self(0);
+
+    /// In a request, this stands for the latest job that has the name. It is a digest of the name,
+    /// among numbers that are too large to be ids.
+    pub fn of_name(name: &str) -> Self {
+        Self((xxhash_rust::xxh3::xxh3_64(name.as_bytes()) | Self::FIRST_ALIAS).min(u64::MAX - 1))
+    }
+
+    /// Whether this is [`LAST`](Self::LAST) or a name, and so may mean another job later.
+    pub fn is_alias(self) -> bool {
+        self.0 >= Self::FIRST_ALIAS
+    }
+
+    const FIRST_ALIAS: u64 = 1 << 63;
 }
 
 /// One task of a job.

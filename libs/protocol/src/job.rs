@@ -31,6 +31,19 @@ pub struct JobSpec {
     /// For each task of a sweep, the files that are sent to it alone. It is empty if there are none.
     #[serde(default)]
     pub own_files: Vec<Vec<SentFile>>,
+    #[serde(default)]
+    pub sizes: Option<Box<Sizes>>,
+    /// For a job that resumes another: a digest of each input that had succeeded before it.
+    #[serde(default)]
+    pub done_before: Vec<u64>,
+}
+
+/// The templates of a sweep whose tasks need different resources. They differ in nothing else.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sizes {
+    pub templates: Vec<Arc<Template>>,
+    /// For each task, the position of its template.
+    pub of_task: Vec<u16>,
 }
 
 /// One task of a graph.
@@ -54,8 +67,50 @@ pub struct Dependency {
 }
 
 impl JobSpec {
+    /// A job whose tasks all have one template, and that refers to no other job.
+    pub fn uniform(template: Arc<Template>, inputs: Inputs, options: JobOptions) -> Self {
+        Self {
+            template,
+            inputs,
+            graph: Vec::new(),
+            after: Vec::new(),
+            key: None,
+            retry_of: None,
+            options,
+            own_files: Vec::new(),
+            sizes: None,
+            done_before: Vec::new(),
+        }
+    }
+
     pub fn template_of(&self, ordinal: u32) -> &Arc<Template> {
-        self.graph.get(ordinal as usize).map_or(&self.template, |vertex| &vertex.template)
+        match &self.sizes {
+            Some(sizes) => &sizes.templates[usize::from(sizes.of_task[ordinal as usize])],
+            None => self.graph.get(ordinal as usize).map_or(&self.template, |it| &it.template),
+        }
+    }
+
+    /// Whether the tasks may differ in the resources that they need.
+    pub fn has_own_needs(&self) -> bool {
+        !self.graph.is_empty() || self.sizes.is_some()
+    }
+
+    /// A job of only these tasks, whose ordinals must rise. They keep their indices. Of a graph it has
+    /// no vertices, and the caller must add those.
+    pub fn select(&self, ordinals: impl Iterator<Item = u32> + Clone) -> Self {
+        let own_files = ordinals.clone().map_while(|it| self.own_files.get(it as usize)).cloned();
+        let sizes = self.sizes.as_ref().map(|sizes| Sizes {
+            templates: sizes.templates.clone(),
+            of_task: ordinals.clone().map(|it| sizes.of_task[it as usize]).collect(),
+        });
+        let inputs = self.inputs.select(ordinals);
+        Self {
+            after: self.after.clone(),
+            key: self.key.clone(),
+            own_files: own_files.collect(),
+            sizes: sizes.map(Box::new),
+            ..Self::uniform(Arc::clone(&self.template), inputs, self.options.clone())
+        }
     }
 
     /// The template that a node is given for a task. For a graph's task, this adds the job's
@@ -78,7 +133,7 @@ impl JobSpec {
 
     /// Whether all the tasks have one template to run, and so can share a batch.
     pub fn is_uniform(&self) -> bool {
-        self.graph.is_empty() && self.own_files.is_empty()
+        !self.has_own_needs() && self.own_files.is_empty()
     }
 
     /// The objects that were given with the job, perhaps with repeats.
@@ -117,6 +172,20 @@ impl JobSpec {
     /// they need not, and their last copy is lost, the task runs again.
     pub fn stores_values(&self) -> bool {
         self.options.at_most_once || (self.graph.is_empty() && !self.options.transient)
+    }
+
+    /// For a job of calls, their kind without the size of any chunks.
+    pub fn function(&self) -> Option<&str> {
+        let kind = &self.options.kind;
+        let chunked = kind.rsplit_once('*').filter(|(_, size)| size.parse::<u64>().is_ok());
+        matches!(self.template.body, Body::Call(_))
+            .then(|| chunked.map_or(&kind[..], |(kind, _)| kind))
+    }
+
+    /// Whether `name` is the job's [function](Self::function), or the part of that after a dot.
+    pub fn calls(&self, name: &str) -> bool {
+        let module = self.function().and_then(|function| function.strip_suffix(name));
+        module.is_some_and(|module| module.is_empty() || module.ends_with('.'))
     }
 
     pub fn kind_of(&self, ordinal: u32) -> &str {
@@ -158,7 +227,7 @@ impl JobSpec {
             Some("inputs")
         } else if !self.has_graph_like(other) {
             Some("tasks")
-        } else if ours.needs != theirs.needs {
+        } else if ours.needs != theirs.needs || !self.has_sizes_like(other) {
             Some("resources")
         } else if ours.timeout != theirs.timeout || ours.priority != theirs.priority {
             Some("timeout or priority")
@@ -175,17 +244,22 @@ impl JobSpec {
         self.own_files.iter().flatten().map(|file| (file.path.as_str(), &file.contents))
     }
 
+    fn has_sizes_like(&self, other: &Self) -> bool {
+        let is_alike = |it| self.template_of(it).needs == other.template_of(it).needs;
+        (self.sizes.is_none() && other.sizes.is_none()) || (0..self.inputs.count()).all(is_alike)
+    }
+
     fn has_graph_like(&self, other: &Self) -> bool {
         self.graph.len() == other.graph.len()
             && self.graph.iter().zip(&other.graph).all(|(ours, theirs)| ours.is_like(theirs))
     }
 
-    /// A `last` in `other` matches any job. It cannot be looked up again, because by now the latest
+    /// A name or a `last` in `other` matches any job. It cannot be looked up again, because by now the latest
     /// job may be this one.
     fn has_dependencies_like(&self, other: &Self) -> bool {
         let mut pairs = self.after.iter().zip(&other.after);
         self.after.len() == other.after.len()
-            && pairs.all(|(ours, theirs)| ours == theirs || theirs.job == JobId::LAST)
+            && pairs.all(|(ours, theirs)| ours == theirs || theirs.job.is_alias())
     }
 
     /// For a job that calls a client's own code, returns the job without that code and its
@@ -201,24 +275,26 @@ impl JobSpec {
             needs: self.template.needs.clone(),
             ..*self.template
         };
+        let inputs = Inputs::range(0, self.inputs.count());
         let stripped = Self {
-            template: Arc::new(template),
-            inputs: Inputs::range(0, self.inputs.count()),
-            graph: Vec::new(),
             after: self.after.clone(),
             key: self.key.clone(),
             retry_of: self.retry_of,
-            options: self.options.clone(),
-            own_files: Vec::new(),
+            ..Self::uniform(Arc::new(template), inputs, self.options.clone())
         };
         Some((stripped, digest(&(pool.fingerprint(), code, &self.inputs))))
     }
 
     /// Estimates the encoded size, in bytes.
     pub fn bytes(&self) -> usize {
-        let JobOptions { kind, group, affinity, .. } = &self.options;
-        let names: usize =
-            [kind, group].into_iter().chain(affinity).chain(&self.key).map(String::len).sum();
+        let JobOptions { kind, group, affinity, name, .. } = &self.options;
+        let names: usize = [kind, group]
+            .into_iter()
+            .chain(affinity)
+            .chain(name)
+            .chain(&self.key)
+            .map(String::len)
+            .sum();
         let vertices = self
             .graph
             .iter()
@@ -226,7 +302,12 @@ impl JobSpec {
         let own_files = self
             .own_contents()
             .map(|(path, contents)| 16 + path.len() + contents.as_ref().map_or(0, Value::bytes));
+        let sizes = self.sizes.as_ref().map_or(0, |sizes| {
+            3 * sizes.of_task.len() + sizes.templates.iter().map(|it| it.bytes()).sum::<usize>()
+        });
         64 + names
+            + sizes
+            + 9 * self.done_before.len()
             + own_files.sum::<usize>()
             + 12 * self.after.len()
             + self.template.bytes()

@@ -1,10 +1,13 @@
 //! The stored form of the options that the controller acts on.
 
+use std::convert::Infallible;
+use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Deadline, Policy, TaskId};
+use crate::units::{Rate, from_text_or_number};
+use crate::{Deadline, Ending, Exit, Policy, TaskId, Time};
 
 /// The options that only the controller acts on. [`Submit`](crate::api::Submit) describes each.
 ///
@@ -37,7 +40,76 @@ pub struct JobOptions {
     pub parent: Option<Parent>,
     #[serde(default)]
     pub layout: Option<Layout>,
+    #[serde(default)]
+    pub name: Option<String>,
+    /// A date before which no task starts.
+    #[serde(default)]
+    pub not_before: Option<Time>,
+    #[serde(default)]
+    pub rate: Option<Rate>,
+    #[serde(default)]
+    pub retry_on: Vec<RetryCause>,
+    #[serde(default)]
+    pub max_memory: Option<u64>,
+    /// The time for which a schedule started the job.
+    #[serde(default)]
+    pub scheduled: Option<Time>,
+    /// The job is a retry of only some of the tasks that had not succeeded.
+    #[serde(default)]
+    pub is_partial_retry: bool,
 }
+
+/// An exit status of a command, or the name of a class of exceptions.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RetryCause(String);
+
+impl JobOptions {
+    /// When the delay is over of a job that was stored at `submitted`.
+    pub fn ready_at(&self, submitted: Time) -> Time {
+        (submitted + self.delay).max(self.not_before.unwrap_or_default())
+    }
+
+    /// Whether `retry_on` lets this failure be retried. It judges only what a task itself did.
+    pub fn may_retry(&self, exit: &Exit) -> bool {
+        let Ending::Exited(status) = exit.ending else { return true };
+        let raised = exit.call.iter().flat_map(|call| &call.raised);
+        let is_match = |RetryCause(cause): &RetryCause| {
+            let is_named =
+                |class: &String| class == cause || class.rsplit('.').next() == Some(cause);
+            cause.parse() == Ok(status) || raised.clone().any(is_named)
+        };
+        self.retry_on.is_empty() || self.retry_on.iter().any(is_match)
+    }
+
+    /// A task's limit, once it has run out of memory so many times with a first limit of `bytes`.
+    pub fn grown_memory(&self, bytes: u64, times: u32) -> u64 {
+        let doubled = bytes.saturating_mul(2u64.saturating_pow(times));
+        doubled.min(self.max_memory.unwrap_or(0)).max(bytes)
+    }
+
+    /// How many times a limit of `bytes` can grow.
+    pub fn growths(&self, bytes: u64) -> u32 {
+        let grows =
+            |times: &u32| self.grown_memory(bytes, *times) < self.grown_memory(bytes, times + 1);
+        (0..).take_while(grows).count() as u32
+    }
+}
+
+impl RetryCause {
+    pub(crate) fn is_exit_status(&self) -> bool {
+        self.0.parse::<u8>().is_ok()
+    }
+}
+
+impl FromStr for RetryCause {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        Ok(Self(text[..text.floor_char_boundary(crate::limits::NAME_BYTES)].to_owned()))
+    }
+}
+
+from_text_or_number!(RetryCause, "an exit status, or the name of an exception");
 
 /// How a user wants a job's tasks shared among the nodes, whatever is quickest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,6 +151,13 @@ impl Default for JobOptions {
             transient: false,
             parent: None,
             layout: None,
+            name: None,
+            not_before: None,
+            rate: None,
+            retry_on: Vec::new(),
+            max_memory: None,
+            scheduled: None,
+            is_partial_retry: false,
         }
     }
 }

@@ -10,11 +10,11 @@ pub const SUBMISSION_BYTES: usize = 128 << 20;
 pub const COMMAND_BYTES: usize = 128 << 10;
 /// Tasks in one graph.
 pub const GRAPH_TASKS: usize = 1_000_000;
-/// Different sets of resources that the tasks of one graph ask for.
+/// Different sets of resources that the tasks of one graph or sweep ask for.
 pub const GRAPH_SHAPES: usize = 1024;
 /// Jobs that one job waits for.
 pub const AFTER_JOBS: usize = 10_000;
-/// Tasks in a sweep whose tasks are each sent files of their own.
+/// Tasks in a sweep whose tasks each have files or resources of their own.
 pub const SEND_EACH_TASKS: u32 = 1_000_000;
 /// Files that are sent to one task.
 pub const SEND_FILES: usize = 1000;
@@ -35,6 +35,15 @@ pub const LINE_BYTES: usize = 32 << 10;
 pub const INLINE_VALUE_BYTES: usize = 64 << 10;
 /// Bytes in an upload, or in one frame of the worker protocol. An object has no such limit.
 pub const VALUE_BYTES: u64 = OUTPUT_BYTES;
+/// Tasks in a job that is resumed, and in the job that resumes it.
+pub const RESUMED_TASKS: u32 = 1_000_000;
+/// Tasks that one retry may name.
+pub const NAMED_TASKS: usize = 10_000;
+/// Schedules, and bytes in the job of each.
+pub const SCHEDULES: usize = 256;
+pub const SCHEDULED_JOB_BYTES: usize = 128 << 10;
+/// Bytes that one request puts in an actor's pipe.
+pub const PIPE_BYTES: usize = 128 << 10;
 /// Pools that have names.
 pub const POOLS: usize = 256;
 /// Bytes in a key, kind, group or node name.

@@ -1,10 +1,13 @@
 //! Fills in `{index}`, `{line}` and `{COLUMN}` in a sweep's arguments, variables and paths.
 //!
+//! A modifier after a colon takes a part of a path, as `{line:stem}` does, or pads, as `{index:03}` does.
+//!
 //! A value is always treated as data. It never splits an argument, it is never searched for more
 //! placeholders, and it is refused where a shell would run it. There are two escapes: `{{name}}`
 //! gives `{name}`, and `{lbrace}` gives one opening brace wherever it stands.
 
 mod check;
+mod modifier;
 mod path;
 mod programs;
 #[cfg(test)]
@@ -19,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub(crate) use self::check::{Columns, Placeholders};
+use self::modifier::Modifier;
 pub use self::path::FilledPath;
 use crate::Input;
 
@@ -116,14 +120,20 @@ pub fn fill(text: &str, input: &Input, filling: Filling) -> String {
     }
     let row = input.text().filter(|_| filling == Filling::Row).and_then(Row::parse);
     let row = row.unwrap_or_default();
+    let value_of = |name| match (row.get(name), name, input.text()) {
+        (Some(value), ..) => Some(value),
+        (_, "index", _) => Some(input.index.to_string().into()),
+        (_, "line", Some(line)) if filling == Filling::Line => Some(line.into()),
+        _ => None,
+    };
     rewrite(text, |braces| {
-        let value = match (row.get(braces.name), braces.name, input.text()) {
-            (_, LEFT_BRACE, _) => return Some((braces.span(), "{".into())),
-            (Some(value), ..) => Some(value),
-            (_, "index", _) => Some(input.index.to_string().into()),
-            (_, "line", Some(line)) if filling == Filling::Line => Some(line.into()),
-            _ => None,
-        };
+        if braces.name == LEFT_BRACE {
+            return Some((braces.span(), "{".into()));
+        }
+        let value = value_of(braces.name).or_else(|| {
+            let (name, modifier) = Modifier::split(braces.name)?;
+            Some(modifier.apply(&value_of(name)?).into())
+        });
         if !braces.are_doubled() {
             return Some((braces.span(), value?));
         }
@@ -151,21 +161,27 @@ pub fn from_format_1(text: &str, filling: Filling) -> String {
         let may_be_escape = braces.have_short_escape() || filling == Filling::Row;
         match braces.name {
             LEFT_BRACE => Some(escape_at(start)),
+            name if Modifier::split(name).is_some() => Some(escape_at(start)),
             _ => (braces.are_doubled() && may_be_escape).then(|| escape_at(start - 1)),
         }
     })
 }
 
 /// The names in braces that would be filled in, in these texts, if a sweep had values for them.
+/// They come without their modifiers.
 pub fn names<'a>(texts: impl IntoIterator<Item = &'a String>) -> BTreeSet<&'a str> {
     let all = texts.into_iter().flat_map(|text| Braces::all_in(text));
-    all.filter(|braces| braces.are_plain()).map(|braces| braces.name).collect()
+    let unmodified = |name| Modifier::split(name).map_or(name, |(name, _)| name);
+    all.filter(|braces| braces.are_plain()).map(|braces| unmodified(braces.name)).collect()
 }
 
-/// The name of the placeholder that `text` begins with, if it begins with one.
+/// The name of the placeholder whose value `text` begins with, if it begins with one or with its folder.
 pub(crate) fn leading(text: &str) -> Option<&str> {
-    let first = Braces::all_in(text).next();
-    first.filter(|braces| braces.before.is_empty() && braces.are_plain()).map(|braces| braces.name)
+    let first = Braces::all_in(text).next().filter(|it| it.before.is_empty() && it.are_plain())?;
+    match Modifier::split(first.name) {
+        Some((name, modifier)) => (modifier == Modifier::Dir).then_some(name),
+        None => Some(first.name),
+    }
 }
 
 /// The edit that escapes the opening brace at `place`.

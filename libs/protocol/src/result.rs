@@ -41,6 +41,17 @@ pub struct Exit {
     /// It is `None` for a run that was not measured.
     #[serde(default)]
     pub usage: Option<Box<Usage>>,
+    /// It is `None` for a command, and for a call that neither printed nor raised.
+    #[serde(default)]
+    pub call: Option<Box<CallReport>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CallReport {
+    /// How much of its standard error the call printed. The rest is its error.
+    pub printed_stderr_bytes: u64,
+    /// The full names of the class of its exception, and of that class's bases.
+    pub raised: Vec<String>,
 }
 
 /// What a task made. Unlike the task's logs, it is kept for as long as the job is.
@@ -185,6 +196,7 @@ impl TaskResult {
             + self.exit.artifact.object().map_or(0, |_| 48)
             + self.exit.killed.iter().map(String::len).sum::<usize>()
             + self.exit.usage.as_ref().map_or(0, |_| 48)
+            + self.exit.call.iter().flat_map(|call| &call.raised).map(String::len).sum::<usize>()
             + 24 * self.path.len()
     }
 }
@@ -201,7 +213,13 @@ impl Exit {
             killed: Vec::new(),
             outputs: None,
             usage: None,
+            call: None,
         }
+    }
+
+    /// Whether this is the exit of a call that printed something.
+    pub fn has_printed(&self) -> bool {
+        self.call.as_ref().is_some_and(|call| self.stdout.length + call.printed_stderr_bytes > 0)
     }
 
     pub fn of_streak(streak: Streak) -> Self {

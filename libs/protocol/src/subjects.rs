@@ -25,6 +25,13 @@ pub const WITHDRAW: &str = "dunlin.withdraw";
 pub const RETRY: &str = "dunlin.retry";
 pub const EXPLAIN: &str = "dunlin.explain";
 pub const JOBS: &str = "dunlin.jobs";
+pub const CALLS: &str = "dunlin.calls";
+pub const CALLS_CANCEL: &str = "dunlin.calls.cancel";
+pub const SCHEDULE_SET: &str = "dunlin.schedule.set";
+pub const SCHEDULE_LIST: &str = "dunlin.schedule.list";
+pub const SCHEDULE_REMOVE: &str = "dunlin.schedule.remove";
+pub const PIPE_PUSH: &str = "dunlin.actor.pipe.push";
+pub const PIPE_PULL: &str = "dunlin.actor.pipe.pull";
 pub const NODES: &str = "dunlin.nodes";
 pub const ACTIVITY: &str = "dunlin.activity";
 pub const SETUP: &str = "dunlin.setup";
@@ -56,7 +63,7 @@ pub const BULK_REQUESTS: &str = "dunlin.*.*.>";
 /// behalf of the calls that it runs.
 pub const FROM_AGENT: &str = "flock.agent.";
 /// The only requests that it may make. Those about a job are limited to jobs that calls submitted.
-pub const AGENTS_REQUESTS: [&str; 19] = [
+pub const AGENTS_REQUESTS: [&str; 21] = [
     SUBMIT,
     UPLOAD,
     STATUS,
@@ -76,6 +83,8 @@ pub const AGENTS_REQUESTS: [&str; 19] = [
     OBJECT_RELEASE,
     PIECE_READ,
     PIECE_WRITE,
+    PIPE_PUSH,
+    PIPE_PULL,
 ];
 
 /// Where the controller can ask every NATS server about its settings.

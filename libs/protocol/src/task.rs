@@ -181,17 +181,8 @@ impl Task {
     /// For a call with a head start, its job and the epoch in which that was submitted.
     pub fn whole_job(&self) -> Option<(Epoch, JobSpec)> {
         let HeadStart { epoch, key, options } = self.attempt.head_start.as_deref()?.clone();
-        let spec = JobSpec {
-            template: Arc::clone(&self.template),
-            inputs: self.input.clone().into(),
-            graph: Vec::new(),
-            after: Vec::new(),
-            key,
-            retry_of: None,
-            options,
-            own_files: Vec::new(),
-        };
-        Some((epoch, spec))
+        let spec = JobSpec::uniform(Arc::clone(&self.template), self.input.clone().into(), options);
+        Some((epoch, JobSpec { key, ..spec }))
     }
 
     /// The objects that must be on the task's node before it starts, as far as they are known.

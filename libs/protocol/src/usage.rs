@@ -22,6 +22,9 @@ pub struct Usage {
     /// How many tasks of its [class](crate::Profile::class) ran on its node meanwhile, on average and
     /// counting itself. It is 0 if the task had no class.
     pub alike: f32,
+    /// Whether a call that is still running has printed anything.
+    #[serde(default)]
+    pub has_printed: bool,
 }
 
 /// What the finished runs of one job used, as far as they were measured.

@@ -12,9 +12,12 @@ machine, for a script or a test.
 import importlib
 from typing import TYPE_CHECKING
 
+from .current import current_call
 from .errors import (
+    ActorLost,
     ClusterUnavailable,
     DunlinError,
+    Interrupted,
     RemoteError,
     RequestRefused,
     TaskFailed,
@@ -22,6 +25,7 @@ from .errors import (
 )
 
 if TYPE_CHECKING:
+    from .actor import Actor
     from .client import Client, Executor
     from .job import Job
     from .local import LocalCluster
@@ -29,11 +33,14 @@ if TYPE_CHECKING:
     from .session import Future
 
 __all__ = [
+    "Actor",
+    "ActorLost",
     "Client",
     "ClusterUnavailable",
     "DunlinError",
     "Executor",
     "Future",
+    "Interrupted",
     "Job",
     "LocalCluster",
     "Options",
@@ -41,11 +48,13 @@ __all__ = [
     "RequestRefused",
     "TaskFailed",
     "TaskTimedOut",
+    "current_call",
 ]
 
 # The module of each name that is imported only when it is first used. A worker needs none of them,
 # so it starts sooner and stays smaller.
 _MODULES = {
+    "Actor": "actor",
     "Client": "client",
     "Executor": "client",
     "Future": "session",

@@ -8,12 +8,16 @@ from typing import final
 OUTPUT_BYTES: int
 
 _Payload = bytes | list[bytes | Object | Reference]
+_Printed = tuple[str, int, int, bool, bytes]
 
 def after_fork() -> None:
     """This must be called in the child after each fork."""
 
 def to_bytes(exporter: memoryview | bytearray) -> bytes:
     """Does what `bytes` does, and is quicker for a long copy."""
+
+def name_as_text(name: str) -> str:
+    """Returns a name as a request carries it, even if it is not UTF-8."""
 
 def inherited_env() -> dict[str, str]:
     """Returns those of this process's environment variables that its tasks inherit."""
@@ -44,7 +48,11 @@ class Reference:
     def value(self, seconds: float | None) -> bytes | bytearray | Mapping | BaseException:
         """Waits for the value, and fetches it. Returns the call's failure if it has no value."""
 
+    def share(self) -> tuple[int, int] | None:
+        """Has the cluster keep the value, and returns its job and place, unless it is only here."""
+
     def fetch_eagerly(self) -> None: ...
+    def fetch_on_demand(self) -> None: ...
 
 @final
 class Calls:
@@ -75,6 +83,8 @@ class Collector:
         Each outcome comes with its task's position in the job, counting from 0.
         """
 
+    def take_printed(self, kind: str) -> list[_Printed]: ...
+
 @final
 class TaskPages:
     def next(self) -> str | None:
@@ -94,12 +104,20 @@ class Connection:
         The tasks run in the folder `here`, unless the job has files or names a folder of its own.
         """
 
-    def retry(self, body: str) -> int: ...
+    def retry(self, body: str, send: list[str]) -> int: ...
+    def schedule_commands(self, schedule: str, body: str, send: list[str], here: str) -> str: ...
+    def schedule_call(self, schedule: str, target: Target, arguments: _Payload) -> str: ...
+    def tunnel(self, outward: str, inward: str) -> int:
+        """Returns the descriptor of a socket that is joined to whoever has the pipes reversed."""
+
+    def echo(self) -> None:
+        """Makes `news` return what calls print."""
+
     def fetch(self, job: int, into: str | None) -> list[Path]: ...
     def wait(self, job: int) -> str: ...
     def output(self, job: int, task: int, stderr: bool) -> bytes: ...
     def tasks(self, body: str) -> TaskPages: ...
-    def collect(self, job: int) -> Collector: ...
+    def collect(self, job: int, echoes: bool) -> Collector: ...
     def store(self, target: Target, arguments: list[_Payload]) -> tuple[int, str | None]:
         """Like `submit`, but stores a job of calls, with one for each item of `arguments`."""
 
@@ -124,13 +142,17 @@ class Connection:
     def is_running(self, call: Reference) -> bool: ...
     def cancel(self, first: int, count: int) -> None: ...
     def cancel_unstarted(self, first: int, count: int) -> None: ...
-    def watch(self, id: int, job: int) -> None:
-        """Makes `news` return the job's final status, as the outcome with this id."""
+    def watch(self, id: int, job: int, place: int | None) -> None:
+        """Makes `news` return the job's final status, or one task's outcome, under this id."""
 
-    def news(self) -> tuple[list[int], list[bytes | Reference | BaseException], str | None] | None:
+    def news(
+        self,
+    ) -> (
+        tuple[list[int], list[bytes | Reference | BaseException], str | None, list[_Printed]] | None
+    ):
         """Waits for outcomes, or for a reason why calls cannot start. Returns None after `close`.
 
-        It gives some ids, the outcome of each, and then the reason if there is one.
+        It gives some ids, the outcome of each, the reason if there is one, and what calls printed.
         """
 
     def close(self) -> None: ...

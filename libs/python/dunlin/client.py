@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import base64
 import concurrent.futures
 import json
+import math
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice, repeat
@@ -12,16 +15,19 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _native, current
+from .actor import Actor
 from .grouping import in_batches, in_chunks, in_steps, is_of_numbers, numbers_in_batches
-from .job import EmptyJob, Job, skip_empty_jobs
+from .job import LOADERS, EmptyJob, Job, skip_empty_jobs
 from .map_results import MapResults
+from .option_values import Duration
 from .options import Options, Path, encode
 from .outcomes import load_pickle
 from .payloads import Payloads
-from .pickling import Arguments, dump_value
+from .pickling import Arguments
+from .schedule import Schedule
 from .session import Future, Payload, Scope, Session, worker_session
-from .targets import Function, PreparedFunction, Targets
-from .values import INLINE_BYTES
+from .stored_future import StoredFuture
+from .targets import Function, PreparedFunction, Targets, WorkerSetup
 
 if TYPE_CHECKING:
     from typing import Self
@@ -50,7 +56,12 @@ class Executor(concurrent.futures.Executor):
     """
 
     def __init__(
-        self, session: Session, pool: str | None, options: Options, outer: Scope | None = None
+        self,
+        session: Session,
+        pool: str | None,
+        options: Options,
+        outer: Scope | None = None,
+        setup: WorkerSetup | None = None,
     ) -> None:
         if unknown := options.keys() - Options.__annotations__:
             known = ", ".join(Options.__annotations__)
@@ -58,9 +69,12 @@ class Executor(concurrent.futures.Executor):
         self._session = session
         self._pool = pool
         self._options = skip_empty_jobs(options)
-        self._scope = Scope(outer)
+        if isinstance(cause := options.get("retry_on"), type | str | int):
+            self._options = self._options | {"retry_on": [cause]}
+        self._setup = setup
+        self._scope = Scope(outer, pool)
         self._payloads = Payloads(session)
-        self._targets = Targets(session, pool, self._options)
+        self._targets = Targets(session, pool, self._options, setup)
 
     def options(self, **options: Unpack[Options]) -> Executor:
         """Returns an executor that uses the same connection, with these options added.
@@ -69,7 +83,9 @@ class Executor(concurrent.futures.Executor):
 
         `dunlin.Options` lists the options. This executor's own are not changed.
         """
-        return Executor(self._session, self._pool, self._options | options, self._scope)
+        return Executor(
+            self._session, self._pool, self._options | options, self._scope, self._setup
+        )
 
     def submit(self, fn: Callable[..., T] | str, /, *args: Any, **kwargs: Any) -> Future[T]:
         """Submits the call `fn(*args, **kwargs)`, and returns its future.
@@ -91,18 +107,99 @@ class Executor(concurrent.futures.Executor):
         session.call_one(future, target, arguments)
         return future
 
+    def enqueue(self, fn: Callable[..., T] | str, /, *args: Any, **kwargs: Any) -> Future[T]:
+        """Like `submit`, but returns once the call is on disk, and the client need not stay for it.
+
+        Any process can get the result with `future`, given the `id` of the future.
+        """
+        prepared = self._targets.for_job(fn)
+        arguments = self._dumper(prepared, (), waits=True)([args, kwargs] if kwargs else args)
+        job = self._stored_job(*self._session.connection.store(prepared.target, [arguments]))
+        return StoredFuture(self._session, int(job.id), 0, prepared.load)
+
+    async def enqueue_async(
+        self, fn: Callable[..., T] | str, /, *args: Any, **kwargs: Any
+    ) -> Future[T]:
+        """Like `enqueue`, but does not block the event loop. Await the future too for the result."""
+        import asyncio
+
+        return await asyncio.to_thread(self.enqueue, fn, *args, **kwargs)
+
+    def future(self, id: str) -> Future[Any]:
+        """Returns a future of the call with this id, whichever client made the call."""
+        job, _, place = id.partition(".")
+        if not (job.isdecimal() and place.isdecimal()):
+            raise ValueError(f"{id!r} is not the id of a call, such as '12.0'")
+        load = LOADERS[Job(self._session, int(job)).status()["form"]]
+        future: StoredFuture[Any] = StoredFuture(self._session, int(job), int(place), load)
+        if future.cluster_state() not in ("pending", "running"):
+            concurrent.futures.wait([future])
+        return future
+
+    def actor(self, cls: type, /, *args: Any, **kwargs: Any) -> Actor:
+        """Makes `cls(*args, **kwargs)` on a node, and returns a handle whose methods call it.
+
+        The actor holds this executor's resources for as long as it lives. If it dies, its calls
+        raise `ActorLost`, unless the option `retries` lets it be made afresh.
+        """
+        return Actor(self, cls, args, kwargs)
+
+    def schedule(
+        self,
+        name: str,
+        cron: str,
+        *,
+        zone: str = "UTC",
+        overlap: str = "wait",
+        catch_up: Duration | None = None,
+    ) -> Schedule:
+        """Describes a schedule, as `dunlin schedule set` does. Its `call` or `command` sets it.
+
+        client.schedule("tidy", "0 3 * * *", zone="Europe/Paris").call(tidy, days=30)
+        """
+        fields = {
+            "name": name,
+            "cron": cron,
+            "zone": zone,
+            "overlap": overlap,
+            "catch_up": catch_up,
+        }
+        return Schedule(self, encode(fields))
+
+    def unschedule(self, name: str) -> None:
+        """Ends the schedule with this name, if there is one."""
+        self._session.connection.request("dunlin.schedule.remove", encode({"name": name}))
+
+    def __call__(self, graph: Any, keys: Any, **_: object) -> Any:
+        """Computes a graph of Dask's, which is what makes `scheduler=client` work there."""
+        from .dask import compute
+
+        return compute(self, graph, keys)
+
+    @property
+    def _max_workers(self) -> int:
+        """How many of its calls the cluster can run at once. Libraries read this from any executor."""
+        cpus = float(self._options.get("cpus", 1))
+        return max(1, sum(math.floor(node["cpus"] / cpus) for node in self._nodes()))
+
+    def _nodes(self) -> Iterator[dict[str, Any]]:
+        """The nodes that take tasks."""
+        request: dict[str, Any] = {}
+        while True:
+            page = json.loads(self._session.connection.request("dunlin.nodes", encode(request)))
+            yield from (node for node in page["nodes"] if node["state"] == "ready")
+            if page.get("next") is None:
+                return
+            request = {"from": page["next"]}
+
     def put(self, value: T) -> Future[T]:
         """Returns a future that is already done with this value, for passing to many calls.
 
         The value is taken as it is now. It is pickled once, and travels to each node at most once
         while the future lives.
         """
-        parts = dump_value(value)
-        connection = self._session.connection
-        is_short = len(parts) == 1 and len(parts[0]) <= INLINE_BYTES
         future: Future[T] = Future(self._session, self._scope, load_pickle)
-        reference = connection.put(bytes(parts[0]) if is_short else connection.make_object(parts))
-        future._reference = reference
+        reference = future._reference = future._refer_to(value)
         future._settle([0], [reference])
         return future
 
@@ -187,6 +284,7 @@ class Executor(concurrent.futures.Executor):
         params: Mapping[str, Iterable[object] | str] | None = None,
         send: Sequence[Path] = (),
         fetch: Sequence[str] = (),
+        stdin: bytes | None = None,
     ) -> Job:
         """Submits a job that runs a command once, or once for each item of a sweep.
 
@@ -205,6 +303,7 @@ class Executor(concurrent.futures.Executor):
                 pattern such as "*.csv". With a placeholder in it, each task gets only its own.
             fetch: Files and folders to keep from each task's folder, for `Job.fetch` to download.
                 These may be patterns too.
+            stdin: What each task finds on its standard input.
         """
         if any(isinstance(items, str) for items in (command, lines, send, fetch)):
             raise TypeError("`command`, `lines`, `send` and `fetch` each take a list, not a string")
@@ -212,7 +311,17 @@ class Executor(concurrent.futures.Executor):
         if sweep is None:
             return self._empty_job()
         fields = {"command": list(command), "fetch": list(fetch), **sweep}
+        if stdin is not None:
+            fields["stdin"] = {"base64": base64.b64encode(stdin).decode()}
         return self._stored_job(*self._submit_commands(fields, send))
+
+    def submit_commands(self, commands: Iterable[str], *, send: Sequence[Path] = ()) -> Job:
+        """Submits a job with a task for each of these lines of shell, which bash runs."""
+        if isinstance(commands, str):
+            raise TypeError("`commands` takes a list, not a string")
+        if not (lines := list(map(_as_text, commands))):
+            return self._empty_job()
+        return self._stored_job(*self._submit_commands({"commands": lines}, send))
 
     def submit_graph(
         self,
@@ -246,7 +355,7 @@ class Executor(concurrent.futures.Executor):
         return self._stored_job(*self._submit_commands({"tasks": tasks, **sweep}, send))
 
     def job(self, id: str | int) -> Job:
-        """Returns the job with this id, whichever client submitted it. The id may be "last"."""
+        """Returns the job with this id or name, or the "last", whichever client submitted it."""
         status = self._session.connection.request("dunlin.status", encode({"job": id}))
         return Job(self._session, int(json.loads(status)["job"]))
 
@@ -297,13 +406,23 @@ class Executor(concurrent.futures.Executor):
         self, fields: dict[str, Any], send: Sequence[Path]
     ) -> tuple[int, str | None]:
         """Stores a job, and returns its id and any warning about it."""
+        paths = [os.fspath(path) for path in send]
+        return self._session.connection.submit(self._commands_body(fields), paths, os.getcwd())
+
+    def _commands_body(self, fields: dict[str, Any]) -> str:
         body = {**self._options, **fields}
         if self._session.is_in_worker:
             body["parent"] = current.call.task()
         if "cwd" in self._options:
             body["cwd"] = os.fspath(self._options["cwd"])
-        paths = [os.fspath(path) for path in send]
-        return self._session.connection.submit(encode(body), paths, os.getcwd())
+        return encode(body)
+
+    def _submit_sharing(
+        self, future: Future[Any], payloads: Payloads, fn: Function, *args: Any
+    ) -> None:
+        """Like `submit`, for a caller that knows its arrays to be unchanged, and has its own future."""
+        target, dump, _, _ = self._targets.for_calls(fn)
+        self._session.call_one(future, target, payloads.of(dump(args)))
 
     def _stored_job(self, id: int, warning: str | None) -> Job:
         if warning:
@@ -327,6 +446,9 @@ class Client(Executor):
             path, folder and `sys.path` as this process, so every node must have those.
         home: The folder with the cluster's settings, as for `dunlin --home`.
         config: A file of settings, as for `dunlin --config`.
+        initializer: Each worker calls `initializer(*initargs)` before its first call for this client.
+        max_tasks_per_child: A worker is replaced once it has run this many of this client's tasks.
+        show_output: Show here what calls print, log or warn.
         options: The options for all of this client's calls and jobs. See `dunlin.Options`.
 
     Raises:
@@ -339,14 +461,23 @@ class Client(Executor):
         *,
         home: Path | None = None,
         config: Path | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        max_tasks_per_child: int | None = None,
+        show_output: bool = True,
         **options: Unpack[Options],
     ) -> None:
         names_cluster = home or config or not CLUSTER_VARIABLES.isdisjoint(os.environ)
         if current.call.frame is not None and not names_cluster:
             session = worker_session(os.getpid())
         else:
-            session = Session(_native.Connection(home, config))
-        super().__init__(session, pool, options)
+            session = Session(_native.Connection(home, config), echoes=show_output)
+        setup = WorkerSetup.of(session, initializer, initargs, max_tasks_per_child)
+        super().__init__(session, pool, options, None, setup)
+        if "dask" in sys.modules:
+            from .dask import prefer_shuffling_by_tasks
+
+            prefer_shuffling_by_tasks()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Refuses further calls to this client, and to any executor that `options` made from it.
@@ -384,7 +515,7 @@ def _sweep_fields(
             return None
     fields: dict[str, Any] = {
         "array": array,
-        "each_line": None if lines is None else list(lines),
+        "each_line": None if lines is None else list(map(_as_text, lines)),
         "each_row": None if rows is None else list(rows),
         "param": {
             name: values if isinstance(values, str) else list(values)
@@ -393,3 +524,9 @@ def _sweep_fields(
     }
     sweeps = [fields["each_line"], fields["each_row"], *fields["param"].values()]
     return None if any(sweep == [] for sweep in sweeps) else fields
+
+
+def _as_text(line: Any) -> object:
+    """A file's name may not be UTF-8."""
+    is_plain = line.isascii() if type(line) is str else not isinstance(line, bytes | os.PathLike)
+    return line if is_plain else _native.name_as_text(os.fsdecode(line))

@@ -16,7 +16,7 @@ from .introspection import is_constant
 from .kept_state import ArgumentFunctions, KeptState
 from .pickle_format import CONTINUATION
 from .snapshot import OpaqueObject, Snapshot
-from .unpickler import CopyBuilder, CopyUnpickler
+from .unpickler import CopyBuilder, CopyUnpickler, Initialised
 from .values import PLAIN_PICKLE_BYTES, Data
 
 # Once calls have changed a function more often than this, no more snapshots of it are taken.
@@ -72,8 +72,13 @@ class Copies:
             return self._function, pickle.loads(payload)
         if payload.find(b"cloudpickle") < 0:
             return self._function, pickle.loads(payload, buffers=buffers)
-        unpickler = CopyUnpickler(io.BytesIO(payload), buffers, CopyBuilder({}, {}))
+        unpickler = CopyUnpickler(
+            io.BytesIO(payload), buffers, CopyBuilder({}, {}, self._kept.initialised)
+        )
         return self._function, unpickler.load()
+
+    def set_initialised(self, initialised: Initialised | None) -> None:
+        self._kept.initialised = initialised
 
     def clear_globals(self) -> None:
         self._kept.clear_globals()

@@ -49,6 +49,17 @@ class TaskTimedOut(TaskFailed):
     """A task ran for longer than its timeout."""
 
 
+class ActorLost(TaskFailed):
+    """An actor's process or node has died. A call that was under way may have run in part or whole."""
+
+
+class Interrupted(BaseException):
+    """Is raised inside a call that has timed out or been cancelled.
+
+    The call has two seconds to clean up. Its worker then ends, even if the call catches this.
+    """
+
+
 class RemoteError(DunlinError):
     """The traceback of an exception in a worker.
 

@@ -7,13 +7,13 @@ import json
 import os
 import pathlib
 import warnings
-from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, cast
 
-from . import _native, current
+from . import _native, current, echo
 from .errors import RequestRefused
 from .options import Changes, Options, Path, encode
-from .outcomes import Outcome, load_json, load_pickle
+from .outcomes import Loader, Outcome, load_json, load_pickle
 from .session import Future, Session
 
 if TYPE_CHECKING:
@@ -73,13 +73,25 @@ class Job:
         """Cancels the job, or only the task with this index. Returns the job's status."""
         return self._request("cancel", task=task)
 
-    def retry(self, **changes: Unpack[Changes]) -> Job:
+    def retry(
+        self,
+        *,
+        tasks: Iterable[int] = (),
+        env: Mapping[str, str] | None = None,
+        send: Sequence[Path] = (),
+        **changes: Unpack[Changes],
+    ) -> Job:
         """Submits the tasks that did not succeed as a new job, and returns that job.
 
-        `changes` are options to replace, such as `memory` or `timeout`.
+        Args:
+            tasks: Run only the tasks with these indices.
+            env: Variables to add or replace.
+            send: Files and folders to add or replace.
+            changes: Options to replace, such as `memory` or `timeout`.
         """
-        body = encode({"job": self.id, **skip_empty_jobs(cast(Options, changes))})
-        return Job(self._session, self._session.connection.retry(body))
+        fields = {"job": self.id, "tasks": list(tasks), "env": env or {}}
+        body = encode(fields | skip_empty_jobs(cast(Options, changes)))
+        return Job(self._session, self._session.connection.retry(body, list(map(os.fspath, send))))
 
     def explain(self, task: int | None = None) -> Reply:
         """Describes a task: why it is waiting or has failed, and which nodes it passed through.
@@ -110,23 +122,60 @@ class Job:
         """
         return _load_output(self._session.connection.output(self._id, task, stderr))
 
-    def results(self) -> Iterator[Any]:
-        """Yields each task's result in order: a call's value, or a command's standard output.
+    def results(
+        self,
+        *,
+        errors: Literal["raise", "return", "skip"] = "raise",
+        ordered: bool = True,
+        progress: bool = False,
+    ) -> Iterator[Any]:
+        """Yields each task's result: a call's value, or a command's standard output.
 
-        It waits for each task in turn, and raises at the first that failed or was cancelled.
+        Args:
+            errors: What to do at a task that failed or was cancelled: raise its exception, yield
+                that exception in place of a result, or leave the task out.
+            ordered: If this is false, each result comes as soon as its task ends, in a pair after
+                the task's position in the job, counted from 0.
+            progress: Show a progress bar on standard error, or in a notebook.
         """
+        if errors not in ("raise", "return", "skip"):
+            raise ValueError(f"`errors` is {errors!r}; give 'raise', 'return' or 'skip'")
         status = self.status()
-        load = {"command": _load_output, "named": load_json, "code": load_pickle}[status["form"]]
-        collector = self._session.connection.collect(self._id)
-        outcomes: dict[int, Outcome] = {}
-        for position in range(sum(status["counts"].values())):
-            while position not in outcomes:
-                with current.call.waiting():
-                    more = collector.next()
-                if more is None:
-                    raise concurrent.futures.CancelledError
-                outcomes.update(more)
-            yield load(outcomes.pop(position))
+        count = sum(status["counts"].values())
+        if count == 0:
+            return
+        load = LOADERS[status["form"]]
+        outcomes = self._outcomes(count, status["command"])
+        if progress:
+            from tqdm.auto import tqdm
+
+            outcomes = iter(tqdm(outcomes, total=count, desc=f"job {self.id}", unit="task"))
+        for position, outcome in _in_order(outcomes) if ordered else outcomes:
+            try:
+                result = load(outcome)
+            except Exception as error:
+                if errors == "raise":
+                    raise
+                if errors == "skip":
+                    continue
+                result = error
+            yield result if ordered else (position, result)
+
+    def _outcomes(self, count: int, kind: str) -> Iterator[tuple[int, Outcome]]:
+        """Yields each task's position and outcome, as the tasks end."""
+        collector = self._session.connection.collect(self._id, self._session.echoes)
+        has_ended = bytearray(count)
+        while True:
+            with current.call.waiting():
+                if (outcomes := collector.next()) is None:
+                    break
+            echo.show(collector.take_printed(kind))
+            for position, _ in outcomes:
+                has_ended[position] = 1
+            yield from outcomes
+        position = -1
+        while (position := has_ended.find(0, position + 1)) >= 0:
+            yield position, concurrent.futures.CancelledError()
 
     def _request(self, name: str, **fields: object) -> Reply:
         body = json.dumps({"job": self.id, **fields})
@@ -156,7 +205,7 @@ class EmptyJob(Job):
     def cancel(self, task: int | None = None) -> Reply:
         return self.status()
 
-    def retry(self, **changes: Unpack[Changes]) -> Job:
+    def retry(self, **_: Any) -> Job:
         return self
 
     def explain(self, task: int | None = None) -> Reply:
@@ -169,9 +218,6 @@ class EmptyJob(Job):
         return []
 
     def tasks(self, state: str | None = None) -> Iterator[Reply]:
-        return iter(())
-
-    def results(self) -> Iterator[Any]:
         return iter(())
 
 
@@ -213,6 +259,16 @@ def _dependencies(options: Options, name: str) -> list[Any]:
     return list(jobs) if isinstance(jobs, list | tuple) else [jobs]
 
 
+def _in_order(outcomes: Iterator[tuple[int, Outcome]]) -> Iterator[tuple[int, Outcome]]:
+    early: dict[int, Outcome] = {}
+    awaited = 0
+    for position, outcome in outcomes:
+        early[position] = outcome
+        while awaited in early:
+            yield awaited, early.pop(awaited)
+            awaited += 1
+
+
 def _load_output(outcome: Outcome) -> bytes:
     if isinstance(outcome, BaseException):
         raise outcome
@@ -221,3 +277,7 @@ def _load_output(outcome: Outcome) -> bytes:
         warning = f"only the first {len(outcome) >> 20} MiB of a task's output is kept"
         warnings.warn(warning, RuntimeWarning, stacklevel=3)
     return outcome
+
+
+# What reads a task's outcome, by the form of its job.
+LOADERS: dict[str, Loader] = {"command": _load_output, "named": load_json, "code": load_pickle}

@@ -11,7 +11,7 @@ from types import FunctionType
 from typing import Any
 
 from .introspection import CACHED_FUNCTION
-from .unpickler import CopyBuilder, Namespace, SentGlobals, current_attributes
+from .unpickler import CopyBuilder, Initialised, Namespace, SentGlobals, current_attributes
 
 
 class _Candidate:
@@ -19,10 +19,13 @@ class _Candidate:
 
     __slots__ = ("initially_filled", "namespace", "number")
 
-    def __init__(self, number: int, namespace: Namespace) -> None:
+    def __init__(self, number: int, namespace: Namespace, initialised: Initialised | None) -> None:
         self.number = number
         self.namespace = namespace
         self.initially_filled = {name for name, value in namespace.items() if _is_filled(value)}
+        if initialised:
+            # What an initializer has set counts as loaded.
+            self.initially_filled -= initialised.globals_for(namespace).keys()
 
 
 class KeptState:
@@ -32,6 +35,7 @@ class KeptState:
         self._namespaces: dict[int, Namespace] = {}
         self._class_attributes: dict[type, Namespace] = {}
         self._candidates: list[_Candidate] = []
+        self.initialised: Initialised | None = None
 
     @property
     def namespaces(self) -> Mapping[int, Namespace]:
@@ -44,12 +48,12 @@ class KeptState:
     def start_copy(self) -> CopyBuilder:
         """Stops watching the previous copy, and returns a builder that reuses what is kept."""
         self._candidates = []
-        return CopyBuilder(self._namespaces, self._class_attributes)
+        return CopyBuilder(self._namespaces, self._class_attributes, self.initialised)
 
     def watch(self, namespaces: list[Namespace]) -> None:
         """Notes which globals of a new copy have values before any call has run."""
         self._candidates = [
-            _Candidate(number, namespace)
+            _Candidate(number, namespace, self.initialised)
             for number, namespace in enumerate(namespaces)
             if number not in self._namespaces
         ]

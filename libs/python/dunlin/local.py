@@ -10,16 +10,13 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .client import Client
 from .errors import ClusterUnavailable
-from .options import Options
 
 if TYPE_CHECKING:
     from typing import Self
-
-    from typing_extensions import Unpack
 
 
 class LocalCluster:
@@ -40,7 +37,7 @@ class LocalCluster:
 
     Attributes:
         home: The cluster's folder, which `Client(home=...)` and `dunlin --home` accept.
-        log: The path of the cluster's log, which also has whatever its workers print.
+        log: The path of the cluster's log, which has what its workers print between calls.
         dashboard: The address of its dashboard.
         pids: The id of each of its processes, by name.
 
@@ -86,8 +83,8 @@ class LocalCluster:
         self.dashboard: str = ready["dashboard"]
         self.pids: dict[str, int] = ready["pids"]
 
-    def client(self, pool: str | None = None, **options: Unpack[Options]) -> Client:
-        """Returns a new `Client` that is connected to this cluster."""
+    def client(self, pool: str | None = None, **options: Any) -> Client:
+        """Returns a new `Client` for this cluster, which takes the same keywords as any other."""
         client = Client(pool, home=self.home, **options)
         self._clients.append(client)
         return client

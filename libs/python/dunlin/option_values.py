@@ -9,6 +9,8 @@ from datetime import date, timedelta
 from numbers import Integral, Real
 from typing import Any, Protocol, runtime_checkable
 
+from .outcomes import class_name
+
 Path = str | os.PathLike[str]
 # Seconds, or text such as "90s".
 Duration = float | str | timedelta
@@ -36,6 +38,8 @@ def _simplify(value: Any) -> object:
         return value.total_seconds()
     if isinstance(value, date):
         return value.isoformat()
+    if isinstance(value, type) and issubclass(value, BaseException):
+        return class_name(value)
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, os.PathLike):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Union
 
 from . import values
-from .errors import FunctionRaised, RemoteError, TaskFailed
+from .errors import FunctionRaised, RemoteError, TaskFailed, TaskTimedOut
 from .pickle_format import PROTOCOL
 
 if TYPE_CHECKING:
@@ -36,6 +36,10 @@ def format_error(error: BaseException) -> str:
     return text if text.endswith(summary) else text + summary
 
 
+def class_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
 def dump_error(error: BaseException, text: str, limit: int) -> bytes:
     """Pickles a traceback's text, along with the exception if that fits in `limit` bytes."""
     from . import _cloud
@@ -57,7 +61,7 @@ def load_pickle(outcome: Outcome) -> Any:
     if not isinstance(found, BaseException):
         return values.load(found)
     if not (isinstance(found, FunctionRaised) and found.error.startswith(pickle.PROTO)):
-        raise _as_worker_died(found)
+        raise _with_place(_as_worker_died(found))
     text, pickled = pickle.loads(found.error)
     remote = RemoteError(f"in a worker:\n{text}")
     try:
@@ -74,7 +78,7 @@ def load_json(outcome: Outcome) -> Any:
     """Returns the result of a call to a named function, or raises the reason why it has none."""
     found = _fetch(outcome)
     if isinstance(found, BaseException):
-        raise found
+        raise _with_place(found)
     return values.load_json(found)
 
 
@@ -83,6 +87,17 @@ def _fetch(outcome: Outcome) -> values.Data | BaseException:
         return outcome
     found = outcome.value(None)
     return found if isinstance(found, BaseException) else values.as_data(found)
+
+
+def _with_place(failure: BaseException) -> BaseException:
+    """Gives a timeout, as its cause, the worker's account of where the call was."""
+    if isinstance(failure, TaskTimedOut):
+        text = failure.error.decode(errors="replace")
+        for heading in ("Traceback (most recent call last)", "Stack (most recent call first)"):
+            if heading in text:
+                failure.__cause__ = RemoteError(f"in a worker:\n{text[text.rindex(heading) :]}")
+                break
+    return failure
 
 
 def _as_worker_died(failure: BaseException) -> BaseException:

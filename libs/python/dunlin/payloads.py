@@ -23,8 +23,8 @@ class Payloads:
         self._session = session
         self._waits = waits
         self._are_unchanged = are_unchanged
-        # By the id of the array, which is held so that no other can take its id.
-        self._remembered: dict[int, tuple[object, _native.Object]] = {}
+        # By the address and size of the array, which is held so that no other can take its place.
+        self._remembered: dict[tuple[int, int], tuple[object, _native.Object]] = {}
 
     def of(self, dumped: bytes | Pickled) -> Payload:
         if isinstance(dumped, bytes):
@@ -43,11 +43,14 @@ class Payloads:
             return bytes(view)
         if not self._are_unchanged:
             return self.keep(view)
-        if id(source) not in self._remembered:
+        # A data frame gives the pickler a new view of the same memory each time.
+        interface = getattr(source, "__array_interface__", None)
+        key = (interface["data"][0] if interface else id(source), view.nbytes)
+        if key not in self._remembered:
             if len(self._remembered) == REMEMBERED_MAX:
                 del self._remembered[next(iter(self._remembered))]
-            self._remembered[id(source)] = source, self.keep(view)
-        entry = self._remembered[id(source)] = self._remembered.pop(id(source))
+            self._remembered[key] = source, self.keep(view)
+        entry = self._remembered[key] = self._remembered.pop(key)
         return entry[1]
 
     def _value_of(self, future: Placeholder) -> bytes | _native.Object | _native.Reference:

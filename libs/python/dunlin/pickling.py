@@ -19,6 +19,7 @@ from .values import LargeBytes, lay_out
 
 if TYPE_CHECKING:
     from ._native import Object
+    from .worker_setup import Setup
 
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
@@ -53,6 +54,7 @@ class ReceivedFunction(NamedTuple):
     pickled: bytes
     # The contents of its large arrays, if its job has them in its code and not as objects.
     buffers: list[bytes]
+    setup: Setup | None
 
 
 def _with_quick_paths(dump_any: Callable[[Arguments], Pickled]) -> Dumper:
@@ -108,7 +110,7 @@ def dump_value(value: object) -> list[bytes | memoryview]:
 
 
 def dump_function(
-    function: object, revision: bytes, key: str | None, keep: Keeper
+    function: object, revision: bytes, key: str | None, keep: Keeper, setup: Setup | None
 ) -> DumpedFunction:
     """Pickles a function for a job.
 
@@ -120,14 +122,14 @@ def dump_function(
 
         repeatable = RepeatableFunctionPickle(function, key, keep)
         dump = _with_quick_paths(repeatable.dump_arguments)
-        code = _pack(key.encode(), repeatable.pickled)
+        code = _pack(key.encode(), repeatable.pickled, setup and setup | {"owner": key})
         return DumpedFunction(code, repeatable.buffers, dump, dump)
 
     from ._function_pickle import FunctionPickle
 
     pickled = FunctionPickle(function, keep)
     return DumpedFunction(
-        _pack(revision, pickled.pickled),
+        _pack(revision, pickled.pickled, setup),
         pickled.buffers,
         _with_quick_paths(pickled.dump_arguments),
         _with_quick_paths(pickled.dump_later_arguments),
@@ -142,8 +144,9 @@ def open_function(code: bytes) -> ReceivedFunction:
             f"the function was pickled by {python}, and the worker ({sys.executable}) is {PYTHON}; "
             "use the same version on both sides, or call the function by its name"
         )
-    return ReceivedFunction(sender, pickled, buffers)
+    setup = buffers.pop() if buffers and type(buffers[-1]) is dict else None
+    return ReceivedFunction(sender, pickled, buffers, setup)
 
 
-def _pack(sender: bytes, pickled: bytes) -> bytes:
-    return pickle.dumps((PYTHON, sender, pickled), PROTOCOL)
+def _pack(sender: bytes, pickled: bytes, setup: Setup | None) -> bytes:
+    return pickle.dumps((PYTHON, sender, pickled, *([setup] if setup else [])), PROTOCOL)

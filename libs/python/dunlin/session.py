@@ -9,6 +9,7 @@ import atexit
 import concurrent.futures
 import functools
 import logging
+import operator
 import os
 import sys
 import threading
@@ -19,9 +20,10 @@ from itertools import groupby, repeat
 from time import monotonic
 from typing import Any, Protocol, TypeVar, cast
 
-from . import _native, current, values
+from . import _native, current, echo, values
 from .buffers import Placeable, Placeholder
 from .outcomes import Loader, Outcome, load_json
+from .pickling import dump_value
 
 T = TypeVar("T")
 
@@ -41,8 +43,9 @@ _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 class Scope:
     """Identifies the calls of one executor, and of the executors that `options` made from it."""
 
-    def __init__(self, parent: Scope | None) -> None:
+    def __init__(self, parent: Scope | None, pool: str | None) -> None:
         self.parent = parent
+        self.pool = pool
         self.is_open = True
 
     def is_within(self, other: Scope) -> bool:
@@ -64,8 +67,16 @@ class Session:
     Each call gets an id and a sink. A background thread hands each outcome to its sink once.
     """
 
-    def __init__(self, connection: _native.Connection, is_in_worker: bool = False) -> None:
+    def __init__(
+        self, connection: _native.Connection, is_in_worker: bool = False, echoes: bool = True
+    ) -> None:
         self.connection = connection
+        # Whether what calls print is shown here.
+        self.echoes = echoes
+        if echoes:
+            connection.echo()
+        # What ends each actor, once that has answered its calls, with the scope that it belongs to.
+        self.actors: dict[Callable[[], None], Scope] = {}
         # Whether it reaches the cluster through the agent of the worker that it is in.
         self.is_in_worker = is_in_worker
         # This is False while the calls that are not yet stored have used up their share of memory.
@@ -125,11 +136,11 @@ class Session:
         with current.call.waiting():
             return self.connection.wait_for_room(seconds)
 
-    def watch(self, sink: Sink, job: int) -> None:
-        """Gives the sink the job's final status when the job ends."""
+    def watch(self, sink: Sink, job: int, place: int | None = None) -> None:
+        """Gives the sink the job's final status, or with `place` the outcome of that task."""
         self._refuse_after_fork()
         with self._lock:
-            self.connection.watch(self._register(sink, 1), job)
+            self.connection.watch(self._register(sink, 1), job, place)
 
     def cancel(self, id_ranges: Iterable[range], only_unstarted: bool = False) -> None:
         cancel = self.connection.cancel_unstarted if only_unstarted else self.connection.cancel
@@ -173,6 +184,8 @@ class Session:
         if cancel_unstarted:
             self.cancel([range(self._next_id)], only_unstarted=True)
         self._stop_watching()
+        for finish in self.actors.copy():
+            finish()
         if not self._sinks:
             self.connection.close()
         if wait and threading.current_thread() is not self._thread:
@@ -204,6 +217,9 @@ class Session:
         with self._lock:
             scope.is_open = False
             sinks = self._sinks.copy().items()
+        for finish, own in self.actors.copy().items():
+            if own.is_within(scope):
+                finish()
         return [
             range(id, id + 1) for id, sink in sinks if sink._scope and sink._scope.is_within(scope)
         ]
@@ -250,7 +266,9 @@ class Session:
         """The background thread's loop."""
         logged_reason = None
         while news := self.connection.news():
-            ids, outcomes, pending_reason = news
+            ids, outcomes, pending_reason, printed = news
+            if printed:
+                echo.show(printed)
             with self._delivery:
                 self._hand_out(ids, outcomes)
                 self._delivery.notify_all()
@@ -329,6 +347,22 @@ class Future(Placeable, concurrent.futures.Future[T]):
                     self._lock = threading.Condition()
         return self._lock
 
+    @functools.cached_property
+    def id(self) -> str:
+        """The call's id, by which `Client.future` gives any process a future of the same call.
+
+        Asking for it waits until the call is stored.
+        """
+        if self._reference is None or self._scope is None:
+            raise AttributeError("only the future of a stored call has an id")
+        if task := self._reference.share():
+            return "{}.{}".format(*task)
+        # The cluster has dropped its copy of this long value, and must be given one again.
+        from .client import Executor
+
+        executor = Executor(self._session, self._scope.pool, {})
+        return executor.enqueue(operator.itemgetter(0), [self]).id
+
     def result(self, timeout: float | None = None) -> T:
         """Waits for the call, and returns its value. A long value may be fetched only now."""
         # A result is set before the state is, so one that is seen with this state needs no lock.
@@ -373,7 +407,8 @@ class Future(Placeable, concurrent.futures.Future[T]):
     def cancel(self) -> bool:
         """Cancels the call, and returns True unless it has already finished.
 
-        A call that is running is ended along with its worker. Cancelling a job's future leaves the
+        A call that is running gets `dunlin.Interrupted`, and ends along with its worker.
+        Cancelling a job's future leaves the
         job running; use `Job.cancel` to stop it.
         """
         is_cancelled = self._mark_cancelled()
@@ -394,6 +429,13 @@ class Future(Placeable, concurrent.futures.Future[T]):
         import asyncio
 
         return asyncio.wrap_future(self).__await__()
+
+    def _refer_to(self, value: T) -> _native.Reference:
+        """Makes a reference to a value that is here, by which other calls can take it."""
+        parts = dump_value(value)
+        connection = self._session.connection
+        is_short = len(parts) == 1 and len(parts[0]) <= values.INLINE_BYTES
+        return connection.put(bytes(parts[0]) if is_short else connection.make_object(parts))
 
     def _placeholder(self) -> Placeholder:
         if self._reference is None:

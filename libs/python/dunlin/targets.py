@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import functools
 import json
+import logging
 import operator
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from . import _native, current, imports, pickling
+from . import _native, current, imports, pickling, streams, worker_setup
 from .buffers import Pickled, Placeable
 from .introspection import fingerprint
 from .options import OF_ONE_JOB, Options, encode
@@ -58,13 +59,48 @@ class _ImportState(NamedTuple):
     folder: str
     # The call that this process is running, if its jobs are that call's.
     parent: dict[str, int] | None
+    log_level: int
+
+
+class WorkerSetup(NamedTuple):
+    """What a client asks of each of its workers."""
+
+    setup: worker_setup.Setup
+    objects: list[_native.Object]
+
+    @classmethod
+    def of(
+        cls,
+        session: Session,
+        initializer: Callable[..., object] | None,
+        initargs: Iterable[Any],
+        max_tasks: int | None,
+    ) -> WorkerSetup | None:
+        if initializer is not None and not callable(initializer):
+            raise TypeError("initializer must be a callable")
+        if max_tasks is not None and not isinstance(max_tasks, int):
+            raise TypeError("max_tasks_per_child must be an integer")
+        if max_tasks is not None and max_tasks < 1:
+            raise ValueError("max_tasks_per_child must be >= 1")
+        if initializer is None and max_tasks is None:
+            return None
+        from . import _cloud
+
+        pickles = [_cloud.dumps((initializer, tuple(initargs)))] if initializer else []
+        objects = [session.connection.make_object([pickled]) for pickled in pickles]
+        object_id = objects[0].id if objects else None
+        owner = os.urandom(16).hex()
+        return cls({"owner": owner, "initializer": object_id, "max_tasks": max_tasks}, objects)
 
 
 class Targets:
     """Prepares the functions of one executor, and remembers a few while they are unchanged."""
 
-    def __init__(self, session: Session, pool: str | None, options: Options) -> None:
+    def __init__(
+        self, session: Session, pool: str | None, options: Options, setup: WorkerSetup | None
+    ) -> None:
         self._session = session
+        self._setup = setup
         self._pool = pool
         self._options = options
         self._revision = _own_revision()
@@ -107,8 +143,8 @@ class Targets:
 
         A chunk takes far longer than one call, so the cluster learns of it as another kind.
         """
-        kind = f"{self._options.get('kind') or _default_kind(fn)}*{size}"[-KIND_CHARACTERS:]
-        return Targets(self._session, self._pool, self._options | {"kind": kind})
+        kind = f"{self._options.get('kind') or default_kind(fn)}*{size}"[-KIND_CHARACTERS:]
+        return Targets(self._session, self._pool, self._options | {"kind": kind}, self._setup)
 
     def _follow_import_state(self) -> None:
         """Starts afresh if a module has been reloaded, or `sys.path` or the folder has changed."""
@@ -116,16 +152,19 @@ class Targets:
         folder = "" if self._pool else os.getcwd()
         # This runs for every `submit`, and a plain tuple is quicker to make than a named one.
         parent = current.call.task() if self._session.is_in_worker else None
-        if self._import_state != (revision, sys.path, folder, parent):
+        if self._import_state != (revision, sys.path, folder, parent, logging.root.level):
             self._worker_fields = self._workers(parent)
             self._recent.clear()
-            self._import_state = _ImportState(revision, sys.path.copy(), folder, parent)
+            self._import_state = _ImportState(
+                revision, sys.path.copy(), folder, parent, logging.root.level
+            )
 
     def _workers(self, parent: dict[str, int] | None) -> dict[str, Any]:
         fields: dict[str, Any] = {"parent": parent} if parent else {}
         if self._pool is not None:
             return fields | {"pool": self._pool}
-        if parent and not self._options.keys() & {"cwd", "env"}:
+        has_own = self._setup or worker_setup.OWNER in os.environ
+        if parent and not has_own and not self._options.keys() & {"cwd", "env"}:
             # The controller gives these calls the workers of their parent.
             return fields | {"worker": True}
         return fields | self._own_workers()
@@ -133,12 +172,17 @@ class Targets:
     def _own_workers(self) -> dict[str, Any]:
         """Describes workers that run this process's interpreter, for a client that has no pool."""
         paths = imports.absolute_sys_path()
+        variables = _native.inherited_env() | imports.worker_variables(paths)
+        if logging.root.level != logging.WARNING:
+            variables[streams.LOG_LEVEL] = str(logging.root.level)
+        if self._setup:
+            variables[worker_setup.OWNER] = self._setup.setup["owner"]
         return {
             "worker": True,
             "command": [sys.executable, "-m", "dunlin.worker"],
             "cwd": os.path.abspath(self._options.get("cwd", ".")),
             "env": {"PYTHONPATH": imports.startup_path(paths), **self._options.get("env", {})},
-            "inherited_env": _native.inherited_env() | imports.worker_variables(paths),
+            "inherited_env": variables,
         }
 
     def _prepare(
@@ -148,12 +192,15 @@ class Targets:
     ) -> PreparedFunction:
         body: dict[str, Any] = {**self._options, **self._worker_fields}
         if isinstance(fn, str):
+            if self._setup:
+                raise TypeError("a function that is called by name has its pool's own workers")
             target = make_target(encode(body | {"function": fn}), None, [])
             return PreparedFunction(target, _dump_json, _dump_json, load_json)
-        body.setdefault("kind", _default_kind(fn))
+        body.setdefault("kind", default_kind(fn))
         key, keep = self._options.get("key"), Payloads(self._session).keep
-        dumped = pickling.dump_function(fn, self._revision.current(), key, keep)
-        target = make_target(encode(body), dumped.code, dumped.buffers)
+        setup, objects = self._setup or (None, [])
+        dumped = pickling.dump_function(fn, self._revision.current(), key, keep, setup)
+        target = make_target(encode(body), dumped.code, dumped.buffers + objects)
         return PreparedFunction(target, dumped.dump, dumped.dump_later, load_pickle)
 
 
@@ -163,7 +210,7 @@ def _own_revision() -> imports.Revision:
     return imports.Revision()
 
 
-def _default_kind(fn: object) -> str:
+def default_kind(fn: object) -> str:
     # A `functools.partial` goes by the name of the function that it wraps.
     inner = getattr(fn, "func", fn)
     name = getattr(inner, "__qualname__", type(inner).__qualname__)

@@ -39,16 +39,34 @@ class SentGlobals:
         self.values = values
 
 
+class Initialised:
+    """The globals and class attributes of a script, as an initializer has left them."""
+
+    def __init__(self, builder: "CopyBuilder") -> None:
+        self.classes = {cls: current_attributes(cls) for cls in builder.classes}
+        self._namespaces = {it.get("__name__"): it for it in builder.namespaces.values()}
+
+    def globals_for(self, namespace: Namespace) -> Namespace:
+        """Those of the script that `namespace` is a copy of."""
+        own = self._namespaces.get(namespace.get("__name__"), {})
+        return {name: value for name, value in own.items() if not name.startswith("__")}
+
+
 class CopyBuilder:
     """Builds the functions and classes of one copy, in place of cloudpickle, and records them.
 
     Each namespace in `kept_namespaces` is used instead of the new one with the same number. Each
-    class in `kept_classes` gets the attributes there, in preference to those that were sent.
+    class in `kept_classes` gets the attributes there, in preference to those that were sent. What is
+    `initialised` comes next after those.
     """
 
     def __init__(
-        self, kept_namespaces: Mapping[int, Namespace], kept_classes: Mapping[type, Namespace]
+        self,
+        kept_namespaces: Mapping[int, Namespace],
+        kept_classes: Mapping[type, Namespace],
+        initialised: Initialised | None = None,
     ) -> None:
+        self._initialised = initialised
         self._kept_namespaces = kept_namespaces
         self._kept_classes = kept_classes
         self.classes: list[type] = []
@@ -70,6 +88,8 @@ class CopyBuilder:
         slots = state[1]
         values = slots["__globals__"]
         self.sent_globals.append(SentGlobals(namespace, values))
+        if self._initialised:
+            values = slots["__globals__"] = values | self._initialised.globals_for(namespace)
         kept = self._kept_namespaces
         if kept and any(namespace is other for other in kept.values()):
             # A kept namespace gets only the globals that it does not have yet.
@@ -84,6 +104,8 @@ class CopyBuilder:
         initial = _initial_attributes.setdefault(cls, frozenset(vars(cls)))
         if cls in self._kept_classes:
             state = state[0] | self._kept_classes[cls], {}
+        elif self._initialised and cls in self._initialised.classes:
+            state = state[0] | self._initialised.classes[cls], {}
         for name in vars(cls).keys() - initial - state[0].keys() - IMPLICIT_ATTRIBUTES:
             delattr(cls, name)
         set_class_state(set_state, cls, state)

@@ -19,11 +19,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache, partial
 from io import BufferedReader
 from types import CoroutineType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from . import current, imports, outcomes, pickling, shared_bytes, values
+from . import current, imports, interruption, outcomes, pickling, shared_bytes, streams, values
 from .copies import Copies, clear_all_globals
+from .errors import Interrupted
 from .pickle_format import PROTOCOL
+from .worker_setup import Retired, Setup, Setups
 
 if TYPE_CHECKING:
     from ._native import Calls, Folder
@@ -58,6 +60,7 @@ class Handlers:
     def __init__(self, modules: list[str]) -> None:
         self._modules = list(map(importlib.import_module, modules))
         self._imported = imports.ImportedModules()
+        self._setups = Setups(read_object)
 
     def for_name(self, name: str) -> Handler:
         """The handler for a function of this worker's modules. Arguments and results are JSON."""
@@ -74,6 +77,7 @@ class Handlers:
                     [json.dumps(run_if_coroutine(result), allow_nan=False).encode()]
                 )
             except BaseException as error:
+                name_classes(error)
                 return b"E", outcomes.format_error(error).encode(errors="backslashreplace")
 
         return handle
@@ -84,13 +88,20 @@ class Handlers:
         Returns None if this worker must be replaced, because a module that it imported has changed.
         """
         try:
-            sender, copies = open_function(code, objects)
+            sender, copies, setup = open_function(code, objects)
         except Exception as error:
             failure = exception_answer(error)
             return lambda *_: failure
         if not self._imported.are_current_for(sender):
             return None
-        for_call = copies.for_call
+
+        def set_up_for_call(payload: bytes, buffers: Sequence[values.Data]) -> tuple[Any, Any]:
+            assert setup is not None
+            self._setups.begin_call(setup)
+            copies.set_initialised(self._setups.initialised(setup))
+            return copies.for_call(payload, buffers)
+
+        for_call = set_up_for_call if setup else copies.for_call
 
         def handle(payload: bytes, buffers: Sequence[values.Data]) -> Answer:
             try:
@@ -108,18 +119,20 @@ class Handlers:
                 # The missing module may have been installed by the time of the next call.
                 if isinstance(error, ImportError):
                     importlib.invalidate_caches()
+                name_classes(error)
                 return exception_answer(error)
 
         return handle
 
 
 @lru_cache(maxsize=16)
-def open_function(code: bytes, objects: tuple[str, ...]) -> tuple[bytes, Copies]:
-    """Returns a function's sender and its copies. The cache is what makes kept state last."""
+def open_function(code: bytes, objects: tuple[str, ...]) -> tuple[bytes, Copies, Setup | None]:
+    """Returns a function's sender, copies and setup. The cache is what makes kept state last."""
     received = pickling.open_function(code)
     buffers: list[Callable[[], values.Data]] = [partial(bytearray, it) for it in received.buffers]
-    buffers += [partial(read_object, id) for id in objects]
-    return received.sender, Copies(received.pickled, buffers)
+    initializer = received.setup and received.setup["initializer"]
+    buffers += [partial(read_object, id) for id in objects if id != initializer]
+    return received.sender, Copies(received.pickled, buffers), received.setup
 
 
 @cache
@@ -172,6 +185,12 @@ def call_with_parts(handle: Handler, body: bytes) -> Answer:
     return handle(bytes(payload), buffers)
 
 
+def name_classes(error: BaseException) -> None:
+    """Tells the agent what the running call has raised, for the option `retry_on`."""
+    names = " ".join(map(outcomes.class_name, type(error).__mro__[:-1]))
+    current.call.print(b"N", names.encode(), flush=True)
+
+
 def exception_answer(error: BaseException) -> Answer:
     text = outcomes.format_error(error)[-TRACEBACK_CHARACTERS:]
     log = text.encode(errors="backslashreplace")
@@ -222,12 +241,23 @@ def serve(connection: socket.socket, handlers: Handlers) -> None:
             os._exit(0)
         connection.sendall(HEADER.pack(1 + len(body), letter) + body)
 
+    def answer_with_care(answer: Answer) -> None:
+        if isinstance(running.ending, Interrupted):
+            interruption.die_of(running.ending)
+        send(*answer)
+        if running.ending:
+            raise running.ending
+
     def answer_all(calls: Calls) -> None:
         log = calls.log
         for running.frame, payload in calls:
             letter, body = handle(payload, ())
-            running.end()
-            if is_forked_child or not log(letter, body):
+            if is_forked_child:
+                os._exit(0)
+            if running.end():
+                log(b"", b"")
+                answer_with_care((letter, body))
+            elif not log(letter, body):
                 send(letter, body)
         for _ in range(calls.skip_rest()):
             send(b"S")
@@ -254,8 +284,10 @@ def serve(connection: socket.socket, handlers: Handlers) -> None:
                 answer = handle(body[current.CALL_HEADER.size :], ())
             else:
                 answer = call_with_parts(handle, body)
-            running.end()
-            send(*answer)
+            if running.end():
+                answer_with_care(answer)
+            else:
+                send(*answer)
             if shared_bytes.copies and not has_frame_soon(connection, reader):
                 shared_bytes.copies.clear()
         elif letter == b"B":  # Many calls, whose quick answers go in the log.
@@ -289,11 +321,18 @@ def main() -> None:
         )
     # Standard input is the agent's socket, which a function must not be able to read by accident.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    sys.stdout = sys.stderr
+    streams.install()
     imports.adopt_clients_path()
     # This is registered first, so it runs after any exit handlers that functions register.
     atexit.register(clear_all_globals)
-    serve(connection, Handlers(sys.argv[1:]))
+    handlers = Handlers(sys.argv[1:])
+    interruption.install()
+    try:
+        serve(connection, handlers)
+    except Retired:
+        current.call.send(b"Q", b"")
+    except Interrupted as error:
+        interruption.die_of(error)
 
 
 if __name__ == "__main__":

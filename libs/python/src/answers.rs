@@ -17,8 +17,8 @@ use pyo3::types::PyBytes;
 use rustix::time::{ClockId, clock_gettime};
 
 const COUNT_BYTES: usize = size_of::<u32>();
-/// A call's deadline, its job and its place in that.
-const HEAD_BYTES: usize = 20;
+/// A call's deadline, its job, its place in that, and its attempt.
+const HEAD_BYTES: usize = 24;
 
 /// Yields the head and the arguments of each call in turn, until one is too late to start.
 #[pyclass]

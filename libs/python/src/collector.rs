@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 
-use crate::convert::{self, PyOutcomes};
+use crate::convert::{self, Printed, PyOutcomes};
 use crate::runtime::{ProcessLocal, block_on};
 
 #[pyclass]
@@ -20,5 +20,9 @@ impl Collector {
     fn next(&mut self, py: Python<'_>) -> PyResult<Option<PyOutcomes>> {
         let outcomes = block_on(py, self.0.get_mut()?.next())?;
         Ok(outcomes.map(|outcomes| convert::outcomes(py, outcomes)))
+    }
+
+    fn take_printed(&mut self, py: Python<'_>, kind: &str) -> PyResult<Vec<Printed>> {
+        Ok(convert::printed(py, kind, self.0.get_mut()?.take_printed()))
     }
 }

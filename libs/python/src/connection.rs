@@ -1,12 +1,14 @@
 //! A connection to a cluster, as Python holds it.
 
 use std::iter;
+use std::os::fd::{IntoRawFd, RawFd};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
-use dunlin_client::api::{self, Encoding, Submit};
-use dunlin_client::{Batcher, CallEvent, CallId, Client, Delivery, Failure, Returned};
+use dunlin_client::api::{self, Encoding, SetSchedule, Submit};
+use dunlin_client::{Batcher, CallEvent, CallId, Client, Delivery, Error, Failure, Returned};
 use dunlin_protocol::Stream;
 use futures_util::FutureExt;
 use pyo3::IntoPyObjectExt;
@@ -15,15 +17,16 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::collector::Collector;
-use crate::convert::{self, StoredJob, copy_bytes, job_number, job_ref, to_json};
+use crate::convert::{self, Printed, StoredJob, copy_bytes, job_number, job_ref, to_json};
 use crate::errors;
 use crate::objects::{self, Object, Reference};
 use crate::pages::TaskPages;
 use crate::runtime::{self, ProcessLocal, block_on};
 use crate::target::Target;
 
-/// The ids of calls that have ended, their outcomes, and the reason why other calls cannot start.
-type News = (Vec<CallId>, Vec<Py<PyAny>>, Option<String>);
+/// The ids of calls that have ended, their outcomes, the reason why other calls cannot start, and what
+/// calls have printed.
+type News = (Vec<CallId>, Vec<Py<PyAny>>, Option<String>, Vec<Printed>);
 
 #[pyclass(frozen)]
 #[derive(Debug)]
@@ -109,21 +112,69 @@ impl Connection {
         here: String,
     ) -> PyResult<StoredJob> {
         let client = self.client()?;
+        block_on(py, async { Ok(client.submit(commands(body, &send, &here)?).await?.into()) })
+    }
+
+    fn retry(&self, py: Python<'_>, body: &str, send: Vec<PathBuf>) -> PyResult<u64> {
+        let client = self.client()?;
         block_on(py, async {
-            let mut submit: Submit = Encoding::Json.decode(body.as_bytes())?;
-            dunlin_client::attach(&mut submit, Path::new(""), &send)?;
-            submit.inherited_env = dunlin_client::inherited_env();
-            submit.start_from(&here);
-            Ok(client.submit(submit).await?.into())
+            let mut retry = Encoding::Json.decode(body.as_bytes())?;
+            dunlin_client::attach_to_retry(&mut retry, &send)?;
+            Ok(job_number(client.retry(retry).await?.job()))
         })
     }
 
-    fn retry(&self, py: Python<'_>, body: &str) -> PyResult<u64> {
+    fn schedule_commands(
+        &self,
+        py: Python<'_>,
+        schedule: &str,
+        body: &str,
+        send: Vec<PathBuf>,
+        here: String,
+    ) -> PyResult<String> {
         let client = self.client()?;
         block_on(py, async {
-            let submitted = client.retry(Encoding::Json.decode(body.as_bytes())?).await?;
-            Ok(job_number(submitted.job()))
+            let job = commands(body, &send, &here)?.into();
+            client
+                .set_schedule(SetSchedule { job, ..Encoding::Json.decode(schedule.as_bytes())? })
+                .await
+                .map(to_json)
         })
+    }
+
+    fn schedule_call(
+        &self,
+        py: Python<'_>,
+        schedule: &str,
+        target: &Target,
+        arguments: Bound<'_, PyAny>,
+    ) -> PyResult<String> {
+        let (client, target) = (self.client()?, target.0.get()?);
+        let arguments = vec![objects::arguments(client, &arguments)?];
+        block_on(py, async {
+            target
+                .schedule(client, arguments, Encoding::Json.decode(schedule.as_bytes())?)
+                .await
+                .map(to_json)
+        })
+    }
+
+    /// Returns the descriptor of a new socket, which the caller must close.
+    fn tunnel(&self, outward: String, inward: String) -> PyResult<RawFd> {
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        let client = self.client()?.clone();
+        runtime::handle().spawn(async move {
+            if let Ok(socket) = tokio::net::UnixStream::from_std(ours) {
+                client.tunnel(socket, outward, inward).await;
+            }
+        });
+        Ok(theirs.into_raw_fd())
+    }
+
+    fn echo(&self) -> PyResult<()> {
+        self.batcher()?.echo();
+        Ok(())
     }
 
     fn fetch(&self, py: Python<'_>, job: u64, into: Option<&str>) -> PyResult<Vec<PathBuf>> {
@@ -153,8 +204,9 @@ impl Connection {
         Ok(self.client()?.pager(request).into())
     }
 
-    fn collect(&self, job: u64) -> PyResult<Collector> {
-        Ok(self.client()?.collect(job_ref(job)).into())
+    fn collect(&self, job: u64, echoes: bool) -> PyResult<Collector> {
+        let collector = self.client()?.collect(job_ref(job));
+        Ok(if echoes { collector.echoing() } else { collector }.into())
     }
 
     fn store(
@@ -234,14 +286,19 @@ impl Connection {
         Ok(())
     }
 
-    /// When the job is over, its status is reported as the outcome of the call `id`.
-    fn watch(&self, id: CallId, job: u64) -> PyResult<()> {
+    /// When the job is over, its status is reported as the outcome of the call `id`. With a `place`,
+    /// that task's outcome is reported instead.
+    fn watch(&self, id: CallId, job: u64, place: Option<u64>) -> PyResult<()> {
         let client = self.client()?.clone();
         let event_sender = self.0.get()?.event_sender.clone();
         runtime::handle().spawn(async move {
-            let outcome = match client.wait(job_ref(job)).await {
-                Ok(status) => Ok(to_json(status).into()),
-                Err(error) => Err(Failure::from(error)),
+            let outcome = match place {
+                Some(place) => client.collect(job_ref(job)).outcome_at(place).await,
+                None => client
+                    .wait(job_ref(job))
+                    .await
+                    .map(|it| to_json(it).into())
+                    .map_err(Failure::from),
             };
             let _ = event_sender.send(Some(CallEvent::Settled(vec![(id, outcome)])));
         });
@@ -252,7 +309,7 @@ impl Connection {
     fn news(&self, py: Python<'_>) -> Option<News> {
         let session = self.0.get().ok()?;
         let first = py.detach(|| session.next_event())?;
-        let (mut outcomes, mut pending_reason) = (Vec::new(), None);
+        let (mut outcomes, mut pending_reason, mut printed) = (Vec::new(), None, Vec::new());
         // Getting the GIL back can take milliseconds, in which many more may have come.
         for event in iter::once(first).chain(session.further_events()) {
             match event {
@@ -262,15 +319,25 @@ impl Connection {
                         |(id, value)| Some((id, Reference::from(value).into_py_any(py).ok()?));
                     outcomes.extend(values.into_iter().filter_map(wrap));
                 }
+                CallEvent::Printed(kind, all) => printed.extend(convert::printed(py, &kind, all)),
                 CallEvent::Waiting(reason) => pending_reason = Some(reason),
             }
         }
         let (ids, outcomes) = outcomes.into_iter().unzip();
-        Some((ids, outcomes, pending_reason))
+        Some((ids, outcomes, pending_reason, printed))
     }
 
     fn close(&self) -> PyResult<()> {
         let _ = self.0.get()?.event_sender.send(None);
         Ok(())
     }
+}
+
+/// A job of commands with its files, as this process submits it from the folder `here`.
+fn commands(body: &str, send: &[PathBuf], here: &str) -> Result<Submit, Error> {
+    let mut submit: Submit = Encoding::Json.decode(body.as_bytes())?;
+    dunlin_client::attach(&mut submit, Path::new(""), send)?;
+    submit.inherited_env = dunlin_client::inherited_env();
+    submit.start_from(here);
+    Ok(submit)
 }

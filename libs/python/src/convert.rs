@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use dunlin_client::Outcome;
 use dunlin_client::api::{JobRef, Prospect, Submitted};
-use dunlin_protocol::JobId;
+use dunlin_client::{Echoed, Outcome};
+use dunlin_protocol::{JobId, Stream};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use serde::Serialize;
@@ -14,6 +14,9 @@ use crate::errors;
 
 /// Pairs of a call's id or a task's position, and its result as bytes or else an exception.
 pub type PyOutcomes = Vec<(u64, Py<PyAny>)>;
+
+/// A call's kind, its job and its index, whether it wrote to standard error, and what it wrote.
+pub type Printed = (String, u64, u64, bool, Py<PyBytes>);
 
 /// A job's id, and a warning if its deadline is out of reach. Python gets it as a tuple.
 #[derive(IntoPyObject)]
@@ -37,6 +40,19 @@ pub fn outcomes(py: Python<'_>, outcomes: Vec<(u64, Outcome)>) -> PyOutcomes {
         Err(failure) => errors::from_failure(py, failure).into_value(py).into_any(),
     };
     outcomes.into_iter().map(|(id, outcome)| (id, to_object(outcome))).collect()
+}
+
+pub fn printed(py: Python<'_>, kind: &str, all: Vec<Echoed>) -> Vec<Printed> {
+    let convert = |Echoed { job, index, stream, data }| {
+        (
+            kind.to_owned(),
+            job_number(job),
+            index,
+            stream == Stream::Stderr,
+            PyBytes::new(py, &data).unbind(),
+        )
+    };
+    all.into_iter().map(convert).collect()
 }
 
 pub fn time_limit(seconds: Option<f64>) -> Duration {

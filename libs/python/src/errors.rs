@@ -26,7 +26,9 @@ pub fn from_error(error: &Error) -> PyErr {
 
 pub fn from_failure(py: Python<'_>, failure: Failure) -> PyErr {
     match failure {
-        Failure::Failed { reason, timed_out: true, .. } => TaskTimedOut::new_err(reason),
+        Failure::Failed { reason, error, timed_out: true, .. } => {
+            TaskTimedOut::new_err((reason, PyBytes::new(py, &error).unbind()))
+        }
         Failure::Failed { reason, error, stream: Stream::Value, .. } => {
             FunctionRaised::new_err((reason, PyBytes::new(py, &error).unbind()))
         }

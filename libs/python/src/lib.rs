@@ -14,6 +14,7 @@ mod runtime;
 mod target;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use pyo3::prelude::*;
 
@@ -23,10 +24,16 @@ fn inherited_env() -> BTreeMap<String, String> {
     dunlin_client::inherited_env()
 }
 
+/// A name as a request carries it, even if it is not UTF-8.
+#[pyfunction]
+fn name_as_text(name: PathBuf) -> String {
+    dunlin_protocol::os_text::encode(name.as_os_str())
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::inherited_env;
+    use super::{inherited_env, name_as_text};
     #[pymodule_export]
     use crate::{
         answers::Calls, buffer::Mapping, buffer::to_bytes, collector::Collector,

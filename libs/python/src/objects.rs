@@ -6,6 +6,7 @@ use bytes::BytesMut;
 use dunlin_client::objects::LocalObject;
 use dunlin_client::{Arguments, Client, Part, Returned};
 use dunlin_protocol::{ObjectId, limits};
+use futures_util::FutureExt;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -55,6 +56,18 @@ impl Reference {
             }
             Err(failure) => errors::from_failure(py, failure).into_value(py).into_py_any(py),
         }
+    }
+
+    fn share(&self, py: Python<'_>) -> PyResult<Option<(u64, u32)>> {
+        let task = block_on(py, self.0.get()?.share().map(Ok))?;
+        Ok(task
+            .map_err(|failure| errors::from_failure(py, failure))?
+            .map(|it| (it.job.0, it.ordinal)))
+    }
+
+    fn fetch_on_demand(&self) -> PyResult<()> {
+        self.0.get()?.fetch_on_demand();
+        Ok(())
     }
 
     fn fetch_eagerly(&self) -> PyResult<()> {

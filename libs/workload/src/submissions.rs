@@ -65,7 +65,15 @@ pub(crate) fn graph(tasks: &[Arrival], workflow: &Workflow) -> Submission {
 
 fn single_task(task: &Arrival, group: Option<String>) -> Submit {
     let GraphTask { command, cpus, memory, gpus, kind, .. } = sleeping_task(task);
-    Submit { command, cpus, memory, gpus, kind, group, ..common_options(task) }
+    Submit {
+        command,
+        cpus: cpus.map(Into::into),
+        memory: memory.map(Into::into),
+        gpus,
+        kind,
+        group,
+        ..common_options(task)
+    }
 }
 
 /// A job with a deadline, as a graph in which each task is delayed until its time of arrival.

@@ -99,27 +99,17 @@ Running it again keeps the passwords, and any settings that you have added to th
 pub enum ClientCommand {
     /// Run a job's unsuccessful tasks again as a new job, and print that job's id
     Retry(work::RetryOptions),
-    /// Wait until a job is over, and exit with 0 if it succeeded
+    /// Wait until jobs are over, and exit with 0 if they succeeded
     Wait(work::WaitOptions),
     /// Show how far a job has come
     Status {
         #[arg(help = work::JOB_HELP)]
         job: JobRef,
     },
-    /// Cancel a job's unfinished tasks, including those that are running
-    Cancel {
-        #[arg(help = work::JOB_HELP)]
-        job: JobRef,
-        /// Cancel only the task with this index
-        #[arg(long, value_name = "INDEX", value_parser = work::parse_index)]
-        task: Option<u64>,
-    },
+    /// Cancel jobs' unfinished tasks, including those that are running
+    Cancel(work::CancelOptions),
     /// List the cluster's jobs, oldest first
-    Jobs {
-        /// List only the job that was submitted with this key
-        #[arg(long)]
-        key: Option<String>,
-    },
+    Jobs(work::JobsOptions),
     /// List a job's tasks
     #[command(after_help = "Example:\n  dunlin tasks last --state failed")]
     Tasks {
@@ -138,7 +128,7 @@ If a task was retried, its row shows the latest outcome.
 Example:
   dunlin results last --state succeeded > results.csv")]
     Results {
-        /// The job's id, or `last` for the latest job; any further jobs must be retries of it
+        /// The job's id or name, or `last` for the latest job; any further jobs must be retries of it
         #[arg(required = true, value_name = "JOB")]
         jobs: Vec<JobRef>,
         /// Print only the tasks in this state: pending, running, succeeded, failed, cancelled or lost
@@ -168,6 +158,9 @@ Example:
         #[arg(long, value_name = "INDEX", value_parser = work::parse_index)]
         task: Option<u64>,
     },
+    /// Start a job at the times of a cron expression
+    #[command(subcommand)]
+    Schedule(work::ScheduleCommand),
     /// Set how groups of jobs share the cluster
     #[command(subcommand)]
     Group(groups::GroupCommand),

@@ -14,6 +14,7 @@ use crate::cluster::pools::PoolCommand;
 use crate::cluster::services::Service;
 use crate::failure::Failure;
 use crate::help;
+use crate::work::ScheduleCommand;
 
 /// Parses the command line, with the settings file's values in place of the built-in defaults.
 pub fn parse() -> Result<Cli> {
@@ -77,12 +78,24 @@ fn with_defaults_from(
 pub fn check_stray_words(command: &Command, typed: &[OsString]) -> Result<(), Failure> {
     match command {
         Command::Run(options) => check_task_command(&options.command, typed, &["run"], false),
-        Command::Submit(options) => {
-            check_task_command(&options.task.command, typed, &["submit"], options.file.is_some())
-        }
+        Command::Submit(options) => check_task_command(
+            &options.job.task.command,
+            typed,
+            &["submit"],
+            options.job.file.is_some(),
+        ),
         Command::Client(command) => match &**command {
             ClientCommand::Pool(PoolCommand::Set { command, .. }) => {
                 check_task_command(command, typed, &["pool", "set"], false)
+            }
+            ClientCommand::Schedule(ScheduleCommand::Set(options)) => {
+                let job = &options.job;
+                check_task_command(
+                    &job.task.command,
+                    typed,
+                    &["schedule", "set"],
+                    job.file.is_some(),
+                )
             }
             _ => Ok(()),
         },

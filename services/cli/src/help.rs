@@ -18,7 +18,7 @@ const GROUPS: [CommandGroup; 3] = [
     CommandGroup {
         heading: "Commands for running work",
         commands: &[
-            "run", "submit", "wait", "cancel", "retry",
+            "run", "submit", "wait", "cancel", "retry", "schedule",
             "jobs", "status", "tasks", "explain",
             "logs", "results", "fetch",
             "completions",

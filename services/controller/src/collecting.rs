@@ -2,8 +2,8 @@
 //! calls, so each result has as little with it as a caller needs.
 
 use dunlin_backlog::{ResultPage, failure_reason, locate};
-use dunlin_protocol::api::{ApiError, Binary, Collected, Failed, Form};
-use dunlin_protocol::{Artifact, Ending, Exit, Stream, TaskResult};
+use dunlin_protocol::api::{ApiError, Binary, Collected, Failed, Form, Printed};
+use dunlin_protocol::{Artifact, Ending, Exit, Output, Stream, TaskResult};
 
 use crate::reading::ResultReader;
 
@@ -14,6 +14,13 @@ pub async fn collect(reader: ResultReader, mut page: ResultPage) -> Result<Colle
     let form = Form::of(&page.spec);
     let stream = if form == Form::Command { Stream::Stdout } else { Stream::Value };
     let mut collected = Collected { stream, reason: page.reason.take(), ..Collected::default() };
+    collected.printed.extend(page.printing.iter().map(|ordinal| Printed {
+        index: page.spec.inputs.index(*ordinal),
+        // A named function's standard output is its result.
+        stdout: (form == Form::Named).then(Binary::default),
+        stderr: None,
+        stderr_bytes: None,
+    }));
     let mut bytes = 0;
     for (entries_read, place) in page.entries.iter().enumerate() {
         if bytes > REPLY_BYTES {
@@ -50,18 +57,23 @@ fn add(result: &TaskResult, page: &ResultPage, form: Form, collected: &mut Colle
     let Some((index, place)) = position(task.ordinal, page).filter(|_| !was_stopped) else {
         return 0;
     };
+    let mut printed_bytes = 0;
+    if exit.has_printed() {
+        collected.printed.push(printed(exit, index));
+        printed_bytes = 64 + exit.stdout.tail.len() + exit.stderr.tail.len();
+    }
     let size = |data: &Option<Binary>| data.as_ref().map_or(0, |data| data.0.len());
     let Some(reason) = failure_reason(exit, form) else {
         let value = whole(exit, form, collected.stream);
         let object = exit.artifact.object().filter(|_| collected.stream == Stream::Value);
         collected.objects.extend(object.map(|object| (place, object)));
-        let bytes = 16 + size(&value) + object.map_or(0, |_| 64);
+        let bytes = printed_bytes + 16 + size(&value) + object.map_or(0, |_| 64);
         collected.values.push((index, value, place));
         return bytes;
     };
     let stream = error_stream(exit, form);
     let error = whole(exit, form, stream);
-    let bytes = 64 + reason.len() + size(&error);
+    let bytes = printed_bytes + 64 + reason.len() + size(&error);
     let timed_out = exit.ending == Ending::TimedOut;
     let lacked_input = exit.ending.lacks_input();
     collected.failures.push(Failed {
@@ -76,11 +88,20 @@ fn add(result: &TaskResult, page: &ResultPage, form: Form, collected: &mut Colle
     bytes
 }
 
+fn printed(Exit { stdout, stderr, call, .. }: &Exit, index: u64) -> Printed {
+    let stderr_bytes = call.as_ref().map_or(0, |call| call.printed_stderr_bytes);
+    let start = |output: &Output, bytes: u64| {
+        let kept = bytes.min(output.length) as usize;
+        (kept == 0 || output.stored() == 0).then(|| Binary(output.tail.slice(..kept)))
+    };
+    let (stdout, stderr) = (start(stdout, u64::MAX), start(stderr, stderr_bytes));
+    Printed { index, stdout, stderr, stderr_bytes: Some(stderr_bytes) }
+}
+
 /// A task's index, and its place in the job that was asked about, unless the task is to be left out.
 fn position(ordinal: u32, page: &ResultPage) -> Option<(u64, u32)> {
     let index = page.spec.inputs.index(ordinal);
-    let is_retried =
-        page.retry.as_ref().is_some_and(|retry| retry.inputs.ordinal_of(index).is_some());
+    let is_retried = page.retries.iter().any(|retry| retry.inputs.ordinal_of(index).is_some());
     let place = page.asked.inputs.ordinal_of(index).expect("a retry has no new tasks");
     (!is_retried && !page.withdrawn.contains(&ordinal)).then_some((index, place))
 }

@@ -9,8 +9,8 @@ use dunlin_backlog::{
     describe, locate,
 };
 use dunlin_protocol::api::{
-    ApiError, Cursor, Data, Encoding, ErrorCode, Form, Json, OutputPage, Products, Results, Status,
-    TaskView,
+    ApiError, Cursor, Data, EarlierFailure, Encoding, ErrorCode, Form, JobRef, Json, OutputPage,
+    Products, Results, Status, TaskView,
 };
 use dunlin_protocol::{Output, Position, Stream, TaskId, TaskResult, limits, subjects};
 use dunlin_transport::blobs::{Blobs, Bookmark};
@@ -89,6 +89,30 @@ impl ResultReader {
             exit: task.map(|task| task.exit),
             ..status
         })
+    }
+
+    /// The page's first task, with the failures of the others before its own earlier ones.
+    pub async fn explain(self, page: TaskPage) -> Result<TaskView, ApiError> {
+        let jobs = Vec::from_iter(page.tasks.iter().map(|task| Some(task.result?.task.job)));
+        let mut views = self.tasks(page).await?.tasks.into_iter().zip(jobs);
+        let (mut explained, _) = views.next().expect("a page has its first task");
+        let mut earlier = Vec::new();
+        for (view, job) in views {
+            earlier.extend(view.earlier);
+            if let (Some(job), Some(reason)) = (job, view.reason) {
+                let (node, stderr_tail) =
+                    (view.exit.node.unwrap_or_default(), view.stderr_tail.unwrap_or_default());
+                earlier.push(EarlierFailure {
+                    job: JobRef(job),
+                    attempt: view.attempts,
+                    node,
+                    reason,
+                    stderr_tail,
+                });
+            }
+        }
+        explained.earlier.splice(..0, earlier);
+        Ok(explained)
     }
 
     /// Completes as many of the page's tasks as fit in one reply.

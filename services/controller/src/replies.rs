@@ -37,6 +37,9 @@ impl Replier {
             Reply::Submitted(reply) => self.send_now(caller, reply).await,
             Reply::Withdrawn(reply) => self.send_now(caller, reply).await,
             Reply::Jobs(reply) => self.send_now(caller, reply).await,
+            Reply::Calls(reply) => self.send_now(caller, reply).await,
+            Reply::Schedules(reply) => self.send_now(caller, reply).await,
+            Reply::Pipe(reply) => self.send_now(caller, reply).await,
             Reply::Nodes(reply) => self.send_now(caller, reply).await,
             Reply::Groups(reply) => self.send_now(caller, reply).await,
             Reply::Pools(reply) => self.send_now(caller, reply).await,
@@ -62,8 +65,7 @@ impl Replier {
             },
             Reply::Tasks(page) => background.reply_later(caller, self.reader.clone().tasks(page)),
             Reply::Explanation(page) => {
-                let tasks = self.reader.clone().tasks(page);
-                background.reply_later(caller, async { Ok(tasks.await?.tasks.remove(0)) })
+                background.reply_later(caller, self.reader.clone().explain(page))
             }
             Reply::Results(page) => {
                 background.reply_later(caller, collecting::collect(self.reader.clone(), page))

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use dunlin_backlog::{ObjectRequest, Query, Request};
+use dunlin_backlog::{ObjectRequest, PipeRequest, Query, Request};
 use dunlin_protocol::api::{self, ApiError, Encoding, ErrorCode, Submit};
 use dunlin_protocol::message::{BlobRef, TrainingRequest};
 use dunlin_protocol::subjects;
 use dunlin_protocol::units::Span;
 
 /// Who deals with a request.
+#[expect(clippy::large_enum_variant, reason = "each is taken apart as soon as it is returned")]
 pub enum Route {
     Backlog(Request),
     /// One piece of something large, to be stored.
@@ -92,6 +93,17 @@ pub fn route(subject: &str, encoding: Encoding, payload: &[u8]) -> Result<Route,
         }
         subjects::WITHDRAW => Request::Withdraw(encoding.decode(payload)?),
         subjects::RETRY => Request::Retry(encoding.decode(payload)?),
+        subjects::CALLS_CANCEL => {
+            Request::CancelCalls(encoding.decode::<api::CancelCalls>(payload)?.function)
+        }
+        subjects::SCHEDULE_SET => {
+            Request::SetSchedule(encoding.decode::<api::SetSchedule>(payload)?.into_spec()?)
+        }
+        subjects::SCHEDULE_REMOVE => {
+            Request::RemoveSchedule(encoding.decode::<api::RemoveSchedule>(payload)?.name)
+        }
+        subjects::PIPE_PUSH => Request::Pipe(PipeRequest::Push(encoding.decode(payload)?)),
+        subjects::PIPE_PULL => Request::Pipe(PipeRequest::Pull(encoding.decode(payload)?)),
         subjects::GROUP_SET => {
             Request::SetGroup(encoding.decode::<api::SetGroup>(payload)?.checked()?)
         }
@@ -119,6 +131,9 @@ pub fn route(subject: &str, encoding: Encoding, payload: &[u8]) -> Result<Route,
 
 pub fn submission(submit: Submit) -> Result<Request, ApiError> {
     let wait = submit.wait.then(|| or_for_ever(submit.wait_timeout));
+    if let Some(old) = submit.resume {
+        return Ok(Request::Resume { old: old.0, spec: submit.into_spec()?.into(), wait });
+    }
     Ok(match submit.epoch.filter(|_| wait.is_none() && submit.parent.is_none()) {
         Some(epoch) => Request::SubmitTo(epoch, submit.into_spec()?.into()),
         None => Request::Submit { spec: submit.into_spec()?.into(), wait },
@@ -136,6 +151,10 @@ fn query(subject: &str, encoding: Encoding, payload: &[u8]) -> Result<Query, Api
         subjects::OUTPUT => encoding.decode(payload).map(Query::Output),
         subjects::PRODUCTS => encoding.decode(payload).map(Query::Products),
         subjects::JOBS => encoding.decode(payload).map(Query::Jobs),
+        subjects::CALLS => encoding.decode(payload).map(|api::GetCalls {}| Query::Calls(None)),
+        subjects::SCHEDULE_LIST => {
+            encoding.decode(payload).map(|api::GetSchedules {}| Query::Schedules(None))
+        }
         subjects::NODES => encoding.decode(payload).map(Query::Nodes),
         subjects::GROUP_LIST => encoding.decode(payload).map(|api::GetGroups {}| Query::Groups),
         subjects::POOL_LIST => encoding.decode(payload).map(|api::GetPools {}| Query::Pools),

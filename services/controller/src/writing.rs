@@ -38,8 +38,12 @@ pub async fn write(
         let outcome = match timeout(IDLE, changes.recv()).await {
             Ok(Some(JournalChange::Append(entry))) => {
                 writer.append(&entry, entry.is_checkpoint(), on_failure).await.map(|position| {
-                    let takes_ids =
-                        |it: &_| matches!(it, Record::Submitted(_) | Record::Reserved(_));
+                    let takes_ids = |it: &_| {
+                        matches!(
+                            it,
+                            Record::Submitted(_) | Record::Reserved(_) | Record::Schedule(_)
+                        )
+                    };
                     if entry.records.iter().any(takes_ids) {
                         marks.send_replace(Mark { position, last_job: entry.last_job });
                     }

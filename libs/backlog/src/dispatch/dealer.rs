@@ -20,6 +20,7 @@ use super::placement::{Basis, Placement, TINY_RUN, Target, UNKNOWN_RUN};
 use super::planner::{Choice, Planner};
 use super::retries::Retries;
 use super::steering::{Prospects, Steering};
+use super::throttles::Throttles;
 use crate::fleet::Fleet;
 use crate::hold::Hold;
 use crate::journal::Quota;
@@ -71,6 +72,7 @@ pub(super) struct Dealer {
 pub(super) struct Round<'a> {
     pub tasks: &'a mut TaskTable,
     pub planner: &'a mut Planner,
+    pub throttles: &'a mut Throttles,
     pub predictor: &'a mut Predictor,
     pub speeds: &'a mut Speeds,
     pub steering: &'a mut Steering,
@@ -142,6 +144,8 @@ impl Dealer {
         let id = AttemptId { serial: self.last_attempt.serial + 1, ..self.last_attempt };
         let attempt = Attempt { is_chained: true, ..round.attempt(id, first) };
         let is_limited = job.max_running().is_some()
+            || job.spec.options.max_memory.is_some()
+            || Throttles::interval(first.job, round.tasks).is_some()
             || round.tasks.queue().allowance(&job.spec.options.group, needs).is_some();
         if is_limited
             || attempt.guarded
@@ -181,6 +185,10 @@ impl Dealer {
         dealt: &mut Dealt,
     ) -> ControlFlow<()> {
         let now = round.now;
+        let starts = round.throttles.allowance(choice.job, round.tasks, now);
+        if starts == 0 {
+            return ControlFlow::Continue(());
+        }
         let job = round.tasks.job(choice.job);
         let spec = Arc::clone(&job.spec);
         let ordinals = match round.best_for_reporter(&choice, reporters) {
@@ -199,7 +207,7 @@ impl Dealer {
 
         // Under a limit every leased task is charged in full, since all of them might run at once.
         let group_allowance = round.tasks.queue().allowance(&spec.options.group, &choice.needs);
-        let allowance = group_allowance.unwrap_or(u32::MAX).min(job.allowance());
+        let allowance = group_allowance.unwrap_or(u32::MAX).min(job.allowance()).min(starts);
         // Calls that are dealt ahead start in the order in which they came. For deeply nested ones
         // that would leave a worker waiting in every branch at once.
         let is_nested = spec.options.parent.is_some_and(|parent| parent.depth > 1);
@@ -304,9 +312,13 @@ impl Dealer {
             || group_allowance.is_some()
             || choice.is_planned;
         let ordinals = first.ordinal..first.ordinal + inputs.count();
+        round.throttles.on_dealt(first.job, inputs.count(), round.tasks, now);
         round.tasks.lease(first.job, ordinals.clone(), lease, attempt.expected);
-        let mut batch =
-            TaskBatch { first, template: spec.template_to_run(first.ordinal), inputs, attempt };
+        let mut template = spec.template_to_run(first.ordinal);
+        if template.needs.memory != choice.needs.memory {
+            Arc::make_mut(&mut template).needs = choice.needs;
+        }
+        let mut batch = TaskBatch { first, template, inputs, attempt };
         if round.dataflow.has_consumers(first.job) {
             round.dataflow.resolve(&mut batch, round.ledger);
         }
@@ -432,7 +444,7 @@ impl Round<'_> {
             guarded: job.spec.options.at_most_once || job.attempts.is_suspect(task.ordinal),
             spares_journal: job.quota != Quota::Ample,
             stores_value: job.spec.stores_values(),
-            sampling: self.settings.sampling(job.submitted()),
+            sampling: self.settings.sampling(job.submitted),
             // Asking the model about such a call would take longer than the call.
             keeps_place: job.head_start.is_some()
                 && expected.is_some_and(|run| run < Usage::RUN_MIN),

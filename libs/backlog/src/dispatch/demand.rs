@@ -34,7 +34,7 @@ pub(super) fn demand(
     Demand {
         job: id,
         priority: job.priority(),
-        due: allowed - (now - job.submitted()).as_secs_f64(),
+        due: allowed - (now - job.submitted).as_secs_f64(),
         allowed,
         sensitivity: deadline.sensitivity,
         value: deadline.value.unwrap_or(rest.work_done + rest.work_left),

@@ -8,6 +8,7 @@ use dunlin_policy::{Forecast, Predictor};
 use dunlin_protocol::{JobId, Resources, Time};
 use rangemap::RangeSet;
 
+use super::throttles::Throttles;
 use crate::deadlines::Tail;
 use crate::tasks::{ActiveJob, Cohort, TaskTable};
 
@@ -74,7 +75,9 @@ impl Forecaster<'_> {
         } else {
             job.usage().seconds_for(rest.work_left).or(planned)?
         };
-        Duration::try_from_secs_f64(seconds.max(rest.alone)).ok()
+        let interval = Throttles::interval(id, self.tasks).unwrap_or_default();
+        let throttled = interval.as_secs_f64() * f64::from(job.unfinished() - job.leased());
+        Duration::try_from_secs_f64(seconds.max(rest.alone).max(throttled)).ok()
     }
 
     /// Whether anything is known of how long the job's tasks take.

@@ -16,6 +16,7 @@ mod planner;
 mod recovery;
 mod retries;
 mod steering;
+mod throttles;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -41,6 +42,7 @@ use self::recovery::Recovery;
 pub(crate) use self::retries::is_whole;
 use self::retries::{Retries, silence_allowed};
 use self::steering::Steering;
+use self::throttles::Throttles;
 use crate::deadlines::Verdict;
 use crate::fleet::Fleet;
 use crate::hold::Hold;
@@ -69,6 +71,7 @@ pub(crate) struct Dispatcher {
     random: Random,
     dealer: Dealer,
     planner: Planner,
+    throttles: Throttles,
     claims: Claims,
     dataflow: Dataflow,
     recovery: Recovery,
@@ -101,6 +104,7 @@ impl Dispatcher {
             random,
             dealer: Dealer::new(ledger.epoch()),
             planner: Planner::default(),
+            throttles: Throttles::new(now),
             claims: Claims::default(),
             dataflow: Dataflow::default(),
             recovery: Recovery::new(now + ledger.inherited_term() + Timing::PERMIT),
@@ -166,7 +170,10 @@ impl Dispatcher {
 
     /// Returns [`Time::MAX`] if there is nothing to wait for.
     pub fn next_deadline(&self) -> Time {
-        self.tasks.next_timer().min(self.planner.next_deadline(&self.tasks))
+        self.tasks
+            .next_timer()
+            .min(self.planner.next_deadline(&self.tasks))
+            .min(self.throttles.next_deadline())
     }
 
     /// `policy` is the cluster's.
@@ -284,6 +291,13 @@ impl Dispatcher {
         }
     }
 
+    /// For a running call that has begun to print.
+    pub fn on_printing(&mut self, task: TaskId) {
+        if self.tasks.leases().get(task).is_some() {
+            self.tasks.update(task.job, |job| job.printing.insert(task.ordinal));
+        }
+    }
+
     pub fn set_quota(&mut self, id: JobId, quota: Quota) {
         if self.tasks.get(id).is_some_and(|job| job.quota != quota) {
             self.tasks.update(id, |job| job.quota = quota);
@@ -292,15 +306,18 @@ impl Dispatcher {
 
     pub fn set_shares(&mut self, shares: &Shares) {
         self.tasks.queue_mut().set_shares(shares);
+        self.throttles.release_groups(&mut self.tasks);
     }
 
     pub fn housekeep(&mut self, elapsed: Duration, fleet: &Fleet, now: Time) {
+        self.throttles.housekeep(now);
         self.speeds.review(|node| fleet.get(node).is_some(), now);
         self.tasks.queue_mut().rebalance(elapsed, fleet.capacity().cpus());
     }
 
     pub fn fire_timers(&mut self, now: Time) {
         self.tasks.fire_timers(now);
+        self.throttles.fire_timers(&mut self.tasks, now);
     }
 
     /// Continues planning, if that is due. Returns the records that cancel jobs for being too late.
@@ -319,6 +336,7 @@ impl Dispatcher {
         self.dealer.deal(Round {
             tasks: &mut self.tasks,
             planner: &mut self.planner,
+            throttles: &mut self.throttles,
             predictor: &mut self.predictor,
             speeds: &mut self.speeds,
             steering: &mut self.steering,

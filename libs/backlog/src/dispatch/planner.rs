@@ -292,7 +292,7 @@ fn add_to_pass(
 ) {
     let job = tasks.job(id);
     let deadline = job.spec.options.deadline.expect("only a job with a deadline is planned for");
-    if deadline.is_past_help(now - job.submitted()) {
+    if deadline.is_past_help(now - job.submitted) {
         if deadline.drop_late {
             dropped.push(Record::Cancelled(id, Cause::TooLate));
         }

@@ -98,7 +98,7 @@ impl Retries<'_> {
             }
             Ending::Stopped | Ending::Lost => false,
             _ => {
-                let is_final = ending.is_success() || history.failures >= job.spec.options.retries;
+                let is_final = ending.is_success() || !job.may_retry(task.ordinal, &result.exit);
                 for _ in 0..result.exit.count().min(OBSERVED_MAX) {
                     self.predictor.observe(job.spec.kind_of(task.ordinal), class, result.exit.ran);
                 }
@@ -127,7 +127,7 @@ impl Retries<'_> {
     /// failure like any other, and the task is retried if it has retries left.
     pub fn fail_to_start(&mut self, task: TaskId, now: Time) -> Option<Record> {
         let job = self.tasks.job(task.job);
-        let has_retries = job.attempts.history(task.ordinal).failures < job.spec.options.retries;
+        let has_retries = job.failures(task.ordinal) < job.spec.options.retries;
         let attempts = self.tasks.attempts_mut(task.job);
         match attempts.take_start_failure(task.ordinal) {
             Some(mut result) if has_retries => {
@@ -173,8 +173,10 @@ impl Retries<'_> {
     /// Has a task wait to be dealt again, after whatever is left of its back-off. Each back-off is up
     /// to a quarter longer at random, so that tasks which failed together do not return together.
     fn put_back(&mut self, task: TaskId, now: Time) {
+        self.tasks.update(task.job, |job| job.grow(task.ordinal));
         let job = self.tasks.job(task.job);
-        let TaskHistory { failures, failed_at, .. } = job.attempts.history(task.ordinal);
+        let (failures, failed_at) =
+            (job.failures(task.ordinal), job.attempts.history(task.ordinal).failed_at);
         let mut until = None;
         if failures > 0 {
             let first = job.spec.options.retry_delay;

@@ -18,6 +18,8 @@ use crate::stored::{Archive, Job, JobList, RetentionClass, Segment};
 pub(crate) struct JobTable {
     jobs: BTreeMap<JobId, Arc<Job>>,
     by_key: FxHashMap<String, JobId>,
+    /// The [alias](JobId::of_name) and the id of each job that has a name, and is not a retry.
+    by_name: BTreeSet<(JobId, JobId)>,
     /// The retry of each job that has one.
     retried_by: BTreeMap<JobId, JobId>,
     /// The jobs that name objects.
@@ -67,6 +69,10 @@ impl JobTable {
 
     pub fn with_key(&self, key: &str) -> Option<JobId> {
         self.by_key.get(key).copied()
+    }
+
+    pub fn latest_named(&self, alias: JobId) -> Option<JobId> {
+        self.by_name.range((alias, JobId(0))..=(alias, JobId::LAST)).next_back().map(|(_, id)| *id)
     }
 
     pub fn retry_of(&self, id: JobId) -> Option<JobId> {
@@ -215,6 +221,8 @@ impl JobTable {
         }
         if let Some(retried) = job.spec.retry_of {
             self.retried_by.insert(retried, id);
+        } else if let Some(name) = &job.spec.options.name {
+            self.by_name.insert((JobId::of_name(name), id));
         }
         if job.objects.is_some() {
             self.with_objects.insert(id);
@@ -230,6 +238,8 @@ impl JobTable {
         }
         if let Some(retried) = &job.spec.retry_of {
             self.retried_by.remove(retried);
+        } else if let Some(name) = &job.spec.options.name {
+            self.by_name.remove(&(JobId::of_name(name), id));
         }
     }
 }

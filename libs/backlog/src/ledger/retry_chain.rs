@@ -1,10 +1,10 @@
 //! A job together with the jobs that `dunlin retry` made of it, which users see as one.
 //!
-//! Each retry has every task of the job before it that did not succeed. So a task's outcome is the
-//! one in the last job that has it, and the chain has succeeded once its latest job has.
+//! A full retry has every task that had not succeeded before it, and a partial one has only some. A
+//! task's outcome is the one in the last job that has it.
 
-use dunlin_protocol::api::{ApiError, Counts, ErrorCode, Retry};
-use dunlin_protocol::{Dependency, JobId, JobSpec, TaskId};
+use dunlin_protocol::api::{ApiError, Counts, ErrorCode, TaskState};
+use dunlin_protocol::{JobId, TaskId};
 
 use super::state::Ledger;
 use crate::stored::Job;
@@ -21,12 +21,14 @@ impl<'a> RetryChain<'a> {
         let mut next = Some(id);
         while let Some(id) = next {
             members.push((id, ledger.job(id)?));
-            next = ledger.jobs().retry_of(id);
+            // The retries after a partial one may have tasks that it lacks, so it is shown by itself.
+            next =
+                ledger.jobs().retry_of(id).filter(|_| !members[0].1.spec.options.is_partial_retry);
         }
         let chain = Self { members };
         // A further retry may be in a segment of the archive that is not loaded yet.
         let (_, latest) = chain.latest();
-        if latest.is_over() && !latest.has_succeeded() && latest.epoch < ledger.epoch() {
+        if chain.has_failed() && latest.epoch < ledger.epoch() {
             ledger.check_loaded()?;
         }
         Ok(chain)
@@ -40,17 +42,30 @@ impl<'a> RetryChain<'a> {
         self.members[self.members.len() - 1]
     }
 
+    /// The chain from its latest full retry on, or all of it if it has none.
+    pub fn since_last_full(&self) -> Self {
+        let start = self.members.iter().rposition(|(_, job)| !job.spec.options.is_partial_retry);
+        Self { members: self.members[start.unwrap_or(0)..].to_vec() }
+    }
+
     /// Finds the task that has this ordinal in the first job, in the last job that has it.
     pub fn task(&self, ordinal: u32) -> (TaskId, &'a Job) {
+        self.runs_of(ordinal).last().expect("the first job has it")
+    }
+
+    /// The same task in each job that has it, oldest first.
+    pub fn runs_of(&self, ordinal: u32) -> impl Iterator<Item = (TaskId, &'a Job)> {
         let (id, first) = self.first();
-        let mut found = (TaskId { job: id, ordinal }, first);
-        for &(id, retry) in &self.members[1..] {
-            match retry.spec.inputs.ordinal_of(first.spec.inputs.index(ordinal)) {
-                Some(ordinal) => found = (TaskId { job: id, ordinal }, retry),
-                None => break,
-            }
-        }
-        found
+        let retried = self.members[1..].iter().filter_map(move |&(job, retry)| {
+            let ordinal = retry.spec.inputs.ordinal_of(first.spec.inputs.index(ordinal))?;
+            Some((TaskId { job, ordinal }, retry))
+        });
+        [(TaskId { job: id, ordinal }, first)].into_iter().chain(retried)
+    }
+
+    pub fn has_task_succeeded(&self, ordinal: u32) -> bool {
+        let (task, job) = self.task(ordinal);
+        job.has_task_succeeded(task.ordinal)
     }
 
     /// The ordinal, in the first job, of the task with this index.
@@ -66,74 +81,42 @@ impl<'a> RetryChain<'a> {
         })
     }
 
-    /// The ordinals, in the first job, of the tasks that failed or were lost, from `from` on.
-    pub fn failures(&self, from: u32) -> impl Iterator<Item = u32> {
+    /// Some ordinals in the first job, from `from` on, among which are all that failed or were lost.
+    pub fn possible_failures(&self, from: u32) -> Box<dyn Iterator<Item = u32> + 'a> {
         let (_, latest) = self.latest();
         let (all, retried) = (&self.first().1.spec.inputs, &latest.spec.inputs);
+        if latest.spec.options.is_partial_retry {
+            return Box::new(from..all.count());
+        }
         let failures = latest.failures(retried.ordinal_of(all.index(from)).unwrap_or(0));
         let in_first = failures.filter_map(|ordinal| all.ordinal_of(retried.index(ordinal)));
-        in_first.skip_while(move |ordinal| *ordinal < from)
+        Box::new(in_first.skip_while(move |ordinal| *ordinal < from))
     }
 
     pub fn counts(&self) -> Counts {
-        let (_, first) = self.first();
-        let (_, latest) = self.latest();
-        let earlier = first.spec.inputs.count() - latest.spec.inputs.count();
-        Counts { succeeded: earlier + latest.succeeded, ..latest.counts() }
+        let Self { members } = self.since_last_full();
+        let mut counts = members[0].1.counts();
+        counts.succeeded += self.first().1.spec.inputs.count() - members[0].1.spec.inputs.count();
+        for (position, (_, partial)) in members.iter().enumerate().skip(1) {
+            for ordinal in 0..partial.spec.inputs.count() {
+                let index = partial.spec.inputs.index(ordinal);
+                let mut earlier = members[..position].iter().rev();
+                let before = earlier
+                    .find_map(|(_, job)| Some(job.result(job.spec.inputs.ordinal_of(index)?)));
+                *counts.of(before.flatten().map_or(TaskState::Cancelled, |(state, _)| state)) -= 1;
+            }
+            counts += partial.counts();
+        }
+        counts
     }
 
-    /// Whether the latest job is over without having succeeded.
+    pub fn has_succeeded(&self) -> bool {
+        let succeeded: u32 = self.members.iter().map(|(_, job)| job.succeeded).sum();
+        succeeded == self.first().1.spec.inputs.count()
+    }
+
+    /// Whether the latest job is over, and some task has not succeeded.
     pub fn has_failed(&self) -> bool {
-        let (_, latest) = self.latest();
-        latest.is_over() && !latest.has_succeeded()
-    }
-
-    /// Makes the spec of a job that runs every task again that has not succeeded.
-    pub fn retry(&self, mut retry: Retry, ledger: &Ledger) -> Result<JobSpec, ApiError> {
-        let conflict = |message| Err(ErrorCode::Conflict.because(message));
-        // A request that is sent again must give the same spec as the first time, for its key to
-        // match. So it retries the job before the one that it created.
-        let mut pairs = self.members.windows(2);
-        let repeated = pairs.find(|pair| retry.key.is_some() && pair[1].1.spec.key == retry.key);
-        let (id, job) = repeated.map_or(self.latest(), |pair| pair[0]);
-        if !job.is_over() {
-            return conflict(format!("job {id} is not over; wait for it, or cancel it"));
-        }
-        if job.has_succeeded() {
-            let since = if id == retry.job.0 {
-                String::new()
-            } else {
-                format!(", since job {id} ran the rest")
-            };
-            return conflict(format!("job {} has no task that did not succeed{since}", retry.job));
-        }
-        for other in &retry.after {
-            if RetryChain::of(ledger.resolve(other.0), ledger)?.latest().0 == self.latest().0 {
-                return conflict(format!(
-                    "a retry cannot wait for job {other}, which is the job that it retries or another retry of that"
-                ));
-            }
-        }
-        let names_others = !retry.after.is_empty();
-        retry.job.0 = id;
-        let ordinals =
-            (0..job.spec.inputs.count()).filter(|ordinal| !job.has_task_succeeded(*ordinal));
-        let mut spec = retry.into_spec(&job.spec, ordinals)?;
-        if names_others {
-            return Ok(spec);
-        }
-        spec.after.extend(job.spec.after.iter().filter(|other| job.awaits.contains(&other.job)));
-        if repeated.is_some() {
-            return Ok(spec);
-        }
-        for &Dependency { job: other, must_succeed } in &spec.after {
-            if must_succeed && RetryChain::of(other, ledger)?.has_failed() {
-                return conflict(format!(
-                    "job {id} follows job {other}, which did not succeed; retry that first, or name \
-                     another job with --after"
-                ));
-            }
-        }
-        Ok(spec)
+        self.latest().1.is_over() && !self.has_succeeded()
     }
 }

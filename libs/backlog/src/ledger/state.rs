@@ -11,7 +11,10 @@ use dunlin_protocol::{Epoch, JobId, JobSpec, NodeId, Position, TaskId, TaskResul
 
 use super::jobs::{JobTable, Updated};
 use super::retained::Retained;
-use crate::stored::{CatalogueChange, Checkpoint, ClusterState, Entry, Job, JobList, Record};
+use crate::stored::{
+    CatalogueChange, Checkpoint, ClusterState, Entry, Job, JobList, Record, Schedule,
+    ScheduleRecord,
+};
 
 /// The shortest term that an entry states. A term and a permit together last as long as a lease.
 pub(crate) const TERM_MIN: Duration = Timing::LEASE.saturating_sub(Timing::PERMIT);
@@ -154,10 +157,14 @@ impl Ledger {
         ordinals.filter(|it| stored.is_open(*it)).map(|ordinal| TaskId { job, ordinal }).collect()
     }
 
-    /// Replaces [`JobId::LAST`] with the latest listed job, if there is one.
+    /// Replaces an [alias](JobId::is_alias) with the job that it means, if there is one.
     pub(crate) fn resolve(&self, id: JobId) -> JobId {
-        let last = self.cluster.last_listed;
-        if id == JobId::LAST && last.0 > 0 { last } else { id }
+        let meant = match id {
+            JobId::LAST => Some(self.cluster.last_listed).filter(|last| last.0 > 0),
+            _ if id.is_alias() && self.jobs.is_loaded() => self.jobs.latest_named(id),
+            _ => None,
+        };
+        meant.unwrap_or(id)
     }
 
     /// The job that `spec` repeats, if its key has been used. It is an error if the two differ.
@@ -224,6 +231,7 @@ impl Ledger {
                 return self.cluster.catalogue.apply(record, at).map(Change::Models);
             }
 
+            Record::Schedule(record) => return self.follow_schedule(record, at),
             Record::Submitted(spec) => return self.add_job(spec, at),
             Record::Reserved(count) => {
                 let ids = self.cluster.last_job.0 + 1..=self.cluster.last_job.0 + count;
@@ -281,6 +289,31 @@ impl Ledger {
         Ok(Change::None)
     }
 
+    fn follow_schedule(&mut self, record: ScheduleRecord, at: Time) -> Result<Change, ApiError> {
+        let name = record.name().to_owned();
+        let mut change = Ok(Change::None);
+        let schedule = match (record, self.cluster.schedules.remove(&name)) {
+            (ScheduleRecord::Set(spec, due), old) => Some(Schedule::new(spec, due, old)),
+            (ScheduleRecord::Removed(_), _) => None,
+            (ScheduleRecord::Came { due, next, job, .. }, Some(mut schedule))
+                if schedule.due == Some(due) =>
+            {
+                schedule.due = next;
+                match job {
+                    Ok(spec) => {
+                        change = self.add_job(spec, at);
+                        schedule.on_started(self.cluster.last_job);
+                    }
+                    Err(cause) => schedule.skipped = Some((due, cause)),
+                }
+                Some(schedule)
+            }
+            (ScheduleRecord::Came { .. }, unchanged) => unchanged,
+        };
+        self.cluster.schedules.extend(schedule.map(|schedule| (name, schedule)));
+        change
+    }
+
     fn add_job(&mut self, spec: Arc<JobSpec>, at: Time) -> Result<Change, ApiError> {
         if let Some(id) = self.find_repeat(&spec)? {
             return Ok(Change::JobRepeated(id));
@@ -293,7 +326,7 @@ impl Ledger {
         }
         self.cluster.last_job.0 += 1;
         let id = self.cluster.last_job;
-        if !spec.options.hidden {
+        if !spec.options.hidden && spec.options.scheduled.is_none() {
             self.cluster.last_listed = id;
         }
         self.jobs.insert_live(id, Arc::new(Job::new(spec, self.cluster.epoch, at)));
@@ -330,6 +363,10 @@ impl Ledger {
     }
 
     fn why_missing(&self, id: JobId) -> ApiError {
+        if id.is_alias() && id != JobId::LAST {
+            let message = "there is no job with that name; `dunlin jobs` lists them";
+            return self.check_loaded().err().unwrap_or(ErrorCode::NotFound.because(message));
+        }
         if !(JobId(1)..=self.cluster.last_job).contains(&id) || self.cluster.reserved.contains(&id)
         {
             return ErrorCode::NotFound

@@ -40,13 +40,14 @@ impl Roots {
         for (id, job) in ledger.jobs().with_objects() {
             roots.add_job(id, job, ledger, keep_outputs, now);
         }
+        for schedule in ledger.cluster().schedules.values() {
+            roots.add(schedule.spec.job.objects(), LASTING);
+        }
         for record in unstored {
-            match record {
-                Record::Submitted(spec) | Record::HeadStart(.., spec) => {
-                    roots.add_inputs(spec.objects())
-                }
-                Record::Finished(result) => roots.add_inputs(result.exit.objects()),
-                _ => {}
+            if let Record::Finished(result) = record {
+                roots.add_inputs(result.exit.objects());
+            } else if let Some(spec) = record.job_spec() {
+                roots.add_inputs(spec.objects());
             }
         }
         roots
@@ -88,7 +89,7 @@ impl Roots {
         };
         let Ok(chain) = RetryChain::of(id, ledger) else { return };
         let (_, latest) = chain.latest();
-        if !latest.has_succeeded() {
+        if !chain.has_succeeded() {
             self.add(objects.inputs.iter().copied(), LASTING);
             if now - latest.ended.map_or(now, |last| last.max(ended)) < keep_outputs {
                 self.add(unused_outputs, LASTING);

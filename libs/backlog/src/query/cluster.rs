@@ -73,6 +73,7 @@ impl<C> View<'_, C> {
             name: if name.is_empty() { "default".into() } else { name.clone() },
             weight: share.weight,
             max_cpus: share.max_cpus,
+            rate: share.rate,
             cpus: self.dispatcher.tasks().queue().usage_of(name).cpus(),
         });
         Groups { groups: groups.collect() }

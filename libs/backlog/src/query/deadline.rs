@@ -35,7 +35,7 @@ fn prospect<C>(id: JobId, stored: &Job, reasons: &Reasons<'_, C>) -> (Prospect, 
         return (Prospect::OutOfReach, Some(reason));
     }
     // The plan allows for a job's delay, but not for anything else that holds it back.
-    if now >= stored.submitted + stored.spec.options.delay
+    if now >= stored.spec.options.ready_at(stored.submitted)
         && let Some(reason) = reasons.of_job(id)
     {
         return (Prospect::Unknown, Some(reason));

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use dunlin_protocol::api::{
-    ApiError, Counts, ExitView, Explain, Form, GetJobs, GetOutput, GetProducts, GetResults, JobRef,
-    Jobs, Status, Submitted, TaskProduct, TaskState, TaskView, Withdraw, Withdrawn,
+    ApiError, Counts, EarlierFailure, ExitView, Explain, Form, GetJobs, GetOutput, GetProducts,
+    GetResults, JobRef, Jobs, SHELL, Status, Submitted, TaskProduct, TaskState, TaskView, Withdraw,
+    Withdrawn,
 };
 use dunlin_protocol::placeholder::{Filling, Row};
 use dunlin_protocol::units::milliseconds;
@@ -17,6 +18,7 @@ use super::reasons::{Reasons, why_cancelled};
 use super::reply::{
     OutputSource, PartialStatus, PartialTask, ProductPage, ResultLocation, ResultPage, TaskPage,
 };
+use super::result::{failure_reason, stderr_tail};
 use super::usage;
 use crate::date::rfc3339;
 use crate::dispatch::Dispatcher;
@@ -57,7 +59,8 @@ impl<C> JobsView<'_, C> {
         Ok(PartialStatus { status: self.status_of(&chain), only_task })
     }
 
-    pub fn list(&self, GetJobs { from, newest, key }: &GetJobs) -> Result<Jobs, ApiError> {
+    pub fn list(&self, request: &GetJobs) -> Result<Jobs, ApiError> {
+        let GetJobs { from, newest, key, state, .. } = request;
         self.ledger.check_loaded()?;
         let table = self.ledger.jobs();
         let row = |id| {
@@ -73,9 +76,11 @@ impl<C> JobsView<'_, C> {
             true => Box::new(table.range(JobId(0)..=from.unwrap_or(JobId::LAST)).rev()),
             false => Box::new(table.range(from.unwrap_or_default()..=JobId::LAST)),
         };
-        let listed =
-            jobs.by_ref().take(SCANNED_MAX as usize).filter(|(_, job)| !job.spec.options.hidden);
-        let page = listed.take(JOBS_PER_PAGE).map(|(id, _)| row(id)).collect::<Result<_, _>>()?;
+        let listed = jobs.by_ref().take(SCANNED_MAX as usize);
+        let listed = listed.filter(|(_, job)| is_wanted(job, request, self.now));
+        let mut page =
+            listed.take(JOBS_PER_PAGE).map(|(id, _)| row(id)).collect::<Result<Vec<_>, _>>()?;
+        page.retain(|status| state.is_none_or(|state| state == status.state));
         Ok(Jobs { jobs: page, next: jobs.next().map(|(id, _)| JobRef(id)) })
     }
 
@@ -89,7 +94,7 @@ impl<C> JobsView<'_, C> {
         let mut bytes = 0;
         let mut next = None;
         let candidates: Box<dyn Iterator<Item = u32>> = match request.state {
-            Some(TaskState::Failed | TaskState::Lost) => Box::new(chain.failures(first)),
+            Some(TaskState::Failed | TaskState::Lost) => chain.possible_failures(first),
             _ => Box::new(first..inputs.count()),
         };
         for (scanned, ordinal) in (0..).zip(candidates) {
@@ -111,6 +116,7 @@ impl<C> JobsView<'_, C> {
         Ok(self.page(tasks, next, streams))
     }
 
+    /// The page has the task, and then the same task in each earlier job of its chain where it failed.
     pub fn explain(&self, request: &Explain) -> Result<TaskPage, ApiError> {
         let chain = RetryChain::of(request.job.0, self.ledger)?;
         let (task, stored) = match request.task {
@@ -128,7 +134,29 @@ impl<C> JobsView<'_, C> {
             }
             _ => {}
         }
-        Ok(self.page(vec![explained], None, Vec::new()))
+        let mut tasks = Vec::new();
+        for (run, stored) in chain.runs_of(chain.ordinal_of(explained.view.index)?) {
+            if run != task {
+                tasks.push(self.task(run, stored));
+            }
+            let part = if run == task {
+                &mut explained
+            } else {
+                tasks.last_mut().expect("it was just added")
+            };
+            part.view.earlier.extend(stored.earlier.of(run.ordinal).map(|earlier| {
+                EarlierFailure {
+                    job: JobRef(run.job),
+                    attempt: earlier.run,
+                    node: self.ledger.cluster().names.of(earlier.node),
+                    reason: failure_reason(&earlier.exit, Form::of(&stored.spec))
+                        .unwrap_or_default(),
+                    stderr_tail: stderr_tail(&earlier.exit.stderr),
+                }
+            }));
+        }
+        tasks.insert(0, explained);
+        Ok(self.page(tasks, None, Vec::new()))
     }
 
     /// `from` counts the entries of the job, and then those of each retry.
@@ -144,11 +172,11 @@ impl<C> JobsView<'_, C> {
         }
         let (job, stored) = members[0];
         let (_, asked) = chain.first();
-        let retry = members.get(1).map(|(_, retry)| Arc::clone(&retry.spec));
+        let retries = Vec::from_iter(members[1..].iter().map(|(_, retry)| Arc::clone(&retry.spec)));
         let entries = stored.entries.get(skipped..).unwrap_or_default();
         let archive = self.ledger.jobs().archive();
         let by_user = stored.withdrawn.iter().filter(|(_, cause)| cause.is_none());
-        let has_last_entry = retry.is_none() && entries.len() <= ENTRIES_PER_PAGE;
+        let has_last_entry = retries.is_empty() && entries.len() <= ENTRIES_PER_PAGE;
         let mut early = Vec::new();
         if has_last_entry {
             early = early_results(job, self.ledger, self.reasons.journal, self.now);
@@ -166,7 +194,10 @@ impl<C> JobsView<'_, C> {
             withdrawn: by_user.map(|(ordinal, _)| *ordinal).collect(),
             is_last: has_last_entry && (stored.is_over() || !early.is_empty()),
             early,
-            retry,
+            retries,
+            printing: self.dispatcher.tasks().get(job).map_or_else(Vec::new, |job| {
+                job.printing.iter().copied().take(TASKS_PER_PAGE as usize).collect()
+            }),
             reason: self.reasons.of_job(id),
         })
     }
@@ -235,17 +266,24 @@ impl<C> JobsView<'_, C> {
         let is_pending = |it: &u32| self.is_in_state(task(*it), stored, TaskState::Pending);
         let searched = if stored.is_over() { 0 } else { stored.spec.inputs.count() };
         let found = (0..searched).find(is_pending).or_else(|| stored.failures(0).next());
-        found.map_or_else(|| chain.task(0), |ordinal| (task(ordinal), stored))
+        let has_failed = |it: &(TaskId, &Job)| self.is_in_state(it.0, it.1, TaskState::Failed);
+        let earlier = || chain.possible_failures(0).map(|it| chain.task(it)).find(has_failed);
+        found
+            .map(|ordinal| (task(ordinal), stored))
+            .or_else(earlier)
+            .unwrap_or_else(|| chain.task(0))
     }
 
-    fn status_of(&self, chain: &RetryChain<'_>) -> Status {
+    pub fn status_of(&self, chain: &RetryChain<'_>) -> Status {
         let (asked, first) = chain.first();
         let (id, latest) = chain.latest();
         let running = self.dispatcher.tasks().leases().running(id).count() as u32;
-        let counts =
-            Counts { pending: latest.counts().pending - running, running, ..chain.counts() };
+        let counts = chain.counts();
+        let counts = Counts { pending: counts.pending - running, running, ..counts };
         Status {
             job: JobRef(asked),
+            name: first.spec.options.name.clone(),
+            scheduled: first.spec.options.scheduled.map(rfc3339),
             state: job_state(latest, counts),
             counts,
             form: Form::of(&latest.spec),
@@ -316,6 +354,7 @@ impl<C> JobsView<'_, C> {
             stderr_tail: None,
             exit,
             path: Vec::new(),
+            earlier: Vec::new(),
         };
         PartialTask { view, form, result: self.result_location(task, stored) }
     }
@@ -334,12 +373,23 @@ impl<C> JobsView<'_, C> {
     }
 }
 
+/// Whether a job passes a listing's filters, apart from that of its state.
+fn is_wanted(job: &Job, GetJobs { name, group, since, function, .. }: &GetJobs, now: Time) -> bool {
+    let options = &job.spec.options;
+    let own_group = if options.group.is_empty() { "default" } else { &options.group };
+    (!options.hidden || name.is_some() || function.is_some())
+        && (name.is_none() || *name == options.name)
+        && function.as_ref().is_none_or(|function| job.spec.calls(function))
+        && group.as_ref().is_none_or(|group| group == own_group)
+        && since.is_none_or(|since| now - job.submitted <= since.0)
+}
+
 fn job_state(stored: &Job, counts: Counts) -> TaskState {
     if !stored.is_over() {
         if counts.pending == counts.total() { TaskState::Pending } else { TaskState::Running }
     } else if stored.cancelled.is_some_and(|cause| cause != Cause::TooManyFailures) {
         TaskState::Cancelled
-    } else if stored.failed + stored.lost > 0 {
+    } else if counts.failed + counts.lost > 0 {
         TaskState::Failed
     } else if counts.cancelled > 0 {
         TaskState::Cancelled
@@ -349,9 +399,10 @@ fn job_state(stored: &Job, counts: Counts) -> TaskState {
 }
 
 /// The start of the job's command, or the kind of its calls.
-fn command_summary(spec: &JobSpec) -> String {
+pub(super) fn command_summary(spec: &JobSpec) -> String {
     let words = match &spec.template.body {
         _ if !spec.graph.is_empty() => return "(a graph)".into(),
+        Body::Command(command) if command.argv == SHELL => return "(a list of commands)".into(),
         Body::Command(command) => &command.argv[..],
         Body::Call(_) => std::slice::from_ref(&spec.options.kind),
     };

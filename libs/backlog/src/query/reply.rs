@@ -7,12 +7,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use dunlin_protocol::api::{
-    Activity, Cursor, Form, Found, Groups, Jobs, Kept, ModelView, Models, Nodes, Peers, Pools,
-    Product, Setup, Status, Submitted, TaskProduct, TaskView, Withdrawn,
+    Activity, Calls, Cursor, Form, Found, Groups, Jobs, Kept, ModelView, Models, Nodes, Peers,
+    Pools, Product, Schedules, Setup, Status, Submitted, TaskProduct, TaskView, Withdrawn,
 };
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::{AttemptId, JobId, JobSpec, Stream, TaskId, TaskResult};
 
+use crate::requests::PipeReply;
 use crate::stored::{NodeNames, Place};
 
 #[derive(Debug, PartialEq)]
@@ -21,6 +22,9 @@ pub enum Reply {
     Submitted(Submitted),
     Withdrawn(Withdrawn),
     Jobs(Jobs),
+    Calls(Calls),
+    Schedules(Schedules),
+    Pipe(PipeReply),
     Nodes(Nodes),
     Groups(Groups),
     Pools(Pools),
@@ -34,7 +38,7 @@ pub enum Reply {
     // The driver must complete the rest.
     Status(Box<PartialStatus>),
     Tasks(TaskPage),
-    /// A page of just the task that was asked about.
+    /// A page of the task that was asked about, and then of the same task in the jobs that it retries.
     Explanation(TaskPage),
     Results(ResultPage),
     Products(ProductPage),
@@ -103,8 +107,10 @@ pub struct ResultPage {
     pub spec: Arc<JobSpec>,
     /// The job that was asked about. A task's place is its ordinal in this job.
     pub asked: Arc<JobSpec>,
-    /// The retry of `job`, if it has one. The tasks in it are left out here, and reported with it.
-    pub retry: Option<Arc<JobSpec>>,
+    /// The retries of `job`. The tasks in them are left out here, and reported with them.
+    pub retries: Vec<Arc<JobSpec>>,
+    /// The running calls that have printed something.
+    pub printing: Vec<u32>,
     /// How many entries came before these.
     pub from: usize,
     pub entries: Vec<Place>,

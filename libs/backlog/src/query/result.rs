@@ -76,10 +76,7 @@ pub fn describe(view: &mut TaskView, form: Form, result: &TaskResult, names: &No
         remarks.push(format!("what it left running was killed: {}", exit.killed.join(", ")));
     }
     view.reason = (!remarks.is_empty()).then(|| remarks.join("; "));
-    view.stderr_tail = output(Stream::Stderr).filter(|_| exit.ending.is_failure()).map(|stderr| {
-        let start = stderr.tail.len().saturating_sub(limits::STDERR_TAIL_BYTES);
-        String::from_utf8_lossy(&stderr.tail[start..]).into_owned()
-    });
+    view.stderr_tail = output(Stream::Stderr).filter(|_| exit.ending.is_failure()).map(stderr_tail);
     match exit.ending {
         Ending::Exited(code) => view.exit.exit_code = Some(code),
         Ending::Signalled(signal) => view.exit.signal = Some(signal),
@@ -93,6 +90,11 @@ pub fn describe(view: &mut TaskView, form: Form, result: &TaskResult, names: &No
         score: step.scored.map(|score| score.probability),
     });
     view.path = steps.collect();
+}
+
+pub(super) fn stderr_tail(stderr: &Output) -> String {
+    let start = stderr.tail.len().saturating_sub(limits::STDERR_TAIL_BYTES);
+    String::from_utf8_lossy(&stderr.tail[start..]).into_owned()
 }
 
 /// Completes a task's product from its result. Returns `None` if the task made no such thing.

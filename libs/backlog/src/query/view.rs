@@ -2,9 +2,11 @@
 
 use dunlin_protocol::api::ApiError;
 
+use super::functions::calls;
 use super::jobs::JobsView;
 use super::reasons::Reasons;
 use super::reply::Reply;
+use super::schedules::schedules;
 use super::state::View;
 use crate::requests::Query;
 
@@ -24,6 +26,10 @@ impl<'a, C> View<'a, C> {
             Query::Results { job, from } => Reply::Results(self.jobs().results(job, from)?),
             Query::Products(request) => Reply::Products(self.jobs().products(request)?),
             Query::Jobs(request) => Reply::Jobs(self.jobs().list(&request)?),
+            Query::Calls(only) => {
+                Reply::Calls(calls(only.as_deref(), self.ledger, self.dispatcher.tasks())?)
+            }
+            Query::Schedules(only) => Reply::Schedules(schedules(only.as_deref(), &self.jobs())),
             Query::Nodes(request) => Reply::Nodes(self.nodes(request.from)),
             Query::Groups => Reply::Groups(self.groups()),
             Query::Pools => Reply::Pools(self.pools()),

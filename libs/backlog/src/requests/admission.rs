@@ -4,15 +4,19 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin_protocol::api::{ApiError, ErrorCode, SetGroup, SetNode, Withdraw};
+use dunlin_protocol::api::{ApiError, ErrorCode, ScheduleSpec, SetGroup, SetNode, Withdraw};
 use dunlin_protocol::message::Publish;
-use dunlin_protocol::{Body, Call, Epoch, JobId, JobSpec, ModelVersion, ObjectId, Pool, limits};
+use dunlin_protocol::{
+    Body, Call, Epoch, JobId, JobSpec, ModelVersion, ObjectId, Pool, Time, limits,
+};
 
 use super::callers::{ReplyWith, Wait};
+use super::pipes::PipeRequest;
 use super::request::{ObjectRequest, Query, Request};
-use super::{nesting, references};
+use super::resuming::{self, Rest};
+use super::{nesting, references, retrying};
 use crate::ledger::{LARGE_JOB_BYTES, Ledger, RetryChain};
-use crate::stored::{Cause, ModelRecord, Record, spec_bytes};
+use crate::stored::{Cause, ModelRecord, Record, ScheduleRecord, spec_bytes};
 
 /// Submissions are refused while this many bytes are waiting to be written.
 const WAITING_BYTES_MAX: usize = 256 << 20;
@@ -22,6 +26,7 @@ pub(crate) struct Admission<'a> {
     pub journal: JournalLoad,
     /// Whether an object is in the durable store, or `None` if that is not known yet.
     pub is_stored: &'a dyn Fn(ObjectId) -> Option<bool>,
+    pub now: Time,
 }
 
 /// What admission needs to know of the journal.
@@ -41,6 +46,9 @@ pub(crate) enum Admitted {
     Wait(Wait),
     /// Write the record, and reply once it is stored.
     Write(Record, ReplyWith),
+    /// The same for any number of records.
+    WriteAll(Vec<Record>, Query),
+    Pipe(PipeRequest),
     /// A new job that names an epoch, and so may have a head start, or may have had one.
     SubmitTo(Epoch, Arc<JobSpec>),
     /// The job exists, but may not be stored yet.
@@ -82,16 +90,33 @@ impl Admission<'_> {
                 Admitted::Reply(Query::Submitted(job)) => Admitted::Repeat(job),
                 other => other,
             },
-            Request::Retry(retry) => {
-                let spec = RetryChain::of(retry.job.0, self.ledger)?.retry(retry, self.ledger)?;
-                self.submit(spec, None)?
+            Request::Resume { old, spec, wait } => {
+                match resuming::rest_of(*spec, old, self.ledger)? {
+                    Rest::Job(spec) => self.submit(*spec, wait)?,
+                    Rest::Nothing(job) => Admitted::Reply(Query::Submitted(job)),
+                }
             }
+            Request::Retry(retry) => self.submit(retrying::spec_of(*retry, self.ledger)?, None)?,
             Request::Wait(job, timeout) => Admitted::Wait(Wait::for_end(job, timeout)),
             Request::Collect { job, from, timeout } => {
                 Admitted::Wait(Wait::for_results(job, from, timeout))
             }
             Request::Cancel(job, index) => write(self.cancel(job, index)?, Query::Status(job)),
             Request::Withdraw(request) => self.withdraw(request)?,
+            Request::CancelCalls(function) => {
+                let jobs =
+                    self.ledger.jobs().unfinished().filter(|(_, job)| job.spec.calls(&function));
+                let records = jobs.map(|(id, _)| Record::Cancelled(id, Cause::Asked)).collect();
+                Admitted::WriteAll(records, Query::Calls(Some(function)))
+            }
+            Request::SetSchedule(spec) => {
+                let reply = Query::Schedules(Some(spec.name.clone()));
+                write(self.set_schedule(spec)?, reply)
+            }
+            Request::RemoveSchedule(name) => {
+                write(Record::Schedule(ScheduleRecord::Removed(name)), Query::Done)
+            }
+            Request::Pipe(request) => Admitted::Pipe(request),
             Request::SetPool(pool) => write(self.set_pool(pool)?, Query::Done),
             Request::RemovePool(name) => write(Record::PoolRemoved(name), Query::Done),
             Request::SetNode(request) => Admitted::SetNode(request),
@@ -204,6 +229,23 @@ impl Admission<'_> {
             )));
         }
         Ok(Admitted::Withdraw(request))
+    }
+
+    fn set_schedule(&self, spec: ScheduleSpec) -> Result<Record, ApiError> {
+        let schedules = &self.ledger.cluster().schedules;
+        if schedules.len() >= limits::SCHEDULES && !schedules.contains_key(&spec.name) {
+            return Err(ErrorCode::Full.because(format!(
+                "there are already {} schedules, which is the limit; remove one of them",
+                limits::SCHEDULES
+            )));
+        }
+        let due = spec
+            .timetable
+            .first_after(self.now)
+            .map_err(|cause| ErrorCode::Invalid.because(cause))?;
+        references::check_objects(&spec.job, self.is_stored)?;
+        self.fill_in_pool(&mut JobSpec::clone(&spec.job))?;
+        Ok(Record::Schedule(ScheduleRecord::Set(spec, due)))
     }
 
     fn set_pool(&self, pool: Pool) -> Result<Record, ApiError> {

@@ -55,10 +55,10 @@ impl Dependencies {
     fn review(&mut self, dependency: Undecided, ledger: &Ledger) -> Option<Record> {
         let Undecided { job, awaited } = dependency;
         let stored = ledger.jobs().get(job).filter(|stored| !stored.is_over())?;
-        let has_succeeded = match RetryChain::of(awaited, ledger).map(|chain| chain.latest()) {
-            Ok((_, latest)) if latest.is_over() => latest.has_succeeded(),
-            Ok((latest, _)) => {
-                self.waiting.entry(latest).or_default().push(dependency);
+        let has_succeeded = match RetryChain::of(awaited, ledger) {
+            Ok(chain) if chain.latest().1.is_over() => chain.has_succeeded(),
+            Ok(chain) => {
+                self.waiting.entry(chain.latest().0).or_default().push(dependency);
                 return None;
             }
             Err(error) if error.code == ErrorCode::Unavailable => {

@@ -4,13 +4,18 @@ mod admission;
 mod callers;
 mod dependencies;
 mod nesting;
+mod pipes;
 mod references;
 mod request;
+mod resuming;
+mod retrying;
 mod waiters;
 
 pub(crate) use self::admission::{Admission, Admitted, JournalLoad};
 pub(crate) use self::callers::{Callers, ReplyWith};
 pub(crate) use self::dependencies::Dependencies;
 pub(crate) use self::nesting::Children;
+pub(crate) use self::pipes::Pipes;
+pub use self::pipes::{PipeReply, PipeRequest};
 pub use self::request::{ObjectRequest, Query, Request};
 pub(crate) use self::waiters::Waiters;

@@ -66,7 +66,7 @@ pub(super) fn check_agents_right(request: &mut Request, ledger: &Ledger) -> Resu
             tasks.retain(|task| is_nested(task.job).unwrap_or(false));
             true
         }
-        Request::Query(Query::Nodes(_)) => true,
+        Request::Query(Query::Nodes(_)) | Request::Pipe(_) => true,
         _ => request.job_mut().map_or(Ok::<_, ApiError>(false), |job| is_nested(*job))?,
     };
     if !is_allowed {

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use dunlin_protocol::api::{self, SetGroup, SetNode};
+use dunlin_protocol::api::{self, ScheduleSpec, SetGroup, SetNode};
 use dunlin_protocol::message::Publish;
 use dunlin_protocol::{Epoch, JobId, JobSpec, ModelVersion, ObjectId, Policy, Pool, TaskId};
+
+use super::pipes::PipeRequest;
 
 #[derive(Debug)]
 pub enum Request {
@@ -16,7 +18,13 @@ pub enum Request {
     },
     /// A transient job whose submitter takes the controller of this epoch to be in charge.
     SubmitTo(Epoch, Box<JobSpec>),
-    Retry(api::Retry),
+    /// Like `Submit`, but for only the inputs that have not succeeded in the `old` job.
+    Resume {
+        old: JobId,
+        spec: Box<JobSpec>,
+        wait: Option<Duration>,
+    },
+    Retry(Box<api::Retry>),
     /// Replies with the job's status once the job is over, or after this timeout.
     Wait(JobId, Duration),
     /// Replies once the job has results in more than `from` entries or is over, or at the timeout.
@@ -28,6 +36,11 @@ pub enum Request {
     /// Cancels the whole job, or the task with this index.
     Cancel(JobId, Option<u64>),
     Withdraw(api::Withdraw),
+    /// Cancels the calls of this function.
+    CancelCalls(String),
+    SetSchedule(ScheduleSpec),
+    RemoveSchedule(String),
+    Pipe(PipeRequest),
     SetPool(Pool),
     RemovePool(String),
     SetPolicy(Policy),
@@ -76,6 +89,10 @@ pub enum Query {
     },
     Products(api::GetProducts),
     Jobs(api::GetJobs),
+    /// The calls of every function, or of this one.
+    Calls(Option<String>),
+    /// Every schedule, or this one.
+    Schedules(Option<String>),
     Nodes(api::GetNodes),
     Groups,
     Pools,
@@ -87,11 +104,11 @@ pub enum Query {
 }
 
 impl Request {
-    /// The job that the request is about, which may be [`JobId::LAST`].
+    /// The job that the request is about, which may be an [alias](JobId::is_alias).
     pub(super) fn job_mut(&mut self) -> Option<&mut JobId> {
         match self {
-            Self::Retry(api::Retry { job, .. })
-            | Self::Withdraw(api::Withdraw { job, .. })
+            Self::Retry(retry) => Some(&mut retry.job.0),
+            Self::Withdraw(api::Withdraw { job, .. })
             | Self::Query(
                 Query::Tasks(api::GetResults { job, .. })
                 | Query::Products(api::GetProducts { job, .. })

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use dunlin_protocol::api::SetGroup;
 use dunlin_protocol::message::Order;
+use dunlin_protocol::units::Rate;
 use dunlin_protocol::{Epoch, JobId, NodeId, Policy, Pool, Position, Time};
 use serde::{Deserialize, Serialize};
 
 use super::catalogue::Catalogue;
+use super::schedule::Schedule;
 
 /// How many nodes are remembered by name. The results of earlier nodes show their ids instead.
 const NAMES_MAX: usize = 1 << 16;
@@ -17,7 +19,7 @@ const NAMES_MAX: usize = 1 << 16;
 pub(crate) struct ClusterState {
     pub epoch: Epoch,
     pub last_job: JobId,
-    /// The latest job that `dunlin jobs` lists, which is the one that `last` means.
+    /// The job that `last` means: the latest that `dunlin jobs` lists and no schedule started.
     pub last_listed: JobId,
     pub policy: Policy,
     pub groups: Shares,
@@ -33,15 +35,19 @@ pub(crate) struct ClusterState {
     /// The ids that are set aside for jobs with a head start, and that no job has yet.
     #[serde(default)]
     pub reserved: BTreeSet<JobId>,
+    #[serde(default)]
+    pub schedules: BTreeMap<String, Schedule>,
 }
 
-/// The groups for which an operator has set a weight or a cap, by name.
+/// The groups for which an operator has set a weight, a cap or a rate, by name.
 pub(crate) type Shares = BTreeMap<String, Share>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Share {
     pub weight: f32,
     pub max_cpus: Option<f64>,
+    #[serde(default)]
+    pub rate: Option<Rate>,
 }
 
 /// The name of each node that has joined. It is cheap to clone.
@@ -56,10 +62,11 @@ pub(super) struct NodeName {
 }
 
 impl ClusterState {
-    pub fn set_group(&mut self, SetGroup { name, weight, max_cpus, reset }: SetGroup) {
+    pub fn set_group(&mut self, SetGroup { name, weight, max_cpus, reset, rate }: SetGroup) {
         let mut share = self.groups.remove(&name).filter(|_| !reset).unwrap_or_default();
         share.weight = weight.unwrap_or(share.weight);
         share.max_cpus = max_cpus.or(share.max_cpus);
+        share.rate = rate.or(share.rate);
         if share != Share::default() {
             self.groups.insert(name, share);
         }
@@ -101,7 +108,7 @@ impl ClusterState {
 
 impl Default for Share {
     fn default() -> Self {
-        Self { weight: 1.0, max_cpus: None }
+        Self { weight: 1.0, max_cpus: None, rate: None }
     }
 }
 

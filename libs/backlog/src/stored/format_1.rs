@@ -37,9 +37,9 @@ frozen_structs! {
         catalogue: Catalogue,
         pools: BTreeMap<String, Shared<Pool>>,
         pools_revision: u64,
-    } => { damage: BTreeSet::new(), reserved: BTreeSet::new() }
+    } => { schedules: BTreeMap::new(), damage: BTreeSet::new(), reserved: BTreeSet::new() }
 
-    struct Share => cluster::Share { weight: f32, max_cpus: Option<f64> }
+    struct Share => cluster::Share { weight: f32, max_cpus: Option<f64> } => { rate: None }
 
     struct Catalogue => catalogue::Catalogue {
         versions: BTreeMap<u32, Version>,
@@ -89,7 +89,7 @@ frozen_structs! {
         histories: BTreeMap<u32, TaskHistory>,
         spec_bytes: u64,
         result_bytes: u64,
-    } => { artifact_bytes: 0, objects: None, usage: None }
+    } => { earlier: Default::default(), artifact_bytes: 0, objects: None, usage: None }
 
     struct TaskHistory => job::TaskHistory {
         runs: u32,
@@ -98,7 +98,7 @@ frozen_structs! {
         losses: u32,
         ended: AttemptId,
         cleared: Option<(AttemptId, NodeId)>,
-    }
+    } => { out_of_memory: 0 }
 }
 
 frozen_enums! {

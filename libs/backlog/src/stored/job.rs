@@ -11,6 +11,7 @@ use dunlin_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::earlier::EarlierRuns;
 use super::job_objects::JobObjects;
 use super::result_table::ResultTable;
 
@@ -69,6 +70,8 @@ pub struct Job {
     /// What its tasks have used, once one has been measured.
     #[serde(default)]
     pub(crate) usage: Option<Box<UsageTotals>>,
+    #[serde(default)]
+    pub(crate) earlier: EarlierRuns,
 }
 
 /// What has happened to the earlier attempts at an unfinished task.
@@ -85,6 +88,9 @@ pub(crate) struct TaskHistory {
     pub ended: AttemptId,
     /// The attempt that is cleared to start, and its node.
     pub cleared: Option<(AttemptId, NodeId)>,
+    /// How many of its failures were for want of memory.
+    #[serde(default)]
+    pub out_of_memory: u32,
 }
 
 impl Job {
@@ -110,6 +116,7 @@ impl Job {
             result_bytes: 0,
             artifact_bytes: 0,
             usage: None,
+            earlier: EarlierRuns::default(),
         }
     }
 
@@ -149,7 +156,7 @@ impl Job {
         let maps = 80 * self.histories.len() + 24 * self.withdrawn.len();
         let objects = self.objects.as_ref().map_or(0, |objects| objects.memory_bytes());
         let usage = self.usage.as_ref().map_or(0, |_| size_of::<UsageTotals>());
-        self.spec_bytes + (lists + maps + objects + usage) as u64
+        self.spec_bytes + (lists + maps + objects + usage + self.earlier.memory_bytes()) as u64
     }
 
     /// The task's final state, and the position at which its result was first written. A withdrawn
@@ -295,6 +302,7 @@ impl Job {
     pub(crate) fn retry(&mut self, result: &TaskResult, at: Time) {
         if let Some(history) = self.history_mut(result.task.ordinal) {
             history.add(result, at);
+            self.earlier.add(result);
         }
     }
 
@@ -376,6 +384,7 @@ impl TaskHistory {
             Ending::Lost => self.losses += 1,
             _ => {
                 self.failures += 1;
+                self.out_of_memory += u32::from(exit.ending == Ending::OutOfMemory);
                 self.failed_at = now;
             }
         }

@@ -7,11 +7,13 @@
 mod archive;
 mod catalogue;
 mod cluster;
+mod earlier;
 mod format_1;
 mod job;
 mod job_objects;
 mod record;
 mod result_table;
+mod schedule;
 
 use dunlin_protocol::upgrade::Upgrade;
 use dunlin_protocol::wire::{self, DecodeError, Format, Versioned};
@@ -25,6 +27,8 @@ pub(crate) use self::cluster::{ClusterState, Share, Shares};
 pub use self::job::{Cause, Job};
 pub(crate) use self::job::{TaskHistory, spec_bytes};
 pub use self::record::{Checkpoint, Entry, Record};
+pub(crate) use self::schedule::Schedule;
+pub use self::schedule::ScheduleRecord;
 
 impl Versioned for Entry {
     fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {

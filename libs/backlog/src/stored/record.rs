@@ -14,6 +14,7 @@ use super::archive::{Archive, JobList, RetentionClass};
 use super::catalogue::ModelRecord;
 use super::cluster::ClusterState;
 use super::job::Cause;
+use super::schedule::ScheduleRecord;
 
 /// Records that were stored in one write.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,6 +66,7 @@ pub enum Record {
     PoolSet(Pool),
     PoolRemoved(String),
     Model(ModelRecord),
+    Schedule(ScheduleRecord),
     /// The entry at this position, and perhaps some after it, cannot be read.
     Damaged(Position),
 
@@ -112,10 +114,18 @@ impl Entry {
 }
 
 impl Record {
+    /// The job that the record defines, if it defines one.
+    pub fn job_spec(&self) -> Option<&Arc<JobSpec>> {
+        match self {
+            Self::Submitted(spec) | Self::HeadStart(.., spec) => Some(spec),
+            Self::Schedule(record) => record.job(),
+            _ => None,
+        }
+    }
+
     /// Roughly its encoded size.
     pub(crate) fn bytes(&self) -> usize {
         match self {
-            Self::Submitted(spec) | Self::HeadStart(.., spec) => spec.bytes(),
             Self::Finished(result) | Self::Retried(result) => result.bytes(),
             Self::Released(tasks) => 16 * tasks.len(),
             Self::PoolSet(pool) => 128 + pool.worker.bytes(),
@@ -123,7 +133,7 @@ impl Record {
                 jobs.iter().map(|(_, job)| job.memory_bytes() as usize).sum()
             }
             Self::Relocated(_, records) => records.iter().map(|(_, record)| record.bytes()).sum(),
-            _ => 128,
+            _ => self.job_spec().map_or(128, |spec| spec.bytes()),
         }
     }
 }

@@ -1,11 +1,14 @@
 //! An unfinished job: which of its tasks wait, which are held back, and why.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin_protocol::{Body, HeadStart, JobId, JobSpec, Policy, PoolId, Resources, TaskId, Time};
+use dunlin_protocol::{
+    Body, Ending, Exit, HeadStart, JobId, JobSpec, Policy, PoolId, Resources, TaskId, Template,
+    Time,
+};
 use rangemap::RangeSet;
 
 use super::attempts::AttemptLog;
@@ -27,6 +30,7 @@ const RANGES_COUNTED: usize = 256;
 pub(crate) struct ActiveJob {
     pub spec: Arc<JobSpec>,
     pub pool: Option<PoolId>,
+    pub submitted: Time,
     /// When its delay is over, which is the earliest that it can be dealt.
     pub ready_at: Time,
     /// In queues it counts as having arrived this much later than `ready_at`.
@@ -41,14 +45,18 @@ pub(crate) struct ActiveJob {
     /// It is set for a job that may be dealt before it is stored.
     pub head_start: Option<Arc<HeadStart>>,
     pub attempts: AttemptLog,
+    /// Why it has been taken out of the queue for a moment, so that other jobs can be dealt.
+    pub pause: Option<Hold>,
+    /// The unfinished calls that have printed something while they ran.
+    pub printing: BTreeSet<u32>,
 
     pub(super) is_delayed: bool,
-    /// Why it has been taken out of the queue for a moment, so that other jobs can be dealt.
-    pub(super) pause: Option<Hold>,
-    /// The tasks that wait to be dealt. Only a graph can have more than one lane.
+    /// The tasks that wait to be dealt. There is a lane for all that any of them needs, or may come to.
     pub(super) lanes: Vec<Lane>,
-    /// For each task of a graph, the index of its lane.
+    /// If the tasks differ in their needs, the index of each one's lane.
     lane_of: Vec<u16>,
+    /// The lane and the template of each task that has been given more memory.
+    grown: BTreeMap<u32, (usize, Template)>,
     /// For each task of a graph, how many tasks it still waits for.
     parents_left: Vec<u32>,
     /// The tasks that are held back one by one.
@@ -93,15 +101,9 @@ impl ActiveJob {
     /// Every task starts out waiting, unless it has a result or waits for another task.
     pub fn new(stored: &Job) -> Self {
         let spec = &stored.spec;
-        let mut lanes = vec![Lane::new(&spec.template.needs)];
-        let mut lane_by_needs = BTreeMap::from([(&spec.template.needs, 0)]);
-        let mut lane_of = Vec::with_capacity(spec.graph.len());
+        let (lanes, lane_of) = lanes_of(spec);
         let mut parents_left = vec![0; spec.graph.len()];
         for (ordinal, vertex) in (0..).zip(&spec.graph) {
-            lane_of.push(*lane_by_needs.entry(&vertex.template.needs).or_insert_with(|| {
-                lanes.push(Lane::new(&vertex.template.needs));
-                (lanes.len() - 1) as u16
-            }));
             // Whatever follows a task that is being remade may be running already. It waits only if
             // it is dealt again, and finds that its input is not there.
             if !stored.has_task_succeeded(ordinal) && !stored.is_remade(ordinal) {
@@ -116,7 +118,8 @@ impl ActiveJob {
                 Body::Call(call) => Some(call.pool.id()),
                 Body::Command(_) => None,
             },
-            ready_at: stored.submitted + spec.options.delay,
+            submitted: stored.submitted,
+            ready_at: spec.options.ready_at(stored.submitted),
             penalty: Duration::ZERO,
             progress: JobProgress::new(spec),
             plan: JobPlan::default(),
@@ -125,7 +128,9 @@ impl ActiveJob {
             is_inherited: false,
             head_start: None,
             attempts: AttemptLog::new(stored.epoch),
-            is_delayed: !spec.options.delay.is_zero(),
+            is_delayed: spec.options.ready_at(stored.submitted) > stored.submitted,
+            printing: BTreeSet::new(),
+            grown: BTreeMap::new(),
             pause: None,
             ready: 0,
             lanes,
@@ -138,10 +143,10 @@ impl ActiveJob {
             usage: Usage::default(),
             queued_usage: Usage::default(),
         };
-        if spec.graph.is_empty() {
+        if !spec.has_own_needs() {
             job.waiting_mut(0).insert(0..spec.inputs.count());
         }
-        for ordinal in 0..spec.graph.len() as u32 {
+        for ordinal in 0..job.lane_of.len() as u32 {
             if !job.has_parents_left(ordinal) {
                 job.unblock(ordinal);
             }
@@ -221,12 +226,45 @@ impl ActiveJob {
         self.spec.template.priority
     }
 
-    pub fn needs_of(&self, ordinal: u32) -> &Resources {
-        &self.spec.template_of(ordinal).needs
+    pub fn template_of(&self, ordinal: u32) -> &Template {
+        self.grown.get(&ordinal).map_or(self.spec.template_of(ordinal), |(_, template)| template)
     }
 
-    pub fn submitted(&self) -> Time {
-        self.ready_at.less(self.spec.options.delay)
+    pub fn needs_of(&self, ordinal: u32) -> &Resources {
+        &self.template_of(ordinal).needs
+    }
+
+    /// How many of the task's failures have used up a retry. Those that got it more memory have not.
+    pub fn failures(&self, ordinal: u32) -> u32 {
+        let history = self.attempts.history(ordinal);
+        history.failures - history.out_of_memory.min(self.growths(ordinal))
+    }
+
+    /// Whether a task that has just failed in this way is to run again.
+    pub fn may_retry(&self, ordinal: u32, exit: &Exit) -> bool {
+        let options = &self.spec.options;
+        let can_grow = self.attempts.history(ordinal).out_of_memory < self.growths(ordinal);
+        (exit.ending == Ending::OutOfMemory && can_grow)
+            || (self.failures(ordinal) < options.retries && options.may_retry(exit))
+    }
+
+    /// Gives a task that is not leased the memory that its history calls for. It must then be enqueued
+    /// or held back.
+    pub fn grow(&mut self, ordinal: u32) {
+        let first = self.spec.template_of(ordinal);
+        let times = self.attempts.history(ordinal).out_of_memory;
+        let memory = self.spec.options.grown_memory(first.needs.memory, times);
+        if memory != self.needs_of(ordinal).memory {
+            let mut template = Template::clone(first);
+            template.needs.memory = memory;
+            let lane = self.lanes.iter().position(|lane| lane.needs == template.needs);
+            self.dequeue(ordinal..ordinal + 1);
+            self.grown.insert(ordinal, (lane.expect("every size has a lane"), template));
+        }
+    }
+
+    fn growths(&self, ordinal: u32) -> u32 {
+        self.spec.options.growths(self.spec.template_of(ordinal).needs.memory)
     }
 
     /// The earliest that this task can be dealt, counting its own delay as well as the job's.
@@ -235,7 +273,7 @@ impl ActiveJob {
     }
 
     pub fn due(&self) -> Option<Time> {
-        self.spec.options.deadline.map(|deadline| self.submitted() + deadline.allowed)
+        self.spec.options.deadline.map(|deadline| self.submitted + deadline.allowed)
     }
 
     pub fn unfinished(&self) -> u32 {
@@ -316,6 +354,7 @@ impl ActiveJob {
     /// The same for several tasks of one lane.
     pub fn close_all(&mut self, ordinals: Range<u32>) {
         self.dequeue(ordinals.clone());
+        self.printing.extract_if(ordinals.clone(), |_| true).for_each(drop);
         for ordinal in ordinals {
             if let Some(count) = self.parents_left.get_mut(ordinal as usize) {
                 *count = 0;
@@ -378,7 +417,8 @@ impl ActiveJob {
     }
 
     fn lane(&self, ordinal: u32) -> usize {
-        self.lane_of.get(ordinal as usize).map_or(0, |lane| usize::from(*lane))
+        let first = self.lane_of.get(ordinal as usize).map_or(0, |lane| usize::from(*lane));
+        self.grown.get(&ordinal).map_or(first, |(lane, _)| *lane)
     }
 
     fn waiting_mut(&mut self, ordinal: u32) -> &mut RangeSet<u32> {
@@ -387,8 +427,27 @@ impl ActiveJob {
     }
 }
 
-impl Lane {
-    fn new(needs: &Resources) -> Self {
-        Self { needs: needs.clone(), waiting: RangeSet::new(), key: None }
+/// The lanes of a job, and [the lane of each task](ActiveJob::lane_of).
+fn lanes_of(spec: &JobSpec) -> (Vec<Lane>, Vec<u16>) {
+    let mut sizes = vec![spec.template.needs.clone()];
+    let mut positions = BTreeMap::from([(&spec.template.needs, 0)]);
+    let ordinals = 0..if spec.has_own_needs() { spec.inputs.count() } else { 0 };
+    let lane_of = Vec::from_iter(ordinals.map(|ordinal| {
+        let needs = &spec.template_of(ordinal).needs;
+        *positions.entry(needs).or_insert_with(|| {
+            sizes.push(needs.clone());
+            (sizes.len() - 1) as u16
+        })
+    }));
+    let mut grown = BTreeSet::new();
+    for first in positions.keys() {
+        for times in 1..=spec.options.growths(first.memory) {
+            let mut needs = Resources::clone(first);
+            needs.memory = spec.options.grown_memory(first.memory, times);
+            grown.insert(needs);
+        }
     }
+    sizes.extend(grown.into_iter().filter(|needs| !positions.contains_key(needs)));
+    let lanes = sizes.into_iter().map(|needs| Lane { needs, waiting: RangeSet::new(), key: None });
+    (lanes.collect(), lane_of)
 }

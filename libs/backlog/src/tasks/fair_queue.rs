@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use dunlin_protocol::units::Rate;
 use dunlin_protocol::{JobId, Resources};
 
 use super::lanes::{Front, LaneId, LaneMove, Lanes, QueueKey};
@@ -103,6 +104,10 @@ impl FairQueue {
 
     pub fn cap(&self, group: &str) -> Option<f64> {
         self.shares.get(group)?.max_cpus
+    }
+
+    pub fn rate(&self, group: &str) -> Option<Rate> {
+        self.shares.get(group)?.rate
     }
 
     pub fn usage_of(&self, group: &str) -> Usage {

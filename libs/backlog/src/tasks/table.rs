@@ -296,7 +296,7 @@ impl TaskTable {
         lease: Lease,
         expected: Option<Duration>,
     ) {
-        let template = self.jobs[&id].spec.template_of(ordinals.start);
+        let template = self.jobs[&id].template_of(ordinals.start);
         let count = ordinals.len() as u32;
         let each = lease.usage(&template.needs);
         let dealt = lease.dealt;
@@ -317,7 +317,7 @@ impl TaskTable {
 
     /// The same for `count` tasks from `task` on, whose leases are [alike](LeaseTable::are_alike).
     pub fn release_alike(&mut self, task: TaskId, count: u32) -> Option<Lease> {
-        let template = self.jobs.get(&task.job)?.spec.template_of(task.ordinal);
+        let template = self.jobs.get(&task.job)?.template_of(task.ordinal);
         let lease = self.leases.remove(task, count, template)?;
         let usage = lease.usage(&template.needs);
         self.update(task.job, |job| {
@@ -332,12 +332,13 @@ impl TaskTable {
     /// Renews a lease with a claim that has been accepted.
     pub fn renew(&mut self, task: TaskId, node: NodeId, claim: &Claim, now: Time) {
         let job = self.jobs.get_mut(&task.job).expect("a leased task's job is active");
-        let template = job.spec.template_of(task.ordinal);
-        if let Some(queued) = self.leases.renew(task, template, node, claim, now) {
+        let template = job.template_of(task.ordinal);
+        let queued = self.leases.renew(task, template, node, claim, now);
+        let lent = self.leases.set_lending(task, template, claim.progress == Progress::Lending);
+        if let Some(queued) = queued {
             job.progress.on_queued(task.ordinal, queued);
         }
-        let is_lending = claim.progress == Progress::Lending;
-        if let Some((before, after)) = self.leases.set_lending(task, template, is_lending) {
+        if let Some((before, after)) = lent {
             self.update(task.job, |job| {
                 job.usage.all = job.usage.all + after.all - before.all;
                 job.usage.steady = job.usage.steady + after.steady - before.steady;
@@ -352,7 +353,7 @@ impl TaskTable {
 
     /// Keeps an overdue lease, but frees its room in the window until its node is heard again.
     pub fn mark_node_silent(&mut self, task: TaskId) {
-        self.leases.mark_node_silent(task, self.jobs[&task.job].spec.template_of(task.ordinal));
+        self.leases.mark_node_silent(task, self.jobs[&task.job].template_of(task.ordinal));
     }
 
     /// Has a leased task cancelled if its node gives it back.

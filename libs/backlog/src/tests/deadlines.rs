@@ -92,6 +92,7 @@ fn limits_and_chains_put_a_deadline_out_of_reach_at_once() {
         weight: None,
         max_cpus: Some(1.0),
         reset: false,
+        rate: None,
     }));
     let step = |place: u32| GraphTask {
         name: place.to_string(),
@@ -184,7 +185,7 @@ fn a_task_of_a_graph_waits_for_its_own_delay() {
 #[test]
 fn a_job_that_fits_no_node_or_has_a_wild_estimate_does_not_upset_the_plan() {
     let mut cluster = Cluster::behind_five_large_jobs();
-    cluster.submit(1, Submit { cpus: Some(64.0), ..due_in(29) });
+    cluster.submit(1, Submit { cpus: Some(64.0.into()), ..due_in(29) });
     let wild = cluster.submit(1, Submit { estimate: seconds(1 << 22), ..due_in(1 << 24) });
     cluster.run_for(1);
     assert_eq!(cluster.held_of(wild), 1);
@@ -216,7 +217,7 @@ fn a_pressed_task_goes_where_room_comes_soonest_and_is_dealt_again_if_it_comes_b
     }
     cluster.heartbeats();
     let soonest = cluster.held[1].0;
-    let job = cluster.submit(1, Submit { cpus: Some(2.0), ..due_in(6) });
+    let job = cluster.submit(1, Submit { cpus: Some(2.0.into()), ..due_in(6) });
     let (node, task) = cluster.held.pop().unwrap();
     assert_eq!((task.id.job, node), (job, soonest));
     assert!(
@@ -234,7 +235,7 @@ fn a_pressed_task_goes_where_room_comes_soonest_and_is_dealt_again_if_it_comes_b
 #[test]
 fn jobs_whose_tasks_cannot_share_a_node_compete_for_nodes() {
     let mut cluster = Cluster::new(&[16.0; 4]);
-    let wide = |value| Submit { cpus: Some(9.0), value: Some(value), ..due_in(20) };
+    let wide = |value| Submit { cpus: Some(9.0.into()), value: Some(value), ..due_in(20) };
     let jobs = [10.0, 1.0].map(|value| cluster.submit(48, wide(value)));
     assert_eq!(jobs.map(|job| cluster.prospect(job) == Prospect::OutOfReach), [false, true]);
 }

@@ -10,9 +10,11 @@ mod models;
 mod nodes;
 mod objects;
 mod order;
+mod rates;
 mod recovery;
 mod results;
 mod retry_chains;
+mod schedules;
 mod sharing;
 mod silence;
 mod streaks;
@@ -442,7 +444,7 @@ fn size(entry: &Entry) -> u64 {
 }
 
 fn cpus(cpus: f64) -> Submit {
-    Submit { cpus: Some(cpus), ..Submit::default() }
+    Submit { cpus: Some(cpus.into()), ..Submit::default() }
 }
 
 const SUCCESS: Ending = Ending::Exited(0);

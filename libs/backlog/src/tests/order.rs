@@ -13,6 +13,7 @@ impl Cluster {
             weight,
             max_cpus,
             reset: false,
+            rate: None,
         }));
     }
 
@@ -142,17 +143,8 @@ fn a_graph_runs_in_order_and_a_retry_runs_only_what_a_failure_cost() {
     let expected = Counts { succeeded: 2, failed: 1, cancelled: 2, ..Counts::default() };
     assert_eq!((cluster.state(job), cluster.counts(job)), (TaskState::Failed, expected));
 
-    let retry = Retry {
-        deadline: None,
-        job: JobRef(job),
-        cpus: Some(3.0),
-        memory: None,
-        gpus: None,
-        timeout: None,
-        after: Vec::new(),
-        key: None,
-    };
-    cluster.request(Request::Retry(retry));
+    let retry = Retry { cpus: Some(3.0), ..Retry::of(JobRef(job)) };
+    cluster.request(Request::Retry(retry.into()));
     let reruns = [(); 3]
         .map(|()| cluster.end_oldest(SUCCESS).1)
         .map(|task| (task.input.index, task.template.needs.cpus()));

@@ -5,13 +5,12 @@ use dunlin_protocol::api::{GraphTask, JobRef, Retry};
 use super::*;
 
 fn retry_of(job: JobId) -> Retry {
-    let (cpus, memory, gpus, timeout, deadline, after, key) = Default::default();
-    Retry { job: JobRef(job), cpus, memory, gpus, timeout, deadline, after, key }
+    Retry::of(JobRef(job))
 }
 
 impl Cluster {
     fn retry(&mut self, retry: Retry) -> Result<JobId, ApiError> {
-        self.request(Request::Retry(retry)).unwrap().map(|reply| match reply {
+        self.request(Request::Retry(retry.into())).unwrap().map(|reply| match reply {
             Told::Stored(job) => job,
             other => panic!("{other:?}"),
         })

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dunlin_protocol::api::Submitted;
+use dunlin_protocol::api::{Schedules, SetSchedule, Submit, Submitted};
 use dunlin_protocol::{JobId, TaskId, Value, limits};
 
 use super::call::{Arguments, Call, Part, Returned, Stage};
@@ -103,6 +103,26 @@ impl Target {
         client: &Client,
         arguments: Vec<impl Into<Arguments>>,
     ) -> Result<Submitted, Error> {
+        self.store_then(client, arguments, |job| client.submit(job)).await
+    }
+
+    /// Like [`submit`](Self::submit), but the calls become the job of this schedule.
+    pub async fn schedule(
+        &self,
+        client: &Client,
+        arguments: Vec<impl Into<Arguments>>,
+        schedule: SetSchedule,
+    ) -> Result<Schedules, Error> {
+        let set = |job: Submit| client.set_schedule(SetSchedule { job: job.into(), ..schedule });
+        self.store_then(client, arguments, set).await
+    }
+
+    async fn store_then<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        client: &Client,
+        arguments: Vec<impl Into<Arguments>>,
+        send: impl FnOnce(Submit) -> F,
+    ) -> Result<T, Error> {
         let objects = client.objects();
         let mut encoder = Encoder::new(objects);
         let payloads =
@@ -114,8 +134,6 @@ impl Target {
         named.sort_by_key(LocalObject::id);
         named.dedup_by_key(|object| object.id());
         let ids: Vec<_> = named.iter().map(LocalObject::id).collect();
-        objects
-            .store_then(&ids, |position| Ok(named[position].open()?), client.submit(submit))
-            .await
+        objects.store_then(&ids, |position| Ok(named[position].open()?), send(submit)).await
     }
 }

@@ -42,6 +42,8 @@ pub enum Delivery {
     /// It is reported as a reference at once. It is fetched before it is asked for only if that costs
     /// little, and no other call has taken it.
     Lazy,
+    /// Like `Lazy`, but it is not fetched unasked however little that costs.
+    OnDemand,
 }
 
 #[derive(Debug)]
@@ -71,6 +73,9 @@ pub(super) struct State {
     pub consumers: usize,
     /// The cluster keeps its value until this is cleared.
     pub is_unreleased: bool,
+    pub is_object: bool,
+    /// Other processes may ask for its value, which is therefore never released.
+    pub is_shared: bool,
     /// Roughly what its recipe keeps alive, in bytes, with those of the calls that it takes values from.
     pub lineage_cost: u64,
 }
@@ -117,6 +122,8 @@ impl Call {
             references: 0,
             consumers: 0,
             is_unreleased: false,
+            is_object: false,
+            is_shared: false,
             lineage_cost: 0,
         };
         Arc::new(Self { id, state: Mutex::new(state), changed: Notify::new() })

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use dunlin_protocol::api::{Explain, JobRef, TaskState};
@@ -34,6 +35,11 @@ impl Batcher {
         let lineage = Lineage::new(client, commands);
         tokio::spawn(dispatcher::run(inbox, Outbox::new(Arc::clone(&lineage), on_event)));
         Self { lineage }
+    }
+
+    /// Has it report what the calls that are stored from now on print.
+    pub fn echo(&self) {
+        self.lineage.echoes.store(true, Ordering::Relaxed);
     }
 
     /// Takes the call whether or not there is [room](Self::room).

@@ -1,11 +1,12 @@
 //! How a call moves from stage to stage, and is made again if its value or an input is lost.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use dunlin_protocol::ObjectId;
 use dunlin_protocol::api::{Copies, ErrorCode};
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 use tokio::time::sleep;
 
 use super::budget::MemoryBudget;
@@ -39,6 +40,9 @@ pub(super) struct Lineage {
     pub budget: MemoryBudget,
     pub keeper: Keeper,
     pub epoch: KnownEpoch,
+    /// Whether the caller wants what its calls print.
+    pub echoes: AtomicBool,
+    pub batch_stored: Notify,
     commands: mpsc::UnboundedSender<Command>,
 }
 
@@ -49,6 +53,8 @@ impl Lineage {
             budget: MemoryBudget::default(),
             keeper: Keeper::default(),
             epoch: KnownEpoch::default(),
+            echoes: AtomicBool::new(false),
+            batch_stored: Notify::new(),
             commands,
         })
     }
@@ -82,7 +88,8 @@ impl Lineage {
             }
         }
         state.stage = stage;
-        state.is_unreleased = is_object;
+        state.is_object = is_object;
+        state.is_unreleased = is_object && !state.is_shared;
         self.keeper.review(&mut state);
         call.changed.notify_waiters();
     }

@@ -9,6 +9,7 @@ use super::call::{Call, CallId, Delivery, Returned, Stage};
 use super::lineage::Lineage;
 use super::reference::Reference;
 use crate::collector::{Ended, Failure, Outcome};
+use crate::echo::Echoed;
 use crate::error::Error;
 
 /// A value up to this size is fetched at once, if no other call has taken it.
@@ -25,6 +26,9 @@ pub enum CallEvent {
     Large(Vec<(CallId, Reference)>),
     /// Some calls cannot start, for this reason.
     Waiting(String),
+    /// Calls of this kind have printed this. It comes before their outcomes, and only from a batcher
+    /// that [echoes](super::Batcher::echo).
+    Printed(String, Vec<Echoed>),
 }
 
 #[derive(Clone)]
@@ -50,6 +54,12 @@ impl Outbox {
 
     pub fn waiting(&self, reason: String) {
         (self.on_event)(CallEvent::Waiting(reason));
+    }
+
+    pub fn printed(&self, kind: &str, printed: Vec<Echoed>) {
+        if !printed.is_empty() {
+            (self.on_event)(CallEvent::Printed(kind.to_owned(), printed));
+        }
     }
 
     pub fn fail(&self, calls: impl IntoIterator<Item = Arc<Call>>, failure: &Failure) {
@@ -95,8 +105,10 @@ impl Outbox {
         self.lineage.end(call, stage, true);
 
         let mut state = call.state();
-        let is_cheap =
-            object.length() <= PREFETCH_BYTES && state.consumers == 0 && state.references > 1;
+        let is_cheap = object.length() <= PREFETCH_BYTES
+            && state.consumers == 0
+            && state.references > 1
+            && state.delivery != Delivery::OnDemand;
         let is_wanted_now =
             state.delivery == Delivery::Eager || is_cheap || state.lineage_cost > LINEAGE_COST_MAX;
         if mem::replace(&mut state.is_reported, true) {

@@ -39,6 +39,36 @@ impl Reference {
         state.task.filter(|_| matches!(state.stage, Stage::Stored))
     }
 
+    /// Waits until the call is stored, and has the cluster keep its value for as long as its job, so that
+    /// other processes can read it. Returns `None` if the value is only here by now.
+    pub async fn share(&self) -> Result<Option<TaskId>, Failure> {
+        loop {
+            let (changed, stored) =
+                (self.call.changed.notified(), self.lineage.batch_stored.notified());
+            {
+                let mut state = self.call.state();
+                if state.is_object && !state.is_unreleased && !state.is_shared {
+                    return Ok(None);
+                }
+                (state.is_shared, state.is_unreleased) = (true, false);
+                match (&state.stage, state.task) {
+                    (Stage::Unsent, _) => {}
+                    (Stage::Failed(failure), None) => return Err(failure.clone()),
+                    (_, task) => return Ok(task),
+                }
+            }
+            tokio::select! {
+                () = changed => {}
+                () = stored => {}
+            }
+        }
+    }
+
+    /// Has a long value left in the cluster until it is asked for.
+    pub fn fetch_on_demand(&self) {
+        self.call.state().delivery = Delivery::OnDemand;
+    }
+
     /// Has a long value fetched before the call is reported, unless it has been reported already.
     pub fn fetch_eagerly(&self) {
         self.call.state().delivery = Delivery::Eager;

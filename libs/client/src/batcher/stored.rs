@@ -1,6 +1,7 @@
 //! A batch that has been stored as one job, and is followed until each of its calls is settled.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -25,6 +26,7 @@ const WITHDRAW_AGAIN_AFTER: Duration = Duration::from_millis(100);
 /// Task `n` of the job is `calls[n]`, and the calls are in the order of their ids.
 pub(super) struct StoredBatch {
     job: JobRef,
+    kind: String,
     calls: Vec<Arc<Call>>,
     cancellations: mpsc::UnboundedReceiver<Cancellation>,
 }
@@ -32,10 +34,11 @@ pub(super) struct StoredBatch {
 impl StoredBatch {
     pub fn new(
         job: JobRef,
+        kind: String,
         calls: Vec<Arc<Call>>,
         cancellations: mpsc::UnboundedReceiver<Cancellation>,
     ) -> Self {
-        Self { job, calls, cancellations }
+        Self { job, kind, calls, cancellations }
     }
 
     /// Reports each call's outcome as it comes, and carries out cancellations meanwhile. Returns when
@@ -49,7 +52,7 @@ impl StoredBatch {
             Ok(())
         };
         let ending = tokio::select! {
-            ending = follower.report_outcomes() => ending,
+            ending = follower.report_outcomes(&self.kind) => ending,
             ending = cancelling => ending,
         };
         follower.settle_the_rest(ending);
@@ -74,10 +77,14 @@ impl Follower {
     }
 
     /// Returns when the job is over.
-    async fn report_outcomes(&self) -> Result<(), Error> {
+    async fn report_outcomes(&self, kind: &str) -> Result<(), Error> {
         let mut collector = self.client.collect(self.job);
+        if self.outbox.lineage.echoes.load(Ordering::Relaxed) {
+            collector = collector.echoing();
+        }
         let mut has_reported_waiting = false;
         while let Some(endings) = collector.next_endings().await? {
+            self.outbox.printed(kind, collector.take_printed());
             let endings = endings
                 .into_iter()
                 .filter_map(|(task, ended)| Some((self.take(task as usize)?, ended)));

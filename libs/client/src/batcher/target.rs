@@ -31,6 +31,10 @@ impl Target {
         Arc::new(Self { template, buffers, code: Mutex::default() })
     }
 
+    pub(super) fn kind(&self) -> String {
+        self.template.kind.as_ref().or(self.template.function.as_ref()).cloned().unwrap_or_default()
+    }
+
     pub(super) fn may_run_again(&self) -> bool {
         !self.template.at_most_once
     }

@@ -127,7 +127,13 @@ impl UnsentBatch {
                         state.task = Some(TaskId { job: job.0, ordinal });
                         state.stage = Stage::Stored;
                     }
-                    return Some(StoredBatch::new(job, self.calls, self.cancellations));
+                    outbox.lineage.batch_stored.notify_waiters();
+                    return Some(StoredBatch::new(
+                        job,
+                        self.target.kind(),
+                        self.calls,
+                        self.cancellations,
+                    ));
                 }
                 Err(error) if !error.is_full() => {
                     outbox.fail(self.calls, &error.into());

@@ -82,7 +82,8 @@ fn of_submitting(key: Option<String>, may_have_arrived: bool) -> String {
 }
 
 fn of_watching(job: JobRef) -> String {
-    let job = if job.0 == JobId::LAST { "last".into() } else { job.to_string() };
+    let job =
+        if job.0.is_alias() && job.0 != JobId::LAST { "NAME".into() } else { job.to_string() };
     format!(
         "This does not cancel the job, whose unfinished tasks may still run; when the cluster is \
          back, see `dunlin status {job}`"

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use dunlin_protocol::JobId;
 use dunlin_protocol::api::{Encoding, GetProducts, GetStatus, JobRef, Request};
 use dunlin_transport::{Bus, Credentials};
 use serde::de::DeserializeOwned;
@@ -97,9 +96,9 @@ impl Requester {
         Ok(encoding.decode_reply(&reply?)?)
     }
 
-    /// Replaces `last` with the id of the job that it means now.
+    /// Replaces `last` or a name with the id of the job that it means now.
     pub async fn resolve_last(&self, job: JobRef) -> Result<JobRef, Error> {
-        if job.0 == JobId::LAST { Ok(self.request(&GetStatus { job }).await?.job) } else { Ok(job) }
+        if job.0.is_alias() { Ok(self.request(&GetStatus { job }).await?.job) } else { Ok(job) }
     }
 
     /// An agent may list any job's products, but a call only those of a job whose status it may see.

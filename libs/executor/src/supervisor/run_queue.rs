@@ -257,7 +257,7 @@ impl<'a> RunQueue<'a> {
 }
 
 /// Never returns if there is no time.
-async fn sleep_until_some(time: Option<Instant>) {
+pub(super) async fn sleep_until_some(time: Option<Instant>) {
     match time {
         Some(time) => sleep_until(time).await,
         None => pending().await,

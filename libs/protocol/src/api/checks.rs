@@ -11,6 +11,31 @@ pub(super) fn check_name(field: &str, name: &str) -> Result<(), String> {
     Ok(())
 }
 
+/// Checks the name of a job or a schedule, which must not be mistaken for an id.
+pub(super) fn check_job_name(name: &str) -> Result<(), String> {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./:+@=".contains(c);
+    let is_id = name == "last" || !name.contains(char::is_alphabetic);
+    if is_id
+        || name.len() > limits::NAME_BYTES
+        || name.starts_with('-')
+        || !name.chars().all(is_plain)
+    {
+        return Err(format!(
+            "`{name:.80}` cannot be a name; use letters, digits and -_./:+@= with at least one letter, \
+             and not `last`"
+        ));
+    }
+    Ok(())
+}
+
+/// No process runs in less than this, so a smaller limit is a number of megabytes, as Slurm has it.
+pub(super) fn check_memory(field: &str, Size(bytes): Size) -> Result<u64, String> {
+    if (1..1 << 20).contains(&bytes) {
+        return Err(format!("`{field}` is {bytes} bytes; give a unit, as in {bytes}M"));
+    }
+    Ok(bytes)
+}
+
 /// Checks the name of a counted resource, or the key of a label.
 pub fn check_resource_name(name: &str) -> Result<&str, String> {
     let is_plain = |c: char| c.is_alphanumeric() || "-_./".contains(c);
@@ -72,7 +97,8 @@ pub(super) fn check_command(command: &Command) -> Result<(), String> {
         }
     }
     let names_and_values = variables().flat_map(|(name, value)| [name, value]);
-    if argv.iter().chain(names_and_values).chain(cwd).any(|text| text.contains('\0')) {
+    let paths = cwd.iter().chain(command.redirected_paths());
+    if argv.iter().chain(names_and_values).chain(paths).any(|text| text.contains('\0')) {
         return Err("the command contains a NUL character, which no program can receive".into());
     }
     Ok(())

@@ -6,11 +6,12 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::checks::check_job_name;
 use crate::JobId;
 use crate::units::TextOrNumber;
 
 /// A job's id. It is text in a reply, and text or a number in a request. In a request, `last` means
-/// the latest job.
+/// the latest job, and a name means the latest job that has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, JsonSchema)]
 #[schemars(with = "String")]
 pub struct JobRef(pub JobId);
@@ -19,9 +20,12 @@ impl FromStr for JobRef {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let id = if text == "last" { Ok(JobId::LAST.0) } else { text.parse() };
-        let id = id.map(|id| Self(JobId(id)));
-        id.map_err(|_| format!("`{text}` is not a job's id; `dunlin jobs` lists them"))
+        match text.parse() {
+            Ok(id) => Ok(Self(JobId(id))),
+            Err(_) if text == "last" => Ok(Self(JobId::LAST)),
+            Err(_) if check_job_name(text).is_ok() => Ok(Self(JobId::of_name(text))),
+            Err(_) => Err(format!("`{text}` is not a job's id or name; `dunlin jobs` lists them")),
+        }
     }
 }
 

@@ -94,6 +94,16 @@ pub struct GetJobs {
     pub newest: bool,
     /// List only the job with this key, even if it is a job of calls.
     pub key: Option<String>,
+    /// List only the jobs with this name, even if they are jobs of calls.
+    pub name: Option<String>,
+    /// List only the jobs in this state.
+    pub state: Option<TaskState>,
+    /// List only the jobs of this group.
+    pub group: Option<String>,
+    /// List only the jobs that were stored no longer ago than this.
+    pub since: Option<Span>,
+    /// List the jobs of calls to this function, which is matched as for `dunlin.calls.cancel`.
+    pub function: Option<String>,
 }
 
 /// One page of jobs.
@@ -108,6 +118,11 @@ pub struct Jobs {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub job: JobRef,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The time for which a schedule started the job, in RFC 3339 form.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scheduled: Option<String>,
     /// The state of the job as a whole. A job that is over is `cancelled` if the job itself was
     /// cancelled. Otherwise it is `failed` if a task failed or was lost, and otherwise `cancelled`
     /// if a task was cancelled.
@@ -185,7 +200,27 @@ pub struct Counts {
     pub lost: u32,
 }
 
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        use TaskState::*;
+        for state in [Pending, Running, Succeeded, Failed, Cancelled, Lost] {
+            *self.of(state) = self.of(state).saturating_add(*{ other }.of(state));
+        }
+    }
+}
+
 impl Counts {
+    pub fn of(&mut self, state: TaskState) -> &mut u32 {
+        match state {
+            TaskState::Pending => &mut self.pending,
+            TaskState::Running => &mut self.running,
+            TaskState::Succeeded => &mut self.succeeded,
+            TaskState::Failed => &mut self.failed,
+            TaskState::Cancelled => &mut self.cancelled,
+            TaskState::Lost => &mut self.lost,
+        }
+    }
+
     /// How many tasks have ended, in any way.
     pub fn over(&self) -> u32 {
         self.succeeded + self.failed + self.cancelled + self.lost

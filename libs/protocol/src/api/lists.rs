@@ -13,6 +13,8 @@ use super::JobRef;
 use super::checks::command_too_long;
 use crate::{Inputs, Value, limits};
 
+const FEW: usize = 64;
+
 /// Decodes a list that has at most `limit` items.
 struct AtMost<T> {
     limit: usize,
@@ -72,6 +74,13 @@ pub(super) fn in_graph<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 /// that limit bounds their number too.
 pub(super) fn words<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     deserializer.deserialize_seq(AtMost::new(limits::COMMAND_BYTES, command_too_long))
+}
+
+/// Decodes a list that has no reason to be long.
+pub(super) fn few<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
+    deserializer.deserialize_seq(AtMost::new(FEW, || format!("give at most {FEW}")))
 }
 
 pub(super) fn one_or_many<'de, D: Deserializer<'de>>(

@@ -7,6 +7,7 @@ mod data;
 mod deadlines;
 mod encoding;
 mod error;
+mod functions;
 mod groups;
 mod job_ref;
 mod jobs;
@@ -16,9 +17,11 @@ mod nodes;
 mod objects;
 mod options;
 mod output;
+mod pipes;
 mod pools;
 mod request;
 mod retry;
+mod schedules;
 mod submit;
 mod tasks;
 mod upload;
@@ -29,6 +32,7 @@ pub use data::{Binary, Data, Json};
 pub use deadlines::{DeadlineView, Prospect};
 pub use encoding::Encoding;
 pub use error::{ApiError, ErrorCode};
+pub use functions::{Calls, CancelCalls, FunctionView, GetCalls};
 pub use groups::{GetGroups, GroupView, Groups, SetGroup};
 pub use job_ref::JobRef;
 pub use jobs::{
@@ -49,13 +53,19 @@ pub use options::{
     OptionSpec, OptionValue, Shape, ValueKind, parse_label, parse_name, parse_resource,
 };
 pub use output::{Cursor, GetOutput, OutputPage};
+pub use pipes::{Packet, Pull, Pulled, Push, Pushed};
 pub use pools::{GetPools, PoolView, Pools, RemovePool, SetPool};
 pub use request::{Done, Request, SUBJECTS, Visitor, visit_requests};
 pub use retry::Retry;
-pub use submit::{Attachment, GraphTask, NamedFile, NamedFiles, Submit, WantedPath, headings};
+pub use schedules::{
+    GetSchedules, Overlap, RemoveSchedule, ScheduleSpec, ScheduleView, Schedules, SetSchedule,
+};
+pub use submit::{
+    Attachment, GraphTask, NamedFile, NamedFiles, SHELL, Submit, WantedPath, headings,
+};
 pub use tasks::{
-    Collect, Collected, ExitView, Explain, Failed, GetResults, Results, StepView, TaskState,
-    TaskView,
+    Collect, Collected, EarlierFailure, ExitView, Explain, Failed, GetResults, Printed, Results,
+    StepView, TaskState, TaskView,
 };
 pub use upload::Upload;
 pub use watching::{Activity, Flow, GetActivity, GetSetup, Second, Server, Setup};

@@ -11,8 +11,8 @@ use std::str::FromStr;
 
 use super::JobRef;
 use super::checks::check_resource_name;
-use crate::units::{Size, Span};
-use crate::{Policy, Sensitivity, limits};
+use crate::units::{Delay, Rate, Size, Span, Swept};
+use crate::{Policy, RetryCause, Sensitivity, limits};
 
 /// Declares a request, and gives it a method `options` that describes its marked fields.
 ///
@@ -95,10 +95,13 @@ pub enum ValueKind {
     Count,
     Integer,
     Number,
+    NumberOrText,
     Duration,
+    DurationOrDate,
     Size,
     Text,
     Job,
+    RetryCause,
 }
 
 /// A type of single value that an option may hold. Implement it beside a new type, such as an
@@ -154,7 +157,12 @@ option_values! {
     f32 => Number,
     f64 => Number,
     Span => Duration,
+    Delay => DurationOrDate,
     Size => Size,
+    Swept<Size> => Size,
+    Swept<f64> => NumberOrText,
+    Rate => NumberOrText,
+    RetryCause => RetryCause,
     String => Text,
     Policy => Text,
     Sensitivity => Text,

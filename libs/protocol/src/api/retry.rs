@@ -1,22 +1,25 @@
 //! The request that runs a job's unsuccessful tasks again.
 
+use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::checks::{check_cpus, check_name};
+use super::checks::{check_command, check_cpus, check_memory, check_name};
 use super::lists::one_or_many;
-use super::{ApiError, ErrorCode, Form, JobRef};
+use super::submit::{check_files, sent_files};
+use super::{ApiError, Attachment, ErrorCode, Form, JobRef};
 use crate::units::{Size, Span};
 use crate::{
-    Body, Deadline, Dependency, GPUS, InputFiles, JobId, JobOptions, JobSpec, Resources, Template,
-    Value, Vertex,
+    Body, Deadline, Dependency, GPUS, InputFiles, JobId, JobOptions, JobSpec, Resources, SentFile,
+    TaskId, Template, Value, Vertex, limits,
 };
 
 /// Stores a new job of the tasks that have not succeeded, either in a job or in any retry of it.
-/// The tasks keep their indices, and every option that is not given here. If a graph's tasks differ
+/// The tasks keep their indices, and every option that is not given here. If the tasks differ
 /// in a resource or in their timeout, a value given here can only raise a task's own.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -38,30 +41,67 @@ pub struct Retry {
     pub after: Vec<JobRef>,
     /// Sending the request again with the same key gives the same job, not a new one.
     pub key: Option<String>,
+    /// Run only the tasks with these indices, and in a graph any unsuccessful tasks that are linked to
+    /// them. The changes here then do not pass to later retries.
+    #[serde(default)]
+    pub tasks: Vec<u64>,
+    /// Variables to add or replace.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    /// Files to add or replace. This and the next two fields are as for `dunlin.submit`.
+    #[serde(default)]
+    pub send: BTreeMap<String, Attachment>,
+    #[serde(default)]
+    pub send_modes: BTreeMap<String, u32>,
+    #[serde(default)]
+    pub send_times: BTreeMap<String, u64>,
 }
 
 impl Retry {
+    /// A retry that changes nothing.
+    pub fn of(job: JobRef) -> Self {
+        Self {
+            job,
+            cpus: None,
+            memory: None,
+            gpus: None,
+            timeout: None,
+            deadline: None,
+            after: Vec::new(),
+            key: None,
+            tasks: Vec::new(),
+            env: BTreeMap::new(),
+            send: BTreeMap::new(),
+            send_modes: BTreeMap::new(),
+            send_times: BTreeMap::new(),
+        }
+    }
+
     /// Makes the new job from the `old` one. `ordinals` are those of the tasks to run again, in
-    /// order.
+    /// order. `latest_run` says where any other task last ran.
     pub fn into_spec(
-        self,
+        mut self,
         old: &JobSpec,
         ordinals: impl Iterator<Item = u32> + Clone,
+        latest_run: impl Fn(u32) -> TaskId,
     ) -> Result<JobSpec, ApiError> {
         self.check().map_err(ApiError::invalid)?;
         let deadline = self.new_deadline(old.options.deadline).map_err(ApiError::invalid)?;
-        let inputs = old.inputs.select(ordinals.clone());
+        let mut new = old.select(ordinals.clone());
         let is_inline = |value: &Value| matches!(value, Value::Inline(_));
-        if Form::of(old) == Form::Code || !inputs.listed().iter().all(is_inline) {
+        if Form::of(old) == Form::Code || !new.inputs.listed().iter().all(is_inline) {
             return Err(ErrorCode::Conflict.because(format!(
                 "job {} consists of calls whose arguments are no longer kept; submit them again",
                 self.job
             )));
         }
 
-        // The tasks of a job that is not a graph all have one template, so the first stands for all.
+        let (send, modes) = (mem::take(&mut self.send), mem::take(&mut self.send_modes));
+        let files = sent_files(send, modes, &self.send_times).map_err(ApiError::invalid)?;
         let templates = ordinals.clone().map(|ordinal| &**old.template_of(ordinal));
-        let changes = self.limit_changes(templates.take(old.graph.len().max(1)));
+        let distinct = if old.has_own_needs() { usize::MAX } else { 1 };
+        let changes = self.limit_changes(templates.take(distinct));
+        let inputs = &new.inputs;
         let new_ordinal = |ordinal: &u32| inputs.ordinal_of(old.inputs.index(*ordinal));
         let changed = |old: &Template| {
             let mut new = old.clone();
@@ -71,7 +111,7 @@ impl Retry {
                     if task.job == JobId::OWN {
                         match new_ordinal(&task.ordinal) {
                             Some(ordinal) => task.ordinal = ordinal,
-                            None => task.job = self.job.0,
+                            None => *task = latest_run(task.ordinal),
                         }
                     }
                 }
@@ -79,36 +119,68 @@ impl Retry {
             for change in &changes {
                 change.apply(&mut new);
             }
-            Arc::new(new)
+            self.add_to(&mut new.body, &files).map_err(ApiError::invalid)?;
+            Ok::<_, ApiError>(Arc::new(new))
         };
-        let own_files = ordinals.clone().map_while(|ordinal| old.own_files.get(ordinal as usize));
-        let vertices = ordinals.map_while(|ordinal| old.graph.get(ordinal as usize));
-        let graph = vertices.map(|vertex| Vertex {
-            template: changed(&vertex.template),
-            kind: vertex.kind.clone(),
-            estimate: vertex.estimate,
+        for vertex in ordinals.map_while(|ordinal| old.graph.get(ordinal as usize)) {
+            new.graph.push(Vertex {
+                template: changed(&vertex.template)?,
+                kind: vertex.kind.clone(),
+                estimate: vertex.estimate,
+                delay: Duration::ZERO,
+                needed_by: vertex.needed_by.iter().filter_map(new_ordinal).collect(),
+            });
+        }
+        let of_sizes = new.sizes.iter_mut().flat_map(|sizes| &mut sizes.templates);
+        for template in of_sizes.chain([&mut new.template]) {
+            *template = changed(template)?;
+        }
+        new.own_files.iter_mut().for_each(|own| drop_replaced(own, &files));
+        let after = self.after.iter().map(|job| Dependency { job: job.0, must_succeed: true });
+        let options = JobOptions {
+            deadline,
             delay: Duration::ZERO,
-            needed_by: vertex.needed_by.iter().filter_map(new_ordinal).collect(),
-        });
+            not_before: None,
+            is_partial_retry: !self.tasks.is_empty(),
+            ..new.options
+        };
         Ok(JobSpec {
-            graph: graph.collect(),
-            own_files: own_files.cloned().collect(),
-            template: changed(&old.template),
-            inputs,
-            after: self
-                .after
-                .iter()
-                .map(|job| Dependency { job: job.0, must_succeed: true })
-                .collect(),
+            after: after.collect(),
             key: self.key,
             retry_of: Some(self.job.0),
-            options: JobOptions { deadline, delay: Duration::ZERO, ..old.options.clone() },
+            options,
+            ..new
         })
+    }
+
+    /// Gives a task the new variables and files.
+    fn add_to(&self, body: &mut Body, files: &[SentFile]) -> Result<(), String> {
+        if self.env.is_empty() && files.is_empty() {
+            return Ok(());
+        }
+        let Body::Command(command) = body else {
+            return Err("calls have their pool's variables, and are sent no files".into());
+        };
+        if command.cwd.is_some() && !files.is_empty() {
+            return Err(
+                "the job runs in a folder of yours, and not in a scratch folder; change the \
+                        files there, and leave `send` out"
+                    .into(),
+            );
+        }
+        command.env.extend(self.env.clone());
+        drop_replaced(&mut command.send, files);
+        command.send.extend_from_slice(files);
+        check_files(command).and_then(|()| check_command(command))
     }
 
     fn check(&self) -> Result<(), String> {
         if let Some(cpus) = self.cpus {
             check_cpus("cpus", cpus)?;
+        }
+        self.memory.map(|size| check_memory("memory", size)).transpose()?;
+        if self.tasks.len() > limits::NAMED_TASKS {
+            return Err(format!("a retry may name at most {} tasks", limits::NAMED_TASKS));
         }
         if let Some(key) = &self.key {
             check_name("key", key)?;
@@ -149,6 +221,10 @@ impl Retry {
         }
         changes
     }
+}
+
+fn drop_replaced(old: &mut Vec<SentFile>, new: &[SentFile]) {
+    old.retain(|file| new.iter().all(|other| other.path != file.path));
 }
 
 /// A limit on each task that a retry can change. For memory and the timeout, zero means no limit.

@@ -76,6 +76,21 @@ pub struct TaskView {
     /// The decisions that placed the task. Repeated decisions are merged, and only the first one
     /// and the last 15 are kept.
     pub path: Vec<StepView>,
+    /// In a reply to `dunlin.explain`: the task's earlier failures, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<EarlierFailure>,
+}
+
+/// A run that failed, after which its task was run again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct EarlierFailure {
+    /// The job, or the retry of it, in which the task ran.
+    pub job: JobRef,
+    pub attempt: u32,
+    pub node: String,
+    pub reason: String,
+    /// The last KiB of its standard error.
+    pub stderr_tail: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -194,11 +209,27 @@ pub struct Collected {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub objects: Vec<(u32, ObjectId)>,
     pub failures: Vec<Failed>,
+    /// Those of these calls that printed something, and the running calls that have begun to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub printed: Vec<Printed>,
     /// What to pass as `from` in the next request. It is null once the job is over and every result
     /// has been sent. Any task that no reply has named by then was cancelled.
     pub next: Option<usize>,
     /// Why the job's tasks cannot start, if they cannot.
     pub reason: Option<String>,
+}
+
+/// What a call has printed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Printed {
+    pub index: u64,
+    /// All of its standard output. It is null if that is long or the call is still running, and must
+    /// then be read through `dunlin.output`.
+    pub stdout: Option<Binary>,
+    /// The same for its standard error, but without any error that it ended with.
+    pub stderr: Option<Binary>,
+    /// How long that part of its standard error is. It is null while the call is running.
+    pub stderr_bytes: Option<u64>,
 }
 
 /// A task that failed.

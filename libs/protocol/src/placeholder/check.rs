@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::programs::{self, Role};
-use super::{Braces, LEFT_BRACE, is_word};
+use super::{Braces, LEFT_BRACE, Modifier, is_word};
 
 /// Each of these can stand alone in braces in awk, so it is not taken for a misspelt column.
 const AWK_STATEMENTS: [&str; 5] = ["print", "next", "nextfile", "exit", "getline"];
@@ -61,7 +61,7 @@ impl Placeholders {
             (Self::Columns(columns), _) if columns.contains_key(name) => Some(columns[name]),
             (Self::Lines { are_numbers }, "line") => Some(*are_numbers),
             (_, "index") => Some(true),
-            _ => None,
+            _ => self.are_numbers(Modifier::split(name).filter(|(it, _)| !it.contains(':'))?.0),
         }
     }
 
@@ -77,16 +77,19 @@ impl Placeholders {
     /// another language's syntax.
     fn mistake(&self, braces: Braces, role: Role) -> Option<String> {
         let name = braces.name;
+        let unmodified = Modifier::split(name).map_or(name, |(name, _)| name);
         let fault = if AWK_STATEMENTS.contains(&name.trim()) || has_foreign_prefix(braces) {
             return None;
         } else if let Some(known) = self.meant_by(name, role) {
-            format!("`{{{name}}}` is not a placeholder; did you mean `{{{known}}}`?")
-        } else if name == "line" && matches!(self, Self::Indices) && role != Role::Program {
+            let modifiers = " After a colon there may be name, stem, dir, or a width such as 03.";
+            let hint = if name.contains(':') { modifiers } else { "" };
+            format!("`{{{name}}}` is not a placeholder; did you mean `{{{known}}}`?{hint}")
+        } else if unmodified == "line" && matches!(self, Self::Indices) && role != Role::Program {
             "`{line}` needs --each-line; an array has only `{index}`.".to_owned()
-        } else if self.could_name_a_column(name)
+        } else if self.could_name_a_column(unmodified)
             && (role != Role::Program || is_unused_text(braces))
         {
-            self.no_such_column(name)
+            self.no_such_column(unmodified)
         } else if role == Role::Argument && is_from_parallel(braces) {
             self.not_from_parallel(name)
         } else {
@@ -99,7 +102,7 @@ impl Placeholders {
         Some(format!("{fault} To pass the braces as text, write `{escaped}`"))
     }
 
-    /// Finds the placeholder that `name` misspells, or adds a format to, as `{index:03}` does.
+    /// Finds the placeholder that `name` misspells, or adds an unknown format to, as `{index:>3}` does.
     fn meant_by(&self, name: &str, role: Role) -> Option<&str> {
         let (stem, suffix) = name
             .split_at(name.find([':', '.', '%', '/', '!', '+', '*', '[']).unwrap_or(name.len()));
@@ -142,9 +145,10 @@ impl Placeholders {
             _ => self.names().next().unwrap_or("index"),
         };
         let remedy = match name {
-            "." => format!("use `{{{own}}}` and a shell: sh -c 'cmd \"${{1%.*}}\"' sh {{{own}}}"),
-            "/" => format!("use `{{{own}}}` and a shell: sh -c 'cmd \"${{1##*/}}\"' sh {{{own}}}"),
-            "//" => format!("use `{{{own}}}` and a shell: sh -c 'cmd \"${{1%/*}}\"' sh {{{own}}}"),
+            "." => format!("write `{{{own}:dir}}/{{{own}:stem}}`"),
+            "/" => format!("write `{{{own}:name}}`"),
+            "/." => format!("write `{{{own}:stem}}`"),
+            "//" => format!("write `{{{own}:dir}}`"),
             _ => format!("name the value, as in `{{{own}}}`"),
         };
         format!("`{{{name}}}` is a placeholder of parallel or xargs, but not of Dunlin; {remedy}.")

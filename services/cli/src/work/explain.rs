@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use dunlin_client::Client;
-use dunlin_protocol::api::{Explain, JobRef, StepView, TaskView};
+use dunlin_protocol::api::{EarlierFailure, Explain, JobRef, StepView, TaskView};
 use dunlin_protocol::units::Size;
 
 use super::status::state_as_verb;
@@ -29,6 +29,10 @@ pub async fn explain(
     lines.extend(task.path.iter().map(describe_step));
     if let Some(tail) = &task.stderr_tail {
         lines.extend(tail.lines().map(|line| format!("  stderr: {line}")));
+    }
+    for EarlierFailure { job, attempt, node, reason, stderr_tail } in &task.earlier {
+        lines.push(format!("earlier, in attempt {attempt} of job {job}, on {node}: {reason}"));
+        lines.extend(stderr_tail.lines().map(|line| format!("  stderr: {line}")));
     }
     let lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
     Ok(print.show(&task, lines.join("\n"))?)

@@ -1,7 +1,7 @@
 //! Reads a job from a TOML file.
 //!
 //! The file's keys are the fields of [`Submit`], so a new option needs no code here. The exceptions
-//! are `each_line`, `each_row`, `each_json` and `send`, which may name files as their flags do.
+//! are `each_line`, `commands`, `each_row`, `each_json` and `send`, which may name files as their flags do.
 
 use std::mem;
 use std::path::{Path, PathBuf};

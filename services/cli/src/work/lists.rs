@@ -1,25 +1,79 @@
 //! `dunlin jobs` and `dunlin tasks`.
 
+use std::io;
+
 use anyhow::Result;
 use dunlin_client::Client;
-use dunlin_protocol::api::{GetJobs, GetResults, JobRef, Status, TaskState, TaskView};
-use dunlin_protocol::units::Size;
+use dunlin_protocol::api::{
+    Calls, FunctionView, GetCalls, GetJobs, GetResults, JobRef, Status, TaskState, TaskView,
+};
+use dunlin_protocol::units::{Size, Span};
 
+use crate::failure::Failure;
 use crate::print::{Printer, or_dash};
 
-const JOB_COLUMNS: &[&str] = &["job", "state", "done", "failed", "submitted", "command"];
+const JOB_COLUMNS: &[&str] = &["job", "state", "done", "failed", "submitted", "name", "command"];
+const FUNCTION_COLUMNS: &[&str] =
+    &["function", "pending", "running", "succeeded", "failed", "cancelled"];
 const TASK_COLUMNS: &[&str] = &[
     "index", "state", "node", "attempts", "exit", "wait_ms", "run_ms", "cpu_ms", "memory", "input",
     "reason",
 ];
 
-pub async fn jobs(key: Option<String>, client: &Client, print: Printer) -> Result<()> {
+#[derive(Debug, clap::Args)]
+pub struct JobsOptions {
+    /// List only the jobs in this state: pending, running, succeeded, failed or cancelled
+    #[arg(long)]
+    state: Option<TaskState>,
+    /// List only the jobs with this name
+    #[arg(long)]
+    name: Option<String>,
+    /// List only the jobs of this group
+    #[arg(long)]
+    group: Option<String>,
+    /// List only the jobs that were submitted within this time, such as 2h
+    #[arg(long, value_name = "DURATION")]
+    since: Option<Span>,
+    /// List only the job that was submitted with this key
+    #[arg(long, conflicts_with_all = ["state", "name", "group", "since", "calls"])]
+    key: Option<String>,
+    /// Count the calls of each function, or list the jobs that hold the calls of this one
+    #[arg(long, value_name = "FUNCTION")]
+    calls: Option<Option<String>>,
+}
+
+pub async fn jobs(options: JobsOptions, client: &Client, print: Printer) -> Result<()> {
+    let JobsOptions { state, name, group, since, key, calls } = options;
+    if calls == Some(None) {
+        if state.is_some() || name.is_some() || group.is_some() || since.is_some() {
+            return Err(Failure::Usage(
+                "to filter calls, name their function after --calls".into(),
+            )
+            .into());
+        }
+        return Ok(show_functions(&client.request(&GetCalls {}).await?, print)?);
+    }
     let mut table = print.table(JOB_COLUMNS);
-    let mut pager = client.pager(GetJobs { key, ..GetJobs::default() });
+    let function = calls.flatten();
+    let mut pager =
+        client.pager(GetJobs { key, state, name, group, since, function, ..GetJobs::default() });
     while let Some(page) = pager.next().await? {
         table.page(&page.jobs, job_cells)?;
     }
     Ok(())
+}
+
+pub fn show_functions(calls: &Calls, print: Printer) -> io::Result<()> {
+    print.table(FUNCTION_COLUMNS).page(&calls.functions, |FunctionView { function, counts }| {
+        let counts = [
+            counts.pending,
+            counts.running,
+            counts.succeeded,
+            counts.failed + counts.lost,
+            counts.cancelled,
+        ];
+        [function.clone()].into_iter().chain(counts.map(|count| count.to_string())).collect()
+    })
 }
 
 pub async fn tasks(
@@ -37,13 +91,14 @@ pub async fn tasks(
     Ok(())
 }
 
-fn job_cells(Status { job, state, counts, submitted, command, .. }: &Status) -> Vec<String> {
+fn job_cells(Status { job, state, counts, submitted, name, command, .. }: &Status) -> Vec<String> {
     vec![
         job.to_string(),
         state.to_string(),
         format!("{}/{}", counts.succeeded + counts.failed, counts.total()),
         counts.failed.to_string(),
         submitted.clone(),
+        or_dash(name.as_ref()),
         command.clone(),
     ]
 }

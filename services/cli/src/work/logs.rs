@@ -1,19 +1,22 @@
 //! `dunlin logs`.
 
-use std::io::{self, BufWriter, Stdout, Write};
+use std::collections::BTreeSet;
+use std::io;
 use std::time::Duration;
 
 use anyhow::Result;
 use dunlin_client::Client;
 use dunlin_protocol::Stream;
-use dunlin_protocol::api::{Cursor, Data, GetOutput, GetResults, JobRef, TaskState, TaskView};
-use dunlin_protocol::units::Size;
+use dunlin_protocol::api::{
+    Collect, Collected, Cursor, Data, GetOutput, GetResults, JobRef, TaskState, TaskView,
+};
+use dunlin_protocol::units::{Size, Span};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde_json::json;
 
+use super::log_writer::LogWriter;
 use super::options::parse_index;
 use super::status::JOB_HELP;
-use crate::print::{self, Printer};
+use crate::print::Printer;
 
 /// How often a running task is asked for more output.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -21,6 +24,10 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const READ_AHEAD_TASKS: usize = 8;
 /// Longer output is not read ahead, but printed a page at a time.
 const READ_AHEAD_BYTES_MAX: u64 = 4 << 20;
+/// How long one request waits for tasks to end. It is less than a client waits for any reply.
+const NEWS_WAIT: Duration = Duration::from_millis(500);
+/// To read the tasks that have just ended, at most this many times as many are asked for.
+const SPARSENESS_MAX: u64 = 4;
 
 #[derive(Debug, clap::Args)]
 pub struct LogsOptions {
@@ -35,13 +42,23 @@ pub struct LogsOptions {
     /// Keep printing output as it is written, until every task is over
     #[arg(long)]
     follow: bool,
+    /// Print each task's output as soon as the task is over, until every task is
+    #[arg(long, conflicts_with = "task")]
+    unordered: bool,
+    /// Like --follow, and begin each line with its task's input, or its index, and a tab
+    #[arg(long)]
+    tag: bool,
 }
 
 pub async fn logs(options: LogsOptions, client: &Client, print: Printer) -> Result<()> {
-    let LogsOptions { job, task: only_task, stderr, follow } = options;
+    let LogsOptions { job, task: only_task, stderr, follow, unordered, tag } = options;
+    let follow = follow || tag;
     let job = client.resolve_last(job).await?;
     let stream = if stderr { Stream::Stderr } else { Stream::Stdout };
-    let mut out = LogWriter { stream, json: print.json, out: BufWriter::new(io::stdout()) };
+    let mut out = LogWriter::new(stream, print.json, tag);
+    if unordered {
+        return as_tasks_end(job, stream, client, out).await;
+    }
     let pages_from = |from| {
         let limit = only_task.map(|_| 1);
         client.pages(GetResults { job, from, limit, state: None, output: Some(vec![stream]) })
@@ -55,16 +72,16 @@ pub async fn logs(options: LogsOptions, client: &Client, print: Printer) -> Resu
                 .buffered(READ_AHEAD_TASKS);
         for (position, task) in page.iter().enumerate() {
             if let Some(whole) = in_page(task, stream) {
-                out.write(task.index, whole)?;
+                out.write(task, whole)?;
                 continue;
             }
             match read_ahead.try_next().await?.flatten() {
-                Some(whole) => out.write(task.index, &whole)?,
+                Some(whole) => out.write(task, &whole)?,
                 // Tasks that have not run have no output to ask for.
                 None if task.state == TaskState::Pending && !follow && only_task.is_none() => {}
                 None if task.state == TaskState::Cancelled && task.exit.node.is_none() => {}
                 None => {
-                    let emit = |data: &Data| out.write(task.index, data).and_then(|()| out.flush());
+                    let emit = |data: &Data| out.write(task, data).and_then(|()| out.flush());
                     copy(client, job, task.index, stream, follow, emit).await?;
                 }
             }
@@ -82,29 +99,44 @@ pub async fn logs(options: LogsOptions, client: &Client, print: Printer) -> Resu
             break;
         }
     }
-    Ok(out.flush()?)
+    Ok(out.finish()?)
 }
 
-/// Writes tasks' output as its exact bytes, or as JSON lines.
-struct LogWriter {
+async fn as_tasks_end(
+    job: JobRef,
     stream: Stream,
-    json: bool,
-    out: BufWriter<Stdout>,
-}
-
-impl LogWriter {
-    fn write(&mut self, task: u64, data: &Data) -> io::Result<()> {
-        if self.json && !data.0.is_empty() {
-            let line = print::json(&json!({ "index": task, self.stream.name(): data }))?;
-            writeln!(self.out, "{line}")
-        } else {
-            self.out.write_all(&data.0)
+    client: &Client,
+    mut out: LogWriter,
+) -> Result<()> {
+    let mut news = client.pager(Collect { job, from: 0, timeout: Some(Span(NEWS_WAIT)) });
+    while let Some(Collected { values, failures, .. }) = news.next().await? {
+        let indices =
+            values.iter().map(|(index, ..)| *index).chain(failures.iter().map(|it| it.index));
+        let mut ended = BTreeSet::from_iter(indices);
+        while let (Some(&first), Some(&last)) = (ended.first(), ended.last()) {
+            let limit = Some((last - first).min(ended.len() as u64 * SPARSENESS_MAX) as u32 + 1);
+            let request = GetResults {
+                job,
+                from: Some(first),
+                limit,
+                state: None,
+                output: Some(vec![stream]),
+            };
+            for task in
+                client.request(&request).await?.tasks.iter().filter(|it| ended.remove(&it.index))
+            {
+                match in_page(task, stream) {
+                    Some(whole) => out.write(task, whole)?,
+                    None => {
+                        copy(client, job, task.index, stream, false, |data| out.write(task, data))
+                            .await?
+                    }
+                }
+            }
         }
+        out.flush()?;
     }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.out.flush()
-    }
+    Ok(out.finish()?)
 }
 
 /// The whole stream of a task, if it came with the task.

@@ -1,6 +1,6 @@
 //! `dunlin run`.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -19,7 +19,7 @@ use super::options::TaskOptions;
 use super::sweeps::SweepOptions;
 use super::wait::{PendingReasonTracker, REFRESH};
 use super::{logs, transfers};
-use crate::failure::FAILED;
+use crate::failure::{FAILED, Failure};
 use crate::print::{Printer, printable};
 use crate::settings::GlobalOptions;
 use crate::signals::{self, SIGNALLED};
@@ -33,6 +33,17 @@ const NOT_STARTED: u8 = 127;
 
 pub async fn run(options: TaskOptions, global: &GlobalOptions, print: Printer) -> Result<ExitCode> {
     let mut request = options.apply(JobFile::default(), ".".as_ref(), SweepOptions::default())?;
+    if request.array.is_some() || request.resume.is_some() {
+        return Err(Failure::Usage(
+            "`run` runs one task; use `dunlin submit --wait` for a sweep".into(),
+        )
+        .into());
+    }
+    if request.stdin.is_none() && is_input_waiting() {
+        eprintln!(
+            "dunlin: the task will not get what is on standard input; add --stdin to send it"
+        );
+    }
     request.key.get_or_insert_with(dunlin_client::new_key);
     let client = global.client().await?;
     let uploads = transfers::prepare(&mut request, &client).await?;
@@ -55,6 +66,11 @@ pub async fn run(options: TaskOptions, global: &GlobalOptions, print: Printer) -
         exit_code = conclude(status, &client, print) => exit_code,
         exit_code = stop => Ok(exit_code),
     }
+}
+
+fn is_input_waiting() -> bool {
+    !io::stdin().is_terminal()
+        && rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|bytes| bytes > 0)
 }
 
 /// The job's id may not be known yet, so this finds it by sending the request and its key again.

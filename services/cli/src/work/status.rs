@@ -1,16 +1,16 @@
-//! `dunlin status` and `dunlin cancel`, and how a job's state is put in words.
+//! `dunlin status`, and how a job's state is put in words.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use dunlin_client::Client;
-use dunlin_protocol::api::{Cancel, Counts, GetStatus, JobRef, JobUsage, Status, TaskState};
+use dunlin_protocol::api::{Counts, GetStatus, JobRef, JobUsage, Status, TaskState};
 use dunlin_protocol::units::{Size, Span};
 
 use crate::print::{Printer, printable};
 
 /// The help for an argument that names a job.
-pub const JOB_HELP: &str = "The job's id, or `last` for the latest job";
+pub const JOB_HELP: &str = "The job's id or name, or `last` for the latest job";
 
 pub async fn status(job: JobRef, client: &Client, print: Printer) -> Result<()> {
     let status = client.request(&GetStatus { job }).await?;
@@ -34,11 +34,6 @@ pub async fn status(job: JobRef, client: &Client, print: Printer) -> Result<()> 
         lines.push(format!("these counts include its retries: {}", retries.join(", ")));
     }
     Ok(print.show(&status, lines.join("\n"))?)
-}
-
-pub async fn cancel(job: JobRef, task: Option<u64>, client: &Client, print: Printer) -> Result<()> {
-    let status = client.request(&Cancel { job: client.resolve_last(job).await?, task }).await?;
-    Ok(print.show(&status, summarise(&status))?)
 }
 
 /// One line, such as `job 7 is running: 10 pending, 4 running, 86 succeeded`.

@@ -5,15 +5,16 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use dunlin_client::Client;
-use dunlin_protocol::api::{Attachment, Data, GetStatus, JobRef, Retry, Submit, Submitted};
-use dunlin_protocol::units::Span;
+use dunlin_protocol::api::{Attachment, Data, GetStatus, JobRef, Retry, SHELL, Submit, Submitted};
+use dunlin_protocol::units::{Span, Swept};
 use dunlin_protocol::{Body, Command, JobSpec, placeholder};
 use serde_json::json;
 
 use super::job_file::JobFile;
-use super::options::{Flags, Retryable, TaskOptions};
+use super::options::{Flags, Retryable, TaskOptions, parse_index, parse_variable};
 use super::sweeps::SweepOptions;
 use super::{transfers, wait};
+use crate::failure::Failure;
 use crate::print::{Printer, printable};
 use crate::settings::GlobalOptions;
 
@@ -35,6 +36,13 @@ pub struct SubmitOptions {
     /// Show the first tasks, and submit nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    pub job: JobFlags,
+}
+
+/// All that describes a job.
+#[derive(Debug, clap::Args)]
+pub struct JobFlags {
     /// Read a job or a graph of tasks from this TOML file; options given here override the file's
     #[arg(long, value_name = "FILE")]
     pub file: Option<PathBuf>,
@@ -46,7 +54,7 @@ pub struct SubmitOptions {
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-In a graph whose tasks differ in what they need, --cpus, --memory, --gpus and --timeout only raise a
+In a job whose tasks differ in what they need, --cpus, --memory, --gpus and --timeout only raise a
 task's own value.
 
 Example:
@@ -63,8 +71,33 @@ pub struct RetryOptions {
     /// Wait for this job to succeed [default: the jobs that the old one was still waiting for]
     #[arg(long, value_name = "JOB", value_delimiter = ',')]
     after: Vec<JobRef>,
+    /// Run only the tasks with these indices, which are separated by commas
+    #[arg(long, value_name = "INDEX", value_delimiter = ',', value_parser = parse_index)]
+    task: Vec<u64>,
+    /// Set a variable, or with NAME alone copy yours
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = parse_variable)]
+    env: Vec<(String, String)>,
+    /// Send this file or folder too, in place of any that the job sent under its name
+    #[arg(long, value_name = "PATH")]
+    send: Vec<PathBuf>,
     #[command(flatten)]
     needs: Flags<Retryable>,
+}
+
+impl JobFlags {
+    /// `amend` may change what the job file says, before the flags do.
+    pub fn into_request(self, amend: impl FnOnce(&mut Submit)) -> Result<Submit> {
+        let folder = match self.file.as_deref().and_then(Path::parent) {
+            Some(folder) if folder != Path::new("") => folder,
+            _ => Path::new("."),
+        };
+        let mut file = match &self.file {
+            Some(path) => JobFile::read(path, folder)?,
+            None => JobFile::default(),
+        };
+        amend(&mut file.request);
+        self.task.apply(file, folder, self.sweep)
+    }
 }
 
 pub async fn submit(
@@ -72,30 +105,43 @@ pub async fn submit(
     global: &GlobalOptions,
     print: Printer,
 ) -> Result<ExitCode> {
-    let folder = match options.file.as_deref().and_then(Path::parent) {
-        Some(folder) if folder != Path::new("") => folder,
-        _ => Path::new("."),
-    };
-    let file = match &options.file {
-        Some(path) => JobFile::read(path, folder)?,
-        None => JobFile::default(),
-    };
-    let mut request = options.task.apply(file, folder, options.sweep)?;
+    let mut request = options.job.into_request(|_| ())?;
     if options.dry_run {
         return preview(request, print).map(|()| ExitCode::SUCCESS);
     }
     let client = global.client().await?;
+    // A name that no job has yet is left for the controller to judge.
+    if let Some(old) = &mut request.resume {
+        *old = client.resolve_last(*old).await.unwrap_or(*old);
+    }
+    let resumed = request.resume;
     let uploads = transfers::prepare(&mut request, &client).await?;
     let request = Submit { wait: options.wait, wait_timeout: Some(Span(wait::REFRESH)), ..request };
-    announce(transfers::submit(request, &uploads, &client).await?, &client, print).await
+    let submitted = transfers::submit(request, &uploads, &client).await?;
+    if let Submitted::Stored { job, .. } = submitted
+        && Some(job) == resumed
+    {
+        eprintln!("every input has succeeded already, so there is nothing to add to job {job}");
+    }
+    announce(submitted, &client, print).await
 }
 
 pub async fn retry(options: RetryOptions, client: &Client, print: Printer) -> Result<ExitCode> {
-    let RetryOptions { job, deadline, wait, after, needs } = options;
+    let RetryOptions { job, deadline, wait, after, task: tasks, env, send, needs } = options;
     let mut given = Submit::default();
     needs.apply(&mut given);
     let Submit { cpus, memory, gpus, timeout, .. } = given;
-    let request = Retry { job, cpus, memory, gpus, timeout, deadline, after, key: None };
+    if cpus.as_ref().and_then(Swept::text).or(memory.as_ref().and_then(Swept::text)).is_some() {
+        return Err(Failure::Usage(
+            "a retry's --cpus and --memory cannot have placeholders".into(),
+        )
+        .into());
+    }
+    let (cpus, memory) = (cpus.and_then(|it| it.same()), memory.and_then(|it| it.same()));
+    let env = env.into_iter().collect();
+    let mut request =
+        Retry { cpus, memory, gpus, timeout, deadline, after, tasks, env, ..Retry::of(job) };
+    dunlin_client::attach_to_retry(&mut request, &send)?;
 
     let mut submitted = client.retry(request).await?;
     if wait {
@@ -147,6 +193,9 @@ fn preview(mut request: Submit, print: Printer) -> Result<()> {
 fn filled_command(spec: &JobSpec, ordinal: u32) -> Vec<String> {
     let input = spec.inputs.get(ordinal);
     match &spec.template_of(ordinal).body {
+        Body::Command(Command { argv, .. }) if *argv == SHELL => {
+            vec![input.text().unwrap_or_default().into()]
+        }
         Body::Command(Command { argv, filling, .. }) => {
             argv.iter().map(|word| placeholder::fill(word, &input, *filling)).collect()
         }

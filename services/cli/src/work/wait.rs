@@ -9,10 +9,11 @@ use anyhow::Result;
 use dunlin_client::Client;
 use dunlin_protocol::api::{DeadlineView, GetStatus, JobRef, Prospect, Status, TaskState};
 use dunlin_protocol::units::Span;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 use tokio::time::Instant;
 
-use super::status::{JOB_HELP, summarise};
+use super::status::summarise;
 use crate::failure::FAILED;
 use crate::print::{Printer, printable};
 
@@ -20,11 +21,13 @@ use crate::print::{Printer, printable};
 pub const REFRESH: Duration = Duration::from_millis(200);
 /// How long the cluster may take to answer before the user is told of the delay.
 const SLOW_ANSWER: Duration = Duration::from_secs(2);
+const CONCURRENT_REQUESTS: usize = 32;
 
 #[derive(Debug, clap::Args)]
 pub struct WaitOptions {
-    #[arg(help = JOB_HELP)]
-    job: JobRef,
+    /// The jobs' ids or names, or `last` for the latest job
+    #[arg(required = true, value_name = "JOB")]
+    jobs: Vec<JobRef>,
     /// Stop waiting after this long, such as 90s, and exit with 1; the job carries on
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Span>,
@@ -48,11 +51,27 @@ impl PendingReasonTracker {
 }
 
 pub async fn wait(
-    WaitOptions { job, timeout }: WaitOptions,
+    WaitOptions { jobs, timeout }: WaitOptions,
     client: &Client,
     print: Printer,
 ) -> Result<ExitCode> {
-    follow(client.request(&GetStatus { job }).await?, timeout, client, print).await
+    let began = Instant::now();
+    // An unknown job is reported before any waiting, and a name keeps the meaning that it has now.
+    let statuses =
+        jobs.into_iter().map(|job| async move { client.request(&GetStatus { job }).await });
+    let statuses: Vec<_> =
+        stream::iter(statuses).buffered(CONCURRENT_REQUESTS).try_collect().await?;
+    let mut exit_code = ExitCode::SUCCESS;
+    for (position, mut status) in statuses.into_iter().enumerate() {
+        if position > 0 && !status.state.is_final() {
+            status = client.request(&GetStatus { job: status.job }).await?;
+        }
+        let time_left = timeout.map(|timeout| Span(timeout.0.saturating_sub(began.elapsed())));
+        if follow(status, time_left, client, print).await? != ExitCode::SUCCESS {
+            exit_code = FAILED.into();
+        }
+    }
+    Ok(exit_code)
 }
 
 /// Warns the user if the job may miss its deadline.

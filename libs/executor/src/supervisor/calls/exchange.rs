@@ -19,13 +19,16 @@ use dunlin_objects::Unfiled;
 use dunlin_protocol::{Artifact, Ending, Exit, Input, Output, Run, Stream, Timing, Usage, Value};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::transcript::Transcript;
 use crate::supervisor::process::memory;
-use crate::supervisor::run_queue::{Alarm, RunQueue};
+use crate::supervisor::run_queue::{Alarm, RunQueue, sleep_until_some};
 use crate::supervisor::values::ValueFetcher;
 use crate::supervisor::workers::{Answer, Disconnect, Worker, WorkerTime};
 
 /// Fewer calls than this gain nothing by a worker's log.
 const LOGGED_CALLS_MIN: usize = 16;
+/// A call that is shorter than this has had no time to run a program, whose output could be unread.
+const PROGRAM_RUN_MIN: Duration = Duration::from_micros(500);
 
 pub(super) enum ExchangeEnd {
     /// The queue is empty, and the worker is ready for more calls.
@@ -43,6 +46,7 @@ pub(super) enum ExchangeEnd {
 pub(super) struct Exchange<'a, 'q> {
     worker: &'a mut Worker,
     queue: &'a mut RunQueue<'q>,
+    transcript: &'a mut Transcript<'q>,
     values: &'a ValueFetcher,
     /// The longest that each call may run.
     timeout: Option<Duration>,
@@ -59,11 +63,13 @@ impl<'a, 'q> Exchange<'a, 'q> {
         values: &'a ValueFetcher,
         timeout: Option<Duration>,
         queue: &'a mut RunQueue<'q>,
+        transcript: &'a mut Transcript<'q>,
     ) -> ExchangeEnd {
         queue.mark_started();
         worker.meter.begin_calls(worker.process.tree());
         let start_deadline = WorkerTime::from_instant(queue.start_deadline());
-        let mut exchange = Self { worker, queue, values, timeout, start_deadline, unanswered: 0 };
+        let mut exchange =
+            Self { worker, queue, transcript, values, timeout, start_deadline, unanswered: 0 };
         if !exchange.send_all_for_log() {
             exchange.send_first();
         }
@@ -79,7 +85,7 @@ impl<'a, 'q> Exchange<'a, 'q> {
         let Worker { connection, log, .. } = &mut *self.worker;
         log.end();
         let calls = self.queue.runs().map_while(|run| match &run.input.value {
-            Some(Value::Inline(arguments)) => Some((run.task, &arguments[..])),
+            Some(Value::Inline(arguments)) => Some((run, &arguments[..])),
             _ => None,
         });
         if connection.supports_streaks()
@@ -94,8 +100,8 @@ impl<'a, 'q> Exchange<'a, 'q> {
     }
 
     fn send_first(&mut self) {
-        if let Some(Run { task, input: Input { value: Some(it), .. }, .. }) = self.queue.current() {
-            match self.worker.connection.call(*task, it, None, self.values.folder()) {
+        if let Some(run @ Run { input: Input { value: Some(it), .. }, .. }) = self.queue.current() {
+            match self.worker.connection.call(run, it, None, self.values.folder()) {
                 Ok(()) => return self.unanswered = 1,
                 Err(error) => self
                     .queue
@@ -116,7 +122,7 @@ impl<'a, 'q> Exchange<'a, 'q> {
             return Break(self.read_skips().await);
         }
         let Worker { connection, process, allocation, meter, .. } = &mut *self.worker;
-        let (tree, agent) = (process.tree(), self.queue.agent());
+        let ((tree, printed), agent) = (process.tree_and_printed(), self.queue.agent());
         let (run, ran) =
             (self.queue.current().map_or(0, |run| run.id), self.queue.current_run_time());
         let alarm = tokio::select! {
@@ -127,14 +133,23 @@ impl<'a, 'q> Exchange<'a, 'q> {
                 Alarm::EndRun(Ending::OutOfMemory)
             }
             never = meter.report(tree, run, ran, agent) => match never {},
+            () = sleep_until_some(self.transcript.flush_at()) => {
+                self.transcript.flush().await;
+                return Continue(());
+            }
+            Some((stream, bytes)) = printed.next() => {
+                self.read_log().await?;
+                self.print(stream, &bytes).await;
+                return Continue(());
+            }
         };
-        if self.read_log()? {
+        if self.read_log().await? {
             return Continue(());
         }
         if let Some(answer) = self.answer_by_deadline().await {
             return self.record(answer).await;
         }
-        if self.read_log()? {
+        if self.read_log().await? {
             return Continue(());
         }
         self.queue.give_back_waiting();
@@ -158,7 +173,7 @@ impl<'a, 'q> Exchange<'a, 'q> {
                 // The call before it has yet to give its argument.
                 Some(arguments) if self.unanswered > 0 && is_chained(arguments) => return,
                 Some(arguments) if is_in_time && self.values.is_at_hand(arguments) => {
-                    connection.call(next.task, arguments, deadline, self.values.folder()).is_ok()
+                    connection.call(next, arguments, deadline, self.values.folder()).is_ok()
                 }
                 _ => false,
             };
@@ -198,13 +213,21 @@ impl<'a, 'q> Exchange<'a, 'q> {
     }
 
     /// Finishes the runs whose answers are next in the worker's log, and returns whether there were any.
-    fn read_log(&mut self) -> ControlFlow<ExchangeEnd, bool> {
+    async fn read_log(&mut self) -> ControlFlow<ExchangeEnd, bool> {
         let cause = match self.worker.log.take_streak() {
             Ok(None) => return Continue(false),
             Ok(Some(streak)) if streak.count() as usize <= self.queue.len() => {
                 self.unanswered -= streak.count() as usize;
                 self.worker.meter.skip_call(streak.run_times().sum());
-                self.queue.finish_streak(streak);
+                if self.transcript.is_empty() {
+                    self.queue.finish_streak(streak);
+                    return Continue(true);
+                }
+                // A streak has no room for output.
+                for mut exit in Exit::of_streak(streak).singly() {
+                    self.transcript.close(&mut exit).await;
+                    self.queue.finish(exit, Instant::now());
+                }
                 return Continue(true);
             }
             Ok(Some(_)) => "it has more answers than there were calls".to_owned(),
@@ -216,18 +239,28 @@ impl<'a, 'q> Exchange<'a, 'q> {
 
     /// Finishes the current run with the worker's answer.
     async fn record(&mut self, answer: Result<Answer, Disconnect>) -> ControlFlow<ExchangeEnd> {
-        self.read_log()?;
+        self.read_log().await?;
         if self.queue.is_empty() {
             return self.record_for_none(answer);
         }
         let ended = Instant::now();
         let mut exit = Exit::without_running(Ending::Exited(0));
+        let mut error = None;
         let artifact = match answer {
             Err(disconnect) => return Break(ExchangeEnd::Disconnected(disconnect)),
             Ok(Answer::Quit) => return Break(ExchangeEnd::Quit),
             Ok(Answer::Logged) => return Continue(()),
             Ok(Answer::Lending(is_lending)) => {
                 self.queue.set_lending(is_lending).await;
+                return Continue(());
+            }
+            Ok(Answer::Printed(stream, bytes)) => {
+                self.worker.process.printed.note(&bytes);
+                self.print(stream, &bytes).await;
+                return Continue(());
+            }
+            Ok(Answer::Raised(classes)) => {
+                self.transcript.open(self.queue).set_raised(classes);
                 return Continue(());
             }
             Ok(Answer::Skipped) => {
@@ -237,14 +270,23 @@ impl<'a, 'q> Exchange<'a, 'q> {
             Ok(Answer::Result(value)) => self.keep(value).await.map(Artifact::Value),
             Ok(Answer::Object(unfiled)) => self.hand_over(unfiled).map(Artifact::Value),
             Ok(Answer::Error(text)) => {
-                self.record_error(text, &mut exit).await;
+                error = Some(text);
                 Ok(Artifact::Nothing)
             }
             Ok(Answer::Exception { text, encoded }) => {
-                self.record_error(text, &mut exit).await;
+                error = Some(text);
                 Ok(self.keep(encoded).await.map_or(Artifact::Abandoned, Artifact::Exception))
             }
         };
+        let is_thorough = self.queue.run_time_at(ended) >= PROGRAM_RUN_MIN;
+        for (stream, bytes) in self.worker.process.printed.take(is_thorough) {
+            self.print(stream, &bytes).await;
+        }
+        if let Some(text) = error {
+            exit.ending = Ending::Exited(1);
+            self.transcript.open(self.queue).end_with(&text).await;
+        }
+        self.transcript.close(&mut exit).await;
         match artifact {
             Ok(artifact) => exit.artifact = artifact,
             Err(error) => {
@@ -281,9 +323,11 @@ impl<'a, 'q> Exchange<'a, 'q> {
         }
     }
 
-    async fn record_error(&mut self, text: BytesMut, exit: &mut Exit) {
-        exit.ending = Ending::Exited(1);
-        exit.stderr = self.queue.writer(Stream::Stderr).close(text).await;
+    async fn print(&mut self, stream: Stream, bytes: &[u8]) {
+        if !self.queue.is_empty() {
+            self.worker.meter.note_printed();
+            self.transcript.open(self.queue).write(stream, bytes).await;
+        }
     }
 
     async fn keep(&mut self, bytes: BytesMut) -> io::Result<Output> {

@@ -2,15 +2,17 @@
 
 mod arguments;
 mod exchange;
+mod transcript;
 
 use dunlin_protocol::{Call, Ending, Exit, Function, TaskId, Template, Value};
 use tokio::time::Instant;
 
 use self::exchange::{Exchange, ExchangeEnd};
+use self::transcript::Transcript;
 use super::context::Context;
 use super::process::environment::whole_cpus;
 use super::run_queue::RunQueue;
-use super::workers::{Allocation, BusyWorker, Disconnect, Worker};
+use super::workers::{Allocation, Answer, BusyWorker, Disconnect, Worker};
 
 /// Returns when every run in the queue has been finished or given back.
 pub(super) async fn run_all(
@@ -26,6 +28,7 @@ pub(super) async fn run_all(
         gpus: gpus.map(str::to_owned),
     };
     let pools = &context.pools;
+    let transcript = &mut Transcript::new(matches!(call.function, Function::Named(_)));
     // This goes round again only when a worker quits and another must take over.
     while let Some(first) = queue.current().map(|run| run.id) {
         let to_obtain = arguments::to_obtain(queue.runs());
@@ -46,7 +49,14 @@ pub(super) async fn run_all(
             return queue.give_back_all();
         }
         queue.values_mut().zip(arguments).for_each(|(value, obtained)| *value = obtained);
-        match Exchange::run(&mut busy.worker, &context.values, template.timeout, queue).await {
+        busy.worker.process.printed.capture();
+        let end =
+            Exchange::run(&mut busy.worker, &context.values, template.timeout, queue, transcript)
+                .await;
+        if matches!(end, ExchangeEnd::Done | ExchangeEnd::Quit) {
+            busy.worker.process.printed.release();
+        }
+        match end {
             ExchangeEnd::Done => {
                 queue.report().await;
                 if busy.worker.process.has_leaked() {
@@ -69,9 +79,11 @@ pub(super) async fn run_all(
                 queue.skip(Ending::Unstartable(cause.into()));
             }
             ExchangeEnd::Disconnected(disconnect) => {
-                fail_started_calls(disconnect, &mut busy.worker, queue).await;
+                fail_started_calls(disconnect, &mut busy.worker, queue, transcript).await;
             }
-            ExchangeEnd::Interrupted(ending) => interrupt(ending, &mut busy.worker, queue).await,
+            ExchangeEnd::Interrupted(ending) => {
+                interrupt(ending, &mut busy.worker, queue, transcript).await
+            }
         }
         queue.give_back_all();
     }
@@ -96,7 +108,12 @@ async fn prepare(
 }
 
 /// Ends a worker whose connection was lost, and fails each call that it may have started.
-async fn fail_started_calls(disconnect: Disconnect, worker: &mut Worker, queue: &mut RunQueue<'_>) {
+async fn fail_started_calls<'q>(
+    disconnect: Disconnect,
+    worker: &mut Worker,
+    queue: &mut RunQueue<'q>,
+    transcript: &mut Transcript<'q>,
+) {
     let ended = Instant::now();
     let exit_report = worker.process.end_and_describe().await;
     let started = match disconnect {
@@ -110,20 +127,47 @@ async fn fail_started_calls(disconnect: Disconnect, worker: &mut Worker, queue: 
         Disconnect::Closed => format!("the worker died: {exit_report}"),
     };
     for _ in 0..started {
-        queue.finish(Exit::without_running(Ending::Crashed(cause.clone())), ended);
+        let mut exit = Exit::without_running(Ending::Crashed(cause.clone()));
+        close_transcript(transcript, worker, &mut exit, queue).await;
+        queue.finish(exit, ended);
     }
 }
 
-/// Ends the current call, which can only be done by ending its worker.
-async fn interrupt(ending: Ending, worker: &mut Worker, queue: &mut RunQueue<'_>) {
+/// Ends the current call by ending its worker, which may first say where the call was.
+async fn interrupt<'q>(
+    ending: Ending,
+    worker: &mut Worker,
+    queue: &mut RunQueue<'q>,
+    transcript: &mut Transcript<'q>,
+) {
     let mut usage = worker.meter.finish_call(worker.process.tree());
     if ending == Ending::OutOfMemory {
         usage.exceeded_limit = Some(worker.allocation.memory);
         worker.process.tree().kill().await;
     }
-    let _ = tokio::join!(queue.report(), worker.process.end());
-    queue.finish(
-        Exit { usage: Some(usage.into()), ..Exit::without_running(ending) },
-        Instant::now(),
-    );
+    transcript.open(queue).end_with(b"").await;
+    let last_words = async {
+        while let Ok(answer) = worker.connection.answer().await {
+            if let Answer::Printed(stream, bytes) = answer {
+                transcript.write(stream, &bytes).await;
+            }
+        }
+    };
+    let _ = tokio::join!(queue.report(), worker.process.end(), last_words);
+    let mut exit = Exit { usage: Some(usage.into()), ..Exit::without_running(ending) };
+    close_transcript(transcript, worker, &mut exit, queue).await;
+    queue.finish(exit, Instant::now());
+}
+
+/// For a worker that has ended.
+async fn close_transcript<'q>(
+    transcript: &mut Transcript<'q>,
+    worker: &mut Worker,
+    exit: &mut Exit,
+    queue: &RunQueue<'q>,
+) {
+    for (stream, bytes) in worker.process.printed.take(true) {
+        transcript.open(queue).write(stream, &bytes).await;
+    }
+    transcript.close(exit).await;
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use dunlin_objects::Folder;
 use dunlin_protocol::placeholder::{self, FilledPath};
-use dunlin_protocol::{Artifact, Command, Ending, Exit, Output, Run, SentFile};
+use dunlin_protocol::{Artifact, Command, Ending, Exit, Output, Run, SentFile, os_text};
 use futures_util::future::try_join_all;
 use tokio::task::spawn_blocking;
 
@@ -78,7 +78,7 @@ fn write_sent(
     let failure = |name: &str, error| unwritable(&format!("`{name:.200}`"), root, &error);
     let mut subfolders = Vec::new();
     for file @ SentFile { path: name, contents, .. } in sent {
-        let path = root.join(name);
+        let path = root.join(os_text::decode(name));
         let Some(contents) = contents else {
             fs::create_dir_all(&path).map_err(|error| failure(name, error))?;
             subfolders.push((path, file));
@@ -102,7 +102,7 @@ fn write_sent(
         set_metadata(&path, file.mode & 0o777 | 0o500, file.modified)
             .map_err(|error| failure(&file.path, error))?;
     }
-    Ok(sent.iter().map(|file| root.join(&file.path)).collect())
+    Ok(sent.iter().map(|file| root.join(os_text::decode(&file.path))).collect())
 }
 
 fn unwritable(what: &str, root: &Path, error: &io::Error) -> Ending {

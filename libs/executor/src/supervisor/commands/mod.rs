@@ -7,17 +7,18 @@ mod contents;
 mod files;
 mod inputs;
 mod patterns;
+mod redirects;
 mod running;
 
 use std::io;
-use std::process::Stdio;
 use std::sync::Once;
 use std::time::Duration;
 
-use dunlin_protocol::{Command, Ending, Resources, Run, Template, placeholder};
+use dunlin_protocol::{Command, Ending, Resources, Run, Template, os_text, placeholder};
 use rustix::io::Errno;
 use tokio::time::{Instant, sleep};
 
+use self::redirects::StandardFiles;
 use self::running::StartedCommand;
 use super::context::Context;
 use super::process::environment::whole_cpus;
@@ -40,13 +41,17 @@ pub(super) async fn run_all(
     while let Some(run) = queue.current().cloned() {
         let fill = |text: &str| placeholder::fill(text, &run.input, command.filling);
         let folder = context.spawner.working_folder(command.cwd.as_deref().map(fill), "task");
-        let staged = files::stage(command, &run, &folder, queue, &context.values).await;
+        let staging = async {
+            let given = files::stage(command, &run, &folder, queue, &context.values).await?;
+            Ok((given, StandardFiles::open(command, &run, &folder, queue, &context.values).await?))
+        };
+        let staged = staging.await;
         if queue.is_current_stopped() {
             queue.skip(Ending::Stopped);
             continue;
         }
-        let given = match staged {
-            Ok(given) => given,
+        let (given, standard_files) = match staged {
+            Ok(staged) => staged,
             Err(ending) => {
                 queue.skip(ending);
                 continue;
@@ -57,9 +62,22 @@ pub(super) async fn run_all(
         }
 
         queue.mark_started();
-        match spawn(command, &template.needs, gpus, &run, &folder, &context.spawner) {
+        match spawn(
+            command,
+            &template.needs,
+            gpus,
+            &run,
+            &folder,
+            &standard_files,
+            &context.spawner,
+        ) {
             Ok(started) => {
                 let (mut exit, ended) = started.watch(template, queue, &context.agent).await;
+                if exit.ending.is_failure()
+                    && let Some(tail) = standard_files.stderr_tail()
+                {
+                    exit.stderr = tail;
+                }
                 let objects = context.values.folder();
                 files::collect(command, &run, (folder.path(), &given), &mut exit, queue, objects)
                     .await;
@@ -84,6 +102,7 @@ fn spawn(
     gpus: Option<&str>,
     run: &Run,
     folder: &WorkingFolder,
+    standard_files: &StandardFiles,
     spawner: &Spawner,
 ) -> io::Result<StartedCommand> {
     let mut process =
@@ -92,10 +111,8 @@ fn spawn(
         .env("DUNLIN_JOB", run.task.job.to_string())
         .env("DUNLIN_INDEX", run.input.index.to_string())
         .env("DUNLIN_ATTEMPT", run.number.to_string())
-        .env("DUNLIN_INPUT", run.input.text().unwrap_or_default())
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
+        .env("DUNLIN_INPUT", os_text::decode(run.input.text().unwrap_or_default()));
+    standard_files.give_to(&mut process)?;
     let cgroup = spawner.limit_memory(&mut process, run.id, needs.memory)?;
     Ok(StartedCommand::new(spawner.spawn(&mut process)?, cgroup))
 }

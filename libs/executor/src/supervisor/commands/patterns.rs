@@ -5,6 +5,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use dunlin_protocol::os_text;
 use dunlin_protocol::placeholder::FilledPath;
 use glob::Pattern;
 
@@ -14,8 +15,9 @@ pub(super) struct Given(BTreeMap<PathBuf, Option<(i64, i64)>>);
 
 /// The paths that a selector names, relative to `folder`.
 pub(super) fn select(selector: &FilledPath, folder: &Path, given: &Given) -> BTreeSet<PathBuf> {
-    let pattern = selector.pattern.as_ref().filter(|_| !folder.join(&selector.name).exists());
-    let Some(pattern) = pattern else { return [selector.name.clone().into()].into() };
+    let name = PathBuf::from(&*os_text::decode(&selector.name));
+    let pattern = selector.pattern.as_ref().filter(|_| !folder.join(&name).exists());
+    let Some(pattern) = pattern else { return [name].into() };
     let pattern = format!("{}/{pattern}", Pattern::escape(&folder.to_string_lossy()));
     let matches = glob::glob_with(&pattern, FilledPath::MATCHING).into_iter().flatten().flatten();
     let made = matches.filter(|path| given.0.get(path) != Some(&changed_at(path)));

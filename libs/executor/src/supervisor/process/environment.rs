@@ -16,7 +16,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path};
 use std::process;
 
-use dunlin_protocol::Resources;
+use dunlin_protocol::{Resources, os_text};
 use nix::unistd::{User, geteuid};
 
 use super::locales::Locales;
@@ -140,7 +140,7 @@ impl Environment {
         if !of_job.contains_key(OPENMP_THREADS) {
             process.envs(BLAS_THREADS.map(|name| (name, &cpus)));
         }
-        process.envs(of_job);
+        process.envs(of_job.iter().map(|(name, value)| (name, os_text::decode(value))));
 
         process.env(VISIBLE_GPUS, gpus).env(HIP_GPUS, gpus);
         if gpus.is_empty() {

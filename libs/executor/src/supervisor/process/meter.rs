@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 use std::convert::Infallible;
-use std::fs;
 use std::time::{Duration, SystemTime};
+use std::{fs, mem};
 
 use dunlin_protocol::{RunId, Usage};
 use nix::time::ClockId;
@@ -28,6 +28,7 @@ pub(crate) struct Meter {
     children_cpu: Duration,
     /// The most memory that the run's processes have been seen to hold together.
     peak_memory: Cell<u64>,
+    has_printed: bool,
 }
 
 impl Meter {
@@ -40,8 +41,10 @@ impl Meter {
         agent: &AgentLink,
     ) -> Infallible {
         let started_ms = started_ms(ran);
+        // The reports keep to the run's own seconds, however often this is begun afresh.
+        let mut pause = PERIOD.mul_f64(1.0 - ran.div_duration_f64(PERIOD).fract());
         loop {
-            sleep(PERIOD).await;
+            sleep(mem::replace(&mut pause, PERIOD)).await;
             let processes = tree.processes();
             if processes.len() > 1
                 && let Some(held) = memory::held_over(&processes, self.peak_memory.get())
@@ -50,13 +53,20 @@ impl Meter {
             }
             let usage = self.since_before(total_of(&processes));
             if let Some(slot) = agent.reserve().await {
-                slot.send(FromSupervisor::Usage(run, Usage { started_ms, ..usage }));
+                slot.send(FromSupervisor::Usage(
+                    run,
+                    Usage { started_ms, has_printed: self.has_printed, ..usage },
+                ));
             }
         }
     }
 
     pub fn note_memory(&self, bytes: u64) {
         self.peak_memory.set(self.peak_memory.get().max(bytes));
+    }
+
+    pub fn note_printed(&mut self) {
+        self.has_printed = true;
     }
 
     /// For a command, given what the kernel counted when its first process was reaped.
@@ -76,6 +86,7 @@ impl Meter {
     /// For a call that was too short to measure, and so is taken to have kept one CPU busy.
     pub fn skip_call(&mut self, ran: Duration) {
         self.before.cpu += ran;
+        self.has_printed = false;
     }
 
     /// What a worker's call has used. The next call is measured from now.
@@ -88,7 +99,7 @@ impl Meter {
             let _ = fs::write(format!("/proc/{pid}/clear_refs"), "5");
         }
         let children_cpu = total.cpu.saturating_sub(own_cpu(worker.leader()));
-        *self = Self { before: total, children_cpu, peak_memory: Cell::new(0) };
+        *self = Self { before: total, children_cpu, ..Self::default() };
         usage
     }
 

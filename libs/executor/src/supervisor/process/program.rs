@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fmt};
 
+use dunlin_protocol::os_text;
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 
@@ -67,9 +68,10 @@ pub(crate) fn explain_failure(error: &io::Error, program: &str) -> String {
 /// Finds the first executable file with the program's name. Relative paths start from `folder`.
 fn find(program: &str, search_path: &OsStr, folder: &Path) -> io::Result<PathBuf> {
     if program.contains('/') {
-        let path = folder.join(program);
+        let program_path = PathBuf::from(&*os_text::decode(program));
+        let path = folder.join(&program_path);
         return match fs::metadata(&path) {
-            Ok(found) if found.is_file() => check_executable(&path).map(|()| program.into()),
+            Ok(found) if found.is_file() => check_executable(&path).map(|()| program_path),
             Ok(found) if found.is_dir() => Err(not_runnable("is a folder")),
             Ok(_) => Err(not_runnable("is not a plain file")),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),

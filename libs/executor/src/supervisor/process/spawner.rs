@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use dunlin_objects::Folder;
 use dunlin_objects::scratch::ScratchRoot;
-use dunlin_protocol::{Command, Input, RunId, placeholder};
+use dunlin_protocol::{Command, Input, RunId, os_text, placeholder};
 
 use super::cgroups::{Cgroup, CgroupRoot};
 use super::environment::Environment;
@@ -51,7 +51,7 @@ impl Spawner {
     /// Returns `cwd`, or without one a new scratch folder whose name begins with `scratch_name`.
     pub fn working_folder(&self, cwd: Option<String>, scratch_name: &str) -> WorkingFolder {
         match cwd {
-            Some(cwd) => WorkingFolder::existing(cwd.into()),
+            Some(cwd) => WorkingFolder::existing(os_text::decode(&cwd).into_owned().into()),
             None => WorkingFolder::scratch(self.scratch_path(scratch_name)),
         }
     }
@@ -89,7 +89,8 @@ impl Spawner {
         let mut process = program::command(&fill(name), &search_path, folder.path())?;
         process.env("PWD", folder.path());
         self.environment.apply(&mut process, of_submitter, &of_job, cpus, gpus.unwrap_or_default());
-        process.env("PATH", search_path).args(arguments.iter().map(fill));
+        process.env("PATH", search_path);
+        process.args(arguments.iter().map(|word| os_text::decode(&fill(word)).into_owned()));
         process.current_dir(folder.path()).process_group(0);
         Ok(process)
     }

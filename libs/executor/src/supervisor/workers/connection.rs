@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, BytesMut};
 use dunlin_objects::{Folder, Unfiled};
 use dunlin_protocol::units::Size;
-use dunlin_protocol::{Function, TaskId, Value, limits};
+use dunlin_protocol::{Function, Run, Stream, Value, limits};
 use futures_util::StreamExt;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::io::AsyncWriteExt;
@@ -22,6 +22,7 @@ use crate::supervisor::values::bytes_of;
 /// The limit on a worker's first frame. It is small, so that a length in the wrong byte order is
 /// refused at once.
 const HELLO_BYTES_MAX: usize = 64;
+const CLASS_NAMES_BYTES_MAX: usize = 2048;
 /// A send buffer that has grown this large is freed once it is empty.
 const LARGE_BUFFER_BYTES: usize = 1 << 20;
 
@@ -42,6 +43,10 @@ pub(crate) enum Answer {
     Skipped,
     /// This is not yet the answer. The call has begun to wait for calls of its own, or has ceased to.
     Lending(bool),
+    /// Nor is this, which is something that the call has printed.
+    Printed(Stream, BytesMut),
+    /// Nor is this, which names the classes of the exception that the answer will be.
+    Raised(Vec<String>),
     /// This is no answer, but says that the worker's log has all those that have not come as frames.
     Logged,
     /// The worker is exiting, and starts neither this call nor any other.
@@ -154,12 +159,12 @@ impl WorkerConnection {
     /// `deadline`.
     pub fn call(
         &mut self,
-        task: TaskId,
+        run: &Run,
         arguments: &Value,
         deadline: Option<WorkerTime>,
         folder: &Folder,
     ) -> io::Result<()> {
-        let head = call_head(task, deadline);
+        let head = call_head(run, deadline);
         let is_named = matches!(self.function, Some(Function::Named(_)));
         let (letter, head) = match (self.supports_objects, deadline) {
             (true, _) => (b'K', &head[..]),
@@ -180,15 +185,15 @@ impl WorkerConnection {
     /// All but the first have the deadline.
     pub fn call_all<'a>(
         &mut self,
-        calls: impl Iterator<Item = (TaskId, &'a [u8])>,
+        calls: impl Iterator<Item = (&'a Run, &'a [u8])>,
         deadline: WorkerTime,
         log: &Path,
         value_bytes: usize,
     ) {
         let mut body = Vec::new();
         put_sized(&mut body, &[], log.as_os_str().as_bytes());
-        for (place, (task, arguments)) in calls.enumerate() {
-            put_sized(&mut body, &call_head(task, (place > 0).then_some(deadline)), arguments);
+        for (place, (run, arguments)) in calls.enumerate() {
+            put_sized(&mut body, &call_head(run, (place > 0).then_some(deadline)), arguments);
         }
         self.push_frame(b'B', &(value_bytes as u32).to_be_bytes(), &body);
     }
@@ -226,12 +231,13 @@ impl WorkerConnection {
     }
 }
 
-fn call_head(task: TaskId, deadline: Option<WorkerTime>) -> [u8; 20] {
+fn call_head(Run { task, number, .. }: &Run, deadline: Option<WorkerTime>) -> [u8; 24] {
     let mut head = [0; _];
     let mut fields = &mut head[..];
     fields.put_u64(deadline.map_or(u64::MAX, |WorkerTime(deadline)| deadline));
     fields.put_u64(task.job.0);
     fields.put_u32(task.ordinal);
+    fields.put_u32(*number);
     head
 }
 
@@ -283,6 +289,14 @@ fn parse_answer(mut frame: BytesMut) -> Result<Answer, Disconnect> {
             Ok(unfiled) => Ok(Answer::Object(unfiled)),
             Err(cause) => Err(protocol_error(format!("the worker's `O` frame is wrong: {cause}"))),
         },
+        Ok(b'1') => Ok(Answer::Printed(Stream::Stdout, frame)),
+        Ok(b'2') => Ok(Answer::Printed(Stream::Stderr, frame)),
+        Ok(b'N') => {
+            frame.truncate(CLASS_NAMES_BYTES_MAX);
+            Ok(Answer::Raised(
+                String::from_utf8_lossy(&frame).split(' ').map(String::from).collect(),
+            ))
+        }
         Ok(b'W') => Ok(Answer::Lending(true)),
         Ok(b'G') => Ok(Answer::Lending(false)),
         Ok(b'D') => Ok(Answer::Logged),

@@ -5,6 +5,7 @@ mod dismissed;
 mod log;
 mod pool;
 mod pools;
+mod printed;
 mod process;
 mod worker;
 

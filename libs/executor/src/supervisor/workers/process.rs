@@ -1,22 +1,19 @@
 //! A worker's processes, from their start to their end.
 
-use std::cell::RefCell;
 use std::fs;
-use std::io::{self, PipeReader, Read, Write};
+use std::io;
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::{Command, ExitStatus};
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpid};
-use tokio::io::AsyncReadExt;
-use tokio::net::unix::pipe;
 use tokio::sync::{oneshot, watch};
-use tokio::task::{JoinHandle, spawn_local};
+use tokio::task::spawn_local;
 use tokio::time::timeout;
 
+use super::printed::Printed;
 use crate::supervisor::process::reaper::Reaped;
 use crate::supervisor::process::spawner::Spawner;
 use crate::supervisor::process::tree::{ProcessTree, Spawned};
@@ -25,24 +22,19 @@ use crate::supervisor::process::tree::{ProcessTree, Spawned};
 const GROWTH_BYTES_MAX: u64 = 256 << 20;
 /// Its size is read at most this often, since that takes longer than a short call.
 const MEASURING_PERIOD: Duration = Duration::from_millis(50);
-/// How much of the end of a worker's output is quoted when it dies.
-const OUTPUT_TAIL_BYTES: usize = 400;
 /// How long a worker whose connection was lost has to exit by itself, and so give its own status.
 const EXIT_WAIT: Duration = Duration::from_millis(200);
 /// How long the last of a dead worker's output is waited for.
 const OUTPUT_WAIT: Duration = Duration::from_millis(100);
 
-/// Whatever the processes print goes to the agent's log. They are ended when this is dropped.
+/// The processes are ended when this is dropped.
 #[derive(Debug)]
 pub(crate) struct WorkerProcess {
     tree: ProcessTree,
     exit_status: watch::Receiver<Option<ExitStatus>>,
-    output_tail: Rc<RefCell<Vec<u8>>>,
-    output_forwarder: JoinHandle<()>,
-    /// Duplicates of the worker's socket and of the pipe that it prints to. Unlike the originals,
-    /// these still work when the runtime has stopped.
+    pub printed: Printed,
+    /// A duplicate of the worker's socket, which unlike the original works when the runtime has stopped.
     socket: UnixStream,
-    output: PipeReader,
     /// The first process's resident size after its first calls, in bytes.
     baseline_size: Option<u64>,
     next_measurement: Instant,
@@ -55,9 +47,8 @@ impl WorkerProcess {
         spawner: &Spawner,
     ) -> io::Result<(Self, tokio::net::UnixStream)> {
         let (socket, their_socket) = UnixStream::pair()?;
-        let (output, their_output) = io::pipe()?;
+        let printed = Printed::of(&mut command)?;
         command.stdin(OwnedFd::from(their_socket));
-        command.stdout(their_output.try_clone()?).stderr(their_output);
         let socket_to_close = socket.try_clone()?;
         let Spawned { tree, exited, .. } = spawner.spawn(&mut command)?;
         let (status_sender, exit_status) = watch::channel(None);
@@ -65,15 +56,11 @@ impl WorkerProcess {
 
         socket.set_nonblocking(true)?;
         let async_socket = tokio::net::UnixStream::from_std(socket.try_clone()?)?;
-        let async_output = pipe::Receiver::from_owned_fd(output.try_clone()?.into())?;
-        let output_tail = Rc::default();
         let process = Self {
             tree,
             exit_status,
-            output_forwarder: spawn_local(forward_output(async_output, Rc::clone(&output_tail))),
-            output_tail,
+            printed,
             socket,
-            output,
             baseline_size: None,
             next_measurement: Instant::now(),
         };
@@ -82,6 +69,10 @@ impl WorkerProcess {
 
     pub fn tree(&self) -> &ProcessTree {
         &self.tree
+    }
+
+    pub fn tree_and_printed(&mut self) -> (&ProcessTree, &mut Printed) {
+        (&self.tree, &mut self.printed)
     }
 
     pub fn is_alive(&self) -> bool {
@@ -109,7 +100,7 @@ impl WorkerProcess {
     pub(super) fn poll_exit(&self) -> bool {
         let is_running = self.is_alive()
             && matches!(waitpid(Some(self.tree.leader()), WaitOptions::NOHANG), Ok(None));
-        let _would_block = io::copy(&mut (&self.output).take(1 << 16), &mut io::stderr());
+        self.printed.forward_now();
         !is_running
     }
 
@@ -126,8 +117,8 @@ impl WorkerProcess {
     pub async fn end_and_describe(&mut self) -> String {
         let _ = timeout(EXIT_WAIT, self.exit_status.wait_for(Option::is_some)).await;
         let status = self.end().await.map_or("unknown status".into(), |status| status.to_string());
-        let _ = timeout(OUTPUT_WAIT, &mut self.output_forwarder).await;
-        match String::from_utf8_lossy(&self.output_tail.borrow()).trim() {
+        let _ = timeout(OUTPUT_WAIT, self.printed.closed()).await;
+        match self.printed.tail().as_str() {
             "" => status,
             printed => format!("{status}, after printing: {printed}"),
         }
@@ -154,18 +145,6 @@ async fn clean_up_after_exit(
     let _ = kill_process_group(leader, Signal::KILL);
     let _ = socket.shutdown(Shutdown::Both);
     exit_status.send_replace(exited.ok().map(|reaped| reaped.status));
-}
-
-/// Copies what a worker prints to the agent's log, and keeps the end of it in `tail`.
-async fn forward_output(mut output: pipe::Receiver, tail: Rc<RefCell<Vec<u8>>>) {
-    let mut buffer = Vec::with_capacity(4096);
-    while let Ok(1..) = output.read_buf(&mut buffer).await {
-        let _ = io::stderr().write_all(&buffer);
-        let mut tail = tail.borrow_mut();
-        tail.append(&mut buffer);
-        let excess = tail.len().saturating_sub(OUTPUT_TAIL_BYTES);
-        tail.drain(..excess);
-    }
 }
 
 fn resident_bytes(pid: Pid) -> Option<u64> {

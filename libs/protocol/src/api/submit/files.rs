@@ -37,7 +37,7 @@ impl Attachment {
 }
 
 /// Joins a submission's three maps by path into one list, of the files and then the folders.
-pub(super) fn sent_files(
+pub(in crate::api) fn sent_files(
     attachments: BTreeMap<String, Attachment>,
     mut modes: BTreeMap<String, u32>,
     times: &BTreeMap<String, u64>,
@@ -57,7 +57,7 @@ pub(super) fn sent_files(
 }
 
 /// Checks the paths of the files that a command sends and fetches.
-pub(super) fn check_files(command: &Command) -> Result<(), String> {
+pub(in crate::api) fn check_files(command: &Command) -> Result<(), String> {
     let Command { send, fetch, outputs, cwd, .. } = command;
     let mut paths = send.iter().map(|file| &file.path).chain(fetch).chain(outputs);
     if let Some(path) = paths.find(|path| !is_below(path)) {

@@ -66,7 +66,14 @@ impl Graph {
         }
         let kind = defaults.kind_of(&template.body);
         let inputs = Inputs::values(self.tasks.into_iter().map(|task| task.name.into()).collect());
-        Ok(Tasks { template: Arc::new(template), inputs, graph, own_files: Vec::new(), kind })
+        Ok(Tasks {
+            sizes: None,
+            template: Arc::new(template),
+            inputs,
+            graph,
+            own_files: Vec::new(),
+            kind,
+        })
     }
 
     fn check_size(&self, shared: &Command) -> Result<(), String> {

@@ -17,18 +17,23 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::headings::{DEADLINES, FAILURES, NEEDS, ORDER};
+use self::headings::{DEADLINES, FAILURES, NEEDS, ORDER, PLACE};
 use super::{Attachment, GraphTask, NamedFiles};
-use crate::api::checks::{check_group, check_limit, check_name, check_weight};
+use crate::api::checks::{
+    check_group, check_job_name, check_limit, check_memory, check_name, check_weight,
+};
 use crate::api::options::with_options;
 use crate::api::{JobRef, Json, TaskRef, lists};
 use crate::blob::BlobRef;
-use crate::units::{Size, Span};
-use crate::{Deadline, Epoch, JobOptions, Layout, Parent, Policy, Sensitivity, Timing, Value};
+use crate::units::{Delay, Rate, Size, Span, Swept};
+use crate::{
+    Deadline, Epoch, JobOptions, Layout, Parent, Policy, RetryCause, Sensitivity, Timing, Value,
+};
 
 /// The headings under which `--help` lists a job's options.
 pub mod headings {
     pub const NEEDS: &str = "What each task needs";
+    pub const PLACE: &str = "Where each task runs";
     pub const FAILURES: &str = "Failures";
     pub const ORDER: &str = "Order";
     pub const DEADLINES: &str = "Deadlines";
@@ -44,11 +49,16 @@ with_options! {
         /// The program and its arguments. They are not passed through a shell.
         #[serde(deserialize_with = "lists::words")]
         pub command: Vec<String>,
-        /// Makes one task for each index in ranges such as `1-1000`, `0-100:5` or `1,4,10-20`.
+        /// Makes one task for each index in ranges such as `1-1000`, `0-100:5` or `1,4,10-20`. A
+        /// number after a `%` at the end sets `max_running`.
         pub array: Option<String>,
         /// Makes one task for each of these lines. A task's line fills `{line}`.
         #[serde(deserialize_with = "lists::listed")]
         pub each_line: Option<Vec<String>>,
+        /// Makes one task for each of these shell commands, which bash runs. They take the place of
+        /// `command`.
+        #[serde(deserialize_with = "lists::listed")]
+        pub commands: Option<Vec<String>>,
         /// Makes one task for each of these objects. Each member of a task's object fills `{NAME}`.
         #[serde(alias = "each_json", deserialize_with = "lists::listed")]
         pub each_row: Option<Vec<Json>>,
@@ -82,12 +92,12 @@ with_options! {
 
         // What each task needs.
 
-        /// The CPUs that each task needs, which may be a fraction. The default is 1.
+        /// The CPUs that each task needs, which may be a fraction or a placeholder. The default is 1.
         #[option(heading = NEEDS)]
-        pub cpus: Option<f64>,
-        /// The memory that each task needs, such as 512M; a task that takes more is killed.
+        pub cpus: Option<Swept<f64>>,
+        /// The memory that each task needs, such as 512M or {size}G; a task that takes more is killed.
         #[option(heading = NEEDS)]
-        pub memory: Option<Size>,
+        pub memory: Option<Swept<Size>>,
         /// The GPUs that each task needs; it finds them in CUDA_VISIBLE_DEVICES.
         #[option(heading = NEEDS)]
         pub gpus: Option<u32>,
@@ -115,7 +125,7 @@ with_options! {
         #[option(heading = NEEDS)]
         pub pack: bool,
 
-        // Files, variables and the folder. These are not marked as options, because each client
+        // Files, variables and the folder. Most are not marked as options, because each client
         // fills them in from its own machine.
 
         /// Files to put in each task's scratch folder, by their paths in that folder.
@@ -147,6 +157,17 @@ with_options! {
         /// The folder that tasks run in, as an absolute path. In a sweep it may hold placeholders.
         /// By default each task gets a scratch folder.
         pub cwd: Option<String>,
+        /// What each task finds on its standard input.
+        pub stdin: Option<Attachment>,
+        /// Write each task's standard output to this file on its node, such as logs/{index}.out, and
+        /// not to its log.
+        ///
+        /// The path starts at the task's folder, and `{job}` in it stands for the job's id.
+        #[option(heading = PLACE, value_name = "PATH")]
+        pub stdout: Option<String>,
+        /// Do the same with each task's standard error.
+        #[option(heading = PLACE, value_name = "PATH")]
+        pub stderr: Option<String>,
 
         // Failures.
 
@@ -157,6 +178,15 @@ with_options! {
         /// 1s.
         #[option(heading = FAILURES)]
         pub retry_delay: Option<Span>,
+        /// Retry a task that fails by itself only if it exits with one of these statuses, or raises
+        /// one of these exceptions.
+        #[serde(deserialize_with = "lists::few")]
+        #[option(heading = FAILURES, value_name = "CAUSE")]
+        pub retry_on: Vec<RetryCause>,
+        /// If a task runs out of memory, run it again with twice as much, up to this; that uses up no
+        /// retry.
+        #[option(heading = FAILURES, value_name = "SIZE")]
+        pub max_memory: Option<Size>,
         /// Cancel the rest of the job once this many tasks have failed.
         #[option(heading = FAILURES, is_of_one_job = true)]
         pub max_fails: Option<u32>,
@@ -173,6 +203,12 @@ with_options! {
         /// Submitting again with the same key gives the same job, not a new one.
         #[option(heading = FAILURES, is_of_one_job = true)]
         pub key: Option<String>,
+        /// A name that can stand for the job's id, until a later job takes it.
+        #[option(heading = FAILURES, is_of_one_job = true)]
+        pub name: Option<String>,
+        /// Run only the inputs that have not succeeded in this job, or in those that it resumed.
+        #[option(heading = FAILURES, is_of_one_job = true)]
+        pub resume: Option<JobRef>,
 
         // Order.
 
@@ -189,9 +225,15 @@ with_options! {
         /// How many of the job's tasks may run at once.
         #[option(heading = ORDER, is_of_one_job = true)]
         pub max_running: Option<u32>,
-        /// Start no task until this long after the job is stored.
+        /// Start tasks no faster than this across the cluster, such as 10/s or 100/h.
+        ///
+        /// All the jobs of calls that have one kind and one rate share that rate.
         #[option(heading = ORDER)]
-        pub delay: Option<Span>,
+        pub rate: Option<Rate>,
+        /// Start no task until this long after the job is stored, or until a date such as
+        /// 2030-01-31T18:00.
+        #[option(heading = ORDER, value_name = "DURATION|DATE")]
+        pub delay: Option<Delay>,
         /// Wait for these jobs to succeed; if one does not, this job is cancelled.
         #[serde(deserialize_with = "lists::one_or_many")]
         #[option(heading = ORDER)]
@@ -262,12 +304,16 @@ impl Submit {
     /// Checks the options that the controller acts on, and converts them to their stored form.
     /// `kind` is the one that was given, or else the name of the job's program or function.
     pub(super) fn into_options(self, kind: String) -> Result<JobOptions, String> {
-        if self.at_most_once && self.retries > 0 {
+        if self.at_most_once && (self.retries > 0 || self.max_memory.is_some()) {
             return Err("a task cannot both run at most once and be retried; drop one".into());
         }
         if self.lost_after.is_some_and(|span| span.0 < Timing::LEASE) {
             return Err(format!("`lost_after` must be at least {}", Span(Timing::LEASE)));
         }
+        if !self.retry_on.is_empty() && self.retries == 0 {
+            return Err("`retry_on` needs `retries`, which says how often to retry".into());
+        }
+        self.name.as_deref().map(check_job_name).transpose()?;
         check_name("kind", &kind)?;
         if let Some(affinity) = &self.affinity {
             check_name("affinity", affinity)?;
@@ -285,10 +331,18 @@ impl Submit {
             max_running: check_limit("max_running", self.max_running)?,
             max_fails: check_limit("max_fails", self.max_fails)?,
             deadline: self.check_deadline()?,
-            group: self.group.map_or(Ok(default.group), check_group)?,
+            group: check_group(self.group.clone().unwrap_or_else(|| "default".into()))?,
             weight: self.weight.map_or(Ok(default.weight), check_weight)?,
             estimate: self.estimate.map(Span::capped),
-            delay: self.delay.map_or(default.delay, Span::capped),
+            delay: self.delay_from_submission(),
+            not_before: match self.delay {
+                Some(Delay::Until(date)) => Some(date.into()),
+                _ => None,
+            },
+            max_memory: self.max_memory.map(|size| check_memory("max_memory", size)).transpose()?,
+            name: self.name,
+            rate: self.rate,
+            retry_on: self.retry_on,
             affinity: self.affinity,
             retries: self.retries,
             retry_delay: self.retry_delay.map_or(default.retry_delay, Span::capped),
@@ -298,7 +352,12 @@ impl Submit {
             hidden: self.hidden,
             transient: self.transient,
             parent: self.parent.map(|task| Parent { task: task.into(), depth: 1 }),
+            ..default
         })
+    }
+
+    fn delay_from_submission(&self) -> Duration {
+        if let Some(Delay::For(span)) = self.delay { span.capped() } else { Duration::ZERO }
     }
 
     fn check_deadline(&self) -> Result<Option<Deadline>, String> {
@@ -309,7 +368,7 @@ impl Submit {
             }
             return Ok(None);
         };
-        if allowed <= self.delay.map_or(Duration::ZERO, Span::capped) {
+        if allowed <= self.delay_from_submission() {
             return Err("`deadline` counts from submission, so it must be more than zero, and \
                         longer than any `delay`"
                 .into());

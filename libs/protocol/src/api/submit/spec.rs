@@ -8,13 +8,18 @@ use super::calls::Calls;
 use super::files::sent_files;
 use super::graph::Graph;
 use super::own_files::OwnFiles;
-use super::sweep::{FilledTexts, Sweep};
+use super::sizes::OwnNeeds;
+use super::sweep::Sweep;
 use super::template::{TaskDefaults, Tasks};
-use super::{Attachment, GraphTask, NamedFiles, Submit};
+use super::{Attachment, GraphTask, NamedFiles, Submit, redirects};
 use crate::api::checks::{check_command, check_name};
 use crate::api::{ApiError, lists};
 use crate::placeholder::{self, Filling, Row};
-use crate::{Body, Command, Dependency, Inputs, JobSpec, limits};
+use crate::units::Swept;
+use crate::{Body, Command, Dependency, Inputs, JobSpec, Redirects, limits};
+
+/// The command of a job of `commands`. Each task has its own line in this variable.
+pub const SHELL: [&str; 3] = ["bash", "-c", r#"eval "$DUNLIN_INPUT""#];
 
 /// What a client needs to know or settle before it sends a submission.
 impl Submit {
@@ -31,13 +36,14 @@ impl Submit {
     /// The contents of the files that every task is sent, and then those of each entry of `files`.
     pub fn attachments_mut(&mut self) -> impl Iterator<Item = Vec<&mut Attachment>> {
         let own = self.files.values_mut().map(NamedFiles::attachments_mut);
-        [self.send.values_mut().collect()].into_iter().chain(own)
+        [self.send.values_mut().chain(&mut self.stdin).collect()].into_iter().chain(own)
     }
 
     /// Whether the job as a whole has an array, lines, rows or parameters.
     pub fn has_sweep(&self) -> bool {
         self.array.is_some()
             || self.each_line.is_some()
+            || self.commands.is_some()
             || self.each_row.is_some()
             || !self.param.is_empty()
     }
@@ -45,13 +51,18 @@ impl Submit {
     /// Whether checking the job may take far longer than the size of the request suggests.
     pub fn may_grow(&self) -> bool {
         let is_swept_graph = self.has_sweep() && !self.tasks.is_empty();
-        is_swept_graph || !self.files.is_empty() || self.tasks.iter().any(GraphTask::has_own_sweep)
+        let fills_each = self.sizes().chain(&self.stdout).chain(&self.stderr).next().is_some();
+        is_swept_graph
+            || fills_each
+            || !self.files.is_empty()
+            || self.tasks.iter().any(GraphTask::has_own_sweep)
     }
 
     /// The names in braces in all the texts that the job's own sweep fills in.
     pub fn placeholders(&self) -> BTreeSet<&str> {
-        let Self { command: argv, env, cwd, fetch, send_each, affinity, .. } = self;
-        let mut names = FilledTexts { argv, env, cwd, fetch, send_each, affinity }.names();
+        let mut names = placeholder::names(self.command.iter().chain(self.texts_outside_command()));
+        let in_paths = placeholder::names(self.stdout.iter().chain(&self.stderr));
+        names.extend(in_paths.into_iter().filter(|name| *name != "job"));
         for task in self.tasks.iter().filter(|task| task.wants_jobs_sweep()) {
             names.extend(task.placeholders().iter().filter(|it| !task.param.contains_key(**it)));
         }
@@ -91,10 +102,21 @@ impl Submit {
         value.is_some_and(|value| value.starts_with('/'))
     }
 
+    /// The other texts in which the job's own sweep fills in placeholders, apart from its redirects.
+    fn texts_outside_command(&self) -> impl Iterator<Item = &String> {
+        let paths = self.cwd.iter().chain(&self.fetch).chain(&self.send_each);
+        self.env.values().chain(paths).chain(&self.affinity).chain(self.sizes())
+    }
+
+    fn sizes(&self) -> impl Iterator<Item = &String> {
+        let cpus = self.cpus.iter().filter_map(Swept::text);
+        cpus.chain(self.memory.iter().filter_map(Swept::text))
+    }
+
     pub(super) fn clone_sweep(&self) -> Option<Sweep> {
         self.has_sweep().then(|| Sweep {
             array: self.array.clone(),
-            lines: self.each_line.clone(),
+            lines: self.each_line.clone().or_else(|| self.commands.clone()),
             rows: self.each_row.clone(),
             parameters: self.param.clone(),
         })
@@ -106,7 +128,7 @@ impl Submit {
             Filling::Nothing
         } else if self.each_row.is_some() || !self.param.is_empty() {
             Filling::Row
-        } else if self.each_line.is_some() {
+        } else if self.each_line.is_some() || self.commands.is_some() {
             Filling::Line
         } else if self.array.is_some() {
             Filling::Index
@@ -125,7 +147,8 @@ impl Submit {
     }
 
     fn check(mut self) -> Result<JobSpec, String> {
-        let Tasks { template, inputs, graph, own_files, kind } = self.take_tasks()?;
+        self.expand_shorthands()?;
+        let Tasks { template, inputs, graph, own_files, sizes, kind } = self.take_tasks()?;
         let after = self.dependencies()?;
         let key = self.key.take();
         if let Some(key) = &key {
@@ -135,14 +158,45 @@ impl Submit {
         if self.transient && !is_of_calls {
             return Err("only a job of calls can be `transient`".into());
         }
+        if self.retry_on.iter().any(|cause| cause.is_exit_status() == is_of_calls) {
+            return Err(
+                "`retry_on` takes exit statuses for commands, and exceptions for calls".into()
+            );
+        }
+        if self.max_memory.is_some() && self.memory.is_none() && graph.is_empty() {
+            return Err("`max_memory` needs `memory`, which is the limit to begin with".into());
+        }
         self.hidden |= is_of_calls;
-        let options = self.into_options(kind)?;
-        Ok(JobSpec { template, inputs, graph, after, key, retry_of: None, options, own_files })
+        let spec = JobSpec::uniform(template, inputs, self.into_options(kind)?);
+        Ok(JobSpec { graph, after, key, own_files, sizes, ..spec })
+    }
+
+    /// Rewrites `commands`, and an array's `%`, as the fields that they stand for.
+    fn expand_shorthands(&mut self) -> Result<(), String> {
+        if let Some(commands) = self.commands.take() {
+            if self.has_sweep() || !self.command.is_empty() || !self.tasks.is_empty() {
+                return Err(
+                    "`commands` are the job's tasks, so it can have no other command or sweep"
+                        .into(),
+                );
+            }
+            self.each_line = Some(commands);
+            self.command = SHELL.map(String::from).into();
+        }
+        if let Some((ranges, limit)) = self.array.as_ref().and_then(|array| array.split_once('%')) {
+            let limit =
+                limit.parse().map_err(|_| "after an array's `%`, give how many may run at once")?;
+            self.max_running.get_or_insert(limit);
+            self.array = Some(ranges.to_owned());
+        }
+        Ok(())
     }
 
     /// Decides whether the job is a graph, calls or a command, and makes its tasks accordingly.
     fn take_tasks(&mut self) -> Result<Tasks, String> {
-        let command = self.take_command()?;
+        let mut others = Vec::from_iter(self.texts_outside_command().cloned());
+        let mut command = self.take_command()?;
+        others.extend(command.redirected_paths().map(|path| path.replace(Redirects::JOB, "")));
         let sweep = self.take_sweep();
         let calls = self.take_calls();
         let graph = Graph::new(mem::take(&mut self.tasks));
@@ -159,6 +213,18 @@ impl Submit {
                 self.send_each[0]
             ));
         }
+        let is_plain_command = graph.is_none() && !calls.has_workers();
+        if let Some(text) = self.sizes().next().filter(|_| sweep.is_none() || !is_plain_command) {
+            return Err(format!(
+                "only a sweep of one command can fill in the amount `{text:.200}`"
+            ));
+        }
+        if command.redirects.is_some() && !is_plain_command {
+            return Err(
+                "`stdin`, `stdout` and `stderr` are for a job of one command, or a sweep of it"
+                    .into(),
+            );
+        }
         if let Some(graph) = graph {
             if !command.argv.is_empty() || calls.has_workers() {
                 return Err("a graph's tasks each have their own command, so the job cannot also \
@@ -172,17 +238,27 @@ impl Submit {
         }
         check_command(&command)?;
         let inputs = match sweep {
-            Some(sweep) => sweep.into_inputs(&command, &self.send_each, &self.affinity)?,
+            Some(sweep) => sweep.into_inputs(&command, &others)?,
             None => Inputs::range(0, 1),
         };
         let own_files = files.for_sweep(&self.send_each, &command, &inputs)?;
-        Ok(Tasks { own_files, ..defaults.uniform_tasks(Body::Command(command), inputs)? })
+        redirects::check(&mut command, &inputs)?;
+        let needs = OwnNeeds { cpus: &self.cpus, memory: &self.memory };
+        let sizes = needs.sizes(&command, &inputs, &defaults)?;
+        let mut tasks = defaults.uniform_tasks(Body::Command(command), inputs)?;
+        if let Some(sizes) = &sizes {
+            tasks.template = sizes.templates[0].clone();
+        }
+        Ok(Tasks { own_files, sizes, ..tasks })
     }
 
     /// This must come before `take_sweep`, because the sweep decides how the command is filled in.
     fn take_command(&mut self) -> Result<Command, String> {
         let modes = mem::take(&mut self.send_modes);
+        let stdin = self.stdin.take().map(Attachment::into_value).transpose()?;
+        let redirects = Redirects { stdin, stdout: self.stdout.take(), stderr: self.stderr.take() };
         Ok(Command {
+            redirects: (redirects != Redirects::default()).then(|| redirects.into()),
             argv: mem::take(&mut self.command),
             env: mem::take(&mut self.env),
             inherited_env: mem::take(&mut self.inherited_env),
@@ -222,8 +298,8 @@ impl Submit {
 
     fn task_defaults(&self) -> TaskDefaults<'_> {
         TaskDefaults {
-            cpus: self.cpus,
-            memory: self.memory,
+            cpus: self.cpus.as_ref().and_then(Swept::same),
+            memory: self.memory.as_ref().and_then(Swept::same),
             gpus: self.gpus,
             resource: &self.resource,
             require: &self.require,

@@ -1,6 +1,6 @@
 //! Makes the inputs of a sweep from its array, lines, rows and parameters.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use indexmap::IndexMap;
@@ -24,17 +24,6 @@ pub(super) struct Sweep {
     pub parameters: IndexMap<String, Json>,
 }
 
-/// Every text of a job in which a sweep fills in placeholders.
-#[derive(Clone, Copy)]
-pub(super) struct FilledTexts<'a> {
-    pub argv: &'a [String],
-    pub env: &'a BTreeMap<String, String>,
-    pub cwd: &'a Option<String>,
-    pub fetch: &'a [String],
-    pub send_each: &'a [String],
-    pub affinity: &'a Option<String>,
-}
-
 /// A sweep's inputs, and the placeholders that they have values for.
 pub(super) struct Expansion {
     pub inputs: Inputs,
@@ -48,17 +37,12 @@ struct Factor {
 }
 
 impl Sweep {
-    /// Makes the inputs, and checks them against the placeholders in the job's texts.
-    pub fn into_inputs(
-        self,
-        command: &Command,
-        send_each: &[String],
-        affinity: &Option<String>,
-    ) -> Result<Inputs, String> {
-        let Command { argv, env, cwd, fetch, .. } = command;
-        let texts = FilledTexts { argv, env, cwd, fetch, send_each, affinity };
-        let Expansion { inputs, placeholders } = self.expand(&texts.names())?;
-        placeholders.check(argv, texts.outside_argv())?;
+    /// Makes the inputs, and checks them against the placeholders in the command and in `others`, which
+    /// are the rest of the texts that are filled in.
+    pub fn into_inputs(self, command: &Command, others: &[String]) -> Result<Inputs, String> {
+        let names = placeholder::names(command.argv.iter().chain(others));
+        let Expansion { inputs, placeholders } = self.expand(&names)?;
+        placeholders.check(&command.argv, others.iter())?;
         paths::check_filled(command, &inputs)?;
         Ok(inputs)
     }
@@ -93,18 +77,6 @@ impl Sweep {
         let parameters =
             self.parameters.iter().map(|(name, values)| Factor::of_parameter(name, values, used));
         Expansion::of_product(listed.into_iter().chain(parameters))
-    }
-}
-
-impl<'a> FilledTexts<'a> {
-    /// The names that the texts have in braces.
-    pub fn names(self) -> BTreeSet<&'a str> {
-        placeholder::names(self.argv.iter().chain(self.outside_argv()))
-    }
-
-    fn outside_argv(self) -> impl Iterator<Item = &'a String> {
-        let paths = self.cwd.iter().chain(self.fetch).chain(self.send_each);
-        self.env.values().chain(paths).chain(self.affinity)
     }
 }
 
@@ -268,7 +240,7 @@ fn check_text(what: &str, number: usize, text: &str) -> Result<(), String> {
     }
     if text.contains('\0') {
         return Err(format!(
-            "{what} {number} contains a NUL character; give one value a line, in UTF-8"
+            "{what} {number} contains a NUL character; give one value a line, or --null for such a list"
         ));
     }
     Ok(())

@@ -5,16 +5,19 @@ use std::sync::Arc;
 
 use super::GraphTask;
 use super::files::check_files;
-use crate::api::checks::{check_cpus, check_name, check_resource_name};
+use crate::api::checks::{check_cpus, check_memory, check_name, check_resource_name};
 use crate::units::{Size, Span};
-use crate::{Body, Call, Function, GPUS, Inputs, Resources, SentFile, Template, Vertex, limits};
+use crate::{
+    Body, Call, Function, GPUS, Inputs, Resources, SentFile, Sizes, Template, Vertex, limits,
+};
 
-/// A job's checked tasks. The first four fields are as in [`JobSpec`](crate::JobSpec).
+/// A job's checked tasks. All but the last field are as in [`JobSpec`](crate::JobSpec).
 pub(super) struct Tasks {
     pub template: Arc<Template>,
     pub inputs: Inputs,
     pub graph: Vec<Vertex>,
     pub own_files: Vec<Vec<SentFile>>,
+    pub sizes: Option<Box<Sizes>>,
     /// The kind of the job as a whole.
     pub kind: String,
 }
@@ -36,7 +39,7 @@ impl TaskDefaults<'_> {
     pub fn uniform_tasks(&self, body: Body, inputs: Inputs) -> Result<Tasks, String> {
         let template = self.template(body, &GraphTask::default())?;
         let kind = self.kind_of(&template.body);
-        Ok(Tasks { template, inputs, graph: Vec::new(), own_files: Vec::new(), kind })
+        Ok(Tasks { template, inputs, graph: Vec::new(), own_files: Vec::new(), sizes: None, kind })
     }
 
     /// Makes one task's template. The options in `own` override the job's.
@@ -66,7 +69,7 @@ impl TaskDefaults<'_> {
 
     fn needs(&self, own: &GraphTask) -> Result<Resources, String> {
         let cpus = check_cpus("cpus", own.cpus.or(self.cpus).unwrap_or(1.0))?;
-        let memory = own.memory.or(self.memory).map_or(0, |size| size.0);
+        let memory = check_memory("memory", own.memory.or(self.memory).unwrap_or(Size(0)))?;
         let named =
             self.resource.len() + own.resource.len() + self.require.len() + own.require.len();
         if named > limits::NAMED_RESOURCES {

@@ -195,7 +195,7 @@ fn draw_array(id: OperationId, size: JobSize, random: &mut Random) -> Submit {
     let mut submit = Submit {
         command: vec![id.key()],
         array: Some(format!("1-{}", size.tasks)),
-        cpus: Some(pick(random, [0.5, 1.0, 1.0, 2.0])),
+        cpus: Some(pick(random, [0.5, 1.0, 1.0, 2.0]).into()),
         retries: if at_most_once { 0 } else { pick(random, [0, 0, 2]) },
         retry_delay: Some(Span(up_to_seconds(random, 1.0))),
         at_most_once,
@@ -207,7 +207,8 @@ fn draw_array(id: OperationId, size: JobSize, random: &mut Random) -> Submit {
         group: random.random_bool(0.2).then(|| GROUP.into()),
         max_running: random.random_bool(0.15).then_some(2),
         max_fails: random.random_bool(0.15).then_some(2),
-        delay: random.random_bool(0.1).then(|| Span(up_to_seconds(random, 5.0))),
+        delay: random.random_bool(0.1).then(|| Span(up_to_seconds(random, 5.0)).into()),
+        rate: "20/s".parse().ok().filter(|_| size.tasks.is_multiple_of(7)),
         affinity: random.random_bool(0.15).then(|| "{index}".into()),
         ..Submit::default()
     };

@@ -233,8 +233,13 @@ fn draw_operations(
         operations.push(Scheduled { at, item: Operation::SetNode { host, action } });
     }
     let at = time_in_fault_period(random);
-    let group =
-        SetGroup { name: GROUP.into(), weight: Some(3.0), max_cpus: Some(2.0), reset: false };
+    let group = SetGroup {
+        name: GROUP.into(),
+        weight: Some(3.0),
+        max_cpus: Some(2.0),
+        rate: "40/s".parse().ok(),
+        reset: false,
+    };
     operations.push(Scheduled { at, item: Operation::SetGroup(group) });
     operations
 }

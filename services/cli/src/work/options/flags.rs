@@ -123,10 +123,16 @@ fn flag<S: Selection>(option: OptionSpec<Submit>) -> Arg {
     flag.value_parser(check)
         .value_name(value_name(&option))
         .action(if option.shape == Shape::One { ArgAction::Set } else { ArgAction::Append })
-        .value_delimiter((option.shape == Shape::List && kind == ValueKind::Job).then_some(','))
+        .value_delimiter((option.shape == Shape::List).then_some(','))
         // A negative amount must reach the option's own check, and not be taken for another flag.
-        .allow_negative_numbers(matches!(kind, ValueKind::Integer | ValueKind::Number))
-        .allow_hyphen_values(matches!(kind, ValueKind::Duration | ValueKind::Size))
+        .allow_negative_numbers(matches!(
+            kind,
+            ValueKind::Integer | ValueKind::Number | ValueKind::NumberOrText
+        ))
+        .allow_hyphen_values(matches!(
+            kind,
+            ValueKind::Duration | ValueKind::DurationOrDate | ValueKind::Size
+        ))
 }
 
 fn value_name(option: &OptionSpec<Submit>) -> String {

@@ -1,16 +1,20 @@
 //! Makes a request from the command and the options that `run` and `submit` take.
 
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use dunlin_client::SendList;
-use dunlin_protocol::api::Submit;
+use dunlin_protocol::api::{Attachment, Data, Submit};
 
 use super::flags::{Flags, Needs, Others};
 use super::values::{folder, parse_variable};
 use crate::failure::Failure;
 use crate::work::job_file::JobFile;
+use crate::work::sbatch;
 use crate::work::sweeps::SweepOptions;
+
+const STDIN_BYTES_MAX: u64 = 1 << 30;
 
 // The order of these fields is the order of the headings in `--help`.
 #[derive(Debug, clap::Args)]
@@ -45,6 +49,9 @@ struct TaskEnvironment {
     /// Keep a file or folder that each task leaves, for `dunlin fetch`; the path may be a pattern
     #[arg(long, value_name = "PATH")]
     fetch: Vec<String>,
+    /// Read this command's standard input to its end, and give it to each task
+    #[arg(long)]
+    stdin: bool,
 }
 
 impl TaskOptions {
@@ -54,17 +61,30 @@ impl TaskOptions {
     pub fn apply(self, file: JobFile, job_folder: &Path, sweep: SweepOptions) -> Result<Submit> {
         let JobFile { mut request, sweep: sweep_of_file, mut send } = file;
         let start = self.environment.start_folder(job_folder);
-        self.environment.apply(&mut request, &mut send)?;
-        self.needs.apply(&mut request);
-        self.others.apply(&mut request);
+        let sweep = sweep.or(sweep_of_file);
         if !self.command.is_empty() {
             request.command = self.command;
         }
-        if request.command.is_empty() && request.tasks.is_empty() && request.pool.is_none() {
+        if self.environment.stdin && sweep.reads_stdin() {
+            return Err(Failure::Usage(
+                "standard input cannot be both the sweep and --stdin".into(),
+            )
+            .into());
+        }
+        let is_slurm_script = sbatch::apply(&mut request, job_folder, sweep.has_inputs())?;
+        self.environment.apply(&mut request, &mut send)?;
+        self.needs.apply(&mut request);
+        self.others.apply(&mut request);
+        let has_work =
+            sweep.commands.is_some() || request.commands.is_some() || request.pool.is_some();
+        if request.command.is_empty() && request.tasks.is_empty() && !has_work {
             let message = "there is no command; give one after `--`, as in `-- echo hi`";
             return Err(Failure::Usage(message.into()).into());
         }
-        sweep.or(sweep_of_file).apply(&mut request, &send.with_placeholders())?;
+        sweep.apply(&mut request, &send.with_placeholders())?;
+        if is_slurm_script {
+            sbatch::add_variables(&mut request);
+        }
         send.attach(&mut request)?;
         if request.cwd.is_some() || !request.has_files() {
             request.start_from(&folder(Some(start.into()))?);
@@ -102,6 +122,15 @@ impl TaskEnvironment {
         }
         send.extend(Path::new(""), self.send);
         request.fetch.extend(self.fetch);
+        if self.stdin {
+            let mut bytes = Vec::new();
+            io::stdin().take(STDIN_BYTES_MAX + 1).read_to_end(&mut bytes)?;
+            if bytes.len() as u64 > STDIN_BYTES_MAX {
+                let message = "standard input is over 1 GiB; put it in a file, and --send that";
+                return Err(Failure::Usage(message.into()).into());
+            }
+            request.stdin = Some(Attachment::Inline(Data(bytes.into())));
+        }
         if self.cwd.is_some() {
             request.cwd = self.cwd;
         }

@@ -1,10 +1,48 @@
 //! Parses the files that list a sweep's tasks, one to a line.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
 use dunlin_protocol::api::{Json, too_many_listed};
-use dunlin_protocol::limits;
+use dunlin_protocol::{limits, os_text};
 use serde::de::IgnoredAny;
 
-use super::text::Parsed;
+use super::text::{self, Parsed};
+use crate::failure::Failure;
+
+pub fn read_lines(path: &Path, is_null_separated: bool) -> Result<Vec<String>, Failure> {
+    if is_null_separated {
+        return read_null_separated(path);
+    }
+    text::read_names(path, parse_lines)
+}
+
+/// Comments are left out.
+pub fn read_commands(path: &Path, is_null_separated: bool) -> Result<Vec<String>, Failure> {
+    if is_null_separated {
+        return read_null_separated(path);
+    }
+    text::read_names(path, |text| {
+        let mut commands = parse_lines(text)?.value;
+        commands.retain(|line| !line.trim_start().starts_with('#'));
+        if let Some(line) = commands.iter().find(|line| line.ends_with(" \\")) {
+            return Err(format!(
+                "`{line:.40}` goes on in the next line, but each line is a task; join them"
+            ));
+        }
+        Ok(Parsed { value: commands, remarks: Vec::new() })
+    })
+}
+
+fn read_null_separated(path: &Path) -> Result<Vec<String>, Failure> {
+    let bytes = crate::files::read(path, limits::SUBMISSION_BYTES as u64)?;
+    let names = bytes.split(|byte| *byte == 0).filter(|name| !name.is_empty());
+    if names.clone().nth(limits::LISTED_TASKS).is_some() {
+        return Err(Failure::unusable(path, too_many_listed()));
+    }
+    Ok(names.map(|name| os_text::encode(OsStr::from_bytes(name))).collect())
+}
 
 /// Skips blank lines. Other lines are kept exactly, because a file's name may begin with `#` or end
 /// in a space, but the first line of each such sort gets a remark.

@@ -6,7 +6,7 @@ mod sheet;
 pub mod text;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use dunlin_protocol::api::{Json, Submit};
 use dunlin_protocol::placeholder;
@@ -24,6 +24,12 @@ pub struct SweepOptions {
     /// One task for each {line} of a file
     #[arg(long, value_name = "FILE", group = "sweep")]
     pub each_line: Option<PathBuf>,
+    /// One task for each line of a file, which bash runs as a command
+    #[arg(long, value_name = "FILE", group = "sweep")]
+    pub commands: Option<PathBuf>,
+    /// Each line of --each-line or --commands ends with a NUL, as `find -print0` writes them
+    #[arg(long, short = '0')]
+    pub null: bool,
     /// One task for each row of a CSV file, whose header names each {COLUMN}
     #[arg(long, value_name = "FILE", group = "sweep")]
     pub each_row: Option<PathBuf>,
@@ -47,11 +53,23 @@ pub struct Parameter {
 impl SweepOptions {
     /// Falls back on the files that a job file names, unless these options give an array or a file.
     pub fn or(self, job_file: Self) -> Self {
-        let has_sweep = self.array.is_some()
-            || self.each_line.is_some()
-            || self.each_row.is_some()
-            || self.each_json.is_some();
-        if has_sweep { self } else { Self { param: self.param, ..job_file } }
+        if self.has_list() { self } else { Self { param: self.param, null: self.null, ..job_file } }
+    }
+
+    pub fn has_inputs(&self) -> bool {
+        self.has_list() || !self.param.is_empty()
+    }
+
+    pub fn reads_stdin(&self) -> bool {
+        self.files().any(|path| path == Path::new("-"))
+    }
+
+    fn has_list(&self) -> bool {
+        self.array.is_some() || self.files().next().is_some()
+    }
+
+    fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.each_line, &self.commands, &self.each_row, &self.each_json].into_iter().flatten()
     }
 
     /// Reads the sweep's files into `request`, in place of any array, lines or rows that it had.
@@ -65,6 +83,9 @@ impl SweepOptions {
         placeholders.retain(|name| !request.param.contains_key(*name));
         let rows = self.read_rows(&placeholders)?;
         let lines = self.read_lines()?;
+        if let Some(path) = &self.commands {
+            request.commands = Some(list::read_commands(path, self.null)?);
+        }
 
         let may_read_input = request.command.iter().any(|word| word.contains("DUNLIN_"));
         if lines.is_some() && request.tasks.is_empty() && !has_placeholders && !may_read_input {
@@ -94,10 +115,7 @@ impl SweepOptions {
     }
 
     fn read_lines(&self) -> Result<Option<Vec<String>>, Failure> {
-        self.each_line
-            .as_ref()
-            .map(|path| text::read_remarking(path, list::parse_lines))
-            .transpose()
+        self.each_line.as_ref().map(|path| list::read_lines(path, self.null)).transpose()
     }
 
     /// `columns` are the placeholders that the rows are expected to fill.

@@ -23,7 +23,10 @@ pub struct TaskSweeps {
 impl SweepOptions {
     /// Takes the names of files out of a job file's table. A list stays, and is decoded with the rest.
     pub fn take_from(table: &mut Table, folder: &Path) -> Self {
-        Self::of_names(take_names(table), folder)
+        let commands =
+            table.get("commands").and_then(|it| it.as_str()).map(|name| folder.join(name));
+        table.retain(|key, _| key != "commands" || commands.is_none());
+        Self { commands, ..Self::of_names(take_names(table), folder) }
     }
 
     fn of_names(names: [Option<String>; 3], folder: &Path) -> Self {

@@ -1,9 +1,11 @@
 //! Reads a text file that a user made, and names the file in any error or remark about it.
 
 use std::borrow::Cow;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use dunlin_protocol::limits;
+use dunlin_protocol::{limits, os_text};
 
 use crate::failure::Failure;
 use crate::files;
@@ -26,11 +28,33 @@ pub fn read_remarking<T>(
     path: &Path,
     parse: impl Fn(&str) -> Result<Parsed<T>, String>,
 ) -> Result<T, Failure> {
-    let Parsed { value, remarks } = read(path, parse)?;
-    for remark in remarks {
-        eprintln!("note: {}", printable(&format!("{}: {remark}", path.display())));
+    Ok(read(path, parse)?.remark(path))
+}
+
+/// Like [`read_remarking`] for a list of names, in which bytes that are not UTF-8 are kept as they are.
+pub fn read_names<T>(
+    path: &Path,
+    parse: impl Fn(&str) -> Result<Parsed<T>, String>,
+) -> Result<T, Failure> {
+    let bytes = files::read(path, limits::SUBMISSION_BYTES as u64)?;
+    let parsed = decode(&bytes).map_or_else(
+        |damage| {
+            let mut parsed = parse(&os_text::encode(OsStr::from_bytes(&bytes)))?;
+            parsed.remarks.push(format!("{damage}, unless its tasks are to get those very bytes"));
+            Ok(parsed)
+        },
+        |text| parse(&text),
+    );
+    Ok(parsed.map_err(|cause| Failure::unusable(path, cause))?.remark(path))
+}
+
+impl<T> Parsed<T> {
+    fn remark(self, path: &Path) -> T {
+        for remark in self.remarks {
+            eprintln!("note: {}", printable(&format!("{}: {remark}", path.display())));
+        }
+        self.value
     }
-    Ok(value)
 }
 
 /// Decodes UTF-8, or UTF-16 if the file begins with a byte order mark that says so.

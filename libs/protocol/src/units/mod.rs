@@ -1,14 +1,20 @@
-//! Durations and sizes as users write them: `500ms`, `2m`, `512M`, `2GiB`.
+//! Amounts as users write them: `500ms`, `01:30:00`, `512M`, `10/s`, `2030-01-31 18:00`.
 
-use std::borrow::Cow;
+mod delay;
+mod rate;
+mod swept;
+
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Serialize, Serializer, de};
+
+pub use self::delay::Delay;
+pub use self::rate::Rate;
+pub use self::swept::Swept;
 
 /// A duration. A number without a unit means seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,11 +45,29 @@ impl FromStr for Span {
     fn from_str(text: &str) -> Result<Self, String> {
         let duration = match text.parse() {
             Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-            Err(_) => humantime::parse_duration(text).ok(),
+            Err(_) => humantime::parse_duration(text).ok().or_else(|| parse_slurm_time(text)),
         };
-        let remedy = || format!("`{text}` is not a duration; write one like 500ms, 30s or 2m");
-        duration.map(Self).ok_or_else(remedy)
+        duration.map(Self).ok_or_else(|| match text.split_once(':') {
+            Some((left, right)) if left.parse::<u32>().and(right.parse::<u32>()).is_ok() => {
+                format!(
+                    "`{text}` could be minutes or hours; write {left}m{right}s or {left}h{right}m"
+                )
+            }
+            _ => format!("`{text}` is not a duration; write one like 500ms, 30s or 2m"),
+        })
     }
+}
+
+/// Reads `HOURS:MINUTES:SECONDS`, or `DAYS-HOURS` with optional minutes and seconds.
+fn parse_slurm_time(text: &str) -> Option<Duration> {
+    let (days, clock) =
+        text.split_once('-').or((text.matches(':').count() == 2).then_some(("0", text)))?;
+    let mut units = [86_400, 3600, 60, 1].into_iter();
+    let mut seconds = 0;
+    for part in [days].into_iter().chain(clock.split(':')) {
+        seconds += u64::from(part.parse::<u32>().ok()?) * units.next()?;
+    }
+    Some(Duration::from_secs(seconds))
 }
 
 impl FromStr for Size {
@@ -89,23 +113,24 @@ impl Serialize for Size {
 /// Lets a request give `$type` either as a number or as the text that the command line takes.
 macro_rules! from_text_or_number {
     ($type:ident, $description:literal) => {
-        impl<'de> Deserialize<'de> for $type {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_any(TextOrNumber::new($description))
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                deserializer.deserialize_any($crate::units::TextOrNumber::new($description))
             }
         }
 
-        impl JsonSchema for $type {
-            fn schema_name() -> Cow<'static, str> {
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
                 stringify!($type).into()
             }
 
-            fn json_schema(_: &mut SchemaGenerator) -> Schema {
-                json_schema!({ "type": ["string", "number"], "description": $description })
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": ["string", "number"], "description": $description })
             }
         }
     };
 }
+pub(crate) use from_text_or_number;
 
 from_text_or_number!(Span, "seconds, or a duration like \"500ms\"");
 from_text_or_number!(Size, "bytes, or a size like \"512M\"");
@@ -159,6 +184,15 @@ mod tests {
         assert_eq!("512M".parse(), Ok(Size(512 << 20)));
         assert_eq!("2GiB".parse(), Ok(Size(2 << 30)));
         assert_eq!(Size(1536 << 20).to_string(), "1.5 GiB");
+    }
+
+    #[test]
+    fn slurms_times_are_read_unless_they_are_ambiguous() {
+        assert_eq!("01:30:00".parse(), Ok(Span(Duration::from_mins(90))));
+        assert_eq!("2-12".parse(), Ok(Span(Duration::from_hours(60))));
+        assert_eq!("1-00:00:30".parse(), Ok(Span(Duration::from_secs(86_430))));
+        assert!("30:00".parse::<Span>().unwrap_err().contains("30m00s or 30h00m"));
+        assert!("1-2:3:4:5".parse::<Span>().is_err());
     }
 
     #[test]

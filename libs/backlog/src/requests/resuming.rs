@@ -1,0 +1,87 @@
+//! Leaves out of a job the inputs that have succeeded in an earlier one.
+
+use std::collections::BTreeMap;
+
+use dunlin_protocol::api::{ApiError, ErrorCode, Form};
+use dunlin_protocol::{Input, Inputs, JobId, JobSpec, limits, wire};
+
+use crate::ledger::{Ledger, RetryChain};
+
+/// What is left to do.
+pub(super) enum Rest {
+    Job(Box<JobSpec>),
+    /// Every input has succeeded in this job, or before it.
+    Nothing(JobId),
+}
+
+pub(super) fn rest_of(spec: JobSpec, old: JobId, ledger: &Ledger) -> Result<Rest, ApiError> {
+    let repeated = spec.key.as_ref().and_then(|key| ledger.jobs().with_key(key));
+    let done = match repeated {
+        // By now a name would mean the job that this very request has made.
+        Some(own) => ledger.job(own)?.spec.done_before.clone(),
+        None => match RetryChain::of(ledger.resolve(old), ledger) {
+            Ok(chain) => succeeded(&chain, &spec)?,
+            // A script may give a job a name, and always resume the last of that name.
+            Err(error) if error.code == ErrorCode::NotFound && has_name(&spec, old) => Vec::new(),
+            Err(error) => return Err(error),
+        },
+    };
+    check_resumable(&spec)?;
+    // An input that is listed twice must have succeeded twice.
+    let mut unmatched = BTreeMap::<u64, u32>::new();
+    done.iter().for_each(|digest| *unmatched.entry(*digest).or_default() += 1);
+    let mut is_done = |ordinal| {
+        let count = unmatched.get_mut(&digest(&spec.inputs, ordinal)).filter(|count| **count > 0);
+        count.map(|count| *count -= 1).is_some()
+    };
+    let rest = Vec::from_iter((0..spec.inputs.count()).filter(|ordinal| !is_done(*ordinal)));
+    if rest.is_empty() {
+        return Ok(Rest::Nothing(ledger.resolve(old)));
+    }
+    Ok(Rest::Job(JobSpec { done_before: done, ..spec.select(rest.into_iter()) }.into()))
+}
+
+fn has_name(spec: &JobSpec, alias: JobId) -> bool {
+    spec.options.name.as_deref().map(JobId::of_name) == Some(alias)
+}
+
+/// The digests of the inputs that have succeeded in the chain, or in the jobs that it resumed.
+fn succeeded(chain: &RetryChain, new: &JobSpec) -> Result<Vec<u64>, ApiError> {
+    let (id, old) = chain.first();
+    let conflict = |cause| Err(ErrorCode::Conflict.because(format!("job {id} {cause}")));
+    if !chain.latest().1.is_over() {
+        return conflict("is not over; wait for it, or cancel it");
+    }
+    if let Some(retried) = old.spec.retry_of {
+        return conflict(&format!("is a retry of only some inputs; resume job {retried} instead"));
+    }
+    check_resumable(&old.spec)?;
+    if old.spec.filling() != new.filling() || Form::of(&old.spec) != Form::of(new) {
+        return conflict("had another sort of input, so this job cannot resume it");
+    }
+    let ordinals =
+        (0..old.spec.inputs.count()).filter(|ordinal| chain.has_task_succeeded(*ordinal));
+    let own = ordinals.map(|ordinal| digest(&old.spec.inputs, ordinal));
+    Ok(old.spec.done_before.iter().copied().chain(own).collect())
+}
+
+fn check_resumable(spec: &JobSpec) -> Result<(), ApiError> {
+    if !spec.graph.is_empty()
+        || Form::of(spec) == Form::Code
+        || spec.inputs.count() > limits::RESUMED_TASKS
+    {
+        return Err(ErrorCode::Invalid.because(format!(
+            "`resume` is for sweeps, and for calls of a named function, of at most {} tasks",
+            limits::RESUMED_TASKS
+        )));
+    }
+    Ok(())
+}
+
+/// A task that has a line or a row is known by that, wherever it stands. Any other is known by its index.
+fn digest(inputs: &Inputs, ordinal: u32) -> u64 {
+    match inputs.get(ordinal) {
+        Input { value: Some(value), .. } => wire::digest(&value),
+        Input { index, .. } => wire::digest(&index),
+    }
+}
