@@ -65,6 +65,14 @@ bench *arguments: peers
 bench-data *arguments: peers
     PATH={{ quote(venv / "bin") }}:$PATH {{ quote(venv / "bin/python") }} benchmarks/peers/compare_data.py "$@"
 
+# Time joblib, Dask, Parsl, Snakemake and actors on Dunlin, beside what it replaces; about 20 minutes
+bench-drop-in *arguments: peers
+    PATH={{ quote(venv / "bin") }}:$PATH {{ quote(venv / "bin/python") }} benchmarks/drop_in.py "$@"
+
+# Run the tests that joblib, Dask, Parsl and Snakemake ship, with Dunlin plugged in
+suites *arguments: peers
+    PATH={{ quote(venv / "bin") }}:$PATH {{ quote(venv / "bin/python") }} libs/python/tests/suites/run.py "$@"
+
 # Time Dunlin alone: other inputs, many requests, many agents, and idling
 bench-live *arguments: peers
     cargo build --release --locked --package dunlin-swarm

@@ -140,7 +140,9 @@ def parsl_apps(is_dunlin: bool) -> Rows:
         with cluster():
             yield from rows(DunlinExecutor())
     else:
-        yield from rows(parsl.HighThroughputExecutor(address="127.0.0.1", max_workers_per_node=WORKERS))
+        yield from rows(
+            parsl.HighThroughputExecutor(address="127.0.0.1", max_workers_per_node=WORKERS)
+        )
 
 
 SNAKEFILE = """
@@ -156,7 +158,14 @@ rule one:
 def snakemake_rules(is_dunlin: bool) -> Rows:
     def run(count: int, *executor: str) -> int:
         shutil.rmtree("out", ignore_errors=True)
-        options = ["--jobs", "12", "--seconds-between-status-checks", "1", "--config", f"count={count}"]
+        options = [
+            "--jobs",
+            "12",
+            "--seconds-between-status-checks",
+            "1",
+            "--config",
+            f"count={count}",
+        ]
         subprocess.run(["snakemake", *executor, *options], check=True, capture_output=True)
         return sum(int(path.read_text()) for path in Path("out").iterdir())
 
@@ -185,8 +194,14 @@ class Counter:
 def actor_calls(is_dunlin: bool) -> Rows:
     def rows(where: str, add: Callable[[], Any], get: Callable[[list[Any]], list[int]]) -> Rows:
         get([add() for _ in range(500)])
-        yield timed(f"5,000 calls of an actor in turn{where}", lambda: [get([add()]) for _ in range(5000)][-1])
-        yield timed(f"20,000 calls of an actor at once{where}", lambda: get([add() for _ in range(20_000)])[-1])
+        yield timed(
+            f"5,000 calls of an actor in turn{where}",
+            lambda: [get([add()]) for _ in range(5000)][-1],
+        )
+        yield timed(
+            f"20,000 calls of an actor at once{where}",
+            lambda: get([add() for _ in range(20_000)])[-1],
+        )
 
     near, far = ", beside Ray", ", relayed as from another machine"
     if not is_dunlin:
@@ -219,7 +234,9 @@ def measure(workload: str, side: str) -> list[list[Any]]:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, os.path.abspath(__file__), workload, "--side", side]
         quiet = os.environ | {"RAY_USAGE_STATS_ENABLED": "0"}
-        ran = subprocess.run(command, cwd=folder, env=quiet, stdout=subprocess.PIPE, text=True, check=True)
+        ran = subprocess.run(
+            command, cwd=folder, env=quiet, stdout=subprocess.PIPE, text=True, check=True
+        )
     rows = [json.loads(line) for line in ran.stdout.splitlines() if line.startswith('["')]
     print(side, rows, file=sys.stderr)
     return rows
@@ -239,7 +256,9 @@ def main() -> None:
     times: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for workload in arguments.workloads or available:
         for _ in range(arguments.rounds):
-            for ours, theirs in zip(measure(workload, "dunlin"), measure(workload, "other"), strict=True):
+            for ours, theirs in zip(
+                measure(workload, "dunlin"), measure(workload, "other"), strict=True
+            ):
                 assert ours[2] == theirs[2], f"the answers differ: {ours} and {theirs}"
                 times[ours[0]].append((ours[1], theirs[1]))
     print("| Seconds | Dunlin | The other | Times faster |\n|---|---|---|---|")

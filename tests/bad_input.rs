@@ -32,7 +32,7 @@ fn a_bad_request_has_status_2_and_stores_nothing() {
         ("submit --env NOVALUE -- true", "NAME=VALUE"),
         ("submit --each-line absent -- true", "cannot use absent"),
         ("submit --each-line blank -- true", "no lines"),
-        ("submit --each-line latin -- true", "line 1 is not UTF-8"),
+        ("submit --each-row latin -- true", "line 1 is not UTF-8"),
         ("submit --each-line lines -- echo {lines}", "did you mean `{line}`"),
         ("submit --each-line lines -- sh -c 'cat {line}'", "\"$1\""),
         ("submit --each-line lines -- echo {}", "as in `{line}`"),

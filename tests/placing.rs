@@ -85,7 +85,7 @@ fn a_groups_cap_and_a_jobs_dependencies_outlast_a_restart() {
     assert_eq!(cluster.json("wait 2")["stdout"], "20\n");
     assert_eq!(
         cluster.json("group list"),
-        json!({ "name": "batch", "weight": 3.0, "max_cpus": 1.0, "cpus": 0.0 })
+        json!({ "name": "batch", "weight": 3.0, "max_cpus": 1.0, "rate": null, "cpus": 0.0 })
     );
     assert!(cluster.text("explain 2").contains("node-1 chose to wait"));
     cluster.fails("submit --after 99 -- true", 2, "there is no job 99");

@@ -154,12 +154,7 @@ impl Client {
         if submit.wait {
             time = submit.wait_timeout.get_or_insert(Span(LONG_POLL)).0;
         }
-        // Rows and parameters are JSON already. Sent as JSON, they keep their order and every digit.
-        let has_json = submit.each_row.is_some()
-            || !submit.param.is_empty()
-            || submit.tasks.iter().any(|task| task.each_row.is_some() || !task.param.is_empty());
-        let encoding = if has_json { Encoding::Json } else { Encoding::MessagePack };
-        let encoded = encoding.encode(&submit);
+        let encoded = encoding_for(&submit).encode(&submit);
         if encoded.len() > limits::SUBMISSION_BYTES {
             let limit = Size(limits::SUBMISSION_BYTES as u64);
             return Err(Error::invalid(format!("the job exceeds {limit}; split it")));
@@ -197,8 +192,7 @@ impl Client {
     pub async fn set_schedule(&self, mut schedule: SetSchedule) -> Result<Schedules, Error> {
         let uploads =
             Box::pin(Uploads::prepare(&mut schedule.job, &self.objects, &Arc::default())).await?;
-        // Sent as JSON, any rows keep their order and every digit.
-        let encoded = Encoding::Json.encode(&schedule);
+        let encoded = encoding_for(&schedule.job).encode(&schedule);
         if encoded.len() > wire::MESSAGE_BYTES {
             return Err(Error::invalid("the job is too large for a schedule"));
         }
@@ -305,4 +299,12 @@ impl Client {
     pub async fn upload(&self, bytes: Bytes) -> Result<BlobRef, Error> {
         upload::store_briefly(&self.requester, bytes).await
     }
+}
+
+/// Rows and parameters are JSON already. Sent as JSON, they keep their order and every digit.
+fn encoding_for(submit: &Submit) -> Encoding {
+    let has_json = submit.each_row.is_some()
+        || !submit.param.is_empty()
+        || submit.tasks.iter().any(|task| task.each_row.is_some() || !task.param.is_empty());
+    if has_json { Encoding::Json } else { Encoding::MessagePack }
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from datetime import date
 from typing import TypedDict
 
 from .option_values import Duration, JobLike, Size
@@ -11,6 +12,8 @@ from .option_values import Duration, JobLike, Size
 OF_ONE_JOB = {
     "max_fails",
     "key",
+    "name",
+    "resume",
     "weight",
     "max_running",
     "value",
@@ -20,9 +23,9 @@ OF_ONE_JOB = {
 class Changes(TypedDict, total=False):
     """The options that a retry can change."""
 
-    # The CPUs that each task needs, which may be a fraction. The default is 1.
-    cpus: float
-    # The memory that each task needs, such as 512M; a task that takes more is killed.
+    # The CPUs that each task needs, which may be a fraction or a placeholder. The default is 1.
+    cpus: float | str
+    # The memory that each task needs, such as 512M or {size}G; a task that takes more is killed.
     memory: Size
     # The GPUs that each task needs; it finds them in CUDA_VISIBLE_DEVICES.
     gpus: int
@@ -50,11 +53,22 @@ class SharedOptions(Changes, total=False):
     spread: bool
     # Put the tasks on as few nodes as possible.
     pack: bool
+    # Write each task's standard output to this file on its node, such as logs/{index}.out, and
+    # not to its log.
+    stdout: str
+    # Do the same with each task's standard error.
+    stderr: str
     # How many times to run a task again if it fails. The default is 0.
     retries: int
     # The pause before a task's first retry; it doubles for each further retry. The default is
     # 1s.
     retry_delay: Duration
+    # Retry a task that fails by itself only if it exits with one of these statuses, or raises
+    # one of these exceptions.
+    retry_on: type[BaseException] | str | int | Sequence[type[BaseException] | str | int]
+    # If a task runs out of memory, run it again with twice as much, up to this; that uses up no
+    # retry.
+    max_memory: Size
     # Cancel the rest of the job once this many tasks have failed.
     max_fails: int
     # If a task's node is lost after the task starts, report the task as lost instead of
@@ -63,6 +77,10 @@ class SharedOptions(Changes, total=False):
     # Give up on a running task once its node has been silent for this long. The default is a
     # tenth of the task's run time, from 3s to 10m.
     lost_after: Duration
+    # A name that can stand for the job's id, until a later job takes it.
+    name: str
+    # Run only the inputs that have not succeeded in this job, or in those that it resumed.
+    resume: JobLike | str
     # Tasks with a higher priority go first. The default is 0.
     priority: int
     # The job's group; groups share the cluster by the weights that `dunlin group` sets.
@@ -72,8 +90,11 @@ class SharedOptions(Changes, total=False):
     weight: float
     # How many of the job's tasks may run at once.
     max_running: int
-    # Start no task until this long after the job is stored.
-    delay: Duration
+    # Start tasks no faster than this across the cluster, such as 10/s or 100/h.
+    rate: float | str
+    # Start no task until this long after the job is stored, or until a date such as
+    # 2030-01-31T18:00.
+    delay: Duration | date
     # Wait for these jobs to end, whether or not they succeed.
     after_any: JobLike | str | Sequence[JobLike | str]
     # Wait for these jobs to succeed, and put the files that they fetched in each task's folder.

@@ -25,7 +25,7 @@ from .session import Future, Session
 
 # Calls block while this much is waiting to be sent.
 UNSENT_BYTES_MAX = 64 << 20
-# How often the cluster is asked about an actor that has not greeted its client, or owes it an answer.
+# How often the cluster is asked about an actor that owes its client a greeting or an answer.
 CHECK_SECONDS = 0.5
 
 
@@ -143,7 +143,7 @@ class ActorLink:
             future._settle([0], [ActorLost("the actor ended before it had answered this call")])
 
     def _write(self, connection: socket.socket, attempt: int) -> None:
-        """Sends what did not fit at once, and hangs up on an attempt that the cluster has given up."""
+        """Sends what did not fit at once, and hangs up on an attempt that has been given up."""
         while self._socket is connection:
             oldest = self._oldest_awaited()
             with self._changed:
@@ -162,7 +162,7 @@ class ActorLink:
                     self._hang_up()
 
     def _send(self) -> bool:
-        """Sends all that the socket takes now, and returns whether that was all. The lock must be held."""
+        """With the lock held, sends what the socket takes now. Returns whether that was all."""
         while self._socket and self._unsent:
             future, rest = self._unsent[0]
             try:

@@ -120,7 +120,7 @@ class Executor(concurrent.futures.Executor):
     async def enqueue_async(
         self, fn: Callable[..., T] | str, /, *args: Any, **kwargs: Any
     ) -> Future[T]:
-        """Like `enqueue`, but does not block the event loop. Await the future too for the result."""
+        """Like `enqueue`, but does not block the event loop. Its future can be awaited too."""
         import asyncio
 
         return await asyncio.to_thread(self.enqueue, fn, *args, **kwargs)
@@ -178,7 +178,7 @@ class Executor(concurrent.futures.Executor):
 
     @property
     def _max_workers(self) -> int:
-        """How many of its calls the cluster can run at once. Libraries read this from any executor."""
+        """How many of its calls can run at once. Libraries read this from any executor."""
         cpus = float(self._options.get("cpus", 1))
         return max(1, sum(math.floor(node["cpus"] / cpus) for node in self._nodes()))
 
@@ -420,7 +420,7 @@ class Executor(concurrent.futures.Executor):
     def _submit_sharing(
         self, future: Future[Any], payloads: Payloads, fn: Function, *args: Any
     ) -> None:
-        """Like `submit`, for a caller that knows its arrays to be unchanged, and has its own future."""
+        """Like `submit`, for a caller whose arrays do not change, and which has its own future."""
         target, dump, _, _ = self._targets.for_calls(fn)
         self._session.call_one(future, target, payloads.of(dump(args)))
 
@@ -446,7 +446,7 @@ class Client(Executor):
             path, folder and `sys.path` as this process, so every node must have those.
         home: The folder with the cluster's settings, as for `dunlin --home`.
         config: A file of settings, as for `dunlin --config`.
-        initializer: Each worker calls `initializer(*initargs)` before its first call for this client.
+        initializer: Each worker calls `initializer(*initargs)` before its first call.
         max_tasks_per_child: A worker is replaced once it has run this many of this client's tasks.
         show_output: Show here what calls print, log or warn.
         options: The options for all of this client's calls and jobs. See `dunlin.Options`.

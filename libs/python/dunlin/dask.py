@@ -119,7 +119,7 @@ class _Run:
         return self._futures
 
     def _submit_all(self, keys: list[Any]) -> None:
-        """Tasks of one depth and kind are submitted together, so that they are stored as one job."""
+        """Tasks of one depth and kind are submitted together, to be stored as one job."""
         tasks = []
         for place, key in enumerate(keys):
             depths = map(self._depths.__getitem__, self._nodes[key].dependencies)

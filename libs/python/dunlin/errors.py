@@ -50,7 +50,7 @@ class TaskTimedOut(TaskFailed):
 
 
 class ActorLost(TaskFailed):
-    """An actor's process or node has died. A call that was under way may have run in part or whole."""
+    """An actor's process or node has died. A call that was under way may have run."""
 
 
 class Interrupted(BaseException):

@@ -91,7 +91,8 @@ class Job:
         """
         fields = {"job": self.id, "tasks": list(tasks), "env": env or {}}
         body = encode(fields | skip_empty_jobs(cast(Options, changes)))
-        return Job(self._session, self._session.connection.retry(body, list(map(os.fspath, send))))
+        paths = [os.fspath(path) for path in send]
+        return Job(self._session, self._session.connection.retry(body, paths))
 
     def explain(self, task: int | None = None) -> Reply:
         """Describes a task: why it is waiting or has failed, and which nodes it passed through.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from joblib import ParallelBackendBase, register_parallel_backend
@@ -18,7 +18,7 @@ from .client import Client, Executor
 from .outcomes import load_pickle
 from .payloads import Payloads
 from .session import Future
-from .targets import default_kind
+from .targets import WorkerSetup, default_kind
 
 
 class DunlinBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
@@ -27,6 +27,7 @@ class DunlinBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mis
     Args:
         client: The executor whose cluster and options to use. By default there is one `Client()`
             for the whole process.
+        initializer: Each worker calls `initializer(*initargs)` first, as under loky.
         options: Job options to add, such as `memory="2G"`.
     """
 
@@ -42,25 +43,35 @@ class DunlinBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mis
         client: Executor | None = None,
         nesting_level: int | None = None,
         inner_max_num_threads: int | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
         **options: Any,
     ) -> None:
         super().__init__(nesting_level=nesting_level, inner_max_num_threads=inner_max_num_threads)
         self._client = client
         self._options = options
+        self._initializer = initializer, initargs
+        self._setup: WorkerSetup | None = None
         self._run: _Run | None = None
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         if n_jobs == 0:
             raise ValueError("n_jobs == 0 in Parallel has no meaning")
-        if n_jobs is None:
-            return 1
+        n_jobs = self.default_n_jobs if n_jobs is None else n_jobs
         # With 1, joblib would run everything here, even if the cluster is about to gain nodes.
         return n_jobs if n_jobs > 0 else max(self._executor()._max_workers + 1 + n_jobs, 2)
 
-    def configure(self, n_jobs: int = 1, parallel: Any = None, **_: Any) -> int:
+    def configure(self, n_jobs: int = 1, parallel: Any = None, **settings: Any) -> int:
         if (n_jobs := self.effective_n_jobs(n_jobs)) == 1:
             raise FallbackToBackend(SequentialBackend(nesting_level=self.nesting_level))
         self.parallel = parallel
+        initializer, initargs = self._initializer
+        self._setup = WorkerSetup.of(
+            self._executor()._session,
+            settings.get("initializer", initializer),
+            settings.get("initargs", initargs),
+            None,
+        )
         return n_jobs
 
     def start_call(self) -> None:
@@ -87,7 +98,9 @@ class DunlinBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mis
 
     def _executor(self) -> Executor:
         threads = {"cpus": self.inner_max_num_threads} if self.inner_max_num_threads else {}
-        return (self._client or _shared_client(os.getpid())).options(**threads | self._options)
+        base = self._client or _shared_client(os.getpid())
+        options: Any = base._options | threads | self._options
+        return Executor(base._session, base._pool, options, base._scope, self._setup or base._setup)
 
 
 class _Run:

@@ -56,8 +56,8 @@ class CopyBuilder:
     """Builds the functions and classes of one copy, in place of cloudpickle, and records them.
 
     Each namespace in `kept_namespaces` is used instead of the new one with the same number. Each
-    class in `kept_classes` gets the attributes there, in preference to those that were sent. What is
-    `initialised` comes next after those.
+    class in `kept_classes` gets the attributes there, in preference to those that were sent. What
+    is `initialised` comes next after those.
     """
 
     def __init__(

@@ -17,6 +17,8 @@ from .launch import launch
 
 # How many lines of a failed job's standard error are shown.
 SHOWN_LINES = 40
+# A rule's memory does not count the Snakemake that runs it on its node.
+OWN_MEGABYTES = 200
 
 common_settings = CommonSettings(
     non_local_exec=True,
@@ -29,10 +31,9 @@ common_settings = CommonSettings(
 
 @dataclass
 class ExecutorSettings(ExecutorSettingsBase):  # type: ignore[misc]
-    pool: str | None = field(
-        default=None, metadata={"help": "The pool whose workers have Snakemake."}
-    )
-    group: Optional[str] = field(default=None, metadata={"help": "The Dunlin group of the jobs."})  # noqa: UP045
+    # Snakemake's command line understands `Optional[str]`, but not `str | None`.
+    pool: Optional[str] = field(default=None, metadata={"help": "The pool that runs the jobs."})
+    group: Optional[str] = field(default=None, metadata={"help": "The Dunlin group of the jobs."})
 
 
 class Executor(RemoteExecutor):  # type: ignore[misc]
@@ -99,7 +100,7 @@ def _needs(job: Any) -> Any:
     }
     needs: dict[str, object] = {"cpus": max(job.threads, 1), "gpus": amounts.get("gpu", 0)}
     if "mem_mb" in amounts:
-        needs["memory"] = amounts["mem_mb"] << 20
+        needs["memory"] = (amounts["mem_mb"] + OWN_MEGABYTES) << 20
     if "runtime" in amounts:
         needs["timeout"] = 60 * amounts["runtime"]
     return needs

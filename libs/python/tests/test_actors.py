@@ -75,7 +75,9 @@ def test_an_actor_whose_node_dies_is_lost_or_with_retries_made_afresh(route, fau
         pids = [log.pid().result() for log in logs]
         assert [log.add(1).result() for log in logs] == [2, 2]
         stalled = [log.stall() for log in logs]
-        (agent,) = {node["pid"] for node in client._nodes() if node["name"] == _node_of(client, logs[0])}
+        (agent,) = {
+            node["pid"] for node in client._nodes() if node["name"] == _node_of(client, logs[0])
+        }
         assert _node_of(client, logs[0]) == _node_of(client, logs[1])
         os.kill(agent, fault)
         assert all(isinstance(future.exception(), dunlin.ActorLost) for future in stalled)
@@ -116,5 +118,7 @@ def test_a_busy_actor_ends_when_its_client_is_killed(client, tmp_path):
         print(actor._host.id, flush=True)
         os.kill(os.getpid(), 9)
     """
-    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=tmp_path)
+    ran = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, cwd=tmp_path
+    )
     assert client.future(ran.stdout.strip()).result() is None

@@ -39,7 +39,9 @@ def test_each_of_many_short_calls_has_its_own_output(client, cli, capsys):
     assert cli("logs", job.id, "--task", 300) == "300\n"
 
 
-def test_a_long_call_is_heard_while_it_runs_and_its_error_is_not_echoed(client, tmp_path, capsys, eventually):
+def test_a_long_call_is_heard_while_it_runs_and_its_error_is_not_echoed(
+    client, tmp_path, capsys, eventually
+):
     def work():
         print("early", file=sys.stderr)
         while not (tmp_path / "go").exists():

@@ -8,8 +8,7 @@ import dask
 import dask.array
 import dask.bag
 import dask.dataframe
-import dunlin
-import dunlin.joblib
+import dunlin.joblib  # noqa: F401
 import joblib
 import numpy
 import pytest
@@ -27,9 +26,22 @@ def test_joblib_runs_on_the_whole_cluster_and_raises_what_a_function_did(client)
     assert values == tuple(range(500)) and os.getpid() not in pids
 
 
+def test_joblib_runs_an_initializer_given_in_either_way(client):
+    def count(**settings):
+        return joblib.Parallel(**settings)([joblib.delayed(sys.getrecursionlimit)()])
+
+    def limit(number):
+        return {"initializer": sys.setrecursionlimit, "initargs": [number]}
+
+    with joblib.parallel_config("dunlin", client=client, **limit(1234)):
+        assert (count(), count(**limit(2345))) == ([1234], [2345])
+
+
 def test_dask_gives_the_answers_of_its_own_scheduler(client):
     array = dask.array.random.default_rng(1).random((600, 600), chunks=100)
-    frame = dask.dataframe.from_dict({"key": [n % 7 for n in range(700)], "n": range(700)}, npartitions=5)
+    frame = dask.dataframe.from_dict(
+        {"key": [n % 7 for n in range(700)], "n": range(700)}, npartitions=5
+    )
     works = [
         (array @ array.T).sum(axis=0)[:5].round(6),
         frame.shuffle("key").groupby("key").n.sum(),

@@ -93,7 +93,9 @@ def test_the_calls_of_one_function_share_a_rate(client):
     second.cancel()
 
 
-def test_a_schedule_calls_a_large_function_after_its_client_has_gone(client, script, tmp_path, eventually):
+def test_a_schedule_calls_a_large_function_after_its_client_has_gone(
+    client, script, tmp_path, eventually
+):
     script("""
         import dunlin, os
 

@@ -73,7 +73,7 @@ fn other_languages_keep_their_braces() {
 
 #[test]
 fn misspelt_placeholders_are_refused() {
-    for slip in ["{lines}", "{Line}", "{ line }", "{lnie}", "{indx}", "{line:03}", "{line%.*}"]
+    for slip in ["{lines}", "{Line}", "{ line }", "{lnie}", "{indx}", "{line:base}", "{line%.*}"]
         .into_iter()
         .chain(["{index+1}", "{index*10}", "{line[0]}"])
     {
@@ -103,8 +103,18 @@ fn a_name_with_no_value_is_refused_with_its_escape() {
 
 #[test]
 fn the_placeholders_of_parallel_are_refused_with_ours() {
-    for word in ["{}", "{}.gz", "{.}.png", "out/{/}", "{//}", "{/.}", "{1}", "--in={2.}"] {
-        assert!(check(&LINES, &["convert", "{line}", word]).unwrap_err().contains("`{line}`"));
+    for (word, ours) in [
+        ("{}", "`{line}`"),
+        ("{}.gz", "`{line}`"),
+        ("{1}", "`{line}`"),
+        ("{.}.png", "`{line:dir}/{line:stem}`"),
+        ("--in={2.}", "`{line:dir}/{line:stem}`"),
+        ("out/{/}", "`{line:name}`"),
+        ("{//}", "`{line:dir}`"),
+        ("{/.}", "`{line:stem}`"),
+    ] {
+        let refusal = check(&LINES, &["convert", "{line}", word]).unwrap_err();
+        assert!(refusal.contains(ours), "{refusal}");
     }
     assert!(check(&LINES, &["sh", "-c", "gzip {}; xargs true"]).unwrap_err().contains("`{line}`"));
     assert!(check(&LINES, &["find", "{}", "-exec", "true", ";"]).is_err());

@@ -30,7 +30,8 @@ pub async fn fetch(
         );
     }
     for file in files {
-        print.show(&json!({ "file": file }), printable(&file.to_string_lossy()))?;
+        let file = file.to_string_lossy();
+        print.show(&json!({ "file": file }), printable(&file))?;
     }
     Ok(ExitCode::SUCCESS)
 }
