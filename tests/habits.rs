@@ -154,3 +154,49 @@ fn a_script_for_slurm_runs_as_its_lines_ask() {
     cluster.write("mpi.sh", "#!/bin/sh\n#SBATCH --ntasks=8\n");
     cluster.fails("submit -- sh mpi.sh", 2, "line 2");
 }
+
+#[test]
+fn a_script_for_slurm_has_its_variables_without_any_sbatch_line() {
+    let cluster = Cluster::start("");
+    cluster.write(
+        "fit",
+        "echo $SLURM_ARRAY_JOB_ID ${SLURM_JOB_ID} $SLURM_ARRAY_TASK_ID $SLURM_NODEID\n",
+    );
+    let submitted = cluster.output("submit --array 4-5 --wait -- bash -e -o pipefail fit");
+    assert!(String::from_utf8_lossy(&submitted.stderr).contains("does not set SLURM_NODEID"));
+    assert_eq!(cluster.text("logs 1"), "1 1_4 4\n1 1_5 5\n");
+}
+
+#[test]
+fn no_value_becomes_code_through_a_modifier_or_leads_output_out_of_a_scratch_folder() {
+    let cluster = Cluster::start("");
+    cluster.write("rows", r#"{"file": 1, "file:name": "a;b", "dc:title": "c;d"}"#);
+    for name in ["file:name", "dc:title:stem"] {
+        cluster.fails(&format!("submit --each-json rows -- sh -c 'echo {{{name}}}'"), 2, "as code");
+    }
+    cluster.write("list", "../a\n");
+    cluster.fails(
+        "submit --each-line list --send list --stdout {line} -- true",
+        2,
+        "not a path below",
+    );
+}
+
+#[test]
+fn a_resumed_line_runs_again_if_it_has_moved_and_its_index_matters() {
+    let cluster = Cluster::start("");
+    let submit = "--each-line list --name n --resume n --stdout {index}.out --wait -- echo {line}";
+    for list in ["b\n", "a\nb\n"] {
+        cluster.write("list", list);
+        cluster.submit(submit);
+    }
+    assert_eq!([cluster.read("0.out"), cluster.read("1.out")], ["a\n", "b\n"]);
+}
+
+#[test]
+fn tasks_of_their_own_sizes_get_the_files_of_the_last_job() {
+    let cluster = Cluster::start("--cpus 2");
+    cluster.submit("--fetch made --wait -- sh -c 'echo hi > made'");
+    cluster.submit("--array 1-2 --cpus {index} --inputs-from last --wait -- cat made");
+    assert_eq!(cluster.text("logs 2"), "hi\nhi\n");
+}

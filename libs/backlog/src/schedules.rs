@@ -1,13 +1,13 @@
 //! Starts each schedule's job when its time comes.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_protocol::api::{ErrorCode, Overlap, ScheduleSpec};
 use dunlin_protocol::{Body, Dependency, JobId, JobSpec, Time};
 
 use crate::date::rfc3339;
+use crate::ledger::RetryChain;
 use crate::requests::{Admission, Admitted, Request};
 use crate::stored::{Record, Schedule, ScheduleRecord};
 
@@ -70,8 +70,9 @@ fn record_for(
         return came(recent.or_else(|| timetable.last_until(now)).max(next), Err(cause.into()));
     }
 
-    let is_unfinished =
-        |id: &&JobId| admission.ledger.jobs().get(**id).is_some_and(|job| !job.is_over());
+    let is_unfinished = |id: &&JobId| {
+        RetryChain::of(**id, admission.ledger).is_ok_and(|chain| !chain.latest().1.is_over())
+    };
     let unfinished = Vec::from_iter(schedule.jobs.iter().filter(is_unfinished));
     let previous = match (overlap, &unfinished[..]) {
         (Overlap::Skip, [.., job]) => return came(next, Err(format!("job {job} was not over"))),
@@ -95,9 +96,8 @@ fn job_for(job: &JobSpec, due: Time, previous: &[&JobId]) -> JobSpec {
     let mut job = job.clone();
     job.options.scheduled = Some(due);
     job.after.extend(previous.iter().map(|&&job| Dependency { job, must_succeed: false }));
-    let of_sizes = job.sizes.iter_mut().flat_map(|sizes| &mut sizes.templates);
-    for template in of_sizes.chain([&mut job.template]) {
-        if let Body::Command(command) = &mut Arc::make_mut(template).body {
+    for template in job.templates_mut() {
+        if let Body::Command(command) = &mut template.body {
             command.inherited_env.insert(VARIABLE.into(), rfc3339(due));
         }
     }

@@ -136,12 +136,24 @@ impl JobSpec {
         !self.has_own_needs() && self.own_files.is_empty()
     }
 
+    /// Every template that the job has.
+    pub fn templates_mut(&mut self) -> impl Iterator<Item = &mut Template> {
+        let of_vertices = self.graph.iter_mut().map(|vertex| &mut vertex.template);
+        let of_sizes = self.sizes.iter_mut().flat_map(|sizes| &mut sizes.templates);
+        of_vertices.chain(of_sizes).chain([&mut self.template]).map(Arc::make_mut)
+    }
+
     /// The objects that were given with the job, perhaps with repeats.
     pub fn objects(&self) -> impl Iterator<Item = ObjectId> {
+        self.values().flat_map(Value::objects)
+    }
+
+    /// The files, code and inputs that were given with the job.
+    pub fn values(&self) -> impl Iterator<Item = &Value> {
         let vertices = self.graph.iter().flat_map(|vertex| vertex.template.body.values());
         let own_files = self.own_files.iter().flatten().filter_map(|file| file.contents.as_ref());
         let shared = self.template.body.values();
-        shared.chain(vertices).chain(own_files).chain(self.inputs.listed()).flat_map(Value::objects)
+        shared.chain(vertices).chain(own_files).chain(self.inputs.listed())
     }
 
     /// The tasks whose values or outputs this task takes. Their job may be [`JobId::OWN`].

@@ -59,7 +59,7 @@ pub struct JobOptions {
     pub is_partial_retry: bool,
 }
 
-/// An exit status of a command, or the name of a class of exceptions.
+/// An exit status of a command, the name of a class of exceptions, or `timeout`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct RetryCause(String);
 
@@ -71,12 +71,15 @@ impl JobOptions {
 
     /// Whether `retry_on` lets this failure be retried. It judges only what a task itself did.
     pub fn may_retry(&self, exit: &Exit) -> bool {
-        let Ending::Exited(status) = exit.ending else { return true };
+        let is_named =
+            |class: &str, cause: &str| class == cause || class.rsplit('.').next() == Some(cause);
         let raised = exit.call.iter().flat_map(|call| &call.raised);
-        let is_match = |RetryCause(cause): &RetryCause| {
-            let is_named =
-                |class: &String| class == cause || class.rsplit('.').next() == Some(cause);
-            cause.parse() == Ok(status) || raised.clone().any(is_named)
+        let is_match = |RetryCause(cause): &RetryCause| match exit.ending {
+            Ending::Exited(status) => {
+                cause.parse() == Ok(status) || raised.clone().any(|class| is_named(class, cause))
+            }
+            Ending::TimedOut => cause == "timeout",
+            _ => true,
         };
         self.retry_on.is_empty() || self.retry_on.iter().any(is_match)
     }

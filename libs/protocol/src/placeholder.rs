@@ -171,8 +171,12 @@ pub fn from_format_1(text: &str, filling: Filling) -> String {
 /// They come without their modifiers.
 pub fn names<'a>(texts: impl IntoIterator<Item = &'a String>) -> BTreeSet<&'a str> {
     let all = texts.into_iter().flat_map(|text| Braces::all_in(text));
-    let unmodified = |name| Modifier::split(name).map_or(name, |(name, _)| name);
     all.filter(|braces| braces.are_plain()).map(|braces| unmodified(braces.name)).collect()
+}
+
+/// Takes any modifier off a name, so that `line:stem` gives `line`.
+pub(crate) fn unmodified(name: &str) -> &str {
+    Modifier::split(name).map_or(name, |(name, _)| name)
 }
 
 /// The name of the placeholder whose value `text` begins with, if it begins with one or with its folder.

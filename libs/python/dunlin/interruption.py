@@ -18,7 +18,8 @@ def install() -> None:
 
 def die_of(interruption: Interrupted) -> NoReturn:
     """Reports where the call was, and then ends the worker as the signal would have."""
-    current.call.send(b"2", outcomes.format_error(interruption).encode(errors="backslashreplace"))
+    # It goes the same way as the stack that faulthandler has written, so that it comes after that.
+    os.write(2, outcomes.format_error(interruption).encode(errors="backslashreplace"))
     _die()
 
 

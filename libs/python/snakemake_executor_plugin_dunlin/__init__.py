@@ -86,6 +86,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
     def _describe_failure(self, future: dunlin.Future[None]) -> str:
         job, task = future.id.split(".")
         cause = "was cancelled" if future.cancelled() else f"failed: {future.exception()}"
+        cause = cause.replace("--memory", "the resource mem_mb")
         text = ""
         with suppress(dunlin.DunlinError):
             text = self._client.job(job).output(int(task), stderr=True).decode(errors="replace")

@@ -16,18 +16,16 @@ DIFFERENCES = {
         "idle_process_reuse_multiple",
         "idle_process_reuse_one",
         "killed_child",
+        "max_tasks_per_child",
+        "max_tasks_per_child_defaults_to_spawn_context",
         "saturation",
         "shutdown_deadlock_pickle",
     ],
-    "no option 'max_tasks_per_child'": [
-        "max_tasks_early_shutdown",
-        "max_tasks_per_child",
-        "max_tasks_per_child_defaults_to_spawn_context",
-    ],
     "ValueError not raised": ["max_workers_negative"],
     "is not <class 'concurrent.futures.process._RemoteTraceback'>": ["traceback"],
-    # Workers are not the client's children, so they have neither its standard output nor its key.
-    "b'' != b'apple'": ["hang_gh83386", "interpreter_shutdown"],
+    # What a call prints has a label.
+    "] apple' != b'apple'": ["hang_gh83386", "interpreter_shutdown"],
+    # Workers are not the client's children, so they do not have its key.
     "AuthenticationError": ["ressources_gced_in_workers"],
     # What cannot be pickled is raised by `submit`, not by the future.
     "should only be shared between processes through inheritance": ["processes_terminate"],

@@ -20,7 +20,7 @@ def copies_of(code):
 
 def calls(function, *arguments):
     """Calls the function with each argument in turn, as one worker would, and lists the results."""
-    dumped = pickling.dump_function(function, b"", None, pytest.fail)
+    dumped = pickling.dump_function(function, b"", None, pytest.fail, None)
     copies = copies_of(dumped.code)
     made = (copies.for_call(dumped.dump((argument,)), ()) for argument in arguments)
     return [function(*args) for function, args in made]

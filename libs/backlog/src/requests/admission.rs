@@ -93,7 +93,7 @@ impl Admission<'_> {
             Request::Resume { old, spec, wait } => {
                 match resuming::rest_of(*spec, old, self.ledger)? {
                     Rest::Job(spec) => self.submit(*spec, wait)?,
-                    Rest::Nothing(job) => Admitted::Reply(Query::Submitted(job)),
+                    Rest::Nothing(job) => stored_already(job, wait),
                 }
             }
             Request::Retry(retry) => self.submit(retrying::spec_of(*retry, self.ledger)?, None)?,
@@ -135,10 +135,7 @@ impl Admission<'_> {
     fn submit(&self, mut spec: JobSpec, wait: Option<Duration>) -> Result<Admitted, ApiError> {
         nesting::inherit_from_parent(&mut spec, self.ledger)?;
         if let Some(job) = self.ledger.find_repeat(&spec)? {
-            return Ok(match wait {
-                Some(timeout) => Admitted::Wait(Wait::for_end(job, timeout)),
-                None => Admitted::Reply(Query::Submitted(job)),
-            });
+            return Ok(stored_already(job, wait));
         }
         if spec.key.is_some() {
             self.ledger.check_loaded()?;
@@ -290,4 +287,12 @@ fn write(record: Record, reply: Query) -> Admitted {
 
 fn write_model(record: ModelRecord) -> Admitted {
     write(Record::Model(record), Query::Models)
+}
+
+/// The answer to a submission that needs no new job.
+fn stored_already(job: JobId, wait: Option<Duration>) -> Admitted {
+    match wait {
+        Some(timeout) => Admitted::Wait(Wait::for_end(job, timeout)),
+        None => Admitted::Reply(Query::Submitted(job)),
+    }
 }

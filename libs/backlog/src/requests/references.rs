@@ -1,7 +1,5 @@
 //! Checks what a new job refers to outside itself: objects, and the results and files of other jobs.
 
-use std::sync::Arc;
-
 use dunlin_protocol::api::{ApiError, ErrorCode, GetProducts};
 use dunlin_protocol::{Body, JobId, JobSpec, ObjectId, Value};
 
@@ -15,9 +13,8 @@ pub(super) fn resolve_sources(spec: &mut JobSpec, ledger: &Ledger) -> Result<(),
     if sources == spec.inputs_from() {
         return Ok(());
     }
-    let of_vertices = spec.graph.iter_mut().map(|vertex| &mut vertex.template);
-    for template in of_vertices.chain([&mut spec.template]) {
-        if let Body::Command(command) = &mut Arc::make_mut(template).body {
+    for template in spec.templates_mut() {
+        if let Body::Command(command) = &mut template.body {
             command.inputs_from.clone_from(&sources);
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use dunlin_protocol::api::{ApiError, ErrorCode, Form};
-use dunlin_protocol::{Input, Inputs, JobId, JobSpec, limits, wire};
+use dunlin_protocol::{Body, Input, Inputs, JobId, JobSpec, limits, placeholder, wire};
 
 use crate::ledger::{Ledger, RetryChain};
 
@@ -30,13 +30,21 @@ pub(super) fn rest_of(spec: JobSpec, old: JobId, ledger: &Ledger) -> Result<Rest
     // An input that is listed twice must have succeeded twice.
     let mut unmatched = BTreeMap::<u64, u32>::new();
     done.iter().for_each(|digest| *unmatched.entry(*digest).or_default() += 1);
+    let identity = Identity::for_job(&spec);
     let mut is_done = |ordinal| {
-        let count = unmatched.get_mut(&digest(&spec.inputs, ordinal)).filter(|count| **count > 0);
+        let digest = identity.digest(&spec.inputs, ordinal);
+        let count = unmatched.get_mut(&digest).filter(|count| **count > 0);
         count.map(|count| *count -= 1).is_some()
     };
     let rest = Vec::from_iter((0..spec.inputs.count()).filter(|ordinal| !is_done(*ordinal)));
     if rest.is_empty() {
-        return Ok(Rest::Nothing(ledger.resolve(old)));
+        let old = ledger.resolve(old);
+        if !RetryChain::of(old, ledger)?.has_succeeded() {
+            return Err(ErrorCode::Conflict.because(format!(
+                "there is nothing to run: these inputs have all succeeded, and job {old} failed only on others"
+            )));
+        }
+        return Ok(Rest::Nothing(old));
     }
     Ok(Rest::Job(JobSpec { done_before: done, ..spec.select(rest.into_iter()) }.into()))
 }
@@ -61,7 +69,8 @@ fn succeeded(chain: &RetryChain, new: &JobSpec) -> Result<Vec<u64>, ApiError> {
     }
     let ordinals =
         (0..old.spec.inputs.count()).filter(|ordinal| chain.has_task_succeeded(*ordinal));
-    let own = ordinals.map(|ordinal| digest(&old.spec.inputs, ordinal));
+    let identity = Identity::for_job(new);
+    let own = ordinals.map(|ordinal| identity.digest(&old.spec.inputs, ordinal));
     Ok(old.spec.done_before.iter().copied().chain(own).collect())
 }
 
@@ -78,10 +87,29 @@ fn check_resumable(spec: &JobSpec) -> Result<(), ApiError> {
     Ok(())
 }
 
-/// A task that has a line or a row is known by that, wherever it stands. Any other is known by its index.
-fn digest(inputs: &Inputs, ordinal: u32) -> u64 {
-    match inputs.get(ordinal) {
-        Input { value: Some(value), .. } => wire::digest(&value),
-        Input { index, .. } => wire::digest(&index),
+/// What makes a task the same as one of the old job.
+#[derive(Clone, Copy)]
+enum Identity {
+    /// Its line or row, wherever that stands. A task that has neither is known by its index.
+    Input,
+    /// Its index too. Otherwise a new line could take over the files of one that has moved.
+    InputAndIndex,
+}
+
+impl Identity {
+    fn for_job(spec: &JobSpec) -> Self {
+        let Body::Command(command) = &spec.template.body else { return Self::Input };
+        let paths = command.cwd.iter().chain(&command.fetch).chain(command.redirected_paths());
+        let names =
+            placeholder::names(command.argv.iter().chain(command.env.values()).chain(paths));
+        if names.contains("index") { Self::InputAndIndex } else { Self::Input }
+    }
+
+    fn digest(self, inputs: &Inputs, ordinal: u32) -> u64 {
+        match (inputs.get(ordinal), self) {
+            (Input { value: None, index, .. }, _) => wire::digest(&index),
+            (Input { value: Some(value), .. }, Self::Input) => wire::digest(&value),
+            (Input { value, index, .. }, Self::InputAndIndex) => wire::digest(&(value, index)),
+        }
     }
 }

@@ -112,10 +112,9 @@ impl SetSchedule {
         }
         job.name = Some(name.clone());
         let job = job.into_spec()?;
-        let values = job.template.body.values().chain(job.inputs.listed());
         let is_fleeting =
             |value: &Value| value.uploads().next().is_some() || value.results().next().is_some();
-        if job.bytes() > limits::SCHEDULED_JOB_BYTES || values.into_iter().any(is_fleeting) {
+        if job.bytes() > limits::SCHEDULED_JOB_BYTES || job.values().any(is_fleeting) {
             return Err(ApiError::invalid(format!(
                 "a schedule's job may take at most {} apart from its objects, and can name no upload or result",
                 Size(limits::SCHEDULED_JOB_BYTES as u64)

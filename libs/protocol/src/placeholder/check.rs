@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::programs::{self, Role};
-use super::{Braces, LEFT_BRACE, Modifier, is_word};
+use super::{Braces, LEFT_BRACE, is_word};
 
 /// Each of these can stand alone in braces in awk, so it is not taken for a misspelt column.
 const AWK_STATEMENTS: [&str; 5] = ["print", "next", "nextfile", "exit", "getline"];
@@ -57,12 +57,13 @@ impl Placeholders {
     /// Whether all the values of a placeholder are numbers, or `None` if there is no such
     /// placeholder.
     fn are_numbers(&self, name: &str) -> Option<bool> {
-        match (self, name) {
+        let of_exactly = |name| match (self, name) {
             (Self::Columns(columns), _) if columns.contains_key(name) => Some(columns[name]),
             (Self::Lines { are_numbers }, "line") => Some(*are_numbers),
             (_, "index") => Some(true),
-            _ => self.are_numbers(Modifier::split(name).filter(|(it, _)| !it.contains(':'))?.0),
-        }
+            _ => None,
+        };
+        of_exactly(name).or_else(|| of_exactly(super::unmodified(name)))
     }
 
     /// The placeholders' names, with `index` last.
@@ -77,7 +78,7 @@ impl Placeholders {
     /// another language's syntax.
     fn mistake(&self, braces: Braces, role: Role) -> Option<String> {
         let name = braces.name;
-        let unmodified = Modifier::split(name).map_or(name, |(name, _)| name);
+        let unmodified = super::unmodified(name);
         let fault = if AWK_STATEMENTS.contains(&name.trim()) || has_foreign_prefix(braces) {
             return None;
         } else if let Some(known) = self.meant_by(name, role) {

@@ -1,8 +1,9 @@
 //! Reads the `#SBATCH` lines of a script that was written for Slurm.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use dunlin_protocol::api::Submit;
 use dunlin_protocol::units::{Size, Span, Swept};
@@ -30,6 +31,11 @@ const SHORT_NAMES: [(char, &str); 12] = [
 const IGNORED: [&str; 8] =
     ["account", "comment", "mail-type", "mail-user", "partition", "qos", "requeue", "reservation"];
 
+/// The variables of Slurm's that Dunlin sets.
+const VARIABLES: [&str; 4] =
+    ["SLURM_CPUS_PER_TASK", "SLURM_ARRAY_TASK_ID", "SLURM_JOB_NAME", "SLURM_SUBMIT_DIR"];
+const JOB_IDS: [&str; 3] = ["SLURM_JOB_ID", "SLURM_JOBID", "SLURM_ARRAY_JOB_ID"];
+
 /// What the lines of one script ask for.
 #[derive(Default)]
 struct Directives {
@@ -38,29 +44,37 @@ struct Directives {
     ignored: Vec<String>,
 }
 
-/// Gives the request what its script's lines ask for, unless it has that already. Returns whether the
-/// script has such lines. `has_inputs` says that a sweep is given elsewhere.
-pub fn apply(request: &mut Submit, folder: &Path, has_inputs: bool) -> Result<bool, Failure> {
-    let path = match &request.command[..] {
-        [shell, script, ..] if ["sh", "bash"].contains(&shell.as_str()) => folder.join(script),
-        [program, ..] if program.contains('/') => folder.join(program),
-        _ => return Ok(false),
-    };
+/// A script that has `#SBATCH` lines, or reads Slurm's variables.
+pub struct Script {
+    reads_job_id: bool,
+}
+
+/// Gives the request what its script's lines ask for, unless it has that already. Returns the script if
+/// it was written for Slurm. `has_inputs` says that a sweep is given elsewhere.
+pub fn apply(
+    request: &mut Submit,
+    folder: &Path,
+    has_inputs: bool,
+) -> Result<Option<Script>, Failure> {
+    let Some(path) = find_script(&request.command, folder) else { return Ok(None) };
     let mut head = Vec::new();
     // Whatever keeps the script from being read here is for its node to report.
-    if path.is_file() {
-        let _ = File::open(&path).and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head));
+    let _ = File::open(&path).and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head));
+    let text = String::from_utf8_lossy(&head);
+    let variables = variables_read(&text);
+    let parsed = Directives::parse(&text).map_err(|cause| Failure::unusable(&path, cause))?;
+    if parsed.is_none() && variables.is_empty() {
+        return Ok(None);
     }
-    let parsed = Directives::parse(&String::from_utf8_lossy(&head));
-    let Some(Directives { job, ignored, .. }) =
-        parsed.map_err(|cause| Failure::unusable(&path, cause))?
-    else {
-        return Ok(false);
-    };
+    let Directives { job, ignored, .. } = parsed.unwrap_or_default();
+    let note =
+        |text: String| eprintln!("note: {}", printable(&format!("{}: {text}", path.display())));
     if !ignored.is_empty() {
-        let note =
-            format!("{}: Dunlin has no use for #SBATCH --{}", path.display(), ignored.join(", --"));
-        eprintln!("note: {}", printable(&note));
+        note(format!("Dunlin has no use for #SBATCH --{}", ignored.join(", --")));
+    }
+    let is_set = |name: &&str| VARIABLES.contains(name) || JOB_IDS.contains(name);
+    for name in variables.iter().copied().filter(|name| !is_set(name)) {
+        note(format!("Dunlin does not set {name}; give it with --env if the script needs it"));
     }
     if !has_inputs && !request.has_sweep() {
         request.array = job.array;
@@ -80,22 +94,57 @@ pub fn apply(request: &mut Submit, folder: &Path, has_inputs: bool) -> Result<bo
     request.memory = request.memory.take().or(job.memory);
     request.gpus = request.gpus.or(job.gpus);
     request.timeout = request.timeout.or(job.timeout);
-    Ok(true)
+    Ok(Some(Script { reads_job_id: JOB_IDS.iter().any(|name| variables.contains(name)) }))
 }
 
-/// Adds the variables of Slurm's that such scripts read, once the request is complete.
-pub fn add_variables(request: &mut Submit) {
-    let cpus = match &request.cpus {
-        Some(Swept::Each(text)) => text.clone(),
-        Some(Swept::Same(cpus)) => cpus.ceil().to_string(),
-        None => "1".into(),
+/// The file that a command runs, by itself or through a shell.
+fn find_script(command: &[String], folder: &Path) -> Option<PathBuf> {
+    let (program, arguments) = command.split_first()?;
+    let candidates = match program.rsplit('/').next() {
+        Some("sh" | "bash") => arguments,
+        _ if program.contains('/') => &command[..1],
+        _ => &[],
     };
-    request.env.entry("SLURM_CPUS_PER_TASK".into()).or_insert(cpus);
-    if request.has_sweep() {
-        request.env.entry("SLURM_ARRAY_TASK_ID".into()).or_insert("{index}".into());
-    }
-    if let Ok(here) = super::folder(None) {
-        request.inherited_env.entry("SLURM_SUBMIT_DIR".into()).or_insert(here);
+    let is_inline =
+        |word: &&String| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
+    candidates
+        .iter()
+        .take_while(|word| !is_inline(word))
+        .map(|word| folder.join(word))
+        .find(|path| path.is_file())
+}
+
+/// The variables of Slurm's that a shell script expands.
+fn variables_read(script: &str) -> BTreeSet<&str> {
+    let expansions = script.split('$').skip(1).map(|rest| rest.trim_start_matches('{'));
+    let names = expansions
+        .filter_map(|rest| rest.split(|it: char| !it.is_ascii_alphanumeric() && it != '_').next());
+    names.filter(|name| name.starts_with("SLURM_")).collect()
+}
+
+impl Script {
+    /// Adds the variables of Slurm's that such scripts read, once the request is complete.
+    pub fn add_variables(&self, request: &mut Submit) {
+        let [cpus_name, index_name, job_name, folder_name] = VARIABLES.map(String::from);
+        let cpus = match &request.cpus {
+            Some(Swept::Each(text)) => text.clone(),
+            Some(Swept::Same(cpus)) => cpus.ceil().to_string(),
+            None => "1".into(),
+        };
+        request.env.entry(cpus_name).or_insert(cpus);
+        if request.has_sweep() {
+            request.env.entry(index_name).or_insert("{index}".into());
+        }
+        request.inherited_env.extend(request.name.clone().map(|name| (job_name, name)));
+        request.inherited_env.extend(super::folder(None).map(|here| (folder_name, here)));
+        if self.reads_job_id {
+            // The id is not known yet, so a shell sets it on the node. As in Slurm, each task has its own.
+            let id =
+                if request.has_sweep() { "$DUNLIN_JOB'_'$DUNLIN_INDEX" } else { "$DUNLIN_JOB" };
+            let [own, short, array] = JOB_IDS;
+            let prelude = format!("{own}={id} {short}={id} {array}=$DUNLIN_JOB exec \"$@\"");
+            request.command.splice(..0, ["bash", "-c", &prelude, "bash"].map(String::from));
+        }
     }
 }
 
@@ -159,7 +208,8 @@ impl Directives {
                 job.gpus = Some(count(&value["gpu:".len()..])?)
             }
             ("gpus" | "gpus-per-task" | "gpus-per-node", _) => job.gpus = Some(count(value)?),
-            ("nodes" | "ntasks" | "ntasks-per-node", "1") | ("export", "ALL" | "NONE") => {}
+            ("nodes" | "ntasks" | "ntasks-per-node", "1") | ("export", "NONE") => {}
+            ("export", "ALL") => self.ignored.push("export=ALL".into()),
             _ if IGNORED.contains(&name) => self.ignored.push(name.into()),
             _ => {
                 let remedy = match name {

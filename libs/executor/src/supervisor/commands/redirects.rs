@@ -50,8 +50,14 @@ impl StandardFiles {
             Ending::Unstartable(folder.explain_failure(&error, &command.argv[0]))
         })?;
         let open = |path: &String| {
+            let is_in_scratch = command.cwd.is_none() && !path.starts_with('/');
             let path = path.replace(Redirects::JOB, &run.task.job.to_string());
             let path = placeholder::fill(&path, &run.input, command.filling);
+            if is_in_scratch && (path.starts_with('/') || path.split('/').any(|part| part == ".."))
+            {
+                let cause = format!("`{path:.200}` is not a path below the task's folder");
+                return Err(Ending::Unstartable(cause));
+            }
             let created = create(&folder.path().join(os_text::decode(&path)));
             created.map_err(|error| {
                 Ending::Unstartable(format!("cannot write `{path:.200}`: {error}"))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use glob::Pattern;
 
-use super::paths::is_below;
+use super::paths::{check_filled, is_below};
 use crate::{Command, Inputs, Redirects, limits, placeholder, wire};
 
 /// Refuses paths that two tasks would both write. A scratch folder is deleted, so a file that is to be
@@ -23,7 +23,7 @@ pub(super) fn check(command: &mut Command, inputs: &Inputs) -> Result<(), String
             command.fetch.push(path);
         }
     }
-    Ok(())
+    if command.redirects.is_some() { check_filled(command, inputs) } else { Ok(()) }
 }
 
 fn check_distinct(path: &String, command: &Command, inputs: &Inputs) -> Result<(), String> {
@@ -40,7 +40,7 @@ fn check_distinct(path: &String, command: &Command, inputs: &Inputs) -> Result<(
         let whole = wire::digest(&(folder.clone().next().map(fill), fill(path)));
         if let Some(other) = writers.insert(whole, input.index) {
             return Err(format!(
-                "tasks {other} and {} would both write `{:.200}`; put `{{index}}` in the path",
+                "tasks {other} and {} would both write `{:.200}`; put `{{index}}` in the path, or `%a` in an #SBATCH line",
                 input.index,
                 fill(path)
             ));

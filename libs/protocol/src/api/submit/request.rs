@@ -178,8 +178,8 @@ with_options! {
         /// 1s.
         #[option(heading = FAILURES)]
         pub retry_delay: Option<Span>,
-        /// Retry a task that fails by itself only if it exits with one of these statuses, or raises
-        /// one of these exceptions.
+        /// Retry only for these exit statuses or exceptions, or for `timeout`; a task that is killed or
+        /// cannot start is retried in any case.
         #[serde(deserialize_with = "lists::few")]
         #[option(heading = FAILURES, value_name = "CAUSE")]
         pub retry_on: Vec<RetryCause>,

@@ -207,6 +207,7 @@ fn check_rows(rows: &[String], used: &BTreeSet<&str>) -> Result<Columns, String>
         return Err(too_many_listed());
     }
     let mut columns = Columns::new();
+    let mut checked = BTreeSet::from_iter(used.iter().map(|name| name.to_string()));
     for (number, text) in (1..).zip(rows) {
         check_text("row", number, text)?;
         let Some(row) = Row::parse(text).filter(|row| row.columns().next().is_some()) else {
@@ -217,8 +218,14 @@ fn check_rows(rows: &[String], used: &BTreeSet<&str>) -> Result<Columns, String>
         if number == 1 {
             columns.extend(row.columns().map(|name| (name.to_owned(), true)));
         }
-        for name in used {
-            match (row.get(name), columns.get_mut(*name)) {
+        // `{file:name}` counts as a use of `file`, but a column of that very name fills it first.
+        for column in row.columns().filter(|column| column.contains(':')) {
+            if used.contains(placeholder::unmodified(column)) {
+                checked.insert(column.to_owned());
+            }
+        }
+        for name in &checked {
+            match (row.get(name), columns.get_mut(name)) {
                 (Some(value), _) if value.contains('\0') => {
                     return Err(format!("row {number} contains a NUL character"));
                 }

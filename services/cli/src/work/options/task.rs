@@ -71,7 +71,7 @@ impl TaskOptions {
             )
             .into());
         }
-        let is_slurm_script = sbatch::apply(&mut request, job_folder, sweep.has_inputs())?;
+        let slurm_script = sbatch::apply(&mut request, job_folder, sweep.has_inputs())?;
         self.environment.apply(&mut request, &mut send)?;
         self.needs.apply(&mut request);
         self.others.apply(&mut request);
@@ -82,8 +82,8 @@ impl TaskOptions {
             return Err(Failure::Usage(message.into()).into());
         }
         sweep.apply(&mut request, &send.with_placeholders())?;
-        if is_slurm_script {
-            sbatch::add_variables(&mut request);
+        if let Some(script) = slurm_script {
+            script.add_variables(&mut request);
         }
         send.attach(&mut request)?;
         if request.cwd.is_some() || !request.has_files() {
