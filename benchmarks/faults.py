@@ -180,6 +180,30 @@ def failover() -> None:
     print()
 
 
+def rates() -> None:
+    """Runs a job at 50 tasks a second, and a schedule each second, through a controller's death."""
+    with dunlin.LocalCluster(agents=3, cpus=2) as cluster, tempfile.TemporaryDirectory() as folder:
+        arguments = [PROGRAM, f"--home={cluster.home}", "controller"]
+        standby = subprocess.Popen(arguments, stderr=subprocess.DEVNULL)
+        note = [f"--cwd={folder}", "--", "sh", "-c", "date -d $DUNLIN_SCHEDULED +%s >> times"]
+        command(cluster, "schedule", "set", "tick", "--cron=* * * * * *", *note)
+        sweep = ["--array=1-6000", "--rate=50/s", "--spread", "date", "+%s.%N"]
+        job = command(cluster, "submit", *sweep).decode().strip()
+        time.sleep(60)
+        killed = time.time()
+        os.kill(cluster.pids["controller"], signal.SIGKILL)
+        command(cluster, "wait", job)
+        starts = np.sort([float(line) for line in command(cluster, "logs", job).split()])
+        times = list(map(int, Path(folder, "times").read_text().split()))
+        standby.kill()
+    assert times == list(range(times[0], times[-1] + 1)), "a time was missed or repeated"
+    print(f"Each of the schedule's {len(times)} times came once.")
+    for title, part in ("before the kill", starts[starts < killed]), ("in all", starts):
+        print(f"{(len(part) - 1) / (part[-1] - part[0]):.2f} tasks started each second {title}.")
+    busiest = (np.searchsorted(starts, starts + 1) - np.arange(len(starts))).max()
+    print(f"The longest gap was {np.diff(starts).max():.2f} s, and one second had {busiest}.\n")
+
+
 def levels() -> None:
     """Shows whether memory and disk use level off over 1.5 million calls.
 
@@ -293,4 +317,4 @@ def restarts() -> None:
 
 
 if __name__ == "__main__":
-    main(kills, calls, failover, levels, data, restarts)
+    main(kills, calls, failover, rates, levels, data, restarts)
