@@ -63,8 +63,8 @@ class SharedOptions(Changes, total=False):
     # The pause before a task's first retry; it doubles for each further retry. The default is
     # 1s.
     retry_delay: Duration
-    # Retry a task that fails by itself only if it exits with one of these statuses, or raises
-    # one of these exceptions.
+    # Retry only for these exit statuses or exceptions, or for `timeout`; a task that is killed or
+    # cannot start is retried in any case.
     retry_on: type[BaseException] | str | int | Sequence[type[BaseException] | str | int]
     # If a task runs out of memory, run it again with twice as much, up to this; that uses up no
     # retry.

@@ -108,7 +108,7 @@ fn the_placeholders_of_parallel_are_refused_with_ours() {
         ("{}.gz", "`{line}`"),
         ("{1}", "`{line}`"),
         ("{.}.png", "`{line:dir}/{line:stem}`"),
-        ("--in={2.}", "`{line:dir}/{line:stem}`"),
+        ("--in={2.}", "`{line}`"),
         ("out/{/}", "`{line:name}`"),
         ("{//}", "`{line:dir}`"),
         ("{/.}", "`{line:stem}`"),
