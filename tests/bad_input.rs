@@ -42,7 +42,8 @@ fn a_bad_request_has_status_2_and_stores_nothing() {
         ("status 99", "there is no job 99"),
         ("wait 99", "there is no job 99"),
         ("logs 99", "there is no job 99"),
-        ("cancel nonsense", "not a job's id"),
+        ("cancel nonsense", "no job with that name"),
+        ("cancel 1,2", "not a job's id"),
         ("policy set best", "use learned, rule or heuristic"),
         ("model rollout 4", "there is no model 4"),
         ("model train", "training needs 200"),
@@ -57,7 +58,7 @@ fn a_bad_request_has_status_2_and_stores_nothing() {
         ("simulate trace.csv", "line 3: `duration` is `x`"),
         ("simulate wide.csv", "no node has that"),
         ("simulate wide.csv --cpus 999 --model lines", "not a usable ONNX model"),
-        ("submit --array 1-2 -- echo {index:03}", "did you mean `{index}`"),
+        ("submit --array 1-2 -- echo {indx}", "did you mean `{index}`"),
     ] {
         cluster.fails(arguments, 2, cause);
     }

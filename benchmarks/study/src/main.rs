@@ -5,6 +5,7 @@ mod deadlines;
 mod fleets;
 mod markdown;
 mod model;
+mod scaling;
 mod tables;
 mod traces;
 

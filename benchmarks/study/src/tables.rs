@@ -17,7 +17,7 @@ use dunlin_workload::{Shape, Summary};
 use crate::bench::{self, Contender, Scenario, for_each_seed, median, spread};
 use crate::markdown::{header, row};
 use crate::traces::Trace;
-use crate::{deadlines, fleets, model};
+use crate::{deadlines, fleets, model, scaling};
 
 const HEURISTIC: Contender =
     Contender::without_model("`heuristic`", Scheduler::Dunlin(Policy::Heuristic));
@@ -56,6 +56,8 @@ pub enum Table {
     Traces,
     /// The deadline planner on the real traces
     Deadlines,
+    /// An elastic fleet beside fixed ones, on the real traces
+    Scaling,
     /// How long one simulation takes
     Speed,
 }
@@ -93,6 +95,7 @@ pub fn print(runtime: &Runtime, tables: &[Table], traces: &[PathBuf], seeds: usi
             Table::Scale => scale(learned),
             Table::Traces => real_traces(&[HEURISTIC, BLIND, RULE, learned, CENTRAL], &traces)?,
             Table::Deadlines => deadlines::print(&traces, &bench::SEEDS[..seeds]),
+            Table::Scaling => scaling::print(&traces, &bench::SEEDS[..seeds]),
             Table::Speed => speed(learned),
         }
     }

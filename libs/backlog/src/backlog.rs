@@ -11,7 +11,7 @@ use dunlin_protocol::{Epoch, JobId, JobSpec, NodeId, Position, Time};
 
 use crate::dispatch::{Deal, Dispatcher, Expired};
 use crate::event::{Effect, Event};
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, drain_name};
 use crate::head_starts::{self, HeadStarts};
 use crate::heartbeats::Answer;
 use crate::intake::Intake;
@@ -25,6 +25,7 @@ use crate::requests::{
     Admission, Admitted, Callers, Children, Dependencies, Pipes, Query, ReplyWith, Request,
 };
 use crate::rollout::Rollout;
+use crate::scaling::Scaler;
 use crate::schedules::ScheduleTimer;
 use crate::settings::Settings;
 use crate::stored::{Job, Record};
@@ -50,6 +51,7 @@ pub struct Backlog<C> {
     directory: Directory,
     dispatcher: Dispatcher,
     rollout: Rollout,
+    scaler: Scaler,
     activity: RecentActivity,
     outbox: Outbox,
     /// When the first event came that no tick has followed yet.
@@ -80,6 +82,7 @@ impl<C> Backlog<C> {
             directory: Directory::new(settings.results_budget, now),
             dispatcher: Dispatcher::new(&ledger, &fleet, settings, seed.stream("dealer"), now),
             rollout: Rollout::default(),
+            scaler: Scaler::new(&ledger.cluster().sources, seed.stream("scaler"), now),
             activity: RecentActivity::new(now),
             outbox: Outbox::new(ledger.epoch()),
             dirty_since: Some(now),
@@ -157,9 +160,29 @@ impl<C> Backlog<C> {
 
     fn view(&self, now: Time) -> View<'_, C> {
         let Self {
-            ledger, journal, quotas, fleet, dispatcher, directory, rollout, activity, ..
+            ledger,
+            journal,
+            quotas,
+            fleet,
+            dispatcher,
+            directory,
+            rollout,
+            scaler,
+            activity,
+            ..
         } = self;
-        View { ledger, journal, quotas, fleet, dispatcher, directory, rollout, activity, now }
+        View {
+            ledger,
+            journal,
+            quotas,
+            fleet,
+            dispatcher,
+            directory,
+            rollout,
+            scaler,
+            activity,
+            now,
+        }
     }
 
     /// A controller that may have been replaced must not deny that its successor's jobs exist.
@@ -222,6 +245,9 @@ impl<C> Backlog<C> {
             self.journal.record_all(dealt.unstartable);
         }
 
+        for node in self.dispatcher.take_calls() {
+            self.outbox.send(node, Order::RollCall);
+        }
         while let Some((node, numbers)) = self.journal.pop_acknowledgement() {
             self.outbox.send(node, Order::Recorded(numbers));
         }
@@ -267,6 +293,8 @@ impl<C> Backlog<C> {
         }
         self.journal.record_all(self.children.cancel_orphans(&self.ledger));
         self.pipes.time_out(now);
+        self.scaler.review(&self.dispatcher, &mut self.fleet, now);
+        self.journal.record_all(self.scaler.take_records());
         self.sweep_objects(now, effects);
         self.advance_rollout(now);
         self.activity.advance(self.ledger.cluster().catalogue.active().version, now);
@@ -328,18 +356,34 @@ impl<C> Backlog<C> {
                 let reply = ReplyWith::Query(Query::Withdrawn(request));
                 self.journal.after_queued(AfterWrite::Reply(caller, reply));
             }
-            Ok(Admitted::SetNode(SetNode { name, action })) => {
-                if self.fleet.apply(&name, action) || self.ledger.cluster().drained.contains(&name)
-                {
-                    let record = Record::Drained(name, action == NodeAction::Drain);
-                    let then = AfterWrite::Reply(caller, ReplyWith::Query(Query::Done));
-                    self.journal.record_then(record, then);
-                } else {
-                    let message = format!("there is no node `{name}`; `dunlin nodes` lists them");
-                    self.callers.reply(caller, Err(ErrorCode::NotFound.because(message)));
+            Ok(Admitted::SetNode(request)) => self.set_node(request, caller),
+            Ok(Admitted::Scaling(request)) => match self.scaler.handle(request, now) {
+                // An allocator asks twice a second, which must not keep the disk awake.
+                Ok(Some(errands)) if errands.is_empty() => {
+                    self.callers.reply(caller, Ok(Query::Errands(errands)))
                 }
-            }
+                Ok(errands) => {
+                    self.journal.record_all(self.scaler.take_records());
+                    let reply = ReplyWith::Query(errands.map_or(Query::Done, Query::Errands));
+                    self.journal.after_queued(AfterWrite::Reply(caller, reply));
+                }
+                Err(error) => self.callers.reply(caller, Err(error)),
+            },
         }
+    }
+
+    fn set_node(&mut self, SetNode { name, action }: SetNode, caller: C) {
+        let mut names = self.fleet.drain_names(&name);
+        names.extend(self.ledger.cluster().drained.get(&name).cloned());
+        if names.is_empty() {
+            let message = format!("there is no node `{name}`; `dunlin nodes` lists them");
+            return self.callers.reply(caller, Err(ErrorCode::NotFound.because(message)));
+        }
+        self.fleet.apply(&name, action);
+        self.journal.record_all(
+            names.into_iter().map(|it| Record::Drained(it, action == NodeAction::Drain)),
+        );
+        self.journal.after_queued(AfterWrite::Reply(caller, ReplyWith::Query(Query::Done)));
     }
 
     fn submit_to(
@@ -405,7 +449,9 @@ impl<C> Backlog<C> {
         } = report;
         let stamp = state.stamp;
         if let Some(heartbeat) = &mut heartbeat {
-            let is_drained = self.ledger.cluster().drained.contains(&heartbeat.name);
+            let drained = &self.ledger.cluster().drained;
+            let is_drained = !drained.is_empty()
+                && drained.contains(&drain_name(node, &heartbeat.name, heartbeat.tenure.is_some()));
             if self.fleet.on_heartbeat(node, heartbeat, &state, is_drained, now) {
                 self.on_joined(node, &heartbeat.name);
             }
@@ -432,6 +478,7 @@ impl<C> Backlog<C> {
             }
         }
         if let Some(heartbeat) = heartbeat {
+            let is_wanted = self.scaler.is_wanted(node);
             let Self {
                 ledger,
                 fleet,
@@ -446,6 +493,7 @@ impl<C> Backlog<C> {
             Answer {
                 node,
                 stamp,
+                is_wanted,
                 ledger,
                 fleet,
                 journal,

@@ -93,7 +93,9 @@ impl<C> HeadStarts<C> {
     /// It must then be [put off](put_off), and not refused.
     pub fn is_too_soon(&self, request: &Request, ledger: &Ledger) -> bool {
         match request {
-            Request::FromAgent(request) => self.is_too_soon(request, ledger),
+            Request::FromAgent(request) | Request::FromUser(_, request) => {
+                self.is_too_soon(request, ledger)
+            }
             Request::SubmitTo(epoch, _) if *epoch < ledger.epoch() => self.inheritance.is_some(),
             Request::SubmitTo(_, spec) | Request::Submit { spec, .. } => {
                 spec.options.parent.is_some_and(|parent| self.is_awaited(parent.task.job, ledger))

@@ -1,6 +1,6 @@
 //! The answer to a heartbeat: which of the node's claims stand, and what the node is to do next.
 
-use dunlin_protocol::message::{Claim, Heartbeat, HeartbeatReply, Order};
+use dunlin_protocol::message::{Claim, DesiredState, Heartbeat, HeartbeatReply, Order};
 use dunlin_protocol::{NodeId, TaskId, Time};
 
 use crate::dispatch::{Dispatcher, Renewal};
@@ -17,6 +17,8 @@ pub(crate) struct Answer<'a, C> {
     pub node: NodeId,
     /// The node's own clock reading, from which its renewed permits count.
     pub stamp: Time,
+    /// The node is one of those that a gang will need, once more have come.
+    pub is_wanted: bool,
     pub ledger: &'a Ledger,
     pub fleet: &'a Fleet,
     pub journal: &'a mut Journal<C>,
@@ -40,7 +42,12 @@ impl<C> Answer<'_, C> {
         }
         let unstored = self.head_starts.set_aside(&mut heartbeat.claims, ledger, now);
         let void = self.judge(heartbeat.claims, &heartbeat.name);
-        let neighbours = fleet.neighbours(node);
+        let mut neighbours = fleet.neighbours(node);
+        neighbours.retain(|other| !self.dispatcher.is_reserved(*other));
+        let objects = self.directory.on_heartbeat(node, heartbeat.number, heartbeat.objects, now);
+        let member = fleet.member(node);
+        let may_leave =
+            member.retired_at().is_some_and(|at| self.directory.can_do_without(node, at));
         let reply = HeartbeatReply {
             heartbeat: heartbeat.number,
             stamp,
@@ -52,8 +59,9 @@ impl<C> Answer<'_, C> {
             paces: fleet.paces(neighbours.iter().chain([&node]), self.dispatcher.speeds()),
             neighbours,
             model: self.rollout.model_for(node, &cluster.catalogue),
-            desired_state: fleet.member(node).desired_state(now),
-            objects: self.directory.on_heartbeat(node, heartbeat.number, heartbeat.objects, now),
+            desired_state: if may_leave { DesiredState::Leave } else { member.desired_state(now) },
+            is_wanted: self.is_wanted || self.dispatcher.is_reserved(node),
+            objects,
         };
         self.outbox.send(node, Order::HeartbeatReply(reply));
     }

@@ -6,7 +6,9 @@
 //! dealt, so they go by that number, and their `hold` says when it is zero.
 
 use std::fmt;
+use std::time::Duration;
 
+use dunlin_protocol::units::Span;
 use dunlin_protocol::{JobId, Resources, TaskId, Time};
 
 use crate::date::rfc3339;
@@ -46,6 +48,22 @@ pub(crate) enum Hold {
     /// A resource is used up in the whole cluster, so no task that needs it can be dealt.
     ClusterFull,
 
+    // These hold back one task, or a job whose tasks are all alike. The dealer decides them.
+    /// Every node that fits the task will be gone before it should end, which is after this long.
+    NoNodeLasts(Duration),
+    /// The nodes that would have room for it are kept for a gang.
+    KeptForGang,
+    /// A gang needs so many nodes, and there are not so many that could take it.
+    TooFewNodes {
+        wanted: u32,
+        found: u32,
+    },
+    /// A gang waits for so many nodes to have room at once.
+    Gathering(u32),
+    /// A source is to give nodes for it. The text says how that is going. It takes the place of a hold
+    /// that [lacks nodes](Self::lacks_nodes), and only in replies.
+    Allocation(String),
+
     // These hold back one task, and so can `Delay`. `ActiveJob::hold_back` takes a task out of its
     // lane with one of them, and `ActiveJob::task_hold` reports it.
     /// The name of the task in the same graph that must succeed first.
@@ -72,7 +90,29 @@ impl Hold {
                 | Self::GroupCap
                 | Self::EligibleNodesFull
                 | Self::ClusterFull
+                | Self::KeptForGang
+                | Self::Gathering(_)
         )
+    }
+
+    /// Whether no node that is there could ever run the task.
+    pub fn lacks_nodes(&self) -> bool {
+        matches!(
+            self,
+            Self::NoNodes | Self::NoNodeFits(_) | Self::NoNodeLasts(_) | Self::TooFewNodes { .. }
+        )
+    }
+
+    /// Whether more nodes would help.
+    pub fn is_for_nodes(&self) -> bool {
+        self.lacks_nodes()
+            || matches!(
+                self,
+                Self::EligibleNodesFull
+                    | Self::ClusterFull
+                    | Self::KeptForGang
+                    | Self::Gathering(_)
+            )
     }
 }
 
@@ -140,6 +180,21 @@ impl fmt::Display for Hold {
                 "the nodes that fit it are full; as tasks end, jobs get the room by priority, deadline \
                  and fair share"
             ),
+            Self::NoNodeLasts(run) => write!(
+                f,
+                "no node has the {} or so that it needs before its time limit; a task that is longer \
+                 than the limit runs only with a --grace, in which it is to save its state",
+                Span(Duration::from_secs(run.as_secs().max(1)))
+            ),
+            Self::KeptForGang => {
+                write!(f, "the free nodes are kept for a task that needs several at once")
+            }
+            Self::TooFewNodes { wanted, found } => write!(
+                f,
+                "it needs {wanted} nodes at once, and {found} could take it; see `dunlin nodes`"
+            ),
+            Self::Gathering(nodes) => write!(f, "it waits for {nodes} nodes to have room at once"),
+            Self::Allocation(progress) => write!(f, "it waits for an allocation; {progress}"),
             Self::Parent(name) => write!(f, "it follows the task `{name}`"),
             Self::Input(TaskId { job, ordinal }) => {
                 write!(f, "it takes the result of task {ordinal} of job {job}, which is not over")

@@ -86,13 +86,19 @@ impl<C> Intake<'_, C> {
     /// Returns false if the result cannot be judged yet.
     fn take_one(&mut self, mut result: TaskResult) -> bool {
         let Self { ledger, fleet, now, .. } = *self;
+        if let Some((leader, _)) = result.task.as_member() {
+            self.dispatcher.on_member_result(leader, &result, now);
+            return true;
+        }
         let Some(stored) = ledger.jobs().get_live(result.task.job) else {
             return !self.head_starts.is_awaited(result.task.job, ledger);
         };
         if result.exit.streak().is_some() && !dispatch::is_whole(&result, self.dispatcher.tasks()) {
             return result.singly().all(|result| self.take_one(result));
         }
-        if !self.directory.on_result(&mut result, stored.spec.stores_values(), now) {
+        if !self.dispatcher.judge_gang(&mut result, now)
+            || !self.directory.on_result(&mut result, stored.spec.stores_values(), now)
+        {
             return false;
         }
         if stored.cancelled.is_none() {

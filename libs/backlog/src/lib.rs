@@ -21,6 +21,7 @@
 //! | `deadlines` | The algorithm that divides CPUs among jobs with deadlines |
 //! | `tasks` | Where each unfinished task is: in the fair queue, held back, or leased to a node |
 //! | `dispatch` | Dealing tasks to nodes, and handling their claims and results |
+//! | `scaling` | Asking sources for nodes, and giving nodes back |
 //! | `query` | A read-only view of all that, from which every reply is made |
 //! | `head_starts` | Calls that run before their jobs are stored, and finding those after a takeover |
 //! | `schedules` | Starting jobs at the times of cron expressions |
@@ -47,6 +48,7 @@ mod outbox;
 mod query;
 mod requests;
 mod rollout;
+mod scaling;
 mod schedules;
 mod settings;
 mod stored;
@@ -64,6 +66,6 @@ pub use crate::query::{
     Gauges, Located, OutputSource, PartialStatus, PartialTask, ProductPage, Reply, ResultLocation,
     ResultPage, TaskPage, complete_product, describe, failure_reason, locate,
 };
-pub use crate::requests::{ObjectRequest, PipeReply, PipeRequest, Query, Request};
+pub use crate::requests::{ObjectRequest, PipeReply, PipeRequest, Query, Request, ScalingRequest};
 pub use crate::settings::{JobOrder, Settings};
 pub use crate::stored::NodeNames;

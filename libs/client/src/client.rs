@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
-use std::{env, io, mem};
+use std::{env, mem};
 
 use bytes::Bytes;
 use dunlin_objects::{AGENT_SOCKET, Folder, WORKERS_FOLDER};
@@ -26,7 +26,7 @@ use crate::output::{self, Output};
 use crate::paging::{Paged, Pager, Pages};
 use crate::request::{LONG_POLL, Requester};
 use crate::settings::{CLIENT, Settings};
-use crate::tunnel;
+use crate::tunnel::{self, Patience};
 use crate::upload::{self, Uploads};
 
 /// The controller is allowed a further second to store each part of this size in a large job.
@@ -82,10 +82,14 @@ impl Client {
     /// In a worker, connects to the cluster that runs it, through its agent. Each job that is submitted
     /// with this client must name the running call as its `parent`.
     pub async fn in_worker() -> Result<Self, Error> {
+        Self::through_agent(env::var_os(WORKERS_FOLDER).unwrap_or_default().into()).await
+    }
+
+    /// Connects through the agent whose supervisor has this folder of objects.
+    pub async fn through_agent(folder: std::path::PathBuf) -> Result<Self, Error> {
         let connect = async {
-            let folder = env::var_os(WORKERS_FOLDER).ok_or(io::ErrorKind::NotFound)?;
             // The way through a held folder is short enough for a socket's address.
-            let folder = Folder::hold(folder.into())?;
+            let folder = Folder::hold(folder)?;
             Requester::through_agent(&folder.path().join(AGENT_SOCKET)).await
         };
         let failure =
@@ -201,9 +205,15 @@ impl Client {
     }
 
     /// Joins `socket` to that of another process, which gives the same two pipes the other way round.
-    /// It returns once either socket is closed, or the other process has been silent for half a minute.
-    pub async fn tunnel(&self, socket: UnixStream, outward: String, inward: String) {
-        tunnel::run(&self.requester, socket, outward, inward).await;
+    /// It returns once either socket is closed, or its patience has run out.
+    pub async fn tunnel(
+        &self,
+        socket: UnixStream,
+        outward: String,
+        inward: String,
+        patience: Patience,
+    ) {
+        tunnel::run(&self.requester, socket, outward, inward, patience).await;
     }
 
     /// Replaces `last` or a name with the id that it means now, so that later requests are about one job.

@@ -71,6 +71,11 @@ impl Home {
         self.0.join("dev.lock")
     }
 
+    /// The same for `dunlin serve`.
+    pub fn serve_lock(&self) -> PathBuf {
+        self.0.join("serve.lock")
+    }
+
     /// Whether `dunlin dev` has ever run in this folder.
     pub fn belongs_to_dev(&self) -> bool {
         self.dev_lock().exists()

@@ -54,5 +54,6 @@ pub use crate::error::Error;
 pub use crate::home::Home;
 pub use crate::output::Output;
 pub use crate::paging::{Paged, Pager, Pages};
+pub use crate::tunnel::Patience;
 pub use crate::upload::{Hashing, Uploads};
 pub use crate::worker::{Invocation, Worker};

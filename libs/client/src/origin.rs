@@ -22,6 +22,9 @@ impl Origin {
         let check = "check that NATS is running there, and that this machine can reach it";
         match self {
             Self::Dev(home) => format!("start it again with `dunlin dev{}`", home_option(home)),
+            Self::Init(home) if home.serve_lock().exists() => {
+                format!("start it again with `dunlin serve{}`, on its host", home_option(home))
+            }
             Self::Init(home) => format!(
                 "`dunlin init` set this cluster up, so start NATS on its host with \
                  `nats-server -c {}`, or check that this machine can reach it",

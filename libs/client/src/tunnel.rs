@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::BytesMut;
-use dunlin_protocol::api::{Binary, Packet, Pull, Push};
+use dunlin_protocol::api::{Binary, Packet, Pull, Push, Request};
 use dunlin_protocol::limits;
 use futures_util::FutureExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
@@ -19,20 +19,35 @@ const KEEP_ALIVE: Duration = Duration::from_secs(5);
 /// An end that has been heard once is given up after this much silence.
 const SILENCE_MAX: Duration = Duration::from_secs(30);
 
+/// What a tunnel does when the other end, or the cluster, cannot be heard.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Patience {
+    /// It ends after half a minute.
+    Limited,
+    /// It waits for ever. Something else must end its process if the other end is gone.
+    Endless,
+}
+
 pub(crate) async fn run(
     requester: &Requester,
     mut socket: UnixStream,
     outward: String,
     inward: String,
+    patience: Patience,
 ) {
     let (reader, writer) = socket.split();
     tokio::select! {
-        _ = send(requester, reader, outward) => {}
-        _ = receive(requester, writer, inward) => {}
+        _ = send(requester, reader, outward, patience) => {}
+        _ = receive(requester, writer, inward, patience) => {}
     }
 }
 
-async fn send(requester: &Requester, mut socket: ReadHalf<'_>, pipe: String) -> Result<(), Error> {
+async fn send(
+    requester: &Requester,
+    mut socket: ReadHalf<'_>,
+    pipe: String,
+    patience: Patience,
+) -> Result<(), Error> {
     let mut buffer = BytesMut::new();
     for number in 0.. {
         buffer.reserve(limits::PIPE_BYTES);
@@ -44,7 +59,7 @@ async fn send(requester: &Requester, mut socket: ReadHalf<'_>, pipe: String) -> 
             packet: Packet { number, data: Binary(buffer.split().freeze()), is_last },
         };
         // The other end does not confirm the last packet, and notices the silence if it misses that.
-        while !requester.request_within(&push, LONG_POLL).await?.is_taken && !is_last {
+        while !ask(requester, &push, patience).await?.is_taken && !is_last {
             let readiness = socket.ready(Interest::READABLE).now_or_never();
             if number == 0 && readiness.is_some_and(|it| it.is_ok_and(|it| it.is_read_closed())) {
                 return Ok(());
@@ -61,11 +76,12 @@ async fn receive(
     requester: &Requester,
     mut socket: WriteHalf<'_>,
     pipe: String,
+    patience: Patience,
 ) -> Result<(), Error> {
     let mut pull = Pull { pipe, number: 0 };
     let mut heard = Instant::now();
-    while pull.number == 0 || heard.elapsed() < SILENCE_MAX {
-        let Some(packet) = requester.request_within(&pull, LONG_POLL).await?.packet else {
+    while pull.number == 0 || patience == Patience::Endless || heard.elapsed() < SILENCE_MAX {
+        let Some(packet) = ask(requester, &pull, patience).await?.packet else {
             continue;
         };
         socket.write_all(&packet.data.0).await?;
@@ -75,4 +91,17 @@ async fn receive(
         (pull.number, heard) = (pull.number + 1, Instant::now());
     }
     Ok(())
+}
+
+async fn ask<R: Request>(
+    requester: &Requester,
+    request: &R,
+    patience: Patience,
+) -> Result<R::Reply, Error> {
+    loop {
+        match requester.request_within(request, LONG_POLL).await {
+            Err(_) if patience == Patience::Endless => tokio::time::sleep(LONG_POLL).await,
+            reply => return reply,
+        }
+    }
 }

@@ -11,7 +11,7 @@ use dunlin_protocol::{Launch, Pool, PoolId, RunId, Usage};
 use tokio::process::{Child, Command};
 use tokio::sync::{Semaphore, mpsc};
 
-use crate::frames::{self, FrameReader};
+use crate::frames::{self, FrameReader, FrameWriter};
 use crate::messages::{
     Finished, FromSupervisor, OutputChunk, Shortage, Supply, ToSupervisor, Wanted,
 };
@@ -21,6 +21,8 @@ use crate::supervisor::process::{environment, tag};
 /// An event that the agent must act on.
 #[derive(Debug)]
 pub enum ExecutorEvent {
+    /// The first event, with the folder in which the supervisor's tasks keep objects.
+    Ready(PathBuf),
     /// These runs are over, and their output has been stored.
     Finished(Vec<Finished>),
     /// A task needs this. The agent must fetch it and pass it to [`Executor::supply`].
@@ -40,6 +42,8 @@ pub struct Executor {
     supervisor: Child,
     requests: mpsc::Sender<ToSupervisor>,
     messages: FrameReader,
+    /// Requests wait here until the executor is [opened](Self::open).
+    unopened: Option<(mpsc::Receiver<ToSupervisor>, FrameWriter)>,
     spool: Spool,
     /// Whether the supervisor was last told that the spool is full.
     is_spool_full: bool,
@@ -58,28 +62,27 @@ impl Executor {
     ) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         // Tasks inherit the supervisor's environment, so it gets only what they should have.
-        supervisor.env_clear().envs(environment::for_supervisor()).env("DUNLIN_NODE", node);
+        supervisor.env_clear().envs(environment::for_supervisor()).env(environment::NODE, node);
         supervisor.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).process_group(0);
         // This queue needs no limit of its own. The node makes only a few requests for each task
         // that it has room to run.
         let (requests, outbox) = mpsc::channel(Semaphore::MAX_PERMITS);
         let (messages, writer) = frames::split(ours)?;
-        tokio::spawn(frames::send_all(outbox, writer));
         Ok(Self {
             supervisor: supervisor.spawn()?,
             requests,
             messages,
+            unopened: Some((outbox, writer)),
             spool: Spool::new(store)?,
             is_spool_full: false,
         })
     }
 
-    /// Waits for the supervisor to start, and returns the folder in which its tasks keep objects.
-    /// This must be called before [`next`](Self::next).
-    pub async fn ready(&mut self) -> io::Result<PathBuf> {
-        match self.messages.next().await? {
-            Some(FromSupervisor::Ready(folder)) => Ok(folder),
-            _ => Err(io::Error::other("the supervisor has exited")),
+    /// Lets requests through to the supervisor. The agent does this once it has been told
+    /// [`ExecutorEvent::Ready`], and serves that folder.
+    pub fn open(&mut self) {
+        if let Some((outbox, writer)) = self.unopened.take() {
+            tokio::spawn(frames::send_all(outbox, writer));
         }
     }
 
@@ -134,7 +137,7 @@ impl Executor {
 
     /// Kills any tasks that are left, and returns when they are gone.
     pub async fn close(mut self) -> io::Result<()> {
-        drop((self.requests, self.messages));
+        drop((self.requests, self.messages, self.unopened));
         self.supervisor.wait().await.map(drop)
     }
 
@@ -154,7 +157,7 @@ impl Executor {
                     self.spool.hold_back(&mut runs);
                     return Ok(ExecutorEvent::Finished(runs));
                 }
-                FromSupervisor::Ready(_) => {}
+                FromSupervisor::Ready(folder) => return Ok(ExecutorEvent::Ready(folder)),
                 FromSupervisor::Fetch(wanted) => return Ok(ExecutorEvent::Wanted(wanted)),
                 FromSupervisor::Lending(run, is_lending) => {
                     return Ok(ExecutorEvent::Lending(run, is_lending));

@@ -14,6 +14,7 @@
 //! | `scheduler` | Holds the node's tasks, and gives out its room |
 //! | `placer` | Asks the policy whether a queued task should wait, probe or hop |
 //! | `objects` | Knows which objects are here, and which to fetch, store or drop |
+//! | `tenure` | Knows when a temporary node is to stop its tasks, retire and leave |
 //! | `reporter` | Writes the reports to the controller |
 //! | `comms` | Collects what the other parts have to send, and knows the neighbours' states |
 
@@ -28,9 +29,11 @@ mod reporter;
 mod scheduler;
 mod settings;
 mod task;
+mod tenure;
 #[cfg(test)]
 mod tests;
 
 pub use crate::interface::{Effect, Event, Gauges, Identity, ObjectStore};
 pub use crate::node::Node;
 pub use crate::settings::Settings;
+pub use crate::tenure::Terms;

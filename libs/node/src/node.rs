@@ -1,5 +1,8 @@
 //! Routes each event to the parts of the node that it concerns.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use dunlin_policy::{Random, Seed};
 use dunlin_protocol::message::{
     Counters, DesiredState, HeartbeatReply, NodeState, Note, Order, ToNode,
@@ -15,7 +18,8 @@ use crate::placer::Placer;
 use crate::reporter::Reporter;
 use crate::scheduler::Scheduler;
 use crate::settings::Settings;
-use crate::task::{Delivery, Exited};
+use crate::task::{Delivery, Exited, OwnedTask};
+use crate::tenure::TenureClock;
 
 /// One boot of an agent.
 #[derive(Debug)]
@@ -25,6 +29,8 @@ pub struct Node {
     scheduler: Scheduler,
     placer: Placer,
     objects: Objects,
+    /// It is `None` unless the node is temporary.
+    tenure: Option<TenureClock>,
     reporter: Reporter,
     comms: Comms,
     /// Chooses the tasks to log, and breaks ties between neighbours.
@@ -39,6 +45,7 @@ impl Node {
         Self {
             controller: Controller::new(now),
             admission: Admission::default(),
+            tenure: TenureClock::new(settings.terms.clone(), identity.capacity.cpus(), now),
             scheduler: Scheduler::new(&identity, &settings),
             comms: Comms::new(id, &settings, now),
             placer: Placer::new(id, settings, seed.stream(("decider", id)), now),
@@ -118,6 +125,7 @@ impl Node {
             self.comms.neighbours.next_exchange(),
             self.comms.results.send_by(),
             self.comms.blip.deadline(),
+            self.tenure.as_ref().map(TenureClock::next_review),
         ];
         deadlines.into_iter().flatten().fold(self.comms.heartbeats.next_due(), Time::min)
     }
@@ -134,6 +142,12 @@ impl Node {
     /// Whether the node is idle, and has told the controller that it is leaving.
     pub fn may_exit(&self) -> bool {
         self.reporter.has_announced_leaving() && self.is_idle()
+    }
+
+    /// The longest that a task which is running now may take to stop.
+    pub fn longest_grace(&self) -> Duration {
+        let graces = self.scheduler.running().tasks().filter_map(|owned| owned.task.template.grace);
+        graces.fold(Timing::GRACE, Duration::max)
     }
 
     pub fn gauges(&self, now: Time) -> Gauges {
@@ -159,6 +173,7 @@ impl Node {
 
     fn tick(&mut self, now: Time, effects: &mut Vec<Effect>) {
         self.dirty_since = None;
+        self.review_tenure(now, effects);
         let Self { scheduler, placer, objects, reporter, comms, random, .. } = self;
 
         for exited in objects.saver.take_ready(|run| scheduler.running().is_stopping(run)) {
@@ -182,6 +197,12 @@ impl Node {
             comms.announce_change();
         }
         comms.outbox.send_notes(|| scheduler.state(now), effects);
+        if let Some(tenure) = &mut self.tenure {
+            tenure.count(scheduler.busy_cpus(), now);
+            if comms.heartbeats.next_due() <= now {
+                reporter.set_tenure(tenure.report(now));
+            }
+        }
         reporter.report(scheduler, placer.decider(), objects, now, comms, effects);
         comms.outbox.send_spans(effects);
         if !scheduler.queue().is_empty() && comms.blip.deadline().is_none() {
@@ -191,6 +212,23 @@ impl Node {
             comms.outbox.counters.exchanges += 1;
             effects.push(Effect::Exchange(scheduler.state(now), neighbours));
         }
+    }
+
+    /// Gives back or stops the tasks that a temporary node has no more time for.
+    fn review_tenure(&mut self, now: Time, effects: &mut Vec<Effect>) {
+        let (is_idle, has_controller) = (self.is_idle(), self.controller.is_in_contact(now));
+        let Self { tenure, scheduler, comms, .. } = self;
+        let Some(tenure) = tenure.as_mut().filter(|it| it.next_review() <= now) else { return };
+        let state = tenure.review(is_idle, has_controller, now);
+        if state != DesiredState::Serve {
+            scheduler.set_desired_state(state, now, comms, effects);
+        }
+        let is_too_long =
+            |it: &OwnedTask| tenure.is_too_long(&it.task.template, &it.task.attempt, now);
+        if scheduler.unstarted_tasks().any(is_too_long) {
+            scheduler.give_back_unstarted(is_too_long, now, comms);
+        }
+        scheduler.stop_tasks(|it| tenure.is_time_up(&it.task.template, now), comms, effects);
     }
 
     fn on_orders(
@@ -261,7 +299,14 @@ impl Node {
                 self.placer.review_at(now);
             }
         }
-        self.scheduler.set_desired_state(reply.desired_state, now, comms, effects);
+        let mut desired_state = reply.desired_state;
+        if let Some(tenure) = &mut self.tenure {
+            desired_state = desired_state.max(tenure.least_state());
+            if reply.is_wanted {
+                tenure.on_wanted(now);
+            }
+        }
+        self.scheduler.set_desired_state(desired_state, now, comms, effects);
         comms.neighbours.assign(reply.neighbours, now);
         self.placer.set_paces(reply.paces);
         self.placer.use_model(reply.model, effects);
@@ -298,7 +343,7 @@ impl Node {
         }
     }
 
-    fn admit(&mut self, delivery: Delivery, now: Time, effects: &mut Vec<Effect>) {
+    fn admit(&mut self, mut delivery: Delivery, now: Time, effects: &mut Vec<Effect>) {
         if !self.admission.accept(&delivery, now) {
             return;
         }
@@ -311,6 +356,20 @@ impl Node {
         if self.scheduler.is_empty() {
             self.comms.blip.begin_if_brief(delivery.batch.attempt.expected, now);
         }
-        self.scheduler.admit(delivery, &mut self.random, now, &mut self.comms, effects);
+        let batch = &mut delivery.batch;
+        let tenure = self.tenure.as_ref();
+        let is_too_long =
+            tenure.is_some_and(|it| it.is_too_long(&batch.template, &batch.attempt, now));
+        if let Some(grace) = tenure.and_then(TenureClock::grace) {
+            Arc::make_mut(&mut batch.template).grace.get_or_insert(grace);
+        }
+        self.scheduler.admit(
+            delivery,
+            is_too_long,
+            &mut self.random,
+            now,
+            &mut self.comms,
+            effects,
+        );
     }
 }

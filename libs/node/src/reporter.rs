@@ -7,7 +7,7 @@ use std::time::Duration;
 use dunlin_policy::Decider;
 use dunlin_protocol::flow::FlowWindow;
 use dunlin_protocol::message::{Heartbeat, Report};
-use dunlin_protocol::{AttemptId, Epoch, JobId, JobSpec, PoolId, TaskBatch, Time, wire};
+use dunlin_protocol::{AttemptId, Epoch, JobId, JobSpec, PoolId, TaskBatch, Tenure, Time, wire};
 
 use crate::comms::{Comms, DueResults};
 use crate::interface::{Effect, Identity};
@@ -31,6 +31,7 @@ pub(crate) struct Reporter {
     /// The revision of the named pools that the driver was last given.
     pools_revision: u64,
     last_deal: AttemptId,
+    tenure: Option<Tenure>,
     /// The jobs that the controller has asked for.
     unstored: Vec<JobId>,
     has_announced_leaving: bool,
@@ -50,6 +51,7 @@ impl Reporter {
             warm_pools: Vec::new(),
             pools_revision: 0,
             last_deal: AttemptId::default(),
+            tenure: None,
             unstored: Vec::new(),
             has_announced_leaving: false,
             window: FlowWindow::new(WINDOW_BYTES, WINDOW_BOUNDS),
@@ -60,6 +62,10 @@ impl Reporter {
 
     pub fn set_warm_pools(&mut self, pools: Vec<PoolId>) {
         self.warm_pools = pools;
+    }
+
+    pub fn set_tenure(&mut self, tenure: Tenure) {
+        self.tenure = Some(tenure);
     }
 
     /// Returns whether this revision of the named pools is newer than any before it.
@@ -189,6 +195,7 @@ impl Reporter {
             counters: comms.outbox.counters,
             window: self.window.bytes() as u32,
             usage: scheduler.running().usage().take(MEASURED_MAX).collect(),
+            tenure: self.tenure.clone(),
         }
     }
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::tenure::Terms;
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// How often the policy is asked again about a waiting task.
@@ -27,6 +29,7 @@ pub struct Settings {
     pub explore_above: f32,
     /// As in [`Exploring::within`](dunlin_policy::Exploring::within).
     pub explore_within: f32,
+    pub terms: Terms,
 }
 
 impl Default for Settings {
@@ -42,6 +45,7 @@ impl Default for Settings {
             explore_rate: 0.04,
             explore_above: 0.02,
             explore_within: 1.2,
+            terms: Terms::default(),
         }
     }
 }

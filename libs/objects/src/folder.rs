@@ -69,11 +69,16 @@ impl Folder {
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let held = rustix::fs::open(&path, flags, Mode::empty())?;
         let through = format!("/proc/self/fd/{}", held.as_raw_fd()).into();
-        Ok(Self { path: through, _held: Some(held), ..Self::at(path)? })
+        let owner = rustix::fs::fstat(&held)?.st_uid;
+        Ok(Self { path: through, owner, _held: Some(held), ..Self::at(path)? })
     }
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn owner(&self) -> u32 {
+        self.owner
     }
 
     pub fn host(&self) -> io::Result<HostId> {
@@ -141,6 +146,22 @@ impl Folder {
         *folders = scratch::roots_in(&self.temporary, self.owner).map(|at| at.join(NAME)).collect();
         *listed_at = Some(Instant::now());
         search(folders)
+    }
+
+    /// Takes an object from another folder on this host. One of another user is copied, and refused
+    /// unless its bytes have its hash, so that no user can change what another is given.
+    pub fn take_from(&self, other: &Self, object: ObjectId) -> io::Result<Unfiled> {
+        let own = self.link_from(&self.path, object);
+        let shared = || self.link_from(&other.path, object);
+        if let Some(linked) = own.or_else(|| (other.owner == self.owner).then(shared)?) {
+            return Ok(linked);
+        }
+        let mut draft = self.draft()?;
+        io::copy(&mut io::Read::take(other.open(object)?, object.length()), &mut draft)?;
+        if draft.object() != object {
+            return Err(io::Error::other("its bytes do not have its hash"));
+        }
+        draft.finish()
     }
 
     /// Lets an object be opened by its id, and leaves it its draft's name too.

@@ -18,5 +18,8 @@ pub use crate::mapping::{map_private, map_shared};
 
 /// The environment variable that tells a worker where its node's folder is.
 pub const WORKERS_FOLDER: &str = "DUNLIN_OBJECTS";
+/// The variable that tells each part of a gang how to reach the others. It has the name of their
+/// pipes, a space, the part's rank, a space, and the path of its node's folder.
+pub const GANG: &str = "DUNLIN_GANG";
 /// The socket in that folder through which a call reaches its cluster.
 pub const AGENT_SOCKET: &str = "agent.socket";

@@ -49,11 +49,15 @@ impl Pool {
     /// used to tell whether two jobs with one key are the same. Finished jobs are stored with it,
     /// so it must be the same in every release.
     pub fn fingerprint(&self) -> u64 {
-        let Command { argv, env, cwd, .. } = &self.worker;
+        let Command { argv, env, cwd, image, .. } = &self.worker;
         // This encodes as a command did in storage format 1, with no files to send or fetch.
         let none = &[(); 0];
         let worker = (argv, env, cwd, "Index", none, none);
-        digest(&(&self.name, self.name.is_empty().then_some(worker)))
+        let plain = digest(&(&self.name, self.name.is_empty().then_some(worker)));
+        image
+            .as_ref()
+            .filter(|_| self.name.is_empty())
+            .map_or(plain, |image| digest(&(plain, image)))
     }
 }
 

@@ -34,6 +34,9 @@ pub struct Command {
     pub inputs_from: Vec<JobId>,
     #[serde(default)]
     pub redirects: Option<Box<Redirects>>,
+    /// The container image to run in.
+    #[serde(default)]
+    pub image: Option<String>,
 }
 
 /// What a command reads, and the files that it writes in place of its logs.
@@ -67,6 +70,7 @@ impl Command {
             .iter()
             .chain(self.env.iter().chain(&self.inherited_env).flat_map(<[_; 2]>::from))
             .chain(&self.cwd)
+            .chain(&self.image)
             .chain(&self.fetch)
             .chain(&self.outputs)
             .chain(self.redirected_paths());
@@ -100,7 +104,7 @@ impl Command {
     pub(crate) fn is_like(&self, other: &Self) -> bool {
         (&self.argv, &self.env, &self.cwd, &self.fetch, &self.outputs)
             == (&other.argv, &other.env, &other.cwd, &other.fetch, &other.outputs)
-            && self.redirects == other.redirects
+            && (&self.redirects, &self.image) == (&other.redirects, &other.image)
             && self.files().eq(other.files())
     }
 }

@@ -61,7 +61,7 @@ frozen_structs! {
         needs: Resources,
         timeout: Option<Duration>,
         priority: i32,
-    }
+    } => { owner: String::new(), grace: None, further_nodes: 0 }
 
     struct Call => live::Call { pool: Shared<Pool>, function: Function }
 

@@ -35,6 +35,14 @@ impl JobId {
         Self((xxhash_rust::xxh3::xxh3_64(name.as_bytes()) | Self::FIRST_ALIAS).min(u64::MAX - 1))
     }
 
+    /// What this id becomes in a request by `owner`. Each user has aliases of their own.
+    pub fn of_owner(self, owner: &str) -> Self {
+        match self.is_alias() && owner != crate::users::OPERATOR {
+            true => Self::of_name(&crate::users::qualify(owner, &self.0.to_string())),
+            false => self,
+        }
+    }
+
     /// Whether this is [`LAST`](Self::LAST) or a name, and so may mean another job later.
     pub fn is_alias(self) -> bool {
         self.0 >= Self::FIRST_ALIAS

@@ -83,6 +83,15 @@ impl JobSpec {
         }
     }
 
+    pub fn owner(&self) -> &str {
+        &self.template.owner
+    }
+
+    /// What its name stands for in its owner's requests, if it has one.
+    pub fn alias(&self) -> Option<JobId> {
+        Some(JobId::of_name(self.options.name.as_ref()?).of_owner(self.owner()))
+    }
+
     pub fn template_of(&self, ordinal: u32) -> &Arc<Template> {
         match &self.sizes {
             Some(sizes) => &sizes.templates[usize::from(sizes.of_task[ordinal as usize])],
@@ -233,16 +242,22 @@ impl JobSpec {
     /// Names, in words for the user, the first part in which `other` differs from this job.
     pub fn difference(&self, other: &Self) -> Option<&'static str> {
         let (ours, theirs) = (&self.template, &other.template);
-        if !ours.body.is_like(&theirs.body) {
+        if ours.owner != theirs.owner {
+            Some("owner")
+        } else if !ours.body.is_like(&theirs.body) {
             Some("command, function, variables, files or folder")
         } else if self.inputs != other.inputs || !self.own_contents().eq(other.own_contents()) {
             Some("inputs")
         } else if !self.has_graph_like(other) {
             Some("tasks")
-        } else if ours.needs != theirs.needs || !self.has_sizes_like(other) {
+        } else if (&ours.needs, ours.nodes()) != (&theirs.needs, theirs.nodes())
+            || !self.has_sizes_like(other)
+        {
             Some("resources")
-        } else if ours.timeout != theirs.timeout || ours.priority != theirs.priority {
-            Some("timeout or priority")
+        } else if (ours.timeout, ours.grace, ours.priority)
+            != (theirs.timeout, theirs.grace, theirs.priority)
+        {
+            Some("timeout, grace or priority")
         } else if !self.has_dependencies_like(other) {
             Some("dependencies")
         } else if self.options != other.options {
@@ -285,6 +300,7 @@ impl JobSpec {
         let template = Template {
             body: Body::Call(call),
             needs: self.template.needs.clone(),
+            owner: self.template.owner.clone(),
             ..*self.template
         };
         let inputs = Inputs::range(0, self.inputs.count());
@@ -333,7 +349,8 @@ impl Vertex {
     fn is_like(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.template, &other.template);
         ours.body.is_like(&theirs.body)
-            && (&ours.needs, ours.timeout) == (&theirs.needs, theirs.timeout)
+            && (&ours.needs, ours.nodes(), ours.timeout)
+                == (&theirs.needs, theirs.nodes(), theirs.timeout)
             && (&self.kind, self.estimate, self.delay, &self.needed_by)
                 == (&other.kind, other.estimate, other.delay, &other.needed_by)
     }

@@ -57,6 +57,9 @@ pub struct JobOptions {
     /// The job is a retry of only some of the tasks that had not succeeded.
     #[serde(default)]
     pub is_partial_retry: bool,
+    /// The priority of a user's job. It counts only among that user's jobs, so its template has none.
+    #[serde(default)]
+    pub own_priority: i32,
 }
 
 /// An exit status of a command, the name of a class of exceptions, or `timeout`.
@@ -161,6 +164,7 @@ impl Default for JobOptions {
             max_memory: None,
             scheduled: None,
             is_partial_retry: false,
+            own_priority: 0,
         }
     }
 }

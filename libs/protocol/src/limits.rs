@@ -44,6 +44,14 @@ pub const SCHEDULES: usize = 256;
 pub const SCHEDULED_JOB_BYTES: usize = 128 << 10;
 /// Bytes that one request puts in an actor's pipe.
 pub const PIPE_BYTES: usize = 128 << 10;
+/// Nodes that one task may ask for, and tasks in a job that has such tasks.
+pub const NODES_PER_TASK: u16 = 1000;
+pub const GANG_TASKS: u32 = 1_000_000;
+/// The longest that a task may be given to save its state.
+pub const GRACE: std::time::Duration = std::time::Duration::from_hours(1);
+/// Sources of allocations, and nodes that each may have.
+pub const SOURCES: usize = 32;
+pub const NODES_PER_SOURCE: u32 = 4096;
 /// Pools that have names.
 pub const POOLS: usize = 256;
 /// Bytes in a key, kind, group or node name.

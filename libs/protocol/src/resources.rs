@@ -50,6 +50,11 @@ impl Resources {
         self.with(&format!("{key}={value}"), LABEL_ROOM)
     }
 
+    pub fn without_label(mut self, key: &str) -> Self {
+        self.named.retain(|(name, _)| name.split_once('=').is_none_or(|(other, _)| other != key));
+        self
+    }
+
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
         self.named.iter().filter_map(|(name, _)| name.split_once('='))
     }

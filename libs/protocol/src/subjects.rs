@@ -1,4 +1,4 @@
-//! NATS subjects. They hold only numbers that Dunlin chose, and never a user's text.
+//! NATS subjects. They hold only numbers that Dunlin chose, and the checked names of users.
 //!
 //! Clients can reach `dunlin.>`, and nothing else.
 
@@ -36,6 +36,11 @@ pub const NODES: &str = "dunlin.nodes";
 pub const ACTIVITY: &str = "dunlin.activity";
 pub const SETUP: &str = "dunlin.setup";
 pub const NODE_SET: &str = "dunlin.node.set";
+pub const ALLOC_ADD: &str = "dunlin.alloc.add";
+pub const ALLOC_SET: &str = "dunlin.alloc.set";
+pub const ALLOC_LIST: &str = "dunlin.alloc.list";
+pub const ALLOC_SYNC: &str = "dunlin.alloc.sync";
+pub const USER_RELOAD: &str = "dunlin.user.reload";
 pub const GROUP_SET: &str = "dunlin.group.set";
 pub const GROUP_LIST: &str = "dunlin.group.list";
 pub const POLICY_SET: &str = "dunlin.policy.set";
@@ -51,8 +56,8 @@ pub const MODEL_EXPORT: &str = "dunlin.model.export";
 pub const MODEL_TRAIN: &str = "dunlin.model.train";
 
 /// The requests that the dashboard may make. None of them changes anything.
-pub const WATCHING: [&str; 8] =
-    [ACTIVITY, EXPLAIN, JOBS, MODEL_LIST, NODES, OUTPUT, RESULTS, STATUS];
+pub const WATCHING: [&str; 9] =
+    [ACTIVITY, ALLOC_LIST, EXPLAIN, JOBS, MODEL_LIST, NODES, OUTPUT, RESULTS, STATUS];
 
 /// Between them, these match the requests that carry no bulk data.
 pub const LIGHT_REQUESTS: [&str; 2] = ["dunlin.*", "dunlin.*.*"];
@@ -87,6 +92,30 @@ pub const AGENTS_REQUESTS: [&str; 21] = [
     PIPE_PULL,
 ];
 
+/// NATS puts this and a [user's name](crate::users::to_token) before each subject that the user sends
+/// to. No user can leave it out, or put another name there.
+pub const FROM_USER: &str = "flock.user.";
+/// An agent puts this and a user's name before a request that it makes for one of that user's tasks.
+pub const FROM_USERS_TASK: &str = "flock.task.";
+/// The requests that only the operator may make.
+pub const OPERATORS_REQUESTS: [&str; 13] = [
+    NODE_SET,
+    GROUP_SET,
+    POLICY_SET,
+    ALLOC_ADD,
+    ALLOC_SET,
+    ALLOC_SYNC,
+    USER_RELOAD,
+    MODEL_ROLLOUT,
+    MODEL_ROLLBACK,
+    MODEL_PIN,
+    MODEL_TRAIN,
+    MODEL_IMPORT,
+    MODEL_EXPORT,
+];
+
+/// With a NATS server's id after it, where the controller has that server read its settings again.
+pub const RELOAD: &str = "flock.reload";
 /// Where the controller can ask every NATS server about its settings.
 pub const SERVERS: &str = "flock.servers";
 /// Nodes send their reports here, to the active controller.

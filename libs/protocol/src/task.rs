@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::spans::Sampling;
 use crate::{
-    AttemptId, Epoch, Input, Inputs, JobOptions, JobSpec, ObjectId, Policy, Profile, RunId, Step,
-    TaskId, Template, Value,
+    AttemptId, Epoch, Input, Inputs, JobOptions, JobSpec, ObjectId, Policy, Profile, RunId, Seat,
+    Step, TaskId, Template, Value,
 };
 
 /// Consecutive tasks of one job, sent as one template and a range.
@@ -45,6 +45,8 @@ pub struct Launch {
     pub gpus: Option<String>,
     /// As in [`Attempt::spares_journal`].
     pub spares_journal: bool,
+    /// As in [`Attempt::seat`]. Such a launch has one run.
+    pub seat: Option<Arc<Seat>>,
 }
 
 /// One execution of a task.
@@ -116,6 +118,8 @@ pub struct Attempt {
     pub sampling: Option<Sampling>,
     pub path: Vec<Step>,
     pub head_start: Option<Arc<HeadStart>>,
+    /// It is set for the leader of a gang, and for each member.
+    pub seat: Option<Arc<Seat>>,
 }
 
 /// The rest of the job of a lone call, which may have been dealt before that job was stored. If the
@@ -130,7 +134,14 @@ pub struct HeadStart {
 
 impl Launch {
     pub fn new(template: Arc<Template>, gpus: Option<String>, spares_journal: bool) -> Self {
-        Self { template, runs: Vec::new(), bundled: Inputs::default(), gpus, spares_journal }
+        Self {
+            template,
+            runs: Vec::new(),
+            bundled: Inputs::default(),
+            gpus,
+            spares_journal,
+            seat: None,
+        }
     }
 
     /// Adds a run, and the calls of its bundle. Nothing may be added after a bundle.
@@ -141,6 +152,10 @@ impl Launch {
 
     pub fn first_run(&self) -> RunId {
         self.runs[0].id
+    }
+
+    pub fn run_ids(&self) -> std::ops::Range<RunId> {
+        self.first_run()..self.runs[self.runs.len() - 1].id + 1 + u64::from(self.bundled.count())
     }
 
     /// The runs in the order of their turns. Their ids are consecutive.

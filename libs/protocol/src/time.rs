@@ -59,6 +59,8 @@ impl Timing {
     pub const LEASE: Duration = Duration::from_secs(3);
     /// How long a task of a [`Launch`](crate::Launch) may wait for its turn.
     pub const TURN: Duration = Duration::from_millis(50);
+    /// How long a task has between SIGTERM and SIGKILL, unless it has a grace of its own.
+    pub const GRACE: Duration = Duration::from_secs(2);
     /// How long the controller keeps an object after a client has asked it to.
     pub const KEEP: Duration = Duration::from_secs(15);
     /// How often a client asks that again.

@@ -164,7 +164,7 @@ class Targets:
         if self._pool is not None:
             return fields | {"pool": self._pool}
         has_own = self._setup or worker_setup.OWNER in os.environ
-        if parent and not has_own and not self._options.keys() & {"cwd", "env"}:
+        if parent and not has_own and not self._options.keys() & {"cwd", "env", "image"}:
             # The controller gives these calls the workers of their parent.
             return fields | {"worker": True}
         return fields | self._own_workers()
@@ -172,16 +172,21 @@ class Targets:
     def _own_workers(self) -> dict[str, Any]:
         """Describes workers that run this process's interpreter, for a client that has no pool."""
         paths = imports.absolute_sys_path()
-        variables = _native.inherited_env() | imports.worker_variables(paths)
+        variables = _native.inherited_env()
+        # An image has its own interpreter and packages, which ours must not shadow.
+        has_image = "image" in self._options
+        own_path = {} if has_image else {"PYTHONPATH": imports.startup_path(paths)}
+        if not has_image:
+            variables |= imports.worker_variables(paths)
         if logging.root.level != logging.WARNING:
             variables[streams.LOG_LEVEL] = str(logging.root.level)
         if self._setup:
             variables[worker_setup.OWNER] = self._setup.setup["owner"]
         return {
             "worker": True,
-            "command": [sys.executable, "-m", "dunlin.worker"],
+            "command": ["python3" if has_image else sys.executable, "-m", "dunlin.worker"],
             "cwd": os.path.abspath(self._options.get("cwd", ".")),
-            "env": {"PYTHONPATH": imports.startup_path(paths), **self._options.get("env", {})},
+            "env": own_path | self._options.get("env", {}),
             "inherited_env": variables,
         }
 

@@ -166,7 +166,7 @@ impl Connection {
         let client = self.client()?.clone();
         runtime::handle().spawn(async move {
             if let Ok(socket) = tokio::net::UnixStream::from_std(ours) {
-                client.tunnel(socket, outward, inward).await;
+                client.tunnel(socket, outward, inward, dunlin_client::Patience::Limited).await;
             }
         });
         Ok(theirs.into_raw_fd())

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use dunlin_policy::{Model, ModelError, Seed};
 use dunlin_protocol::Resources;
+use dunlin_protocol::api::SourceSpec;
 use dunlin_workload::{Arrival, Shape, Workload};
 
 use crate::fleet::{Fleet, TrueSpeeds};
@@ -14,6 +15,8 @@ pub struct Cluster {
     /// Each node's capacity.
     pub nodes: Vec<Resources>,
     pub fleet: Fleet,
+    /// If this is set, Dunlin has a node only while it has an allocation for it.
+    pub elastic: Option<Elastic>,
     /// What Dunlin has run there before, and has learnt from. It is not a workflow.
     pub history: Option<Arc<Workload>>,
     /// How long each message takes, including those to and from Redis.
@@ -35,6 +38,15 @@ pub struct Cluster {
     pub seed: Seed,
 }
 
+/// The source of a cluster's nodes, which must all be alike.
+#[derive(Clone, Debug)]
+pub struct Elastic {
+    /// It has no time limit, and its `max_nodes` is at most the size of the cluster.
+    pub source: SourceSpec,
+    /// How long a node takes to come.
+    pub lead: Duration,
+}
+
 impl Cluster {
     /// The default, which is about what Gigabit Ethernet carries.
     pub const BANDWIDTH: u64 = 112 << 20;
@@ -47,6 +59,7 @@ impl Cluster {
         Self {
             nodes,
             fleet: Fleet::Equal,
+            elastic: None,
             history: None,
             controller_time: Self::CONTROLLER_TIME,
             delay: Duration::from_micros(500),

@@ -23,6 +23,6 @@ mod tests;
 pub use dunlin_backlog::{JobOrder, Settings as ControllerSettings};
 pub use dunlin_node::Settings as NodeSettings;
 
-pub use crate::cluster::{Cluster, SharedModel};
+pub use crate::cluster::{Cluster, Elastic, SharedModel};
 pub use crate::fleet::Fleet;
 pub use crate::schedulers::{Measurements, Sampling, Scheduler};

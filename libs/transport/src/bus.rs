@@ -12,7 +12,7 @@ use async_nats::subject::ToSubject;
 use async_nats::{ConnectErrorKind, ConnectOptions, Event, ReconnectToServer};
 use async_nats::{ServerAddr, Subject, SubscribeError, Subscriber};
 use bytes::Bytes;
-use dunlin_protocol::{subjects, wire};
+use dunlin_protocol::{subjects, users, wire};
 use serde::Serialize;
 use tokio::sync::{Semaphore, watch};
 use tracing::{info, warn};
@@ -56,6 +56,8 @@ pub struct Bus {
     server: Arc<Mutex<Option<ServerAddr>>>,
     /// `None` for a client.
     pub(crate) role: Option<Role>,
+    /// What it puts before the subject of a client's request.
+    request_prefix: Option<Arc<str>>,
     is_clustered: bool,
     switches: Arc<Mutex<Throttle>>,
 }
@@ -175,6 +177,7 @@ impl Bus {
             reads: Semaphore::new(reads).into(),
             server,
             role,
+            request_prefix: (role == Some(Role::Agent)).then(|| subjects::FROM_AGENT.into()),
             is_clustered: info.cluster.is_some(),
             switches: Arc::new(Mutex::new(Throttle::new(SWITCH_INTERVAL_MIN))),
         })
@@ -192,10 +195,16 @@ impl Bus {
 
     /// The subject on which this process makes a client's request.
     pub fn request_subject(&self, subject: &'static str) -> Subject {
-        match self.role {
-            Some(Role::Agent) => format!("{}{subject}", subjects::FROM_AGENT).into(),
-            _ => Subject::from_static(subject),
+        match &self.request_prefix {
+            Some(prefix) => format!("{prefix}{subject}").into(),
+            None => Subject::from_static(subject),
         }
+    }
+
+    /// Returns a bus on which an agent makes requests for this user's tasks.
+    pub fn for_tasks_of(&self, user: &str) -> Self {
+        let prefix = format!("{}{}.", subjects::FROM_USERS_TASK, users::to_token(user));
+        Self { request_prefix: Some(prefix.into()), ..self.clone() }
     }
 
     pub fn nats(&self) -> &async_nats::Client {

@@ -35,16 +35,18 @@ pub enum Role {
     Labeller,
     Trainer,
     Dashboard,
+    Allocator,
 }
 
 impl Role {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Controller,
         Self::Agent,
         Self::LogCollector,
         Self::Labeller,
         Self::Trainer,
         Self::Dashboard,
+        Self::Allocator,
     ];
 
     pub fn name(self) -> &'static str {
@@ -55,6 +57,7 @@ impl Role {
             Self::Labeller => "labeller",
             Self::Trainer => "trainer",
             Self::Dashboard => "dashboard",
+            Self::Allocator => "allocator",
         }
     }
 

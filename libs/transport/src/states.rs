@@ -13,23 +13,29 @@ const LIFETIME: Duration = Timing::LEASE;
 
 #[derive(Debug)]
 pub struct States {
-    client: Client,
+    /// One for each name of the server. After a failure to connect, the next is tried.
+    clients: Vec<Client>,
     connection: Option<MultiplexedConnection>,
 }
 
 impl States {
-    /// Only checks the address. The connection is made when first needed, and again after any failure.
-    pub fn new(url: &str, tls_ca: Option<&str>) -> RedisResult<Self> {
-        let address =
-            url.into_connection_info()?.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let client = match tls_ca {
-            Some(pem) if url.starts_with("rediss:") => Client::build_with_tls(
-                address,
-                TlsCertificates { client_tls: None, root_cert: Some(pem.into()) },
-            )?,
-            _ => Client::open(address)?,
+    /// Only checks the addresses, which have commas between them. The connection is made when first
+    /// needed, and again after any failure.
+    pub fn new(urls: &str, tls_ca: Option<&str>) -> RedisResult<Self> {
+        let client = |url: &str| {
+            let address = url
+                .into_connection_info()?
+                .set_tcp_settings(TcpSettings::default().set_nodelay(true));
+            match tls_ca {
+                Some(pem) if url.starts_with("rediss:") => Client::build_with_tls(
+                    address,
+                    TlsCertificates { client_tls: None, root_cert: Some(pem.into()) },
+                ),
+                _ => Client::open(address),
+            }
         };
-        Ok(Self { client, connection: None })
+        let clients = urls.split(',').map(client);
+        Ok(Self { clients: clients.collect::<Result<_, _>>()?, connection: None })
     }
 
     /// Publishes one node's state and reads its neighbours', in one round trip.
@@ -41,7 +47,10 @@ impl States {
     ) -> RedisResult<Vec<(NodeId, NodeState)>> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
-            None => self.client.get_multiplexed_async_connection().await?,
+            None => {
+                let connecting = self.clients[0].get_multiplexed_async_connection().await;
+                connecting.inspect_err(|_| self.clients.rotate_left(1))?
+            }
         };
         let mut commands = redis::pipe();
         commands

@@ -5,7 +5,9 @@
 use clap::{Parser, Subcommand};
 use dunlin_protocol::api::{JobRef, TaskState};
 
-use crate::cluster::{dev, groups, init, models, nodes, policy, pools, services};
+use crate::cluster::{
+    allocations, dev, groups, init, models, nodes, policy, pools, serve, services, users,
+};
 use crate::settings::GlobalOptions;
 use crate::work;
 use crate::workloads::{FaultsOptions, GenerateOptions, ReplayOptions, SimulateOptions};
@@ -63,6 +65,15 @@ Examples:
     Replay(ReplayOptions),
     /// Run a whole cluster on this machine, until you interrupt it
     Dev(Box<dev::DevOptions>),
+    /// Run the whole head of a cluster whose nodes are elsewhere, until you interrupt it
+    #[command(after_help = "Example:\n  dunlin serve --host $(hostname) --free-ports")]
+    Serve(Box<serve::ServeOptions>),
+    /// Let colleagues use the cluster, each with jobs of their own
+    #[command(subcommand)]
+    User(users::UserCommand),
+    /// Start the commands that a task asks for on this one of its nodes; only an agent runs this
+    #[command(hide = true)]
+    Member,
     /// Download nats-server, Redis and ONNX Runtime, if this machine lacks them
     Setup,
     /// Check this machine and its cluster, and say how to fix what is wrong
@@ -161,6 +172,9 @@ Example:
     /// Start a job at the times of a cron expression
     #[command(subcommand)]
     Schedule(work::ScheduleCommand),
+    /// Get nodes from a batch system or a cloud whenever there is work for them
+    #[command(subcommand)]
+    Alloc(allocations::AllocCommand),
     /// Set how groups of jobs share the cluster
     #[command(subcommand)]
     Group(groups::GroupCommand),

@@ -24,7 +24,7 @@ pub fn parse() -> Result<Cli> {
     // A first pass, which forgives mistakes, finds out which settings file to read.
     if let Ok(matches) = root.clone().ignore_errors(true).try_get_matches()
         && let Some(command) = matches.subcommand_name()
-        && command != "supervisor"
+        && !matches!(command, "supervisor" | dunlin_executor::supervisor::MEMBER)
     {
         let role = if Service::has_subcommand(command) { command } else { CLIENT };
         let path = |option| matches.get_one(option).map(PathBuf::as_path);

@@ -70,9 +70,11 @@ fn exit_status(error: &anyhow::Error) -> u8 {
 
 fn exit_status_of_refusal(refusal: &ApiError) -> u8 {
     match refusal.code {
-        ErrorCode::Invalid | ErrorCode::NotFound | ErrorCode::Conflict | ErrorCode::Expired => {
-            BAD_REQUEST
-        }
+        ErrorCode::Invalid
+        | ErrorCode::Forbidden
+        | ErrorCode::NotFound
+        | ErrorCode::Conflict
+        | ErrorCode::Expired => BAD_REQUEST,
         ErrorCode::Unavailable => NO_CLUSTER,
         ErrorCode::Full => FAILED,
     }

@@ -27,9 +27,9 @@ const GROUPS: [CommandGroup; 3] = [
     CommandGroup {
         heading: "Commands for operating a cluster",
         commands: &[
-            "setup", "dev", "init", "doctor", "ready",
-            "nodes", "node", "group", "pool",
-            "controller", "agent", "dashboard", "log-collector", "labeller", "trainer",
+            "setup", "dev", "serve", "init", "doctor", "ready",
+            "nodes", "node", "alloc", "user", "group", "pool",
+            "controller", "agent", "allocator", "dashboard", "log-collector", "labeller", "trainer",
         ],
     },
     CommandGroup {

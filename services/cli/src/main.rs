@@ -5,6 +5,7 @@ mod cluster;
 mod command_line;
 mod failure;
 mod files;
+mod gang;
 mod help;
 mod print;
 mod settings;
@@ -19,9 +20,13 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::CommandFactory;
 use dunlin_client::Client;
+use dunlin_executor::supervisor::REMOTE_SHELL;
 
 use crate::arguments::{Cli, ClientCommand, Command};
-use crate::cluster::{dev, doctor, groups, init, models, nodes, policy, pools, services, setup};
+use crate::cluster::{
+    allocations, dev, doctor, groups, init, models, nodes, policy, pools, serve, services, setup,
+    users,
+};
 use crate::print::Printer;
 use crate::workloads::{faults, generate, replay, simulate};
 
@@ -33,6 +38,11 @@ const SERVICE_SHUTDOWN_TIME: Duration = Duration::from_secs(5);
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    let mut words = std::env::args_os();
+    if words.next().is_some_and(|name| std::path::Path::new(&name).ends_with(REMOTE_SHELL)) {
+        let outcome = runtime().and_then(|runtime| runtime.block_on(gang::run_remote_shell(words)));
+        return outcome.unwrap_or_else(|error| failure::report(&error, Printer::new(false)));
+    }
     let cli = command_line::parse();
     let print = Printer::new(cli.as_ref().is_ok_and(|cli| cli.global.json));
     cli.and_then(run).unwrap_or_else(|error| failure::report(&error, print))
@@ -40,8 +50,8 @@ fn main() -> ExitCode {
 
 fn run(cli: Cli) -> Result<ExitCode> {
     command_line::check_stray_words(&cli.command, &std::env::args_os().collect::<Vec<_>>())?;
-    // The supervisor is left out, because its tasks would inherit the variable.
-    if !matches!(cli.command, Command::Supervisor { .. }) {
+    // These two are left out, because tasks would inherit the variable.
+    if !matches!(cli.command, Command::Supervisor { .. } | Command::Member) {
         let (name, value) = dunlin_inference::NO_TELEMETRY;
         #[expect(
             unsafe_code,
@@ -52,13 +62,17 @@ fn run(cli: Cli) -> Result<ExitCode> {
             std::env::set_var(name, value);
         }
     }
-    // One thread is enough. Each service is a single state machine, and waking a second thread
-    // costs more time than it saves.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = runtime()?;
     let is_service = matches!(cli.command, Command::Service(_));
     let outcome = runtime.block_on(dispatch(cli));
     runtime.shutdown_timeout(if is_service { SERVICE_SHUTDOWN_TIME } else { Duration::ZERO });
     outcome
+}
+
+/// One thread is enough. Each service is a single state machine, and waking a second thread costs more
+/// time than it saves.
+fn runtime() -> Result<tokio::runtime::Runtime> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
 }
 
 async fn dispatch(Cli { global, command }: Cli) -> Result<ExitCode> {
@@ -73,6 +87,9 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<ExitCode> {
         Command::Doctor => return doctor::run(&global, print).await,
         Command::Service(service) => services::run(*service, &global).await?,
         Command::Dev(options) => dev::run(*options, &global.home()?, print).await?,
+        Command::Serve(options) => serve::run(*options, &global.home()?, print).await?,
+        Command::User(command) => users::run(command, &global, print).await?,
+        Command::Member => gang::run_member().await?,
         Command::Init(options) => init::run(options, &global.home()?, print)?,
         Command::Simulate(options) => simulate::run(&options, print)?,
         Command::SimulateFaults(options) => faults::run(&options, print)?,
@@ -102,6 +119,7 @@ async fn dispatch_to_cluster(
         ClientCommand::Logs(options) => work::logs(options, client, print).await?,
         ClientCommand::Results { jobs, state } => work::results(jobs, state, client, print).await?,
         ClientCommand::Explain { job, task } => work::explain(job, task, client, print).await?,
+        ClientCommand::Alloc(command) => allocations::run(command, client, print).await?,
         ClientCommand::Group(command) => groups::run(command, client, print).await?,
         ClientCommand::Nodes => nodes::list(client, print).await?,
         ClientCommand::Node(command) => nodes::run(command, client, print).await?,

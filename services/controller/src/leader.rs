@@ -4,11 +4,13 @@
 use std::mem;
 
 use async_nats::{Message, SubscribeError, Subscriber};
-use dunlin_backlog::{Backlog, Effect, Event, Ledger, Notice, ObjectRequest, Request, Settings};
+use dunlin_backlog::{
+    Backlog, Effect, Event, Ledger, Notice, ObjectRequest, Query, Request, Settings,
+};
 use dunlin_policy::Seed;
-use dunlin_protocol::api::ApiError;
+use dunlin_protocol::api::{ApiError, ErrorCode, ReloadUsers};
 use dunlin_protocol::message::{Greeting, ToNode};
-use dunlin_protocol::{Epoch, subjects, wire};
+use dunlin_protocol::{Epoch, subjects, users, wire};
 use dunlin_transport::journal::{Reader, Writer};
 use dunlin_transport::marks::{self, Mark};
 use dunlin_transport::{Bus, Clock, Decoder};
@@ -24,13 +26,13 @@ use crate::deleting::Deleter;
 use crate::durable::DurableStore;
 use crate::late::{LateReceiver, LateSender, Stop};
 use crate::metrics::Metrics;
-use crate::models;
 use crate::reading::ResultReader;
 use crate::replies::Replier;
 use crate::routes::{Asker, Route, route};
 use crate::storage::Backend;
 use crate::uploads::Uploads;
 use crate::writing::{self, JournalChange};
+use crate::{models, servers};
 
 /// How many messages are taken in before the backlog gets to act on them.
 const MESSAGES_PER_TICK: usize = 1024;
@@ -69,7 +71,7 @@ pub async fn inbox(bus: &Bus) -> Result<SelectAll<Subscriber>, SubscribeError> {
     let control =
         [subjects::REPORT, subjects::MODEL_PUBLISH, subjects::LEADER, subjects::ALL_NODES];
     let mut inbox = select_all(try_join_all(control.map(|subject| bus.subscribe(subject))).await?);
-    for prefix in ["", subjects::FROM_AGENT] {
+    for prefix in Asker::prefixes() {
         inbox.push(bus.data().subscribe(format!("{prefix}{}", subjects::BULK_REQUESTS)).await?);
         for pattern in subjects::LIGHT_REQUESTS {
             inbox.push(bus.subscribe(format!("{prefix}{pattern}")).await?);
@@ -227,11 +229,31 @@ impl Leader {
             Route::GrowingSubmission(submit) => {
                 self.uploads.submit_growing(caller, asker, submit, &mut self.background)?
             }
+            Route::ReloadUsers(request) => self.reload_users(caller, request)?,
             Route::Trainer(request) => {
                 self.background
                     .reply_later(caller, models::ask_trainer(self.bus.clone(), request))?;
             }
         }
+        Ok(())
+    }
+
+    /// A removed user's work is ended only once NATS has shut them out, so that none comes after that.
+    fn reload_users(
+        &mut self,
+        caller: Caller,
+        ReloadUsers { removed }: ReloadUsers,
+    ) -> Result<(), ApiError> {
+        let removed = removed.as_deref().map(users::parse_name).transpose();
+        let removed = removed.map_err(|cause| ErrorCode::Invalid.because(cause))?;
+        let (bus, late) = (self.bus.clone(), self.late_sender.clone());
+        self.background.spawn_limited(async move {
+            let request = removed.map_or(Request::Query(Query::Done), Request::Evict);
+            match servers::reload(&bus).await {
+                Ok(()) => _ = late.send(Ok(Event::Request(caller, request))),
+                Err(error) => caller.refuse(&bus, error).await,
+            }
+        });
         Ok(())
     }
 

@@ -43,6 +43,8 @@ impl Replier {
             Reply::Nodes(reply) => self.send_now(caller, reply).await,
             Reply::Groups(reply) => self.send_now(caller, reply).await,
             Reply::Pools(reply) => self.send_now(caller, reply).await,
+            Reply::Sources(reply) => self.send_now(caller, reply).await,
+            Reply::Errands(reply) => self.send_now(caller, reply).await,
             Reply::Models(reply) => self.send_now(caller, reply).await,
             Reply::Model(reply) => self.send_now(caller, reply).await,
             Reply::Activity(reply) => self.send_now(caller, reply).await,

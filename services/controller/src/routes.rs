@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use dunlin_backlog::{ObjectRequest, PipeRequest, Query, Request};
+use dunlin_backlog::{ObjectRequest, PipeRequest, Query, Request, ScalingRequest};
 use dunlin_protocol::api::{self, ApiError, Encoding, ErrorCode, Submit};
 use dunlin_protocol::message::{BlobRef, TrainingRequest};
-use dunlin_protocol::subjects;
+use dunlin_protocol::subjects::{self, FROM_AGENT, FROM_USER, FROM_USERS_TASK};
 use dunlin_protocol::units::Span;
+use dunlin_protocol::users::{self, OPERATOR};
 
 /// Who deals with a request.
 #[expect(clippy::large_enum_variant, reason = "each is taken apart as soon as it is returned")]
@@ -21,32 +22,52 @@ pub enum Route {
     Trainer(TrainingRequest),
     WritePiece(api::WritePiece),
     ReadPiece(api::ReadPiece),
+    ReloadUsers(api::ReloadUsers),
 }
 
-/// Who has made a request.
-#[derive(Clone, Copy, Debug)]
-pub enum Asker {
-    Client,
-    Agent,
+/// Who has made a request. NATS vouches for this, by the subject on which it delivers the request.
+#[derive(Clone, Debug)]
+pub struct Asker {
+    /// It is `None` for the operator.
+    user: Option<String>,
+    is_agent: bool,
 }
 
 impl Asker {
-    /// Also returns the request's own subject.
+    /// The patterns of all that may come before a request's own subject.
+    pub fn prefixes() -> [String; 4] {
+        [String::new(), FROM_AGENT.into(), format!("{FROM_USER}*."), format!("{FROM_USERS_TASK}*.")]
+    }
+
+    /// Also returns the request's own subject. Fails if this asker may never make that request.
     pub fn of(subject: &str) -> Result<(Self, &str), ApiError> {
-        match subject.strip_prefix(subjects::FROM_AGENT) {
-            None => Ok((Self::Client, subject)),
-            Some(own) if subjects::AGENTS_REQUESTS.contains(&own) => Ok((Self::Agent, own)),
-            Some(own) => Err(ErrorCode::Invalid.because(format!(
+        let named = |prefix| subject.strip_prefix(prefix)?.split_once('.');
+        let (user, is_agent, own) =
+            match (named(FROM_USER), named(FROM_USERS_TASK), subject.strip_prefix(FROM_AGENT)) {
+                (Some((user, own)), ..) => (Some(user), false, own),
+                (_, Some((user, own)), _) => (Some(user), true, own),
+                (.., Some(own)) => (None, true, own),
+                _ => (None, false, subject),
+            };
+        if is_agent && !subjects::AGENTS_REQUESTS.contains(&own) {
+            return Err(ErrorCode::Invalid.because(format!(
                 "a client inside a call cannot make the request `{own}`; give it a `home` or a `config`"
-            ))),
+            )));
         }
+        if user.is_some() && subjects::OPERATORS_REQUESTS.contains(&own) {
+            return Err(ErrorCode::Forbidden.because("only the operator may make this request"));
+        }
+        let no_user = || ErrorCode::Forbidden.because("that is not a user's name");
+        let user = user.map(|token| users::from_token(token).ok_or_else(no_user)).transpose()?;
+        Ok((Self { user, is_agent }, own))
     }
 
     /// Marks a request as this asker's, so that the backlog checks the right to make it.
     pub fn sign(self, request: Request) -> Request {
-        match self {
-            Self::Client => request,
-            Self::Agent => Request::FromAgent(request.into()),
+        let request = if self.is_agent { Request::FromAgent(request.into()) } else { request };
+        match self.user {
+            Some(user) => Request::FromUser(user, request.into()),
+            None => request,
         }
     }
 }
@@ -94,7 +115,8 @@ pub fn route(subject: &str, encoding: Encoding, payload: &[u8]) -> Result<Route,
         subjects::WITHDRAW => Request::Withdraw(encoding.decode(payload)?),
         subjects::RETRY => Request::Retry(encoding.decode(payload)?),
         subjects::CALLS_CANCEL => {
-            Request::CancelCalls(encoding.decode::<api::CancelCalls>(payload)?.function)
+            let api::CancelCalls { function } = encoding.decode(payload)?;
+            Request::CancelCalls { function, viewer: OPERATOR.into() }
         }
         subjects::SCHEDULE_SET => {
             Request::SetSchedule(encoding.decode::<api::SetSchedule>(payload)?.into_spec()?)
@@ -113,6 +135,12 @@ pub fn route(subject: &str, encoding: Encoding, payload: &[u8]) -> Result<Route,
         subjects::POOL_REMOVE => {
             Request::RemovePool(encoding.decode::<api::RemovePool>(payload)?.name)
         }
+        subjects::ALLOC_ADD => Request::Scaling(ScalingRequest::Add(
+            encoding.decode::<api::SourceSpec>(payload)?.checked()?.into(),
+        )),
+        subjects::ALLOC_SET => Request::Scaling(ScalingRequest::Set(encoding.decode(payload)?)),
+        subjects::ALLOC_SYNC => Request::Scaling(ScalingRequest::Sync(encoding.decode(payload)?)),
+        subjects::USER_RELOAD => return Ok(Route::ReloadUsers(encoding.decode(payload)?)),
         subjects::NODE_SET => Request::SetNode(encoding.decode(payload)?),
         subjects::POLICY_SET => {
             Request::SetPolicy(encoding.decode::<api::SetPolicy>(payload)?.policy)
@@ -142,6 +170,8 @@ pub fn submission(submit: Submit) -> Result<Request, ApiError> {
 
 /// A query that has no fields is decoded all the same, so that unknown fields are refused.
 fn query(subject: &str, encoding: Encoding, payload: &[u8]) -> Result<Query, ApiError> {
+    // The backlog narrows this for a user.
+    let viewer = OPERATOR.into();
     match subject {
         subjects::STATUS => {
             encoding.decode(payload).map(|api::GetStatus { job }| Query::Status(job.0))
@@ -151,13 +181,18 @@ fn query(subject: &str, encoding: Encoding, payload: &[u8]) -> Result<Query, Api
         subjects::OUTPUT => encoding.decode(payload).map(Query::Output),
         subjects::PRODUCTS => encoding.decode(payload).map(Query::Products),
         subjects::JOBS => encoding.decode(payload).map(Query::Jobs),
-        subjects::CALLS => encoding.decode(payload).map(|api::GetCalls {}| Query::Calls(None)),
-        subjects::SCHEDULE_LIST => {
-            encoding.decode(payload).map(|api::GetSchedules {}| Query::Schedules(None))
+        subjects::CALLS => {
+            encoding.decode(payload).map(|api::GetCalls {}| Query::Calls { only: None, viewer })
         }
+        subjects::SCHEDULE_LIST => encoding
+            .decode(payload)
+            .map(|api::GetSchedules {}| Query::Schedules { only: None, viewer }),
         subjects::NODES => encoding.decode(payload).map(Query::Nodes),
         subjects::GROUP_LIST => encoding.decode(payload).map(|api::GetGroups {}| Query::Groups),
-        subjects::POOL_LIST => encoding.decode(payload).map(|api::GetPools {}| Query::Pools),
+        subjects::POOL_LIST => {
+            encoding.decode(payload).map(|api::GetPools {}| Query::Pools { viewer })
+        }
+        subjects::ALLOC_LIST => encoding.decode(payload).map(|api::GetSources {}| Query::Sources),
         subjects::MODEL_LIST => encoding.decode(payload).map(|api::GetModels {}| Query::Models),
         subjects::MODEL_EXPORT => encoding.decode(payload).map(Query::Export),
         subjects::ACTIVITY => encoding.decode(payload).map(|api::GetActivity {}| Query::Activity),

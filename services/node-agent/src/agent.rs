@@ -2,21 +2,22 @@
 
 use std::path::PathBuf;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use async_nats::Message;
-use dunlin_executor::{Executor, ExecutorEvent, Finished};
+use dunlin_executor::ExecutorEvent;
 use dunlin_node::{Effect, Event, Gauges, Node};
 use dunlin_policy::Seed;
 use dunlin_protocol::message::{ModelRef, ToNode};
+use dunlin_protocol::users::OPERATOR;
 use dunlin_protocol::{NodeId, Time, subjects};
 use dunlin_telemetry::{SnapshotMetrics, Telemetry};
 use dunlin_transport::blobs::Blobs;
 use dunlin_transport::states::States;
 use dunlin_transport::{Bus, Clock, Credentials, Decoder, Store};
 use futures_util::{FutureExt, Stream, StreamExt, stream};
-use tokio::process::Command;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tracing::{info, warn};
@@ -26,10 +27,11 @@ use crate::neighbours::ExchangeRequest;
 use crate::objects::ObjectService;
 use crate::options::Options;
 use crate::pressure::PressureGauge;
-use crate::{metrics, models, neighbours, output, protocol_check};
+use crate::supervisors::{Launcher, News, Supervisors};
+use crate::{metrics, models, neighbours, protocol_check};
 
-/// How long a stopping agent waits for its tasks to end and for the controller to record that.
-const LEAVING_TIME: Duration = Duration::from_secs(4);
+/// How long a stopping agent waits, after its tasks' grace, for the controller to record their ends.
+const LEAVING_TIME: Duration = Duration::from_secs(2);
 /// How long it then waits for its last messages to reach NATS.
 const FLUSH_TIME: Duration = Duration::from_millis(200);
 /// The most messages, and the most events from the executor, that are taken in between two ticks.
@@ -45,7 +47,7 @@ struct Agent {
     decoder: Decoder,
     contact: Contact,
     pressure: PressureGauge,
-    executor: Executor,
+    supervisors: Supervisors,
     objects: ObjectService,
     /// Requests to the background tasks. A new request replaces any that has not been taken up.
     wanted_exchange: watch::Sender<ExchangeRequest>,
@@ -55,19 +57,20 @@ struct Agent {
 }
 
 /// Runs tasks until `stop` completes, and then gives back those that the node still has.
-/// `supervisor` is the command that starts the executor's supervisor.
+/// `program` is one that runs the executor's supervisor when it is given the subcommand `supervisor`.
 pub async fn run(
     bus: Bus,
     options: Options,
     telemetry: Telemetry,
     credentials: Credentials,
-    mut supervisor: Command,
+    program: PathBuf,
     onnxruntime: PathBuf,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     telemetry.readiness.set(false);
     let id = NodeId(rand::random());
     let clock = Clock::start();
+    let started = clock.now();
     let states = States::new(&options.redis_url, credentials.tls_ca.as_deref())
         .context("--redis-url is not a Redis address")?;
     let mut inbox = stream::select_all([
@@ -78,14 +81,16 @@ pub async fn run(
     let mut mismatch = tokio::spawn(protocol_check::wait_for_mismatch(bus.clone()));
 
     let logs = Blobs::new(&bus, Store::OUTPUT).await;
-    supervisor.args(options.task_user());
-    let mut executor = Executor::new(&options.name(), supervisor, move |chunk| {
-        output::store(logs.clone(), chunk)
-    })?;
-    let folder = executor.ready().await?;
+    let options = Arc::new(options);
+    let launcher = Launcher { program, options: Arc::clone(&options), logs, bus: bus.clone() };
+    let mut executor = launcher.start(OPERATOR)?;
+    let ExecutorEvent::Ready(folder) = executor.next().await? else {
+        anyhow::bail!("the supervisor did not start")
+    };
     let (objects, store) =
         ObjectService::start(id, folder, &options.objects, &bus, &credentials.nats_url).await?;
     let identity = options.identity(id, store)?;
+    let settings = options.settings(options.terms(clock.now() - started)?);
     if let Some(user) = &options.run_as {
         dunlin_executor::supervisor::switch_to(user)?;
     }
@@ -105,7 +110,7 @@ pub async fn run(
     info!("{} offers {}", identity.name, identity.capacity);
     let mut agent = Agent {
         name: identity.name.clone(),
-        node: Node::new(identity, options.settings(), Seed(rand::random()), clock.now()),
+        node: Node::new(identity, settings, Seed(rand::random()), clock.now()),
         effects: Vec::new(),
         clock,
         objects,
@@ -113,7 +118,7 @@ pub async fn run(
         decoder: Decoder::default(),
         contact: Contact::new(clock.now()),
         pressure: PressureGauge::new(clock.now()),
-        executor,
+        supervisors: Supervisors::new(launcher, executor),
         wanted_exchange,
         wanted_model,
         board: metrics::board(&telemetry),
@@ -127,7 +132,7 @@ pub async fn run(
             () = &mut stop, if leave_by.is_none() => agent.handle(Event::Leave),
             error = &mut mismatch => return Err(error?),
             Some(event) = background_events.recv() => agent.handle(event),
-            news = agent.executor.next() => agent.on_executor_news(news?),
+            news = agent.supervisors.next() => agent.on_executor_news(news?),
             Some(message) = inbox.next() => agent.on_message(&message),
             () = agent.objects.store().wait_for_news() => {}
             () = clock.sleep_until(agent.node.next_deadline()) => {}
@@ -137,10 +142,10 @@ pub async fn run(
         let now = clock.now();
         agent.monitor(now).await;
         if agent.node.is_leaving() {
-            let leave_by = *leave_by.get_or_insert(now + LEAVING_TIME);
+            let leave_by = *leave_by.get_or_insert(now + agent.node.longest_grace() + LEAVING_TIME);
             if agent.node.may_exit() || now > leave_by {
                 let _ = timeout(FLUSH_TIME, agent.bus.nats().flush()).await;
-                return Ok(agent.executor.close().await?);
+                return Ok(agent.supervisors.close().await?);
             }
         }
     }
@@ -160,7 +165,7 @@ impl Agent {
             self.handle(news);
         }
         for _ in 0..EVENTS_PER_TICK {
-            let Some(news) = self.executor.next().now_or_never() else { break };
+            let Some(news) = self.supervisors.next().now_or_never() else { break };
             self.on_executor_news(news?);
         }
         for _ in 0..EVENTS_PER_TICK {
@@ -170,23 +175,10 @@ impl Agent {
         Ok(())
     }
 
-    fn on_executor_news(&mut self, news: ExecutorEvent) {
-        match news {
-            ExecutorEvent::Finished(runs) => {
-                let now = self.clock.now();
-                for Finished { id, exit, startup, drafts } in runs {
-                    drafts.iter().for_each(|draft| self.objects.store().file_made(draft));
-                    let exited = Event::Exited { run: id, exit, startup };
-                    self.node.handle(now, exited, &mut self.effects);
-                }
-            }
-            ExecutorEvent::Wanted(wanted) => {
-                self.executor.supply(wanted.clone(), self.objects.obtain(wanted))
-            }
-            ExecutorEvent::Lending(run, is_lending) => self.handle(Event::Lending(run, is_lending)),
-            ExecutorEvent::Usage(run, usage) => self.handle(Event::Usage(run, usage)),
-            ExecutorEvent::Warm(pools) => self.handle(Event::Warm(pools)),
-        }
+    fn on_executor_news(&mut self, news: News) {
+        let now = self.clock.now();
+        self.supervisors
+            .follow(news, &self.objects, |event| self.node.handle(now, event, &mut self.effects));
     }
 
     fn on_message(&mut self, message: &Message) {
@@ -203,6 +195,7 @@ impl Agent {
         for effect in self.effects.extract_if(.., |effect| matches!(effect, Effect::DropObject(_)))
         {
             if let Effect::DropObject(object) = effect {
+                self.supervisors.remove(object);
                 self.objects.remove(object);
             }
         }
@@ -216,12 +209,15 @@ impl Agent {
         }
         for effect in self.effects.drain(..) {
             match effect {
-                Effect::Start(launch) => self.executor.start(launch),
-                Effect::Pools(pools) => self.executor.set_pools(pools),
-                Effect::Stop(run) => self.executor.stop(run),
+                Effect::Start(launch) => self.supervisors.start(launch),
+                Effect::Pools(pools) => self.supervisors.set_pools(pools),
+                Effect::Stop(run) => self.supervisors.stop(run),
                 Effect::FetchObject(object) => self.objects.prefetch(object),
                 Effect::StoreObject(object) => self.objects.save(object),
-                Effect::DropObject(object) => self.objects.remove(object),
+                Effect::DropObject(object) => {
+                    self.supervisors.remove(object);
+                    self.objects.remove(object);
+                }
                 Effect::Send(node, message) => self.bus.send(subjects::notes(node), &message).await,
                 Effect::Report(report) => self.bus.send(subjects::REPORT, &report).await,
                 Effect::Span(span) => self.telemetry.send(span, &self.name),
@@ -245,7 +241,7 @@ impl Agent {
             if !has_controller {
                 warn!("no controller answers; running tasks continue, but no new ones will start");
             }
-            self.executor.set_cut_off(!has_controller);
+            self.supervisors.set_cut_off(!has_controller);
             self.telemetry.readiness.set(has_controller);
         }
         self.contact.switch_server_if_due(&self.bus, now).await;

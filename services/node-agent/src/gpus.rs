@@ -15,6 +15,8 @@ pub fn names(count: Option<u16>) -> Result<Vec<String>, String> {
     }
     Ok(match count {
         Some(count) => numbered(count.into()),
+        // A batch system names the GPUs that it grants, and the host's others are not the job's.
+        None if crate::machine::GRANT.is_some() => Vec::new(),
         None => ask_nvidia_smi(),
     })
 }

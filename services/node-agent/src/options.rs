@@ -3,17 +3,21 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use dunlin_node::{Identity, ObjectStore, Settings};
+use dunlin_node::{Identity, ObjectStore, Settings, Terms};
 use dunlin_protocol::api::{parse_label, parse_name, parse_resource};
 use dunlin_protocol::units::{Size, Span};
-use dunlin_protocol::{GPUS, NodeId, Resources, limits};
+use dunlin_protocol::users::OPERATOR;
+use dunlin_protocol::{GPUS, Lifetime, NodeId, Resources, limits};
 
 use crate::gpus;
-use crate::machine::{detect_cpus, detect_memory};
+use crate::grant::GrantedTime;
+use crate::machine::{GRANT, detect_cpus, detect_memory};
+
+const PATIENCE_MIN: Duration = Duration::from_secs(20);
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// What to call this node [default: the host's name]
+    /// What to call this node [default: the host's name, or in a Slurm job the node's]
     #[arg(long, env = "DUNLIN_NAME", value_parser = parse_name)]
     name: Option<String>,
     /// CPUs to offer [default: all that this process may use]
@@ -32,7 +36,22 @@ pub struct Options {
     /// A label that tasks can require, such as zone=west
     #[arg(long, env = "DUNLIN_LABEL", value_name = "K=V", value_delimiter = ',', value_parser = parse_label)]
     label: Vec<(String, String)>,
-    /// The user that tasks run as [default: the agent's user, or `nobody` if that is root]
+    /// Leave after this long, and start no task that should take longer than is left [default: the
+    /// time limit of the batch job that the agent runs in, if any]
+    #[arg(long, env = "DUNLIN_TIME_LIMIT", value_name = "DURATION")]
+    time_limit: Option<Span>,
+    /// How long before the time limit tasks get SIGTERM, unless they have a --grace of their own
+    /// [default: 2s]
+    #[arg(long, env = "DUNLIN_GRACE", value_name = "DURATION")]
+    grace: Option<Span>,
+    /// Leave after this long without a task
+    #[arg(long, env = "DUNLIN_IDLE_TIMEOUT", value_name = "DURATION")]
+    idle_timeout: Option<Span>,
+    /// The tag of the allocation that the agent runs in; an allocator sets this
+    #[arg(long, env = "DUNLIN_ALLOCATION", value_name = "TAG", value_parser = parse_name)]
+    allocation: Option<String>,
+    /// The Unix account that all tasks run as [default: the agent's own; if that is root, each user's
+    /// own, and `nobody` for the operator]
     #[arg(long, env = "DUNLIN_TASK_USER")]
     task_user: Option<String>,
     /// Switch from root to this user once the process that supervises tasks has started
@@ -77,7 +96,7 @@ pub struct ObjectOptions {
 
 impl Options {
     pub(crate) fn name(&self) -> String {
-        self.name.clone().unwrap_or_else(host_name)
+        self.name.clone().or_else(|| GRANT.as_ref()?.node.clone()).unwrap_or_else(host_name)
     }
 
     pub(crate) fn identity(&self, id: NodeId, objects: ObjectStore) -> anyhow::Result<Identity> {
@@ -101,8 +120,34 @@ impl Options {
         Ok(Identity { id, name, pid: std::process::id(), capacity, gpus, objects })
     }
 
-    pub(crate) fn settings(&self) -> Settings {
+    /// How long the agent tries to reach its cluster at first. One that would leave when idle does
+    /// not hold its machine for ever.
+    pub fn patience(&self) -> Duration {
+        self.idle_timeout.map_or(Duration::MAX, |timeout| timeout.0.max(PATIENCE_MIN))
+    }
+
+    /// `elapsed` is how long ago the agent started.
+    pub(crate) fn terms(&self, elapsed: Duration) -> anyhow::Result<Terms> {
+        let grace = self.grace.map(|span| span.0);
+        let asked = self.time_limit.map(|limit| Lifetime::fresh(limit.0, grace).after(elapsed));
+        let granted =
+            GrantedTime::find().map(|GrantedTime { limit, left }| Lifetime { limit, left, grace });
+        let lifetime = asked.into_iter().chain(granted).min_by_key(|lifetime| lifetime.left);
+        anyhow::ensure!(lifetime.is_some() || grace.is_none(), "--grace needs a --time-limit");
+        anyhow::ensure!(
+            lifetime.is_none_or(|lifetime| !lifetime.usable(None).is_zero()),
+            "the time limit leaves no time for tasks; raise it, or lower --grace"
+        );
+        Ok(Terms {
+            allocation: self.allocation.clone(),
+            lifetime,
+            idle_timeout: self.idle_timeout.map(|span| span.0),
+        })
+    }
+
+    pub(crate) fn settings(&self, terms: Terms) -> Settings {
         Settings {
+            terms,
             tick: self.tick.0,
             exchange: self.exchange.0,
             probe_timeout: self.probe_timeout.0,
@@ -112,10 +157,13 @@ impl Options {
         }
     }
 
-    pub(crate) fn task_user(&self) -> Option<&str> {
+    /// The Unix account for this owner's tasks, or `None` for the agent's own.
+    pub(crate) fn task_user<'a>(&'a self, owner: &'a str) -> Option<&'a str> {
         match &self.task_user {
             Some(user) => Some(user),
-            None if rustix::process::geteuid().is_root() => Some("nobody"),
+            None if rustix::process::geteuid().is_root() => {
+                Some(if owner == OPERATOR { "nobody" } else { owner })
+            }
             None => None,
         }
     }

@@ -9,6 +9,7 @@ use dunlin_protocol::{AttemptId, NodeId, TaskId, Time};
 
 use super::final_attempts::{FinalAttempts, Turn};
 use super::forecast::estimated_run;
+use super::gangs::{Gangs, Standing};
 use super::retries::is_on_final_attempt;
 use crate::stored::Record;
 use crate::tasks::{FULL_CHARGE, Lease, TaskTable};
@@ -38,22 +39,46 @@ impl Claims {
         node: NodeId,
         claims: Vec<Claim>,
         tasks: &mut TaskTable,
+        gangs: &mut Gangs,
         now: Time,
     ) -> Renewal {
         let mut renewal = Renewal::default();
         for claim in claims {
+            if let Some(member) = claim.tasks().next().and_then(TaskId::as_member) {
+                if !gangs.on_member_claim(member, node, &claim, tasks, now) {
+                    renewal.void.push(claim);
+                }
+                continue;
+            }
             let count = tasks.get(claim.job).map_or(0, |job| job.spec.inputs.count());
             if claim.ordinals.end > count {
                 renewal.void.push(claim);
                 continue;
             }
+            // A claim is for tasks of one deal, and a gang is dealt alone.
+            let is_gang = tasks
+                .get(claim.job)
+                .is_some_and(|job| job.template_of(claim.ordinals.start).is_gang());
             for task in claim.tasks() {
-                if claim.ran_seconds > 0 {
+                if claim.ran_seconds > 0 && !is_gang {
                     regain(task, node, &claim, tasks, &mut renewal, now);
                 }
                 if !accept(task, node, &claim, tasks, now) {
                     claim.only(task).merge_into(&mut renewal.void);
-                } else if claim.progress == Progress::Asking
+                    continue;
+                }
+                let standing = if is_gang {
+                    gangs.standing(task, claim.attempt, tasks, now)
+                } else {
+                    Standing::Run
+                };
+                // Its lease is kept until it has stopped, so that the next attempt does not overlap it.
+                if standing == Standing::Stop && claim.progress.has_started() {
+                    claim.only(task).merge_into(&mut renewal.void);
+                } else if standing == Standing::Stop {
+                    renewal.recalled.push(task);
+                } else if standing == Standing::Run
+                    && claim.progress == Progress::Asking
                     && self.clear(task, claim.attempt, node, tasks, &mut renewal)
                 {
                     claim.only(task).merge_into(&mut renewal.cleared);
@@ -129,7 +154,8 @@ fn accept(task: TaskId, node: NodeId, claim: &Claim, tasks: &mut TaskTable, now:
     let is_inherited = job.is_inherited;
     // A node has a task that is waiting here. Either a predecessor dealt it, or it was thought lost.
     if job.is_undealt(task.ordinal) {
-        if !is_inherited && job.allowance() == 0 {
+        // A gang that was given up has lost its members.
+        if !is_inherited && (job.allowance() == 0 || job.template_of(task.ordinal).is_gang()) {
             return false;
         }
         let history = job.attempts.history(task.ordinal);

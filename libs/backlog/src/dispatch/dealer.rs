@@ -8,17 +8,21 @@ use std::time::Duration;
 use dunlin_policy::{NodeClass, Predictor, Random, Speeds};
 use dunlin_protocol::message::Permit;
 use dunlin_protocol::{
-    Attempt, AttemptId, Epoch, JobSpec, NodeId, Policy, Resources, TaskBatch, TaskId, Time, Usage,
-    Value,
+    Attempt, AttemptId, Epoch, Inputs, JobSpec, NodeId, Policy, Resources, Seat, TaskBatch, TaskId,
+    Time, Usage, Value,
 };
+use rand::RngExt;
 
 use super::dataflow::{self, Dataflow, Readiness};
 use super::footprint::{Footprint, Survey};
-use super::forecast::{Forecaster, estimated_run};
+use super::forecast::Forecaster;
+use super::gangs::Gangs;
 use super::locality::{Expected, Locality};
 use super::placement::{Basis, Placement, TINY_RUN, Target, UNKNOWN_RUN};
 use super::planner::{Choice, Planner};
 use super::retries::Retries;
+use super::seating::{Party, Seating};
+use super::shortlist::Shortlist;
 use super::steering::{Prospects, Steering};
 use super::throttles::Throttles;
 use crate::fleet::Fleet;
@@ -59,6 +63,12 @@ const READY_TASKS_COMPARED: usize = 128;
 const BATCH_BYTES_MAX: usize = 128 << 10;
 /// How long a job is paused when the link to the node that it needs is full.
 const CONGESTION_PAUSE: Duration = Duration::from_millis(5);
+/// How long a task is put off that no node can take just now.
+const PUT_OFF: Duration = Duration::from_millis(250);
+/// The same for the gang that has reserved nodes, which are idle meanwhile.
+const GATHERING_PAUSE: Duration = Duration::from_millis(25);
+/// The least that a task waits on a full node to which it is pinned, before it is returned.
+const PINNED_WAIT_MIN: Duration = Duration::from_secs(2);
 /// Bounds the number of leases when tasks are tiny in both size and time.
 const LEASES_PER_NODE: usize = 8192;
 
@@ -73,6 +83,8 @@ pub(super) struct Round<'a> {
     pub tasks: &'a mut TaskTable,
     pub planner: &'a mut Planner,
     pub throttles: &'a mut Throttles,
+    pub seating: &'a mut Seating,
+    pub gangs: &'a mut Gangs,
     pub predictor: &'a mut Predictor,
     pub speeds: &'a mut Speeds,
     pub steering: &'a mut Steering,
@@ -204,6 +216,10 @@ impl Dealer {
         }
         let id = AttemptId { serial: self.last_attempt.serial + 1, ..self.last_attempt };
         let mut attempt = round.attempt(id, first);
+        if job.template_of(first.ordinal).is_gang() {
+            self.deal_gang(round, first, attempt, &choice, dealt);
+            return ControlFlow::Continue(());
+        }
 
         // Under a limit every leased task is charged in full, since all of them might run at once.
         let group_allowance = round.tasks.queue().allowance(&spec.options.group, &choice.needs);
@@ -219,6 +235,26 @@ impl Dealer {
         let cpus_each = choice.needs.cpus() * f64::from(charge) / f64::from(FULL_CHARGE);
         let allowance = allowance.min((choice.cpus / cpus_each).ceil() as u32);
 
+        let shortlist = Shortlist {
+            needs: &choice.needs,
+            length: round.forecaster().length(job, first.ordinal),
+            expected: attempt.expected,
+            depth: f64::from(FULL_CHARGE) / f64::from(charge),
+            fleet: round.fleet,
+            seating: round.seating,
+            now,
+        };
+        let shortlisted = match shortlist.of(round.tasks.window().eligible(&choice.needs)) {
+            Ok(nodes) => nodes,
+            Err(hold) => {
+                let pause = match attempt.expected {
+                    Some(run) if !hold.lacks_nodes() => (run / 20).clamp(CONGESTION_PAUSE, PUT_OFF),
+                    _ => PUT_OFF,
+                };
+                round.tasks.put_off(first, hold, now + pause);
+                return ControlFlow::Continue(());
+            }
+        };
         let footprint = round.footprint(first);
         let (holders, expected, fleet) = (round.holders, &round.expected, &*round.fleet);
         let (needs, run) = (&choice.needs, attempt.expected.unwrap_or(UNKNOWN_RUN));
@@ -245,19 +281,25 @@ impl Dealer {
             }),
             tasks: round.tasks,
             fleet,
+            shortlist: shortlisted.as_ref(),
             reporters,
             sample: round.settings.deal_sample,
             random: round.random,
         };
         let Some(Target { node, count, basis }) = placement.target(first, &attempt, charge, now)
         else {
-            let mut retries =
-                Retries { tasks: round.tasks, predictor: round.predictor, random: round.random };
-            if let Some(record) = retries.fail_to_start(first, now) {
-                dealt.unstartable.push(record);
-            }
+            dealt.unstartable.extend(round.fail_to_start(first));
             return ControlFlow::Continue(());
         };
+        let allowance =
+            if shortlisted.is_some() { allowance.min(shortlist.room(node)) } else { allowance };
+        if shortlisted.is_some() && shortlist.pins_to(node) {
+            attempt.pinned = true;
+            // No neighbour can relieve it of a long wait, so the controller must.
+            if charge == FULL_CHARGE && fleet.member(node).spare(needs) < 1.0 {
+                attempt.return_after.get_or_insert(PINNED_WAIT_MIN.max(run / 4));
+            }
+        }
         let mut saved = Duration::ZERO;
         match basis {
             Basis::Ordinary => {}
@@ -295,7 +337,10 @@ impl Dealer {
         let count = round.count_that_fits(&spec, first, count, bytes_max);
         let inputs = spec.inputs.slice(first.ordinal..first.ordinal + count, bytes_max);
         let needs = choice.needs.scaled(inputs.count().into());
-        if spec.estimate_of(first.ordinal).is_none() {
+        // A temporary node must judge the task by the same length as the controller has.
+        if spec.estimate_of(first.ordinal).is_none()
+            && round.fleet.member(node).lifetime(now).is_none()
+        {
             let class = NodeClass::of(round.fleet.member(node).capacity());
             attempt.expected = round.predictor.predict(spec.kind_of(first.ordinal), Some(class));
         }
@@ -314,14 +359,7 @@ impl Dealer {
         let ordinals = first.ordinal..first.ordinal + inputs.count();
         round.throttles.on_dealt(first.job, inputs.count(), round.tasks, now);
         round.tasks.lease(first.job, ordinals.clone(), lease, attempt.expected);
-        let mut template = spec.template_to_run(first.ordinal);
-        if template.needs.memory != choice.needs.memory {
-            Arc::make_mut(&mut template).needs = choice.needs;
-        }
-        let mut batch = TaskBatch { first, template, inputs, attempt };
-        if round.dataflow.has_consumers(first.job) {
-            round.dataflow.resolve(&mut batch, round.ledger);
-        }
+        let batch = round.batch(&spec, first, inputs, attempt, &choice.needs);
         if !round.dataflow.is_idle() {
             ordinals.for_each(|ordinal| round.dataflow.on_dealt(TaskId { ordinal, ..first }));
         }
@@ -329,16 +367,117 @@ impl Dealer {
         dealt.deals.push(Deal { node, batch, permit });
         ControlFlow::Continue(())
     }
+
+    /// Deals a gang's leader and its members, or else puts the task off.
+    fn deal_gang(
+        &mut self,
+        round: &mut Round<'_>,
+        task: TaskId,
+        attempt: Attempt,
+        choice: &Choice,
+        dealt: &mut Dealt,
+    ) {
+        let Round { now, .. } = *round;
+        let job = round.tasks.job(task.job);
+        let spec = Arc::clone(&job.spec);
+        let all_needs = choice.needs.scaled(job.template_of(task.ordinal).nodes().into());
+        let party = Party {
+            task,
+            length: round.forecaster().length(job, task.ordinal),
+            tasks: round.tasks,
+            fleet: round.fleet,
+            last_deal: self.last_attempt,
+            now,
+        };
+        let capped = round.tasks.queue().hold(&spec.options.group, &all_needs);
+        let mut nodes = match capped.map_or_else(|| round.seating.seat(&party), Err) {
+            Ok(nodes) => nodes,
+            Err(hold) => {
+                let pause = if round.seating.is_first(task) { GATHERING_PAUSE } else { PUT_OFF };
+                return round.tasks.put_off(task, hold, now + pause);
+            }
+        };
+        let untried =
+            job.attempts.may_start_on(task.ordinal).map(|may| nodes.iter().position(|it| may(*it)));
+        match untried {
+            Some(None) => return dealt.unstartable.extend(round.fail_to_start(task)),
+            Some(Some(leader)) => nodes.swap(0, leader),
+            None => {}
+        }
+
+        self.last_attempt = attempt.id;
+        let work = all_needs.cpus() * attempt.expected.unwrap_or(UNKNOWN_RUN).as_secs_f64();
+        round.planner.on_dealt(work, choice.is_planned, round.fleet);
+        round.throttles.on_dealt(task.job, 1, round.tasks, now);
+        let (ordinals, lease) = (
+            task.ordinal..task.ordinal + 1,
+            Lease::new(attempt.id, attempt.run, nodes[0], FULL_CHARGE, now),
+        );
+        round.tasks.lease(task.job, ordinals.clone(), lease, attempt.expected);
+        round.gangs.on_dealt(task, attempt.id, &nodes[1..], now);
+
+        let names = nodes.iter().map(|node| round.fleet.member(*node).profile().name.clone());
+        let seat = Seat { rank: 0, nodes: names.collect(), pipes: round.random.random() };
+        let attempt = Attempt { pinned: true, return_after: None, profile: None, ..attempt };
+        let leader = round.batch(
+            &spec,
+            task,
+            spec.inputs.slice(ordinals, usize::MAX),
+            attempt,
+            &choice.needs,
+        );
+        let for_members = Arc::new(leader.template.for_members());
+        for (rank, node) in (0..).zip(nodes) {
+            let mut batch = leader.clone();
+            batch.attempt.guarded = rank == 0;
+            // Only the leader needs the names.
+            let nodes = if rank == 0 { seat.nodes.clone() } else { Vec::new() };
+            batch.attempt.seat = Some(Arc::new(Seat { rank, nodes, ..seat }));
+            if rank > 0 {
+                (batch.first, batch.template) = (task.member(rank), Arc::clone(&for_members));
+            }
+            let permit = round.fleet.book(node, &batch, choice.needs.clone(), now);
+            dealt.deals.push(Deal { node, batch, permit });
+        }
+    }
 }
 
 impl Round<'_> {
+    fn forecaster(&self) -> Forecaster<'_> {
+        Forecaster { tasks: self.tasks, predictor: self.predictor }
+    }
+
+    /// A batch of tasks that have these needs, with the values of their producers.
+    fn batch(
+        &self,
+        spec: &JobSpec,
+        first: TaskId,
+        inputs: Inputs,
+        attempt: Attempt,
+        needs: &Resources,
+    ) -> TaskBatch {
+        let mut template = spec.template_to_run(first.ordinal);
+        if template.needs.memory != needs.memory {
+            Arc::make_mut(&mut template).needs = needs.clone();
+        }
+        let mut batch = TaskBatch { first, template, inputs, attempt };
+        if self.dataflow.has_consumers(first.job) {
+            self.dataflow.resolve(&mut batch, self.ledger);
+        }
+        batch
+    }
+
+    fn fail_to_start(&mut self, task: TaskId) -> Option<Record> {
+        Retries { tasks: self.tasks, predictor: self.predictor, random: self.random }
+            .fail_to_start(task, self.now)
+    }
+
     /// The chosen job's next tasks that can share a batch. A batch has one template and one attempt,
     /// so a task of a graph travels alone, and so does a task that has been tried before.
     fn next_alike(&self, job: &ActiveJob, choice: &Choice) -> Range<u32> {
         let lane = job.lanes().iter().find(|lane| lane.needs == choice.needs);
         let waiting = &lane.expect("the job has tasks with these needs").waiting;
-        let forecaster = Forecaster { tasks: self.tasks, predictor: self.predictor };
-        let next = forecaster.next_to_deal(job, waiting, self.now);
+        let next = self.forecaster().next_to_deal(job, waiting, self.now);
         let end = match job.spec.is_uniform() {
             true => job.attempts.first_in(next.clone()).unwrap_or(next.end),
             false => next.start,
@@ -379,7 +518,7 @@ impl Round<'_> {
             let footprint = self.footprint(TaskId { job: choice.job, ordinal });
             let (holders, expected, fleet) = (self.holders, &self.expected, &*self.fleet);
             let regret = footprint.as_ref().map_or(Duration::ZERO, |footprint| {
-                let run = self.expected_run(job, ordinal).unwrap_or(UNKNOWN_RUN);
+                let run = self.forecaster().expected_run(job, ordinal).unwrap_or(UNKNOWN_RUN);
                 Locality { footprint, needs, run, holders, expected, fleet, prospects: None }
                     .regret(node)
             });
@@ -395,11 +534,6 @@ impl Round<'_> {
     fn backlog(&self, choice: &Choice) -> f32 {
         let slots = self.tasks.window().eligible(&choice.needs).slots.max(1);
         self.tasks.ready().saturating_sub(1) as f32 / slots as f32
-    }
-
-    fn expected_run(&self, job: &ActiveJob, ordinal: u32) -> Option<Duration> {
-        estimated_run(job, ordinal)
-            .or_else(|| self.predictor.predict(job.spec.kind_of(ordinal), None))
     }
 
     fn footprint(&self, task: TaskId) -> Option<Footprint> {
@@ -418,7 +552,7 @@ impl Round<'_> {
         let job = self.tasks.job(task.job);
         let policy = job.policy(self.policy);
         let load = self.tasks.window().load(job.needs_of(task.ordinal), self.fleet);
-        let expected = self.expected_run(job, task.ordinal);
+        let expected = self.forecaster().expected_run(job, task.ordinal);
         let (mut stay_for, mut return_after) = (Duration::ZERO, None);
         if job.spec.options.affinity.is_some() {
             stay_for =

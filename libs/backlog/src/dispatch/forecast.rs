@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use dunlin_policy::{Forecast, Predictor};
-use dunlin_protocol::{JobId, Resources, Time};
+use dunlin_protocol::{JobId, Length, Resources, Time};
 use rangemap::RangeSet;
 
 use super::throttles::Throttles;
@@ -18,6 +18,7 @@ const CAUTION: f64 = 2.0;
 const SAMPLES: u32 = 3;
 /// How many waiting tasks of other cohorts are passed over in looking for one of a cohort.
 const SEARCH: usize = 64;
+const FUTILE_RUNS_MAX: u32 = 2;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Forecaster<'a> {
@@ -78,6 +79,37 @@ impl Forecaster<'_> {
         let interval = Throttles::interval(id, self.tasks).unwrap_or_default();
         let throttled = interval.as_secs_f64() * f64::from(job.unfinished() - job.leased());
         Duration::try_from_secs_f64(seconds.max(rest.alone).max(throttled)).ok()
+    }
+
+    /// How long a task should run, if anything is known of that.
+    pub fn expected_run(self, job: &ActiveJob, ordinal: u32) -> Option<Duration> {
+        estimated_run(job, ordinal)
+            .or_else(|| self.predictor.predict(job.spec.kind_of(ordinal), None))
+    }
+
+    /// How much time a task needs of a node. One that was cut short is given twice as long the next
+    /// time. If it keeps getting no further, it is known to need more than the nodes have had.
+    pub fn length(self, job: &ActiveJob, ordinal: u32) -> Length {
+        let history = job.attempts.history(ordinal);
+        let grace = job.template_of(ordinal).grace;
+        let doubled =
+            if grace.is_some() { Duration::ZERO } else { history.cut_short.saturating_mul(2) };
+        let stated =
+            estimated_run(job, ordinal).min(job.spec.estimate_of(ordinal)).unwrap_or_default();
+        Length {
+            run: self.expected_run(job, ordinal).unwrap_or_default().max(doubled),
+            at_least: if history.futile_runs >= FUTILE_RUNS_MAX {
+                stated.max(doubled)
+            } else {
+                stated
+            },
+            grace,
+        }
+    }
+
+    /// How long the job's tasks take on average, going also by the ages of those that are running.
+    pub fn mean_run(self, job: &ActiveJob, ordinal: u32, now: Time) -> Option<Duration> {
+        self.forecast(job, job.progress.cohort_of(ordinal), now).map(Forecast::duration)
     }
 
     /// Whether anything is known of how long the job's tasks take.

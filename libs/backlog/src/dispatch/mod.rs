@@ -9,12 +9,15 @@ mod demand;
 mod final_attempts;
 mod footprint;
 mod forecast;
+mod gangs;
 mod layout;
 mod locality;
 mod placement;
 mod planner;
 mod recovery;
 mod retries;
+mod seating;
+mod shortlist;
 mod steering;
 mod throttles;
 
@@ -26,8 +29,8 @@ use std::time::Duration;
 use dunlin_policy::{NodeClass, Predictor, Random, Speeds};
 use dunlin_protocol::message::Claim;
 use dunlin_protocol::{
-    Epoch, Exit, HeadStart, JobId, JobSpec, NodeId, Policy, Resources, TaskId, TaskResult, Time,
-    Timing,
+    AttemptId, Epoch, Exit, HeadStart, JobId, JobSpec, NodeId, Policy, Resources, TaskId,
+    TaskResult, Time, Timing,
 };
 
 use self::claims::Claims;
@@ -35,12 +38,14 @@ pub(crate) use self::claims::Renewal;
 use self::dataflow::Dataflow;
 pub(crate) use self::dealer::{Deal, Dealt};
 use self::dealer::{Dealer, Round};
-use self::forecast::Forecaster;
+pub(crate) use self::forecast::Forecaster;
+use self::gangs::Gangs;
 use self::locality::Expected;
 use self::planner::Planner;
 use self::recovery::Recovery;
 pub(crate) use self::retries::is_whole;
 use self::retries::{Retries, silence_allowed};
+use self::seating::Seating;
 use self::steering::Steering;
 use self::throttles::Throttles;
 use crate::deadlines::Verdict;
@@ -72,6 +77,8 @@ pub(crate) struct Dispatcher {
     dealer: Dealer,
     planner: Planner,
     throttles: Throttles,
+    seating: Seating,
+    gangs: Gangs,
     claims: Claims,
     dataflow: Dataflow,
     recovery: Recovery,
@@ -105,6 +112,8 @@ impl Dispatcher {
             dealer: Dealer::new(ledger.epoch()),
             planner: Planner::default(),
             throttles: Throttles::new(now),
+            seating: Seating::default(),
+            gangs: Gangs::default(),
             claims: Claims::default(),
             dataflow: Dataflow::default(),
             recovery: Recovery::new(now + ledger.inherited_term() + Timing::PERMIT),
@@ -311,6 +320,7 @@ impl Dispatcher {
 
     pub fn housekeep(&mut self, elapsed: Duration, fleet: &Fleet, now: Time) {
         self.throttles.housekeep(now);
+        self.seating.housekeep(&self.tasks, now);
         self.speeds.review(|node| fleet.get(node).is_some(), now);
         self.tasks.queue_mut().rebalance(elapsed, fleet.capacity().cpus());
     }
@@ -337,6 +347,8 @@ impl Dispatcher {
             tasks: &mut self.tasks,
             planner: &mut self.planner,
             throttles: &mut self.throttles,
+            seating: &mut self.seating,
+            gangs: &mut self.gangs,
             predictor: &mut self.predictor,
             speeds: &mut self.speeds,
             steering: &mut self.steering,
@@ -354,7 +366,37 @@ impl Dispatcher {
 
     /// Judges the claims of one heartbeat.
     pub fn renew(&mut self, node: NodeId, claims: Vec<Claim>, now: Time) -> Renewal {
-        self.claims.renew(node, claims, &mut self.tasks, now)
+        self.claims.renew(node, claims, &mut self.tasks, &mut self.gangs, now)
+    }
+
+    /// Whether the node is kept for a gang, so that its neighbours are to hand it no tasks.
+    pub fn is_reserved(&self, node: NodeId) -> bool {
+        self.seating.is_reserved(node)
+    }
+
+    /// The nodes of the members, if the task is a gang.
+    pub fn members_of(&self, task: TaskId, attempt: AttemptId) -> impl Iterator<Item = NodeId> {
+        self.gangs.members_of(task, attempt)
+    }
+
+    /// The time between starts under the job's strictest rate, if it has any.
+    pub fn start_interval(&self, id: JobId) -> Option<Duration> {
+        Throttles::interval(id, &self.tasks)
+    }
+
+    /// The nodes of gangs that have news waiting for their next heartbeat.
+    pub fn take_calls(&mut self) -> Vec<NodeId> {
+        self.gangs.take_calls(&self.tasks)
+    }
+
+    /// For the result of a member of this task's gang.
+    pub fn on_member_result(&mut self, task: TaskId, result: &TaskResult, now: Time) {
+        self.gangs.on_member_result(task, result, &self.tasks, now);
+    }
+
+    /// See [`Gangs::judge`]. Any other task's result is left as it is.
+    pub fn judge_gang(&mut self, result: &mut TaskResult, now: Time) -> bool {
+        self.gangs.judge(result, &self.tasks, now)
     }
 
     /// Comes before the results of one report are settled. [`end_report`](Self::end_report) must follow.
@@ -403,6 +445,7 @@ impl Dispatcher {
                 unclaimed.push((task, lease.run));
             }
         }
+        self.gangs.expire(&self.tasks, fleet, &self.settings, now);
         for task in awaited {
             self.tasks.mark_node_silent(task);
         }

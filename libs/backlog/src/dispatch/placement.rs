@@ -13,7 +13,7 @@ use super::layout;
 use super::locality::{Locality, NearData};
 use super::steering::{Prospects, Steering};
 use crate::fleet::Fleet;
-use crate::tasks::{Charge, FULL_CHARGE, TaskTable};
+use crate::tasks::{Charge, EligibleNodes, FULL_CHARGE, TaskTable};
 
 /// Bounds the work, and the queue, that one batch makes for a node.
 const BATCH_TASKS_MAX: f64 = 4096.0;
@@ -29,6 +29,8 @@ const AFFINITY_ROUNDS: f64 = 2.0;
 pub(super) struct Placement<'a> {
     pub tasks: &'a TaskTable,
     pub fleet: &'a Fleet,
+    /// The nodes to choose among, if not all that are eligible will do.
+    pub shortlist: Option<&'a EligibleNodes>,
     /// The nodes that have just reported.
     pub reporters: &'a [NodeId],
     /// How many random nodes are compared.
@@ -81,7 +83,17 @@ impl Placement<'_> {
         charge: Charge,
         now: Time,
     ) -> Option<Target> {
-        let Self { tasks, fleet, reporters, sample, random, locality, prospects, steering } = self;
+        let Self {
+            tasks,
+            fleet,
+            shortlist,
+            reporters,
+            sample,
+            random,
+            locality,
+            prospects,
+            steering,
+        } = self;
         let job = tasks.job(first.job);
         let needs = job.needs_of(first.ordinal);
         let eligible = tasks.window().eligible(needs);
@@ -90,6 +102,7 @@ impl Placement<'_> {
             let node = *eligible.nodes.iter().filter(|node| may_start_on(**node)).choose(random)?;
             return Some(Target { node, count: 1, basis: Basis::Untried });
         }
+        let eligible = shortlist.unwrap_or(eligible);
         if !attempt.policy.strategy().compares_nodes {
             let node = *eligible.nodes.choose(random)?;
             return Some(Target { node, count: 1, basis: Basis::Ordinary });

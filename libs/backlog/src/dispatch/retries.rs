@@ -12,7 +12,7 @@ use crate::stored::{Record, TaskHistory};
 use crate::tasks::{ActiveJob, Lease, TaskTable};
 
 /// A task fails once its node has been lost this many times after it was cleared to start.
-const LOSSES_MAX: u32 = 3;
+pub(super) const LOSSES_MAX: u32 = 3;
 /// How long a task that gave way on its final attempt leaves its room to others.
 const GIVE_WAY_TIME: Duration = Duration::from_secs(1);
 /// The back-off between retries doubles up to this, unless the job's first one is longer.

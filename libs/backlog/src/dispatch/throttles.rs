@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use dunlin_protocol::{JobId, Time};
+use dunlin_protocol::{JobId, Time, users};
 
 use crate::hold::Hold;
 use crate::tasks::TaskTable;
@@ -138,7 +138,10 @@ impl Throttle {
 fn scopes(id: JobId, tasks: &TaskTable) -> impl Iterator<Item = (Scope, Duration)> + use<> {
     let spec = &tasks.job(id).spec;
     let own = spec.options.rate.map(|rate| match spec.function() {
-        Some(function) => (Scope::Function(function.into(), rate.interval()), rate.interval()),
+        Some(function) => (
+            Scope::Function(users::qualify(spec.owner(), function), rate.interval()),
+            rate.interval(),
+        ),
         None => (Scope::Job(id), rate.interval()),
     });
     let group = &spec.options.group;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use dunlin_protocol::api::Health;
 use dunlin_protocol::message::{Counters, DesiredState, Heartbeat, NodeState, Permit};
 use dunlin_protocol::{
-    AttemptId, ModelVersion, PoolId, Resources, RoomForecast, TaskBatch, TaskId, Time, Timing,
-    Usage,
+    AttemptId, Length, Lifetime, ModelVersion, PoolId, Resources, RoomForecast, TaskBatch, TaskId,
+    Tenure, Time, Timing, Usage,
 };
 
 use super::quarantine::TrackRecord;
@@ -17,6 +17,10 @@ pub(crate) struct Member {
     pub(super) presence: Presence,
     pub(super) track_record: TrackRecord,
     is_drained: bool,
+    /// It is to finish its tasks and leave.
+    pub(super) is_retiring: bool,
+    /// When it was first heard to be drained, if it is.
+    drained_at: Option<Time>,
     /// An operator has removed it.
     pub(super) is_removed: bool,
     /// It may be dealt to. Only [`Fleet::set_open`](super::Fleet) changes this.
@@ -59,6 +63,7 @@ pub(crate) struct Profile {
     pub usage: Vec<(TaskId, Usage)>,
     /// How many bytes of deals may be on their way to it.
     window: usize,
+    pub tenure: Option<Tenure>,
     pub at: Time,
 }
 
@@ -84,6 +89,8 @@ impl Member {
             presence: Presence::Lost,
             track_record: TrackRecord::default(),
             is_drained: false,
+            is_retiring: false,
+            drained_at: None,
             is_removed: false,
             is_open: false,
             last_heard: now,
@@ -125,8 +132,38 @@ impl Member {
         self.presence == Presence::Lost
     }
 
+    /// As of its last heartbeat.
+    pub fn holds_tasks(&self) -> bool {
+        self.profile.running > 0 || self.profile.queued > 0
+    }
+
     pub fn is_warm(&self, pool: PoolId) -> bool {
         self.profile.warm.contains(&pool)
+    }
+
+    pub fn lifetime(&self, now: Time) -> Option<Lifetime> {
+        Some(self.profile.tenure.as_ref()?.lifetime?.after(now - self.profile.at))
+    }
+
+    /// Whether it will be there for long enough to be dealt such a task.
+    pub fn has_time_for(&self, length: Length, now: Time) -> bool {
+        self.lifetime(now).is_none_or(|lifetime| lifetime.admits(length))
+    }
+
+    /// The tag of the allocation that it runs in.
+    pub fn allocation(&self) -> Option<&str> {
+        self.profile.tenure.as_ref()?.allocation.as_deref()
+    }
+
+    /// If it is retiring and has no tasks left, since when that has been so.
+    pub fn retired_at(&self) -> Option<Time> {
+        self.drained_at.filter(|_| self.is_retiring)
+    }
+
+    /// When its tasks must begin to stop, or [`Time::MAX`] if it has no time limit.
+    pub(super) fn usable_until(&self) -> Time {
+        let at = self.profile.at;
+        self.lifetime(at).map_or(Time::MAX, |lifetime| at + lifetime.usable(None))
     }
 
     pub fn health(&self, now: Time) -> Health {
@@ -154,7 +191,16 @@ impl Member {
     /// How many more tasks with these needs it is thought to have room for. That is negative if it
     /// is overbooked.
     pub fn spare(&self, needs: &Resources) -> f64 {
-        let mut booked = self.state.queued.clone();
+        self.spare_beside(needs, self.state.queued.clone())
+    }
+
+    /// The same, if it is also to keep this much free.
+    pub fn spare_keeping(&self, needs: &Resources, mut kept: Resources) -> f64 {
+        kept += &self.state.queued;
+        self.spare_beside(needs, kept)
+    }
+
+    fn spare_beside(&self, needs: &Resources, mut booked: Resources) -> f64 {
         booked += &self.in_flight.needs;
         needs.copies_after(&self.state.free, &booked)
     }
@@ -213,11 +259,14 @@ impl Member {
             counters: heartbeat.counters,
             usage: heartbeat.usage.clone(),
             window: heartbeat.window as usize,
+            tenure: heartbeat.tenure.clone(),
             at: now,
         };
         let is_leaving = heartbeat.leaving || self.presence == Presence::Leaving;
         self.presence = if is_leaving { Presence::Leaving } else { Presence::Present };
-        self.is_drained = is_drained;
+        self.is_retiring |= heartbeat.tenure.as_ref().is_some_and(|tenure| tenure.is_retiring);
+        self.is_drained = is_drained || self.is_retiring;
+        self.drained_at = self.profile.is_drain_complete.then(|| self.drained_at.unwrap_or(now));
     }
 
     /// `last_deal` is the newest deal that `state` accounts for.

@@ -13,7 +13,8 @@ use dunlin_policy::Speeds;
 use dunlin_protocol::api::{Health, NodeAction};
 use dunlin_protocol::message::{Heartbeat, NodeState, Permit};
 use dunlin_protocol::{
-    AttemptId, JobId, NodeId, Pace, Resources, RoomForecast, TaskBatch, TaskResult, Time, Timing,
+    AttemptId, JobId, Length, NodeId, Pace, Resources, RoomForecast, TaskBatch, TaskResult, Time,
+    Timing,
 };
 
 use self::grace::Grace;
@@ -42,6 +43,14 @@ pub(crate) struct Fleet {
     /// The open nodes that have reported since the last round of dealing.
     reporters: Vec<NodeId>,
     grace: Grace,
+    /// No open node must stop its tasks before this time.
+    usable_until: Time,
+}
+
+/// The name under which a node's drain is kept. A temporary node's is its alone, so that the drain does
+/// not pass to the next allocation on its host.
+pub(crate) fn drain_name(node: NodeId, name: &str, is_temporary: bool) -> String {
+    if is_temporary { format!("{name}@{node}") } else { name.to_owned() }
 }
 
 impl Fleet {
@@ -54,6 +63,7 @@ impl Fleet {
             version: 1,
             reporters: Vec::new(),
             grace: Grace::new(now),
+            usable_until: Time::MAX,
         }
     }
 
@@ -103,6 +113,25 @@ impl Fleet {
         &self.capacity
     }
 
+    /// Whether every open node surely has time for such a task.
+    pub fn all_have_time_for(&self, length: Length, now: Time) -> bool {
+        self.usable_until == Time::MAX
+            || now + length.run + length.grace.unwrap_or_default() < self.usable_until
+    }
+
+    /// The [names](drain_name) under which a drain of the nodes of this name is kept.
+    pub fn drain_names(&self, name: &str) -> BTreeSet<String> {
+        let namesakes = self.members().filter(|(_, member)| member.profile().name == name);
+        namesakes
+            .map(|(node, member)| drain_name(node, name, member.profile().tenure.is_some()))
+            .collect()
+    }
+
+    /// Has a node finish its tasks and leave. This takes hold at its next heartbeat.
+    pub fn retire(&mut self, node: NodeId) {
+        self.member_mut(node).is_retiring = true;
+    }
+
     /// Whether the link to every open node is full.
     pub fn is_congested(&self) -> bool {
         self.open_nodes().all(|(_, member)| member.link_room().is_none())
@@ -135,6 +164,9 @@ impl Fleet {
         member.on_heartbeat(heartbeat, state, is_drained, now);
         let has_joined = was_lost && member.is_present();
         let is_open = member.health(now) == Health::Ready;
+        if is_open {
+            self.usable_until = self.member(node).usable_until().min(self.usable_until);
+        }
         self.set_open(node, is_open);
         has_joined
     }
@@ -184,15 +216,13 @@ impl Fleet {
         true
     }
 
-    /// Applies an operator's action to the nodes of this name, and returns whether there are any. A
+    /// Applies an operator's action to the nodes of this name. A
     /// drain is kept in the ledger, and takes hold at the node's next heartbeat.
-    pub fn apply(&mut self, name: &str, action: NodeAction) -> bool {
-        let mut is_known = false;
+    pub fn apply(&mut self, name: &str, action: NodeAction) {
         self.members.retain(|_, member| {
             if member.profile().name != name {
                 return true;
             }
-            is_known = true;
             match action {
                 NodeAction::Drain => {}
                 NodeAction::Resume => member.track_record = TrackRecord::default(),
@@ -200,7 +230,6 @@ impl Fleet {
             }
             !(member.is_removed && member.presence == Presence::Lost)
         });
-        is_known
     }
 
     /// Gives every node a whole lease from now in which to be heard.
@@ -220,6 +249,8 @@ impl Fleet {
             self.set_open(node, false);
         }
 
+        self.usable_until =
+            self.open_nodes().map(|(_, it)| it.usable_until()).fold(Time::MAX, Time::min);
         let mut newly_lost = Vec::new();
         if self.grace.may_judge_nodes(now) {
             self.members.retain(|_, member| match (member.presence, now - member.last_heard) {

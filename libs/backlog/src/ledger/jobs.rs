@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use dunlin_protocol::{JobId, Position, Time};
+use dunlin_protocol::users::OPERATOR;
+use dunlin_protocol::{JobId, JobSpec, Position, Time};
 use rustc_hash::FxHashMap;
 
 use super::live::{Footprint, LiveJobs};
@@ -18,7 +19,7 @@ use crate::stored::{Archive, Job, JobList, RetentionClass, Segment};
 pub(crate) struct JobTable {
     jobs: BTreeMap<JobId, Arc<Job>>,
     by_key: FxHashMap<String, JobId>,
-    /// The [alias](JobId::of_name) and the id of each job that has a name, and is not a retry.
+    /// Each of the [`aliases`] of each job, with its id.
     by_name: BTreeSet<(JobId, JobId)>,
     /// The retry of each job that has one.
     retried_by: BTreeMap<JobId, JobId>,
@@ -221,9 +222,8 @@ impl JobTable {
         }
         if let Some(retried) = job.spec.retry_of {
             self.retried_by.insert(retried, id);
-        } else if let Some(name) = &job.spec.options.name {
-            self.by_name.insert((JobId::of_name(name), id));
         }
+        self.by_name.extend(aliases(&job.spec).map(|alias| (alias, id)));
         if job.objects.is_some() {
             self.with_objects.insert(id);
         }
@@ -238,8 +238,20 @@ impl JobTable {
         }
         if let Some(retried) = &job.spec.retry_of {
             self.retried_by.remove(retried);
-        } else if let Some(name) = &job.spec.options.name {
-            self.by_name.remove(&(JobId::of_name(name), id));
+        }
+        for alias in aliases(&job.spec) {
+            self.by_name.remove(&(alias, id));
         }
     }
+}
+
+/// A job goes by its name unless it is a retry, and a user's may also be that user's `last`.
+fn aliases(spec: &JobSpec) -> impl Iterator<Item = JobId> {
+    let last =
+        (spec.owner() != OPERATOR && may_be_last(spec)).then(|| JobId::LAST.of_owner(spec.owner()));
+    spec.alias().filter(|_| spec.retry_of.is_none()).into_iter().chain(last)
+}
+
+pub(super) fn may_be_last(spec: &JobSpec) -> bool {
+    !spec.options.hidden && spec.options.scheduled.is_none()
 }

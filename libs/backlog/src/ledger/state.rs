@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use dunlin_protocol::api::{ApiError, ErrorCode};
 use dunlin_protocol::message::Claim;
-use dunlin_protocol::{Epoch, JobId, JobSpec, NodeId, Position, TaskId, TaskResult, Time, Timing};
+use dunlin_protocol::{
+    Epoch, JobId, JobSpec, NodeId, Position, TaskId, TaskResult, Time, Timing, users,
+};
 
-use super::jobs::{JobTable, Updated};
+use super::jobs::{JobTable, Updated, may_be_last};
 use super::retained::Retained;
 use crate::stored::{
     CatalogueChange, Checkpoint, ClusterState, Entry, Job, JobList, Record, Schedule,
@@ -174,7 +176,8 @@ impl Ledger {
         match self.jobs.known(id).difference(spec) {
             None => Ok(Some(id)),
             Some(part) => Err(ErrorCode::Conflict.because(format!(
-                "the key `{key}` belongs to job {id}, which differs in its {part}; use a new key"
+                "the key `{}` belongs to job {id}, which differs in its {part}; use a new key",
+                users::split(key).1
             ))),
         }
     }
@@ -231,6 +234,7 @@ impl Ledger {
                 return self.cluster.catalogue.apply(record, at).map(Change::Models);
             }
 
+            Record::Scaling(record) => self.cluster.sources.apply(*record),
             Record::Schedule(record) => return self.follow_schedule(record, at),
             Record::Submitted(spec) => return self.add_job(spec, at),
             Record::Reserved(count) => {
@@ -326,7 +330,7 @@ impl Ledger {
         }
         self.cluster.last_job.0 += 1;
         let id = self.cluster.last_job;
-        if !spec.options.hidden && spec.options.scheduled.is_none() {
+        if spec.owner() == users::OPERATOR && may_be_last(&spec) {
             self.cluster.last_listed = id;
         }
         self.jobs.insert_live(id, Arc::new(Job::new(spec, self.cluster.epoch, at)));

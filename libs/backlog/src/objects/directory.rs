@@ -35,6 +35,7 @@ pub(crate) struct Directory {
     relayed: BTreeSet<ObjectId>,
     needs_term: bool,
     took_over: Time,
+    last_sweep: Time,
     next_sweep: Time,
     /// It is [`Time::MAX`] while a listing of the durable store is under way.
     next_listing: Time,
@@ -49,6 +50,7 @@ impl Directory {
             relayed: BTreeSet::new(),
             needs_term: false,
             took_over: now,
+            last_sweep: Time::ZERO,
             next_sweep: now,
             next_listing: Time::MAX,
         }
@@ -65,6 +67,11 @@ impl Directory {
     /// Whether the node has been asked to store objects, and has not done so yet.
     pub fn is_waiting_for(&self, node: NodeId) -> bool {
         self.advice.get(&node).is_some_and(|advice| !advice.store.is_empty())
+    }
+
+    /// Whether nothing would be lost with a node that has made no objects since this time.
+    pub fn can_do_without(&self, node: NodeId, since: Time) -> bool {
+        !self.is_waiting_for(node) && (self.last_sweep > since || self.holders.objects.is_empty())
     }
 
     pub fn copies(&self, object: ObjectId) -> Copies {
@@ -301,6 +308,7 @@ impl Directory {
         self.needs_term = !has_term && !deleted.is_empty();
         deleted.retain(|object| has_term && self.durable.begin_deleting(*object));
         self.advice = advice;
+        self.last_sweep = now;
         self.next_sweep = now + SWEEP_TIME_PER_OBJECT * self.holders.objects.len() as u32;
         for (node, _) in self.advice.iter().filter(|(_, advice)| !advice.drop.is_empty()) {
             outbox.send(*node, Order::RollCall);

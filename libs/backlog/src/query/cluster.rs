@@ -5,7 +5,7 @@ use dunlin_protocol::api::{
     Pools, Setup,
 };
 use dunlin_protocol::units::milliseconds;
-use dunlin_protocol::{GPUS, ModelVersion, NodeId};
+use dunlin_protocol::{GPUS, ModelVersion, NodeId, users};
 
 use super::state::View;
 use crate::fleet::Member;
@@ -79,17 +79,17 @@ impl<C> View<'_, C> {
         Groups { groups: groups.collect() }
     }
 
-    pub fn pools(&self) -> Pools {
-        let pools = self.ledger.cluster().pools.values().map(|pool| {
+    pub fn pools(&self, viewer: &str) -> Pools {
+        let pools = self.ledger.cluster().pools.values().filter_map(|pool| {
             let id = pool.id();
             let warm =
                 self.fleet.members().filter(|(_, node)| node.is_present() && node.is_warm(id));
-            PoolView {
-                name: pool.name.clone(),
+            Some(PoolView {
+                name: users::as_seen_by(viewer, &pool.name)?.to_owned(),
                 command: pool.worker.argv.clone(),
                 min_warm: pool.min_warm,
                 warm_nodes: warm.count(),
-            }
+            })
         });
         Pools { pools: pools.collect() }
     }
@@ -161,6 +161,8 @@ impl<C> View<'_, C> {
             counters: profile.counters,
             object_address: store.and_then(|it| Some(it.endpoint.as_ref()?.address.clone())),
             objects: store.map(|store| store.usage).unwrap_or_default(),
+            ends_in_ms: member.lifetime(self.now).map(|lifetime| milliseconds(lifetime.left)),
+            allocation: member.allocation().map(str::to_owned),
         }
     }
 }

@@ -13,13 +13,16 @@ const FUNCTIONS_MAX: usize = 1000;
 
 pub(super) fn calls(
     only: Option<&str>,
+    viewer: &str,
     ledger: &Ledger,
     tasks: &TaskTable,
 ) -> Result<Calls, ApiError> {
     ledger.check_loaded()?;
     let mut totals = BTreeMap::<&str, Counts>::new();
     for (id, job) in ledger.jobs().range(JobId(0)..=JobId::LAST) {
-        let Some(function) = job.spec.function() else { continue };
+        let Some(function) = job.spec.function().filter(|_| job.is_seen_by(viewer)) else {
+            continue;
+        };
         if job.spec.retry_of.is_some() || only.is_some_and(|name| !job.spec.calls(name)) {
             continue;
         }

@@ -9,6 +9,7 @@ use dunlin_protocol::api::{
 };
 use dunlin_protocol::placeholder::{Filling, Row};
 use dunlin_protocol::units::milliseconds;
+use dunlin_protocol::users::OPERATOR;
 use dunlin_protocol::{Body, JobId, JobSpec, Stream, TaskId, Time, limits};
 use rangemap::RangeSet;
 
@@ -68,7 +69,13 @@ impl<C> JobsView<'_, C> {
             Ok::<_, ApiError>(Status { columns: Vec::new(), ..status })
         };
         if let Some(key) = key {
-            let found = table.with_key(key).map(row).transpose()?;
+            let is_owned = |id: &JobId| {
+                request
+                    .owner
+                    .as_ref()
+                    .is_none_or(|it| table.get(*id).is_some_and(|job| job.is_seen_by(it)))
+            };
+            let found = table.with_key(key).filter(is_owned).map(row).transpose()?;
             return Ok(Jobs { jobs: Vec::from_iter(found), next: None });
         }
         let from = from.map(|from| from.0);
@@ -283,6 +290,7 @@ impl<C> JobsView<'_, C> {
         Status {
             job: JobRef(asked),
             name: first.spec.options.name.clone(),
+            owner: Some(first.spec.owner()).filter(|owner| *owner != OPERATOR).map(str::to_owned),
             scheduled: first.spec.options.scheduled.map(rfc3339),
             state: job_state(latest, counts),
             counts,
@@ -374,10 +382,15 @@ impl<C> JobsView<'_, C> {
 }
 
 /// Whether a job passes a listing's filters, apart from that of its state.
-fn is_wanted(job: &Job, GetJobs { name, group, since, function, .. }: &GetJobs, now: Time) -> bool {
+fn is_wanted(
+    job: &Job,
+    GetJobs { name, group, since, function, owner, .. }: &GetJobs,
+    now: Time,
+) -> bool {
     let options = &job.spec.options;
     let own_group = if options.group.is_empty() { "default" } else { &options.group };
     (!options.hidden || name.is_some() || function.is_some())
+        && owner.as_ref().is_none_or(|owner| owner == job.spec.owner())
         && (name.is_none() || *name == options.name)
         && function.as_ref().is_none_or(|function| job.spec.calls(function))
         && group.as_ref().is_none_or(|group| group == own_group)

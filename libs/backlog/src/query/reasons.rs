@@ -1,20 +1,23 @@
 //! Why a job or a task is waiting, or was stopped. The reasons for waiting are the very
 //! [holds](Hold) that dealing goes by.
 
-use dunlin_protocol::{JobId, TaskId, Time};
+use dunlin_protocol::{JobId, Length, TaskId, Time};
 
 use crate::dispatch::Dispatcher;
 use crate::fleet::Fleet;
 use crate::hold::Hold;
 use crate::journal::Journal;
 use crate::ledger::{Ledger, RetryChain};
+use crate::scaling::Scaler;
 use crate::stored::{Cause, Job};
+use crate::tasks::ActiveJob;
 
 pub(super) struct Reasons<'a, C> {
     pub ledger: &'a Ledger,
     pub journal: &'a Journal<C>,
     pub fleet: &'a Fleet,
     pub dispatcher: &'a Dispatcher,
+    pub scaler: &'a Scaler,
     pub now: Time,
 }
 
@@ -41,9 +44,11 @@ impl<C> Reasons<'_, C> {
                 self.ledger.cluster().names.of(lease.holder)
             );
         }
-        if let Some(hold) = tasks.get(task.job).and_then(|job| job.task_hold(task.ordinal, stored))
+        let job = tasks.get(task.job);
+        if let Some((job, hold)) =
+            job.and_then(|job| Some((job, job.task_hold(task.ordinal, stored)?)))
         {
-            return hold.to_string();
+            return self.with_allocation(hold, job, task.ordinal).to_string();
         }
         let holds = self.holds(task.job, Some(task.ordinal));
         // A task that could never be dealt needs the user to act, whatever else it waits for.
@@ -55,7 +60,13 @@ impl<C> Reasons<'_, C> {
             return hold.to_string();
         }
         self.trouble(&holds, stored).unwrap_or_else(|| match holds.first() {
-            Some(hold) => hold.to_string(),
+            Some(hold) => match job
+                .filter(|_| hold.is_for_nodes())
+                .and_then(|job| self.progress(job, task.ordinal))
+            {
+                Some(progress) => format!("{hold}; {progress}"),
+                None => hold.to_string(),
+            },
             None => "nothing holds it back, and it is waiting for its turn to be dealt".into(),
         })
     }
@@ -69,8 +80,46 @@ impl<C> Reasons<'_, C> {
                 None => job.waiting_needs().collect(),
             };
             holds.extend(self.dispatcher.holds(job, &sizes, self.fleet, self.now));
+            let held = job.held_for_nodes().next().filter(|_| ordinal.is_none());
+            holds.extend(held.and_then(|held| job.task_hold(held, self.ledger.jobs().get(id)?)));
+            let first_waiting =
+                || job.lanes().iter().find_map(|lane| Some(lane.waiting.first()?.start));
+            if let Some(ordinal) = ordinal.or(held).or_else(first_waiting) {
+                holds = holds
+                    .into_iter()
+                    .map(|hold| self.with_allocation(hold, job, ordinal))
+                    .collect();
+            }
         }
         holds
+    }
+
+    /// If the hold is for want of nodes that a source could give, says that instead.
+    fn with_allocation(&self, hold: Hold, job: &ActiveJob, ordinal: u32) -> Hold {
+        if !(hold.lacks_nodes() && self.scaler.has_sources()) {
+            return hold;
+        }
+        let (template, length) =
+            (job.template_of(ordinal), self.dispatcher.forecaster().length(job, ordinal));
+        match self.progress(job, ordinal) {
+            Some(progress) => Hold::Allocation(progress),
+            None if hold != Hold::NoNodes => hold,
+            None if self
+                .scaler
+                .progress(&template.needs, 1, Length::default(), self.now)
+                .is_none() =>
+            {
+                Hold::NoNodeFits(template.needs.clone())
+            }
+            None if template.is_gang() => Hold::TooFewNodes { wanted: template.nodes(), found: 0 },
+            None => Hold::NoNodeLasts(length.run),
+        }
+    }
+
+    fn progress(&self, job: &ActiveJob, ordinal: u32) -> Option<String> {
+        let (template, length) =
+            (job.template_of(ordinal), self.dispatcher.forecaster().length(job, ordinal));
+        self.scaler.progress(&template.needs, template.nodes(), length, self.now)
     }
 
     /// The first of these holds that is not routine, or else the slowness of the journal.

@@ -7,8 +7,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use dunlin_protocol::api::{
-    Activity, Calls, Cursor, Form, Found, Groups, Jobs, Kept, ModelView, Models, Nodes, Peers,
-    Pools, Product, Schedules, Setup, Status, Submitted, TaskProduct, TaskView, Withdrawn,
+    Activity, Calls, Cursor, Errands, Form, Found, Groups, Jobs, Kept, ModelView, Models, Nodes,
+    Peers, Pools, Product, Schedules, Setup, Sources, Status, Submitted, TaskProduct, TaskView,
+    Withdrawn,
 };
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::{AttemptId, JobId, JobSpec, Stream, TaskId, TaskResult};
@@ -28,6 +29,8 @@ pub enum Reply {
     Nodes(Nodes),
     Groups(Groups),
     Pools(Pools),
+    Sources(Sources),
+    Errands(Errands),
     Models(Models),
     Model(Box<ModelView>),
     Activity(Activity),

@@ -1,17 +1,20 @@
 //! Describes the schedules.
 
 use dunlin_protocol::api::{JobRef, ScheduleView, Schedules};
+use dunlin_protocol::users;
 
 use super::jobs::{JobsView, command_summary};
 use crate::date::rfc3339;
 use crate::ledger::RetryChain;
 use crate::stored::Schedule;
 
-pub(super) fn schedules<C>(only: Option<&str>, jobs: &JobsView<'_, C>) -> Schedules {
+pub(super) fn schedules<C>(only: Option<&str>, viewer: &str, jobs: &JobsView<'_, C>) -> Schedules {
     let view = |Schedule { spec, due, jobs: started, skipped }: &Schedule| {
         let chain = started.back().and_then(|job| RetryChain::of(*job, jobs.ledger).ok());
-        ScheduleView {
-            name: spec.name.clone(),
+        let name = users::as_seen_by(viewer, &spec.name)
+            .filter(|name| only.is_none_or(|only| only == *name))?;
+        Some(ScheduleView {
+            name: name.to_owned(),
             cron: spec.timetable.cron.clone(),
             zone: spec.timetable.zone.clone(),
             overlap: spec.overlap,
@@ -20,13 +23,7 @@ pub(super) fn schedules<C>(only: Option<&str>, jobs: &JobsView<'_, C>) -> Schedu
             job: started.back().copied().map(JobRef),
             state: chain.map(|chain| jobs.status_of(&chain).state),
             skipped: skipped.as_ref().map(|(time, cause)| format!("{}: {cause}", rfc3339(*time))),
-        }
+        })
     };
-    let all = jobs.ledger.cluster().schedules.values();
-    Schedules {
-        schedules: all
-            .filter(|it| only.is_none_or(|name| name == it.spec.name))
-            .map(view)
-            .collect(),
-    }
+    Schedules { schedules: jobs.ledger.cluster().schedules.values().filter_map(view).collect() }
 }

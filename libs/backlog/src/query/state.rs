@@ -9,6 +9,7 @@ use crate::journal::{Journal, Quotas};
 use crate::ledger::Ledger;
 use crate::objects::Directory;
 use crate::rollout::Rollout;
+use crate::scaling::Scaler;
 
 /// The whole controller at one moment. No answer costs more than the page that it fills.
 pub(crate) struct View<'a, C> {
@@ -19,6 +20,7 @@ pub(crate) struct View<'a, C> {
     pub dispatcher: &'a Dispatcher,
     pub directory: &'a Directory,
     pub rollout: &'a Rollout,
+    pub scaler: &'a Scaler,
     pub activity: &'a RecentActivity,
     pub now: Time,
 }

@@ -1,6 +1,6 @@
 //! The one way from a query to its reply.
 
-use dunlin_protocol::api::ApiError;
+use dunlin_protocol::api::{ApiError, Errands};
 
 use super::functions::calls;
 use super::jobs::JobsView;
@@ -26,13 +26,17 @@ impl<'a, C> View<'a, C> {
             Query::Results { job, from } => Reply::Results(self.jobs().results(job, from)?),
             Query::Products(request) => Reply::Products(self.jobs().products(request)?),
             Query::Jobs(request) => Reply::Jobs(self.jobs().list(&request)?),
-            Query::Calls(only) => {
-                Reply::Calls(calls(only.as_deref(), self.ledger, self.dispatcher.tasks())?)
+            Query::Calls { only, viewer } => {
+                Reply::Calls(calls(only.as_deref(), &viewer, self.ledger, self.dispatcher.tasks())?)
             }
-            Query::Schedules(only) => Reply::Schedules(schedules(only.as_deref(), &self.jobs())),
+            Query::Schedules { only, viewer } => {
+                Reply::Schedules(schedules(only.as_deref(), &viewer, &self.jobs()))
+            }
+            Query::Sources => Reply::Sources(self.scaler.view(self.fleet, self.now)),
+            Query::Errands(errands) => Reply::Errands(Errands { errands }),
             Query::Nodes(request) => Reply::Nodes(self.nodes(request.from)),
             Query::Groups => Reply::Groups(self.groups()),
-            Query::Pools => Reply::Pools(self.pools()),
+            Query::Pools { viewer } => Reply::Pools(self.pools(&viewer)),
             Query::Models => Reply::Models(self.models()),
             Query::Model(version) => Reply::Model(self.models().get(version)?.clone().into()),
             Query::Export(request) => {
@@ -45,11 +49,11 @@ impl<'a, C> View<'a, C> {
     }
 
     fn jobs(&self) -> JobsView<'a, C> {
-        let Self { ledger, journal, fleet, dispatcher, now, .. } = *self;
+        let Self { ledger, journal, fleet, dispatcher, scaler, now, .. } = *self;
         JobsView {
             ledger,
             dispatcher,
-            reasons: Reasons { ledger, journal, fleet, dispatcher, now },
+            reasons: Reasons { ledger, journal, fleet, dispatcher, scaler, now },
             now,
         }
     }

@@ -7,13 +7,14 @@ use std::time::Duration;
 use dunlin_protocol::api::{ApiError, ErrorCode, ScheduleSpec, SetGroup, SetNode, Withdraw};
 use dunlin_protocol::message::Publish;
 use dunlin_protocol::{
-    Body, Call, Epoch, JobId, JobSpec, ModelVersion, ObjectId, Pool, Time, limits,
+    Body, Call, Epoch, JobId, JobSpec, ModelVersion, ObjectId, Pool, Time, limits, users,
 };
 
 use super::callers::{ReplyWith, Wait};
 use super::pipes::PipeRequest;
-use super::request::{ObjectRequest, Query, Request};
+use super::request::{ObjectRequest, Query, Request, ScalingRequest};
 use super::resuming::{self, Rest};
+use super::rights::{self, Rights};
 use super::{nesting, references, retrying};
 use crate::ledger::{LARGE_JOB_BYTES, Ledger, RetryChain};
 use crate::stored::{Cause, ModelRecord, Record, ScheduleRecord, spec_bytes};
@@ -49,6 +50,7 @@ pub(crate) enum Admitted {
     /// The same for any number of records.
     WriteAll(Vec<Record>, Query),
     Pipe(PipeRequest),
+    Scaling(ScalingRequest),
     /// A new job that names an epoch, and so may have a head start, or may have had one.
     SubmitTo(Epoch, Arc<JobSpec>),
     /// The job exists, but may not be stored yet.
@@ -69,6 +71,14 @@ impl Admission<'_> {
             *job = self.ledger.resolve(*job);
         }
         Ok(match request {
+            Request::FromUser(user, mut request) => {
+                Rights { user: &user, ledger: self.ledger }.confine(&mut request)?;
+                self.admit(*request)?
+            }
+            Request::Evict(user) => {
+                Admitted::WriteAll(rights::eviction(&user, self.ledger), Query::Done)
+            }
+            Request::Scaling(request) => Admitted::Scaling(request),
             Request::FromAgent(request) => match *request {
                 Request::Objects(request) => Admitted::Objects { request, is_from_agent: true },
                 // These are the inputs of its tasks. It passes on a call's request only for a nested job.
@@ -103,14 +113,17 @@ impl Admission<'_> {
             }
             Request::Cancel(job, index) => write(self.cancel(job, index)?, Query::Status(job)),
             Request::Withdraw(request) => self.withdraw(request)?,
-            Request::CancelCalls(function) => {
+            Request::CancelCalls { function, viewer } => {
+                let jobs = self.ledger.jobs().unfinished();
                 let jobs =
-                    self.ledger.jobs().unfinished().filter(|(_, job)| job.spec.calls(&function));
+                    jobs.filter(|(_, job)| job.spec.calls(&function) && job.is_seen_by(&viewer));
                 let records = jobs.map(|(id, _)| Record::Cancelled(id, Cause::Asked)).collect();
-                Admitted::WriteAll(records, Query::Calls(Some(function)))
+                Admitted::WriteAll(records, Query::Calls { only: Some(function), viewer })
             }
             Request::SetSchedule(spec) => {
-                let reply = Query::Schedules(Some(spec.name.clone()));
+                let viewer = spec.job.owner().to_owned();
+                let only = users::as_seen_by(&viewer, &spec.name).map(str::to_owned);
+                let reply = Query::Schedules { only, viewer };
                 write(self.set_schedule(spec)?, reply)
             }
             Request::RemoveSchedule(name) => {

@@ -9,6 +9,7 @@ mod references;
 mod request;
 mod resuming;
 mod retrying;
+mod rights;
 mod waiters;
 
 pub(crate) use self::admission::{Admission, Admitted, JournalLoad};
@@ -17,5 +18,5 @@ pub(crate) use self::dependencies::Dependencies;
 pub(crate) use self::nesting::Children;
 pub(crate) use self::pipes::Pipes;
 pub use self::pipes::{PipeReply, PipeRequest};
-pub use self::request::{ObjectRequest, Query, Request};
+pub use self::request::{ObjectRequest, Query, Request, ScalingRequest};
 pub(crate) use self::waiters::Waiters;

@@ -87,12 +87,18 @@ pub(super) fn inherit_from_parent(spec: &mut JobSpec, ledger: &Ledger) -> Result
     let Body::Call(call) = &theirs.spec.template.body else {
         return Err(ErrorCode::Invalid.because("a job's `parent` must be a call"));
     };
+    if theirs.spec.owner() != spec.template.owner {
+        return Err(ErrorCode::Forbidden.because("a job's `parent` must have the same owner"));
+    }
     if theirs.is_over() {
         return Err(ErrorCode::Conflict.because("the call that made this submission is over"));
     }
     parent.depth = theirs.spec.options.parent.map_or(1, |above| above.depth.saturating_add(1));
     if spec.options.group.is_empty() {
         spec.options.group.clone_from(&theirs.spec.options.group);
+    }
+    if spec.options.own_priority == 0 {
+        spec.options.own_priority = theirs.spec.options.own_priority;
     }
     let template = Arc::make_mut(&mut spec.template);
     if template.priority == 0 && spec.graph.is_empty() {

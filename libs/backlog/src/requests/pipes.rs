@@ -8,7 +8,8 @@ use dunlin_protocol::{Time, limits};
 
 /// How long a request waits for the pipe's other end.
 const WAIT: Duration = Duration::from_secs(2);
-const NAME_BYTES_MAX: usize = 64;
+/// This leaves room for its owner's name.
+const NAME_BYTES_MAX: usize = 128;
 const PIPES_MAX: usize = 1 << 16;
 const WAITING_BYTES_MAX: usize = 256 << 20;
 

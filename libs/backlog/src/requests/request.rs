@@ -36,8 +36,11 @@ pub enum Request {
     /// Cancels the whole job, or the task with this index.
     Cancel(JobId, Option<u64>),
     Withdraw(api::Withdraw),
-    /// Cancels the calls of this function.
-    CancelCalls(String),
+    /// Cancels the calls of this function, of those that the `viewer` may see.
+    CancelCalls {
+        function: String,
+        viewer: String,
+    },
     SetSchedule(ScheduleSpec),
     RemoveSchedule(String),
     Pipe(PipeRequest),
@@ -57,6 +60,19 @@ pub enum Request {
     Release(Vec<TaskId>),
     /// A request that an agent makes, for itself or for a call that it runs.
     FromAgent(Box<Request>),
+    /// A request by the user of this name. Any other is the operator's.
+    FromUser(String, Box<Request>),
+    /// Ends the unfinished jobs, schedules and pools of a user who has been removed.
+    Evict(String),
+    Scaling(ScalingRequest),
+}
+
+/// A request about sources of allocations.
+#[derive(Debug)]
+pub enum ScalingRequest {
+    Add(Box<api::SourceSpec>),
+    Set(api::SetSource),
+    Sync(api::GetErrands),
 }
 
 /// A request that the directory of objects answers at once.
@@ -70,6 +86,8 @@ pub enum ObjectRequest {
 }
 
 /// A question that changes nothing. Every other request is in the end answered as one of these.
+///
+/// A `viewer` is the operator, or a user, who is shown only what is their own.
 #[derive(Clone, Debug)]
 pub enum Query {
     /// Asks for nothing but an acknowledgement.
@@ -90,12 +108,23 @@ pub enum Query {
     Products(api::GetProducts),
     Jobs(api::GetJobs),
     /// The calls of every function, or of this one.
-    Calls(Option<String>),
+    Calls {
+        only: Option<String>,
+        viewer: String,
+    },
     /// Every schedule, or this one.
-    Schedules(Option<String>),
+    Schedules {
+        only: Option<String>,
+        viewer: String,
+    },
     Nodes(api::GetNodes),
     Groups,
-    Pools,
+    Pools {
+        viewer: String,
+    },
+    Sources,
+    /// An allocator is to carry these out.
+    Errands(Vec<api::Errand>),
     Models,
     Model(ModelVersion),
     Export(api::Export),

@@ -22,7 +22,9 @@ pub(super) fn rest_of(spec: JobSpec, old: JobId, ledger: &Ledger) -> Result<Rest
         None => match RetryChain::of(ledger.resolve(old), ledger) {
             Ok(chain) => succeeded(&chain, &spec)?,
             // A script may give a job a name, and always resume the last of that name.
-            Err(error) if error.code == ErrorCode::NotFound && has_name(&spec, old) => Vec::new(),
+            Err(error) if error.code == ErrorCode::NotFound && spec.alias() == Some(old) => {
+                Vec::new()
+            }
             Err(error) => return Err(error),
         },
     };
@@ -47,10 +49,6 @@ pub(super) fn rest_of(spec: JobSpec, old: JobId, ledger: &Ledger) -> Result<Rest
         return Ok(Rest::Nothing(old));
     }
     Ok(Rest::Job(JobSpec { done_before: done, ..spec.select(rest.into_iter()) }.into()))
-}
-
-fn has_name(spec: &JobSpec, alias: JobId) -> bool {
-    spec.options.name.as_deref().map(JobId::of_name) == Some(alias)
 }
 
 /// The digests of the inputs that have succeeded in the chain, or in the jobs that it resumed.

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::catalogue::Catalogue;
 use super::schedule::Schedule;
+use super::sources::Sources;
 
 /// How many nodes are remembered by name. The results of earlier nodes show their ids instead.
 const NAMES_MAX: usize = 1 << 16;
@@ -19,12 +20,12 @@ const NAMES_MAX: usize = 1 << 16;
 pub(crate) struct ClusterState {
     pub epoch: Epoch,
     pub last_job: JobId,
-    /// The job that `last` means: the latest that `dunlin jobs` lists and no schedule started.
+    /// The job that `last` means to the operator: their latest that `dunlin jobs` lists and no schedule started.
     pub last_listed: JobId,
     pub policy: Policy,
     pub groups: Shares,
     pub names: NodeNames,
-    /// The names of the nodes that an operator has drained.
+    /// The [names](crate::fleet::drain_name) of the nodes that an operator has drained.
     pub drained: BTreeSet<String>,
     pub catalogue: Catalogue,
     pub pools: BTreeMap<String, Arc<Pool>>,
@@ -37,6 +38,8 @@ pub(crate) struct ClusterState {
     pub reserved: BTreeSet<JobId>,
     #[serde(default)]
     pub schedules: BTreeMap<String, Schedule>,
+    #[serde(default)]
+    pub sources: Sources,
 }
 
 /// The groups for which an operator has set a weight, a cap or a rate, by name.

@@ -37,7 +37,7 @@ frozen_structs! {
         catalogue: Catalogue,
         pools: BTreeMap<String, Shared<Pool>>,
         pools_revision: u64,
-    } => { schedules: BTreeMap::new(), damage: BTreeSet::new(), reserved: BTreeSet::new() }
+    } ..cluster::ClusterState::default();
 
     struct Share => cluster::Share { weight: f32, max_cpus: Option<f64> } => { rate: None }
 
@@ -98,7 +98,7 @@ frozen_structs! {
         losses: u32,
         ended: AttemptId,
         cleared: Option<(AttemptId, NodeId)>,
-    } => { out_of_memory: 0 }
+    } => { out_of_memory: 0, cut_short: std::time::Duration::ZERO, futile_runs: 0 }
 }
 
 frozen_enums! {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use dunlin_protocol::api::{Counts, TaskState};
 use dunlin_protocol::message::BlobRef;
@@ -91,6 +92,12 @@ pub(crate) struct TaskHistory {
     /// How many of its failures were for want of memory.
     #[serde(default)]
     pub out_of_memory: u32,
+    /// The longest that it has run before its node stopped it.
+    #[serde(default)]
+    pub cut_short: Duration,
+    /// How many times in a row it was stopped after hardly more time than that.
+    #[serde(default)]
+    pub futile_runs: u32,
 }
 
 impl Job {
@@ -122,6 +129,10 @@ impl Job {
 
     pub(crate) fn is_over(&self) -> bool {
         self.ended.is_some()
+    }
+
+    pub(crate) fn is_seen_by(&self, viewer: &str) -> bool {
+        viewer == dunlin_protocol::users::OPERATOR || viewer == self.spec.owner()
     }
 
     pub(crate) fn has_succeeded(&self) -> bool {
@@ -380,7 +391,11 @@ impl TaskHistory {
         }
         match &exit.ending {
             Ending::Returned | Ending::Unstartable(_) | Ending::InputLost(_) => return,
-            Ending::Stopped => {}
+            Ending::Stopped => {
+                let is_futile = exit.ran < self.cut_short.saturating_add(self.cut_short / 4);
+                self.futile_runs = if is_futile { self.futile_runs + 1 } else { 0 };
+                self.cut_short = self.cut_short.max(exit.ran);
+            }
             Ending::Lost => self.losses += 1,
             _ => {
                 self.failures += 1;

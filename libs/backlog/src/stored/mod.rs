@@ -14,6 +14,7 @@ mod job_objects;
 mod record;
 mod result_table;
 mod schedule;
+mod sources;
 
 use dunlin_protocol::upgrade::Upgrade;
 use dunlin_protocol::wire::{self, DecodeError, Format, Versioned};
@@ -29,6 +30,7 @@ pub(crate) use self::job::{TaskHistory, spec_bytes};
 pub use self::record::{Checkpoint, Entry, Record};
 pub(crate) use self::schedule::Schedule;
 pub use self::schedule::ScheduleRecord;
+pub(crate) use self::sources::{Allocation, ScalingRecord, Source, SourceStatus, Sources};
 
 impl Versioned for Entry {
     fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {

@@ -15,6 +15,7 @@ use super::catalogue::ModelRecord;
 use super::cluster::ClusterState;
 use super::job::Cause;
 use super::schedule::ScheduleRecord;
+use super::sources::ScalingRecord;
 
 /// Records that were stored in one write.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,6 +68,7 @@ pub enum Record {
     PoolRemoved(String),
     Model(ModelRecord),
     Schedule(ScheduleRecord),
+    Scaling(Box<ScalingRecord>),
     /// The entry at this position, and perhaps some after it, cannot be read.
     Damaged(Position),
 

@@ -12,7 +12,7 @@ use dunlin_protocol::{
 use rangemap::RangeSet;
 
 use super::attempts::AttemptLog;
-use super::fair_queue::Usage;
+use super::group_queue::Usage;
 use super::lanes::QueueKey;
 use super::progress::JobProgress;
 use crate::deadlines::{Grant, Urgency};
@@ -319,6 +319,11 @@ impl ActiveJob {
 
     pub fn is_held(&self, ordinal: u32) -> bool {
         self.held.contains_key(&ordinal)
+    }
+
+    /// The tasks that are held back only until there are nodes for them.
+    pub fn held_for_nodes(&self) -> impl Iterator<Item = u32> {
+        self.held.iter().filter(|(_, hold)| hold.is_for_nodes()).map(|(ordinal, _)| *ordinal)
     }
 
     /// The task whose value or outputs this one is held back for, if it is.

@@ -70,6 +70,10 @@ impl AttemptLog {
         self.tasks.get(&ordinal).is_some_and(|task| task.history.runs > 0 || task.is_suspect)
     }
 
+    pub fn was_cut_short(&self, ordinal: u32) -> bool {
+        !self.history(ordinal).cut_short.is_zero()
+    }
+
     /// Whether this attempt belongs to this job, and is not known to have ended.
     pub fn may_be_alive(&self, ordinal: u32, attempt: AttemptId) -> bool {
         // An attempt that regained its task is cleared, though a later one may have ended before that.

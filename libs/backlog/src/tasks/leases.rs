@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::time::Duration;
 
 use dunlin_protocol::message::Claim;
-use dunlin_protocol::{AttemptId, JobId, NodeId, Resources, TaskId, Template, Time, Timing};
+use dunlin_protocol::{AttemptId, JobId, NodeId, TaskId, Template, Time, Timing};
 
-use super::fair_queue::Usage;
+use super::group_queue::Usage;
 use super::window::{Charge, FULL_CHARGE, Window};
 use crate::deadlines::Occupancy;
 
@@ -98,6 +98,11 @@ impl Lease {
         Duration::from_secs(self.ran_seconds.max(self.expected_seconds).into())
     }
 
+    /// How much longer it should run. A task that is overdue is taken to need as long again as it is.
+    pub fn time_left(&self) -> Duration {
+        Duration::from_secs(self.ran_seconds.abs_diff(self.expected_seconds).into())
+    }
+
     /// Whether another attempt, which has run for this long, is well ahead of this one.
     pub fn is_behind(&self, attempt: AttemptId, ran: Duration, now: Time) -> bool {
         let since_claim = if self.has_started { now - self.renewed } else { Duration::ZERO };
@@ -110,9 +115,12 @@ impl Lease {
         self.ran_seconds >= claim.ran_seconds + LEAD.as_secs() as u32
     }
 
-    pub(super) fn usage(&self, needs: &Resources) -> Usage {
-        let all =
-            if self.counts_towards_share { needs.millicpus * u64::from(self.charge) } else { 0 };
+    pub(super) fn usage(&self, template: &Template) -> Usage {
+        let all = if self.counts_towards_share {
+            millicpus(template) * u64::from(self.charge)
+        } else {
+            0
+        };
         Usage { all, steady: if self.is_at_full_charge() { all } else { 0 } }
     }
 }
@@ -172,7 +180,7 @@ impl LeaseTable {
     ) {
         lease.expected_seconds = expected.as_secs().try_into().unwrap_or(u32::MAX);
         if lease.is_at_full_charge() {
-            let millicpus = ordinals.len() as u64 * template.needs.millicpus;
+            let millicpus = ordinals.len() as u64 * millicpus(template);
             lease.expected_end = Some(self.occupancy.book(millicpus, expected, lease.dealt));
         }
         self.window.book(template, lease.charge, ordinals.len() as u32);
@@ -195,7 +203,7 @@ impl LeaseTable {
             self.window.release(template, lease.charge, count);
         }
         if let Some(end) = lease.expected_end {
-            self.occupancy.release(u64::from(count) * template.needs.millicpus, end);
+            self.occupancy.release(u64::from(count) * millicpus(template), end);
         }
         Some(lease)
     }
@@ -232,12 +240,12 @@ impl LeaseTable {
         is_lending: bool,
     ) -> Option<(Usage, Usage)> {
         let lease = self.leases.get_mut(&task).filter(|lease| lease.is_lending != is_lending)?;
-        let before = lease.usage(&template.needs);
+        let before = lease.usage(template);
         self.window.release(template, lease.charge, 1);
         lease.is_lending = is_lending;
         lease.charge = if is_lending { 0 } else { FULL_CHARGE };
         self.window.book(template, lease.charge, 1);
-        Some((before, lease.usage(&template.needs)))
+        Some((before, lease.usage(template)))
     }
 
     /// Hands the lease to the attempt that this claim is for.
@@ -261,4 +269,9 @@ impl LeaseTable {
             self.window.release(template, lease.charge, 1);
         }
     }
+}
+
+/// What a task needs on all its nodes together.
+fn millicpus(template: &Template) -> u64 {
+    template.needs.millicpus * u64::from(template.nodes())
 }

@@ -6,6 +6,7 @@
 mod active_job;
 mod attempts;
 mod fair_queue;
+mod group_queue;
 mod lanes;
 mod leases;
 mod progress;
@@ -16,4 +17,4 @@ pub(crate) use self::active_job::ActiveJob;
 pub(crate) use self::leases::Lease;
 pub(crate) use self::progress::Cohort;
 pub(crate) use self::table::TaskTable;
-pub(crate) use self::window::{Charge, FULL_CHARGE};
+pub(crate) use self::window::{Charge, EligibleNodes, FULL_CHARGE};

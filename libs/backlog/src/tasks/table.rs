@@ -12,7 +12,8 @@ use rustc_hash::FxHashMap;
 
 use super::active_job::ActiveJob;
 use super::attempts::AttemptLog;
-use super::fair_queue::{FairQueue, Usage};
+use super::fair_queue::FairQueue;
+use super::group_queue::Usage;
 use super::lanes::{LaneId, LaneMove, QueueKey};
 use super::leases::{Lease, LeaseTable};
 use super::progress::JobProgress;
@@ -76,6 +77,11 @@ impl TaskTable {
     /// For a job that is known to be active.
     pub fn job(&self, id: JobId) -> &ActiveJob {
         &self.jobs[&id]
+    }
+
+    /// In no particular order.
+    pub fn jobs(&self) -> impl Iterator<Item = (JobId, &ActiveJob)> {
+        self.jobs.iter().map(|(id, job)| (*id, job))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -247,7 +253,7 @@ impl TaskTable {
         let job = self.jobs.get_mut(&task.job).expect("the job is active");
         let cpus = job.needs_of(task.ordinal).cpus();
         let uncounted = if was_at_full_charge { 0.0 } else { cpus * (ran * count).as_secs_f64() };
-        self.queue.observe(&job.spec.options.group, ran, uncounted);
+        self.queue.observe(&job.spec, ran, uncounted);
         let tasks = job.spec.inputs.count();
         result.ordinals().fold(false, |_, ordinal| job.progress.on_run(ordinal, ran, cpus, tasks))
     }
@@ -256,6 +262,17 @@ impl TaskTable {
     pub fn pause(&mut self, id: JobId, hold: Hold, until: Time) {
         self.timers.insert((until, Timer::Job(id)));
         self.update(id, |job| job.pause = Some(hold));
+    }
+
+    /// Keeps a waiting task from being dealt for a moment. Any tasks like it would fare no better, so
+    /// their whole job is paused.
+    pub fn put_off(&mut self, task: TaskId, hold: Hold, until: Time) {
+        let job = self.job(task.job);
+        if !job.spec.has_own_needs() && !job.attempts.was_cut_short(task.ordinal) {
+            return self.pause(task.job, hold, until);
+        }
+        self.timers.insert((until, Timer::Task(task)));
+        self.update(task.job, |job| job.hold_back(task.ordinal, hold));
     }
 
     /// Puts back a task that is not leased. With a time, it is held back until then.
@@ -298,7 +315,7 @@ impl TaskTable {
     ) {
         let template = self.jobs[&id].template_of(ordinals.start);
         let count = ordinals.len() as u32;
-        let each = lease.usage(&template.needs);
+        let each = lease.usage(template);
         let dealt = lease.dealt;
         self.leases.insert(id, ordinals.clone(), template, lease, expected.unwrap_or_default());
         self.update(id, |job| {
@@ -319,7 +336,7 @@ impl TaskTable {
     pub fn release_alike(&mut self, task: TaskId, count: u32) -> Option<Lease> {
         let template = self.jobs.get(&task.job)?.template_of(task.ordinal);
         let lease = self.leases.remove(task, count, template)?;
-        let usage = lease.usage(&template.needs);
+        let usage = lease.usage(template);
         self.update(task.job, |job| {
             job.leased -= count;
             job.usage.all -= u64::from(count) * usage.all;
@@ -398,7 +415,7 @@ fn requeue(id: JobId, job: &mut ActiveJob, order: JobOrder, queue: &mut FairQueu
             QueueKey { share_used: 0, time: job.due().unwrap_or(Time::MAX), job: id }
         }
     });
-    let priority = job.priority();
+    let priority = job.priority() + job.spec.options.own_priority;
     let moves = job.lanes.iter_mut().filter_map(|lane| {
         let to = key.filter(|_| !lane.waiting.is_empty());
         let from = mem::replace(&mut lane.key, to);
@@ -410,6 +427,6 @@ fn requeue(id: JobId, job: &mut ActiveJob, order: JobOrder, queue: &mut FairQueu
     });
     let mut moves = moves.peekable();
     if moves.peek().is_some() || before != job.usage {
-        queue.update(&job.spec.options.group, moves, before, job.usage);
+        queue.update(&job.spec, moves, before, job.usage);
     }
 }

@@ -66,6 +66,11 @@ impl EligibleNodes {
         }
     }
 
+    /// Only these nodes, which must be in the order of their ids. Their slots are not counted.
+    pub fn only(nodes: Vec<NodeId>) -> Self {
+        Self { nodes, ..Self::default() }
+    }
+
     pub fn contains(&self, node: NodeId) -> bool {
         self.nodes.binary_search(&node).is_ok()
     }
@@ -144,12 +149,8 @@ impl Window {
         self.size_mut(needs).jobs -= 1;
     }
 
-    pub(super) fn book(
-        &mut self,
-        Template { needs, priority, .. }: &Template,
-        charge: Charge,
-        count: u32,
-    ) {
+    pub(super) fn book(&mut self, template: &Template, charge: Charge, count: u32) {
+        let (Template { needs, priority, .. }, count) = (template, count * template.nodes());
         *self.charged.entry(*priority).or_default() += &charged(needs, charge, count);
         self.dealt += &needs.scaled(count.into());
         let size = self.size_mut(needs);
@@ -157,12 +158,8 @@ impl Window {
         size.dealt += u64::from(count);
     }
 
-    pub(super) fn release(
-        &mut self,
-        Template { needs, priority, .. }: &Template,
-        charge: Charge,
-        count: u32,
-    ) {
+    pub(super) fn release(&mut self, template: &Template, charge: Charge, count: u32) {
+        let (Template { needs, priority, .. }, count) = (template, count * template.nodes());
         reduce(&mut self.charged, *priority, |sum| *sum -= &charged(needs, charge, count));
         self.dealt -= &needs.scaled(count.into());
         let size = self.size_mut(needs);

@@ -308,6 +308,7 @@ impl Cluster {
                 counters: Default::default(),
                 window: self.window,
                 usage: Vec::new(),
+                tenure: None,
             };
             self.report(node, Vec::new(), Some(heartbeat));
         }

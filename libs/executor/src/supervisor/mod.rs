@@ -26,13 +26,14 @@ use nix::unistd::geteuid;
 use rustix::process::{Resource, Rlimit, getpid, getrlimit, set_child_subreaper, setrlimit};
 use tokio::task::LocalSet;
 
+pub use self::commands::gang::{MEMBER, NODE_FILE, REMOTE_SHELL};
 use self::process::cgroups::CgroupRoot;
 pub use self::process::environment::{self, VISIBLE_GPUS};
 use self::process::inheritance::{self, OomScore};
 use self::process::reaper::{self, Reaper};
 use self::process::spawner::Spawner;
 use self::process::tag::{self, ProcessTag};
-pub use self::user::switch_to;
+pub use self::user::{find as find_user, switch_to};
 
 /// How many open files the supervisor asks to be allowed. Each running task takes two.
 const DESCRIPTORS: u64 = 65_536;

@@ -134,13 +134,13 @@ async fn run_launch(
     context: Rc<Context>,
 ) -> RunId {
     let (first, runs) = (launch.first_run(), launch.runs().collect());
-    let Launch { template, gpus, spares_journal, .. } = launch;
+    let Launch { template, gpus, spares_journal, seat, .. } = launch;
     let gpus = gpus.as_deref().filter(|gpus| !gpus.is_empty());
     let mut queue =
         RunQueue::new(runs, spares_journal, stop_requests, &context.agent, &context.shutdown);
     match &template.body {
         Body::Command(command) => {
-            commands::run_all(command, &template, gpus, &mut queue, &context).await
+            commands::run_all(command, &template, gpus, seat.as_deref(), &mut queue, &context).await
         }
         Body::Call(call) => calls::run_all(call, &template, gpus, &mut queue, &context).await,
     }

@@ -10,7 +10,7 @@ pub fn switch_to(name: &str) -> io::Result<()> {
     assume(&find(name)?)
 }
 
-pub(super) fn find(name: &str) -> io::Result<User> {
+pub fn find(name: &str) -> io::Result<User> {
     User::from_name(name)?
         .ok_or_else(|| io::Error::other(format!("there is no user `{name}` to run as")))
 }

@@ -79,6 +79,7 @@ pub(super) fn may_follow(first: &OwnedTask, owned: &OwnedTask, now: Time) -> boo
         && (Arc::ptr_eq(&task.template, &first.task.template)
             || task.template == first.task.template)
         && !task.attempt.guarded
+        && task.attempt.seat.is_none()
         && owned.may_start_at(now + Timing::TURN)
 }
 

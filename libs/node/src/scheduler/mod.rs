@@ -91,6 +91,7 @@ impl Scheduler {
     pub fn admit(
         &mut self,
         delivery: Delivery,
+        is_too_long: bool,
         random: &mut Random,
         now: Time,
         comms: &mut Comms,
@@ -117,7 +118,7 @@ impl Scheduler {
             }
             let owned = OwnedTask::new(task, permit_end, comms.heartbeats.next_number(), now)
                 .with_followers(followers);
-            if !self.could_run(owned.needs()) || self.queue.len() >= QUEUE_MAX {
+            if is_too_long || !self.could_run(owned.needs()) || self.queue.len() >= QUEUE_MAX {
                 comms.results.give_back(owned, now);
             } else if had_reservation
                 && owned.may_start_at(now)
@@ -246,6 +247,20 @@ impl Scheduler {
         comms.announce_change();
     }
 
+    /// Stops the chosen tasks, of those that are running.
+    pub fn stop_tasks(
+        &mut self,
+        is_chosen: impl Fn(&OwnedTask) -> bool,
+        comms: &mut Comms,
+        effects: &mut Vec<Effect>,
+    ) {
+        let before = effects.len();
+        self.running.stop_where(is_chosen, effects);
+        if effects.len() > before {
+            comms.heartbeats.hurry();
+        }
+    }
+
     /// A node that drains or leaves gives back the tasks that have not started. One that leaves also
     /// stops the rest, and never serves again.
     pub fn set_desired_state(
@@ -324,6 +339,10 @@ impl Scheduler {
             self.guarded.add(owned, &mut self.allocator);
             comms.heartbeats.hurry();
         } else {
+            if owned.task.attempt.seat.is_some() {
+                // Its leader waits to hear of this.
+                comms.heartbeats.hurry();
+            }
             let capacity = self.allocator.capacity();
             let ranks = launches::choose_followers(&owned, &self.queue, capacity, now);
             let followers = if ranks.is_empty() {
@@ -415,8 +434,11 @@ impl Scheduler {
 
     /// The tasks that are running here, or are waiting to.
     pub fn tasks(&self) -> impl Iterator<Item = &OwnedTask> {
-        let waiting = self.guarded.tasks().chain(self.queue.tasks()).chain(self.chains.tasks());
-        self.running.tasks().chain(waiting)
+        self.running.tasks().chain(self.unstarted_tasks())
+    }
+
+    pub fn unstarted_tasks(&self) -> impl Iterator<Item = &OwnedTask> {
+        self.guarded.tasks().chain(self.queue.tasks()).chain(self.chains.tasks())
     }
 
     /// Those, and the ones that are on their way to a neighbour.

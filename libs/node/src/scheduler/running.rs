@@ -89,6 +89,7 @@ impl RunningTasks {
         let gpus = allocator.assign_gpus(&template.needs, first_run);
 
         let mut launch = Launch::new(template, gpus, spares_journal);
+        launch.seat.clone_from(&first.task.attempt.seat);
         for (id, owned) in (first_run..).zip(iter::once(first).chain(followers)) {
             assert!(owned.may_start_at(now), "{} has no permit", owned.task.id);
             self.observe_start(&owned, now);
@@ -229,10 +230,14 @@ impl RunningTasks {
     }
 
     pub fn claims(&self, now: Time) -> impl Iterator<Item = Claim> {
-        self.runs.values().map(move |running| {
-            let ran = if running.is_stopping { Duration::ZERO } else { now - running.started };
-            let progress = if running.is_lending { Progress::Lending } else { Progress::Started };
-            running.owned.claim(progress, ran)
+        self.runs.values().map(move |running| match running {
+            RunningTask { is_stopping: true, owned, .. } => {
+                owned.claim(Progress::Stopping, Duration::ZERO)
+            }
+            RunningTask { is_lending: true, owned, .. } => {
+                owned.claim(Progress::Lending, now - running.started)
+            }
+            RunningTask { owned, .. } => owned.claim(Progress::Started, now - running.started),
         })
     }
 

@@ -92,12 +92,7 @@ impl Cluster {
         self.jobs += 1;
         TaskBatch {
             first: TaskId { job: JobId(self.jobs), ordinal: 0 },
-            template: Arc::new(Template {
-                body: Body::Command(Command::default()),
-                needs,
-                timeout: None,
-                priority: 0,
-            }),
+            template: Arc::new(Template::new(Body::Command(Command::default()), needs)),
             inputs: Inputs::range(0, 1),
             attempt: Attempt {
                 id: AttemptId { epoch: 1, serial: self.jobs },
@@ -222,6 +217,7 @@ impl Cluster {
                 paces: Vec::new(),
                 model: ModelRef::BUILT_IN,
                 desired_state: self.desired_state,
+                is_wanted: false,
             }),
         );
     }

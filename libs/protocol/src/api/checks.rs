@@ -85,6 +85,11 @@ pub(super) fn check_command(command: &Command) -> Result<(), String> {
     if argv.first().is_none_or(String::is_empty) {
         return Err(r#"`command` needs a program, as in ["echo", "hi"]"#.into());
     }
+    if let Some(image) = &command.image
+        && (image.is_empty() || image.starts_with('-') || image.contains(char::is_control))
+    {
+        return Err(format!("`{image:.200}` is neither the name of an image nor a path"));
+    }
     let variables = || env.iter().chain(inherited_env);
     if let Some((name, _)) = variables().find(|(name, _)| name.is_empty() || name.contains('=')) {
         return Err(format!("`{name}` cannot name a variable: it is empty or contains `=`"));

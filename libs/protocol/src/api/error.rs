@@ -20,6 +20,8 @@ pub struct ApiError {
 pub enum ErrorCode {
     /// The request is wrong, and would be refused again.
     Invalid,
+    /// The request is for another user's job, or is one that only the operator may make.
+    Forbidden,
     /// There is no job, task or model with that id.
     NotFound,
     /// The request does not agree with the cluster's state, as when its key belongs to another job.
@@ -43,6 +45,7 @@ impl ApiError {
     }
 
     pub fn no_pool(name: &str) -> Self {
+        let (_, name) = crate::users::split(name);
         ErrorCode::NotFound
             .because(format!("there is no pool `{name}`; `dunlin pool set` defines one"))
     }

@@ -104,6 +104,8 @@ pub struct GetJobs {
     pub since: Option<Span>,
     /// List the jobs of calls to this function, which is matched as for `dunlin.calls.cancel`.
     pub function: Option<String>,
+    /// List only this user's jobs. A user is only ever shown their own.
+    pub owner: Option<String>,
 }
 
 /// One page of jobs.
@@ -120,6 +122,9 @@ pub struct Status {
     pub job: JobRef,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// The user whose job it is. It is absent for the operator's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
     /// The time for which a schedule started the job, in RFC 3339 form.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scheduled: Option<String>,

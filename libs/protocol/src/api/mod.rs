@@ -2,6 +2,7 @@
 //!
 //! The doc comments of these types are published, as the descriptions in `schemas/api`.
 
+mod allocations;
 mod checks;
 mod data;
 mod deadlines;
@@ -27,6 +28,11 @@ mod tasks;
 mod upload;
 mod watching;
 
+pub use allocations::{
+    AllocationView, Errand, ErrandAction, ErrandId, ErrandOutcome, Errands, GetErrands, GetSources,
+    ReloadUsers, SetSource, Sighting, SourceAction, SourceKind, SourceSpec, SourceState,
+    SourceView, Sources,
+};
 pub use checks::check_resource_name;
 pub use data::{Binary, Data, Json};
 pub use deadlines::{DeadlineView, Prospect};
@@ -61,7 +67,7 @@ pub use schedules::{
     GetSchedules, Overlap, RemoveSchedule, ScheduleSpec, ScheduleView, Schedules, SetSchedule,
 };
 pub use submit::{
-    Attachment, GraphTask, NamedFile, NamedFiles, SHELL, Submit, WantedPath, headings,
+    Attachment, GraphTask, NamedFile, NamedFiles, SHELL, Submit, WantedPath, headings, locate_image,
 };
 pub use tasks::{
     Collect, Collected, EarlierFailure, ExitView, Explain, Failed, GetResults, Printed, Results,

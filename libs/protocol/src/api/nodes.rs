@@ -57,6 +57,10 @@ pub struct NodeView {
     /// Where the node listens for objects. If it is null, the node's objects go through the head.
     pub object_address: Option<String>,
     pub objects: ObjectUsage,
+    /// How long it is until the node's time limit, if it has one.
+    pub ends_in_ms: Option<f64>,
+    /// The tag of the allocation that the node runs in, if Dunlin asked for that.
+    pub allocation: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

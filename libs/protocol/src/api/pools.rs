@@ -22,6 +22,8 @@ pub struct SetPool {
     pub cwd: Option<String>,
     /// How many workers each node keeps even when they are idle.
     pub min_warm: u16,
+    /// The container image that workers run in.
+    pub image: Option<String>,
 }
 
 /// Lists the pools that have names.
@@ -62,8 +64,8 @@ impl SetPool {
     }
 
     fn check(self) -> Result<Pool, String> {
-        let Self { name, command: argv, env, cwd, min_warm } = self;
-        let worker = Command { argv, env, cwd, ..Command::default() };
+        let Self { name, command: argv, env, cwd, min_warm, image } = self;
+        let worker = Command { argv, env, cwd, image, ..Command::default() };
         check_name("name", &name)?;
         check_command(&worker)?;
         if worker.bytes() > Self::BYTES_MAX {

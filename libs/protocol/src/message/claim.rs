@@ -59,11 +59,13 @@ pub enum Progress {
     Started,
     /// The task is a call that is waiting for calls of its own, and has lent them its CPUs.
     Lending,
+    /// The task has been told to stop, and has not yet done so.
+    Stopping,
 }
 
 impl Progress {
     pub fn has_started(self) -> bool {
-        matches!(self, Self::Started | Self::Lending)
+        matches!(self, Self::Started | Self::Lending | Self::Stopping)
     }
 }
 

@@ -52,6 +52,8 @@ pub struct HeartbeatReply {
     /// The model that this node should run.
     pub model: ModelRef,
     pub desired_state: DesiredState,
+    /// A gang is waiting for more nodes, so this one is not to leave for being idle.
+    pub is_wanted: bool,
     pub objects: ObjectAdvice,
 }
 

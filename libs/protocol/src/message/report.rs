@@ -8,7 +8,7 @@ use super::{Claim, ObjectReport};
 use crate::counters::Counters;
 use crate::{
     AttemptId, ClassCounts, Epoch, JobId, JobSpec, ModelVersion, NodeId, PoolId, Resources,
-    RoomForecast, TaskId, TaskResult, Time, Usage,
+    RoomForecast, TaskId, TaskResult, Tenure, Time, Usage,
 };
 
 /// A message from a node to the controller. Nothing else arrives on the controller's subject.
@@ -74,6 +74,8 @@ pub struct Heartbeat {
     pub objects: ObjectReport,
     /// What the tasks that have run for a second or more have used so far.
     pub usage: Vec<(TaskId, Usage)>,
+    /// It is `None` for a node that stays until it is told to leave.
+    pub tenure: Option<Tenure>,
 }
 
 /// A number of tasks, and the total cost of placing them.

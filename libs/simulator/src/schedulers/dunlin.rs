@@ -1,19 +1,19 @@
 //! Dunlin itself. The controller and the nodes are the real state machines, and this file stands in
 //! for the network, the journal, Redis, the supervisors and the transfers, none of which ever fails.
 //!
-//! A task is named by its index in the workload. A node is named by its index in the cluster, which
-//! is also its id.
+//! A task is named by its index in the workload. A node is named by its index in the cluster. That
+//! is also the id of its first boot, and each further boot adds the size of the cluster.
 
 use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
 use dunlin_backlog::journal::{Extent, Record};
-use dunlin_backlog::{self as backlog, Ledger, ObjectRequest, Reply, Request};
-use dunlin_node::{self as node, Identity, Node};
-use dunlin_protocol::api::{FindObject, Found, Prospect, Submit, Submitted};
+use dunlin_backlog::{self as backlog, Ledger, ObjectRequest, Reply, Request, ScalingRequest};
+use dunlin_node::{self as node, Identity, Node, Terms};
+use dunlin_protocol::api::{Errand, FindObject, Found, Prospect, Submit, Submitted};
 use dunlin_protocol::log::LogRecord;
-use dunlin_protocol::message::{Counters, NodeState, Report};
+use dunlin_protocol::message::{Counters, NodeState, Report, ToNode};
 use dunlin_protocol::{
     Ending, Endpoint, Exit, JobId, NodeId, ObjectId, Policy, Position, Run, RunId, TicketKey, Time,
 };
@@ -23,6 +23,7 @@ use rand::RngExt;
 use super::files::{Files, StagedRun};
 use super::machines::{Machines, Placed};
 use super::measurements::Measurements;
+use super::provider::{Consequence, Provider};
 use super::timeline::Timeline;
 use crate::agenda::Agenda;
 use crate::alarm::Alarm;
@@ -31,6 +32,9 @@ use crate::controller::Controller;
 
 /// Nodes boot at random times within this period, so that their regular work is not in step.
 const BOOT_PERIOD: Duration = Duration::from_secs(1);
+/// How often the allocator asks for errands, and how long each takes.
+const ALLOCATOR_PERIOD: Duration = Duration::from_millis(500);
+const ERRAND_TIME: Duration = Duration::from_millis(50);
 
 #[expect(clippy::large_enum_variant, reason = "most events are of the large kind")]
 enum DunlinEvent {
@@ -49,6 +53,9 @@ enum DunlinEvent {
     /// A node's question of where to read an object reaches the controller.
     Find(Fetch),
     Fetched(Fetch),
+    AllocatorTurn,
+    /// The allocation with this tag is to start.
+    Granted(String),
 }
 
 /// An object that a node is fetching.
@@ -62,6 +69,8 @@ struct Fetch {
 type Caller = Option<Fetch>;
 
 struct SimulatedNode {
+    id: NodeId,
+    is_running: bool,
     machine: Node,
     alarm: Alarm,
 }
@@ -79,6 +88,7 @@ struct DunlinSimulation<'a, L> {
     /// When the controller's thread will have done the work that it has been given.
     controller_free: Time,
     nodes: Vec<SimulatedNode>,
+    provider: Provider,
     /// The state that each node last published.
     redis: Vec<Option<NodeState>>,
     journal_end: Position,
@@ -100,6 +110,10 @@ pub(super) fn run(
 ) -> Measurements {
     let first = cluster.history.as_deref().unwrap_or(workload);
     let mut simulation = DunlinSimulation::new(cluster, first, log);
+    if let Some(elastic) = &cluster.elastic {
+        simulation.ask(ScalingRequest::Add(elastic.source.clone().into()));
+        simulation.agenda.after(ALLOCATOR_PERIOD, DunlinEvent::AllocatorTurn);
+    }
     if cluster.history.is_some() {
         simulation.run(first.submissions(), policy);
         simulation.turn_to(workload);
@@ -121,6 +135,7 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
             timeline: timeline_for(cluster, workload, Time::ZERO),
             controller: start_controller(cluster),
             nodes: boot_nodes(cluster, &mut agenda),
+            provider: Provider::new(cluster.nodes.len()),
             agenda,
             redis: vec![None; cluster.nodes.len()],
             journal_end: 1,
@@ -177,6 +192,7 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
             served: self.machines.take_served(),
             moved: self.files.moved(),
             reachable_jobs: mem::take(&mut self.reachable_jobs),
+            node_time: self.provider.node_time(self.agenda.now()),
         }
     }
 
@@ -202,16 +218,57 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
             DunlinEvent::AtRedis { node, state, wanted } => self.exchange(node, state, wanted),
             DunlinEvent::Find(fetch @ Fetch { node, object }) => {
                 let find =
-                    FindObject { object, failed: Vec::new(), node: Some(NodeId(node as u64)) };
+                    FindObject { object, failed: Vec::new(), node: Some(self.nodes[node].id) };
                 let request = Request::Objects(ObjectRequest::Find(find));
                 self.tell_controller(backlog::Event::Request(Some(fetch), request));
             }
+            DunlinEvent::AllocatorTurn => {
+                let request = self.provider.request();
+                self.ask(ScalingRequest::Sync(request));
+            }
+            DunlinEvent::Granted(tag) => self.boot_allocation(tag),
             DunlinEvent::Fetched(Fetch { node, object }) => {
                 for run in self.files.on_arrived(node, object) {
                     self.start_run(node, run);
                 }
                 self.tell_node(node, node::Event::ObjectGained(object));
             }
+        }
+    }
+
+    fn ask(&mut self, request: ScalingRequest) {
+        self.tell_controller(backlog::Event::Request(None, Request::Scaling(request)));
+    }
+
+    fn carry_out(&mut self, errands: Vec<Errand>) {
+        self.agenda.after(
+            if errands.is_empty() { ALLOCATOR_PERIOD } else { ERRAND_TIME },
+            DunlinEvent::AllocatorTurn,
+        );
+        let lead = self.cluster.elastic.as_ref().map(|it| it.lead).unwrap_or_default();
+        for errand in errands {
+            match self.provider.carry_out(errand, self.agenda.now()) {
+                Consequence::None => {}
+                Consequence::Queued(tag) => self.agenda.after(lead, DunlinEvent::Granted(tag)),
+                Consequence::Ended(node) => self.nodes[node].is_running = false,
+            }
+        }
+    }
+
+    fn boot_allocation(&mut self, tag: String) {
+        let now = self.agenda.now();
+        let Some(node) = self.provider.grant(&tag, now) else { return };
+        let idle_timeout = self.cluster.elastic.as_ref().map(|it| it.source.idle_timeout.0);
+        let terms = Terms { allocation: Some(tag), idle_timeout, lifetime: None };
+        let id = NodeId(self.nodes[node].id.0 + self.nodes.len() as u64);
+        self.nodes[node] = boot_node(self.cluster, id, terms, now);
+        self.agenda.at(now, DunlinEvent::NodeTick(node));
+    }
+
+    fn send_to(&mut self, to: NodeId, message: ToNode) {
+        let node = to.0 as usize % self.nodes.len();
+        if self.nodes[node].id == to {
+            self.send(node, node::Event::Message(message));
         }
     }
 
@@ -256,7 +313,7 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
                 self.agenda.at(self.controller_free + self.cluster.store_time, DunlinEvent::Stored);
             }
             backlog::Effect::Send(to, message) => {
-                self.send(to.0 as usize, node::Event::Message(message));
+                self.send_to(to, message);
             }
             // The only broadcast is the controller's roll call. No node needs it, because each one
             // reports as it boots.
@@ -271,6 +328,7 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
             backlog::Effect::Reply(Some(fetch), Ok(Reply::Found(found))) => {
                 self.transfer(fetch, found)
             }
+            backlog::Effect::Reply(_, Ok(Reply::Errands(reply))) => self.carry_out(reply.errands),
             backlog::Effect::Reply(_, reply) => assert!(reply.is_ok(), "{reply:?}"),
             // This journal stores nothing, so there is nothing to read or to delete.
             _ => {}
@@ -278,6 +336,9 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
     }
 
     fn tell_node(&mut self, node: usize, event: node::Event) {
+        if !self.nodes[node].is_running {
+            return;
+        }
         let now = self.agenda.now();
         let mut effects = mem::take(&mut self.node_effects);
         self.nodes[node].machine.handle(now, event, &mut effects);
@@ -285,7 +346,7 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
             self.apply_node_effect(node, effect);
         }
         self.node_effects = effects;
-        let SimulatedNode { machine, alarm } = &mut self.nodes[node];
+        let SimulatedNode { machine, alarm, .. } = &mut self.nodes[node];
         if let Some(time) = alarm.bring_forward(machine.next_deadline(), now) {
             self.agenda.at(time, DunlinEvent::NodeTick(node));
         }
@@ -295,7 +356,7 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
         let delay = self.cluster.delay;
         match effect {
             node::Effect::Send(to, message) => {
-                self.send(to.0 as usize, node::Event::Message(message));
+                self.send_to(to, message);
             }
             node::Effect::Report(report) => self.agenda.after(delay, DunlinEvent::Report(report)),
             node::Effect::Exchange(state, wanted) => {
@@ -375,8 +436,9 @@ impl<'a, L: FnMut(LogRecord)> DunlinSimulation<'a, L> {
 
     fn exchange(&mut self, node: usize, state: NodeState, wanted: Vec<NodeId>) {
         self.redis[node] = Some(state);
-        let states =
-            wanted.into_iter().filter_map(|id| Some((id, self.redis[id.0 as usize].clone()?)));
+        let states = wanted
+            .into_iter()
+            .filter_map(|id| Some((id, self.redis[id.0 as usize % self.redis.len()].clone()?)));
         self.send(node, node::Event::States(states.collect()));
     }
 
@@ -410,25 +472,30 @@ fn start_controller(cluster: &Cluster) -> Controller<Caller> {
 /// Makes the nodes, and adds the first tick of each to the agenda.
 fn boot_nodes(cluster: &Cluster, agenda: &mut Agenda<DunlinEvent>) -> Vec<SimulatedNode> {
     let mut random = cluster.seed.stream("boots");
-    let mut nodes = Vec::with_capacity(cluster.nodes.len());
-    for (index, capacity) in cluster.nodes.iter().enumerate() {
-        let address = index.to_string();
-        let endpoint =
-            Some(Endpoint { address, certificate: String::new(), key: TicketKey([0; 32]) });
-        let identity = Identity {
-            id: NodeId(index as u64),
-            name: index.to_string(),
-            pid: 0,
-            capacity: capacity.clone(),
-            gpus: Vec::new(),
-            objects: node::ObjectStore { host: index as u32, endpoint, limit: u64::MAX },
-        };
-        let boot = Time::ZERO + BOOT_PERIOD.mul_f64(random.random());
-        agenda.at(boot, DunlinEvent::NodeTick(index));
-        let machine = Node::new(identity, cluster.node.clone(), cluster.seed, boot);
-        nodes.push(SimulatedNode { machine, alarm: Alarm::at(boot) });
-    }
-    nodes
+    let boot = |index| {
+        let at = Time::ZERO + BOOT_PERIOD.mul_f64(random.random());
+        agenda.at(at, DunlinEvent::NodeTick(index));
+        let node = boot_node(cluster, NodeId(index as u64), Terms::default(), at);
+        SimulatedNode { is_running: cluster.elastic.is_none(), ..node }
+    };
+    (0..cluster.nodes.len()).map(boot).collect()
+}
+
+fn boot_node(cluster: &Cluster, id: NodeId, terms: Terms, at: Time) -> SimulatedNode {
+    let index = id.0 as usize % cluster.nodes.len();
+    let address = index.to_string();
+    let endpoint = Some(Endpoint { address, certificate: String::new(), key: TicketKey([0; 32]) });
+    let identity = Identity {
+        id,
+        name: index.to_string(),
+        pid: 0,
+        capacity: cluster.nodes[index].clone(),
+        gpus: Vec::new(),
+        objects: node::ObjectStore { host: index as u32, endpoint, limit: u64::MAX },
+    };
+    let machine =
+        Node::new(identity, node::Settings { terms, ..cluster.node.clone() }, cluster.seed, at);
+    SimulatedNode { id, is_running: true, machine, alarm: Alarm::at(at) }
 }
 
 fn timeline_for(cluster: &Cluster, workload: &Workload, now: Time) -> Timeline {
@@ -436,12 +503,13 @@ fn timeline_for(cluster: &Cluster, workload: &Workload, now: Time) -> Timeline {
     // By this time every node knows its neighbours and has read their state.
     let first_arrival = now + 2 * (BOOT_PERIOD + node.exchange) + 20 * *delay;
     // Deadlines and delays are measured on the controller's clock, which does not see skipped time.
-    // Transfers are timed by that clock too.
+    // Transfers and allocations are timed by that clock too.
     let has_deadlines = workload.tasks().iter().any(|task| task.deadline_spec.is_some());
-    let settling_time = if has_deadlines || workload.workflow().is_some() {
-        Duration::MAX
-    } else {
-        8 * node.tick + 2 * (node.exchange + *store_time) + 20 * *delay
-    };
+    let settling_time =
+        if has_deadlines || cluster.elastic.is_some() || workload.workflow().is_some() {
+            Duration::MAX
+        } else {
+            8 * node.tick + 2 * (node.exchange + *store_time) + 20 * *delay
+        };
     Timeline::new(first_arrival, settling_time)
 }

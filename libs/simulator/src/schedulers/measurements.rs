@@ -14,6 +14,8 @@ pub struct Measurements {
     /// The workload's jobs whose deadlines the controller called reachable when they were
     /// submitted.
     pub reachable_jobs: Vec<u32>,
+    /// In an [elastic](crate::Cluster::elastic) cluster, how long all nodes together were held.
+    pub node_time: Duration,
 }
 
 impl Measurements {

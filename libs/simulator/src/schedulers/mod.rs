@@ -8,6 +8,7 @@ mod files;
 mod heft;
 mod machines;
 mod measurements;
+mod provider;
 mod sparrow;
 mod timeline;
 

@@ -1,4 +1,4 @@
-//! The processes of `dunlin dev`, which it starts, restarts when they die, and stops.
+//! The processes of a head, which are started, restarted when they die, and stopped.
 
 use std::os::unix::process::CommandExt;
 use std::process::ExitStatus;

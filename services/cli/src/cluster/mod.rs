@@ -1,5 +1,6 @@
 //! The commands that set up, run and steer a cluster.
 
+pub mod allocations;
 pub mod dev;
 pub mod doctor;
 pub mod groups;
@@ -8,10 +9,13 @@ pub mod models;
 pub mod nodes;
 pub mod policy;
 pub mod pools;
+pub mod serve;
 pub mod services;
 pub mod setup;
 pub mod tools;
+pub mod users;
 
 mod apt;
 mod children;
 mod disk;
+mod head;

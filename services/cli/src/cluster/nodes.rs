@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use dunlin_client::Client;
 use dunlin_protocol::api::{Health, NodeAction, NodeView, SetNode};
-use dunlin_protocol::units::Size;
+use dunlin_protocol::units::{Size, Span};
 use serde_json::json;
 
 use crate::print::{Printer, or_dash, printable};
@@ -111,7 +111,7 @@ fn cells(node: &NodeView) -> Vec<String> {
     ]
 }
 
-/// The node's GPUs, counted resources and labels, as in `gpus=2 licences=1 zone=a`.
+/// The node's GPUs, counted resources and labels, and any time limit, as in `gpus=2 zone=a (for 5m)`.
 fn offers(node: &NodeView) -> String {
     let mut offers = Vec::new();
     if node.gpus > 0 {
@@ -128,5 +128,8 @@ fn offers(node: &NodeView) -> String {
             offers.push(format!("{key}={value}"));
         }
     }
+    offers.extend(
+        node.ends_in_ms.map(|ms| format!("(for {})", Span(Duration::from_secs(ms as u64 / 1000)))),
+    );
     offers.join(" ")
 }

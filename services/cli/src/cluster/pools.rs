@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use dunlin_client::Client;
-use dunlin_protocol::api::{ApiError, GetPools, RemovePool, SetPool};
+use dunlin_protocol::api::{ApiError, GetPools, RemovePool, SetPool, locate_image};
 use serde_json::json;
 
 use crate::print::Printer;
@@ -31,6 +31,9 @@ pub enum PoolCommand {
         /// Run the workers in this folder [default: the current folder]
         #[arg(long, value_name = "FOLDER")]
         cwd: Option<PathBuf>,
+        /// Run the workers in a container: an image that Podman has, or the path of one for Apptainer
+        #[arg(long)]
+        image: Option<String>,
         /// The worker's program and its arguments
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<String>,
@@ -46,9 +49,11 @@ pub enum PoolCommand {
 
 pub async fn run(command: PoolCommand, client: &Client, print: Printer) -> Result<()> {
     let name = match command {
-        PoolCommand::Set { name, min_warm, env, cwd, command } => {
+        PoolCommand::Set { name, min_warm, env, cwd, mut image, command } => {
+            let here = folder(None)?;
+            image.iter_mut().for_each(|image| locate_image(image, &here));
             let env = env.into_iter().collect();
-            let pool = SetPool { name, command, env, cwd: Some(folder(cwd)?), min_warm };
+            let pool = SetPool { name, command, env, cwd: Some(folder(cwd)?), min_warm, image };
             client.request(&pool).await?;
             pool.name
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use dunlin_telemetry::{Telemetry, start_logging};
 use dunlin_transport::{Bus, Role};
-use tokio::process::Command;
+use tokio::time::sleep;
 
 use super::tools;
 use crate::settings::GlobalOptions;
@@ -20,6 +20,8 @@ pub enum Service {
     Controller(WithTelemetry<dunlin_controller::Options>),
     /// Run the service that makes this machine a node, and runs tasks on it
     Agent(WithTelemetry<dunlin_node_agent::Options>),
+    /// Run the service that asks batch systems for nodes, on a machine where jobs can be submitted
+    Allocator(WithTelemetry<dunlin_allocator::Options>),
     /// Run the service that collects the nodes' decisions, for training
     LogCollector(dunlin_telemetry::Options),
     /// Run the service that scores collected decisions by how they turned out
@@ -43,6 +45,7 @@ pub async fn run(service: Service, global: &GlobalOptions) -> Result<()> {
     let (role, options) = match &service {
         Service::Controller(options) => (Role::Controller, &options.telemetry),
         Service::Agent(options) => (Role::Agent, &options.telemetry),
+        Service::Allocator(options) => (Role::Allocator, &options.telemetry),
         Service::LogCollector(options) => (Role::LogCollector, options),
         Service::Labeller(options) => (Role::Labeller, &options.telemetry),
         Service::Trainer(options) => (Role::Trainer, &options.telemetry),
@@ -64,7 +67,10 @@ async fn serve(
     let mut stop = Box::pin(crate::signals::shut_down()?);
     let credentials = global.credentials()?;
     let onnxruntime = tools::onnxruntime();
+    let patience =
+        if let Service::Agent(agent) = &service { agent.own.patience() } else { Duration::MAX };
     let bus = tokio::select! {
+        () = sleep(patience) => anyhow::bail!("no cluster answers at {}", credentials.nats_url),
         bus = Bus::join(&credentials, role) => bus?,
         () = &mut stop => return Ok(()),
     };
@@ -74,14 +80,12 @@ async fn serve(
     // everything in JetStream as they go, and can be dropped at any point.
     let work: Pin<Box<dyn Future<Output = Result<()>>>> = match service {
         Service::Agent(WithTelemetry { own, .. }) => {
-            let mut supervisor = Command::new(std::env::current_exe()?);
-            supervisor.arg("supervisor");
             return dunlin_node_agent::run(
                 bus,
                 own,
                 telemetry,
                 credentials,
-                supervisor,
+                std::env::current_exe()?,
                 onnxruntime,
                 stop,
             )
@@ -89,6 +93,9 @@ async fn serve(
         }
         Service::Controller(options) => {
             Box::pin(dunlin_controller::run(bus, options.own, telemetry))
+        }
+        Service::Allocator(options) => {
+            Box::pin(dunlin_allocator::run(bus, options.own, global.home()?))
         }
         Service::LogCollector(_) => Box::pin(dunlin_log_collector::run(bus, telemetry)),
         Service::Labeller(options) => Box::pin(dunlin_labeller::run(bus, options.own, telemetry)),

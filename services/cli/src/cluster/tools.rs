@@ -38,7 +38,7 @@ pub fn onnxruntime() -> PathBuf {
     if let Some(named) = env::var_os("DUNLIN_ONNXRUNTIME") {
         return named.into();
     }
-    if let Some(shipped) = shipped_onnxruntime()
+    if let Some(shipped) = shipped(ONNXRUNTIME)
         && shipped.exists()
     {
         return shipped;
@@ -47,10 +47,10 @@ pub fn onnxruntime() -> PathBuf {
     if downloaded.exists() { downloaded } else { ONNXRUNTIME.into() }
 }
 
-/// A release has this program in `bin`, and the library in `lib/dunlin` beside that.
-fn shipped_onnxruntime() -> Option<PathBuf> {
+/// A release has this program in `bin`, and what it needs in `lib/dunlin` beside that.
+fn shipped(name: &str) -> Option<PathBuf> {
     let program = env::current_exe().ok()?;
-    Some(program.parent()?.parent()?.join("lib/dunlin").join(ONNXRUNTIME))
+    Some(program.parent()?.parent()?.join("lib/dunlin").join(name))
 }
 
 /// A server that a cluster needs.
@@ -64,8 +64,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// Finds the first copy that runs and is new enough. One that `dunlin setup` downloaded is
-    /// preferred to those on the `PATH`.
+    /// Finds the first copy that runs and is new enough. One that was shipped with this program, or
+    /// that `dunlin setup` downloaded, is preferred to those on the `PATH`.
     pub fn find(self) -> Result<Installation> {
         let root = folder().join(self.package).join("usr");
         let downloaded = ["bin", "sbin"].map(|bin| Installation {
@@ -78,7 +78,9 @@ impl Server {
             .flat_map(|name| which::which_all(name).into_iter().flatten())
             .map(|program| Installation { program, libraries: None });
         let mut too_old = String::new();
-        for candidate in downloaded.into_iter().chain(on_path) {
+        let shipped =
+            shipped(self.package).map(|program| Installation { program, libraries: None });
+        for candidate in shipped.into_iter().chain(downloaded).chain(on_path) {
             match candidate.version() {
                 Some(version) if version >= self.oldest => return Ok(candidate),
                 Some(version) => {

@@ -12,7 +12,8 @@ use dunlin_protocol::units::{Size, Span};
 use crate::failure::Failure;
 use crate::print::{Printer, or_dash};
 
-const JOB_COLUMNS: &[&str] = &["job", "state", "done", "failed", "submitted", "name", "command"];
+const JOB_COLUMNS: &[&str] =
+    &["job", "state", "done", "failed", "submitted", "owner", "name", "command"];
 const FUNCTION_COLUMNS: &[&str] =
     &["function", "pending", "running", "succeeded", "failed", "cancelled"];
 const TASK_COLUMNS: &[&str] = &[
@@ -31,6 +32,9 @@ pub struct JobsOptions {
     /// List only the jobs of this group
     #[arg(long)]
     group: Option<String>,
+    /// List only this user's jobs; a user sees only their own in any case
+    #[arg(long, value_name = "USER")]
+    owner: Option<String>,
     /// List only the jobs that were submitted within this time, such as 2h
     #[arg(long, value_name = "DURATION")]
     since: Option<Span>,
@@ -43,9 +47,14 @@ pub struct JobsOptions {
 }
 
 pub async fn jobs(options: JobsOptions, client: &Client, print: Printer) -> Result<()> {
-    let JobsOptions { state, name, group, since, key, calls } = options;
+    let JobsOptions { state, name, group, owner, since, key, calls } = options;
     if calls == Some(None) {
-        if state.is_some() || name.is_some() || group.is_some() || since.is_some() {
+        if state.is_some()
+            || name.is_some()
+            || group.is_some()
+            || owner.is_some()
+            || since.is_some()
+        {
             return Err(Failure::Usage(
                 "to filter calls, name their function after --calls".into(),
             )
@@ -55,8 +64,16 @@ pub async fn jobs(options: JobsOptions, client: &Client, print: Printer) -> Resu
     }
     let mut table = print.table(JOB_COLUMNS);
     let function = calls.flatten();
-    let mut pager =
-        client.pager(GetJobs { key, state, name, group, since, function, ..GetJobs::default() });
+    let mut pager = client.pager(GetJobs {
+        key,
+        state,
+        name,
+        group,
+        owner,
+        since,
+        function,
+        ..GetJobs::default()
+    });
     while let Some(page) = pager.next().await? {
         table.page(&page.jobs, job_cells)?;
     }
@@ -91,13 +108,16 @@ pub async fn tasks(
     Ok(())
 }
 
-fn job_cells(Status { job, state, counts, submitted, name, command, .. }: &Status) -> Vec<String> {
+fn job_cells(
+    Status { job, state, counts, submitted, owner, name, command, .. }: &Status,
+) -> Vec<String> {
     vec![
         job.to_string(),
         state.to_string(),
         format!("{}/{}", counts.succeeded + counts.failed, counts.total()),
         counts.failed.to_string(),
         submitted.clone(),
+        or_dash(owner.as_ref()),
         or_dash(name.as_ref()),
         command.clone(),
     ]

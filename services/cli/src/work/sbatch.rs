@@ -217,6 +217,7 @@ impl Directives {
                     "chdir" | "-D" => "use --cwd",
                     "begin" | "-b" => "use --delay",
                     "export" => "use --env",
+                    "nodes" => "use --nodes and --cpus, with mpirun in place of srun",
                     "constraint" | "nodelist" | "-C" | "-w" => "use --require",
                     "gres" | "licenses" => "use --resource",
                     "ntasks" | "ntasks-per-node" => "use --cpus-per-task for the CPUs of one task",

@@ -1,31 +1,28 @@
 //! What the agent's loop asks of its objects. Nothing here makes the loop wait.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use dunlin_client::Client;
 use dunlin_executor::{Shortage, Supply, Wanted};
 use dunlin_node::ObjectStore;
-use dunlin_objects::{AGENT_SOCKET, Folder, http};
+use dunlin_objects::{Folder, http};
 use dunlin_protocol::api::{GetProducts, TaskProduct};
 use dunlin_protocol::{NodeId, ObjectId};
 use dunlin_transport::blobs::Blobs;
 use dunlin_transport::{Bus, Store as Stream};
-use tokio::net::{TcpListener, UnixListener};
+use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 
 use super::listener::{Listener, own_host};
+use super::relay;
 use super::store::{Store, patiently, shortage};
 use crate::machine::detect_cpus;
 use crate::options::ObjectOptions;
 
 /// One thread encrypts, hashes and writes most of a gigabyte a second.
 const THREADS_MAX: f64 = 4.0;
-const ACCEPT_BACK_OFF: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub struct ObjectService {
@@ -48,7 +45,6 @@ impl ObjectService {
         let folder = Folder::hold(folder).context("cannot open the folder of objects")?;
         let limit = options.object_space.map_or(folder.free_bytes()? / 2, |size| size.0);
         let host = folder.host()?;
-        let calls = folder.path().join(AGENT_SOCKET);
         let client = Client::over(bus.data());
         let store = Store::new(node, folder, client.clone(), limit);
         let uploads = Blobs::new(bus, Stream::VALUES).await;
@@ -57,8 +53,7 @@ impl ObjectService {
         let service = Self { store, client, uploads, threads: Some(threads) };
 
         let _within_threads = service.threads().enter();
-        tokio::spawn(relay_requests(UnixListener::bind(&calls)?, service.client.clone()));
-        fs::set_permissions(calls, Permissions::from_mode(0o777))?;
+        tokio::spawn(relay::serve(service.store.folder(), service.client.clone())?);
         let mut endpoint = None;
         if let Some(address) = options.object_listen {
             let seen_as = bus.nats().server_info().client_ip;
@@ -75,7 +70,7 @@ impl ObjectService {
         Ok((service, ObjectStore { host, endpoint, limit }))
     }
 
-    pub fn store(&self) -> &Store {
+    pub fn store(&self) -> &Arc<Store> {
         &self.store
     }
 
@@ -136,17 +131,4 @@ async fn products(
         products.extend(page.products);
     }
     Ok(products)
-}
-
-/// Makes the requests of the clients that calls have opened.
-async fn relay_requests(listener: UnixListener, client: Client) {
-    loop {
-        match listener.accept().await {
-            Ok((socket, _)) => {
-                let client = client.clone();
-                tokio::spawn(async move { client.relay(socket).await });
-            }
-            Err(_) => tokio::time::sleep(ACCEPT_BACK_OFF).await,
-        }
-    }
 }

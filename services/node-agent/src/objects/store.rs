@@ -67,6 +67,10 @@ impl Store {
         })
     }
 
+    pub fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
     /// Returns when there may be [news](Self::take_news). This is safe to cancel.
     pub async fn wait_for_news(&self) {
         self.has_news.notified().await;

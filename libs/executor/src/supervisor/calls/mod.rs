@@ -82,7 +82,7 @@ pub(super) async fn run_all(
                 fail_started_calls(disconnect, &mut busy.worker, queue, transcript).await;
             }
             ExchangeEnd::Interrupted(ending) => {
-                interrupt(ending, &mut busy.worker, queue, transcript).await
+                interrupt(ending, template.grace, &mut busy.worker, queue, transcript).await
             }
         }
         queue.give_back_all();
@@ -136,6 +136,7 @@ async fn fail_started_calls<'q>(
 /// Ends the current call by ending its worker, which may first say where the call was.
 async fn interrupt<'q>(
     ending: Ending,
+    grace: Option<std::time::Duration>,
     worker: &mut Worker,
     queue: &mut RunQueue<'q>,
     transcript: &mut Transcript<'q>,
@@ -153,7 +154,7 @@ async fn interrupt<'q>(
             }
         }
     };
-    let _ = tokio::join!(queue.report(), worker.process.end(), last_words);
+    let _ = tokio::join!(queue.report(), worker.process.end(grace), last_words);
     let mut exit = Exit { usage: Some(usage.into()), ..Exit::without_running(ending) };
     close_transcript(transcript, worker, &mut exit, queue).await;
     queue.finish(exit, Instant::now());

@@ -5,6 +5,7 @@ mod background;
 mod capture;
 mod contents;
 mod files;
+pub(super) mod gang;
 mod inputs;
 mod patterns;
 mod redirects;
@@ -14,10 +15,11 @@ use std::io;
 use std::sync::Once;
 use std::time::Duration;
 
-use dunlin_protocol::{Command, Ending, Resources, Run, Template, os_text, placeholder};
+use dunlin_protocol::{Command, Ending, Resources, Run, Seat, Template, os_text, placeholder};
 use rustix::io::Errno;
 use tokio::time::{Instant, sleep};
 
+use self::gang::GangPart;
 use self::redirects::StandardFiles;
 use self::running::StartedCommand;
 use super::context::Context;
@@ -35,9 +37,21 @@ pub(super) async fn run_all(
     command: &Command,
     template: &Template,
     gpus: Option<&str>,
+    seat: Option<&Seat>,
     queue: &mut RunQueue<'_>,
     context: &Context,
 ) {
+    let cpus = whole_cpus(&template.needs);
+    let gang =
+        match seat.map(|seat| GangPart::new(seat, command, cpus, &context.spawner)).transpose() {
+            Ok(gang) => gang,
+            Err(error) => {
+                return queue
+                    .skip(Ending::Unstartable(format!("cannot write its file of nodes: {error}")));
+            }
+        };
+    let command = gang.as_ref().map_or(command, |gang| &gang.command);
+    let grant = Grant { needs: &template.needs, gpus, gang: gang.as_ref() };
     while let Some(run) = queue.current().cloned() {
         let fill = |text: &str| placeholder::fill(text, &run.input, command.filling);
         let folder = context.spawner.working_folder(command.cwd.as_deref().map(fill), "task");
@@ -62,15 +76,7 @@ pub(super) async fn run_all(
         }
 
         queue.mark_started();
-        match spawn(
-            command,
-            &template.needs,
-            gpus,
-            &run,
-            &folder,
-            &standard_files,
-            &context.spawner,
-        ) {
+        match spawn(command, &grant, &run, &folder, &standard_files, &context.spawner) {
             Ok(started) => {
                 let (mut exit, ended) = started.watch(template, queue, &context.agent).await;
                 if exit.ending.is_failure()
@@ -96,25 +102,40 @@ pub(super) async fn run_all(
     }
 }
 
+/// What a run has been given.
+struct Grant<'a> {
+    needs: &'a Resources,
+    gpus: Option<&'a str>,
+    gang: Option<&'a GangPart>,
+}
+
 fn spawn(
     command: &Command,
-    needs: &Resources,
-    gpus: Option<&str>,
+    &Grant { needs, gpus, gang }: &Grant<'_>,
     run: &Run,
     folder: &WorkingFolder,
     standard_files: &StandardFiles,
     spawner: &Spawner,
 ) -> io::Result<StartedCommand> {
-    let mut process =
-        spawner.prepare(command, Some(&run.input), whole_cpus(needs), gpus, folder)?;
-    process
-        .env("DUNLIN_JOB", run.task.job.to_string())
-        .env("DUNLIN_INDEX", run.input.index.to_string())
-        .env("DUNLIN_ATTEMPT", run.number.to_string())
-        .env("DUNLIN_INPUT", os_text::decode(run.input.text().unwrap_or_default()));
-    standard_files.give_to(&mut process)?;
-    let cgroup = spawner.limit_memory(&mut process, run.id, needs.memory)?;
-    Ok(StartedCommand::new(spawner.spawn(&mut process)?, cgroup))
+    let [job, index, attempt] =
+        [run.task.job.0, run.input.index, run.number.into()].map(|it| it.to_string());
+    let input = os_text::decode(run.input.text().unwrap_or_default());
+    let mut variables = vec![
+        ("DUNLIN_JOB", job.as_ref()),
+        ("DUNLIN_INDEX", index.as_ref()),
+        ("DUNLIN_ATTEMPT", attempt.as_ref()),
+        ("DUNLIN_INPUT", &*input),
+    ];
+    variables.extend(
+        gang.iter().flat_map(|gang| &gang.variables).map(|(name, value)| (*name, &**value)),
+    );
+    // A gang has a rank for each of its CPUs, so each rank is to use one thread.
+    let threads = if gang.is_some() { 1 } else { whole_cpus(needs) };
+    let mut prepared =
+        spawner.prepare(command, Some(&run.input), threads, gpus, folder, &variables)?;
+    standard_files.give_to(&mut prepared.process)?;
+    let cgroup = spawner.limit_memory(&mut prepared.process, run.id, needs.memory)?;
+    Ok(StartedCommand::new(spawner.spawn(&mut prepared)?, cgroup))
 }
 
 /// Whether a failure to spawn is a shortage that may pass.

@@ -14,7 +14,7 @@ use super::capture::PipeCapture;
 use crate::supervisor::agent::AgentLink;
 use crate::supervisor::process::cgroups::Cgroup;
 use crate::supervisor::process::memory;
-use crate::supervisor::process::meter::Meter;
+use crate::supervisor::process::meter::{Meter, together};
 use crate::supervisor::process::reaper::Reaped;
 use crate::supervisor::process::tree::{ProcessTree, Spawned};
 use crate::supervisor::run_queue::RunQueue;
@@ -62,7 +62,10 @@ impl StartedCommand {
         let exceeded_limit = (ending == Ending::OutOfMemory).then_some(template.needs.memory);
         // A control group stops its processes at the limit.
         meter.note_memory(exceeded_limit.unwrap_or(0));
-        let usage = Some(Box::new(Usage { exceeded_limit, ..meter.finish(reaped) }));
+        let usage = Some(Box::new(Usage {
+            exceeded_limit,
+            ..meter.finish(together(reaped, tree.orphans_usage()))
+        }));
         (Exit { stdout, stderr, killed, usage, ..Exit::without_running(ending) }, ended)
     }
 }
@@ -163,7 +166,7 @@ impl Monitor<'_, '_> {
         }
         // The processes get a grace period, which the launch's other runs must not wait for.
         self.queue.give_back_waiting();
-        tokio::join!(self.queue.report(), self.tree.clone().terminate());
+        tokio::join!(self.queue.report(), self.tree.clone().terminate(self.template.grace));
     }
 }
 

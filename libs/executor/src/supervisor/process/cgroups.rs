@@ -12,6 +12,7 @@ use dunlin_protocol::RunId;
 use rustix::process::{getpid, getppid};
 
 const MOUNT: &str = "/sys/fs/cgroup";
+const AGENT: &str = "dunlin-agent";
 const PREFIX: &str = "dunlin-tasks-";
 
 /// The group under which this supervisor makes the groups of its tasks.
@@ -35,7 +36,11 @@ impl CgroupRoot {
     /// The agent's group must be writable, and must either be the root group or hold no process
     /// but the agent and its supervisor. Otherwise this returns `None`.
     pub fn create(owner: Option<u32>) -> Option<Self> {
-        let base = own_cgroup()?;
+        let mut base = own_cgroup()?;
+        // Another of the agent's supervisors has been here already.
+        if base.ends_with(AGENT) {
+            base.pop();
+        }
         let supervisor = getpid().to_string();
         let agent = getppid()?.to_string();
         let lists_memory = |file| read(&base, file).split_whitespace().any(|word| word == "memory");
@@ -52,7 +57,7 @@ impl CgroupRoot {
             // Both processes move to leaf groups, so that their parents can enable the controller.
             move_into(&tasks.join("unlimited"), &supervisor)?;
             if !is_root {
-                move_into(&base.join("dunlin-agent"), &agent)?;
+                move_into(&base.join(AGENT), &agent)?;
                 fs::write(base.join("cgroup.subtree_control"), "+memory")?;
             }
             fs::write(tasks.join("cgroup.subtree_control"), "+memory")?;

@@ -21,6 +21,8 @@ use nix::unistd::{User, geteuid};
 
 use super::locales::Locales;
 
+/// Tells a task the name of its node.
+pub(crate) const NODE: &str = "DUNLIN_NODE";
 pub const VISIBLE_GPUS: &str = "CUDA_VISIBLE_DEVICES";
 /// AMD's counterpart of [`VISIBLE_GPUS`]. Its numbers are positions among the GPUs that
 /// [`ROCR_GPUS`] makes visible.

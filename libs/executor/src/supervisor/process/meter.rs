@@ -115,6 +115,17 @@ impl Meter {
     }
 }
 
+/// What two sets of processes have used. Their peak is that of the larger.
+pub(crate) fn together(one: Usage, other: Usage) -> Usage {
+    Usage {
+        cpu: one.cpu + other.cpu,
+        peak_memory: one.peak_memory.max(other.peak_memory),
+        read: one.read + other.read,
+        written: one.written + other.written,
+        ..one
+    }
+}
+
 /// When a run began that has gone on for this long.
 pub(crate) fn started_ms(ran: Duration) -> u64 {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();

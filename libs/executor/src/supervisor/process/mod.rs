@@ -14,4 +14,5 @@ pub(crate) mod spawner;
 pub(crate) mod tag;
 pub(crate) mod tree;
 
+mod container;
 mod locales;

@@ -66,7 +66,7 @@ pub(crate) fn explain_failure(error: &io::Error, program: &str) -> String {
 }
 
 /// Finds the first executable file with the program's name. Relative paths start from `folder`.
-fn find(program: &str, search_path: &OsStr, folder: &Path) -> io::Result<PathBuf> {
+pub(super) fn find(program: &str, search_path: &OsStr, folder: &Path) -> io::Result<PathBuf> {
     if program.contains('/') {
         let program_path = PathBuf::from(&*os_text::decode(program));
         let path = folder.join(&program_path);
@@ -145,7 +145,7 @@ fn needs_shell(head: &[u8], folder: &Path) -> io::Result<bool> {
     }
 }
 
-fn not_runnable(cause: impl Into<String>) -> io::Error {
+pub(super) fn not_runnable(cause: impl Into<String>) -> io::Error {
     io::Error::other(NotRunnable(cause.into()))
 }
 

@@ -17,8 +17,10 @@ use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use tokio::sync::{Notify, oneshot};
 
+use super::container::SHARED_PROCESSES;
 use super::inheritance::OomScore;
-use super::procfs;
+use super::meter;
+use super::procfs::{self, Stat};
 use super::tag::ProcessTag;
 
 /// Waits for all children in one place, because orphans have no handle to wait on. Clones share
@@ -40,6 +42,8 @@ struct Children {
     orphans: FxHashMap<Pid, Option<ProcessTag>>,
     /// How many [`SweepGuard`]s there are for each tag.
     guards: FxHashMap<ProcessTag, usize>,
+    /// What the reaped orphans have used, for each tag that has an [`OrphanTally`].
+    tallies: FxHashMap<ProcessTag, Usage>,
     spawn_count: u64,
 }
 
@@ -64,6 +68,13 @@ pub(crate) struct SweepGuard<'a> {
     tag: ProcessTag,
 }
 
+/// While this exists, the usage of the orphans that have its tag is added up as they are reaped.
+#[derive(Debug)]
+pub(super) struct OrphanTally {
+    reaper: Reaper,
+    tag: ProcessTag,
+}
+
 impl Reaper {
     pub fn new(oom_score: Option<OomScore>) -> Self {
         procfs::open_early();
@@ -76,12 +87,18 @@ impl Reaper {
 
     /// Reaps every child that has exited.
     pub fn reap(&self) {
-        let mut children = self.children();
+        // An orphan's tag cannot be read once it has been reaped.
+        let is_tallying = !self.children().tallies.is_empty();
+        let mut children =
+            if is_tallying { self.children_with_new_orphans() } else { self.children() };
         while let Some((child, reaped)) = reap_one() {
             if let Some(leader) = children.leaders.remove(&child) {
                 let _ = leader.on_exit.send(reaped);
             } else {
-                children.orphans.remove(&child);
+                let tag = children.orphans.remove(&child).flatten();
+                if let Some(tally) = tag.and_then(|tag| children.tallies.get_mut(&tag)) {
+                    *tally = meter::together(*tally, reaped.usage);
+                }
                 self.0.orphan_reaped.notify_waiters();
             }
         }
@@ -118,6 +135,11 @@ impl Reaper {
         Ok((child, tag))
     }
 
+    pub(super) fn tally_orphans(&self, tag: ProcessTag) -> OrphanTally {
+        self.children().tallies.insert(tag, Usage::default());
+        OrphanTally { reaper: self.clone(), tag }
+    }
+
     pub(super) fn guard_from_sweep(&self, tag: ProcessTag) -> SweepGuard<'_> {
         *self.children().guards.entry(tag).or_default() += 1;
         SweepGuard { reaper: self, tag }
@@ -148,7 +170,9 @@ impl Reaper {
             if !children.leaders.contains_key(&child) {
                 // Reading a tag can fail for lack of a descriptor, so a missing one is read again.
                 let tag = children.orphans.entry(child).or_default();
-                if tag.is_none() {
+                if Stat::of(child).is_some_and(|stat| SHARED_PROCESSES.contains(&&*stat.name)) {
+                    *tag = None;
+                } else if tag.is_none() {
                     *tag = ProcessTag::of(child);
                 }
             }
@@ -158,6 +182,18 @@ impl Reaper {
 
     fn children(&self) -> MutexGuard<'_, Children> {
         self.0.children.lock().expect("nothing panics while it holds this lock")
+    }
+}
+
+impl OrphanTally {
+    pub fn usage(&self) -> Usage {
+        self.reaper.children().tallies[&self.tag]
+    }
+}
+
+impl Drop for OrphanTally {
+    fn drop(&mut self) {
+        self.reaper.children().tallies.remove(&self.tag);
     }
 }
 

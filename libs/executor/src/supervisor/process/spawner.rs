@@ -2,18 +2,20 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process;
 use std::sync::Arc;
+use std::{env, process};
 
 use dunlin_objects::Folder;
 use dunlin_objects::scratch::ScratchRoot;
 use dunlin_protocol::{Command, Input, RunId, os_text, placeholder};
 
 use super::cgroups::{Cgroup, CgroupRoot};
-use super::environment::Environment;
+use super::container::{Contained, Container, HOST_VARIABLES};
+use super::environment::{Environment, NODE};
 use super::folder::WorkingFolder;
 use super::program;
 use super::reaper::Reaper;
@@ -31,6 +33,13 @@ pub(crate) struct Spawner {
     folders_made: Cell<u64>,
     objects: Arc<Folder>,
     environment: Environment,
+}
+
+/// A process that is ready to be given its standard streams, and spawned.
+#[derive(Debug)]
+pub(crate) struct Prepared {
+    pub process: process::Command,
+    container: Option<Container>,
 }
 
 impl Spawner {
@@ -58,14 +67,13 @@ impl Spawner {
 
     /// A new path among the scratch folders, whose last part begins with `name`.
     pub fn scratch_path(&self, name: &str) -> PathBuf {
-        let number = self.folders_made.replace(self.folders_made.get() + 1);
-        self.scratch.path().join(format!("{name}-{number}"))
+        self.scratch.path().join(format!("{name}-{}", self.next_number()))
     }
 
     /// Finds the command's program, and sets its arguments, variables and folder.
     ///
     /// Placeholders are filled in from `input`, which a worker does not have. `cpus` is how many
-    /// CPUs the process is told that it has. Nothing here may force the standard library to use
+    /// CPUs the process is told that it has, and `own_variables` override all others. Nothing here may force the standard library to use
     /// fork, which is many times slower than the vfork that it uses otherwise.
     pub fn prepare(
         &self,
@@ -74,7 +82,8 @@ impl Spawner {
         cpus: u64,
         gpus: Option<&str>,
         folder: &WorkingFolder,
-    ) -> io::Result<process::Command> {
+        own_variables: &[(&str, &OsStr)],
+    ) -> io::Result<Prepared> {
         let fill = |text: &String| match input {
             Some(input) => placeholder::fill(text, input, command.filling),
             None => text.clone(),
@@ -86,13 +95,36 @@ impl Spawner {
         let search_path = self.environment.search_path(of_submitter, &of_job);
 
         folder.create()?;
-        let mut process = program::command(&fill(name), &search_path, folder.path())?;
+        let mut process = match command.image {
+            Some(_) => process::Command::new(""),
+            None => program::command(&fill(name), &search_path, folder.path())?,
+        };
         process.env("PWD", folder.path());
         self.environment.apply(&mut process, of_submitter, &of_job, cpus, gpus.unwrap_or_default());
-        process.env("PATH", search_path);
-        process.args(arguments.iter().map(|word| os_text::decode(&fill(word)).into_owned()));
+        process.env("PATH", &search_path).envs(own_variables.iter().copied());
+        let words = command.image.iter().map(|_| name).chain(arguments);
+        process.args(words.map(|word| os_text::decode(&fill(word)).into_owned()));
+
+        let mut container = None;
+        if let Some(image) = &command.image {
+            for name in HOST_VARIABLES.into_iter().filter(|name| !of_job.contains_key(name)) {
+                process.env_remove(name);
+            }
+            process.envs(env::var_os(NODE).map(|node| (NODE, node)));
+            let name = format!("dunlin-{}-{}", process::id(), self.next_number());
+            let contained = Contained {
+                image,
+                inner: &process,
+                folder: folder.path(),
+                scratch: self.scratch.path(),
+                name,
+            };
+            let (outer, made) =
+                contained.command(&self.environment.search_path(of_submitter, &BTreeMap::new()))?;
+            (process, container) = (outer, Some(made));
+        }
         process.current_dir(folder.path()).process_group(0);
-        Ok(process)
+        Ok(Prepared { process, container })
     }
 
     /// Makes `process` start in a control group that limits its memory to `bytes`. Returns `None`
@@ -109,7 +141,11 @@ impl Spawner {
         }
     }
 
-    pub fn spawn(&self, process: &mut process::Command) -> io::Result<Spawned> {
-        ProcessTree::spawn(process, &self.reaper)
+    pub fn spawn(&self, prepared: &mut Prepared) -> io::Result<Spawned> {
+        ProcessTree::spawn(&mut prepared.process, prepared.container.take(), &self.reaper)
+    }
+
+    fn next_number(&self) -> u64 {
+        self.folders_made.replace(self.folders_made.get() + 1)
     }
 }

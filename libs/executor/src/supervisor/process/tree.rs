@@ -2,18 +2,21 @@
 
 use std::io;
 use std::process::{Child, Command};
+use std::sync::Arc;
 use std::time::Duration;
 
+use dunlin_protocol::{Timing, Usage};
 use rustix::process::{self, Pid, Signal};
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::procfs;
-use super::reaper::{Reaped, Reaper, SweepGuard};
+use super::container::{Container, RUNTIME_PROCESSES};
+use super::procfs::{self, Stat};
+use super::reaper::{OrphanTally, Reaped, Reaper, SweepGuard};
 use super::tag::ProcessTag;
 
-/// How long processes have between SIGTERM and SIGKILL, and how long SIGKILL is then waited for.
-const GRACE: Duration = Duration::from_secs(2);
+/// How long SIGKILL is waited for.
+const KILL_WAIT: Duration = Duration::from_secs(2);
 const POLL_PERIOD: Duration = Duration::from_millis(5);
 
 /// A process that the supervisor spawned, called the leader, and all of its descendants. That
@@ -23,6 +26,7 @@ pub(crate) struct ProcessTree {
     leader: Pid,
     tag: ProcessTag,
     reaper: Reaper,
+    container: Option<Arc<(Container, OrphanTally)>>,
 }
 
 #[derive(Debug)]
@@ -35,10 +39,15 @@ pub(crate) struct Spawned {
 }
 
 impl ProcessTree {
-    pub(super) fn spawn(command: &mut Command, reaper: &Reaper) -> io::Result<Spawned> {
+    pub(super) fn spawn(
+        command: &mut Command,
+        container: Option<Container>,
+        reaper: &Reaper,
+    ) -> io::Result<Spawned> {
         let (on_exit, exited) = oneshot::channel();
         let (child, tag) = reaper.spawn(command, on_exit)?;
-        let tree = Self { leader: Pid::from_child(&child), tag, reaper: reaper.clone() };
+        let container = container.map(|container| Arc::new((container, reaper.tally_orphans(tag))));
+        let tree = Self { leader: Pid::from_child(&child), tag, reaper: reaper.clone(), container };
         Ok(Spawned { child, tree, exited })
     }
 
@@ -51,12 +60,27 @@ impl ProcessTree {
         self.reaper.guard_from_sweep(self.tag)
     }
 
+    /// What the processes have used that have exited without the leader's waiting for them. Those are
+    /// counted only for a container, in which they may be all that matter.
+    pub fn orphans_usage(&self) -> Usage {
+        self.container.as_ref().map(|container| container.1.usage()).unwrap_or_default()
+    }
+
     /// Sends SIGTERM to every process, and kills any that are left after the grace period.
-    pub async fn terminate(self) {
+    pub async fn terminate(self, grace: Option<Duration>) {
         let _guard = self.guard_from_sweep();
         // A stopped process acts on the SIGTERM only once it has been continued.
-        self.signal(&[Signal::TERM, Signal::CONT]);
-        let deadline = Instant::now() + GRACE;
+        let signals = [Signal::TERM, Signal::CONT];
+        if self.container.is_none() {
+            self.signal(&signals);
+        } else {
+            let is_runtime =
+                |pid: &Pid| Stat::of(*pid).is_some_and(|it| RUNTIME_PROCESSES.contains(&&*it.name));
+            for pid in self.processes().into_iter().filter(|pid| !is_runtime(pid)) {
+                signals.iter().for_each(|signal| _ = process::kill_process(pid, *signal));
+            }
+        }
+        let deadline = Instant::now() + grace.unwrap_or(Timing::GRACE);
         while (self.has_leader() || !self.is_empty()) && Instant::now() < deadline {
             sleep(POLL_PERIOD).await;
         }
@@ -66,9 +90,17 @@ impl ProcessTree {
     /// Kills every process, and returns when they are gone. It gives up on any that are stuck in
     /// the kernel.
     pub async fn kill(&self) {
-        let deadline = Instant::now() + GRACE;
+        let deadline = Instant::now() + KILL_WAIT;
+        let mut has_killed = false;
         while self.signal(&[Signal::KILL]) && Instant::now() < deadline {
+            has_killed = true;
             sleep(POLL_PERIOD).await;
+        }
+        if let Some(mut clean_up) =
+            self.container.as_ref().filter(|_| has_killed).and_then(|it| it.0.clean_up())
+            && let Ok(cleaning) = Self::spawn(&mut clean_up, None, &self.reaper)
+        {
+            let _ = timeout(KILL_WAIT, cleaning.exited).await;
         }
     }
 

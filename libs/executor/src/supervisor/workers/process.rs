@@ -5,7 +5,7 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::process::{Command, ExitStatus};
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpid};
@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::printed::Printed;
 use crate::supervisor::process::reaper::Reaped;
-use crate::supervisor::process::spawner::Spawner;
+use crate::supervisor::process::spawner::{Prepared, Spawner};
 use crate::supervisor::process::tree::{ProcessTree, Spawned};
 
 /// A worker that has grown by more than this since its first calls is assumed to leak memory.
@@ -43,12 +43,12 @@ pub(crate) struct WorkerProcess {
 impl WorkerProcess {
     /// Spawns `command` with a socket as its standard input, and also returns the other end of that.
     pub(super) fn spawn(
-        mut command: Command,
+        mut command: Prepared,
         spawner: &Spawner,
     ) -> io::Result<(Self, tokio::net::UnixStream)> {
         let (socket, their_socket) = UnixStream::pair()?;
-        let printed = Printed::of(&mut command)?;
-        command.stdin(OwnedFd::from(their_socket));
+        let printed = Printed::of(&mut command.process)?;
+        command.process.stdin(OwnedFd::from(their_socket));
         let socket_to_close = socket.try_clone()?;
         let Spawned { tree, exited, .. } = spawner.spawn(&mut command)?;
         let (status_sender, exit_status) = watch::channel(None);
@@ -105,9 +105,9 @@ impl WorkerProcess {
     }
 
     /// Ends the worker if it is still alive, and returns once its processes are gone.
-    pub async fn end(&mut self) -> Option<ExitStatus> {
+    pub async fn end(&mut self, grace: Option<Duration>) -> Option<ExitStatus> {
         if self.is_alive() {
-            self.tree.clone().terminate().await;
+            self.tree.clone().terminate(grace).await;
         }
         *self.exit_status.wait_for(Option::is_some).await.ok()?
     }
@@ -116,7 +116,8 @@ impl WorkerProcess {
     /// printed last.
     pub async fn end_and_describe(&mut self) -> String {
         let _ = timeout(EXIT_WAIT, self.exit_status.wait_for(Option::is_some)).await;
-        let status = self.end().await.map_or("unknown status".into(), |status| status.to_string());
+        let status =
+            self.end(None).await.map_or("unknown status".into(), |status| status.to_string());
         let _ = timeout(OUTPUT_WAIT, self.printed.closed()).await;
         match self.printed.tail().as_str() {
             "" => status,
@@ -128,7 +129,7 @@ impl WorkerProcess {
 impl Drop for WorkerProcess {
     fn drop(&mut self) {
         if self.is_alive() {
-            tokio::spawn(self.tree.clone().terminate());
+            tokio::spawn(self.tree.clone().terminate(None));
         }
     }
 }

@@ -58,12 +58,17 @@ impl Worker {
     ) -> Result<Self, String> {
         let command = &pool.worker;
         let folder = spawner.working_folder(command.cwd.clone(), &format!("worker-{number}"));
+        let variables = [(dunlin_objects::WORKERS_FOLDER, spawner.objects().path().as_os_str())];
         let (process, socket) = spawner
-            .prepare(command, None, allocation.cpus, allocation.gpus.as_deref(), &folder)
-            .and_then(|mut prepared| {
-                prepared.env(dunlin_objects::WORKERS_FOLDER, spawner.objects().path());
-                WorkerProcess::spawn(prepared, spawner)
-            })
+            .prepare(
+                command,
+                None,
+                allocation.cpus,
+                allocation.gpus.as_deref(),
+                &folder,
+                &variables,
+            )
+            .and_then(|prepared| WorkerProcess::spawn(prepared, spawner))
             .map_err(|error| folder.explain_failure(&error, &command.argv[0]))?;
         let connection = WorkerConnection::new(socket);
         let log = AnswerLog::new(spawner.scratch_path("answers"));

@@ -85,7 +85,10 @@ fn check_pool(name: Option<String>, command: Command, has_parent: bool) -> Resul
         None => check_command(&worker)?,
         Some(name) if worker == Command::default() => check_name("pool", name)?,
         Some(_) => {
-            return Err("a call's `command`, `env` and `cwd` are its pool's; leave them out".into());
+            return Err(
+                "a call's `command`, `env`, `cwd` and `image` are its pool's; leave them out"
+                    .into(),
+            );
         }
     }
     Ok(Pool { name: name.unwrap_or_default(), worker, ..Pool::default() })

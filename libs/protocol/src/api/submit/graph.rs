@@ -177,6 +177,7 @@ fn take_vertex(
     defaults: &TaskDefaults,
 ) -> Result<Vertex, String> {
     let mut command = Command { argv: mem::take(&mut task.command), ..shared.clone() };
+    command.image = task.image.take().or(command.image);
     command.env.append(&mut task.env);
     command.fetch.append(&mut task.fetch);
     command.outputs.clone_from(&task.outputs);

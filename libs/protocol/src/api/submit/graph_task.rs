@@ -47,6 +47,10 @@ pub struct GraphTask {
     pub memory: Option<Size>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpus: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub resource: BTreeMap<String, u32>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

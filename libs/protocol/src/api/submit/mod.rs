@@ -28,5 +28,5 @@ pub(super) use files::{check_files, sent_files};
 pub use graph_task::GraphTask;
 pub use own_files::{NamedFile, NamedFiles};
 pub use request::{Submit, headings};
-pub use spec::SHELL;
+pub use spec::{SHELL, locate_image};
 pub use wanted::WantedPath;

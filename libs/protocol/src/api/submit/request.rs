@@ -101,6 +101,10 @@ with_options! {
         /// The GPUs that each task needs; it finds them in CUDA_VISIBLE_DEVICES.
         #[option(heading = NEEDS)]
         pub gpus: Option<u32>,
+        /// Give each task this many nodes at once, with its CPUs, memory and GPUs on each; it runs on
+        /// the first, where mpirun finds the others. The default is 1.
+        #[option(heading = NEEDS, value_name = "N")]
+        pub nodes: Option<u32>,
         /// End any run of a task that takes longer than this, such as 90s.
         #[option(heading = NEEDS)]
         pub timeout: Option<Span>,
@@ -157,6 +161,11 @@ with_options! {
         /// The folder that tasks run in, as an absolute path. In a sweep it may hold placeholders.
         /// By default each task gets a scratch folder.
         pub cwd: Option<String>,
+        /// Run each task in a container: an image that Podman has, or the path of one for Apptainer.
+        ///
+        /// In a request, a path must be absolute.
+        #[option(heading = PLACE, value_name = "IMAGE")]
+        pub image: Option<String>,
         /// What each task finds on its standard input.
         pub stdin: Option<Attachment>,
         /// Write each task's standard output to this file on its node, such as logs/{index}.out, and
@@ -200,6 +209,12 @@ with_options! {
         /// That run time is how long the task has run, or is expected to.
         #[option(heading = FAILURES)]
         pub lost_after: Option<Span>,
+        /// How long a task has between SIGTERM and SIGKILL, in which to save its state before its node's
+        /// time limit. The default is 2s.
+        ///
+        /// It holds also for a cancel and a timeout.
+        #[option(heading = FAILURES)]
+        pub grace: Option<Span>,
         /// Submitting again with the same key gives the same job, not a new one.
         #[option(heading = FAILURES, is_of_one_job = true)]
         pub key: Option<String>,

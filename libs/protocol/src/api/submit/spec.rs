@@ -21,6 +21,15 @@ use crate::{Body, Command, Dependency, Inputs, JobSpec, Redirects, limits};
 /// The command of a job of `commands`. Each task has its own line in this variable.
 pub const SHELL: [&str; 3] = ["bash", "-c", r#"eval "$DUNLIN_INPUT""#];
 
+/// If `image` is a relative path, makes it start at `here`. Anything else is a name for Podman.
+pub fn locate_image(image: &mut String, here: &str) {
+    if (image.starts_with('.') || image.ends_with(".sif") && !image.contains("://"))
+        && let Ok(path) = std::path::absolute(Path::new(here).join(&image))
+    {
+        *image = path.to_string_lossy().into_owned();
+    }
+}
+
 /// What a client needs to know or settle before it sends a submission.
 impl Submit {
     /// Whether the job has files to send or to keep, and so is best run in scratch folders.
@@ -75,6 +84,8 @@ impl Submit {
     ///
     /// Call this last, because the outcome depends on the job's sweep and files.
     pub fn start_from(&mut self, here: &str) {
+        let of_tasks = self.tasks.iter_mut().map(|task| &mut task.image);
+        of_tasks.chain([&mut self.image]).flatten().for_each(|image| locate_image(image, here));
         let here = placeholder::escape(here, self.filling());
         self.cwd = match self.cwd.take() {
             None if self.has_files() || self.pool.is_some() => None,
@@ -149,6 +160,12 @@ impl Submit {
     fn check(mut self) -> Result<JobSpec, String> {
         self.expand_shorthands()?;
         let Tasks { template, inputs, graph, own_files, sizes, kind } = self.take_tasks()?;
+        if template.is_gang() && inputs.count() > limits::GANG_TASKS {
+            return Err(format!(
+                "at most {} tasks may each have several `nodes`",
+                limits::GANG_TASKS
+            ));
+        }
         let after = self.dependencies()?;
         let key = self.key.take();
         if let Some(key) = &key {
@@ -263,6 +280,7 @@ impl Submit {
             env: mem::take(&mut self.env),
             inherited_env: mem::take(&mut self.inherited_env),
             cwd: self.cwd.take(),
+            image: self.image.take(),
             filling: self.filling(),
             send: sent_files(mem::take(&mut self.send), modes, &self.send_times)?,
             fetch: mem::take(&mut self.fetch),
@@ -304,6 +322,8 @@ impl Submit {
             resource: &self.resource,
             require: &self.require,
             timeout: self.timeout,
+            grace: self.grace,
+            nodes: self.nodes,
             priority: self.priority,
             kind: self.kind.as_deref(),
         }

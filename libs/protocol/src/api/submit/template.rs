@@ -8,7 +8,8 @@ use super::files::check_files;
 use crate::api::checks::{check_cpus, check_memory, check_name, check_resource_name};
 use crate::units::{Size, Span};
 use crate::{
-    Body, Call, Function, GPUS, Inputs, Resources, SentFile, Sizes, Template, Vertex, limits,
+    Body, Call, Command, Function, GPUS, Inputs, Resources, SentFile, Sizes, Template, Vertex,
+    limits,
 };
 
 /// A job's checked tasks. All but the last field are as in [`JobSpec`](crate::JobSpec).
@@ -30,6 +31,8 @@ pub(super) struct TaskDefaults<'a> {
     pub resource: &'a BTreeMap<String, u32>,
     pub require: &'a BTreeMap<String, String>,
     pub timeout: Option<Span>,
+    pub grace: Option<Span>,
+    pub nodes: Option<u32>,
     pub priority: i32,
     pub kind: Option<&'a str>,
 }
@@ -51,7 +54,13 @@ impl TaskDefaults<'_> {
         if let Body::Command(command) = &body {
             check_files(command)?;
         }
-        Ok(Arc::new(Template { body, needs: self.needs(own)?, timeout, priority: self.priority }))
+        let grace = self.grace.map(|span| span.0);
+        if grace > Some(limits::GRACE) {
+            return Err(format!("`grace` may be at most {}", Span(limits::GRACE)));
+        }
+        let further_nodes = further_nodes(own.nodes.or(self.nodes).unwrap_or(1), &body)?;
+        let plain = Template::new(body, self.needs(own)?);
+        Ok(Arc::new(Template { timeout, grace, further_nodes, priority: self.priority, ..plain }))
     }
 
     /// The kind that the job gives, or else the name of the program or function in `body`.
@@ -90,5 +99,22 @@ impl TaskDefaults<'_> {
             needs = needs.with(GPUS, gpus.into());
         }
         Ok(needs)
+    }
+}
+
+fn further_nodes(nodes: u32, body: &Body) -> Result<u16, String> {
+    if !(1..=limits::NODES_PER_TASK.into()).contains(&nodes) {
+        return Err(format!(
+            "`nodes` is {nodes}; give a number from 1 to {}",
+            limits::NODES_PER_TASK
+        ));
+    }
+    match body {
+        Body::Call(_) if nodes > 1 => Err("only a command can have several `nodes`".into()),
+        Body::Command(Command { image: Some(_), .. }) if nodes > 1 => Err(
+            "a task on several `nodes` cannot have an `image`; have mpirun start the containers"
+                .into(),
+        ),
+        _ => Ok((nodes - 1) as u16),
     }
 }

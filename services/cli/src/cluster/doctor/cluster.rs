@@ -1,7 +1,9 @@
 //! The checks of a running cluster, which are made from what its controller reports.
 
 use dunlin_client::Client;
-use dunlin_protocol::api::{GetSetup, Health, NodeView, Setup};
+use dunlin_protocol::api::{
+    GetSetup, GetSources, Health, NodeView, Setup, SourceState, SourceView,
+};
 use dunlin_protocol::units::Size;
 
 use super::findings::{Check, Findings};
@@ -16,7 +18,13 @@ pub async fn check(client: &Client, findings: &mut Findings) {
     check_nats_servers(&setup, findings);
     check_journal(&setup, findings);
     check_durable_store(&setup, findings);
-    check_nodes(&nodes.nodes, findings);
+    let sources = client.request(&GetSources {}).await.map(|it| it.sources).unwrap_or_default();
+    sources.iter().for_each(|source| check_source(source, findings));
+    // A cluster that asks for nodes as it needs them is sound without any.
+    if !(nodes.nodes.is_empty() && sources.iter().any(|source| source.state == SourceState::Active))
+    {
+        check_nodes(&nodes.nodes, findings);
+    }
     routes::check(client, &nodes.nodes, findings).await;
 }
 
@@ -87,6 +95,15 @@ fn check_durable_store(setup: &Setup, findings: &mut Findings) {
 fn check_room(check: Check, used: u64, budget: u64, findings: &mut Findings) {
     let detail = format!("{} of {} is in use", Size(used), Size(budget));
     findings.add(check, used <= budget / 4 * 3, detail);
+}
+
+fn check_source(SourceView { name, state, trouble, .. }: &SourceView, findings: &mut Findings) {
+    let fix = "see `dunlin alloc list`; once the cause is gone, `dunlin alloc resume` ends a pause";
+    let detail = format!(
+        "{name} is {state}{}",
+        trouble.as_ref().map_or(String::new(), |it| format!(": {it}"))
+    );
+    findings.add(Check::minor("allocations", fix), trouble.is_none(), detail);
 }
 
 fn check_nodes(nodes: &[NodeView], findings: &mut Findings) {

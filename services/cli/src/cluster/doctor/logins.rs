@@ -46,6 +46,12 @@ async fn log_in_to_nats(settings: Result<Settings, Error>) -> Result<Settings> {
 /// Writes and reads a node's state, as an agent would.
 async fn log_in_to_redis(url: &str, tls_ca: Option<&str>) -> Result<()> {
     let mut states = States::new(url, tls_ca)?;
-    states.exchange(NodeId(0), &NodeState::default(), &[NodeId(0)]).await?;
+    let mut exchange =
+        async || states.exchange(NodeId(0), &NodeState::default(), &[NodeId(0)]).await;
+    // Each failure moves on to the server's next name.
+    for _ in url.matches(',') {
+        let _ = exchange().await;
+    }
+    exchange().await?;
     Ok(())
 }

@@ -20,8 +20,8 @@ use crate::settings::GlobalOptions;
 pub async fn run(global: &GlobalOptions, print: Printer) -> Result<ExitCode> {
     let home = global.home()?;
     let mut findings = Findings::default();
-    // This machine needs the servers only if `dunlin dev` runs here, or may be about to.
-    if global.credentials().is_err() || home.belongs_to_dev() {
+    // This machine needs the servers only if `dunlin dev` or `serve` runs here, or may be about to.
+    if global.credentials().is_err() || home.belongs_to_dev() || home.serve_lock().exists() {
         machine::check_servers(&mut findings);
     }
     machine::check_onnxruntime(&mut findings);

@@ -6,10 +6,11 @@
 
 use dunlin_client::settings::CLIENT;
 use dunlin_protocol::subjects::*;
+use dunlin_protocol::users;
 use dunlin_transport::{Role, Store};
 use serde_json::{Value, json};
 
-use super::passwords::Passwords;
+use super::passwords::{Passwords, login_of};
 
 const CONTROL: &str = "CONTROL";
 const AGENTS: &str = "AGENTS";
@@ -31,7 +32,7 @@ pub fn all(passwords: &Passwords) -> Value {
         CONTROL: { "jetstream": "enabled", "users": [service(Role::Controller)] },
         AGENTS: { "users": [service(Role::Agent)] },
         LEARNING: { "jetstream": "enabled", "users": learners },
-        CLIENTS: { "users": [client, service(Role::Dashboard)] },
+        CLIENTS: { "users": [client, service(Role::Dashboard), service(Role::Allocator)] },
         SYSTEM: {},
     });
     let shared = shared_subjects();
@@ -40,6 +41,21 @@ pub fn all(passwords: &Passwords) -> Value {
         let exports = shared.iter().filter(|shared| shared.exporter == account);
         accounts[account]["imports"] = imports.map(SharedSubject::as_import).collect();
         accounts[account]["exports"] = exports.map(SharedSubject::as_export).collect();
+    }
+    // A user's account is theirs alone, so that no other can listen to their replies. Whatever they
+    // send reaches the controller under a subject that has their name.
+    for name in passwords.users() {
+        let token = users::to_token(name);
+        let (account, subject) = (format!("USER_{token}"), format!("{FROM_USER}{token}.{PUBLIC}"));
+        let requests = SharedSubject::service(CONTROL, &account, &subject).imported_as(PUBLIC);
+        accounts[CONTROL]["exports"]
+            .as_array_mut()
+            .expect("it was just set")
+            .push(requests.as_export());
+        accounts[&account] = json!({
+            "users": [user(&login_of(name), Permissions::of_client())],
+            "imports": [requests.as_import()],
+        });
     }
     accounts
 }
@@ -69,6 +85,7 @@ impl Permissions {
                 subscribe.extend([below(ORDERS), below(NOTES)]);
             }
             Role::Dashboard => publish.extend(WATCHING.map(String::from)),
+            Role::Allocator => publish.push(ALLOC_SYNC.into()),
             Role::LogCollector => {
                 publish.extend(subjects_to_create(Store::DECISIONS));
                 publish.push(DECISIONS.into());
@@ -97,7 +114,7 @@ impl Permissions {
 /// A subject that one account exports and another imports.
 struct SharedSubject {
     exporter: &'static str,
-    importer: &'static str,
+    importer: String,
     kind: ExportKind,
     subject: String,
     /// The subject's name in the importing account.
@@ -113,9 +130,15 @@ enum ExportKind {
 }
 
 impl SharedSubject {
-    fn service(exporter: &'static str, importer: &'static str, subject: &str) -> Self {
+    fn service(exporter: &'static str, importer: &str, subject: &str) -> Self {
         let kind = ExportKind::Service;
-        Self { exporter, importer, kind, subject: subject.into(), alias: subject.into() }
+        Self {
+            exporter,
+            importer: importer.into(),
+            kind,
+            subject: subject.into(),
+            alias: subject.into(),
+        }
     }
 
     fn stream(exporter: &'static str, importer: &'static str, subject: &str) -> Self {
@@ -134,7 +157,7 @@ impl SharedSubject {
     fn as_export(&self) -> Value {
         let mut export = json!({ self.kind_name(): self.subject, "accounts": [self.importer] });
         // The reply to a wait or a training request may come long after NATS would forget its route.
-        if [PUBLIC, TRAIN, &agents_requests()].contains(&self.subject.as_str()) {
+        if self.subject.ends_with(PUBLIC) || self.subject == TRAIN {
             export["response_threshold"] = json!("24h");
         }
         // Every server replies to the one request for their settings.
@@ -156,10 +179,13 @@ fn shared_subjects() -> Vec<SharedSubject> {
     let service = SharedSubject::service;
     let mut shared = vec![
         service(SYSTEM, CONTROL, "$SYS.REQ.SERVER.PING.VARZ").imported_as(SERVERS),
+        service(SYSTEM, CONTROL, "$SYS.REQ.SERVER.*.RELOAD").imported_as(&format!("{RELOAD}.*")),
         service(CONTROL, CLIENTS, PUBLIC),
         service(CONTROL, AGENTS, REPORT),
         service(CONTROL, AGENTS, LEADER),
-        service(CONTROL, AGENTS, &agents_requests()),
+        // The controller decides which of these it carries out.
+        service(CONTROL, AGENTS, &format!("{FROM_AGENT}{PUBLIC}")),
+        service(CONTROL, AGENTS, &format!("{FROM_USERS_TASK}*.{PUBLIC}")),
         service(CONTROL, AGENTS, &below(OUTPUT_BLOBS)),
         SharedSubject::stream(CONTROL, AGENTS, &below(ORDERS)),
         service(LEARNING, AGENTS, LOG),
@@ -202,11 +228,6 @@ fn subjects_to_follow(Store { name, .. }: Store) -> Vec<String> {
     let mut subjects = Vec::from(verbs.map(|verb| format!("$JS.API.CONSUMER.{verb}.{name}.>")));
     subjects.push(format!("$JS.API.CONSUMER.CREATE.{name}"));
     subjects
-}
-
-/// The controller decides which of these it carries out.
-fn agents_requests() -> String {
-    format!("{FROM_AGENT}{PUBLIC}")
 }
 
 /// The wildcard for every subject that begins with `subject`.

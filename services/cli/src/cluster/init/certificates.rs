@@ -43,7 +43,7 @@ pub fn issue(home: &Path, network: &Network) -> Result<String> {
 
 /// Every name and address by which NATS or Redis may be reached.
 fn server_names(network: &Network) -> Vec<String> {
-    let nats_hosts = network.hosts.iter().map(String::as_str);
+    let nats_hosts = network.hosts.iter().chain(&network.aliases).map(String::as_str);
     let hosts = nats_hosts.chain([network.redis_host(), "localhost", "127.0.0.1"]);
     hosts.map(|host| host.trim_matches(['[', ']']).into()).collect()
 }

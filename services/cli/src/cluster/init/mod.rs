@@ -17,9 +17,10 @@ use dunlin_transport::Role;
 use serde_json::json;
 use toml::Table;
 
-pub use self::network::Network;
-pub use self::passwords::{DASHBOARD_TOKEN, nats_users};
+pub use self::network::{Network, parse_host};
+pub use self::passwords::{DASHBOARD_TOKEN, Passwords, login_of, nats_users};
 pub use self::private_files::create_home;
+pub use self::servers::rewrite_accounts;
 pub use self::write::{REDIS_URL, write_settings};
 use super::tools::{self, Server};
 use crate::failure::Failure;

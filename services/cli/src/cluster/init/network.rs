@@ -34,6 +34,12 @@ pub struct Network {
     /// loopback never encrypts them
     #[arg(long)]
     no_tls: bool,
+    /// Connections are encrypted even on loopback, which other users of the machine share.
+    #[arg(skip)]
+    always_tls: bool,
+    /// Further names of the only host.
+    #[arg(skip)]
+    pub aliases: Vec<String>,
 }
 
 impl Network {
@@ -47,12 +53,36 @@ impl Network {
             route_port: 0,
             redis_port,
             no_tls: true,
+            always_tls: false,
+            aliases: Vec::new(),
+        }
+    }
+
+    /// One NATS server and Redis, with TLS, on a host that has all these names.
+    pub fn of_one_host(
+        mut names: Vec<String>,
+        listen: Option<IpAddr>,
+        nats_port: u16,
+        redis_port: u16,
+    ) -> Self {
+        let aliases = names.split_off(1);
+        Self {
+            hosts: names,
+            aliases,
+            listen,
+            no_tls: false,
+            always_tls: true,
+            ..Self::on_loopback(nats_port, redis_port)
         }
     }
 
     /// The addresses of all the NATS servers, with commas between them.
     pub fn nats_url(&self) -> String {
-        let urls = self.hosts.iter().map(|host| format!("nats://{host}:{}", self.nats_port));
+        let urls = self
+            .hosts
+            .iter()
+            .chain(&self.aliases)
+            .map(|host| format!("nats://{host}:{}", self.nats_port));
         urls.collect::<Vec<_>>().join(",")
     }
 
@@ -64,7 +94,11 @@ impl Network {
 
     pub fn redis_url(&self, password: &str) -> String {
         let scheme = if self.uses_tls() { "rediss" } else { "redis" };
-        format!("{scheme}://:{password}@{}:{}", self.redis_host(), self.redis_port)
+        let hosts = [self.redis_host()].into_iter().chain(self.aliases.iter().map(String::as_str));
+        hosts
+            .map(|host| format!("{scheme}://:{password}@{host}:{}", self.redis_port))
+            .collect::<Vec<_>>()
+            .join(",")
     }
 
     pub fn redis_host(&self) -> &str {
@@ -87,19 +121,19 @@ impl Network {
     }
 
     pub fn uses_tls(&self) -> bool {
-        !self.no_tls && !self.listen_address().is_loopback()
+        self.always_tls || !self.no_tls && !self.listen_address().is_loopback()
     }
 
     /// The host's address, if there is only one host and it is this machine's loopback.
     fn loopback_host(&self) -> Option<IpAddr> {
-        let [host] = &self.hosts[..] else { return None };
+        let ([host], []) = (&self.hosts[..], &self.aliases[..]) else { return None };
         let address = if host == "localhost" { "127.0.0.1" } else { host.trim_matches(['[', ']']) };
         address.parse().ok().filter(IpAddr::is_loopback)
     }
 }
 
 /// Returns the host as it is written in a URL, where an IPv6 address has brackets.
-fn parse_host(text: &str) -> Result<String, &'static str> {
+pub fn parse_host(text: &str) -> Result<String, &'static str> {
     let is_name =
         !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
     match text.parse() {

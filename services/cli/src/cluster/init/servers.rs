@@ -1,14 +1,19 @@
 //! The settings of NATS and Redis.
 
+use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
 
-use serde_json::json;
+use anyhow::Result;
+use dunlin_client::Home;
+use serde_json::{Map, Value, json};
 
 use super::accounts;
 use super::certificates::{AUTHORITY, CERTIFICATE, KEY};
 use super::network::Network;
 use super::passwords::Passwords;
+use super::private_files::write_private;
+use crate::failure::Failure;
 
 const HEADING: &str = "# Written by dunlin, and replaced when it next writes settings here.";
 
@@ -55,6 +60,22 @@ pub fn nats(network: &Network, server: usize, home: &Path, passwords: &Passwords
         }
     }
     format!("{HEADING}\n{settings:#}\n")
+}
+
+/// Brings the accounts in each NATS server's settings up to date, and leaves the rest as it is.
+/// Returns how many servers there are.
+pub fn rewrite_accounts(home: &Home, passwords: &Passwords) -> Result<usize> {
+    let paths: Vec<_> =
+        (0..).map(|server| home.nats_config(server)).take_while(|path| path.exists()).collect();
+    for path in &paths {
+        let text = fs::read_to_string(path).map_err(|error| Failure::unusable(path, error))?;
+        let settings = serde_json::from_str(text.trim_start_matches(HEADING));
+        let mut settings: Map<String, Value> = settings
+            .map_err(|_| Failure::unusable(path, "it is no longer the JSON that Dunlin wrote"))?;
+        settings.insert("accounts".into(), accounts::all(passwords));
+        write_private(path, &format!("{HEADING}\n{:#}\n", Value::Object(settings)))?;
+    }
+    Ok(paths.len())
 }
 
 pub fn redis(network: &Network, home: &Path, passwords: &Passwords) -> String {
