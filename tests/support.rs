@@ -14,7 +14,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 /// Only there so that a broken test ends. Nothing is meant to come near it.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A home folder, and a folder for commands to run in.
 pub struct Home(TempDir);
@@ -150,9 +150,14 @@ impl Cluster {
     }
 
     pub fn start_with(home: Home, options: &str, variables: &[(&str, &str)]) -> Self {
+        Self::launch(home, &format!("dev {options}"), variables)
+    }
+
+    /// `arguments` are those of `dev` or of `serve`.
+    pub fn launch(home: Home, arguments: &str, variables: &[(&str, &str)]) -> Self {
         let log = File::create(home.path("dev.log")).unwrap();
         let mut dev = Process(
-            home.command(&format!("dev --json {options}"))
+            home.command(&format!("{arguments} --json"))
                 .envs(variables.iter().copied())
                 .stdout(Stdio::piped())
                 .stderr(log)

@@ -42,6 +42,9 @@ class Changes(TypedDict, total=False):
 class SharedOptions(Changes, total=False):
     """The options that every interface passes on as they are."""
 
+    # Give each task this many nodes at once, with its CPUs, memory and GPUs on each; it runs on
+    # the first, where mpirun finds the others. The default is 1.
+    nodes: int
     # How much each task needs of a counted resource that nodes offer, such as licences=1.
     resource: Mapping[str, int]
     # A label that each task's node must have; node=NAME picks one node.
@@ -53,6 +56,8 @@ class SharedOptions(Changes, total=False):
     spread: bool
     # Put the tasks on as few nodes as possible.
     pack: bool
+    # Run each task in a container: an image that Podman has, or the path of one for Apptainer.
+    image: str
     # Write each task's standard output to this file on its node, such as logs/{index}.out, and
     # not to its log.
     stdout: str
@@ -77,6 +82,9 @@ class SharedOptions(Changes, total=False):
     # Give up on a running task once its node has been silent for this long. The default is a
     # tenth of the task's run time, from 3s to 10m.
     lost_after: Duration
+    # How long a task has between SIGTERM and SIGKILL, in which to save its state before its node's
+    # time limit. The default is 2s.
+    grace: Duration
     # A name that can stand for the job's id, until a later job takes it.
     name: str
     # Run only the inputs that have not succeeded in this job, or in those that it resumed.

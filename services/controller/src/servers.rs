@@ -33,7 +33,9 @@ pub async fn reload(bus: &Bus) -> Result<(), ApiError> {
             "no NATS server lets the controller reach it; send it SIGHUP yourself",
         ));
     }
-    for id in answers.iter().filter_map(|answer| answer["server"]["id"].as_str()) {
+    // A server makes a new account when it first reads of it, and connects its imports only the next time.
+    let ids = answers.iter().filter_map(|answer| answer["server"]["id"].as_str());
+    for id in ids.clone().chain(ids) {
         let refuse = |cause: &dyn std::fmt::Display| {
             ErrorCode::Conflict.because(format!(
                 "NATS did not read its settings again ({cause}); send it SIGHUP, and repeat this"

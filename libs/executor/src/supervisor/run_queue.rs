@@ -180,6 +180,12 @@ impl<'a> RunQueue<'a> {
         });
     }
 
+    /// Does the same for a run whose process has ended, which a shutdown may be the cause of.
+    pub async fn finish_process(&mut self, exit: Exit, ended: Instant) {
+        self.shutdown.settle().await;
+        self.finish(exit, ended);
+    }
+
     /// Finishes the current run, and those after it that the streak has the values of.
     pub fn finish_streak(&mut self, streak: Streak) {
         let exit = Exit::of_streak(streak);

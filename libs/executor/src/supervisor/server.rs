@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use dunlin_objects::Folder;
 use dunlin_protocol::{Body, Launch, RunId};
+use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_local};
@@ -37,6 +38,7 @@ pub(super) async fn serve(reaper: Reaper, spawner: Rc<Spawner>) -> io::Result<()
     // and closes the socket when it is done.
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut resume = signal(SignalKind::from_raw(Signal::CONT.as_raw()))?;
     // An agent under `nohup` outlives a hang-up, and so must its supervisor.
     let _hang_up = signal(SignalKind::hangup())?;
 
@@ -52,6 +54,7 @@ pub(super) async fn serve(reaper: Reaper, spawner: Rc<Spawner>) -> io::Result<()
     loop {
         tokio::select! {
             biased;
+            _ = resume.recv() => context.shutdown.warn(),
             _ = terminate.recv() => context.shutdown.record(),
             _ = interrupt.recv() => context.shutdown.record(),
             request = requests.next() => match request {

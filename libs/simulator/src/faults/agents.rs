@@ -3,16 +3,16 @@
 
 use std::time::Duration;
 
-use dunlin_node::{Effect, Event, Identity, Node, ObjectStore, Settings};
+use dunlin_node::{Effect, Event, Identity, Node, ObjectStore, Settings, Terms};
 use dunlin_policy::{ACTIONS, Model, ModelError, Random, Seed, features};
-use dunlin_protocol::{Endpoint, NodeId, ObjectId, Resources, TicketKey, Time};
+use dunlin_protocol::{Endpoint, Lifetime, NodeId, ObjectId, Resources, Run, TicketKey, Time};
 use rand::RngExt;
 
 use super::environment::Environment;
 use super::event::{FaultEvent, Program};
 use super::folder::Folder;
 use super::ids::{HostId, ProcessId, address_of};
-use super::plan::{HostPlan, Port};
+use super::plan::{FAULT_PERIOD, HostPlan, Port};
 use super::supervisor::Supervisor;
 use crate::alarm::Alarm;
 
@@ -31,6 +31,7 @@ struct Host {
     capacity: Resources,
     port: Port,
     object_space: u64,
+    time_limit: Option<Duration>,
     agent: Option<Agent>,
 }
 
@@ -43,6 +44,8 @@ struct Agent {
     /// How far the agent's clock is ahead of the simulation's.
     clock_lead: Duration,
     paused_until: Time,
+    /// What was left of its time limit when its clock showed zero.
+    lifetime: Option<Lifetime>,
 }
 
 /// What a node did with an event.
@@ -59,6 +62,7 @@ impl Agents {
             capacity: Resources::new(host.cpus, 0).labelled("node", &HostId(number).name()),
             port: host.port,
             object_space: host.object_space,
+            time_limit: host.time_limit,
             agent: None,
         });
         Self { seed, hosts: hosts.collect(), boots: 0 }
@@ -106,6 +110,18 @@ impl Agents {
             && self.paused_until(node).is_some_and(|until| until <= now)
     }
 
+    /// Whether, by a node's own clock, a task with this grace must stop before the time limit.
+    pub fn is_time_up(&self, node: NodeId, grace: Option<Duration>, now: Time) -> bool {
+        let left = |agent: &Agent| Some(agent.lifetime?.after(now + agent.clock_lead - Time::ZERO));
+        self.get(node).and_then(left).is_some_and(|lifetime| lifetime.usable(grace).is_zero())
+    }
+
+    /// How many nodes have a member of this leader's gang that has not been told to stop.
+    pub fn members_of(&self, leader: &Run) -> usize {
+        let agents = self.hosts.iter().flat_map(|host| &host.agent);
+        agents.filter(|agent| agent.supervisor.has_member_of(leader)).count()
+    }
+
     pub fn has_controller(&self, node: NodeId, now: Time) -> bool {
         self.get(node).is_some_and(|it| it.node.gauges(now + it.clock_lead).has_controller)
     }
@@ -130,7 +146,9 @@ impl Agents {
         let id = host.node_id(self.boots);
         let capacity = self.hosts[host.0].capacity.clone();
         let supervisor = Supervisor::new(id, capacity.clone());
-        let Host { port, object_space: limit, .. } = self.hosts[host.0];
+        let Host { port, object_space: limit, time_limit, .. } = self.hosts[host.0];
+        let time_limit = time_limit.filter(|_| env.elapsed() < FAULT_PERIOD);
+        let lifetime = time_limit.map(|limit| Lifetime::fresh(limit, None));
         let endpoint = (port != Port::Closed).then(|| Endpoint {
             address: address_of(id),
             certificate: String::new(),
@@ -144,6 +162,7 @@ impl Agents {
             exchange: TICK,
             probe_timeout: TICK,
             trace_rate: 0.0,
+            terms: Terms { lifetime, ..Terms::default() },
             ..Settings::default()
         };
         let clock_lead = Duration::from_secs(env.random.random_range(0..1000));
@@ -155,6 +174,8 @@ impl Agents {
             alarm: Alarm::at(env.now()),
             clock_lead,
             paused_until: Time::ZERO,
+            lifetime: lifetime
+                .map(|it| Lifetime { left: it.left + env.elapsed() + clock_lead, ..it }),
         });
         id
     }

@@ -55,7 +55,13 @@ fn apply(node: NodeId, effect: Effect, world: &mut World) {
         }
         Effect::Stop(run) => {
             supervisor.stop(run, env);
+            let template = supervisor.template_of(run);
             world.judge.on_stopping(node, run);
+            if agents.is_time_up(node, template.grace, env.now()) {
+                world.judge.on_time_up(node, run);
+            } else if template.is_gang() {
+                world.judge.on_gang_broken(node, run);
+            }
         }
         Effect::Fetch(wanted) => {
             let fetched = Event::Model(wanted.version, Ok(agents.model_for(node)));

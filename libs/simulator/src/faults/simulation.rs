@@ -42,7 +42,7 @@ pub struct Violation {
 
 /// Runs the cluster, the jobs and the faults that `seed` stands for.
 pub fn run(seed: Seed) -> Result<Tally, Violation> {
-    FaultSimulation::new(seed, Plan::draw(seed)).run()
+    FaultSimulation::new(seed, Plan::draw(seed).with_allocations(seed)).run()
 }
 
 pub(super) struct FaultSimulation {

@@ -23,6 +23,8 @@ pub(super) struct Supervisor {
     node: NodeId,
     capacity: Resources,
     runs: BTreeMap<RunId, SupervisedRun>,
+    /// Those of all runs so far, since a node may stop a run that has ended while it stores its objects.
+    templates: BTreeMap<RunId, Arc<Template>>,
 }
 
 /// A run that has been launched and has not ended.
@@ -47,7 +49,7 @@ pub(super) struct EndedRun {
 
 impl Supervisor {
     pub fn new(node: NodeId, capacity: Resources) -> Self {
-        Self { node, capacity, runs: BTreeMap::new() }
+        Self { node, capacity, runs: BTreeMap::new(), templates: BTreeMap::new() }
     }
 
     /// As in the real supervisor, the runs of a launch take turns, and a run that would wait too
@@ -66,6 +68,7 @@ impl Supervisor {
                 is_lending: false,
             };
             self.runs.insert(run.id, supervised);
+            self.templates.insert(run.id, Arc::clone(&launch.template));
         }
         self.check_capacity();
         if launch.runs().nth(1).is_some() {
@@ -85,6 +88,17 @@ impl Supervisor {
     /// Whether a run has neither ended nor been told to stop.
     pub fn is_wanted(&self, run: RunId) -> bool {
         self.runs.get(&run).is_some_and(|run| !run.is_stopping)
+    }
+
+    pub fn has_member_of(&self, leader: &Run) -> bool {
+        self.runs.values().any(|SupervisedRun { run, is_stopping, .. }| {
+            let task = run.task.as_member().map(|(task, _)| task);
+            task == Some(leader.task) && run.attempt == leader.attempt && !is_stopping
+        })
+    }
+
+    pub fn template_of(&self, run: RunId) -> Arc<Template> {
+        Arc::clone(&self.templates[&run])
     }
 
     /// The runs of a launch that are still waiting for their turns.
@@ -115,7 +129,7 @@ impl Supervisor {
     }
 
     fn check_capacity(&self) {
-        let Self { node, capacity, runs } = self;
+        let Self { node, capacity, runs, .. } = self;
         // The runs of one launch take turns in one slot, so each launch counts once.
         let mut launches: BTreeMap<_, _> =
             runs.values().map(|run| (run.launch, &run.template.needs)).collect();

@@ -42,6 +42,12 @@ pub struct Tally {
     pub given: u64,
     /// Records with the results of several calls.
     pub streaks: u64,
+    /// Starts of tasks that run on several nodes.
+    pub gangs: u64,
+    /// Those of them that lost a node or were cancelled.
+    pub broken_gangs: u64,
+    /// Runs that were stopped because of their nodes' time limits.
+    pub cut_short: u64,
 }
 
 impl Tally {
@@ -59,7 +65,7 @@ impl fmt::Display for Tally {
         let Self { results, reruns, lost, takeovers, checkpoints, relocations, .. } = self;
         let Self { regained, values, files, learned, .. } = self;
         let Self { copies, remade, resubmissions, chained, loans, early, .. } = self;
-        let Self { head_starts, given, streaks, .. } = self;
+        let Self { head_starts, given, streaks, gangs, broken_gangs, cut_short, .. } = self;
         write!(
             f,
             "{results} results ({values} values, {files} sets of files, {learned} placed by a model), \
@@ -68,7 +74,8 @@ impl fmt::Display for Tally {
              {copies} copies of objects, {remade} tasks run again for lost outputs, \
              {resubmissions} resubmissions for lost values, {chained} chained calls, \
              {loans} loans of CPUs, {early} results given early, {head_starts} head starts, \
-             {given} jobs given to a successor, {streaks} streaks"
+             {given} jobs given to a successor, {streaks} streaks, {gangs} gangs \
+             ({broken_gangs} broken up), {cut_short} runs stopped by a time limit"
         )
     }
 }
@@ -95,6 +102,9 @@ impl iter::Sum for Tally {
             head_starts: sum.head_starts + next.head_starts,
             given: sum.given + next.given,
             streaks: sum.streaks + next.streaks,
+            gangs: sum.gangs + next.gangs,
+            broken_gangs: sum.broken_gangs + next.broken_gangs,
+            cut_short: sum.cut_short + next.cut_short,
         })
     }
 }

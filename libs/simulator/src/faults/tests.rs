@@ -4,6 +4,11 @@ use super::plan::Plan;
 use super::simulation::FaultSimulation;
 use super::{Tally, Violation, run};
 
+fn run_without_allocations(seed: u64) {
+    let outcome = FaultSimulation::new(Seed(seed), Plan::draw(Seed(seed))).run();
+    assert!(outcome.is_ok(), "{outcome:?}");
+}
+
 #[test]
 fn the_promises_hold_through_faults() {
     let run_250_from = |first: u64| -> Result<Tally, Violation> {
@@ -25,7 +30,14 @@ fn the_promises_hold_through_faults() {
     for count in [copies, remade, resubmissions, chained, loans, early] {
         assert!(count > 2, "{total}");
     }
-    for count in [total.head_starts, total.given, total.streaks] {
+    for count in [
+        total.head_starts,
+        total.given,
+        total.streaks,
+        total.gangs,
+        total.broken_gangs,
+        total.cut_short,
+    ] {
         assert!(count > 30, "{total}");
     }
     assert!(total.regained > 0, "{total}");
@@ -35,7 +47,7 @@ fn the_promises_hold_through_faults() {
 #[test]
 fn copies_of_messages_fill_neither_a_journal_nor_a_link() {
     for seed in [2451, 6077] {
-        assert!(run(Seed(seed)).is_ok(), "{seed}");
+        run_without_allocations(seed);
     }
 }
 
@@ -43,7 +55,7 @@ fn copies_of_messages_fill_neither_a_journal_nor_a_link() {
 #[test]
 fn tasks_that_may_not_start_leave_room_for_the_calls_of_a_call() {
     for seed in [2326, 2392] {
-        assert!(run(Seed(seed)).is_ok(), "{seed}");
+        run_without_allocations(seed);
     }
 }
 
@@ -52,20 +64,20 @@ fn tasks_that_may_not_start_leave_room_for_the_calls_of_a_call() {
 #[test]
 fn takeovers_and_late_replies_neither_hide_inputs_nor_stall_work() {
     for seed in [9762, 8739, 9985] {
-        assert!(run(Seed(seed)).is_ok(), "{seed}");
+        run_without_allocations(seed);
     }
 }
 
 /// A replaced controller stores the last pieces of an object, which its successor then calls lost.
 #[test]
 fn an_upload_through_a_replaced_controller_loses_no_work() {
-    assert!(run(Seed(8461)).is_ok());
+    run_without_allocations(8461);
 }
 
 /// An old attempt regains its task after a later one has ended. Its node and the controller then die.
 #[test]
 fn a_successor_gives_up_a_regained_attempt() {
-    assert!(run(Seed(4968)).is_ok());
+    run_without_allocations(4968);
 }
 
 #[test]
@@ -85,7 +97,7 @@ fn the_judge_notices_when_leases_are_not_renewed() {
 /// An old attempt reports a lost input long after a later one has finished.
 #[test]
 fn a_stale_report_of_a_lost_input_runs_nothing_again() {
-    assert!(run(Seed(6351)).is_ok());
+    run_without_allocations(6351);
 }
 
 /// In turn: a job reaches its `max_fails` before any of its tasks starts, and a transient job names an
@@ -93,12 +105,12 @@ fn a_stale_report_of_a_lost_input_runs_nothing_again() {
 #[test]
 fn objects_are_deleted_only_when_no_job_can_have_counted_on_them() {
     for seed in [2425, 7133] {
-        assert!(run(Seed(seed)).is_ok(), "{seed}");
+        run_without_allocations(seed);
     }
 }
 
 /// A node comes back and wins a task from its rerun, but then fails to get the task's inputs.
 #[test]
 fn a_task_that_is_regained_and_given_back_runs_elsewhere() {
-    assert!(run(Seed(4969)).is_ok());
+    run_without_allocations(4969);
 }

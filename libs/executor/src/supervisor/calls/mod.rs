@@ -129,7 +129,7 @@ async fn fail_started_calls<'q>(
     for _ in 0..started {
         let mut exit = Exit::without_running(Ending::Crashed(cause.clone()));
         close_transcript(transcript, worker, &mut exit, queue).await;
-        queue.finish(exit, ended);
+        queue.finish_process(exit, ended).await;
     }
 }
 

@@ -8,8 +8,9 @@ use std::os::unix::fs::symlink;
 use std::{env, fs, io};
 
 use dunlin_objects::GANG;
-use dunlin_protocol::{Command, Seat};
+use dunlin_protocol::{Command, GPUS, Resources, Seat};
 
+use crate::supervisor::process::environment::whole_cpus;
 use crate::supervisor::process::folder::WorkingFolder;
 use crate::supervisor::process::spawner::Spawner;
 
@@ -45,6 +46,8 @@ const SETTINGS: [(&str, &str); 8] = [
     ("PRTE_MCA_prte_keep_fqdn_hostnames", "1"),
     ("PRTE_MCA_hwloc_default_binding_policy", "none"),
 ];
+/// Unless they are told not to, MPICH and Intel MPI give each rank the leader's variables, and so its GPUs.
+const GPU_SETTINGS: [(&str, &str); 2] = [("HYDRA_ENV", "none"), ("I_MPI_HYDRA_ENV", "none")];
 
 /// Its files are deleted when this is dropped.
 pub(super) struct GangPart {
@@ -54,8 +57,14 @@ pub(super) struct GangPart {
 }
 
 impl GangPart {
-    /// The task has `cpus` on each node, and the file names each node once for each of those.
-    pub fn new(seat: &Seat, command: &Command, cpus: u64, spawner: &Spawner) -> io::Result<Self> {
+    /// The task has its `needs` on each node, and the file names each node once for each of those CPUs.
+    pub fn new(
+        seat: &Seat,
+        command: &Command,
+        needs: &Resources,
+        spawner: &Spawner,
+    ) -> io::Result<Self> {
+        let cpus = whole_cpus(needs);
         let mut command = command.clone();
         let files = spawner.working_folder(None, "gang");
         let mut address = OsString::from(format!("{:x} {} ", seat.pipes, seat.rank));
@@ -77,8 +86,11 @@ impl GangPart {
             variables.push(("DUNLIN_NODES", seat.nodes.len().to_string().into()));
             variables.extend(NODE_FILE_VARIABLES.map(|name| (name, node_file.clone().into())));
             variables.extend(SHELL_VARIABLES.map(|name| (name, shell.clone().into())));
-            let settings =
-                SETTINGS.into_iter().filter(|(name, _)| !command.env.contains_key(*name));
+            let for_gpus = GPU_SETTINGS.into_iter().filter(|_| needs.amount_of(GPUS) > 0);
+            let settings = SETTINGS
+                .into_iter()
+                .chain(for_gpus)
+                .filter(|(name, _)| !command.env.contains_key(*name));
             variables.extend(settings.map(|(name, value)| (name, value.into())));
         }
         Ok(Self { command, variables, _files: files })

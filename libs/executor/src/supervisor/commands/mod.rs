@@ -41,15 +41,16 @@ pub(super) async fn run_all(
     queue: &mut RunQueue<'_>,
     context: &Context,
 ) {
-    let cpus = whole_cpus(&template.needs);
-    let gang =
-        match seat.map(|seat| GangPart::new(seat, command, cpus, &context.spawner)).transpose() {
-            Ok(gang) => gang,
-            Err(error) => {
-                return queue
-                    .skip(Ending::Unstartable(format!("cannot write its file of nodes: {error}")));
-            }
-        };
+    let gang = match seat
+        .map(|seat| GangPart::new(seat, command, &template.needs, &context.spawner))
+        .transpose()
+    {
+        Ok(gang) => gang,
+        Err(error) => {
+            return queue
+                .skip(Ending::Unstartable(format!("cannot write its file of nodes: {error}")));
+        }
+    };
     let command = gang.as_ref().map_or(command, |gang| &gang.command);
     let grant = Grant { needs: &template.needs, gpus, gang: gang.as_ref() };
     while let Some(run) = queue.current().cloned() {
@@ -87,7 +88,7 @@ pub(super) async fn run_all(
                 let objects = context.values.folder();
                 files::collect(command, &run, (folder.path(), &given), &mut exit, queue, objects)
                     .await;
-                queue.finish(exit, ended);
+                queue.finish_process(exit, ended).await;
             }
             Err(error) if is_transient(&error) => back_off(&error, queue).await,
             Err(error) => {

@@ -1,7 +1,7 @@
 //! Runs a command or a worker in a container, through Apptainer or Podman.
 //!
-//! The container shares the host's processes, network and control group. So its processes are found,
-//! measured, limited and ended like those of any other task.
+//! The container shares the host's network and the task's control group, and its processes have the task's
+//! tag. So they are found, measured, limited and ended like those of any other task.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -103,7 +103,7 @@ impl Contained<'_> {
             "--sig-proxy=false",
             "--log-driver=passthrough",
         ]);
-        command.args(["--pid=host", "--network=host", "--ipc=host", "--cgroups=disabled"]);
+        command.args(["--network=host", "--ipc=host", "--cgroups=disabled"]);
         // Without root, the container's root is the user whose task it is.
         command.args([
             "--user=0:0",

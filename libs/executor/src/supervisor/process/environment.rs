@@ -116,6 +116,13 @@ impl Environment {
         path
     }
 
+    /// Where a container runtime is looked for. The node's own is preferred to the submitter's.
+    pub fn runtime_path(&self, of_submitter: &BTreeMap<String, String>) -> OsString {
+        let mut path = self.agent_path.clone();
+        path.extend(of_submitter.get("PATH").map(|theirs| OsString::from(format!(":{theirs}"))));
+        path
+    }
+
     /// Sets the process's variables, except for `PATH`, `PWD` and those that identify a task.
     pub fn apply(
         &self,

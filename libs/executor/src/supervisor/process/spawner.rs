@@ -119,8 +119,7 @@ impl Spawner {
                 scratch: self.scratch.path(),
                 name,
             };
-            let (outer, made) =
-                contained.command(&self.environment.search_path(of_submitter, &BTreeMap::new()))?;
+            let (outer, made) = contained.command(&self.environment.runtime_path(of_submitter))?;
             (process, container) = (outer, Some(made));
         }
         process.current_dir(folder.path()).process_group(0);

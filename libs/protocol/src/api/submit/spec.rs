@@ -42,6 +42,10 @@ impl Submit {
             || self.tasks.iter().any(|task| task.paths().next().is_some())
     }
 
+    pub fn has_image(&self) -> bool {
+        self.image.is_some() || self.tasks.iter().any(|task| task.image.is_some())
+    }
+
     /// The contents of the files that every task is sent, and then those of each entry of `files`.
     pub fn attachments_mut(&mut self) -> impl Iterator<Item = Vec<&mut Attachment>> {
         let own = self.files.values_mut().map(NamedFiles::attachments_mut);

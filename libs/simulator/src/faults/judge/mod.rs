@@ -14,7 +14,8 @@ use bytes::Bytes;
 use dunlin_backlog::journal::{Entry, Record};
 use dunlin_protocol::api::Submit;
 use dunlin_protocol::{
-    AttemptId, Exit, JobId, NodeId, ObjectId, Run, RunId, TaskId, TaskResult, Time, Timing, Value,
+    AttemptId, Ending, Exit, JobId, NodeId, ObjectId, Run, RunId, TaskId, TaskResult, Time, Timing,
+    Value,
 };
 
 use self::contacts::Contacts;
@@ -30,6 +31,8 @@ use super::tally::Tally;
 /// How long after the end of a deposed controller's term a task may still start. The node may hold
 /// a permit from the last moment of the term, and the task may then wait for its turn in a launch.
 const LATE_START_MAX: Duration = Timing::PERMIT.saturating_add(Timing::TURN);
+/// How a gang's leader ends if one of its members is gone. That is no failure of the task's own.
+pub(super) const MEMBER_MISSED: Ending = Ending::Exited(2);
 
 #[derive(Default)]
 pub(super) struct Judge {
@@ -114,6 +117,24 @@ impl Judge {
 
     pub fn on_stopping(&mut self, node: NodeId, run: RunId) {
         self.starts.on_stopping(node, run);
+    }
+
+    /// A run has been told to stop, since its node's time is running out.
+    pub fn on_time_up(&mut self, node: NodeId, run: RunId) {
+        self.starts.excuse_run(node, run);
+        self.tally.cut_short += 1;
+    }
+
+    /// Without faults, only a cancel can take a member from a gang that is about to start.
+    pub fn on_gang_started(&mut self, task: TaskId, is_whole: bool) {
+        let is_cancelled = self.outcomes.is_cancelled(task.job);
+        assert!(is_whole || is_cancelled || !self.is_fault_free, "{task} lacks some of its nodes");
+        self.tally.gangs += 1;
+    }
+
+    /// A gang's leader has missed a member, or has been told to stop.
+    pub fn on_gang_broken(&mut self, node: NodeId, run: RunId) {
+        self.tally.broken_gangs += u64::from(self.starts.excuse_run(node, run));
     }
 
     pub fn on_end(&mut self, node: NodeId, run: &Run, exit: &Exit) {
@@ -279,6 +300,9 @@ impl Judge {
         let task = result.task;
         let is_first = self.outcomes.final_attempt(task).is_none();
         assert!(is_first || self.outcomes.is_cancelled(task.job), "{task} has two results");
+        let is_blamed =
+            result.exit.ending == MEMBER_MISSED && !self.outcomes.is_cancelled(task.job);
+        assert!(!is_blamed, "{task} is said to have failed, though it lost a node");
         let has_run = self.starts.of(task).iter().any(|start| start.attempt == result.attempt);
         assert!(has_run || !result.exit.ending.is_success(), "{task} succeeded without running");
 

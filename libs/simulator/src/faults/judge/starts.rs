@@ -1,10 +1,12 @@
 //! The judge's record of every start of a task, and of which starts are excused.
 //!
 //! A start is excused when the cluster may rightly give up on it and run the task again. That is so
-//! once its node has crashed or begun to leave, or has been cut off. A node counts as cut off when
+//! once its node has crashed, begun to leave, run out of time or been cut off, and once its gang has been
+//! broken up. A node counts as cut off when
 //! a controller that was listening has had no heartbeat from it for a whole lease.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::time::Duration;
 
 use dunlin_protocol::{AttemptId, Ending, JobId, NodeId, Run, RunId, TaskId, Time, Timing};
@@ -93,6 +95,16 @@ impl Starts {
         }
     }
 
+    /// Returns whether that is news.
+    pub fn excuse_run(&mut self, node: NodeId, run: RunId) -> bool {
+        let mut is_news = false;
+        self.update_open(
+            |open| open.node == node,
+            |start| is_news |= start.run == run && !mem::replace(&mut start.is_excused, true),
+        );
+        is_news
+    }
+
     /// The journal has cleared this attempt. If it is an older one whose node has come back, the later
     /// ones give way to it, even if they are about to finish.
     pub fn on_cleared(&mut self, task: TaskId, attempt: AttemptId) {
@@ -162,7 +174,11 @@ impl Starts {
         });
     }
 
-    fn update_open(&mut self, select: impl Fn(&OpenStart) -> bool, update: impl Fn(&mut Start)) {
+    fn update_open(
+        &mut self,
+        select: impl Fn(&OpenStart) -> bool,
+        mut update: impl FnMut(&mut Start),
+    ) {
         for open in self.open.iter().filter(|open| select(open)) {
             let starts = self.by_task.get_mut(&open.task).expect("an open start is recorded");
             for start in starts.iter_mut().filter(|start| start.node == open.node) {

@@ -3,6 +3,7 @@
 //! All of it is drawn from one random stream, so the order of the draws matters, even among the
 //! fields of a struct. Changing that order changes what every seed stands for.
 
+mod allocations;
 mod calls;
 mod draw;
 mod jobs;
@@ -54,6 +55,8 @@ pub(super) struct HostPlan {
     pub port: Port,
     /// How many bytes of objects its node may hold.
     pub object_space: u64,
+    /// That of each agent that boots there during the fault period.
+    pub time_limit: Option<Duration>,
 }
 
 /// The state of the port on which a host serves objects.
@@ -140,7 +143,13 @@ impl Plan {
             let port =
                 pick(random, [Port::Open, Port::Open, Port::Open, Port::Blocked, Port::Closed]);
             let object_space = pick(random, [u64::MAX, u64::MAX, 8 << 20, 1 << 20]);
-            hosts.push(HostPlan { cpus, link_bytes_per_second, port, object_space });
+            hosts.push(HostPlan {
+                cpus,
+                link_bytes_per_second,
+                port,
+                object_space,
+                time_limit: None,
+            });
         }
         let sync_time = Duration::from_millis(pick(random, [0, 0, 0, 0, 0, 200, 1200, 2500]));
         let message_faults =

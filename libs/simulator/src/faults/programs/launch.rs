@@ -15,12 +15,15 @@ use super::answer_log::AnswerLog;
 use super::client;
 use super::context::Context;
 use crate::faults::ids::OperationId;
+use crate::faults::judge::MEMBER_MISSED;
 use crate::faults::plan::{CallsPlan, JobPlan, TaskBehaviour};
 use crate::faults::world::{RESTART_TIME, World};
 
 /// The share of runs that take longer than the others of their job, and by how much.
 const STRAGGLER_RATE: f64 = 0.02;
 const STRAGGLER_DELAY: Duration = Duration::from_millis(300);
+/// How many times a gang's leader talks to its members.
+const GANG_STEPS: u32 = 10;
 
 /// One run, from when its turn comes.
 struct Turn<'a> {
@@ -44,6 +47,10 @@ struct Input {
 
 pub(super) async fn run(context: Context, node: NodeId, launch: Launch) {
     let (template, runs) = (&launch.template, Vec::from_iter(launch.runs()));
+    // A member does nothing by itself, and stays until it is stopped.
+    if runs[0].task.as_member().is_some() {
+        return;
+    }
     let operation = OperationId::of(template);
     let behaviour = context.with(|world| world.clients.job_plan(operation).behaviour);
     let start_deadline = context.now() + Timing::TURN;
@@ -102,10 +109,34 @@ impl Turn<'_> {
         if let Some(calls) = behaviour.children {
             self.call_children(calls).await;
         }
-        let straggles = context.with(|world| world.env.random.random_bool(STRAGGLER_RATE));
-        context.sleep(behaviour.run_time + STRAGGLER_DELAY * straggles.into()).await;
+        if self.template.is_gang() {
+            self.lead().await?;
+        } else {
+            let straggles = context.with(|world| world.env.random.random_bool(STRAGGLER_RATE));
+            context.sleep(behaviour.run_time + STRAGGLER_DELAY * straggles.into()).await;
+        }
         let fails = context.with(|world| world.env.random.random_bool(behaviour.failure_rate));
         Ok(Ending::Exited(fails.into()))
+    }
+
+    /// Like mpirun, a gang's leader fails as soon as it misses a member.
+    async fn lead(&self) -> Result<(), Ending> {
+        let Self { context, node, run, .. } = *self;
+        let is_whole = |world: &mut World| {
+            world.agents.members_of(run) == usize::from(self.template.further_nodes)
+        };
+        context.with(|world| {
+            let is_whole = is_whole(world);
+            world.judge.on_gang_started(run.task, is_whole);
+        });
+        for _ in 0..GANG_STEPS {
+            context.sleep(self.behaviour.run_time / GANG_STEPS).await;
+            if !context.with(is_whole) {
+                context.with(|world| world.judge.on_gang_broken(node, run.id));
+                return Err(MEMBER_MISSED);
+            }
+        }
+        Ok(())
     }
 
     /// A call that takes the value of the run before it is returned if that run gave none.

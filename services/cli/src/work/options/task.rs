@@ -86,7 +86,7 @@ impl TaskOptions {
             script.add_variables(&mut request);
         }
         send.attach(&mut request)?;
-        if request.cwd.is_some() || !request.has_files() {
+        if request.cwd.is_some() || !request.has_files() || request.has_image() {
             request.start_from(&folder(Some(start.into()))?);
         }
         Ok(request)
