@@ -135,7 +135,7 @@ fn spawn(
     let mut prepared =
         spawner.prepare(command, Some(&run.input), threads, gpus, folder, &variables)?;
     standard_files.give_to(&mut prepared.process)?;
-    let cgroup = spawner.limit_memory(&mut prepared.process, run.id, needs.memory)?;
+    let cgroup = spawner.limit_memory(&mut prepared, run.id, needs.memory)?;
     Ok(StartedCommand::new(spawner.spawn(&mut prepared)?, cgroup))
 }
 

@@ -1,7 +1,7 @@
 //! Runs a command or a worker in a container, through Apptainer or Podman.
 //!
-//! The container shares the host's network and the task's control group, and its processes have the task's
-//! tag. So they are found, measured, limited and ended like those of any other task.
+//! The container shares the host's processes and network. So its processes are found, measured, limited
+//! and ended like those of any other task.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -103,7 +103,7 @@ impl Contained<'_> {
             "--sig-proxy=false",
             "--log-driver=passthrough",
         ]);
-        command.args(["--network=host", "--ipc=host", "--cgroups=disabled"]);
+        command.args(["--pid=host", "--network=host", "--ipc=host", "--cgroups=no-conmon"]);
         // Without root, the container's root is the user whose task it is.
         command.args([
             "--user=0:0",
@@ -159,6 +159,11 @@ impl Contained<'_> {
 }
 
 impl Container {
+    /// Podman moves a container to a control group of its own.
+    pub(super) fn leaves_its_group(&self) -> bool {
+        self.record.is_some()
+    }
+
     /// What to run once its processes have been killed.
     pub(super) fn clean_up(&self) -> Option<Command> {
         let (podman, name) = self.record.as_ref()?;

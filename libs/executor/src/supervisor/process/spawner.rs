@@ -126,16 +126,20 @@ impl Spawner {
         Ok(Prepared { process, container })
     }
 
-    /// Makes `process` start in a control group that limits its memory to `bytes`. Returns `None`
-    /// if `bytes` is 0, which means no limit, or if this supervisor cannot make control groups.
+    /// Makes a process start in a control group that limits its memory to `bytes`. Returns `None` if
+    /// `bytes` is 0, which means no limit, or if this supervisor cannot keep it in a control group.
     pub fn limit_memory(
         &self,
-        process: &mut process::Command,
+        Prepared { process, container }: &mut Prepared,
         run: RunId,
         bytes: u64,
     ) -> io::Result<Option<Cgroup>> {
         match &self.cgroups {
-            Some(cgroups) if bytes > 0 => cgroups.confine(process, run, bytes).map(Some),
+            Some(cgroups)
+                if bytes > 0 && !container.as_ref().is_some_and(Container::leaves_its_group) =>
+            {
+                cgroups.confine(process, run, bytes).map(Some)
+            }
             _ => Ok(None),
         }
     }
