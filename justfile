@@ -44,12 +44,16 @@ stand-ins: build
     scripts/stand-ins {{ quote(release) }} local
 
 # Write the release archive and the Python wheel to dist/
-package: build
-    scripts/package {{ quote(release) }} dist
+package:
+    scripts/package dist
 
 # Run a job from each package and from `cargo install --git`, outside the checkout
 check-packages: package
     scripts/check-packages dist
+
+# Run a job from each package on a system with glibc 2.28; needs root and micromamba
+check-old-linux: package
+    scripts/check-old-linux dist
 
 # Make .tools/venv, with the Python package and the dunlin command in it
 python: build
@@ -68,6 +72,10 @@ bench-data *arguments: peers
 # Time joblib, Dask, Parsl, Snakemake and actors on Dunlin, beside what it replaces; about 20 minutes
 bench-drop-in *arguments: peers
     PATH={{ quote(venv / "bin") }}:$PATH {{ quote(venv / "bin/python") }} benchmarks/drop_in.py "$@"
+
+# Time a sweep that gets its nodes from Slurm, beside a Slurm array; needs root, Slurm and about 12 minutes
+bench-slurm: build
+    PATH={{ quote(parent_directory(release)) }}:$PATH tests/with-slurm python3 benchmarks/batch.py
 
 # Run the tests that joblib, Dask, Parsl and Snakemake ship, with Dunlin plugged in
 suites *arguments: peers

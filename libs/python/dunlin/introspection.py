@@ -20,6 +20,10 @@ REBINDING_OPCODES = {
 REFLECTIVE_NAMES = {"globals", "exec", "eval", "f_globals", "__globals__"}
 
 
+class Frozen(functools.partial[Any]):
+    """A function that is pickled once, and that each worker keeps one copy of."""
+
+
 def is_importable(obj: Any) -> bool:
     """Whether `obj` is a function or a class that a worker can import by its name."""
     has_name = type(obj) in (FunctionType, BuiltinFunctionType, CACHED_FUNCTION)
@@ -32,6 +36,8 @@ def fingerprint(function: Any) -> list[object] | None:
     As long as the list has the very same objects, the function need not be pickled again. Returns
     None if the pickle could change even so, as it can if the function refers to a list.
     """
+    if type(function) is Frozen:
+        return [function]
     if type(function) is BuiltinFunctionType:
         return [function] if type(function.__self__) is ModuleType else None
     if type(function) is not FunctionType or function.__dict__ or function.__kwdefaults__:
@@ -61,7 +67,7 @@ def is_constant(function: object) -> bool:
 
     That holds if it is imported by name, or if it refers only to constants and cannot rebind them.
     """
-    if is_importable(function):
+    if is_importable(function) or type(function) is Frozen:
         return True
     if type(function) is not FunctionType or fingerprint(function) is None:
         return False

@@ -6,6 +6,7 @@ parsl.load(Config(executors=[DunlinExecutor()]))
 from __future__ import annotations
 
 import concurrent.futures
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from parsl.executors.base import ParslExecutor
 from parsl.executors.errors import InvalidResourceSpecification
 
 from .client import Client, Executor
+from .introspection import Frozen
 
 # The names that Parsl's own executors give to Dunlin's options. Their memory is in megabytes.
 RESOURCES = {"cores": "cpus", "memory": "memory", "gpus": "gpus", "priority": "priority"}
@@ -42,6 +44,8 @@ class DunlinExecutor(ParslExecutor):  # type: ignore[misc]
         self._arguments = arguments
         self._client: Client | None = None
         self._by_resources: dict[tuple[Any, ...], Executor] = {}
+        # Parsl's own executors also pickle each app only once.
+        self._freeze = functools.lru_cache(Frozen)
 
     def start(self) -> None:
         super().start()
@@ -54,7 +58,7 @@ class DunlinExecutor(ParslExecutor):  # type: ignore[misc]
         *args: Any,
         **kwargs: Any,
     ) -> concurrent.futures.Future[Any]:
-        return self._executor_for(resource_specification).submit(func, *args, **kwargs)
+        return self._executor_for(resource_specification).submit(self._freeze(func), *args, **kwargs)
 
     def shutdown(self) -> None:
         if self._client:

@@ -8,9 +8,13 @@
 //! |---|---|
 //! | `demand` | The work that is ready, in classes of like tasks |
 //! | `shortfall` | How many nodes each source should add for that work |
-//! | `supplier` | One source: its allocations, its errands and its failures |
+//! | `supplier` | One source: its allocations and its errands |
+//! | `offer` | What a source's nodes could run |
+//! | `breaker` | A source's failures |
 
+mod breaker;
 mod demand;
+mod offer;
 mod shortfall;
 mod supplier;
 

@@ -44,9 +44,10 @@ pub(super) fn sources_for(
     is_usable: impl Fn(&Supplier) -> bool,
 ) -> Vec<usize> {
     let mut fitting: Vec<_> = (0..suppliers.len()).collect();
-    fitting
-        .retain(|index| is_usable(suppliers[*index]) && suppliers[*index].could_run(needs, length));
-    let is_plain = |index: &usize| !suppliers[*index].has_gpus();
+    fitting.retain(|index| {
+        is_usable(suppliers[*index]) && suppliers[*index].offer().could_run(needs, length)
+    });
+    let is_plain = |index: &usize| !suppliers[*index].offer().has_gpus();
     if needs.amount_of(GPUS) == 0 && fitting.iter().any(is_plain) {
         fitting.retain(is_plain);
     }
@@ -63,13 +64,14 @@ impl Shortfall {
         now: Time,
     ) -> Self {
         let mut supplies = supplies(dispatcher, fleet);
-        let longest = suppliers.iter().map(|it| it.horizon()).max().unwrap_or_default();
+        let longest = suppliers.iter().map(|it| it.offer().horizon()).max().unwrap_or_default();
         let mut nodes = vec![0.0; suppliers.len()];
         let mut wanted_nodes = BTreeSet::new();
         for (class, amount) in demand::ready_work(dispatcher, longest, now) {
             let length = class.length(amount);
             let sources = sources_for(&class.needs, length, suppliers, Supplier::is_active);
-            let horizon = sources.first().map_or(longest, |index| suppliers[*index].horizon());
+            let horizon =
+                sources.first().map_or(longest, |index| suppliers[*index].offer().horizon());
             let horizon = horizon.min(class.slack).max(HORIZON_MIN);
             let mut able: Vec<_> = (supplies.iter_mut())
                 .filter(|(_, it)| {
@@ -96,7 +98,8 @@ impl Shortfall {
             }
             for index in sources {
                 let supplier = suppliers[index];
-                let per_node = supplier.starts_per_node(&class.needs, amount.mean_run(), horizon);
+                let per_node =
+                    supplier.offer().starts_per_node(&class.needs, amount.mean_run(), horizon);
                 let limit = supplier.headroom_now().max(missing as u32).min(supplier.headroom());
                 let added = (unserved / per_node)
                     .max(missing)

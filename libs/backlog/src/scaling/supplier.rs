@@ -10,19 +10,14 @@ use dunlin_protocol::api::{
     SourceKind, SourceState, SourceView,
 };
 use dunlin_protocol::units::milliseconds;
-use dunlin_protocol::{CpuTime, GPUS, Length, NodeId, Resources, Time};
+use dunlin_protocol::{CpuTime, NodeId, Resources, Time};
 use rand::RngExt;
 
+use super::breaker::{Breaker, Step, back_off};
+use super::offer::Offer;
 use crate::fleet::{Fleet, Member};
 use crate::stored::{Allocation, ScalingRecord, Source, SourceStatus};
 
-/// The source is paused after so many submissions in a row have failed, or so many allocations in a
-/// row have ended without a node.
-const FAILED_SUBMISSIONS_MAX: u32 = 10;
-const FAILED_ALLOCATIONS_MAX: u32 = 3;
-/// The pause after a failure doubles from the first of these up to the second.
-const BACK_OFF_MIN: Duration = Duration::from_secs(1);
-const BACK_OFF_MAX: Duration = Duration::from_mins(5);
 /// The batch system is asked about unjoined allocations after a tenth of the youngest one's age,
 /// within these bounds.
 const CHECK_PERIOD_MIN: Duration = Duration::from_secs(2);
@@ -47,9 +42,7 @@ pub(super) struct Supplier {
     excess_since: Option<Time>,
     /// Since when it has had nodes to spare, and the fewest that it has had to spare.
     spare: Option<(Time, usize)>,
-    failed_submissions: u32,
-    failed_allocations: u32,
-    no_submission_before: Time,
+    breaker: Breaker,
     next_check: Time,
     records: Vec<ScalingRecord>,
 }
@@ -93,9 +86,7 @@ impl Supplier {
             wanted: 0,
             excess_since: None,
             spare: None,
-            failed_submissions: 0,
-            failed_allocations: 0,
-            no_submission_before: now,
+            breaker: Breaker::default(),
             next_check: now,
             records: Vec::new(),
         }
@@ -105,30 +96,16 @@ impl Supplier {
         &self.source
     }
 
+    pub fn offer(&self) -> Offer<'_> {
+        Offer(&self.source)
+    }
+
     pub fn is_active(&self) -> bool {
         self.source.status.state == SourceState::Active
     }
 
     pub fn is_removed(&self) -> bool {
         self.source.status.state == SourceState::Removing && self.watches.is_empty()
-    }
-
-    /// Until its first node has shown what it offers, the source is given the benefit of the doubt.
-    pub fn could_run(&self, needs: &Resources, length: Length) -> bool {
-        let Source { spec, status, .. } = &self.source;
-        status.state != SourceState::Removing
-            && needs.fits_in(status.shape.as_ref().unwrap_or(&spec.largest_shape()))
-            && spec.lifetime().is_none_or(|lifetime| lifetime.admits(length))
-    }
-
-    pub fn has_gpus(&self) -> bool {
-        let Source { spec, status, .. } = &self.source;
-        status.shape.as_ref().map_or(spec.gpus > Some(0), |shape| shape.amount_of(GPUS) > 0)
-    }
-
-    /// Work that should start within this time is no reason for another node.
-    pub fn horizon(&self) -> Duration {
-        self.lead().saturating_add(self.source.spec.target_wait.0)
     }
 
     /// How many more nodes it may have than those that have joined.
@@ -143,22 +120,6 @@ impl Supplier {
         let starting = self.on_their_way() - self.queued();
         let is_shape_known = self.source.status.shape.is_some() || self.source.spec.cpus.is_some();
         self.headroom().min(if is_shape_known { self.source.spec.backlog + starting } else { 1 })
-    }
-
-    /// How many such tasks a node that is asked for now should start within the horizon.
-    pub fn starts_per_node(&self, needs: &Resources, run: Duration, horizon: Duration) -> f64 {
-        let Source { spec, status, .. } = &self.source;
-        let mut guess =
-            spec.largest_shape().with(GPUS, spec.gpus.map_or(needs.amount_of(GPUS), u64::from));
-        guess.millicpus = spec.cpus.map_or(needs.millicpus, |_| guess.millicpus);
-        let slots = needs.copies_in(status.shape.as_ref().unwrap_or(&guess)).floor().max(1.0);
-        let usable = spec.lifetime().map_or(Duration::MAX, |lifetime| lifetime.usable(None));
-        let time = horizon.saturating_sub(self.lead()).min(usable);
-        slots * time.div_duration_f64(run.max(Duration::from_micros(1))).ceil().max(1.0)
-    }
-
-    fn lead(&self) -> Duration {
-        self.source.status.lead.unwrap_or_default()
     }
 
     fn on_their_way(&self) -> u32 {
@@ -274,8 +235,7 @@ impl Supplier {
     }
 
     pub fn set_state(&mut self, state: SourceState) {
-        (self.failed_submissions, self.failed_allocations, self.no_submission_before) =
-            (0, 0, Time::ZERO);
+        self.breaker = Breaker::default();
         self.change(|status| (status.state, status.trouble) = (state, None));
     }
 
@@ -288,7 +248,7 @@ impl Supplier {
         let took = now - allocation.asked;
         self.set_allocation(tag, allocation);
         self.wanted = self.wanted.saturating_sub(1);
-        self.failed_allocations = 0;
+        self.breaker.on_success(Step::Allocation);
         let is_active = self.is_active();
         self.change(|status| {
             status.trouble.take_if(|_| is_active);
@@ -299,16 +259,11 @@ impl Supplier {
     }
 
     fn on_failed_allocation(&mut self, cause: &str, now: Time) {
-        self.failed_allocations += 1;
-        self.on_failure(format!("an allocation gave no node: {cause}"), now);
+        self.on_failure(Step::Allocation, format!("an allocation gave no node: {cause}"), now);
     }
 
-    fn on_failure(&mut self, trouble: String, now: Time) {
-        let failures = self.failed_submissions + self.failed_allocations;
-        self.no_submission_before = now + back_off(failures);
-        let gives_up = self.is_active()
-            && (self.failed_submissions >= FAILED_SUBMISSIONS_MAX
-                || self.failed_allocations >= FAILED_ALLOCATIONS_MAX);
+    fn on_failure(&mut self, step: Step, trouble: String, now: Time) {
+        let gives_up = self.breaker.on_failure(step, now) && self.is_active();
         self.change(|status| {
             status.trouble = Some(trouble);
             if gives_up {
@@ -389,7 +344,7 @@ impl Supplier {
         let in_queue =
             if spec.kind == SourceKind::Command { self.on_their_way() } else { self.queued() };
         let may_submit = self.is_active()
-            && self.no_submission_before <= now
+            && self.breaker.allows_submission(now)
             && self.on_their_way() < self.wanted
             && in_queue < spec.backlog
             && !self.watches.contains_key(&new_tag)
@@ -418,7 +373,7 @@ impl Supplier {
             }
             (ErrandAction::Try, _) if is_trying => self.set_state(SourceState::Active),
             (ErrandAction::Submit(tag), ErrandOutcome::Submitted(id)) => {
-                self.failed_submissions = 0;
+                self.breaker.on_success(Step::Submission);
                 self.set_id(tag, id);
             }
             // A command that failed or hung may have submitted the job all the same.
@@ -426,8 +381,7 @@ impl Supplier {
                 if self.source.allocations.get(&tag).is_some_and(|it| !it.has_joined) =>
             {
                 self.watches.entry(tag).and_modify(|watch| watch.stage = Stage::Over);
-                self.failed_submissions += 1;
-                self.on_failure(cause, now);
+                self.on_failure(Step::Submission, cause, now);
             }
             (ErrandAction::Check(_), ErrandOutcome::Seen(sightings)) => sightings
                 .into_iter()
@@ -550,8 +504,4 @@ impl Watch {
     fn reason(&self) -> Option<&str> {
         if let Stage::Queued(reason) = &self.stage { reason.as_deref() } else { None }
     }
-}
-
-fn back_off(failures: u32) -> Duration {
-    BACK_OFF_MIN.saturating_mul(1 << failures.saturating_sub(1).min(16)).min(BACK_OFF_MAX)
 }

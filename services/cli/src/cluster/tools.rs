@@ -64,8 +64,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// Finds the first copy that runs and is new enough. One that was shipped with this program, or
-    /// that `dunlin setup` downloaded, is preferred to those on the `PATH`.
+    /// Finds the first copy that runs and is new enough. One that `dunlin setup` downloaded is preferred.
+    /// The one that was shipped with this program comes last, since a newer one may have written the data.
     pub fn find(self) -> Result<Installation> {
         let root = folder().join(self.package).join("usr");
         let downloaded = ["bin", "sbin"].map(|bin| Installation {
@@ -80,7 +80,7 @@ impl Server {
         let mut too_old = String::new();
         let shipped =
             shipped(self.package).map(|program| Installation { program, libraries: None });
-        for candidate in shipped.into_iter().chain(downloaded).chain(on_path) {
+        for candidate in downloaded.into_iter().chain(on_path).chain(shipped) {
             match candidate.version() {
                 Some(version) if version >= self.oldest => return Ok(candidate),
                 Some(version) => {
