@@ -140,7 +140,7 @@ fn what_was_asked_for_is_adopted_after_a_restart() {
     assert_eq!(uses(&cluster, "qsub"), 2);
 
     cluster.text("alloc remove pbs");
-    eventually(|| source(&cluster, "pbs").is_null());
+    assert!(source(&cluster, "pbs").is_null());
 }
 
 #[test]
@@ -184,6 +184,16 @@ fn the_operators_own_programs_start_and_stop_nodes_and_pause_a_source_when_they_
     cluster.text("alloc resume command");
     cluster.text(&format!("wait {job}"));
     assert_eq!(cluster.await_lines("stopped", 4), cluster.await_lines("started", 4));
+}
+
+#[test]
+fn nodes_that_cannot_serve_a_gang_are_not_asked_for_without_end() {
+    let cluster = with_pbs();
+    // All of the mock's nodes are one host.
+    cluster.text("alloc add pbs --time-limit 1h --cpus 1 --max-nodes 2 --idle-timeout 1s");
+    let job = cluster.submit("--nodes 2 -- true");
+    eventually(|| source(&cluster, "pbs")["state"] == "paused");
+    explains(&cluster, &job, "must be different hosts");
 }
 
 #[test]

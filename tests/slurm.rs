@@ -54,5 +54,10 @@ fn a_sweep_gets_nodes_outlives_an_allocation_and_gives_the_nodes_back() {
     assert_eq!(done, Vec::from_iter(1..=200));
 
     assert_eq!(cluster.text("run --gpus 1 -- printenv CUDA_VISIBLE_DEVICES"), "0\n");
+
+    cluster.text("alloc add slurm --name huge --time-limit 5m --cpus 64");
+    let job = cluster.submit("--cpus 64 -- true");
+    eventually(|| cluster.text(&format!("explain {job}")).contains("Slurm can never start it"));
+    cluster.text("alloc remove huge");
     eventually(|| queued_jobs().is_empty());
 }

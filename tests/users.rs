@@ -5,7 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use async_nats::{Client, ConnectOptions};
 use dunlin_client::Credentials;
-use dunlin_protocol::{api, subjects};
+use dunlin_protocol::api::{Binary, WritePiece};
+use dunlin_protocol::{ObjectId, api, subjects};
 use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
 
@@ -199,6 +200,19 @@ async fn a_user_overhears_nobody_and_passes_for_nobody() {
     assert_eq!(cluster.rows("jobs").len(), 2);
 }
 
+#[tokio::test]
+async fn a_user_cannot_store_other_bytes_under_a_files_name() {
+    let cluster = Cluster::start("");
+    let [ada, _] = ["ada", "bob"].map(|name| add_user(&cluster, name));
+    let text = "true".repeat(50_000);
+    cluster.write("known", &text);
+    let data = Binary(text.to_uppercase().into());
+    let forged = json!(WritePiece { object: ObjectId::of(text.as_bytes()), piece: 0, data });
+    let reply = ask(&connect(&cluster, "bob").await.unwrap(), subjects::PIECE_WRITE, &forged).await;
+    assert!(reply.to_string().contains("do not have that hash"), "{reply}");
+    assert_eq!(cluster.text(&format!("run {ada} --send known -- cat known")), text);
+}
+
 #[test]
 fn users_share_equally_whatever_their_jobs_and_priorities() {
     let cluster = Cluster::start("--agents 0");
@@ -233,6 +247,12 @@ mod accounts {
         assert_eq!(cluster.text("run -- id -un"), "nobody\n");
         cluster.fails(&format!("run {stranger} -- true"), 127, "make that account");
         cluster.fails("user add root", 2, "cannot be a user");
+
+        let others = ["--name b --run-as nobody", "--name c"]
+            .map(|it| cluster.spawn(&format!("agent {it}"), "other.log"));
+        eventually(|| cluster.rows("nodes").len() == 3);
+        cluster.submit(&format!("{daemon} --wait --nodes 2 --array 1-6 -- sleep 0.1"));
+        drop(others);
 
         // A file this large goes through the node's folder of objects, both ways.
         cluster.write("large", "private ".repeat(300_000));

@@ -23,7 +23,8 @@ const PEAK_NODES: f64 = 100.0;
 const NODE_PERIOD: Duration = Duration::from_millis(500);
 /// For each trace, by how much its file has sped up its arrivals and its durations, and how many times
 /// faster than real time it is simulated. The source's times shrink with it, but the controller's own do not.
-const SPEED_UPS: [(&str, [u32; 3]); 2] = [("google-borg", [118, 2000, 20]), ("alibaba-batch", [35, 100, 2])];
+const SPEED_UPS: [(&str, [u32; 3]); 2] =
+    [("google-borg", [118, 2000, 20]), ("alibaba-batch", [35, 100, 2])];
 
 struct Run {
     /// The node-hours, in percent of those of a fleet that is sized for the peak.
@@ -34,9 +35,18 @@ struct Run {
 }
 
 pub fn print(traces: &[Trace], seeds: &[u64]) {
-    header(["Trace", "Target wait and idle timeout, s", "Node-hours, % of the peak's", "p90 job delay, s", "With a fixed fleet", "p99", "With a fixed fleet"]);
+    header([
+        "Trace",
+        "Target wait and idle timeout, s",
+        "Node-hours, % of the peak's",
+        "p90 job delay, s",
+        "With a fixed fleet",
+        "p99",
+        "With a fixed fleet",
+    ]);
     for Trace { name, workload } in traces {
-        let Some(&(_, [arrivals, durations, pace])) = SPEED_UPS.iter().find(|it| name.starts_with(it.0))
+        let Some(&(_, [arrivals, durations, pace])) =
+            SPEED_UPS.iter().find(|it| name.starts_with(it.0))
         else {
             continue;
         };
@@ -60,7 +70,8 @@ pub fn print(traces: &[Trace], seeds: &[u64]) {
                 Cluster::new(vec![Resources::new(cpus, u64::MAX >> 16); nodes], Seed(seed));
             (cluster.node.tick, cluster.node.exchange) = (NODE_PERIOD, NODE_PERIOD);
             cluster.elastic = patience.map(|seconds| {
-                let [target_wait, idle_timeout] = seconds.map(|it| Span(Duration::from_secs(it) / pace));
+                let [target_wait, idle_timeout] =
+                    seconds.map(|it| Span(Duration::from_secs(it) / pace));
                 let source = SourceSpec {
                     kind: SourceKind::Command,
                     max_nodes: nodes as u32,
@@ -76,14 +87,14 @@ pub fn print(traces: &[Trace], seeds: &[u64]) {
             let measured = Scheduler::Dunlin(Policy::Rule).run(&cluster, &workload);
             let delay_ms = measured.summary(&workload, Duration::ZERO).job_delay_ms;
             let [p90, p99] = [delay_ms.p90, delay_ms.p99].map(|it| it * f64::from(pace) / 1000.0);
-            let node_hours = patience.map_or(nodes as f64 * hours, |_| in_hours(measured.node_time));
+            let node_hours =
+                patience.map_or(nodes as f64 * hours, |_| in_hours(measured.node_time));
             Run { share: 100.0 * node_hours / (peak_nodes as f64 * hours), p90, p99 }
         };
         let run_seeds = |nodes, patience| -> Vec<_> {
             seeds.par_iter().map(|seed| run(nodes, patience, *seed)).collect()
         };
-        let from_env: Vec<[u64; 2]> = std::env::var("PATIENCE").map(|it| it.split(' ').map(|p| { let (a, b) = p.split_once(',').unwrap(); [a.parse().unwrap(), b.parse().unwrap()] }).collect()).unwrap_or(PATIENCES.to_vec());
-        for patience in from_env {
+        for patience in PATIENCES {
             let elastic = run_seeds(peak_nodes, Some(patience));
             let share = elastic.iter().map(|it| it.share).sum::<f64>() / elastic.len() as f64;
             let fixed = run_seeds((peak_nodes as f64 * share / 100.0).round() as usize, None);

@@ -452,6 +452,8 @@ impl<C> Backlog<C> {
             let drained = &self.ledger.cluster().drained;
             let is_drained = !drained.is_empty()
                 && drained.contains(&drain_name(node, &heartbeat.name, heartbeat.tenure.is_some()));
+            let allocation = heartbeat.tenure.as_ref().and_then(|it| it.allocation.as_deref());
+            let is_drained = is_drained || allocation.is_some_and(|tag| self.scaler.is_ending(tag));
             if self.fleet.on_heartbeat(node, heartbeat, &state, is_drained, now) {
                 self.on_joined(node, &heartbeat.name);
             }

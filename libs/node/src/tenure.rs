@@ -8,6 +8,8 @@ use dunlin_protocol::{Attempt, CpuTime, Length, Lifetime, Template, Tenure, Time
 const REVIEW_PERIOD: Duration = Duration::from_millis(250);
 /// How long a retired node waits to be dismissed by a controller that it cannot reach.
 const DISMISSAL_WAIT: Duration = Duration::from_secs(10);
+/// How much longer than its idle timeout a node stays, to hand in results that no controller has taken.
+const RESULTS_WAIT: Duration = Duration::from_mins(10);
 
 /// The terms on which a node is there. With the default ones, it stays until it is told to leave.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -82,7 +84,15 @@ impl TenureClock {
         }
         let is_forgotten =
             self.retired.is_some_and(|at| now - at > DISMISSAL_WAIT) && !has_controller;
-        if lifetime.is_some_and(|it| it.left <= it.margin() / 2) || (is_idle && is_forgotten) {
+        let is_stranded = !has_controller
+            && self
+                .terms
+                .idle_timeout
+                .is_some_and(|it| idle_time.saturating_sub(it) > RESULTS_WAIT);
+        if lifetime.is_some_and(|it| it.left <= it.margin() / 2)
+            || (is_idle && is_forgotten)
+            || is_stranded
+        {
             return DesiredState::Leave;
         }
         self.least_state()
@@ -128,5 +138,18 @@ impl TenureClock {
 
     fn lifetime(&self, now: Time) -> Option<Lifetime> {
         Some(self.terms.lifetime?.after(now - self.began))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn results_that_nobody_takes_keep_a_node_only_for_a_while() {
+        let terms = Terms { idle_timeout: Some(Duration::from_mins(2)), ..Terms::default() };
+        let mut clock = TenureClock::new(terms, 1.0, Time::ZERO).unwrap();
+        let after = |minutes| clock.review(false, false, Time::ZERO + Duration::from_mins(minutes));
+        assert_eq!([11, 13].map(after), [DesiredState::Serve, DesiredState::Leave]);
     }
 }

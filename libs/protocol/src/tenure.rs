@@ -76,7 +76,7 @@ impl Lifetime {
     pub fn admits(self, Length { run, at_least, grace }: Length) -> bool {
         let usable = self.usable(grace);
         let whole = Self { left: self.limit, ..self }.usable(grace);
-        (at_least <= self.limit || grace.or(self.grace).is_some())
+        (at_least <= self.limit || grace.is_some())
             && !usable.is_zero()
             && usable >= run.min(whole.mul_f64(FRESH))
     }
@@ -119,6 +119,7 @@ mod tests {
     fn a_longer_task_runs_only_if_it_can_save_its_state() {
         let fresh = Lifetime::fresh(HOUR, None);
         assert!(!fresh.admits(stated(10 * HOUR)));
+        assert!(!Lifetime::fresh(HOUR, Some(HOUR / 60)).admits(stated(10 * HOUR)));
         assert!(fresh.admits(Length { grace: Some(HOUR / 60), ..stated(10 * HOUR) }));
     }
 }

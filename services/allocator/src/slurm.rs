@@ -23,6 +23,8 @@ const RESERVED: [&str; 9] = [
     "--wait",
 ];
 const RESERVED_LETTERS: [&str; 8] = ["-J", "-N", "-t", "-a", "-o", "-e", "-D", "-W"];
+/// The reasons for which a job stays queued for ever.
+const HOPELESS: [&str; 3] = ["PartitionConfig", "PartitionTimeLimit", "BadConstraints"];
 
 pub struct Slurm(pub Tools);
 
@@ -93,6 +95,9 @@ impl BatchSystem for Slurm {
                 return None;
             };
             let state = match state {
+                "PENDING" if HOPELESS.contains(&reason) => {
+                    State::Stuck(format!("Slurm can never start it ({reason}); ask for less"))
+                }
                 "PENDING" => State::Queued(reason.replace("None", "")),
                 "COMPLETING" => State::Ending,
                 _ => State::Running,

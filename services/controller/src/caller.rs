@@ -16,6 +16,8 @@ pub struct Caller {
     pub encoding: Encoding,
     /// The piece that the caller wants stored, while the backlog decides whether it may be.
     pub piece: Option<Box<WritePiece>>,
+    /// The caller is not the operator, and not an agent on its own behalf.
+    pub is_user: bool,
 }
 
 impl Caller {
@@ -24,6 +26,7 @@ impl Caller {
             reply_to: message.reply.clone(),
             encoding: Encoding::of(&message.payload),
             piece: None,
+            is_user: false,
         }
     }
 

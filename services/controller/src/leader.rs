@@ -210,6 +210,7 @@ impl Leader {
     fn on_request(&mut self, message: &Message) -> Result<(), ApiError> {
         let mut caller = Caller::of(message);
         let (asker, subject) = Asker::of(&message.subject)?;
+        caller.is_user = asker.is_user();
         match route(subject, caller.encoding, &message.payload)? {
             Route::Backlog(request) => self.handle(Event::Request(caller, asker.sign(request))),
             Route::WritePiece(piece) => {

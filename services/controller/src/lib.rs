@@ -9,6 +9,7 @@ mod late;
 mod leader;
 mod metrics;
 mod models;
+mod partial;
 mod reading;
 mod replies;
 mod routes;

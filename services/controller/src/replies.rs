@@ -54,7 +54,8 @@ impl Replier {
             Reply::WritePiece => {
                 let piece =
                     caller.piece.take().expect("only a caller with a piece asks to write one");
-                background.reply_later(caller, self.durable.clone().write(*piece))
+                let writing = self.durable.clone().write(*piece, caller.is_user);
+                background.reply_later(caller, writing)
             }
             Reply::Products(page) => {
                 background.reply_later(caller, self.reader.clone().products(page))

@@ -62,6 +62,10 @@ impl Asker {
         Ok((Self { user, is_agent }, own))
     }
 
+    pub fn is_user(&self) -> bool {
+        self.user.is_some()
+    }
+
     /// Marks a request as this asker's, so that the backlog checks the right to make it.
     pub fn sign(self, request: Request) -> Request {
         let request = if self.is_agent { Request::FromAgent(request.into()) } else { request };

@@ -5,12 +5,16 @@ use std::process::Command;
 
 use dunlin_executor::supervisor::environment::{HIP_GPUS, ROCR_GPUS, VISIBLE_GPUS};
 
+/// HTCondor hides all GPUs from a job by naming one that cannot exist.
+const CONDORS_NO_GPU: &str = "10000";
+
 /// The names by which CUDA or HIP knows the GPUs that this agent may use. If `count` is given, there
 /// are exactly that many.
 pub fn names(count: Option<u16>) -> Result<Vec<String>, String> {
     for variable in [VISIBLE_GPUS, HIP_GPUS, ROCR_GPUS] {
         if let Ok(list) = env::var(variable) {
-            return names_in_variable(variable, &list, count);
+            let list = if list == CONDORS_NO_GPU { "" } else { &list };
+            return names_in_variable(variable, list, count);
         }
     }
     Ok(match count {

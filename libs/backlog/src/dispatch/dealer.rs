@@ -381,7 +381,14 @@ impl Dealer {
         let job = round.tasks.job(task.job);
         let spec = Arc::clone(&job.spec);
         let all_needs = choice.needs.scaled(job.template_of(task.ordinal).nodes().into());
+        let mut shunned = round.gangs.shunned_by(task);
+        if let Some(may_start) = job.attempts.may_start_on(task.ordinal) {
+            shunned.extend(
+                round.fleet.open_nodes().map(|(node, _)| node).filter(|it| !may_start(*it)),
+            );
+        }
         let party = Party {
+            shunned,
             task,
             length: round.forecaster().length(job, task.ordinal),
             tasks: round.tasks,

@@ -4,7 +4,7 @@
 //! attempt, so whatever ends the leader ends the members. Nothing here is stored: a successor learns
 //! it from the members' claims.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::time::Duration;
 
@@ -24,6 +24,8 @@ pub(super) struct Gangs {
     gangs: BTreeMap<(TaskId, AttemptId), Gang>,
     /// How many times each unfinished task has lost the node of a member.
     losses: BTreeMap<TaskId, u32>,
+    /// For each unfinished task, the nodes that could not start a member of it.
+    shunned: BTreeMap<TaskId, BTreeSet<NodeId>>,
     /// The nodes that have news waiting for their next heartbeat.
     to_call: Vec<NodeId>,
 }
@@ -63,6 +65,10 @@ impl Gangs {
 
     pub fn members_of(&self, task: TaskId, attempt: AttemptId) -> impl Iterator<Item = NodeId> {
         self.gangs.get(&(task, attempt)).into_iter().flat_map(Gang::nodes)
+    }
+
+    pub fn shunned_by(&self, task: TaskId) -> BTreeSet<NodeId> {
+        self.shunned.get(&task).cloned().unwrap_or_default()
     }
 
     /// For a leader whose claim has been accepted.
@@ -115,6 +121,10 @@ impl Gangs {
         let ending = match &result.exit.ending {
             Ending::Stopped | Ending::Returned => Ending::Stopped,
             Ending::OutOfMemory => Ending::OutOfMemory,
+            // Such a node is tried again only if there is no other.
+            Ending::Unstartable(_) if self.shunned.entry(task).or_default().insert(result.node) => {
+                Ending::Stopped
+            }
             Ending::Unstartable(cause) => {
                 Ending::Crashed(format!("one of its nodes could not take part: {cause}"))
             }
@@ -160,6 +170,7 @@ impl Gangs {
     /// Breaks up each gang that has a member which is lost, or has taken too long to get its room.
     pub fn expire(&mut self, tasks: &TaskTable, fleet: &mut Fleet, settings: &Settings, now: Time) {
         self.losses.retain(|task, _| tasks.get(task.job).is_some());
+        self.shunned.retain(|task, _| tasks.get(task.job).is_some());
         let mut broken = Vec::new();
         for (&(task, attempt), gang) in self.gangs.iter().filter(|(_, gang)| gang.broken.is_none())
         {

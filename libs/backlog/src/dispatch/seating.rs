@@ -48,6 +48,8 @@ struct Reservation {
 pub(super) struct Party<'a> {
     pub task: TaskId,
     pub length: Length,
+    /// The nodes that it takes only if there are too few others.
+    pub shunned: BTreeSet<NodeId>,
     pub tasks: &'a TaskTable,
     pub fleet: &'a Fleet,
     pub last_deal: AttemptId,
@@ -95,6 +97,11 @@ impl Seating {
         if able.len() < wanted as usize {
             self.forget(task);
             return Err(Hold::TooFewNodes { wanted, found: able.len() as u32 });
+        }
+
+        let is_welcome = |(node, _): &(NodeId, &Member)| !party.shunned.contains(node);
+        if able.iter().filter(|it| is_welcome(it)).count() >= wanted as usize {
+            able.retain(is_welcome);
         }
 
         let waiter = Waiter { priority: job.priority(), since: now, last_asked: now };

@@ -38,6 +38,11 @@ impl<'a, C> View<'a, C> {
             Query::Groups => Reply::Groups(self.groups()),
             Query::Pools { viewer } => Reply::Pools(self.pools(&viewer)),
             Query::Models => Reply::Models(self.models()),
+            Query::ModelsWithoutKinds => {
+                let mut models = self.models();
+                models.learnt.kinds.clear();
+                Reply::Models(models)
+            }
             Query::Model(version) => Reply::Model(self.models().get(version)?.clone().into()),
             Query::Export(request) => {
                 let model = self.ledger.cluster().catalogue.get(request.version)?;

@@ -126,6 +126,8 @@ pub enum Query {
     /// An allocator is to carry these out.
     Errands(Vec<api::Errand>),
     Models,
+    /// For a user, since a kind of task is named after its program.
+    ModelsWithoutKinds,
     Model(ModelVersion),
     Export(api::Export),
     Activity,

@@ -52,6 +52,7 @@ impl Rights<'_> {
                 list.from.iter_mut().for_each(|from| from.0 = from.0.of_owner(self.user));
                 return Ok(());
             }
+            Request::Query(query @ Query::Models) => *query = Query::ModelsWithoutKinds,
             // These name a job, which is checked below.
             Request::Wait(..)
             | Request::Collect { .. }
@@ -67,12 +68,7 @@ impl Rights<'_> {
             // An object's id is a digest of its bytes, which only those who may have them are told.
             Request::Objects(_) => {}
             Request::Query(
-                Query::Nodes(_)
-                | Query::Groups
-                | Query::Sources
-                | Query::Models
-                | Query::Activity
-                | Query::Setup,
+                Query::Nodes(_) | Query::Groups | Query::Sources | Query::Activity | Query::Setup,
             ) => {}
             _ => {
                 return Err(ErrorCode::Forbidden.because("only the operator may make this request"));

@@ -22,7 +22,7 @@ pub(super) struct Breaker {
 pub(super) enum Step {
     /// The batch system accepts the request.
     Submission,
-    /// The node joins.
+    /// The node joins, and runs a task.
     Allocation,
 }
 
@@ -73,7 +73,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_node_that_joins_makes_up_for_failed_allocations() {
+    fn only_a_node_that_is_used_makes_up_for_failed_allocations() {
         let fails_a_third_time = |between| {
             let mut breaker = Breaker::default();
             (0..2).for_each(|_| assert!(!breaker.on_failure(Step::Allocation, Time::ZERO)));

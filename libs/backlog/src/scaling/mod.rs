@@ -70,6 +70,11 @@ impl Scaler {
         self.wanted_nodes.contains(&node)
     }
 
+    /// An allocation may start just as it is being cancelled. Its node must then be given no task.
+    pub fn is_ending(&self, tag: &str) -> bool {
+        self.suppliers.values().any(|supplier| supplier.is_ending(tag))
+    }
+
     /// Returns the errands for an allocator, or `None` for any other request.
     pub fn handle(
         &mut self,

@@ -28,6 +28,10 @@ const ABSENCE_MAX: Duration = Duration::from_mins(10);
 const DELIVERY_TIME: Duration = Duration::from_secs(2);
 /// A cancel that has failed so often is left to the allocation's time limit and idle timeout.
 const CANCEL_TRIES_MAX: u32 = 5;
+/// If a node leaves unused and another is wanted within this time, the work does not suit the source.
+const REPLACEMENT_TIME: Duration = Duration::from_secs(5);
+const UNUSED: &str = "a node left unused while work was waiting; a task's several nodes must be \
+    different hosts, as with Slurm's --exclusive";
 const ALLOCATIONS_LISTED: usize = 64;
 
 #[derive(Debug)]
@@ -42,6 +46,8 @@ pub(super) struct Supplier {
     excess_since: Option<Time>,
     /// Since when it has had nodes to spare, and the fewest that it has had to spare.
     spare: Option<(Time, usize)>,
+    /// When a node last left without having run a task, and what it offered.
+    left_unused: Option<(Time, Resources)>,
     breaker: Breaker,
     next_check: Time,
     records: Vec<ScalingRecord>,
@@ -86,6 +92,7 @@ impl Supplier {
             wanted: 0,
             excess_since: None,
             spare: None,
+            left_unused: None,
             breaker: Breaker::default(),
             next_check: now,
             records: Vec::new(),
@@ -102,6 +109,10 @@ impl Supplier {
 
     pub fn is_active(&self) -> bool {
         self.source.status.state == SourceState::Active
+    }
+
+    pub fn is_ending(&self, tag: &str) -> bool {
+        self.watches.get(tag).is_some_and(|watch| watch.stage == Stage::Over)
     }
 
     pub fn is_removed(&self) -> bool {
@@ -149,8 +160,11 @@ impl Supplier {
             let has_joined = self.source.allocations[tag].has_joined;
             let known = by_tag.get(tag.as_str());
             if let Some((_, member)) = known {
-                watch.cpu_time =
-                    member.profile().tenure.as_ref().map(|it| it.cpu_time).unwrap_or_default();
+                let cpu_time = member.profile().tenure.as_ref().map(|it| it.cpu_time);
+                let earlier = mem::replace(&mut watch.cpu_time, cpu_time.unwrap_or_default());
+                if earlier.used == 0.0 && watch.cpu_time.used > 0.0 {
+                    self.breaker.on_success(Step::Allocation);
+                }
                 newcomers.extend((!has_joined).then(|| (tag.clone(), member.capacity().clone())));
             }
             match (known, &watch.stage) {
@@ -160,7 +174,10 @@ impl Supplier {
                 // It has said that it is leaving, and has had time to.
                 (Some((node, member)), _) if !member.is_lost() => {
                     watch.stage =
-                        if member.holds_tasks() { Stage::Serving(*node) } else { Stage::Over }
+                        if member.holds_tasks() { Stage::Serving(*node) } else { Stage::Over };
+                    if watch.stage == Stage::Over && watch.cpu_time.used == 0.0 {
+                        self.left_unused = Some((now, member.capacity().clone()));
+                    }
                 }
                 (_, Stage::Serving(_)) => watch.stage = Stage::Absent(now),
                 (_, Stage::Absent(since)) if now - *since > ABSENCE_MAX => {
@@ -182,6 +199,13 @@ impl Supplier {
     /// once would make a loop of submitting and cancelling out of work that comes and goes.
     pub fn set_wanted(&mut self, wanted: u32, now: Time) {
         self.wanted = wanted;
+        if let Some((left, capacity)) = self.left_unused.take_if(|_| wanted > 0)
+            && now - left < REPLACEMENT_TIME
+        {
+            self.wanted = 0;
+            self.change(|status| status.shape = Some(capacity.without_label("node")));
+            self.on_failure(Step::Allocation, UNUSED.into(), now);
+        }
         let excess = self.on_their_way().saturating_sub(wanted);
         self.excess_since = (excess > 0).then(|| self.excess_since.unwrap_or(now));
         let patience =
@@ -248,7 +272,6 @@ impl Supplier {
         let took = now - allocation.asked;
         self.set_allocation(tag, allocation);
         self.wanted = self.wanted.saturating_sub(1);
-        self.breaker.on_success(Step::Allocation);
         let is_active = self.is_active();
         self.change(|status| {
             status.trouble.take_if(|_| is_active);
@@ -417,6 +440,8 @@ impl Supplier {
         };
         let allocation = &self.source.allocations[&tag];
         match sighting {
+            // It has been evicted.
+            Sighting::Queued { .. } if allocation.has_joined => watch.stage = Stage::Over,
             Sighting::Queued { id, reason } => {
                 watch.stage = Stage::Queued(Some(reason).filter(|it| !it.is_empty()));
                 self.set_id(tag, id);
@@ -459,7 +484,7 @@ impl Supplier {
             (_, None, 0) if self.headroom() == 0 => {
                 "has all the nodes that --max-nodes allows".into()
             }
-            (_, None, 0) => "is asked for nodes whenever work should wait too long".into(),
+            (_, None, 0) => "will be asked for a node unless one comes free soon".into(),
             (_, None, count) => format!(
                 "has {count} on the way{}",
                 reason.map_or(String::new(), |it| format!(" ({it})"))

@@ -392,8 +392,13 @@ impl TaskHistory {
         match &exit.ending {
             Ending::Returned | Ending::Unstartable(_) | Ending::InputLost(_) => return,
             Ending::Stopped => {
-                let is_futile = exit.ran < self.cut_short.saturating_add(self.cut_short / 4);
-                self.futile_runs = if is_futile { self.futile_runs + 1 } else { 0 };
+                // A much shorter run was stopped by something other than a time limit.
+                let slack = self.cut_short / 4;
+                if exit.ran >= self.cut_short.saturating_add(slack) {
+                    self.futile_runs = 0;
+                } else if exit.ran >= self.cut_short - slack {
+                    self.futile_runs += 1;
+                }
                 self.cut_short = self.cut_short.max(exit.ran);
             }
             Ending::Lost => self.losses += 1,

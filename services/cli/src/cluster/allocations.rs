@@ -17,6 +17,7 @@ use crate::failure::Failure;
 use crate::print::{Printer, or_dash, printable};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const POLLS_BEFORE_NOTE: u32 = 50;
 const NAME_HELP: &str = "The source's name, as `dunlin alloc list` shows it";
 const COLUMNS: &[&str] =
     &["name", "kind", "state", "queued", "running", "max", "granted", "used", "each_node"];
@@ -42,7 +43,7 @@ Examples:
         #[arg(help = NAME_HELP)]
         name: String,
     },
-    /// Remove a source; its nodes finish their tasks and leave
+    /// Remove a source, and wait until its nodes have finished their tasks and left
     Remove {
         #[arg(help = NAME_HELP)]
         name: String,
@@ -111,24 +112,33 @@ pub async fn run(command: AllocCommand, client: &Client, print: Printer) -> Resu
         AllocCommand::Remove { name, force: true } => (name, SourceAction::Forget),
     };
     client.request(&SetSource { name: name.clone(), action }).await?;
+    if action == SourceAction::Remove {
+        await_removal(&name, client).await?;
+    }
     Ok(print.show(&json!({ "source": name }), "")?)
+}
+
+/// Whoever stops the head before this is over leaves the source's jobs in the batch system.
+async fn await_removal(name: &str, client: &Client) -> Result<()> {
+    for poll in 1.. {
+        let Some(source) = find(name, client).await? else { break };
+        if poll == POLLS_BEFORE_NOTE {
+            let cause =
+                source.trouble.unwrap_or_else(|| "its nodes finish their tasks first".into());
+            eprintln!("waiting for the source's allocations to end: {}", printable(&cause));
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+    Ok(())
+}
+
+async fn find(name: &str, client: &Client) -> Result<Option<SourceView>> {
+    Ok(client.request(&GetSources {}).await?.sources.into_iter().find(|it| it.name == name))
 }
 
 impl AddOptions {
     fn into_spec(self) -> Result<SourceSpec> {
-        let Self {
-            kind,
-            time_limit,
-            max_nodes,
-            backlog,
-            idle_timeout,
-            target_wait,
-            grace,
-            cpus,
-            memory,
-            gpus,
-            ..
-        } = self;
+        let kind = self.kind;
         let mut arguments = self.arguments;
         // The allocator runs it from another folder.
         if let Some(program) =
@@ -142,15 +152,15 @@ impl AddOptions {
             label: self.label.into_iter().collect(),
             stop: self.stop,
             kind,
-            time_limit,
-            max_nodes,
-            backlog,
-            idle_timeout,
-            target_wait,
-            grace,
-            cpus,
-            memory,
-            gpus,
+            time_limit: self.time_limit,
+            max_nodes: self.max_nodes,
+            backlog: self.backlog,
+            idle_timeout: self.idle_timeout,
+            target_wait: self.target_wait,
+            grace: self.grace,
+            cpus: self.cpus,
+            memory: self.memory,
+            gpus: self.gpus,
             arguments,
         })
     }
@@ -159,14 +169,9 @@ impl AddOptions {
 /// A new source that fails its trial is not kept.
 async fn add(spec: SourceSpec, client: &Client, print: Printer) -> Result<()> {
     let name = spec.name.clone();
-    let find = async || {
-        anyhow::Ok(
-            client.request(&GetSources {}).await?.sources.into_iter().find(|it| it.name == name),
-        )
-    };
-    let is_new = find().await?.is_none();
+    let is_new = find(&name, client).await?.is_none();
     client.request(&spec).await?;
-    while let Some(source) = find().await? {
+    while let Some(source) = find(&name, client).await? {
         match (source.state, &source.trouble) {
             (SourceState::Trying, None) => tokio::time::sleep(POLL_INTERVAL).await,
             (SourceState::Trying | SourceState::Paused, Some(trouble)) if is_new => {
@@ -175,7 +180,11 @@ async fn add(spec: SourceSpec, client: &Client, print: Printer) -> Result<()> {
                     .await?;
                 bail!(Failure::Usage(format!("the source was not added: {trouble}")));
             }
-            _ => return Ok(print.show(&source, format!("the source {name} is {}", source.state))?),
+            (state, _) => {
+                let limit = spec.time_limit.map(|it| format!(", and each allocation lasts {it}"));
+                let text = format!("the source {name} is {state}{}", limit.unwrap_or_default());
+                return Ok(print.show(&source, text)?);
+            }
         }
     }
     bail!("the source `{name}` was removed while it was being tried")

@@ -82,7 +82,10 @@ pub async fn run(command: UserCommand, global: &GlobalOptions, print: Printer) -
                 )));
             }
             // They stay in the list until they are surely out, so that a failure can be repeated.
-            reload(&passwords, Some(name.clone())).await?;
+            // The second round ends what was on its way to the journal during the first.
+            for _ in 0..2 {
+                reload(&passwords, Some(name.clone())).await?;
+            }
             passwords.save(&home)?;
             print.show(&json!({ "user": name }), "")?;
         }

@@ -132,6 +132,11 @@ impl Judge {
         self.tally.gangs += 1;
     }
 
+    /// The controller cannot tell this from a member's loss, if one comes before it has heard them all.
+    pub fn on_gang_failed(&mut self, node: NodeId, run: RunId) {
+        self.starts.excuse_run(node, run);
+    }
+
     /// A gang's leader has missed a member, or has been told to stop.
     pub fn on_gang_broken(&mut self, node: NodeId, run: RunId) {
         self.tally.broken_gangs += u64::from(self.starts.excuse_run(node, run));

@@ -116,6 +116,9 @@ impl Turn<'_> {
             context.sleep(behaviour.run_time + STRAGGLER_DELAY * straggles.into()).await;
         }
         let fails = context.with(|world| world.env.random.random_bool(behaviour.failure_rate));
+        if fails && self.template.is_gang() {
+            context.with(|world| world.judge.on_gang_failed(node, run.id));
+        }
         Ok(Ending::Exited(fails.into()))
     }
 
