@@ -1,5 +1,5 @@
-"""Times a sweep that starts on an idle cluster and gets its nodes from Slurm, beside the same tasks as a
-Slurm array. Prints a Markdown table.
+"""Times a sweep that starts on an idle cluster and gets its nodes from Slurm, beside the same
+tasks as a Slurm array. Prints a Markdown table.
 
 Run it under `tests/with-slurm`. Everything but Slurm itself runs as the user `nobody`.
 """

@@ -58,7 +58,9 @@ class DunlinExecutor(ParslExecutor):  # type: ignore[misc]
         *args: Any,
         **kwargs: Any,
     ) -> concurrent.futures.Future[Any]:
-        return self._executor_for(resource_specification).submit(self._freeze(func), *args, **kwargs)
+        return self._executor_for(resource_specification).submit(
+            self._freeze(func), *args, **kwargs
+        )
 
     def shutdown(self) -> None:
         if self._client:
