@@ -45,6 +45,8 @@ struct Gang {
 struct Member {
     node: NodeId,
     claimed: Time,
+    /// When its newest claim was sent: by its node's clock, and at the latest by the controller's.
+    sent: Option<(Time, Time)>,
     has_room: bool,
 }
 
@@ -58,8 +60,9 @@ pub(super) enum Standing {
 
 impl Gangs {
     pub fn on_dealt(&mut self, task: TaskId, attempt: AttemptId, members: &[NodeId], now: Time) {
-        let members =
-            members.iter().map(|&node| Some(Member { node, claimed: now, has_room: false }));
+        let members = members
+            .iter()
+            .map(|&node| Some(Member { node, claimed: now, sent: None, has_room: false }));
         self.gangs.insert((task, attempt), Gang::new(members.collect(), now));
     }
 
@@ -91,6 +94,7 @@ impl Gangs {
         &mut self,
         (task, rank): (TaskId, u16),
         node: NodeId,
+        stamp: Time,
         claim: &Claim,
         tasks: &TaskTable,
         now: Time,
@@ -100,7 +104,10 @@ impl Gangs {
         let Some(member) = gang.members.get_mut(usize::from(rank).wrapping_sub(1)) else {
             return false;
         };
-        *member = Some(Member { node, claimed: now, has_room: claim.progress.has_started() });
+        let sent = Some(member.and_then(|it| it.sent).map_or((stamp, now), |(earlier, sent)| {
+            (earlier.max(stamp), now.min(sent + (stamp - earlier)))
+        }));
+        *member = Some(Member { node, claimed: now, sent, has_room: claim.progress.has_started() });
         if gang.is_whole() && !was_whole {
             self.call_leader(task, tasks);
         }
@@ -136,7 +143,7 @@ impl Gangs {
 
     /// Gives a leader's result the ending that it is to count as. Returns false if that is not known
     /// yet: mpirun fails as soon as a node dies, so a failure is the task's own only once every member
-    /// has been heard since.
+    /// has sent a claim since.
     pub fn judge(&mut self, result: &mut TaskResult, tasks: &TaskTable, now: Time) -> bool {
         let ending = &mut result.exit.ending;
         let Some(job) = tasks.get(result.task.job).filter(|_| !ending.is_success()) else {
@@ -157,7 +164,10 @@ impl Gangs {
             Some(cause) => *ending = cause.clone(),
             None if ending.is_failure() => {
                 let (is_news, failed) = (gang.failed.is_none(), *gang.failed.get_or_insert(now));
-                let is_own = gang.members.iter().all(|it| it.is_some_and(|it| it.claimed > failed));
+                let is_own = gang
+                    .members
+                    .iter()
+                    .all(|it| it.and_then(|it| it.sent).is_some_and(|(_, sent)| sent > failed));
                 let nodes: Vec<_> = gang.nodes().filter(|_| is_news).collect();
                 self.to_call.extend(nodes);
                 return is_own && !job.is_inherited;

@@ -80,6 +80,12 @@ fn a_successor_gives_up_a_regained_attempt() {
     run_without_allocations(4968);
 }
 
+/// A member's last claim is delayed until after its leader has failed for want of it.
+#[test]
+fn a_late_claim_does_not_make_a_lost_node_the_tasks_fault() {
+    assert!(run(Seed(2596)).is_ok());
+}
+
 #[test]
 fn a_seed_fixes_everything() {
     assert_eq!(run(Seed(1)).unwrap(), run(Seed(1)).unwrap());
