@@ -26,7 +26,9 @@ fn the_head_answers_over_tls_under_each_name_and_restarts_what_dies() {
 
     for process in ["nats", "redis", "controller"] {
         signal(cluster.pid(process), Signal::KILL);
+        eventually(|| !is_alive(cluster.pid(process)));
     }
+    eventually(|| cluster.output("jobs").status.success());
     assert_eq!(cluster.text("run --cwd / -- echo again"), "again\n");
 
     // The agent finds it at the same ports, with the same certificate.

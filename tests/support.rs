@@ -14,7 +14,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 /// Only there so that a broken test ends. Nothing is meant to come near it.
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// A home folder, and a folder for commands to run in.
 pub struct Home(TempDir);

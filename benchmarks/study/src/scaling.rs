@@ -15,8 +15,8 @@ use crate::markdown::{header, row};
 use crate::traces::Trace;
 
 const LEAD: Duration = Duration::from_mins(1);
-/// Pairs of a target wait and an idle timeout, in seconds. The first has the defaults.
-const PATIENCES: [[u64; 2]; 2] = [[30, 120], [0, 30]];
+/// Pairs of a target wait and an idle timeout, in seconds. The last has the defaults.
+const PATIENCES: [[u64; 2]; 2] = [[0, 30], [30, 120]];
 /// Nodes are sized so that the peak takes about this many.
 const PEAK_NODES: f64 = 100.0;
 /// These tasks take minutes, and hours of the usual 10 ms could not be simulated.

@@ -68,8 +68,9 @@ impl<C> Answer<'_, C> {
 
     /// Returns the claims that are void.
     fn judge(&mut self, claims: Vec<Claim>, name: &str) -> Vec<Claim> {
+        let sent = self.fleet.member(self.node).sent_at(self.stamp);
         let Renewal { void, cleared, starts, recalled, regained } =
-            self.dispatcher.renew(self.node, self.stamp, claims, self.now);
+            self.dispatcher.renew(self.node, sent, claims, self.now);
         for task in regained {
             self.outbox.log(Notice::Regained { node: name.to_owned(), job: task.job });
         }

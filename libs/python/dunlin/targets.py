@@ -186,7 +186,7 @@ class Targets:
             "worker": True,
             "command": ["python3" if has_image else sys.executable, "-m", "dunlin.worker"],
             "cwd": os.path.abspath(self._options.get("cwd", ".")),
-            "env": own_path | self._options.get("env", {}),
+            "env": {**own_path, **self._options.get("env", {})},
             "inherited_env": variables,
         }
 

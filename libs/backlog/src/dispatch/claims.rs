@@ -37,7 +37,7 @@ impl Claims {
     pub fn renew(
         &mut self,
         node: NodeId,
-        stamp: Time,
+        sent: Time,
         claims: Vec<Claim>,
         tasks: &mut TaskTable,
         gangs: &mut Gangs,
@@ -46,7 +46,7 @@ impl Claims {
         let mut renewal = Renewal::default();
         for claim in claims {
             if let Some(member) = claim.tasks().next().and_then(TaskId::as_member) {
-                if !gangs.on_member_claim(member, node, stamp, &claim, tasks, now) {
+                if !gangs.on_member_claim(member, node, sent, &claim, tasks, now) {
                     renewal.void.push(claim);
                 }
                 continue;

@@ -18,6 +18,8 @@ use crate::tasks::TaskTable;
 
 /// A gang whose members have not all got their room by then is dealt again.
 const GATHERING_MAX: Duration = Duration::from_secs(10);
+/// A claim may have been sent this much earlier than it seems, since even the quickest report takes time.
+const TRAVEL_MAX: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Default)]
 pub(super) struct Gangs {
@@ -45,8 +47,8 @@ struct Gang {
 struct Member {
     node: NodeId,
     claimed: Time,
-    /// When its newest claim was sent: by its node's clock, and at the latest by the controller's.
-    sent: Option<(Time, Time)>,
+    /// When its last claim was sent.
+    sent: Time,
     has_room: bool,
 }
 
@@ -62,7 +64,7 @@ impl Gangs {
     pub fn on_dealt(&mut self, task: TaskId, attempt: AttemptId, members: &[NodeId], now: Time) {
         let members = members
             .iter()
-            .map(|&node| Some(Member { node, claimed: now, sent: None, has_room: false }));
+            .map(|&node| Some(Member { node, claimed: now, sent: now, has_room: false }));
         self.gangs.insert((task, attempt), Gang::new(members.collect(), now));
     }
 
@@ -94,7 +96,7 @@ impl Gangs {
         &mut self,
         (task, rank): (TaskId, u16),
         node: NodeId,
-        stamp: Time,
+        sent: Time,
         claim: &Claim,
         tasks: &TaskTable,
         now: Time,
@@ -104,9 +106,6 @@ impl Gangs {
         let Some(member) = gang.members.get_mut(usize::from(rank).wrapping_sub(1)) else {
             return false;
         };
-        let sent = Some(member.and_then(|it| it.sent).map_or((stamp, now), |(earlier, sent)| {
-            (earlier.max(stamp), now.min(sent + (stamp - earlier)))
-        }));
         *member = Some(Member { node, claimed: now, sent, has_room: claim.progress.has_started() });
         if gang.is_whole() && !was_whole {
             self.call_leader(task, tasks);
@@ -164,10 +163,8 @@ impl Gangs {
             Some(cause) => *ending = cause.clone(),
             None if ending.is_failure() => {
                 let (is_news, failed) = (gang.failed.is_none(), *gang.failed.get_or_insert(now));
-                let is_own = gang
-                    .members
-                    .iter()
-                    .all(|it| it.and_then(|it| it.sent).is_some_and(|(_, sent)| sent > failed));
+                let is_fresh = |member: Member| member.sent > failed + TRAVEL_MAX;
+                let is_own = gang.members.iter().all(|it| it.is_some_and(is_fresh));
                 let nodes: Vec<_> = gang.nodes().filter(|_| is_news).collect();
                 self.to_call.extend(nodes);
                 return is_own && !job.is_inherited;

@@ -364,9 +364,9 @@ impl Dispatcher {
         })
     }
 
-    /// Judges the claims of one heartbeat, which was sent at `stamp` by its node's clock.
-    pub fn renew(&mut self, node: NodeId, stamp: Time, claims: Vec<Claim>, now: Time) -> Renewal {
-        self.claims.renew(node, stamp, claims, &mut self.tasks, &mut self.gangs, now)
+    /// Judges the claims of one heartbeat, which was `sent` no later than that.
+    pub fn renew(&mut self, node: NodeId, sent: Time, claims: Vec<Claim>, now: Time) -> Renewal {
+        self.claims.renew(node, sent, claims, &mut self.tasks, &mut self.gangs, now)
     }
 
     /// Whether the node is kept for a gang, so that its neighbours are to hand it no tasks.

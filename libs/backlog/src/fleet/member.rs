@@ -36,6 +36,8 @@ pub(crate) struct Member {
     room_forecast: RoomForecast,
     /// When `state` and `room_forecast` arrived.
     state_at: Time,
+    /// The latest that `state` can have been sent, judging by the quickest report so far.
+    state_sent: Time,
     in_flight: DealsInFlight,
 }
 
@@ -101,6 +103,7 @@ impl Member {
             state,
             room_forecast: RoomForecast::default(),
             state_at: now,
+            state_sent: now,
             in_flight: DealsInFlight::default(),
         }
     }
@@ -122,6 +125,11 @@ impl Member {
 
     pub fn profile(&self) -> &Profile {
         &self.profile
+    }
+
+    /// The latest that the node can have sent a report with this stamp, by the controller's clock.
+    pub fn sent_at(&self, stamp: Time) -> Time {
+        self.state_sent.less(self.state.stamp - stamp)
     }
 
     pub fn is_present(&self) -> bool {
@@ -279,6 +287,9 @@ impl Member {
     ) {
         self.last_heard = now;
         if state.stamp >= self.state.stamp {
+            let elapsed = state.stamp - self.state.stamp;
+            // The extra thousandth allows for a node's clock that runs slow.
+            self.state_sent = now.min(self.state_sent + elapsed.saturating_add(elapsed / 1000));
             self.state = state;
             self.room_forecast = room_forecast;
             self.state_at = now;
