@@ -18,7 +18,6 @@ DIFFERENCES = {
         "killed_child",
         "max_tasks_per_child",
         "max_tasks_per_child_defaults_to_spawn_context",
-        "saturation",
         "shutdown_deadlock_pickle",
     ],
     "ValueError not raised": ["max_workers_negative"],
@@ -29,6 +28,7 @@ DIFFERENCES = {
     "AuthenticationError": ["ressources_gced_in_workers"],
     # What cannot be pickled is raised by `submit`, not by the future.
     "should only be shared between processes through inheritance": ["processes_terminate"],
+    "cannot pickle '_multiprocessing.SemLock'": ["saturation"],
     "PicklingError: Error in pickle": ["error_at_task_pickle"],
     # What cannot be unpickled fails its own call with its own error, and breaks no pool.
     "UnpicklingError": ["error_at_task_unpickle", "error_during_result_unpickle_in_result_handler"],
