@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_policy::Seed;
-use dunlin_protocol::api::{ApiError, ErrorCode, NodeAction, SetNode};
+use dunlin_protocol::api::{ApiError, Copies, ErrorCode, FindObject, Found, NodeAction, SetNode};
 use dunlin_protocol::message::{Order, Report};
 use dunlin_protocol::spans::Part;
 use dunlin_protocol::{Epoch, JobId, JobSpec, NodeId, Position, Time};
@@ -22,12 +22,14 @@ use crate::objects::{Directory, Roots};
 use crate::outbox::Outbox;
 use crate::query::{Gauges, RecentActivity, Reply, View};
 use crate::requests::{
-    Admission, Admitted, Callers, Children, Dependencies, Pipes, Query, ReplyWith, Request,
+    Admission, Admitted, Callers, Children, Dependencies, ObjectRequest, Pipes, Query, ReplyWith,
+    Request,
 };
 use crate::rollout::Rollout;
 use crate::scaling::Scaler;
 use crate::schedules::ScheduleTimer;
 use crate::settings::Settings;
+use crate::sites::{Answered, Core, Guests, Origin, SiteReply};
 use crate::stored::{Job, Record};
 
 /// How often leases, silent nodes and quotas are looked at.
@@ -52,6 +54,8 @@ pub struct Backlog<C> {
     dispatcher: Dispatcher,
     rollout: Rollout,
     scaler: Scaler,
+    origin: Origin<C>,
+    guests: Guests,
     activity: RecentActivity,
     outbox: Outbox,
     /// When the first event came that no tick has followed yet.
@@ -80,6 +84,8 @@ impl<C> Backlog<C> {
             dependencies: Dependencies::default(),
             children: Children::default(),
             directory: Directory::new(settings.results_budget, now),
+            origin: Origin::new(&ledger, settings.site_choice, seed.stream("origin"), now),
+            guests: Guests::default(),
             dispatcher: Dispatcher::new(&ledger, &fleet, settings, seed.stream("dealer"), now),
             rollout: Rollout::default(),
             scaler: Scaler::new(&ledger.cluster().sources, seed.stream("scaler"), now),
@@ -90,7 +96,7 @@ impl<C> Backlog<C> {
             ledger,
             fleet,
         };
-        backlog.resume(extent);
+        backlog.resume(extent, now);
         backlog
     }
 
@@ -144,6 +150,7 @@ impl<C> Backlog<C> {
             .min(self.journal.next_deadline())
             .min(self.callers.next_deadline())
             .min(self.schedules.next_deadline())
+            .min(self.origin.next_deadline())
             .min(self.head_starts.next_deadline());
         self.dirty_since.map_or(timers, |since| since.min(timers))
     }
@@ -180,6 +187,7 @@ impl<C> Backlog<C> {
             directory,
             rollout,
             scaler,
+            sites: self.origin.view(now),
             activity,
             now,
         }
@@ -195,7 +203,7 @@ impl<C> Backlog<C> {
     }
 
     /// Picks up where the predecessor left off.
-    fn resume(&mut self, extent: Extent) {
+    fn resume(&mut self, extent: Extent, now: Time) {
         self.outbox.broadcast(Order::RollCall);
         for position in self.journal.damage(&self.ledger) {
             self.outbox.log(Notice::Damaged(position));
@@ -208,12 +216,15 @@ impl<C> Backlog<C> {
         self.quotas.survey(self.ledger.retained());
         let unfinished: Vec<_> = self.ledger.jobs().unfinished().map(|(id, _)| id).collect();
         for id in unfinished {
-            self.link_job(id);
+            self.link_job(id, now);
         }
     }
 
     /// Ties a job that the dispatcher has just been given to its quota, and to the jobs around it.
-    fn link_job(&mut self, id: JobId) {
+    fn link_job(&mut self, id: JobId, now: Time) {
+        let (origin, guests, mut core) = self.federation(now);
+        origin.add_job(id, core.ledger, now);
+        guests.add_job(id, &mut core);
         self.assess_quota(id);
         self.children.add_job(id, &self.ledger);
         self.journal.record_all(self.dependencies.add_job(id, &self.ledger));
@@ -236,6 +247,8 @@ impl<C> Backlog<C> {
         self.dispatcher.fire_timers(now);
         self.journal.record_all(self.dispatcher.plan(&self.fleet, now));
 
+        let (origin, _, mut core) = self.federation(now);
+        origin.place(&mut core);
         if self.journal.hold(now).is_none() {
             let dealt =
                 self.dispatcher.deal(&mut self.fleet, &self.ledger, self.directory.holders(), now);
@@ -251,7 +264,14 @@ impl<C> Backlog<C> {
         while let Some((node, numbers)) = self.journal.pop_acknowledgement() {
             self.outbox.send(node, Order::Recorded(numbers));
         }
-        let has_work = !self.dispatcher.tasks().is_empty() || self.directory.needs_term();
+        let (origin, _, mut core) = self.federation(now);
+        let replies = origin.serve(&mut core).into_iter();
+        effects.extend(
+            replies.map(|(caller, reply)| Effect::Reply(caller, Ok(Reply::Gateway(reply)))),
+        );
+        let has_work = !self.dispatcher.tasks().is_empty()
+            || self.directory.needs_term()
+            || self.origin.has_work();
         self.journal.advance(&self.ledger, has_work, now, |io| {
             effects.push(match io {
                 JournalIo::Append(entry) => Effect::Append(entry),
@@ -295,6 +315,9 @@ impl<C> Backlog<C> {
         self.pipes.time_out(now);
         self.scaler.review(&self.dispatcher, &mut self.fleet, now);
         self.journal.record_all(self.scaler.take_records());
+        let (origin, guests, mut core) = self.federation(now);
+        origin.housekeep(&mut core);
+        guests.housekeep(&mut core);
         self.sweep_objects(now, effects);
         self.advance_rollout(now);
         self.activity.advance(self.ledger.cluster().catalogue.active().version, now);
@@ -308,7 +331,8 @@ impl<C> Backlog<C> {
         }
         if directory.is_sweep_due(now) && ledger.jobs().is_loaded() {
             let keep_outputs = self.dispatcher.settings().keep_calls;
-            let roots = Roots::find(ledger, journal.unstored(), keep_outputs, now);
+            let is_wanted = |part: &Job| self.guests.may_want(part, now);
+            let roots = Roots::find(ledger, journal.unstored(), keep_outputs, is_wanted, now);
             let has_term = journal.authority().is_held(now);
             let deleted = directory.sweep(&roots, fleet, has_term, now, outbox);
             effects.extend(deleted.into_iter().map(Effect::DeleteObject));
@@ -342,6 +366,34 @@ impl<C> Backlog<C> {
             }
             Ok(Admitted::Repeat(job)) => {
                 head_starts::reply_once_stored(caller, job, &mut self.journal)
+            }
+            Ok(Admitted::Sites(request)) => {
+                let (origin, _, mut core) = self.federation(now);
+                match origin.handle(caller, request, &mut core) {
+                    Answered::Now(caller, reply) => {
+                        effects.push(Effect::Reply(caller, reply.map(Reply::Gateway)))
+                    }
+                    Answered::OnceStored(caller) => self
+                        .journal
+                        .after_queued(AfterWrite::Reply(caller, ReplyWith::Query(Query::Done))),
+                    Answered::Later => {}
+                }
+            }
+            Ok(Admitted::Renew(owner, renewal)) => {
+                let (_, guests, mut core) = self.federation(now);
+                let news = guests.renew(&owner, *renewal, &mut core);
+                effects.push(Effect::Reply(
+                    caller,
+                    news.map(|news| Reply::Gateway(SiteReply::News(news))),
+                ));
+            }
+            Ok(Admitted::Objects {
+                request: ObjectRequest::Find(FindObject { object, .. }),
+                ..
+            }) if self.directory.copies(object) == Copies::None
+                && self.origin.want(object, now) =>
+            {
+                effects.push(Effect::Reply(caller, Ok(Reply::Found(Found::Pending))));
             }
             Ok(Admitted::Objects { request, is_from_agent }) => {
                 let Self { directory, fleet, outbox, .. } = self;
@@ -511,8 +563,38 @@ impl<C> Backlog<C> {
     }
 
     fn intake(&mut self, now: Time) -> Intake<'_, C> {
-        let Self { ledger, fleet, journal, directory, dispatcher, callers, head_starts, .. } = self;
-        Intake { ledger, fleet, journal, directory, dispatcher, callers, head_starts, now }
+        let Self {
+            ledger,
+            fleet,
+            journal,
+            directory,
+            dispatcher,
+            callers,
+            head_starts,
+            origin,
+            ..
+        } = self;
+        Intake { ledger, fleet, journal, directory, dispatcher, callers, head_starts, origin, now }
+    }
+
+    fn federation(&mut self, now: Time) -> (&mut Origin<C>, &mut Guests, Core<'_, C>) {
+        let Self {
+            origin,
+            guests,
+            ledger,
+            journal,
+            dispatcher,
+            outbox,
+            fleet,
+            directory,
+            scaler,
+            ..
+        } = self;
+        (
+            origin,
+            guests,
+            Core { ledger, journal, dispatcher, outbox, fleet, directory, scaler, now },
+        )
     }
 
     fn on_joined(&mut self, node: NodeId, name: &str) {
@@ -562,6 +644,10 @@ impl<C> Backlog<C> {
         }
         // The reply to a submission says whether its deadline can be met, so plan before replying.
         self.journal.record_all(self.dispatcher.plan(&self.fleet, now));
+        if self.origin.has_new_jobs() {
+            let (origin, _, mut core) = self.federation(now);
+            origin.place(&mut core);
+        }
         self.journal.on_applied(position, extent, &self.ledger);
     }
 
@@ -572,6 +658,10 @@ impl<C> Backlog<C> {
         }
         if let Record::Schedule(record) = record {
             self.schedules.on_stored(record);
+        }
+        if let Record::Site(record) = record {
+            let (origin, _, mut core) = self.federation(now);
+            origin.on_stored(record, &mut core);
         }
         if let Record::Finished(result) = record {
             self.dispatcher.on_result_stored(result);
@@ -594,7 +684,7 @@ impl<C> Backlog<C> {
             Change::JobAdded(id) => {
                 let stored = self.ledger.jobs().get(id).expect("it was just added");
                 self.dispatcher.add_job(id, stored, self.ledger.cluster().policy, &self.fleet, now);
-                self.link_job(id);
+                self.link_job(id, now);
             }
             Change::Reserved(ref ids) => self.head_starts.on_reserved(ids.clone()),
             Change::DependencyMet(id) => {
@@ -619,8 +709,13 @@ impl<C> Backlog<C> {
                 if let Some(holder) = self.dispatcher.cancel_task(task) {
                     self.outbox.send(holder, Order::RollCall);
                 }
-                if self.ledger.jobs().get(task.job).is_some_and(Job::is_over) {
-                    self.on_job_end(task.job, effects);
+                self.origin.on_stopped(task.job, &self.ledger);
+                match self.ledger.jobs().get(task.job) {
+                    Some(job) if job.is_over() => self.on_job_end(task.job, effects),
+                    Some(job) if job.spec.options.part.is_some() => {
+                        self.callers.on_results(task.job)
+                    }
+                    _ => {}
                 }
             }
             Change::TaskReopened(task) => {
@@ -647,6 +742,7 @@ impl<C> Backlog<C> {
 
     fn on_job_end(&mut self, id: JobId, effects: &mut Vec<Effect<C>>) {
         self.callers.on_end(id);
+        self.origin.on_stopped(id, &self.ledger);
         if let Some(job) = self.ledger.jobs().get(id)
             && !job.uploads.is_empty()
         {

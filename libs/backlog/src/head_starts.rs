@@ -187,6 +187,7 @@ fn is_lone_call(spec: &JobSpec) -> bool {
         && options.transient
         && !options.at_most_once
         && options.parent.is_none()
+        && options.reach.is_none()
         && options.deadline.is_none()
         && options.ready_at(Time::ZERO) == Time::ZERO
 }

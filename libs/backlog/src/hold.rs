@@ -30,6 +30,12 @@ pub(crate) enum Hold {
     ResultsQuota,
     MaxRunning(u32),
     Congestion,
+    /// It is a part of another cluster's job, and that cluster has not renewed its lease.
+    LeaseLapsed,
+    /// The broker means it for another site. This can also hold back one task.
+    Elsewhere,
+    /// No site can take it, for this reason. This is only in replies.
+    Site(String),
     /// `Throttles::allowance` decides this one.
     Rate,
     /// `Planner::hold` decides this one.
@@ -85,6 +91,7 @@ impl Hold {
                 | Self::MaxRunning(_)
                 | Self::Congestion
                 | Self::Rate
+                | Self::Elsewhere
                 | Self::ReservedForDeadlines
                 | Self::Takeover
                 | Self::GroupCap
@@ -152,6 +159,11 @@ impl fmt::Display for Hold {
                 )
             }
             Self::Congestion => write!(f, "the network link to the node that it needs is busy"),
+            Self::LeaseLapsed => write!(f, "the cluster that sent it has not renewed its lease"),
+            Self::Elsewhere => {
+                write!(f, "it waits for room at another site; see `dunlin site list`")
+            }
+            Self::Site(trouble) => write!(f, "{trouble}"),
             Self::Rate => {
                 write!(f, "tasks are starting as often as its --rate, or its group's, allows")
             }

@@ -15,6 +15,7 @@ use crate::ledger::Ledger;
 use crate::objects::Directory;
 use crate::query::early_results;
 use crate::requests::Callers;
+use crate::sites::Origin;
 
 /// A client that makes one call after another sends the next well within this time.
 const LINGER: Duration = Duration::from_millis(3);
@@ -27,6 +28,7 @@ pub(crate) struct Intake<'a, C> {
     pub dispatcher: &'a mut Dispatcher,
     pub callers: &'a mut Callers<C>,
     pub head_starts: &'a mut HeadStarts<C>,
+    pub origin: &'a mut Origin<C>,
     pub now: Time,
 }
 
@@ -106,9 +108,14 @@ impl<C> Intake<'_, C> {
             if let Ending::InputLost(Some(producer)) = result.exit.ending
                 && stored.result(result.task.ordinal).is_none()
                 && producer.job == result.task.job
-                && self.directory.lacks(stored.product(producer.ordinal), fleet, now)
+                && let product = stored.product(producer.ordinal)
+                && self.directory.lacks(product, fleet, now)
+                && !product.is_some_and(|object| self.origin.is_elsewhere(object))
             {
                 self.journal.record(Record::Reopened(producer));
+            }
+            if stored.spec.options.reach.is_some() {
+                self.origin.on_result(&result, &stored.spec);
             }
             let class = fleet.get(result.node).map(|member| NodeClass::of(member.capacity()));
             if let Some(record) = self.dispatcher.settle(result, class, now) {

@@ -22,6 +22,7 @@
 //! | `tasks` | Where each unfinished task is: in the fair queue, held back, or leased to a node |
 //! | `dispatch` | Dealing tasks to nodes, and handling their claims and results |
 //! | `scaling` | Asking sources for nodes, and giving nodes back |
+//! | `sites` | Forwarding tasks to other clusters, and running theirs |
 //! | `query` | A read-only view of all that, from which every reply is made |
 //! | `head_starts` | Calls that run before their jobs are stored, and finding those after a takeover |
 //! | `schedules` | Starting jobs at the times of cron expressions |
@@ -51,6 +52,7 @@ mod rollout;
 mod scaling;
 mod schedules;
 mod settings;
+mod sites;
 mod stored;
 mod tasks;
 #[cfg(test)]
@@ -63,9 +65,12 @@ pub use crate::ledger::{Ledger, Totals};
 pub use crate::notice::Notice;
 pub use crate::objects::StoredPieces;
 pub use crate::query::{
-    Gauges, Located, OutputSource, PartialStatus, PartialTask, ProductPage, Reply, ResultLocation,
-    ResultPage, TaskPage, complete_product, describe, failure_reason, locate,
+    Gauges, Located, OutputSource, PartialPart, PartialStatus, PartialTask, ProductPage, Reply,
+    ResultLocation, ResultPage, TaskPage, complete_product, describe, failure_reason, locate,
 };
-pub use crate::requests::{ObjectRequest, PipeReply, PipeRequest, Query, Request, ScalingRequest};
-pub use crate::settings::{JobOrder, Settings};
+pub use crate::requests::{
+    ObjectRequest, PipeReply, PipeRequest, Query, Request, ScalingRequest, SiteRequest,
+};
+pub use crate::settings::{JobOrder, Settings, SiteChoice};
+pub use crate::sites::SiteReply;
 pub use crate::stored::NodeNames;

@@ -21,6 +21,12 @@ pub enum Notice {
         job: JobId,
     },
     Damaged(Position),
+    /// A site's lease has run out, or the site has been forgotten.
+    PartLost {
+        site: String,
+        job: JobId,
+        tasks: u32,
+    },
 }
 
 impl fmt::Display for Notice {
@@ -37,6 +43,11 @@ impl fmt::Display for Notice {
                 f,
                 "the node {node:?} is back, and keeps a task of job {job}, since its attempt is further \
                  along than the one that replaced it"
+            ),
+            Self::PartLost { site, job, tasks } => write!(
+                f,
+                "gave up on {tasks} of job {job}'s tasks at the site {site:?}; each runs again, unless it \
+                 was to run at most once"
             ),
             Self::Damaged(position) => write!(
                 f,

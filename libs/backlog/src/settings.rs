@@ -30,6 +30,7 @@ pub struct Settings {
     /// An operator has given up whatever the journal lost up to this position.
     pub accepted_damage: Position,
     pub order: JobOrder,
+    pub site_choice: SiteChoice,
     /// Whether tasks go to their data. Only the simulator turns this off, for a baseline.
     pub follows_data: bool,
     /// Whether it learns how fast nodes and kinds of task are. The same holds for this.
@@ -47,6 +48,16 @@ pub enum JobOrder {
     FairShare,
     FirstCome,
     EarliestDeadline,
+}
+
+/// How a site is chosen for work that may run at any. Live clusters use the first; the others are the
+/// simulator's baselines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SiteChoice {
+    Bids,
+    RoundRobin,
+    /// The site with the least work for each of its CPUs, at the moment when the work is ready.
+    LightestLoad,
 }
 
 impl Settings {
@@ -69,6 +80,7 @@ impl Default for Settings {
             lost_after: None,
             accepted_damage: 0,
             order: JobOrder::Planned,
+            site_choice: SiteChoice::Bids,
             follows_data: true,
             follows_speed: true,
             span_one_in: None,

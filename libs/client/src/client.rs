@@ -116,6 +116,12 @@ impl Client {
         Self::new(self.requester.with_patience(patience))
     }
 
+    /// For a cluster that is not trusted. Objects are then read only through its head, so that it cannot have
+    /// this client connect to an address of its choosing, or take an object that is on this host.
+    pub fn through_head(self) -> Self {
+        Self { objects: Arc::new(Objects::through_head(self.requester.clone())), ..self }
+    }
+
     /// Makes a request, and returns its reply.
     pub async fn request<R: Request>(&self, request: &R) -> Result<R::Reply, Error> {
         self.requester.request(request).await

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::api::TaskProduct;
 use crate::placeholder::Filling;
 use crate::{JobId, TaskId, Value};
 
@@ -37,6 +38,43 @@ pub struct Command {
     /// The container image to run in.
     #[serde(default)]
     pub image: Option<String>,
+    /// At another site than its job's, this takes the place of `inputs_from`.
+    #[serde(default)]
+    pub fetched: Vec<FetchedFiles>,
+    /// At another site than its job's, the id that the job has at home.
+    #[serde(default)]
+    pub home_job: Option<JobId>,
+}
+
+/// The files that one task of another job fetched.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FetchedFiles {
+    /// That job, if the command takes files from several.
+    pub job: Option<JobId>,
+    /// That task's name, or else its index.
+    pub name: String,
+    pub archive: Value,
+}
+
+impl FetchedFiles {
+    /// `products` are the files of `job`, which is one of the command's `inputs_from`.
+    pub fn of(
+        job: JobId,
+        command: &Command,
+        products: Vec<TaskProduct>,
+    ) -> Result<Vec<Self>, String> {
+        if products.is_empty() {
+            return Err("it fetched none".into());
+        }
+        let files = products.into_iter().map(|product| {
+            let archive = product
+                .value()
+                .ok_or("an earlier release stored them; fetch them, and send them")?;
+            let name = product.name.unwrap_or_else(|| product.index.to_string());
+            Ok(Self { job: (command.inputs_from.len() > 1).then_some(job), name, archive })
+        });
+        files.collect()
+    }
 }
 
 /// What a command reads, and the files that it writes in place of its logs.
@@ -75,14 +113,17 @@ impl Command {
             .chain(&self.outputs)
             .chain(self.redirected_paths());
         let files = self.send.iter().map(|file| 13 + file.path.len());
-        let inputs = self.inputs.iter().map(|input| 12 + input.name.len());
+        let names =
+            self.inputs.iter().map(|it| &it.name).chain(self.fetched.iter().map(|it| &it.name));
+        let inputs = names.map(|name| 12 + name.len());
         let described = texts.map(String::len).chain(files).chain(inputs).map(|bytes| bytes + 3);
         described.chain(self.values().map(Value::bytes)).sum()
     }
 
     /// The contents of each file that is sent, each archive of inputs that is known, and any standard input.
     pub fn values(&self) -> impl Iterator<Item = &Value> {
-        let archives = self.inputs.iter().filter_map(|input| input.archive.as_ref());
+        let outputs = self.inputs.iter().filter_map(|input| input.archive.as_ref());
+        let archives = outputs.chain(self.fetched.iter().map(|files| &files.archive));
         self.files().map(|(_, contents)| contents).chain(archives).chain(self.stdin())
     }
 

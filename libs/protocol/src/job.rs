@@ -172,7 +172,11 @@ impl JobSpec {
             Body::Call(_) => &[],
         };
         let arguments = self.inputs.listed().get(ordinal as usize).into_iter();
-        files.iter().map(|input| input.task).chain(arguments.flat_map(Value::results))
+        files
+            .iter()
+            .filter(|input| input.archive.is_none())
+            .map(|input| input.task)
+            .chain(arguments.flat_map(Value::results))
     }
 
     /// The ordinals that [`producers_of`](Self::producers_of) may give something for.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::sites::{PartOf, Reach};
 use crate::units::{Rate, from_text_or_number};
 use crate::{Deadline, Ending, Exit, Policy, TaskId, Time};
 
@@ -60,6 +61,11 @@ pub struct JobOptions {
     /// The priority of a user's job. It counts only among that user's jobs, so its template has none.
     #[serde(default)]
     pub own_priority: i32,
+    #[serde(default)]
+    pub reach: Option<Box<Reach>>,
+    /// It is set if the job is a part of another cluster's job.
+    #[serde(default)]
+    pub part: Option<Box<PartOf>>,
 }
 
 /// An exit status of a command, the name of a class of exceptions, or `timeout`.
@@ -70,6 +76,15 @@ impl JobOptions {
     /// When the delay is over of a job that was stored at `submitted`.
     pub fn ready_at(&self, submitted: Time) -> Time {
         (submitted + self.delay).max(self.not_before.unwrap_or_default())
+    }
+
+    pub fn budget(&self) -> Option<f64> {
+        self.reach.as_ref()?.budget
+    }
+
+    /// The one site at which the job must run, if it names one.
+    pub fn only_site(&self) -> Option<&str> {
+        self.reach.as_ref()?.site.as_deref()
     }
 
     /// Whether `retry_on` lets this failure be retried. It judges only what a task itself did.
@@ -165,6 +180,8 @@ impl Default for JobOptions {
             scheduled: None,
             is_partial_retry: false,
             own_priority: 0,
+            reach: None,
+            part: None,
         }
     }
 }

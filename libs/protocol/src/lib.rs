@@ -12,6 +12,7 @@ pub mod log;
 pub mod message;
 pub mod os_text;
 pub mod placeholder;
+pub mod sites;
 pub mod spans;
 pub mod subjects;
 pub mod units;
@@ -46,7 +47,7 @@ mod usage;
 mod value;
 
 pub use call::{Call, Function, Pool, PoolId};
-pub use command::{Command, InputFiles, Redirects, SentFile};
+pub use command::{Command, FetchedFiles, InputFiles, Redirects, SentFile};
 pub use deadline::{Deadline, Sensitivity};
 pub use gang::Seat;
 pub use ids::{AttemptId, Epoch, JobId, ModelVersion, NodeId, Position, RunId, TaskId};

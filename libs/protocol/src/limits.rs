@@ -52,6 +52,11 @@ pub const GRACE: std::time::Duration = std::time::Duration::from_hours(1);
 /// Sources of allocations, and nodes that each may have.
 pub const SOURCES: usize = 32;
 pub const NODES_PER_SOURCE: u32 = 4096;
+/// Other sites, and tasks in one part that is forwarded to a site.
+pub const SITES: usize = 32;
+pub const PART_TASKS: u32 = 8192;
+/// The longest lease that a site may be given.
+pub const LEASE: std::time::Duration = std::time::Duration::from_hours(12);
 /// Pools that have names.
 pub const POOLS: usize = 256;
 /// Bytes in a key, kind, group or node name.

@@ -50,6 +50,13 @@ impl Resources {
         self.with(&format!("{key}={value}"), LABEL_ROOM)
     }
 
+    /// For resources that a user has encoded, and whose list may be in any order.
+    pub(crate) fn normalised(mut self) -> Self {
+        let named =
+            std::mem::take(&mut self.named).into_iter().take(2 * crate::limits::NAMED_RESOURCES);
+        named.fold(self, |all, (name, amount)| all.with(&name, amount.min(u32::MAX.into())))
+    }
+
     pub fn without_label(mut self, key: &str) -> Self {
         self.named.retain(|(name, _)| name.split_once('=').is_none_or(|(other, _)| other != key));
         self

@@ -40,6 +40,17 @@ pub const ALLOC_ADD: &str = "dunlin.alloc.add";
 pub const ALLOC_SET: &str = "dunlin.alloc.set";
 pub const ALLOC_LIST: &str = "dunlin.alloc.list";
 pub const ALLOC_SYNC: &str = "dunlin.alloc.sync";
+pub const SITE_ADD: &str = "dunlin.site.add";
+pub const SITE_SET: &str = "dunlin.site.set";
+pub const SITE_LIST: &str = "dunlin.site.list";
+pub const SITE_LOGINS: &str = "dunlin.site.logins";
+pub const SITE_REPORT: &str = "dunlin.site.report";
+pub const SITE_TAKE: &str = "dunlin.site.parts.take";
+pub const SITE_DELIVER: &str = "dunlin.site.parts.deliver";
+pub const SITE_LOG: &str = "dunlin.site.log.append";
+pub const GUEST_RENEW: &str = "dunlin.guest.renew";
+pub const GUEST_SUBMIT: &str = "dunlin.guest.part.submit";
+pub const GUEST_COLLECT: &str = "dunlin.guest.part.collect";
 pub const USER_RELOAD: &str = "dunlin.user.reload";
 pub const GROUP_SET: &str = "dunlin.group.set";
 pub const GROUP_LIST: &str = "dunlin.group.list";
@@ -56,8 +67,22 @@ pub const MODEL_EXPORT: &str = "dunlin.model.export";
 pub const MODEL_TRAIN: &str = "dunlin.model.train";
 
 /// The requests that the dashboard may make. None of them changes anything.
-pub const WATCHING: [&str; 9] =
-    [ACTIVITY, ALLOC_LIST, EXPLAIN, JOBS, MODEL_LIST, NODES, OUTPUT, RESULTS, STATUS];
+pub const WATCHING: [&str; 10] =
+    [ACTIVITY, ALLOC_LIST, EXPLAIN, JOBS, MODEL_LIST, NODES, OUTPUT, RESULTS, SITE_LIST, STATUS];
+
+/// The requests that the gateway may make of its own cluster.
+pub const GATEWAYS_REQUESTS: [&str; 10] = [
+    SITE_LOGINS,
+    SITE_REPORT,
+    SITE_TAKE,
+    SITE_DELIVER,
+    SITE_LOG,
+    PRODUCTS,
+    OBJECT_FIND,
+    OBJECT_KEEP,
+    PIECE_READ,
+    PIECE_WRITE,
+];
 
 /// Between them, these match the requests that carry no bulk data.
 pub const LIGHT_REQUESTS: [&str; 2] = ["dunlin.*", "dunlin.*.*"];
@@ -98,7 +123,14 @@ pub const FROM_USER: &str = "flock.user.";
 /// An agent puts this and a user's name before a request that it makes for one of that user's tasks.
 pub const FROM_USERS_TASK: &str = "flock.task.";
 /// The requests that only the operator may make.
-pub const OPERATORS_REQUESTS: [&str; 13] = [
+pub const OPERATORS_REQUESTS: [&str; 20] = [
+    SITE_ADD,
+    SITE_SET,
+    SITE_LOGINS,
+    SITE_REPORT,
+    SITE_TAKE,
+    SITE_DELIVER,
+    SITE_LOG,
     NODE_SET,
     GROUP_SET,
     POLICY_SET,

@@ -257,7 +257,12 @@ async fn dial(
 ) -> Result<async_nats::Client, ConnectError> {
     let Credentials { nats_url: url, user, .. } = credentials.clone();
     let pause = |attempts| if attempts > 1 { RECONNECT_PAUSE } else { Duration::ZERO };
-    let options = credentials.apply(options).await?.reconnect_delay_callback(pause);
+    // A server may name others, but only the addresses that the user gave are to be contacted.
+    let options = credentials
+        .apply(options)
+        .await?
+        .reconnect_delay_callback(pause)
+        .ignore_discovered_servers();
     options.connect(credentials.servers()).await.map_err(|error| match error.kind() {
         ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
             ConnectError::Refused { url, user }

@@ -36,10 +36,11 @@ pub enum Role {
     Trainer,
     Dashboard,
     Allocator,
+    Gateway,
 }
 
 impl Role {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Controller,
         Self::Agent,
         Self::LogCollector,
@@ -47,6 +48,7 @@ impl Role {
         Self::Trainer,
         Self::Dashboard,
         Self::Allocator,
+        Self::Gateway,
     ];
 
     pub fn name(self) -> &'static str {
@@ -58,6 +60,7 @@ impl Role {
             Self::Trainer => "trainer",
             Self::Dashboard => "dashboard",
             Self::Allocator => "allocator",
+            Self::Gateway => "gateway",
         }
     }
 

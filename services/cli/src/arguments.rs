@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use dunlin_protocol::api::{JobRef, TaskState};
 
 use crate::cluster::{
-    allocations, dev, groups, init, models, nodes, policy, pools, serve, services, users,
+    allocations, dev, groups, init, models, nodes, policy, pools, serve, services, sites, users,
 };
 use crate::settings::GlobalOptions;
 use crate::work;
@@ -175,6 +175,9 @@ Example:
     /// Get nodes from a batch system or a cloud whenever there is work for them
     #[command(subcommand)]
     Alloc(allocations::AllocCommand),
+    /// Let other clusters run the jobs of this one
+    #[command(subcommand)]
+    Site(sites::SiteCommand),
     /// Set how groups of jobs share the cluster
     #[command(subcommand)]
     Group(groups::GroupCommand),

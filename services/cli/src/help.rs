@@ -28,8 +28,8 @@ const GROUPS: [CommandGroup; 3] = [
         heading: "Commands for operating a cluster",
         commands: &[
             "setup", "dev", "serve", "init", "doctor", "ready",
-            "nodes", "node", "alloc", "user", "group", "pool",
-            "controller", "agent", "allocator", "dashboard", "log-collector", "labeller", "trainer",
+            "nodes", "node", "alloc", "site", "user", "group", "pool",
+            "controller", "agent", "allocator", "gateway", "dashboard", "log-collector", "labeller", "trainer",
         ],
     },
     CommandGroup {

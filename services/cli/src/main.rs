@@ -25,7 +25,7 @@ use dunlin_executor::supervisor::REMOTE_SHELL;
 use crate::arguments::{Cli, ClientCommand, Command};
 use crate::cluster::{
     allocations, dev, doctor, groups, init, models, nodes, policy, pools, serve, services, setup,
-    users,
+    sites, users,
 };
 use crate::print::Printer;
 use crate::workloads::{faults, generate, replay, simulate};
@@ -120,6 +120,7 @@ async fn dispatch_to_cluster(
         ClientCommand::Results { jobs, state } => work::results(jobs, state, client, print).await?,
         ClientCommand::Explain { job, task } => work::explain(job, task, client, print).await?,
         ClientCommand::Alloc(command) => allocations::run(command, client, print).await?,
+        ClientCommand::Site(command) => sites::run(command, client, print).await?,
         ClientCommand::Group(command) => groups::run(command, client, print).await?,
         ClientCommand::Nodes => nodes::list(client, print).await?,
         ClientCommand::Node(command) => nodes::run(command, client, print).await?,

@@ -230,6 +230,9 @@ impl Leader {
             Route::GrowingSubmission(submit) => {
                 self.uploads.submit_growing(caller, asker, submit, &mut self.background)?
             }
+            Route::AppendLog(request) => {
+                self.uploads.append_log(caller, request, &mut self.background)?
+            }
             Route::ReloadUsers(request) => self.reload_users(caller, request)?,
             Route::Trainer(request) => {
                 self.background

@@ -5,13 +5,14 @@ use std::sync::{Arc, Mutex};
 
 use dunlin_backlog::journal::{Entry, Record};
 use dunlin_backlog::{
-    Event, OutputSource, PartialTask, ProductPage, ResultLocation, TaskPage, complete_product,
-    describe, locate,
+    Event, OutputSource, PartialPart, PartialTask, ProductPage, ResultLocation, TaskPage,
+    complete_product, describe, locate,
 };
 use dunlin_protocol::api::{
     ApiError, Cursor, Data, EarlierFailure, Encoding, ErrorCode, Form, JobRef, Json, OutputPage,
     Products, Results, Status, TaskView,
 };
+use dunlin_protocol::sites::{Packed, PartPage};
 use dunlin_protocol::{Output, Position, Stream, TaskId, TaskResult, limits, subjects};
 use dunlin_transport::blobs::{Blobs, Bookmark};
 use dunlin_transport::journal::Reader;
@@ -179,6 +180,16 @@ impl ResultReader {
             }
         }
         Ok(reply)
+    }
+
+    /// Gives a page of a part as many of its results as fit in one reply.
+    pub async fn part(self, mut part: PartialPart) -> Result<Packed<PartPage>, ApiError> {
+        for place in part.entries.clone() {
+            if !part.add(place, &self.results_in(place.current).await?) {
+                break;
+            }
+        }
+        Ok(Packed(part.into_page()))
     }
 
     /// One page of one stream of a task.

@@ -2,6 +2,7 @@
 
 use dunlin_backlog::Reply;
 use dunlin_protocol::api::{ApiError, Done, Setup};
+use dunlin_protocol::sites::Packed;
 use dunlin_transport::blobs::Blobs;
 use dunlin_transport::{Bus, Store};
 use serde::Serialize;
@@ -44,6 +45,11 @@ impl Replier {
             Reply::Groups(reply) => self.send_now(caller, reply).await,
             Reply::Pools(reply) => self.send_now(caller, reply).await,
             Reply::Sources(reply) => self.send_now(caller, reply).await,
+            Reply::Sites(reply) => self.send_now(caller, reply).await,
+            Reply::Gateway(reply) => self.send_now(caller, Packed(reply)).await,
+            Reply::PartResults(part) => {
+                background.reply_later(caller, self.reader.clone().part(*part))
+            }
             Reply::Errands(reply) => self.send_now(caller, reply).await,
             Reply::Models(reply) => self.send_now(caller, reply).await,
             Reply::Model(reply) => self.send_now(caller, reply).await,

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use dunlin_backlog::{ObjectRequest, PipeRequest, Query, Request, ScalingRequest};
+use dunlin_backlog::{ObjectRequest, PipeRequest, Query, Request, ScalingRequest, SiteRequest};
 use dunlin_protocol::api::{self, ApiError, Encoding, ErrorCode, Submit};
 use dunlin_protocol::message::{BlobRef, TrainingRequest};
+use dunlin_protocol::sites::{AppendLog, Packed};
 use dunlin_protocol::subjects::{self, FROM_AGENT, FROM_USER, FROM_USERS_TASK};
 use dunlin_protocol::units::Span;
 use dunlin_protocol::users::{self, OPERATOR};
@@ -23,6 +24,7 @@ pub enum Route {
     WritePiece(api::WritePiece),
     ReadPiece(api::ReadPiece),
     ReloadUsers(api::ReloadUsers),
+    AppendLog(AppendLog),
 }
 
 /// Who has made a request. NATS vouches for this, by the subject on which it delivers the request.
@@ -157,7 +159,17 @@ pub fn route(subject: &str, encoding: Encoding, payload: &[u8]) -> Result<Route,
             Request::RollBack { from: encoding.decode::<api::RollBack>(payload)?.from }
         }
         subjects::MODEL_PIN => Request::Pin(encoding.decode::<api::Pin>(payload)?.pinned),
-        _ => Request::Query(query(subject, encoding, payload)?),
+        subjects::SITE_ADD => Request::Sites(SiteRequest::Add(
+            encoding.decode::<api::SiteSpec>(payload)?.checked()?.into(),
+        )),
+        subjects::SITE_SET => Request::Sites(SiteRequest::Set(encoding.decode(payload)?)),
+        subjects::SITE_LOG => {
+            return Ok(Route::AppendLog(encoding.decode::<Packed<_>>(payload)?.0));
+        }
+        _ => match Request::of_gateway(subject, encoding, payload)? {
+            Some(request) => request,
+            None => Request::Query(query(subject, encoding, payload)?),
+        },
     }))
 }
 
@@ -197,6 +209,7 @@ fn query(subject: &str, encoding: Encoding, payload: &[u8]) -> Result<Query, Api
             encoding.decode(payload).map(|api::GetPools {}| Query::Pools { viewer })
         }
         subjects::ALLOC_LIST => encoding.decode(payload).map(|api::GetSources {}| Query::Sources),
+        subjects::SITE_LIST => encoding.decode(payload).map(|api::GetSites {}| Query::Sites),
         subjects::MODEL_LIST => encoding.decode(payload).map(|api::GetModels {}| Query::Models),
         subjects::MODEL_EXPORT => encoding.decode(payload).map(Query::Export),
         subjects::ACTIVITY => encoding.decode(payload).map(|api::GetActivity {}| Query::Activity),

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use dunlin_backlog::{Event, Request};
 use dunlin_protocol::api::{ApiError, Done, Encoding, ErrorCode, Submit, Upload};
-use dunlin_protocol::limits;
 use dunlin_protocol::message::BlobRef;
+use dunlin_protocol::sites::AppendLog;
 use dunlin_protocol::units::Size;
+use dunlin_protocol::{limits, subjects};
 use dunlin_transport::blobs::{Blobs, Chunk};
 use dunlin_transport::{Bus, Store};
 use tokio::sync::Semaphore;
@@ -26,6 +27,7 @@ pub struct Uploads {
     temporary: Blobs,
     /// Files, functions and arguments, which are kept with their jobs.
     kept: Blobs,
+    logs: Blobs,
     decoding: Arc<Semaphore>,
     late: LateSender,
 }
@@ -35,6 +37,7 @@ impl Uploads {
         Self {
             temporary: Blobs::new(&bus, Store::UPLOADS).await,
             kept: Blobs::new(&bus, Store::VALUES).await,
+            logs: Blobs::new(&bus, Store::OUTPUT).await,
             decoding: Arc::new(Semaphore::new(DECODING_MAX)),
             bus,
             late,
@@ -64,6 +67,23 @@ impl Uploads {
                 )),
                 Err(error) => Err(unavailable(error)),
             }
+        })
+    }
+
+    /// Stores some of what a task has written at another site.
+    pub fn append_log(
+        &self,
+        caller: Caller,
+        request: AppendLog,
+        background: &mut Background,
+    ) -> Result<(), ApiError> {
+        let AppendLog { task, attempt, stream, offset, bytes } = request;
+        let (logs, chunk) = (
+            self.logs.clone(),
+            Chunk { key: subjects::output_key(task, attempt, stream), offset, bytes },
+        );
+        background.reply_later(caller, async move {
+            logs.append(&chunk).await.map(|()| Done {}).map_err(unavailable)
         })
     }
 

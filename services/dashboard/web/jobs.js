@@ -76,6 +76,8 @@ export async function job(job, query) {
     ...Object.fromEntries(counts),
     "Ends in": duration(status.finish_in_ms),
     Deadline: prospect(status),
+    Spent: status.spending && [amount(status.spending.spent), status.spending.budget != null && ` of ${amount(status.spending.budget)}`],
+    ...Object.fromEntries((status.spending?.sites ?? []).map((site) => [`Finished at ${site.name}`, count(site.finished)])),
   };
   return [
     html("h1", {}, `Job ${status.job}: `, status.command),

@@ -17,10 +17,11 @@ async function allNodes() {
 }
 
 export async function overview() {
-  const [{ seconds, flows, waiting, dealt }, nodes, { jobs }] = await Promise.all([
+  const [{ seconds, flows, waiting, dealt }, nodes, { jobs }, { sites }] = await Promise.all([
     ask("activity"),
     allNodes(),
     ask("jobs", { newest: true }),
+    ask("site.list"),
   ]);
   const last = seconds.at(-1) ?? { at: 0, finished: 0 };
   const swaps = seconds.filter((second, at) => at > 0 && second.model !== seconds[at - 1].model);
@@ -50,6 +51,18 @@ export async function overview() {
     "To the head": ({ objects }) => bytes(objects.uploaded),
     "Listens at": (node) => node.object_address ?? "no port",
   };
+  const siteColumns = {
+    Name: (site) => site.name,
+    State: (site) => (site.trouble ? [state("lost"), ` ${site.trouble}`] : state(site.state)),
+    CPUs: (site) => [bar(site.cpus_busy, site.cpus), `${amount(site.cpus_busy)} of ${site.cpus}`],
+    Waiting: (site) => count(site.waiting),
+    "Our tasks": (site) => count(site.tasks),
+    Price: (site) => amount(site.price),
+    Speed: (site) => site.speed && `${amount(site.speed)} times ours`,
+    "Round trip": (site) => duration(site.round_trip_ms),
+    Bandwidth: (site) => site.bandwidth && `${bytes(site.bandwidth)}/s`,
+    "Age of this news": (site) => duration(site.heard_ms),
+  };
   const withObjects = nodes.filter(({ objects }) => objects.held + objects.received + objects.sent + objects.downloaded + objects.uploaded > 0);
   return [
     wide(
@@ -67,6 +80,7 @@ export async function overview() {
     card("Wait, from submission to start", lines(waits, { ...axes, yLabel: duration, isLog: true })),
     card("Load, and tasks passed on", clusterDiagram(nodes, flows), note("Arrows show how the tasks that ended in the last ten seconds moved between nodes.")),
     card("Nodes", html("div", { class: "scrolling" }, table(nodes, columns, "No agent has joined."))),
+    sites.length > 0 && wide("Other sites", html("div", { class: "scrolling" }, table(sites, siteColumns))),
     wide("Latest jobs", jobTable(jobs.slice(0, 6))),
     wide("Files and large values", html("div", { class: "scrolling" }, table(withObjects, objectColumns, "No node has held or moved any."))),
   ];

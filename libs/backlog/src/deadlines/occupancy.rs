@@ -23,13 +23,18 @@ struct Level {
 }
 
 impl Occupancy {
+    /// Counts CPUs that are held until an end which [`book`](Self::book) has given.
+    pub fn hold_until(&mut self, millicpus: u64, end: Time) {
+        *self.0.entry(end).or_default() += millicpus;
+    }
+
     /// Returns the expected end, which must be passed to [`release`](Self::release). It is rounded,
     /// so that many tasks share an entry.
     pub fn book(&mut self, millicpus: u64, expected: Duration, now: Time) -> Time {
         let grain = ((expected.as_nanos() / 32) as u64).clamp(1 << 22, 1 << 50).next_power_of_two();
         let end = (now + expected).as_nanos() / grain * grain;
         let end = Time::ZERO + Duration::from_nanos(end.saturating_add(grain / 2));
-        *self.0.entry(end).or_default() += millicpus;
+        self.hold_until(millicpus, end);
         end
     }
 
@@ -46,12 +51,18 @@ impl Occupancy {
         self.0.range(time..).map(|(_, held)| held).sum::<u64>() as f64 / 1e3
     }
 
-    /// A task that is overdue is expected to take as long again.
-    pub(super) fn vacancy(&self, cpus: f64, now: Time) -> Vacancy {
+    /// How soon CPUs should come free, and how many, soonest first. A task that is overdue is expected
+    /// to take as long again.
+    pub fn releases(&self, now: Time) -> Vec<(Duration, f64)> {
         let ends =
             self.0.iter().map(|(end, held)| ((*end - now).max(now - *end), *held as f64 / 1e3));
         let mut ends: Vec<_> = ends.collect();
         ends.sort_by_key(|(after, _)| *after);
+        ends
+    }
+
+    pub(super) fn vacancy(&self, cpus: f64, now: Time) -> Vacancy {
+        let ends = self.releases(now);
         let cpus = cpus - ends.iter().map(|(_, held)| held).sum::<f64>();
         let mut levels = vec![Level { after: 0.0, cpus, seconds: 0.0 }];
         for (after, held) in ends {

@@ -27,7 +27,8 @@ pub(crate) struct Renewal {
     /// The guarded tasks that may start, once `starts` and every record before them are stored.
     pub cleared: Vec<Claim>,
     pub starts: Vec<Record>,
-    /// The guarded tasks that the node must give back, so that others can have their room.
+    /// The tasks that the node must give back, so that others can have their room or because their
+    /// part has no lease.
     pub recalled: Vec<TaskId>,
     /// The tasks that had been dealt again, but stay with this node since it is further along.
     pub regained: Vec<TaskId>,
@@ -66,6 +67,10 @@ impl Claims {
                 }
                 if !accept(task, node, &claim, tasks, now) {
                     claim.only(task).merge_into(&mut renewal.void);
+                    continue;
+                }
+                if !claim.progress.has_started() && tasks.job(task.job).is_lapsed {
+                    renewal.recalled.push(task);
                     continue;
                 }
                 let standing = if is_gang {

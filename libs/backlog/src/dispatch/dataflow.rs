@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dunlin_protocol::{
-    AttemptId, Body, Ending, Exit, JobId, JobSpec, NodeId, TaskBatch, TaskId, TaskResult, Template,
-    Value, limits,
+    Attempt, AttemptId, Body, Ending, Exit, Inputs, JobId, JobSpec, NodeId, Resources, TaskBatch,
+    TaskId, TaskResult, Template, Value, limits,
 };
 use rustc_hash::FxHashMap;
 
@@ -209,6 +209,51 @@ impl Dataflow {
 
     pub fn is_idle(&self) -> bool {
         self.consumers.is_empty()
+    }
+
+    /// How many of these `count` tasks fit in a batch once they have their producers' values.
+    pub fn count_that_fits(
+        &self,
+        spec: &JobSpec,
+        first: TaskId,
+        count: u32,
+        bytes_max: usize,
+        ledger: &Ledger,
+    ) -> u32 {
+        if !self.has_consumers(first.job) {
+            return count;
+        }
+        let mut bytes = 0;
+        let fitting = (first.ordinal..first.ordinal + count).take_while(|ordinal| {
+            let fits = bytes < bytes_max;
+            let producers = producers(spec, TaskId { ordinal: *ordinal, ..first });
+            let values =
+                producers.filter_map(|producer| self.value_of(producer, first.job, ledger));
+            bytes += values.map(|value| value.bytes()).sum::<usize>();
+            fits
+        });
+        fitting.count() as u32
+    }
+
+    /// A batch of tasks that have these needs, with the values of their producers.
+    pub fn batch(
+        &self,
+        spec: &JobSpec,
+        first: TaskId,
+        inputs: Inputs,
+        attempt: Attempt,
+        needs: &Resources,
+        ledger: &Ledger,
+    ) -> TaskBatch {
+        let mut template = spec.template_to_run(first.ordinal);
+        if template.needs.memory != needs.memory {
+            Arc::make_mut(&mut template).needs = needs.clone();
+        }
+        let mut batch = TaskBatch { first, template, inputs, attempt };
+        if self.has_consumers(first.job) {
+            self.resolve(&mut batch, ledger);
+        }
+        batch
     }
 
     /// Replaces a batch's references with the values that are at hand. Afterwards each that is left

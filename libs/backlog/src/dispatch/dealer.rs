@@ -8,8 +8,7 @@ use std::time::Duration;
 use dunlin_policy::{NodeClass, Predictor, Random, Speeds};
 use dunlin_protocol::message::Permit;
 use dunlin_protocol::{
-    Attempt, AttemptId, Epoch, Inputs, JobSpec, NodeId, Policy, Resources, Seat, TaskBatch, TaskId,
-    Time, Usage, Value,
+    Attempt, AttemptId, Epoch, NodeId, Policy, Resources, Seat, TaskBatch, TaskId, Time, Usage,
 };
 use rand::RngExt;
 
@@ -117,6 +116,12 @@ pub(crate) struct Deal {
 impl Dealer {
     pub fn new(epoch: Epoch) -> Self {
         Self { last_attempt: AttemptId { epoch, serial: 0 } }
+    }
+
+    /// An id for an attempt that no node of this cluster makes.
+    pub fn take_id(&mut self) -> AttemptId {
+        self.last_attempt.serial += 1;
+        self.last_attempt
     }
 
     /// Why the fleet can take no more tasks of any job, if it cannot.
@@ -334,7 +339,7 @@ impl Dealer {
 
         let count = count.min(ordinals.len() as u32).min(allowance).max(1);
         let bytes_max = link_room.min(BATCH_BYTES_MAX);
-        let count = round.count_that_fits(&spec, first, count, bytes_max);
+        let count = round.dataflow.count_that_fits(&spec, first, count, bytes_max, round.ledger);
         let inputs = spec.inputs.slice(first.ordinal..first.ordinal + count, bytes_max);
         let needs = choice.needs.scaled(inputs.count().into());
         // A temporary node must judge the task by the same length as the controller has.
@@ -359,7 +364,8 @@ impl Dealer {
         let ordinals = first.ordinal..first.ordinal + inputs.count();
         round.throttles.on_dealt(first.job, inputs.count(), round.tasks, now);
         round.tasks.lease(first.job, ordinals.clone(), lease, attempt.expected);
-        let batch = round.batch(&spec, first, inputs, attempt, &choice.needs);
+        let batch =
+            round.dataflow.batch(&spec, first, inputs, attempt, &choice.needs, round.ledger);
         if !round.dataflow.is_idle() {
             ordinals.for_each(|ordinal| round.dataflow.on_dealt(TaskId { ordinal, ..first }));
         }
@@ -426,12 +432,13 @@ impl Dealer {
         let names = nodes.iter().map(|node| round.fleet.member(*node).profile().name.clone());
         let seat = Seat { rank: 0, nodes: names.collect(), pipes: round.random.random() };
         let attempt = Attempt { pinned: true, return_after: None, profile: None, ..attempt };
-        let leader = round.batch(
+        let leader = round.dataflow.batch(
             &spec,
             task,
             spec.inputs.slice(ordinals, usize::MAX),
             attempt,
             &choice.needs,
+            round.ledger,
         );
         let for_members = Arc::new(leader.template.for_members());
         for (rank, node) in (0..).zip(nodes) {
@@ -454,27 +461,10 @@ impl Round<'_> {
         Forecaster { tasks: self.tasks, predictor: self.predictor }
     }
 
-    /// A batch of tasks that have these needs, with the values of their producers.
-    fn batch(
-        &self,
-        spec: &JobSpec,
-        first: TaskId,
-        inputs: Inputs,
-        attempt: Attempt,
-        needs: &Resources,
-    ) -> TaskBatch {
-        let mut template = spec.template_to_run(first.ordinal);
-        if template.needs.memory != needs.memory {
-            Arc::make_mut(&mut template).needs = needs.clone();
-        }
-        let mut batch = TaskBatch { first, template, inputs, attempt };
-        if self.dataflow.has_consumers(first.job) {
-            self.dataflow.resolve(&mut batch, self.ledger);
-        }
-        batch
-    }
-
     fn fail_to_start(&mut self, task: TaskId) -> Option<Record> {
+        if self.tasks.update(task.job, |job| job.offer_to_sites(task.ordinal)) == Some(true) {
+            return None;
+        }
         Retries { tasks: self.tasks, predictor: self.predictor, random: self.random }
             .fail_to_start(task, self.now)
     }
@@ -490,21 +480,6 @@ impl Round<'_> {
             false => next.start,
         };
         next.start..end.max(next.start + 1)
-    }
-
-    /// How many of these `count` tasks fit in a batch once they have their producers' values.
-    fn count_that_fits(&self, spec: &JobSpec, first: TaskId, count: u32, bytes_max: usize) -> u32 {
-        if !self.dataflow.has_consumers(first.job) {
-            return count;
-        }
-        let mut bytes = 0;
-        let fitting = (first.ordinal..first.ordinal + count).take_while(|ordinal| {
-            let fits = bytes < bytes_max;
-            let values = self.values_for(spec, TaskId { ordinal: *ordinal, ..first });
-            bytes += values.map(|value| value.bytes()).sum::<usize>();
-            fits
-        });
-        fitting.count() as u32
     }
 
     /// Of the first few tasks that wait in a lane of a graph, the one that loses least by running on a
@@ -550,11 +525,6 @@ impl Round<'_> {
             .then(|| Survey { tasks, dataflow, ledger, holders }.footprint(task))?
     }
 
-    fn values_for(&self, spec: &JobSpec, task: TaskId) -> impl Iterator<Item = Value> {
-        let value_of = move |producer| self.dataflow.value_of(producer, task.job, self.ledger);
-        dataflow::producers(spec, task).filter_map(value_of)
-    }
-
     fn attempt(&self, id: AttemptId, task: TaskId) -> Attempt {
         let job = self.tasks.job(task.job);
         let policy = job.policy(self.policy);
@@ -569,7 +539,7 @@ impl Round<'_> {
         }
         Attempt {
             id,
-            run: 1 + job.attempts.history(task.ordinal).runs,
+            run: 1 + job.runs(task.ordinal),
             policy,
             backlog_wait: self.now - job.task_ready_at(task.ordinal),
             penalty: self.penalty(job, policy),

@@ -12,6 +12,7 @@ mod forecast;
 mod gangs;
 mod layout;
 mod locality;
+mod outlet;
 mod placement;
 mod planner;
 mod recovery;
@@ -41,10 +42,11 @@ use self::dealer::{Dealer, Round};
 pub(crate) use self::forecast::Forecaster;
 use self::gangs::Gangs;
 use self::locality::Expected;
+pub(crate) use self::outlet::Outlet;
 use self::planner::Planner;
 use self::recovery::Recovery;
 pub(crate) use self::retries::is_whole;
-use self::retries::{Retries, silence_allowed};
+use self::retries::{Retries, Runner, silence_allowed};
 use self::seating::Seating;
 use self::steering::Steering;
 use self::throttles::Throttles;
@@ -122,7 +124,9 @@ impl Dispatcher {
         for (id, stored) in ledger.jobs().unfinished() {
             dispatcher.add_job(id, stored, ledger.cluster().policy, fleet, now);
             dispatcher.recovery.inherit(id, &mut dispatcher.tasks);
-            for (&ordinal, &history) in &stored.histories {
+            for (&ordinal, &history) in
+                stored.histories.iter().filter(|(it, _)| stored.is_open(**it))
+            {
                 dispatcher.retries().inherit(TaskId { job: id, ordinal }, history, now);
             }
         }
@@ -307,6 +311,18 @@ impl Dispatcher {
         }
     }
 
+    /// For a part of another cluster's job.
+    pub fn set_lapsed(&mut self, id: JobId, is_lapsed: bool) {
+        if self.tasks.get(id).is_some_and(|job| job.is_lapsed != is_lapsed) {
+            self.tasks.update(id, |job| job.is_lapsed = is_lapsed);
+        }
+    }
+
+    pub fn outlet(&mut self) -> Outlet<'_> {
+        let Self { tasks, predictor, random, dealer, dataflow, throttles, .. } = self;
+        Outlet { retries: Retries { tasks, predictor, random }, dealer, dataflow, throttles }
+    }
+
     pub fn set_quota(&mut self, id: JobId, quota: Quota) {
         if self.tasks.get(id).is_some_and(|job| job.quota != quota) {
             self.tasks.update(id, |job| job.quota = quota);
@@ -423,7 +439,7 @@ impl Dispatcher {
             let kind = self.tasks.job(task.job).spec.kind_of(task.ordinal);
             self.speeds.observe(kind, *node, *ran, usage, now);
         }
-        self.retries().settle(result, class, now)
+        self.retries().settle(result, Runner::Node(class), now)
     }
 
     /// Takes back every task that nobody has claimed for a lease, unless it is running on a silent

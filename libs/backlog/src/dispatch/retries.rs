@@ -43,6 +43,15 @@ pub(super) fn is_on_final_attempt(history: TaskHistory) -> bool {
     history.losses + 1 >= LOSSES_MAX
 }
 
+/// Where an attempt was made.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Runner {
+    /// On a node of this class, if that is known.
+    Node(Option<NodeClass>),
+    /// At another site, which tells nothing of how long tasks take here.
+    Site,
+}
+
 pub(super) struct Retries<'a> {
     pub tasks: &'a mut TaskTable,
     pub predictor: &'a mut Predictor,
@@ -50,15 +59,10 @@ pub(super) struct Retries<'a> {
 }
 
 impl Retries<'_> {
-    /// Takes in a result from a node of this class, and returns the record for it. A result that is
+    /// Takes in a result, and returns the record for it. A result that is
     /// stale or repeated needs none, nor does that of an attempt which never began to run. A streak
     /// must be [whole](is_whole).
-    pub fn settle(
-        &mut self,
-        mut result: TaskResult,
-        class: Option<NodeClass>,
-        now: Time,
-    ) -> Option<Record> {
+    pub fn settle(&mut self, mut result: TaskResult, runner: Runner, now: Time) -> Option<Record> {
         let task = result.task;
         let job = self.tasks.get(task.job)?;
         let counts = does_count(&result, job, self.tasks.leases().get(task), now);
@@ -99,10 +103,16 @@ impl Retries<'_> {
             Ending::Stopped | Ending::Lost => false,
             _ => {
                 let is_final = ending.is_success() || !job.may_retry(task.ordinal, &result.exit);
-                for _ in 0..result.exit.count().min(OBSERVED_MAX) {
-                    self.predictor.observe(job.spec.kind_of(task.ordinal), class, result.exit.ran);
+                if let Runner::Node(class) = runner {
+                    for _ in 0..result.exit.count().min(OBSERVED_MAX) {
+                        self.predictor.observe(
+                            job.spec.kind_of(task.ordinal),
+                            class,
+                            result.exit.ran,
+                        );
+                    }
+                    is_reading_due = self.tasks.on_runs(&result, was_at_full_charge);
                 }
-                is_reading_due = self.tasks.on_runs(&result, was_at_full_charge);
                 is_final
             }
         };
@@ -161,13 +171,20 @@ impl Retries<'_> {
         let exit = Exit::without_running(Ending::Lost);
         let lost =
             TaskResult { task, attempt, run, node, wait: Duration::ZERO, exit, path: Vec::new() };
-        self.settle(lost, None, now)
+        self.settle(lost, Runner::Node(None), now)
     }
 
     /// For a task that a predecessor had tried.
     pub fn inherit(&mut self, task: TaskId, history: TaskHistory, now: Time) {
         self.tasks.attempts_mut(task.job).inherit(task.ordinal, history);
-        self.put_back(task, now);
+        let job = self.tasks.job(task.job);
+        if job.is_out(task.ordinal) {
+            self.tasks.update(task.job, |job| {
+                job.grow(task.ordinal);
+            });
+        } else {
+            self.put_back(task, now);
+        }
     }
 
     /// Has a task wait to be dealt again, after whatever is left of its back-off. Each back-off is up

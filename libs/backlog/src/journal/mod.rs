@@ -12,4 +12,4 @@ pub use self::compaction::Expiry;
 pub use self::extent::Extent;
 pub(crate) use self::quotas::{Quota, Quotas};
 pub(crate) use self::writer::{Journal, JournalIo};
-pub use crate::stored::{Entry, Place, Record};
+pub use crate::stored::{Entry, Place, Record, SiteRecord};

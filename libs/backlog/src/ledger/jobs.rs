@@ -131,7 +131,7 @@ impl JobTable {
         &self.live
     }
 
-    pub(super) fn live_jobs(&self) -> impl Iterator<Item = (JobId, &Arc<Job>)> {
+    pub fn live_jobs(&self) -> impl Iterator<Item = (JobId, &Arc<Job>)> {
         self.live.ids().map(|id| (id, self.known(id)))
     }
 

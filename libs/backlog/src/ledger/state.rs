@@ -15,7 +15,7 @@ use super::jobs::{JobTable, Updated, may_be_last};
 use super::retained::Retained;
 use crate::stored::{
     CatalogueChange, Checkpoint, ClusterState, Entry, Job, JobList, Record, Schedule,
-    ScheduleRecord,
+    ScheduleRecord, SiteRecord,
 };
 
 /// The shortest term that an entry states. A term and a permit together last as long as a lease.
@@ -173,7 +173,15 @@ impl Ledger {
     pub(crate) fn find_repeat(&self, spec: &JobSpec) -> Result<Option<JobId>, ApiError> {
         let Some(key) = &spec.key else { return Ok(None) };
         let Some(id) = self.jobs.with_key(key) else { return Ok(None) };
-        match self.jobs.known(id).difference(spec) {
+        // Whichever copy of a part comes first is the part, though another may be void.
+        let known = self.jobs.known(id);
+        if spec.options.part.is_some()
+            && known.spec.options.part.is_some()
+            && known.spec.owner() == spec.owner()
+        {
+            return Ok(Some(id));
+        }
+        match known.difference(spec) {
             None => Ok(Some(id)),
             Some(part) => Err(ErrorCode::Conflict.because(format!(
                 "the key `{}` belongs to job {id}, which differs in its {part}; use a new key",
@@ -235,6 +243,7 @@ impl Ledger {
             }
 
             Record::Scaling(record) => self.cluster.sources.apply(*record),
+            Record::Site(record) => self.follow_sites(*record, at),
             Record::Schedule(record) => return self.follow_schedule(record, at),
             Record::Submitted(spec) => return self.add_job(spec, at),
             Record::Reserved(count) => {
@@ -291,6 +300,29 @@ impl Ledger {
             }
         }
         Ok(Change::None)
+    }
+
+    fn follow_sites(&mut self, record: SiteRecord, at: Time) {
+        let Self { cluster, jobs, .. } = self;
+        match record {
+            SiteRecord::Set(site) => _ = cluster.sites.by_name.insert(site.spec.name.clone(), site),
+            SiteRecord::Forgotten(name) => _ = cluster.sites.by_name.remove(&name),
+            SiteRecord::Forwarded(job, id, part) => {
+                cluster.sites.last_part = id;
+                jobs.update(job, at, |job| job.away.get_or_insert_default().parts.insert(id, part));
+            }
+            SiteRecord::Left(job, site, objects) => {
+                let outputs = objects.into_iter().map(|object| (object, site));
+                jobs.update(job, at, |job| {
+                    job.away.get_or_insert_default().outputs.extend(outputs)
+                });
+            }
+            SiteRecord::Back(job, id, ordinals, tally) => {
+                jobs.update(job, at, |job| {
+                    job.away.get_or_insert_default().on_back(id, ordinals, tally)
+                });
+            }
+        }
     }
 
     fn follow_schedule(&mut self, record: ScheduleRecord, at: Time) -> Result<Change, ApiError> {

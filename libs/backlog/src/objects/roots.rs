@@ -34,11 +34,19 @@ impl Roots {
         ledger: &Ledger,
         unstored: impl Iterator<Item = &'a Record>,
         keep_outputs: Duration,
+        is_wanted_by_origin: impl Fn(&Job) -> bool,
         now: Time,
     ) -> Self {
         let mut roots = Self::default();
         for (id, job) in ledger.jobs().with_objects() {
-            roots.add_job(id, job, ledger, keep_outputs, now);
+            match (&job.objects, job.is_over() && job.spec.options.part.is_some()) {
+                (Some(objects), true) if is_wanted_by_origin(job) => {
+                    let made = objects.artifacts.iter().chain(objects.products.values());
+                    roots.add(objects.inputs.iter().chain(made).copied(), LASTING);
+                }
+                (_, true) => {}
+                _ => roots.add_job(id, job, ledger, keep_outputs, now),
+            }
         }
         for schedule in ledger.cluster().schedules.values() {
             roots.add(schedule.spec.job.objects(), LASTING);
@@ -74,10 +82,7 @@ impl Roots {
         if job.spec.graph.is_empty() {
             self.add(objects.products.values().copied(), LASTING);
         }
-        let unused_outputs = objects.products.iter().filter_map(|(ordinal, object)| {
-            let consumers = &job.spec.graph.get(*ordinal as usize)?.needed_by;
-            consumers.iter().rev().any(|task| !job.has_task_succeeded(*task)).then_some(*object)
-        });
+        let unused_outputs = job.unused_outputs();
         let Some(ended) = job.ended else {
             self.add_inputs(objects.inputs.iter().copied().chain(unused_outputs));
             for source in job.spec.inputs_from() {

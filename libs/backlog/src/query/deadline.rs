@@ -25,6 +25,13 @@ pub(super) fn deadline_view<C>(id: JobId, reasons: &Reasons<'_, C>) -> Option<De
 /// The prospect of an unfinished job whose deadline is still ahead, and the reason for it.
 fn prospect<C>(id: JobId, stored: &Job, reasons: &Reasons<'_, C>) -> (Prospect, Option<String>) {
     let &Reasons { dispatcher, fleet, now, .. } = reasons;
+    let options = &stored.spec.options;
+    if let (Some(_), Some(deadline)) = (&options.reach, options.deadline) {
+        let outlook = reasons.sites.outlook(id);
+        let prospect = outlook
+            .map(|it| it.prospect(stored.submitted + deadline.allowed, options.budget(), now));
+        return prospect.unwrap_or_else(|| (Prospect::Unknown, reasons.of_job(id)));
+    }
     let verdict = dispatcher.verdict(id, now);
     if let Verdict::TooLong(alone) = verdict
         && fleet.open_count() > 0

@@ -241,7 +241,9 @@ impl<C> JobsView<'_, C> {
                 TaskState::Cancelled => cancelled.insert(ordinal..ordinal + 1),
                 TaskState::Pending | TaskState::Running => {
                     is_complete &= self.lease(task).is_some_and(Lease::has_surely_started)
-                        || active.is_some_and(|job| job.attempts.may_have_run(ordinal));
+                        || active.is_some_and(|job| {
+                            job.attempts.may_have_run(ordinal) || job.is_out(ordinal)
+                        });
                 }
                 _ => {}
             }
@@ -261,6 +263,8 @@ impl<C> JobsView<'_, C> {
             OutputSource::Nothing { done: true }
         } else if let Some(lease) = self.lease(task) {
             OutputSource::Live(task, lease.attempt)
+        } else if let Some(run) = self.reasons.sites.run_of(task) {
+            OutputSource::Live(task, run.attempt)
         } else {
             OutputSource::Nothing { done: stored.is_over() }
         })
@@ -285,7 +289,13 @@ impl<C> JobsView<'_, C> {
         let (asked, first) = chain.first();
         let (id, latest) = chain.latest();
         let running = self.dispatcher.tasks().leases().running(id).count() as u32;
-        let counts = chain.counts();
+        let (counts, sites) = (chain.counts(), self.reasons.sites);
+        let running = (running + sites.running_count(id)).min(counts.pending);
+        let finish_in =
+            match sites.outlook(id).filter(|outlook| !(outlook.is_guessed || latest.is_over())) {
+                Some(outlook) => Some(outlook.finish - self.now),
+                None => self.dispatcher.forecaster().finish_in(id, self.now),
+            };
         let counts = Counts { pending: counts.pending - running, running, ..counts };
         Status {
             job: JobRef(asked),
@@ -305,10 +315,11 @@ impl<C> JobsView<'_, C> {
             retried_by: chain.members[1..].iter().map(|(id, _)| JobRef(*id)).collect(),
             submitted: rfc3339(first.submitted),
             age_ms: milliseconds(self.now - first.submitted),
-            finish_in_ms: self.dispatcher.forecaster().finish_in(id, self.now).map(milliseconds),
+            finish_in_ms: finish_in.map(milliseconds),
             deadline: deadline_view(id, &self.reasons),
             reason: self.reasons.of_job(id),
             usage: usage::of_job(chain),
+            spending: sites.spending(chain),
             exit: None,
         }
     }
@@ -324,6 +335,7 @@ impl<C> JobsView<'_, C> {
             Some((state, _)) => state,
             None if stored.is_over() => TaskState::Cancelled,
             None if self.lease(task).is_some_and(|lease| lease.has_started) => TaskState::Running,
+            None if self.reasons.sites.run_of(task).is_some() => TaskState::Running,
             None => TaskState::Pending,
         }
     }
@@ -333,12 +345,14 @@ impl<C> JobsView<'_, C> {
         let form = Form::of(&stored.spec);
         let state = self.state_of(task, stored);
         let running = self.lease(task).filter(|lease| lease.has_started);
-        let attempts = match (running, self.dispatcher.tasks().get(task.job)) {
-            (Some(lease), _) => lease.run,
+        let elsewhere = self.reasons.sites.run_of(task).map(|it| (it.run, it.node));
+        let run = running.map(|lease| (lease.run, lease.holder)).or(elsewhere);
+        let attempts = match (run, self.dispatcher.tasks().get(task.job)) {
+            (Some((run, _)), _) => run,
             (None, Some(job)) => job.attempts.history(task.ordinal).runs,
             (None, None) => 0,
         };
-        let node = running.map(|lease| self.ledger.cluster().names.of(lease.holder));
+        let node = run.map(|(_, node)| self.ledger.cluster().names.of(node));
         let mut exit = ExitView { node, ..ExitView::default() };
         let holder = running.and_then(|lease| self.reasons.fleet.get(lease.holder));
         if let Some((_, used)) =

@@ -6,6 +6,7 @@ mod deadline;
 mod early;
 mod functions;
 mod jobs;
+mod part;
 mod reasons;
 mod reply;
 mod result;
@@ -17,6 +18,7 @@ mod view;
 pub(crate) use self::activity::RecentActivity;
 pub use self::cluster::Gauges;
 pub(crate) use self::early::early_results;
+pub use self::part::PartialPart;
 pub use self::reply::{
     OutputSource, PartialStatus, PartialTask, ProductPage, Reply, ResultLocation, ResultPage,
     TaskPage,

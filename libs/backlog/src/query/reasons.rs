@@ -9,6 +9,7 @@ use crate::hold::Hold;
 use crate::journal::Journal;
 use crate::ledger::{Ledger, RetryChain};
 use crate::scaling::Scaler;
+use crate::sites::SitesView;
 use crate::stored::{Cause, Job};
 use crate::tasks::ActiveJob;
 
@@ -18,6 +19,7 @@ pub(super) struct Reasons<'a, C> {
     pub fleet: &'a Fleet,
     pub dispatcher: &'a Dispatcher,
     pub scaler: &'a Scaler,
+    pub sites: SitesView<'a>,
     pub now: Time,
 }
 
@@ -44,9 +46,13 @@ impl<C> Reasons<'_, C> {
                 self.ledger.cluster().names.of(lease.holder)
             );
         }
+        if let Some(whereabouts) = self.sites.whereabouts(task) {
+            return whereabouts;
+        }
         let job = tasks.get(task.job);
-        if let Some((job, hold)) =
-            job.and_then(|job| Some((job, job.task_hold(task.ordinal, stored)?)))
+        if let Some((job, hold)) = job
+            .and_then(|job| Some((job, job.task_hold(task.ordinal, stored)?)))
+            .filter(|(_, hold)| *hold != Hold::Elsewhere)
         {
             return self.with_allocation(hold, job, task.ordinal).to_string();
         }
@@ -79,6 +85,17 @@ impl<C> Reasons<'_, C> {
                 Some(ordinal) => vec![job.needs_of(ordinal)],
                 None => job.waiting_needs().collect(),
             };
+            if job.roaming.is_some() {
+                holds.extend(self.sites.trouble(id, job).map(Hold::Site));
+                // What home lacks is no reason while other sites are doing the work.
+                if job.spec.options.only_site().is_some()
+                    || job.out_count() > 0
+                    || job.hold() == Some(Hold::Elsewhere)
+                {
+                    holds.push(job.hold().unwrap_or(Hold::Elsewhere));
+                    return holds;
+                }
+            }
             holds.extend(self.dispatcher.holds(job, &sizes, self.fleet, self.now));
             let held = job.held_for_nodes().next().filter(|_| ordinal.is_none());
             holds.extend(held.and_then(|held| job.task_hold(held, self.ledger.jobs().get(id)?)));
@@ -155,6 +172,9 @@ fn why_stopped(cause: Cause, stored: &Job) -> Option<String> {
         (Cause::After(other), _) => format!("job {other}, which it was to follow, did not succeed"),
         (Cause::TooManyFailures, 1) => "it was stopped after 1 failure".into(),
         (Cause::TooManyFailures, count) => format!("it was stopped after {count} failures"),
+        (Cause::OverBudget, _) => {
+            "it was stopped when its budget was spent; `dunlin retry --budget` raises that".into()
+        }
         (Cause::TooLate, _) => "it was dropped once it was too late to be worth anything".into(),
     })
 }

@@ -8,13 +8,15 @@ use std::sync::Arc;
 
 use dunlin_protocol::api::{
     Activity, Calls, Cursor, Errands, Form, Found, Groups, Jobs, Kept, ModelView, Models, Nodes,
-    Peers, Pools, Product, Schedules, Setup, Sources, Status, Submitted, TaskProduct, TaskView,
-    Withdrawn,
+    Peers, Pools, Product, Schedules, Setup, Sites, Sources, Status, Submitted, TaskProduct,
+    TaskView, Withdrawn,
 };
 use dunlin_protocol::message::BlobRef;
 use dunlin_protocol::{AttemptId, JobId, JobSpec, Stream, TaskId, TaskResult};
 
+use super::part::PartialPart;
 use crate::requests::PipeReply;
+use crate::sites::SiteReply;
 use crate::stored::{NodeNames, Place};
 
 #[derive(Debug, PartialEq)]
@@ -30,6 +32,8 @@ pub enum Reply {
     Groups(Groups),
     Pools(Pools),
     Sources(Sources),
+    Sites(Sites),
+    Gateway(SiteReply),
     Errands(Errands),
     Models(Models),
     Model(Box<ModelView>),
@@ -44,6 +48,7 @@ pub enum Reply {
     /// A page of the task that was asked about, and then of the same task in the jobs that it retries.
     Explanation(TaskPage),
     Results(ResultPage),
+    PartResults(Box<PartialPart>),
     Products(ProductPage),
     /// The piece that the caller sent is to be written. The driver then tells the backlog, and replies.
     WritePiece,

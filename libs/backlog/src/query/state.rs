@@ -10,6 +10,7 @@ use crate::ledger::Ledger;
 use crate::objects::Directory;
 use crate::rollout::Rollout;
 use crate::scaling::Scaler;
+use crate::sites::SitesView;
 
 /// The whole controller at one moment. No answer costs more than the page that it fills.
 pub(crate) struct View<'a, C> {
@@ -21,6 +22,7 @@ pub(crate) struct View<'a, C> {
     pub directory: &'a Directory,
     pub rollout: &'a Rollout,
     pub scaler: &'a Scaler,
+    pub sites: SitesView<'a>,
     pub activity: &'a RecentActivity,
     pub now: Time,
 }

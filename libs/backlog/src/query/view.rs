@@ -4,6 +4,7 @@ use dunlin_protocol::api::{ApiError, Errands};
 
 use super::functions::calls;
 use super::jobs::JobsView;
+use super::part::PartialPart;
 use super::reasons::Reasons;
 use super::reply::Reply;
 use super::schedules::schedules;
@@ -33,6 +34,10 @@ impl<'a, C> View<'a, C> {
                 Reply::Schedules(schedules(only.as_deref(), &viewer, &self.jobs()))
             }
             Query::Sources => Reply::Sources(self.scaler.view(self.fleet, self.now)),
+            Query::Sites => Reply::Sites(self.sites.list()),
+            Query::PartResults { job, from } => {
+                Reply::PartResults(PartialPart::new(job, from, self.ledger)?.into())
+            }
             Query::Errands(errands) => Reply::Errands(Errands { errands }),
             Query::Nodes(request) => Reply::Nodes(self.nodes(request.from)),
             Query::Groups => Reply::Groups(self.groups()),
@@ -54,11 +59,11 @@ impl<'a, C> View<'a, C> {
     }
 
     fn jobs(&self) -> JobsView<'a, C> {
-        let Self { ledger, journal, fleet, dispatcher, scaler, now, .. } = *self;
+        let Self { ledger, journal, fleet, dispatcher, scaler, sites, now, .. } = *self;
         JobsView {
             ledger,
             dispatcher,
-            reasons: Reasons { ledger, journal, fleet, dispatcher, scaler, now },
+            reasons: Reasons { ledger, journal, fleet, dispatcher, scaler, sites, now },
             now,
         }
     }

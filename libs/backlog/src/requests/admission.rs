@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use dunlin_protocol::api::{ApiError, ErrorCode, ScheduleSpec, SetGroup, SetNode, Withdraw};
 use dunlin_protocol::message::Publish;
+use dunlin_protocol::sites::Renewal;
 use dunlin_protocol::{
     Body, Call, Epoch, JobId, JobSpec, ModelVersion, ObjectId, Pool, Time, limits, users,
 };
 
 use super::callers::{ReplyWith, Wait};
 use super::pipes::PipeRequest;
-use super::request::{ObjectRequest, Query, Request, ScalingRequest};
+use super::request::{ObjectRequest, Query, Request, ScalingRequest, SiteRequest};
 use super::resuming::{self, Rest};
 use super::rights::{self, Rights};
-use super::{nesting, references, retrying};
+use super::{nesting, references, retrying, sites};
 use crate::ledger::{LARGE_JOB_BYTES, Ledger, RetryChain};
 use crate::stored::{Cause, ModelRecord, Record, ScheduleRecord, spec_bytes};
 
@@ -51,6 +52,8 @@ pub(crate) enum Admitted {
     WriteAll(Vec<Record>, Query),
     Pipe(PipeRequest),
     Scaling(ScalingRequest),
+    Sites(SiteRequest),
+    Renew(String, Box<Renewal>),
     /// A new job that names an epoch, and so may have a head start, or may have had one.
     SubmitTo(Epoch, Arc<JobSpec>),
     /// The job exists, but may not be stored yet.
@@ -79,6 +82,9 @@ impl Admission<'_> {
                 Admitted::WriteAll(rights::eviction(&user, self.ledger), Query::Done)
             }
             Request::Scaling(request) => Admitted::Scaling(request),
+            Request::Sites(request) => Admitted::Sites(request),
+            Request::Renew(owner, renewal) => Admitted::Renew(owner, renewal),
+            Request::CollectPart(request) => sites::collect(request, self.ledger)?,
             Request::FromAgent(request) => match *request {
                 Request::Objects(request) => Admitted::Objects { request, is_from_agent: true },
                 // These are the inputs of its tasks. It passes on a call's request only for a nested job.
@@ -157,6 +163,7 @@ impl Admission<'_> {
             other.job = self.ledger.resolve(other.job);
             self.ledger.job(other.job)?;
         }
+        sites::check_reach(&spec, self.ledger)?;
         references::resolve_sources(&mut spec, self.ledger)?;
         references::check_results(&spec, self.ledger)?;
         references::check_objects(&spec, self.is_stored)?;
@@ -168,7 +175,10 @@ impl Admission<'_> {
                 "submissions are arriving faster than they can be stored; send this one again",
             ));
         }
-        self.check_room(&spec)?;
+        // A site that is full must still be able to promise that it will not run a part.
+        if spec.options.part.as_ref().is_none_or(|part| !part.is_void) {
+            self.check_room(&spec)?;
+        }
         self.fill_in_pool(&mut spec)?;
         Ok(Admitted::Write(Record::Submitted(Arc::new(spec)), ReplyWith::Created { wait }))
     }

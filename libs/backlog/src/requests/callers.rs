@@ -29,6 +29,8 @@ pub(crate) struct Wait {
     job: JobId,
     /// For a caller that waits for results: how many entries of results it has had.
     entries_seen: Option<usize>,
+    /// The caller is the origin of a part.
+    is_origin: bool,
     timeout: Duration,
 }
 
@@ -44,11 +46,15 @@ pub(crate) enum ReplyWith {
 
 impl Wait {
     pub(super) fn for_end(job: JobId, timeout: Duration) -> Self {
-        Self { job, entries_seen: None, timeout }
+        Self { job, entries_seen: None, is_origin: false, timeout }
     }
 
     pub(super) fn for_results(job: JobId, entries_seen: usize, timeout: Duration) -> Self {
-        Self { job, entries_seen: Some(entries_seen), timeout }
+        Self { job, entries_seen: Some(entries_seen), is_origin: false, timeout }
+    }
+
+    pub(super) fn for_part(job: JobId, entries_seen: usize, timeout: Duration) -> Self {
+        Self { is_origin: true, ..Self::for_results(job, entries_seen, timeout) }
     }
 
     /// The job, if the caller waits for its results.
@@ -58,6 +64,7 @@ impl Wait {
 
     fn query(&self) -> Query {
         match self.entries_seen {
+            Some(from) if self.is_origin => Query::PartResults { job: self.job, from },
             Some(from) => Query::Results { job: self.job, from },
             None => Query::Status(self.job),
         }

@@ -10,6 +10,7 @@ mod request;
 mod resuming;
 mod retrying;
 mod rights;
+mod sites;
 mod waiters;
 
 pub(crate) use self::admission::{Admission, Admitted, JournalLoad};
@@ -18,5 +19,5 @@ pub(crate) use self::dependencies::Dependencies;
 pub(crate) use self::nesting::Children;
 pub(crate) use self::pipes::Pipes;
 pub use self::pipes::{PipeReply, PipeRequest};
-pub use self::request::{ObjectRequest, Query, Request, ScalingRequest};
+pub use self::request::{ObjectRequest, Query, Request, ScalingRequest, SiteRequest};
 pub(crate) use self::waiters::Waiters;

@@ -93,6 +93,14 @@ pub(super) fn inherit_from_parent(spec: &mut JobSpec, ledger: &Ledger) -> Result
     if theirs.is_over() {
         return Err(ErrorCode::Conflict.because("the call that made this submission is over"));
     }
+    if spec.options.reach.is_some() {
+        return Err(ErrorCode::Invalid
+            .because("what a call submits stays in its cluster; leave `site` out"));
+    }
+    if theirs.spec.options.part.as_ref().is_some_and(|part| part.is_metered) {
+        return Err(ErrorCode::Invalid
+            .because("a call that a `budget` pays for cannot submit work of its own"));
+    }
     parent.depth = theirs.spec.options.parent.map_or(1, |above| above.depth.saturating_add(1));
     if spec.options.group.is_empty() {
         spec.options.group.clone_from(&theirs.spec.options.group);

@@ -2,9 +2,15 @@
 
 use std::time::Duration;
 
-use dunlin_protocol::api::{self, ScheduleSpec, SetGroup, SetNode};
+use dunlin_protocol::api::{self, ApiError, Encoding, ScheduleSpec, SetGroup, SetNode};
 use dunlin_protocol::message::Publish;
+use dunlin_protocol::sites::{
+    CollectPart, Delivery, GetLogins, Packed, Renewal, SiteReport, SubmitPart, TakeParts,
+};
 use dunlin_protocol::{Epoch, JobId, JobSpec, ModelVersion, ObjectId, Policy, Pool, TaskId};
+use dunlin_protocol::{subjects, users};
+
+use serde::de::DeserializeOwned;
 
 use super::pipes::PipeRequest;
 
@@ -65,6 +71,22 @@ pub enum Request {
     /// Ends the unfinished jobs, schedules and pools of a user who has been removed.
     Evict(String),
     Scaling(ScalingRequest),
+    Sites(SiteRequest),
+    /// A renewal by the origin that is this user here.
+    Renew(String, Box<Renewal>),
+    /// Like `Collect`, for the origin of a part.
+    CollectPart(CollectPart),
+}
+
+/// A request to an origin, by its operator or its gateway.
+#[derive(Debug)]
+pub enum SiteRequest {
+    Add(Box<api::SiteSpec>),
+    Set(api::SetSite),
+    Logins,
+    Report(Box<SiteReport>),
+    Take(TakeParts),
+    Deliver(Box<Delivery>),
 }
 
 /// A request about sources of allocations.
@@ -123,6 +145,12 @@ pub enum Query {
         viewer: String,
     },
     Sources,
+    Sites,
+    /// The same as `Results`, for the origin of a part.
+    PartResults {
+        job: JobId,
+        from: usize,
+    },
     /// An allocator is to carry these out.
     Errands(Vec<api::Errand>),
     Models,
@@ -135,6 +163,34 @@ pub enum Query {
 }
 
 impl Request {
+    /// Decodes one of the requests that only a gateway makes. Returns `None` for any other subject.
+    pub fn of_gateway(
+        subject: &str,
+        encoding: Encoding,
+        payload: &[u8],
+    ) -> Result<Option<Self>, ApiError> {
+        fn unpack<T: DeserializeOwned>(encoding: Encoding, payload: &[u8]) -> Result<T, ApiError> {
+            encoding.decode(payload).map(|Packed(request)| request)
+        }
+        Ok(Some(match subject {
+            subjects::SITE_LOGINS => {
+                unpack(encoding, payload).map(|GetLogins| Self::Sites(SiteRequest::Logins))?
+            }
+            subjects::SITE_REPORT => Self::Sites(SiteRequest::Report(unpack(encoding, payload)?)),
+            subjects::SITE_TAKE => Self::Sites(SiteRequest::Take(unpack(encoding, payload)?)),
+            subjects::SITE_DELIVER => Self::Sites(SiteRequest::Deliver(unpack(encoding, payload)?)),
+            subjects::GUEST_RENEW => {
+                Self::Renew(users::OPERATOR.into(), unpack(encoding, payload)?)
+            }
+            subjects::GUEST_COLLECT => Self::CollectPart(unpack(encoding, payload)?),
+            subjects::GUEST_SUBMIT => {
+                let spec = unpack::<SubmitPart>(encoding, payload)?.into_spec()?;
+                Self::Submit { spec: spec.into(), wait: None }
+            }
+            _ => return Ok(None),
+        }))
+    }
+
     /// The job that the request is about, which may be an [alias](JobId::is_alias).
     pub(super) fn job_mut(&mut self) -> Option<&mut JobId> {
         match self {
@@ -148,6 +204,7 @@ impl Request {
                 | Query::Jobs(api::GetJobs { from: Some(job), .. }),
             ) => Some(&mut job.0),
             Self::Wait(job, _)
+            | Self::CollectPart(CollectPart { job, .. })
             | Self::Collect { job, .. }
             | Self::Cancel(job, _)
             | Self::Query(

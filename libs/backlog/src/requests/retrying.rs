@@ -21,6 +21,14 @@ pub(super) fn spec_of(mut retry: Retry, ledger: &Ledger) -> Result<JobSpec, ApiE
     if !latest.is_over() {
         return conflict(format!("job {id} is not over; wait for it, or cancel it"));
     }
+    if latest.spec.options.part.is_some() {
+        return conflict(format!("job {id} is a part of another cluster's job; retry it there"));
+    }
+    if retry.budget.is_none_or(|budget| budget >= 0.0) {
+        let own = repeated.and_then(|_| ledger.jobs().get(ledger.jobs().retry_of(id)?));
+        retry.budget =
+            own.map_or_else(|| budget_left(retry.budget, &chain), |own| own.spec.options.budget());
+    }
     if chain.has_succeeded() {
         let since = match id == retry.job.0 {
             true => String::new(),
@@ -61,6 +69,19 @@ pub(super) fn spec_of(mut retry: Retry, ledger: &Ledger) -> Result<JobSpec, ApiE
         }
     }
     Ok(spec)
+}
+
+/// A job and its retries share one budget, which `total` replaces. What is still staked may yet be charged.
+fn budget_left(total: Option<f64>, chain: &RetryChain) -> Option<f64> {
+    let charged = |job: &Job| {
+        job.parts().fold(job.spent(), |sum, (_, it)| sum + f64::from(it.count()) * it.stake())
+    };
+    let (_, latest) = chain.latest();
+    let left = match total {
+        Some(total) => total - chain.members.iter().map(|(_, job)| charged(job)).sum::<f64>(),
+        None => latest.spec.options.budget()? - charged(latest),
+    };
+    Some(left.max(0.0))
 }
 
 /// The job itself, or for a partial retry the job that it is a part of.

@@ -40,6 +40,7 @@ impl Rights<'_> {
                 PipeRequest::Push(Push { pipe, .. }) | PipeRequest::Pull(Pull { pipe, .. }),
             ) => qualified(pipe),
             Request::CancelCalls { viewer, .. }
+            | Request::Renew(viewer, _)
             | Request::Query(
                 Query::Calls { viewer, .. }
                 | Query::Schedules { viewer, .. }
@@ -56,6 +57,7 @@ impl Rights<'_> {
             // These name a job, which is checked below.
             Request::Wait(..)
             | Request::Collect { .. }
+            | Request::CollectPart(_)
             | Request::Cancel(..)
             | Request::Withdraw(_)
             | Request::Query(
@@ -68,7 +70,12 @@ impl Rights<'_> {
             // An object's id is a digest of its bytes, which only those who may have them are told.
             Request::Objects(_) => {}
             Request::Query(
-                Query::Nodes(_) | Query::Groups | Query::Sources | Query::Activity | Query::Setup,
+                Query::Nodes(_)
+                | Query::Groups
+                | Query::Sources
+                | Query::Sites
+                | Query::Activity
+                | Query::Setup,
             ) => {}
             _ => {
                 return Err(ErrorCode::Forbidden.because("only the operator may make this request"));

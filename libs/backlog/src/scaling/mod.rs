@@ -27,6 +27,7 @@ use dunlin_protocol::api::{
 };
 use dunlin_protocol::{Length, NodeId, Resources, Time, limits};
 
+use self::offer::Growth;
 use self::shortfall::Shortfall;
 use self::supplier::Supplier;
 use crate::dispatch::Dispatcher;
@@ -142,6 +143,12 @@ impl Scaler {
         }
         let supplier = fitting.min_by_key(|it| !it.is_active())?;
         Some(supplier.progress(self.allocator_trouble(now)))
+    }
+
+    /// What each source could still add.
+    pub fn growth(&self) -> impl Iterator<Item = Growth> {
+        let growing = self.suppliers.values().filter(|it| it.is_active() && it.headroom() > 0);
+        growing.map(|supplier| supplier.offer().growth(supplier.headroom()))
     }
 
     pub fn has_sources(&self) -> bool {

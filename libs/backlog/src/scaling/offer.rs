@@ -10,7 +10,24 @@ use crate::stored::Source;
 #[derive(Clone, Copy)]
 pub(super) struct Offer<'a>(pub &'a Source);
 
+/// The nodes that a source could add.
+pub(crate) struct Growth {
+    pub shape: Resources,
+    pub nodes: u32,
+    pub cpus: f64,
+    /// How long work would wait for them.
+    pub notice: Duration,
+}
+
 impl Offer<'_> {
+    /// Until its first node has shown what it offers, each is counted for one CPU.
+    pub fn growth(self, nodes: u32) -> Growth {
+        let Source { spec, status, .. } = self.0;
+        let shape = status.shape.clone().unwrap_or_else(|| spec.largest_shape());
+        let cpus = status.shape.as_ref().map(Resources::cpus).or(spec.cpus).unwrap_or(1.0);
+        Growth { shape, nodes, cpus: cpus * f64::from(nodes), notice: self.horizon() }
+    }
+
     /// Until its first node has shown what it offers, the source is given the benefit of the doubt.
     pub fn could_run(self, needs: &Resources, length: Length) -> bool {
         let Source { spec, status, .. } = self.0;

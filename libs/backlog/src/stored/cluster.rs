@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::catalogue::Catalogue;
 use super::schedule::Schedule;
+use super::sites::KnownSites;
 use super::sources::Sources;
 
 /// How many nodes are remembered by name. The results of earlier nodes show their ids instead.
@@ -40,6 +41,8 @@ pub(crate) struct ClusterState {
     pub schedules: BTreeMap<String, Schedule>,
     #[serde(default)]
     pub sources: Sources,
+    #[serde(default)]
+    pub sites: KnownSites,
 }
 
 /// The groups for which an operator has set a weight, a cap or a rate, by name.

@@ -89,7 +89,7 @@ frozen_structs! {
         histories: BTreeMap<u32, TaskHistory>,
         spec_bytes: u64,
         result_bytes: u64,
-    } => { earlier: Default::default(), artifact_bytes: 0, objects: None, usage: None }
+    } => { earlier: Default::default(), artifact_bytes: 0, objects: None, usage: None, away: None }
 
     struct TaskHistory => job::TaskHistory {
         runs: u32,

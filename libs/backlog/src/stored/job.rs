@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use dunlin_protocol::api::{Counts, TaskState};
 use dunlin_protocol::message::BlobRef;
+use dunlin_protocol::sites::PartId;
 use dunlin_protocol::{
     AttemptId, Body, Ending, Epoch, JobId, JobSpec, NodeId, ObjectId, Position, TaskResult, Time,
     UsageTotals, Value,
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::earlier::EarlierRuns;
 use super::job_objects::JobObjects;
 use super::result_table::ResultTable;
+use super::sites::{Away, Part};
 
 /// What a job, one of its values and one task of a graph each take in memory, apart from their
 /// text.
@@ -32,6 +34,7 @@ pub enum Cause {
     After(JobId),
     TooManyFailures,
     TooLate,
+    OverBudget,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +76,8 @@ pub struct Job {
     pub(crate) usage: Option<Box<UsageTotals>>,
     #[serde(default)]
     pub(crate) earlier: EarlierRuns,
+    #[serde(default)]
+    pub(crate) away: Option<Box<Away>>,
 }
 
 /// What has happened to the earlier attempts at an unfinished task.
@@ -124,6 +129,7 @@ impl Job {
             artifact_bytes: 0,
             usage: None,
             earlier: EarlierRuns::default(),
+            away: None,
         }
     }
 
@@ -133,6 +139,15 @@ impl Job {
 
     pub(crate) fn is_seen_by(&self, viewer: &str) -> bool {
         viewer == dunlin_protocol::users::OPERATOR || viewer == self.spec.owner()
+    }
+
+    /// Its open parts at other sites.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = (PartId, &Part)> {
+        self.away.iter().flat_map(|away| &away.parts).map(|(id, part)| (*id, part))
+    }
+
+    pub(crate) fn spent(&self) -> f64 {
+        self.away.as_ref().map_or(0.0, |away| away.spent())
     }
 
     pub(crate) fn has_succeeded(&self) -> bool {
@@ -167,7 +182,9 @@ impl Job {
         let maps = 80 * self.histories.len() + 24 * self.withdrawn.len();
         let objects = self.objects.as_ref().map_or(0, |objects| objects.memory_bytes());
         let usage = self.usage.as_ref().map_or(0, |_| size_of::<UsageTotals>());
-        self.spec_bytes + (lists + maps + objects + usage + self.earlier.memory_bytes()) as u64
+        let away = self.away.as_ref().map_or(0, |away| away.memory_bytes());
+        self.spec_bytes
+            + (lists + maps + objects + usage + away + self.earlier.memory_bytes()) as u64
     }
 
     /// The task's final state, and the position at which its result was first written. A withdrawn
@@ -255,6 +272,14 @@ impl Job {
         self.objects.as_ref()?.products.get(&ordinal).copied()
     }
 
+    /// The long outputs of a graph's tasks that some task is yet to succeed with.
+    pub(crate) fn unused_outputs(&self) -> impl Iterator<Item = ObjectId> {
+        self.objects.iter().flat_map(|objects| &objects.products).filter_map(|(ordinal, object)| {
+            let consumers = &self.spec.graph.get(*ordinal as usize)?.needed_by;
+            consumers.iter().rev().any(|task| !self.has_task_succeeded(*task)).then_some(*object)
+        })
+    }
+
     /// The long values of a transient job that its submitter has not released.
     pub(crate) fn unreleased(&self) -> impl Iterator<Item = ObjectId> {
         let objects = self.objects.iter().filter(|_| self.is_releasable());
@@ -329,9 +354,13 @@ impl Job {
             return false;
         }
         self.ended = Some(now);
-        self.histories.clear();
+        // A part's origin has yet to hear which tasks had started, and may still want its objects.
+        let is_part = self.spec.options.part.is_some();
+        if !is_part {
+            self.histories.clear();
+        }
         let has_succeeded = self.has_succeeded();
-        if let Some(objects) = &mut self.objects {
+        if let Some(objects) = self.objects.as_mut().filter(|_| !is_part) {
             let is_of_calls = matches!(self.spec.template.body, Body::Call(_));
             if has_succeeded || is_of_calls {
                 objects.inputs = Vec::new();
@@ -377,7 +406,9 @@ impl Job {
 
     fn close(&mut self, ordinal: u32, state: TaskState, entry: Option<usize>) {
         self.results.close(ordinal, state, entry);
-        self.histories.remove(&ordinal);
+        if entry.is_some() || self.spec.options.part.is_none() {
+            self.histories.remove(&ordinal);
+        }
     }
 }
 

@@ -14,6 +14,7 @@ mod job_objects;
 mod record;
 mod result_table;
 mod schedule;
+mod sites;
 mod sources;
 
 use dunlin_protocol::upgrade::Upgrade;
@@ -30,6 +31,8 @@ pub(crate) use self::job::{TaskHistory, spec_bytes};
 pub use self::record::{Checkpoint, Entry, Record};
 pub(crate) use self::schedule::Schedule;
 pub use self::schedule::ScheduleRecord;
+pub use self::sites::SiteRecord;
+pub(crate) use self::sites::{KnownSite, Part, SiteTally};
 pub(crate) use self::sources::{Allocation, ScalingRecord, Source, SourceStatus, Sources};
 
 impl Versioned for Entry {

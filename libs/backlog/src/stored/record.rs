@@ -15,6 +15,7 @@ use super::catalogue::ModelRecord;
 use super::cluster::ClusterState;
 use super::job::Cause;
 use super::schedule::ScheduleRecord;
+use super::sites::SiteRecord;
 use super::sources::ScalingRecord;
 
 /// Records that were stored in one write.
@@ -69,6 +70,7 @@ pub enum Record {
     Model(ModelRecord),
     Schedule(ScheduleRecord),
     Scaling(Box<ScalingRecord>),
+    Site(Box<SiteRecord>),
     /// The entry at this position, and perhaps some after it, cannot be read.
     Damaged(Position),
 
@@ -112,6 +114,12 @@ impl Entry {
             }
         }
         records
+    }
+}
+
+impl From<SiteRecord> for Record {
+    fn from(record: SiteRecord) -> Self {
+        Self::Site(record.into())
     }
 }
 

@@ -15,6 +15,7 @@ use super::attempts::AttemptLog;
 use super::group_queue::Usage;
 use super::lanes::QueueKey;
 use super::progress::JobProgress;
+use super::roaming::Roaming;
 use crate::deadlines::{Grant, Urgency};
 use crate::hold::Hold;
 use crate::journal::Quota;
@@ -42,6 +43,9 @@ pub(crate) struct ActiveJob {
     pub awaited: Option<JobId>,
     /// It was inherited from a predecessor, and nodes are still claiming its tasks.
     pub is_inherited: bool,
+    /// It is a part of another cluster's job, and has no lease from that cluster just now.
+    pub is_lapsed: bool,
+    pub roaming: Option<Box<Roaming>>,
     /// It is set for a job that may be dealt before it is stored.
     pub head_start: Option<Arc<HeadStart>>,
     pub attempts: AttemptLog,
@@ -126,6 +130,8 @@ impl ActiveJob {
             quota: Quota::Ample,
             awaited: stored.awaits.first().copied(),
             is_inherited: false,
+            is_lapsed: spec.options.part.is_some(),
+            roaming: spec.options.reach.as_ref().map(|_| Box::default()),
             head_start: None,
             attempts: AttemptLog::new(stored.epoch),
             is_delayed: spec.options.ready_at(stored.submitted) > stored.submitted,
@@ -151,6 +157,9 @@ impl ActiveJob {
                 job.unblock(ordinal);
             }
         }
+        for ordinals in stored.parts().flat_map(|(_, part)| part.out.iter()) {
+            job.send_out(ordinals.clone());
+        }
         for ordinal in stored.closed() {
             job.close(ordinal);
         }
@@ -162,20 +171,27 @@ impl ActiveJob {
     ///
     /// Holds that are not [routine](Hold::is_routine) come first, so that a status shows them.
     pub fn hold(&self) -> Option<Hold> {
+        let is_for_home = self.roaming.as_ref().is_none_or(|it| it.lets_home_deal(self.leased));
+        self.hold_everywhere()
+            .or_else(|| if is_for_home { self.pause.clone() } else { Some(Hold::Elsewhere) })
+    }
+
+    /// The holds that keep its tasks from other sites too.
+    fn hold_everywhere(&self) -> Option<Hold> {
         if let Some(other) = self.awaited {
             Some(Hold::Dependency(other))
         } else if self.is_delayed {
             Some(Hold::Delay(self.ready_at))
+        } else if self.is_lapsed {
+            Some(Hold::LeaseLapsed)
         } else if self.quota == Quota::JournalSpent {
             Some(Hold::JournalQuota)
         } else if self.quota == Quota::ResultsSpent {
             Some(Hold::ResultsQuota)
-        } else if self.max_running().is_some_and(|max| self.leased >= max) {
-            Some(Hold::MaxRunning(self.leased))
-        } else if self.is_inherited {
-            Some(Hold::Takeover)
+        } else if self.room_under_max_running() == 0 {
+            Some(Hold::MaxRunning(self.leased + self.out_count()))
         } else {
-            self.pause.clone()
+            self.is_inherited.then_some(Hold::Takeover)
         }
     }
 
@@ -197,7 +213,37 @@ impl ActiveJob {
         if self.is_inherited || self.is_delayed || self.awaited.is_some() {
             return 0;
         }
-        self.max_running().map_or(u32::MAX, |max| max.saturating_sub(self.leased))
+        let home_limit = self.roaming.as_ref().map(|it| it.home_limit).filter(|it| *it < u32::MAX);
+        self.room_under_max_running()
+            .min(home_limit.map_or(u32::MAX, |it| it.saturating_sub(self.leased)))
+    }
+
+    /// How many more of its tasks may be forwarded to other sites.
+    pub fn forwarding_allowance(&self) -> u32 {
+        let is_held = self.hold_everywhere().is_some()
+            || self.pause == Some(Hold::Rate)
+            || self.roaming.as_ref().is_none_or(|it| it.unstored_returns > 0);
+        if is_held { 0 } else { self.room_under_max_running() }
+    }
+
+    fn room_under_max_running(&self) -> u32 {
+        self.max_running()
+            .map_or(u32::MAX, |max| max.saturating_sub(self.leased + self.out_count()))
+    }
+
+    /// Whether the task is at another site.
+    pub fn is_out(&self, ordinal: u32) -> bool {
+        self.roaming.as_ref().is_some_and(|it| it.is_out(ordinal))
+    }
+
+    pub fn out_count(&self) -> u32 {
+        self.roaming.as_ref().map_or(0, |it| it.out_count())
+    }
+
+    /// How many times the task has run, here or in the cluster that sent it.
+    pub fn runs(&self, ordinal: u32) -> u32 {
+        let elsewhere = self.spec.options.part.as_ref().map_or(0, |part| part.runs_before);
+        self.attempts.history(ordinal).runs.max(elsewhere)
     }
 
     /// How many of its tasks wait for nothing but room.
@@ -326,6 +372,11 @@ impl ActiveJob {
         self.held.iter().filter(|(_, hold)| hold.is_for_nodes()).map(|(ordinal, _)| *ordinal)
     }
 
+    /// The tasks that wait for the broker to choose their sites one by one.
+    pub fn held_for_sites(&self) -> impl Iterator<Item = u32> {
+        self.held.iter().filter(|(_, hold)| **hold == Hold::Elsewhere).map(|(ordinal, _)| *ordinal)
+    }
+
     /// The task whose value or outputs this one is held back for, if it is.
     pub fn awaited_input(&self, ordinal: u32) -> Option<TaskId> {
         match self.held.get(&ordinal)? {
@@ -351,6 +402,32 @@ impl ActiveJob {
         self.held.insert(ordinal, hold);
     }
 
+    /// For tasks of one lane that have been forwarded to another site.
+    pub fn send_out(&mut self, ordinals: Range<u32>) {
+        self.dequeue(ordinals.clone());
+        self.roaming.get_or_insert_default().send(ordinals);
+    }
+
+    /// Has a task that was at another site wait here again.
+    pub fn take_back(&mut self, ordinal: u32) {
+        let roaming = self.roaming.get_or_insert_default();
+        roaming.forget(ordinal..ordinal + 1);
+        if roaming.refused_at_home.contains(&ordinal) || !self.spec.graph.is_empty() {
+            self.hold_back(ordinal, Hold::Elsewhere);
+        } else {
+            self.enqueue(ordinal);
+        }
+    }
+
+    /// For a task that no node here can start. Returns false unless other sites are yet to try it.
+    pub fn offer_to_sites(&mut self, ordinal: u32) -> bool {
+        let is_new = self.roaming.as_mut().is_some_and(|it| it.refused_at_home.insert(ordinal));
+        if is_new {
+            self.hold_back(ordinal, Hold::Elsewhere);
+        }
+        is_new
+    }
+
     /// Forgets a task that is not leased and has its final result.
     pub fn close(&mut self, ordinal: u32) {
         self.close_all(ordinal..ordinal + 1);
@@ -359,6 +436,9 @@ impl ActiveJob {
     /// The same for several tasks of one lane.
     pub fn close_all(&mut self, ordinals: Range<u32>) {
         self.dequeue(ordinals.clone());
+        if let Some(roaming) = &mut self.roaming {
+            roaming.forget(ordinals.clone());
+        }
         self.printing.extract_if(ordinals.clone(), |_| true).for_each(drop);
         for ordinal in ordinals {
             if let Some(count) = self.parents_left.get_mut(ordinal as usize) {
@@ -413,11 +493,13 @@ impl ActiveJob {
     }
 
     fn unblock(&mut self, ordinal: u32) {
-        if self.spec.delay_of(ordinal).is_zero() {
-            self.enqueue(ordinal);
-        } else {
+        if !self.spec.delay_of(ordinal).is_zero() {
             self.held.insert(ordinal, Hold::Delay(self.task_ready_at(ordinal)));
             self.newly_delayed.push(ordinal);
+        } else if self.roaming.is_some() && !self.spec.graph.is_empty() {
+            self.hold_back(ordinal, Hold::Elsewhere);
+        } else {
+            self.enqueue(ordinal);
         }
     }
 

@@ -85,6 +85,11 @@ impl Lease {
         self.ran_seconds > 0
     }
 
+    /// When a task at full charge is expected to end.
+    pub fn expected_end(&self) -> Option<Time> {
+        self.expected_end
+    }
+
     pub fn is_lending(&self) -> bool {
         self.is_lending
     }

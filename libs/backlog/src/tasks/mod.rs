@@ -1,4 +1,5 @@
-//! Where each unfinished task is: waiting in the fair queue, held back, or leased to a node.
+//! Where each unfinished task is: waiting in the fair queue, held back, leased to a node, or at
+//! another site.
 //!
 //! [`TaskTable`] owns all of this and keeps its parts in agreement. It makes no choices; those are
 //! made in `dispatch`.
@@ -10,6 +11,7 @@ mod group_queue;
 mod lanes;
 mod leases;
 mod progress;
+mod roaming;
 mod table;
 mod window;
 

@@ -110,6 +110,11 @@ impl JobProgress {
         1 + self.heights.last_key_value().map_or(0, |(height, _)| *height)
     }
 
+    /// The length of the longest chain of tasks that must follow this one.
+    pub fn height_of(&self, ordinal: u32) -> u32 {
+        self.graph_tasks.get(ordinal as usize).map_or(0, |task| task.height)
+    }
+
     pub fn longest_delay(&self) -> Duration {
         self.longest_delay
     }

@@ -394,6 +394,7 @@ impl TaskTable {
             if holder.is_some()
                 || job.is_undealt(task.ordinal)
                 || job.has_parents_left(task.ordinal)
+                || job.is_out(task.ordinal)
             {
                 job.close(task.ordinal);
             }

@@ -52,6 +52,12 @@ impl Objects {
         }
     }
 
+    pub(crate) fn through_head(requester: Requester) -> Self {
+        let mut objects = Self::new(requester);
+        objects.transfers.is_direct = false;
+        objects
+    }
+
     pub fn transfers(&self) -> &Transfers {
         &self.transfers
     }
@@ -74,7 +80,9 @@ impl Objects {
     /// The error [is expired](Error::is_expired) if the cluster has no copy.
     pub async fn fetch(&self, object: ObjectId) -> Result<LocalObject, Error> {
         let local = self.local()?;
-        if let Some(shared) = local.share(object) {
+        if self.transfers.is_direct
+            && let Some(shared) = local.share(object)
+        {
             return Ok(shared);
         }
         let _turn = self.fetches.acquire().await;

@@ -45,6 +45,8 @@ pub struct Traffic {
 pub struct Transfers {
     pub(super) requester: Requester,
     pub(super) dialler: Dialler,
+    /// Whether it reads objects from nodes and from this host, as well as from the durable store.
+    pub(super) is_direct: bool,
     traffic: Traffic,
     pieces: Semaphore,
 }
@@ -52,7 +54,13 @@ pub struct Transfers {
 impl Transfers {
     pub(crate) fn new(requester: Requester) -> Self {
         let pieces = Semaphore::new(PIECES_MAX);
-        Self { requester, dialler: Dialler::default(), traffic: Traffic::default(), pieces }
+        Self {
+            requester,
+            dialler: Dialler::default(),
+            is_direct: true,
+            traffic: Traffic::default(),
+            pieces,
+        }
     }
 
     pub fn traffic(&self) -> &Traffic {
@@ -108,7 +116,7 @@ impl Transfers {
                 Found::Pending => {
                     sleep(pause).await;
                     pause = (2 * pause).min(PAUSE_MAX);
-                    match folder.share(object) {
+                    match self.is_direct.then(|| folder.share(object)).flatten() {
                         Some(shared) => return Ok(shared),
                         None => continue,
                     }
@@ -117,6 +125,7 @@ impl Transfers {
                     self.read_pieces(object, start, |it| write(it, &self.traffic.downloaded))
                         .await?
                 }
+                Found::Node(peer) if !self.is_direct => request.failed.push(peer.address),
                 Found::Node(peer) => {
                     let sink = |bytes: &[u8]| write(bytes, &self.traffic.received);
                     match self.dialler.read(&peer, object, start, sink).await {

@@ -115,3 +115,23 @@ pub(super) fn command_too_long() -> String {
         Size(limits::COMMAND_BYTES as u64)
     )
 }
+
+pub(super) fn check_site_name(name: &str) -> Result<(), String> {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+    if !(name.starts_with(char::is_alphanumeric) && name.len() <= 64 && name.chars().all(is_plain))
+        || matches!(name, "any" | "home")
+    {
+        return Err(format!(
+            "`{name:.80}` cannot name a site; use up to 64 letters, digits and -_. and not `any` or `home`"
+        ));
+    }
+    Ok(())
+}
+
+/// Checks a price or a budget.
+pub(super) fn check_amount(field: &str, amount: f64) -> Result<f64, String> {
+    if !(0.0..=1e15).contains(&amount) {
+        return Err(format!("`{field}` is {amount}; give a number from 0 to 1e15"));
+    }
+    Ok(amount)
+}

@@ -50,6 +50,11 @@ impl ApiError {
             .because(format!("there is no pool `{name}`; `dunlin pool set` defines one"))
     }
 
+    pub fn no_site(name: &str) -> Self {
+        ErrorCode::NotFound
+            .because(format!("there is no site `{name:.80}`; `dunlin site list` shows them"))
+    }
+
     pub fn no_upload() -> Self {
         ErrorCode::NotFound.because("the upload is incomplete or has expired; send it again")
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Data, DeadlineView, ExitView, JobRef, TaskState};
+use super::{Data, DeadlineView, ExitView, JobRef, Spending, TaskState};
 use crate::units::Span;
 use crate::{Body, Call, Epoch, Function, JobSpec};
 
@@ -164,6 +164,9 @@ pub struct Status {
     /// What the job's finished tasks asked for and used. It is absent until one has been measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<JobUsage>,
+    /// It is present for a job that may run at other sites.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spending: Option<Spending>,
     /// The result, if the job has only one task and that task has a result.
     #[serde(flatten)]
     pub exit: Option<ExitView>,

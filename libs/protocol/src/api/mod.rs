@@ -23,6 +23,7 @@ mod pools;
 mod request;
 mod retry;
 mod schedules;
+mod sites;
 mod submit;
 mod tasks;
 mod upload;
@@ -65,6 +66,9 @@ pub use request::{Done, Request, SUBJECTS, Visitor, visit_requests};
 pub use retry::Retry;
 pub use schedules::{
     GetSchedules, Overlap, RemoveSchedule, ScheduleSpec, ScheduleView, Schedules, SetSchedule,
+};
+pub use sites::{
+    GetSites, SetSite, SiteAction, SiteSpec, SiteState, SiteUse, SiteView, Sites, Spending,
 };
 pub use submit::{
     Attachment, GraphTask, NamedFile, NamedFiles, SHELL, Submit, WantedPath, headings, locate_image,

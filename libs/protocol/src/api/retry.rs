@@ -8,7 +8,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::checks::{check_command, check_cpus, check_memory, check_name};
+use super::checks::{check_amount, check_command, check_cpus, check_memory, check_name};
 use super::lists::one_or_many;
 use super::submit::{check_files, sent_files};
 use super::{ApiError, Attachment, ErrorCode, Form, JobRef};
@@ -35,6 +35,8 @@ pub struct Retry {
     pub timeout: Option<Span>,
     /// How long the new job is allowed. This can be given only if the old job had a deadline.
     pub deadline: Option<Span>,
+    /// What the job and all its retries may spend at other sites. By default that stays as it was.
+    pub budget: Option<f64>,
     /// Jobs that must succeed first. They take the place of any that the old job was still waiting
     /// for.
     #[serde(default, deserialize_with = "one_or_many")]
@@ -67,6 +69,7 @@ impl Retry {
             gpus: None,
             timeout: None,
             deadline: None,
+            budget: None,
             after: Vec::new(),
             key: None,
             tasks: Vec::new(),
@@ -136,6 +139,15 @@ impl Retry {
             *template = changed(template)?;
         }
         new.own_files.iter_mut().for_each(|own| drop_replaced(own, &files));
+        match (&mut new.options.reach, self.budget) {
+            (Some(reach), budget) => reach.budget = budget.or(reach.budget),
+            (None, Some(_)) => {
+                return Err(ApiError::invalid(
+                    "the job stays at home, so it needs no `budget`".into(),
+                ));
+            }
+            (None, None) => {}
+        }
         let after = self.after.iter().map(|job| Dependency { job: job.0, must_succeed: true });
         let options = JobOptions {
             deadline,
@@ -179,6 +191,7 @@ impl Retry {
             check_cpus("cpus", cpus)?;
         }
         self.memory.map(|size| check_memory("memory", size)).transpose()?;
+        self.budget.map(|budget| check_amount("budget", budget)).transpose()?;
         if self.tasks.len() > limits::NAMED_TASKS {
             return Err(format!("a retry may name at most {} tasks", limits::NAMED_TASKS));
         }

@@ -123,7 +123,7 @@ impl FromStr for TaskState {
 /// Where a task ran, and how it ended. A field is null until its value is known.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ExitView {
-    /// The name of the node that ran the task.
+    /// The name of the node that ran the task. For a node of another site, it is `SITE/NODE`.
     pub node: Option<String>,
     /// The task's exit status. It is also null if a signal ended the task, or if the task could not
     /// start.

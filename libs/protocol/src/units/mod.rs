@@ -1,5 +1,6 @@
 //! Amounts as users write them: `500ms`, `01:30:00`, `512M`, `10/s`, `2030-01-31 18:00`.
 
+mod amount;
 mod delay;
 mod rate;
 mod swept;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer, de};
 
+pub use self::amount::Amount;
 pub use self::delay::Delay;
 pub use self::rate::Rate;
 pub use self::swept::Swept;

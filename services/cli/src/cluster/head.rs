@@ -5,6 +5,7 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -14,9 +15,10 @@ use dunlin_client::{Client, Credentials, Home};
 use dunlin_executor::supervisor::VISIBLE_GPUS;
 use dunlin_inference::Runtime;
 use dunlin_node_agent::{detect_cpus, detect_memory, gpu_names, parse_cpus};
-use dunlin_protocol::api::{Health, NodeView};
+use dunlin_protocol::api::{GetSites, Health, NodeView};
 use dunlin_protocol::units::Size;
 use dunlin_transport::Role;
+use futures_util::FutureExt;
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
@@ -32,6 +34,7 @@ use crate::print::Printer;
 use crate::signals;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
+const SITES_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What the agents that run beside the head offer.
 #[derive(Debug, clap::Args)]
@@ -131,10 +134,34 @@ async fn keep_running(head: &Head<'_>, children: &mut Children, print: Printer) 
     );
     print.show(&ready, text)?;
 
+    let mut first_site = pin!(wait_for_a_site(&credentials).fuse());
     loop {
-        let exit = children.next_exit().await?;
-        warn!("{} ended ({}); restarting it", exit.name, exit.status);
-        children.restart(exit).await?;
+        tokio::select! {
+            exit = children.next_exit() => {
+                let exit = exit?;
+                warn!("{} ended ({}); restarting it", exit.name, exit.status);
+                children.restart(exit).await?;
+            }
+            () = &mut first_site => {
+                children.start(Role::Gateway.name(), ChildKind::Service, service_command(Role::Gateway, home)?)?;
+            }
+        }
+    }
+}
+
+async fn wait_for_a_site(credentials: &Credentials) {
+    loop {
+        let has_one = async {
+            let client = Client::connect(credentials).await?;
+            while client.request(&GetSites {}).await?.sites.is_empty() {
+                sleep(SITES_INTERVAL).await;
+            }
+            anyhow::Ok(())
+        };
+        match has_one.await {
+            Ok(()) => return,
+            Err(_) => sleep(SITES_INTERVAL).await,
+        }
     }
 }
 
@@ -165,7 +192,7 @@ fn server_log(home: &Home, server: &str) -> PathBuf {
 }
 
 fn start_services(home: &Home, dashboard: SocketAddr, children: &mut Children) -> Result<()> {
-    for role in Role::ALL.into_iter().filter(|role| *role != Role::Agent) {
+    for role in Role::ALL.into_iter().filter(|role| !matches!(role, Role::Agent | Role::Gateway)) {
         let mut command = service_command(role, home)?;
         if role == Role::Dashboard {
             command.arg(format!("--listen={dashboard}"));

@@ -12,6 +12,7 @@ pub mod pools;
 pub mod serve;
 pub mod services;
 pub mod setup;
+pub mod sites;
 pub mod tools;
 pub mod users;
 

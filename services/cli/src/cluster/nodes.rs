@@ -1,13 +1,15 @@
 //! `dunlin nodes` and `dunlin node`.
 
+use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::Result;
 use dunlin_client::Client;
-use dunlin_protocol::api::{Health, NodeAction, NodeView, SetNode};
+use dunlin_protocol::api::{GetSites, Health, NodeAction, NodeView, SetNode};
 use dunlin_protocol::units::{Size, Span};
 use serde_json::json;
 
+use super::sites;
 use crate::print::{Printer, or_dash, printable};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -89,7 +91,13 @@ async fn change(
 
 pub async fn list(client: &Client, print: Printer) -> Result<()> {
     let nodes = client.nodes().await?.nodes;
-    Ok(print.table(COLUMNS).page(&nodes, cells)?)
+    print.table(COLUMNS).page(&nodes, cells)?;
+    let others = if print.json { Vec::new() } else { client.request(&GetSites {}).await?.sites };
+    if !others.is_empty() {
+        writeln!(io::stdout())?;
+        sites::list(&others, print)?;
+    }
+    Ok(())
 }
 
 fn cells(node: &NodeView) -> Vec<String> {

@@ -22,6 +22,8 @@ pub enum Service {
     Agent(WithTelemetry<dunlin_node_agent::Options>),
     /// Run the service that asks batch systems for nodes, on a machine where jobs can be submitted
     Allocator(WithTelemetry<dunlin_allocator::Options>),
+    /// Run the service that carries tasks to other sites, and their results back
+    Gateway(dunlin_telemetry::Options),
     /// Run the service that collects the nodes' decisions, for training
     LogCollector(dunlin_telemetry::Options),
     /// Run the service that scores collected decisions by how they turned out
@@ -46,6 +48,7 @@ pub async fn run(service: Service, global: &GlobalOptions) -> Result<()> {
         Service::Controller(options) => (Role::Controller, &options.telemetry),
         Service::Agent(options) => (Role::Agent, &options.telemetry),
         Service::Allocator(options) => (Role::Allocator, &options.telemetry),
+        Service::Gateway(options) => (Role::Gateway, options),
         Service::LogCollector(options) => (Role::LogCollector, options),
         Service::Labeller(options) => (Role::Labeller, &options.telemetry),
         Service::Trainer(options) => (Role::Trainer, &options.telemetry),
@@ -97,6 +100,7 @@ async fn serve(
         Service::Allocator(options) => {
             Box::pin(dunlin_allocator::run(bus, options.own, global.home()?))
         }
+        Service::Gateway(_) => Box::pin(dunlin_gateway::run(bus)),
         Service::LogCollector(_) => Box::pin(dunlin_log_collector::run(bus, telemetry)),
         Service::Labeller(options) => Box::pin(dunlin_labeller::run(bus, options.own, telemetry)),
         Service::Trainer(options) => {

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use dunlin_client::Client;
-use dunlin_protocol::api::{Counts, GetStatus, JobRef, JobUsage, Status, TaskState};
-use dunlin_protocol::units::{Size, Span};
+use dunlin_protocol::api::{
+    Counts, GetStatus, JobRef, JobUsage, SiteUse, Spending, Status, TaskState,
+};
+use dunlin_protocol::units::{Amount, Size, Span};
 
 use crate::print::{Printer, printable};
 
@@ -25,6 +27,7 @@ pub async fn status(job: JobRef, client: &Client, print: Printer) -> Result<()> 
     if let Some(deadline) = &status.deadline {
         lines.push(printable(&deadline.to_string()));
     }
+    lines.extend(status.spending.iter().flat_map(describe_spending));
     lines.extend(status.usage.as_ref().map(|usage| describe_usage(usage, &status.counts)));
     if let Some(original) = status.retry_of {
         lines.push(format!("it is a retry of job {original}"));
@@ -52,6 +55,22 @@ pub fn summarise(Status { job, state, counts, .. }: &Status) -> String {
         .map(|(count, name)| format!("{count} {name}"))
         .collect();
     format!("job {job} {}: {}", state_as_verb(*state), counts.join(", "))
+}
+
+/// A line for each site that has had tasks of the job, and one for what they have cost, if anything.
+pub fn describe_spending(Spending { budget, spent, sites }: &Spending) -> Vec<String> {
+    let describe = |SiteUse { name, finished, tasks, spent }: &SiteUse| {
+        let there = if *tasks > 0 { format!(", and has {tasks} now") } else { String::new() };
+        let cost = if *spent > 0.0 { format!(", for {}", Amount(*spent)) } else { String::new() };
+        format!("the site {name} has finished {finished} of its tasks{cost}{there}")
+    };
+    let total = match budget {
+        Some(budget) => {
+            Some(format!("it has spent {} of its budget of {}", Amount(*spent), Amount(*budget)))
+        }
+        None => (*spent > 0.0).then(|| format!("it has spent {}", Amount(*spent))),
+    };
+    sites.iter().map(describe).chain(total).collect()
 }
 
 /// What a user needs in order to size the next job.

@@ -65,6 +65,9 @@ pub struct RetryOptions {
     /// A new deadline, counted from now, in place of the time that the old job was allowed
     #[arg(long, value_name = "DURATION")]
     deadline: Option<Span>,
+    /// A new budget, for the job and all its retries together
+    #[arg(long, value_name = "AMOUNT")]
+    budget: Option<f64>,
     /// Show progress until the new job is over, and exit with 1 unless it succeeded
     #[arg(long)]
     wait: bool,
@@ -127,7 +130,8 @@ pub async fn submit(
 }
 
 pub async fn retry(options: RetryOptions, client: &Client, print: Printer) -> Result<ExitCode> {
-    let RetryOptions { job, deadline, wait, after, task: tasks, env, send, needs } = options;
+    let RetryOptions { job, deadline, budget, wait, after, task: tasks, env, send, needs } =
+        options;
     let mut given = Submit::default();
     needs.apply(&mut given);
     let Submit { cpus, memory, gpus, timeout, .. } = given;
@@ -139,8 +143,18 @@ pub async fn retry(options: RetryOptions, client: &Client, print: Printer) -> Re
     }
     let (cpus, memory) = (cpus.and_then(|it| it.same()), memory.and_then(|it| it.same()));
     let env = env.into_iter().collect();
-    let mut request =
-        Retry { cpus, memory, gpus, timeout, deadline, after, tasks, env, ..Retry::of(job) };
+    let mut request = Retry {
+        cpus,
+        memory,
+        gpus,
+        timeout,
+        deadline,
+        budget,
+        after,
+        tasks,
+        env,
+        ..Retry::of(job)
+    };
     dunlin_client::attach_to_retry(&mut request, &send)?;
 
     let mut submitted = client.retry(request).await?;

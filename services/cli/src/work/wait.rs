@@ -13,7 +13,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 use tokio::time::Instant;
 
-use super::status::summarise;
+use super::status::{describe_spending, summarise};
 use crate::failure::FAILED;
 use crate::print::{Printer, printable};
 
@@ -142,6 +142,9 @@ fn report_ending(status: &Status) -> ExitCode {
     eprintln!("{}", summarise(status));
     if let Some(deadline) = &status.deadline {
         eprintln!("{}", printable(&deadline.to_string()));
+    }
+    for line in status.spending.iter().flat_map(describe_spending) {
+        eprintln!("{line}");
     }
     match (status.state, &status.reason) {
         (TaskState::Succeeded, _) => return ExitCode::SUCCESS,

@@ -1,13 +1,17 @@
 //! `dunlin simulate-faults`, which runs the fault simulation for a range of seeds.
 
 use std::cell::Cell;
+use std::fmt::Display;
+use std::iter::Sum;
 use std::panic;
 
 use anyhow::{Result, anyhow};
 use dunlin_policy::Seed;
-use dunlin_simulator::faults::{self, Tally};
+use dunlin_simulator::faults::{self, Violation};
+use dunlin_simulator::sites;
 use rayon::iter::Either;
 use rayon::prelude::*;
+use serde::Serialize;
 
 use crate::print::Printer;
 
@@ -19,9 +23,23 @@ pub struct FaultsOptions {
     /// The first seed to run; the others follow it in order
     #[arg(long, default_value_t = 0)]
     seed: u32,
+    /// Simulate several sites and the gateway between them, in place of one cluster
+    #[arg(long)]
+    sites: bool,
 }
 
-pub fn run(&FaultsOptions { seeds, seed }: &FaultsOptions, print: Printer) -> Result<()> {
+pub fn run(options: &FaultsOptions, print: Printer) -> Result<()> {
+    match options.sites {
+        true => run_seeds(options, sites::faults::run, print),
+        false => run_seeds(options, faults::run, print),
+    }
+}
+
+fn run_seeds<T: Display + Send + Serialize + Sum>(
+    &FaultsOptions { seeds, seed, .. }: &FaultsOptions,
+    simulate: fn(Seed) -> Result<T, Violation>,
+    print: Printer,
+) -> Result<()> {
     // A release build aborts on a panic instead of catching it, so the panic hook must name the
     // seed.
     thread_local!(static SEED: Cell<u64> = const { Cell::new(0) });
@@ -32,7 +50,7 @@ pub fn run(&FaultsOptions { seeds, seed }: &FaultsOptions, print: Printer) -> Re
     }));
     let run_seed = |offset: u64| {
         SEED.set(u64::from(seed) + offset);
-        match faults::run(Seed(SEED.get())) {
+        match simulate(Seed(SEED.get())) {
             Ok(tally) => Either::Left(tally),
             Err(violation) => Either::Right(violation),
         }
@@ -43,6 +61,6 @@ pub fn run(&FaultsOptions { seeds, seed }: &FaultsOptions, print: Printer) -> Re
         let count = violations.len();
         return Err(anyhow!("{count} of {seeds} seeds failed; the first is {first}"));
     }
-    let total: Tally = tallies.into_iter().sum();
+    let total: T = tallies.into_iter().sum();
     Ok(print.show(&total, format_args!("every promise held for {seeds} seeds\n{total}"))?)
 }

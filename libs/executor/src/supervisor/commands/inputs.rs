@@ -9,7 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use dunlin_objects::Folder;
 use dunlin_protocol::api::Product;
-use dunlin_protocol::{Command, Ending, JobId, Value};
+use dunlin_protocol::{Command, Ending, FetchedFiles, JobId, Value};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::contents;
@@ -41,12 +41,14 @@ pub(super) async fn obtain(
         let contents = contents.ok_or(Ending::InputLost(Some(input.task)))?.clone();
         archives.push((Archive { folder: folder_name(&input.name), contents }, Some(input.task)));
     }
+    let mut fetched = command.fetched.clone();
     for job in &command.inputs_from {
-        let prefix =
-            if command.inputs_from.len() > 1 { format!("job-{job}") } else { String::new() };
-        let fetched = fetched_by(*job, prefix.as_ref(), values).await?;
-        archives.extend(fetched.into_iter().map(|archive| (archive, None)));
+        fetched.extend(fetched_by(*job, command, values).await?);
     }
+    archives.extend(fetched.into_iter().map(|FetchedFiles { job, name, archive }| {
+        let prefix = job.map(|job| PathBuf::from(format!("job-{job}"))).unwrap_or_default();
+        (Archive { folder: prefix.join(folder_name(&name)), contents: archive }, None)
+    }));
     let obtain = async |(archive, producer): (Archive, _)| {
         let obtained = values.obtain(&archive.contents, false).await;
         obtained.map(|_| archive).map_err(|shortage| shortage.ending(producer))
@@ -56,24 +58,15 @@ pub(super) async fn obtain(
 
 async fn fetched_by(
     job: JobId,
-    prefix: &Path,
+    command: &Command,
     values: &ValueFetcher,
-) -> Result<Vec<Archive>, Ending> {
+) -> Result<Vec<FetchedFiles>, Ending> {
     let refuse = |cause| Ending::Unstartable(format!("cannot get the files of job {job}: {cause}"));
     let products = values.products(job, Product::Files, None).await.map_err(|it| match it {
         Shortage::Lost => refuse("the job is no longer kept".into()),
         Shortage::Unobtainable(cause) => refuse(cause),
     })?;
-    if products.is_empty() {
-        return Err(refuse("it fetched none".into()));
-    }
-    let archives = products.into_iter().map(|product| {
-        let too_old = || refuse("an earlier release stored them; fetch them, and send them".into());
-        let contents = product.value().ok_or_else(too_old)?;
-        let name = product.name.unwrap_or_else(|| product.index.to_string());
-        Ok(Archive { folder: prefix.join(folder_name(&name)), contents })
-    });
-    archives.collect()
+    FetchedFiles::of(job, command, products).map_err(refuse)
 }
 
 /// Unpacks the archives into `root`, and returns the paths of the files. Where several have a file of

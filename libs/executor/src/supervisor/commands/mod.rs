@@ -119,7 +119,8 @@ fn spawn(
     spawner: &Spawner,
 ) -> io::Result<StartedCommand> {
     let [job, index, attempt] =
-        [run.task.job.0, run.input.index, run.number.into()].map(|it| it.to_string());
+        [command.home_job.unwrap_or(run.task.job).0, run.input.index, run.number.into()]
+            .map(|it| it.to_string());
     let input = os_text::decode(run.input.text().unwrap_or_default());
     let mut variables = vec![
         ("DUNLIN_JOB", job.as_ref()),

@@ -51,7 +51,8 @@ impl StandardFiles {
         })?;
         let open = |path: &String| {
             let is_in_scratch = command.cwd.is_none() && !path.starts_with('/');
-            let path = path.replace(Redirects::JOB, &run.task.job.to_string());
+            let path =
+                path.replace(Redirects::JOB, &command.home_job.unwrap_or(run.task.job).to_string());
             let path = placeholder::fill(&path, &run.input, command.filling);
             if is_in_scratch && (path.starts_with('/') || path.split('/').any(|part| part == ".."))
             {

@@ -102,7 +102,7 @@ fn encode_arguments(args: Json) -> Result<Value, String> {
 }
 
 /// Checks the arguments of the call with this ordinal, or with none an encoded function.
-fn check_value(value: &Value, ordinal: Option<u32>) -> Result<(), String> {
+pub(super) fn check_value(value: &Value, ordinal: Option<u32>) -> Result<(), String> {
     value.check_size()?;
     value.parts().iter().try_for_each(|part| match (part, ordinal) {
         (Value::Inline(bytes), _) if bytes.len() > limits::INLINE_VALUE_BYTES => Err(format!(

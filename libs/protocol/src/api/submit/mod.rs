@@ -10,6 +10,7 @@ mod files;
 mod graph;
 mod graph_task;
 mod own_files;
+mod part;
 mod paths;
 mod ranges;
 mod redirects;

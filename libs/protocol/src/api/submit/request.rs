@@ -20,11 +20,13 @@ use serde::{Deserialize, Serialize};
 use self::headings::{DEADLINES, FAILURES, NEEDS, ORDER, PLACE};
 use super::{Attachment, GraphTask, NamedFiles};
 use crate::api::checks::{
-    check_group, check_job_name, check_limit, check_memory, check_name, check_weight,
+    check_amount, check_group, check_job_name, check_limit, check_memory, check_name,
+    check_site_name, check_weight,
 };
 use crate::api::options::with_options;
 use crate::api::{JobRef, Json, TaskRef, lists};
 use crate::blob::BlobRef;
+use crate::sites::Reach;
 use crate::units::{Delay, Rate, Size, Span, Swept};
 use crate::{
     Deadline, Epoch, JobOptions, Layout, Parent, Policy, RetryCause, Sensitivity, Timing, Value,
@@ -166,6 +168,10 @@ with_options! {
         /// In a request, a path must be absolute.
         #[option(heading = PLACE, value_name = "IMAGE")]
         pub image: Option<String>,
+        /// Run the job at this site, or with `any` wherever each task should finish first. The
+        /// default is home.
+        #[option(heading = PLACE, value_name = "NAME|any")]
+        pub site: Option<String>,
         /// What each task finds on its standard input.
         pub stdin: Option<Attachment>,
         /// Write each task's standard output to this file on its node, such as logs/{index}.out, and
@@ -274,6 +280,10 @@ with_options! {
         /// The job should be over this long after it is stored, such as 30m.
         #[option(heading = DEADLINES)]
         pub deadline: Option<Span>,
+        /// Spend no more than this at other sites; the job then goes as fast as that allows, or with
+        /// a deadline as cheaply as will meet it.
+        #[option(heading = DEADLINES, value_name = "AMOUNT", is_of_one_job = true)]
+        pub budget: Option<f64>,
         /// How long one task is expected to take; this is used until some tasks have run.
         #[option(heading = DEADLINES)]
         pub estimate: Option<Span>,
@@ -346,6 +356,7 @@ impl Submit {
             max_running: check_limit("max_running", self.max_running)?,
             max_fails: check_limit("max_fails", self.max_fails)?,
             deadline: self.check_deadline()?,
+            reach: self.check_reach()?.map(Box::new),
             group: check_group(self.group.clone().unwrap_or_else(|| "default".into()))?,
             weight: self.weight.map_or(Ok(default.weight), check_weight)?,
             estimate: self.estimate.map(Span::capped),
@@ -373,6 +384,21 @@ impl Submit {
 
     fn delay_from_submission(&self) -> Duration {
         if let Some(Delay::For(span)) = self.delay { span.capped() } else { Duration::ZERO }
+    }
+
+    fn check_reach(&self) -> Result<Option<Reach>, String> {
+        let budget = self.budget.map(|budget| check_amount("budget", budget)).transpose()?;
+        match self.site.as_deref() {
+            None | Some("home") if budget.is_some() => {
+                Err("only other sites cost anything, so `budget` needs a `site`, such as `any`"
+                    .into())
+            }
+            None | Some("home") => Ok(None),
+            Some("any") => Ok(Some(Reach { site: None, budget })),
+            Some(name) => {
+                check_site_name(name).map(|()| Some(Reach { site: Some(name.into()), budget }))
+            }
+        }
     }
 
     fn check_deadline(&self) -> Result<Option<Deadline>, String> {

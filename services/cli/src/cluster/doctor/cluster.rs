@@ -2,7 +2,7 @@
 
 use dunlin_client::Client;
 use dunlin_protocol::api::{
-    GetSetup, GetSources, Health, NodeView, Setup, SourceState, SourceView,
+    GetSetup, GetSites, GetSources, Health, NodeView, Setup, SiteView, SourceState, SourceView,
 };
 use dunlin_protocol::units::Size;
 
@@ -20,9 +20,12 @@ pub async fn check(client: &Client, findings: &mut Findings) {
     check_durable_store(&setup, findings);
     let sources = client.request(&GetSources {}).await.map(|it| it.sources).unwrap_or_default();
     sources.iter().for_each(|source| check_source(source, findings));
-    // A cluster that asks for nodes as it needs them is sound without any.
-    if !(nodes.nodes.is_empty() && sources.iter().any(|source| source.state == SourceState::Active))
-    {
+    let sites = client.request(&GetSites {}).await.map(|it| it.sites).unwrap_or_default();
+    sites.iter().for_each(|site| check_site(site, findings));
+    // A cluster that asks for nodes as it needs them, or has other sites, is sound without any.
+    let has_other_means =
+        !sites.is_empty() || sources.iter().any(|source| source.state == SourceState::Active);
+    if !(nodes.nodes.is_empty() && has_other_means) {
         check_nodes(&nodes.nodes, findings);
     }
     routes::check(client, &nodes.nodes, findings).await;
@@ -104,6 +107,21 @@ fn check_source(SourceView { name, state, trouble, .. }: &SourceView, findings: 
         trouble.as_ref().map_or(String::new(), |it| format!(": {it}"))
     );
     findings.add(Check::minor("allocations", fix), trouble.is_none(), detail);
+}
+
+fn check_site(site: &SiteView, findings: &mut Findings) {
+    let fix =
+        "check the link and the login; `dunlin site remove --force` gives up a site that is gone";
+    let SiteView { name, state, cpus, cpus_busy, .. } = site;
+    let detail = match (&site.trouble, site.heard_ms.zip(site.round_trip_ms)) {
+        (Some(trouble), _) => format!("{name} cannot be reached: {trouble}"),
+        (None, None) => format!("{name} has not been heard from yet"),
+        (None, Some((heard, round_trip))) => format!(
+            "{name} is {state}, {round_trip:.0} ms away, and had {cpus_busy:.0} of {cpus} CPUs in use {:.1} s ago",
+            heard / 1000.0
+        ),
+    };
+    findings.add(Check::minor("sites", fix), site.trouble.is_none(), detail);
 }
 
 fn check_nodes(nodes: &[NodeView], findings: &mut Findings) {

@@ -32,7 +32,7 @@ pub fn all(passwords: &Passwords) -> Value {
         CONTROL: { "jetstream": "enabled", "users": [service(Role::Controller)] },
         AGENTS: { "users": [service(Role::Agent)] },
         LEARNING: { "jetstream": "enabled", "users": learners },
-        CLIENTS: { "users": [client, service(Role::Dashboard), service(Role::Allocator)] },
+        CLIENTS: { "users": [client, service(Role::Dashboard), service(Role::Allocator), service(Role::Gateway)] },
         SYSTEM: {},
     });
     let shared = shared_subjects();
@@ -86,6 +86,7 @@ impl Permissions {
             }
             Role::Dashboard => publish.extend(WATCHING.map(String::from)),
             Role::Allocator => publish.push(ALLOC_SYNC.into()),
+            Role::Gateway => publish.extend(GATEWAYS_REQUESTS.map(String::from)),
             Role::LogCollector => {
                 publish.extend(subjects_to_create(Store::DECISIONS));
                 publish.push(DECISIONS.into());
