@@ -1,11 +1,14 @@
 //! Trains the built-in model, and prints the simulator's tables.
 
 mod bench;
+mod budgets;
 mod deadlines;
 mod fleets;
 mod markdown;
 mod model;
 mod scaling;
+mod sites;
+mod swarm;
 mod tables;
 mod traces;
 

@@ -17,7 +17,7 @@ use dunlin_workload::{Shape, Summary};
 use crate::bench::{self, Contender, Scenario, for_each_seed, median, spread};
 use crate::markdown::{header, row};
 use crate::traces::Trace;
-use crate::{deadlines, fleets, model, scaling};
+use crate::{budgets, deadlines, fleets, model, scaling, sites};
 
 const HEURISTIC: Contender =
     Contender::without_model("`heuristic`", Scheduler::Dunlin(Policy::Heuristic));
@@ -58,6 +58,12 @@ pub enum Table {
     Deadlines,
     /// An elastic fleet beside fixed ones, on the real traces
     Scaling,
+    /// Job delay over four unequal sites, on the real traces
+    Sites,
+    /// Makespan over four unequal sites, on real workflows
+    SiteWorkflows,
+    /// What meeting a deadline costs, beside the cheapest plan
+    Budgets,
     /// How long one simulation takes
     Speed,
 }
@@ -96,6 +102,9 @@ pub fn print(runtime: &Runtime, tables: &[Table], traces: &[PathBuf], seeds: usi
             Table::Traces => real_traces(&[HEURISTIC, BLIND, RULE, learned, CENTRAL], &traces)?,
             Table::Deadlines => deadlines::print(&traces, &bench::SEEDS[..seeds]),
             Table::Scaling => scaling::print(&traces, &bench::SEEDS[..seeds]),
+            Table::Sites => sites::delays(&traces, &bench::SEEDS[..seeds]),
+            Table::SiteWorkflows => sites::makespans(&workflows, &bench::SEEDS[..seeds]),
+            Table::Budgets => budgets::print(),
             Table::Speed => speed(learned),
         }
     }

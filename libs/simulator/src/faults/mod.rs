@@ -39,5 +39,6 @@ mod tally;
 mod tests;
 mod world;
 
+pub(crate) use self::simulation::panic_message;
 pub use self::simulation::{Violation, run};
 pub use self::tally::Tally;

@@ -155,7 +155,7 @@ impl FaultSimulation {
     }
 }
 
-fn panic_message(panic: &(dyn Any + Send)) -> &str {
+pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> &str {
     match panic.downcast_ref::<String>() {
         Some(message) => message,
         None => panic.downcast_ref::<&str>().copied().unwrap_or_default(),
