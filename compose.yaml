@@ -114,6 +114,12 @@ services:
     init: true
     working_dir: /tmp
 
+  # The profile `sites`: for a cluster that sends work to others.
+  gateway:
+    <<: *service
+    profiles: [sites]
+    command: [gateway]
+
   # The profile `ha`: three NATS servers and two controllers.
   init-ha:
     <<: *dunlin

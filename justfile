@@ -100,6 +100,11 @@ bench-faults *arguments: peers
 bench-links *arguments: peers
     {{ quote(venv / "bin/python") }} benchmarks/links.py "$@"
 
+# Use three sites as one over slow links, and through cuts and kills; needs root and tc
+bench-sites *arguments: peers
+    {{ quote(release) }} simulate-faults --sites --seeds 10000
+    PATH={{ quote(venv / "bin") }}:$PATH {{ quote(venv / "bin/python") }} benchmarks/sites.py "$@"
+
 # Time calls with slow syncs, a slow network and three NATS servers; needs root and strace
 bench-conditions: peers
     PATH={{ quote(venv / "bin") }}:$PATH {{ quote(venv / "bin/python") }} benchmarks/conditions.py

@@ -36,6 +36,7 @@ mod serve;
 mod sheets;
 mod shell;
 mod simulate;
+mod sites;
 mod slurm;
 mod stored;
 mod supervision;

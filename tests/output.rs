@@ -61,6 +61,16 @@ fn output_can_be_followed_while_the_task_runs() {
 }
 
 #[test]
+fn run_ends_its_task_and_says_so_once_nobody_reads_it() {
+    let cluster = Cluster::start("");
+    let mut run = cluster.command("run -- sh -c 'while echo more; do sleep 0.02; done'");
+    let mut run = Process(run.stdout(Stdio::piped()).spawn().unwrap());
+    drop(run.0.stdout.take());
+    assert_eq!(run.0.wait().unwrap().code(), Some(141));
+    assert_eq!(cluster.json("status 1")["state"], "cancelled");
+}
+
+#[test]
 fn output_that_was_dropped_for_room_is_reported_and_the_result_stays() {
     let home = Home::new().with("controller", "output_size = \"1M\"");
     let cluster = Cluster::start_in(home, "");

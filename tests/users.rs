@@ -51,6 +51,17 @@ fn names_keys_and_last_are_each_users_own() {
     assert_eq!(cluster.json("jobs --owner ada")["job"], *jobs[0]);
 }
 
+#[test]
+fn a_new_password_shuts_the_old_one_out_and_keeps_the_users_jobs() {
+    let cluster = Cluster::start("");
+    let old = add_user(&cluster, "ada");
+    let job = cluster.submit(&format!("{old} -- sh -c '{AWAIT_GO}'"));
+    cluster.write("new.toml", cluster.text("user add ada --new-password"));
+    cluster.fails(&format!("jobs {old}"), 3, "refused the user");
+    cluster.write("go", "");
+    cluster.text(&format!("wait --config new.toml {job}"));
+}
+
 #[tokio::test]
 async fn every_request_is_refused_to_another_user_and_to_a_removed_one() {
     let cluster = Cluster::start("--cpus 2");
@@ -141,6 +152,7 @@ async fn every_request_is_refused_to_another_user_and_to_a_removed_one() {
             | subjects::SETUP
             | subjects::ALLOC_LIST
             | subjects::GROUP_LIST
+            | subjects::SITE_LIST
             | subjects::MODEL_LIST => {
                 let reply = ask(json!({})).await.to_string();
                 assert!(!reply.contains("secret") && !reply.contains("\"error\""), "{reply}");

@@ -27,11 +27,11 @@ pub(crate) struct Ferry<'a, H: Host> {
     site: &'a H::Cluster,
     meter: RefCell<Meter>,
     gates: [Semaphore; 2],
-    crossings: RefCell<BTreeMap<(ObjectId, Way), Arrival>>,
+    crossings: RefCell<BTreeMap<(ObjectId, Way), Weak<Arrival>>>,
 }
 
 /// The cell of an object that is on its way. It is filled when the object has arrived.
-type Arrival = Weak<OnceCell<()>>;
+type Arrival = OnceCell<()>;
 
 /// A crossing that could not be made.
 pub(crate) struct Stranded {
@@ -77,15 +77,23 @@ impl<'a, H: Host> Ferry<'a, H> {
             }
         };
         let work = async {
+            // An object may arrive for another part while the far end's answer is on its way.
+            let arrivals = Vec::from_iter(objects.iter().map(|object| self.arrival(way, *object)));
             let copies = self.keep(way, &objects).await?;
-            let missing = objects.iter().zip(copies).filter(|(_, copies)| *copies != Copies::Store);
-            try_join_all(
-                missing.map(|(object, _)| self.carry_once(way, *object, made.get(object))),
-            )
+            let missing = objects
+                .iter()
+                .zip(arrivals)
+                .zip(copies)
+                .filter(|(_, copies)| *copies != Copies::Store);
+            try_join_all(missing.map(|((object, arrival), _)| {
+                self.carry_once(way, *object, arrival, made.get(object))
+            }))
             .await?;
             Ok(then.await?)
         };
-        while_running(keeping, work).await
+        let outcome = while_running(keeping, work).await;
+        self.crossings.borrow_mut().retain(|_, arrival| arrival.strong_count() > 0);
+        outcome
     }
 
     async fn keep(&self, way: Way, objects: &[ObjectId]) -> Result<Vec<Copies>, ApiError> {
@@ -99,21 +107,22 @@ impl<'a, H: Host> Ferry<'a, H> {
         Ok(copies)
     }
 
+    fn arrival(&self, way: Way, object: ObjectId) -> Rc<Arrival> {
+        let mut crossings = self.crossings.borrow_mut();
+        let shared = crossings.entry((object, way)).or_default();
+        let arrival = shared.upgrade().filter(|it| !it.initialized()).unwrap_or_default();
+        *shared = Rc::downgrade(&arrival);
+        arrival
+    }
+
     async fn carry_once(
         &self,
         way: Way,
         object: ObjectId,
+        arrival: Rc<Arrival>,
         made: Option<&Copy<H>>,
     ) -> Result<(), Stranded> {
-        let arrival = {
-            let mut crossings = self.crossings.borrow_mut();
-            let arrival: Rc<_> =
-                crossings.get(&(object, way)).and_then(Weak::upgrade).unwrap_or_default();
-            crossings.insert((object, way), Rc::downgrade(&arrival));
-            arrival
-        };
         let outcome = arrival.get_or_try_init(|| self.carry(way, object, made)).await.copied();
-        self.crossings.borrow_mut().remove(&(object, way));
         outcome.map_err(|error| Stranded { object: Some(object), error })
     }
 

@@ -217,7 +217,7 @@ impl Node {
     /// Gives back or stops the tasks that a temporary node has no more time for.
     fn review_tenure(&mut self, now: Time, effects: &mut Vec<Effect>) {
         let (is_idle, has_controller) = (self.is_idle(), self.controller.is_in_contact(now));
-        let Self { tenure, scheduler, comms, .. } = self;
+        let Self { tenure, scheduler, objects, comms, .. } = self;
         let Some(tenure) = tenure.as_mut().filter(|it| it.next_review() <= now) else { return };
         let state = tenure.review(is_idle, has_controller, now);
         if state != DesiredState::Serve {
@@ -228,7 +228,13 @@ impl Node {
         if scheduler.unstarted_tasks().any(is_too_long) {
             scheduler.give_back_unstarted(is_too_long, now, comms);
         }
-        scheduler.stop_tasks(|it| tenure.is_time_up(&it.task.template, now), comms, effects);
+        // A task that has ended needs no grace, so it has that time to store what it made.
+        let ended =
+            Vec::from_iter(objects.saver.runs().map(|run| scheduler.running().task_of(run)));
+        let must_stop = |it: &OwnedTask| {
+            tenure.is_time_up(&it.task.template, now) && !ended.contains(&it.task.id)
+        };
+        scheduler.stop_tasks(must_stop, comms, effects);
     }
 
     fn on_orders(

@@ -403,7 +403,9 @@ fn is_wanted(
 ) -> bool {
     let options = &job.spec.options;
     let own_group = if options.group.is_empty() { "default" } else { &options.group };
-    (!options.hidden || name.is_some() || function.is_some())
+    // Another cluster's parts are many, so those that are over are listed only with their owner's jobs.
+    let is_shown_part = options.part.is_some() && (owner.is_some() || !job.is_over());
+    (!options.hidden || is_shown_part || name.is_some() || function.is_some())
         && owner.as_ref().is_none_or(|owner| owner == job.spec.owner())
         && (name.is_none() || *name == options.name)
         && function.as_ref().is_none_or(|function| job.spec.calls(function))

@@ -54,6 +54,10 @@ impl Outlook {
                 Amount(budget)
             ),
             _ if self.finish <= due => return (Prospect::Reachable, None),
+            (_, Some(budget)) => format!(
+                "with every site that a budget of {} can pay for, it would take {time:.1?}",
+                Amount(budget)
+            ),
             _ => format!("even with every site that may run it, it would take {time:.1?}"),
         };
         (Prospect::OutOfReach, Some(reason))

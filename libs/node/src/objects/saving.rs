@@ -64,6 +64,11 @@ impl Saver {
         ready.collect()
     }
 
+    /// The runs whose results wait.
+    pub fn runs(&self) -> impl Iterator<Item = RunId> {
+        self.held_back.iter().map(|(exited, _)| exited.run)
+    }
+
     pub fn objects(&self) -> impl Iterator<Item = ObjectId> {
         let of_results = self.held_back.iter().flat_map(|(exited, _)| exited.exit.objects());
         self.storing.iter().copied().chain(of_results)

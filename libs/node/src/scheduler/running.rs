@@ -249,6 +249,10 @@ impl RunningTasks {
         self.holding(run).is_stopping
     }
 
+    pub fn task_of(&self, run: RunId) -> TaskId {
+        self.holding(run).id()
+    }
+
     pub fn stores_value(&self, run: RunId) -> bool {
         self.holding(run).owned.task.attempt.stores_value
     }

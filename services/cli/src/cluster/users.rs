@@ -22,6 +22,9 @@ pub enum UserCommand {
         /// The user's name, which should be that of their Unix account on the nodes
         #[arg(value_parser = parse_name)]
         name: String,
+        /// Give a user who exists a new password, which shuts the old one out and keeps their jobs
+        #[arg(long)]
+        new_password: bool,
     },
     /// List the users
     List,
@@ -62,7 +65,10 @@ pub async fn run(command: UserCommand, global: &GlobalOptions, print: Printer) -
                 .table(&["name"])
                 .page(&users, |user| vec![user["name"].as_str().unwrap_or_default().into()])?;
         }
-        UserCommand::Add { name } => {
+        UserCommand::Add { name, new_password } => {
+            if new_password {
+                passwords.remove_user(&name);
+            }
             passwords.add_user(&name);
             passwords.save(&home)?;
             reload(&passwords, None).await?;

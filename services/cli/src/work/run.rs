@@ -30,6 +30,8 @@ const QUICK: Duration = Duration::from_millis(100);
 const TIMED_OUT: u8 = 124;
 /// The exit status for a task that could not start, as shells have it.
 const NOT_STARTED: u8 = 127;
+/// The exit status for a task whose reader has gone, as a process that SIGPIPE ends has it.
+const PIPE_CLOSED: u8 = SIGNALLED + 13;
 
 pub async fn run(options: TaskOptions, global: &GlobalOptions, print: Printer) -> Result<ExitCode> {
     let mut request = options.apply(JobFile::default(), ".".as_ref(), SweepOptions::default())?;
@@ -58,8 +60,11 @@ pub async fn run(options: TaskOptions, global: &GlobalOptions, print: Printer) -
             return Ok(exit_code);
         }
     };
-    if outcome.as_ref().is_err_and(|error| error.is::<io::Error>()) {
+    if let Some(error) = outcome.as_ref().err().and_then(|it| it.downcast_ref::<io::Error>()) {
         cancel(request, &client).await;
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            return Ok(PIPE_CLOSED.into());
+        }
     }
     let status = outcome?;
     tokio::select! {
