@@ -177,6 +177,23 @@ fn a_retry_of_a_graph_finds_its_inputs_and_what_was_made_before() {
 }
 
 #[test]
+fn no_link_among_a_tasks_inputs_leads_out_of_its_folder() {
+    let cluster = Cluster::start("");
+    let graph = r#"
+        [[task]]
+        name = "make"
+        command = ["sh", "-c", "mkdir d; ln -s /no/such d/out; ln -s ../../up d/up; ln -s dead d/in"]
+        outputs = ["d"]
+        [[task]]
+        name = "use"
+        command = ["ls", "d"]
+        after = ["make"]"#;
+    cluster.write("job.toml", graph);
+    cluster.submit("--file job.toml --wait");
+    assert_eq!(cluster.text("logs last"), "in\n");
+}
+
+#[test]
 fn outputs_that_are_lost_with_their_node_are_made_again() {
     let Hosts { cluster, agents } = &Hosts::start();
     write_graph(cluster, "true", "");

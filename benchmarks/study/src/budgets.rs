@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use crate::markdown::{header, row};
 
-const CASES: u64 = 200;
+const CASES: u64 = 100;
 /// The budget, as a multiple of what the cheapest plan costs.
 const AMPLE: f64 = 2.0;
 const SCANT: f64 = 0.7;

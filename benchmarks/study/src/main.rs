@@ -39,10 +39,10 @@ enum Command {
     Tables {
         /// The tables to print [default: all]
         tables: Vec<tables::Table>,
-        /// A real trace for the `traces` and `deadlines` tables, or a workflow for `workflows`; may be repeated
+        /// A real trace, or for `workflows` and `site-workflows` a workflow; may be repeated
         #[arg(long = "trace", value_name = "FILE")]
         traces: Vec<PathBuf>,
-        /// How many seeds the `deadlines` table sums over
+        /// How many seeds the tables about deadlines, scaling and sites use
         #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..=5))]
         seeds: u8,
     },

@@ -239,9 +239,9 @@ impl<C> Backlog<C> {
         self.callers.time_out(now);
         self.head_starts.time_out(&mut self.journal, now);
         if self.schedules.next_deadline() <= now {
-            let is_stored = &|object| self.directory.is_stored(object);
+            let copies = &|object| self.directory.known_copies(object);
             let admission =
-                Admission { ledger: &self.ledger, journal: self.journal.load(now), is_stored, now };
+                Admission { ledger: &self.ledger, journal: self.journal.load(now), copies, now };
             self.journal.record_all(self.schedules.advance(&admission, now));
         }
         self.dispatcher.fire_timers(now);
@@ -340,9 +340,9 @@ impl<C> Backlog<C> {
     }
 
     fn on_request(&mut self, caller: C, request: Request, now: Time, effects: &mut Vec<Effect<C>>) {
-        let is_stored = &|object| self.directory.is_stored(object);
+        let copies = &|object| self.directory.known_copies(object);
         let admission =
-            Admission { ledger: &self.ledger, journal: self.journal.load(now), is_stored, now };
+            Admission { ledger: &self.ledger, journal: self.journal.load(now), copies, now };
         let is_too_soon = self.head_starts.is_too_soon(&request, &self.ledger);
         match admission.admit(request) {
             Err(_) if is_too_soon => self.callers.reply(caller, Err(head_starts::put_off())),

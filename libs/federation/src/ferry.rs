@@ -80,11 +80,11 @@ impl<'a, H: Host> Ferry<'a, H> {
             // An object may arrive for another part while the far end's answer is on its way.
             let arrivals = Vec::from_iter(objects.iter().map(|object| self.arrival(way, *object)));
             let copies = self.keep(way, &objects).await?;
-            let missing = objects
-                .iter()
-                .zip(arrivals)
-                .zip(copies)
-                .filter(|(_, copies)| *copies != Copies::Store);
+            let missing =
+                objects.iter().zip(arrivals).zip(copies).filter(|(_, copies)| match way {
+                    Way::Outward => *copies == Copies::None,
+                    Way::Homeward => *copies != Copies::Store,
+                });
             try_join_all(missing.map(|((object, arrival), _)| {
                 self.carry_once(way, *object, arrival, made.get(object))
             }))

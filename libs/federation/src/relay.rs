@@ -24,6 +24,8 @@ use crate::meter::Way;
 /// This often, the logs of this many running tasks are copied, in turn.
 const FOLLOW_PERIOD: Duration = Duration::from_millis(500);
 const FOLLOWED: usize = 16;
+/// Only so many running tasks get a turn.
+const RUNNING_MAX: usize = 16_384;
 
 pub(crate) struct Relay<'a, H: Host> {
     pub host: &'a H,
@@ -156,7 +158,7 @@ impl<H: Host> Relay<'_, H> {
             let tasks = running.iter().flat_map(|it| {
                 it.places.clone().take(FOLLOWED * FOLLOWED).map(|place| (it.part, place))
             });
-            let now: BTreeSet<_> = tasks.collect();
+            let now: BTreeSet<_> = tasks.take(RUNNING_MAX).collect();
             let lasting: Vec<_> = now.intersection(&before).copied().collect();
             let next = lasting.partition_point(|task| Some(*task) <= last);
             let turn = lasting[next..].iter().chain(&lasting[..next]).take(FOLLOWED);

@@ -224,7 +224,9 @@ impl Compactor {
             if is_short_of_room || is_too_large || is_in_the_way {
                 keep = keep.min(KEPT_AT_LEAST);
             }
-            if segments.front().is_some_and(|oldest| now - oldest.last_ended > keep) {
+            if segments.front().is_some_and(|oldest| {
+                now - oldest.last_ended > keep && !ledger.jobs().is_awaited(oldest.position, now)
+            }) {
                 return Some(Record::SegmentExpired(class));
             }
             let NextSegment { jobs, is_full } =

@@ -123,6 +123,14 @@ impl JobTable {
         self.loaded.keys().copied()
     }
 
+    /// Whether a segment has another cluster's part that may be waiting out a cut.
+    pub fn is_awaited(&self, segment: Position, now: Time) -> bool {
+        self.loaded.get(&segment).into_iter().flatten().rev().any(|id| {
+            let Job { spec, ended, .. } = &**self.known(*id);
+            spec.options.part.as_ref().zip(*ended).is_some_and(|(of, at)| now - at < 2 * of.lease)
+        })
+    }
+
     pub(super) fn all(&self) -> impl Iterator<Item = &Job> {
         self.jobs.values().map(Arc::as_ref)
     }

@@ -112,9 +112,7 @@ impl<'a> Retained<'a> {
             let job = self.jobs.known(id);
             let is_settled = (job.cancelled.is_none() || now - ended > LATE_RESULTS_WAIT)
                 && (job.unreleased().next().is_none() || now - ended > RELEASE_WAIT)
-                && job.parts().next().is_none()
-                // A part's results must outlast any cut that its origin would wait for.
-                && job.spec.options.part.as_ref().is_none_or(|part| now - ended > 2 * part.lease);
+                && job.parts().next().is_none();
             if bytes > 0 && is_settled {
                 bytes = bytes.saturating_sub(job.memory_bytes());
                 jobs.push((id, Arc::clone(job)));

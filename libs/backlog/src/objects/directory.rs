@@ -84,9 +84,9 @@ impl Directory {
         }
     }
 
-    /// Whether the object is in the durable store, or `None` if that is not known yet.
-    pub fn is_stored(&self, object: ObjectId) -> Option<bool> {
-        self.durable.is_listed().then(|| self.durable.has_whole(object))
+    /// Returns `None` until the durable store has been listed.
+    pub fn known_copies(&self, object: ObjectId) -> Option<Copies> {
+        self.durable.is_listed().then(|| self.copies(object))
     }
 
     /// Takes in a heartbeat's report, and returns the advice for its reply.

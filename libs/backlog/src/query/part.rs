@@ -8,7 +8,7 @@ use dunlin_protocol::{JobId, Position, TaskResult};
 use rangemap::RangeSet;
 
 use crate::ledger::Ledger;
-use crate::stored::{NodeNames, Place};
+use crate::stored::{Cause, NodeNames, Place};
 
 const ENTRIES_PER_PAGE: usize = 32;
 /// No further entry is added to a page of this size. Even with the last one, it fits in a message.
@@ -33,6 +33,7 @@ impl PartialPart {
         let is_void = stored.spec.options.part.as_ref().is_some_and(|part| part.is_void);
         let end = match stored.cancelled {
             _ if is_void => Some(PartEnd::Void),
+            Some(Cause::Unwanted) => Some(PartEnd::Finished),
             Some(_) => Some(PartEnd::Cancelled),
             None => stored.is_over().then_some(PartEnd::Finished),
         };

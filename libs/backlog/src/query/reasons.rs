@@ -175,6 +175,7 @@ fn why_stopped(cause: Cause, stored: &Job) -> Option<String> {
         (Cause::OverBudget, _) => {
             "it was stopped when its budget was spent; `dunlin retry --budget` raises that".into()
         }
+        (Cause::Unwanted, _) => "the cluster that sent it no longer wants it".into(),
         (Cause::TooLate, _) => "it was dropped once it was too late to be worth anything".into(),
     })
 }

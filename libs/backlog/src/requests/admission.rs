@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dunlin_protocol::api::{ApiError, ErrorCode, ScheduleSpec, SetGroup, SetNode, Withdraw};
+use dunlin_protocol::api::{
+    ApiError, Copies, ErrorCode, ScheduleSpec, SetGroup, SetNode, Withdraw,
+};
 use dunlin_protocol::message::Publish;
 use dunlin_protocol::sites::Renewal;
 use dunlin_protocol::{
@@ -27,7 +29,7 @@ pub(crate) struct Admission<'a> {
     pub ledger: &'a Ledger,
     pub journal: JournalLoad,
     /// Whether an object is in the durable store, or `None` if that is not known yet.
-    pub is_stored: &'a dyn Fn(ObjectId) -> Option<bool>,
+    pub copies: &'a dyn Fn(ObjectId) -> Option<Copies>,
     pub now: Time,
 }
 
@@ -166,7 +168,7 @@ impl Admission<'_> {
         sites::check_reach(&spec, self.ledger)?;
         references::resolve_sources(&mut spec, self.ledger)?;
         references::check_results(&spec, self.ledger)?;
-        references::check_objects(&spec, self.is_stored)?;
+        references::check_objects(&spec, self.copies)?;
         if let Some(failure) = &self.journal.failure {
             return Err(ErrorCode::Unavailable.because(failure));
         }
@@ -263,7 +265,7 @@ impl Admission<'_> {
             .timetable
             .first_after(self.now)
             .map_err(|cause| ErrorCode::Invalid.because(cause))?;
-        references::check_objects(&spec.job, self.is_stored)?;
+        references::check_objects(&spec.job, self.copies)?;
         self.fill_in_pool(&mut JobSpec::clone(&spec.job))?;
         Ok(Record::Schedule(ScheduleRecord::Set(spec, due)))
     }

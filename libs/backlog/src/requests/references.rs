@@ -1,6 +1,6 @@
 //! Checks what a new job refers to outside itself: objects, and the results and files of other jobs.
 
-use dunlin_protocol::api::{ApiError, ErrorCode, GetProducts};
+use dunlin_protocol::api::{ApiError, Copies, ErrorCode, GetProducts};
 use dunlin_protocol::{Body, JobId, JobSpec, ObjectId, Value};
 
 use crate::ledger::{Ledger, RetryChain};
@@ -64,14 +64,16 @@ pub(super) fn check_recorded(request: &GetProducts, ledger: &Ledger) -> Result<(
 /// Only a job that is transient may name objects that are not in the durable store.
 pub(super) fn check_objects(
     spec: &JobSpec,
-    is_stored: &dyn Fn(ObjectId) -> Option<bool>,
+    copies: &dyn Fn(ObjectId) -> Option<Copies>,
 ) -> Result<(), ApiError> {
     if spec.options.transient {
         return Ok(());
     }
-    spec.objects().try_for_each(|object| match is_stored(object) {
-        Some(true) => Ok(()),
-        Some(false) => Err(ErrorCode::NotFound.because(format!(
+    spec.objects().try_for_each(|object| match copies(object) {
+        Some(Copies::Store) => Ok(()),
+        // An origin can give a part its inputs again, so they need not outlast their nodes.
+        Some(Copies::Nodes) if spec.options.part.is_some() => Ok(()),
+        Some(_) => Err(ErrorCode::NotFound.because(format!(
             "the object {object} is not in the durable store; store it, and submit the job again"
         ))),
         None => Err(ErrorCode::Unavailable

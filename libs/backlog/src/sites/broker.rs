@@ -54,6 +54,11 @@ impl<C> Broker<'_, '_, C> {
     /// Returns how the job's waiting tasks should fare, if any wait and any venue bids for them.
     pub fn place(&mut self, id: JobId) -> Option<Outlook> {
         let job = self.job(id);
+        // Tasks that cannot start must not keep the venues from other jobs.
+        let allowance = job.forwarding_allowance();
+        if allowance == 0 {
+            return None;
+        }
         let mut singles: Vec<_> = job.held_for_sites().collect();
         let mut lanes = Vec::new();
         for (lane, waiting) in job.lanes().iter().map(|lane| &lane.waiting).enumerate() {
@@ -64,7 +69,7 @@ impl<C> Broker<'_, '_, C> {
             }
         }
         singles.sort_by_key(|ordinal| (Reverse(job.progress.height_of(*ordinal)), *ordinal));
-        singles.truncate(SINGLES_MAX);
+        singles.truncate(SINGLES_MAX.min(allowance as usize));
         let is_bound = job.spec.options.only_site().is_some();
         let mut home_limit = if lanes.is_empty() && !is_bound { u32::MAX } else { 0 };
         let mut outlook = self.place_singles(id, &singles);
@@ -85,11 +90,12 @@ impl<C> Broker<'_, '_, C> {
     fn place_lane(&mut self, id: JobId, lane: usize) -> (u32, Option<Outlook>) {
         let Some(job) = self.core.dispatcher.tasks().get(id) else { return (0, None) };
         let waiting = &job.lanes()[lane].waiting;
-        let count = waiting.iter().map(|ordinals| ordinals.end - ordinals.start).sum();
+        let all: u32 = waiting.iter().map(|ordinals| ordinals.end - ordinals.start).sum();
+        let count = all.min(job.forwarding_allowance());
         let first = waiting.first().expect("the lane has tasks").clone();
         let at_home_by_default = if job.spec.options.only_site().is_some() { 0 } else { u32::MAX };
         let tender = self.tender(TaskId { job: id, ordinal: first.start }, first.len() > 1);
-        if tender.bids.is_empty() {
+        if tender.bids.is_empty() || count == 0 {
             return (at_home_by_default, None);
         }
         let (counts, outlook) = self.plan(id, &tender.lot, &tender.bids, count, 0.0);
@@ -114,7 +120,7 @@ impl<C> Broker<'_, '_, C> {
             }
             self.market.book(bid, count - sent, &tender.lot, self.sites);
         }
-        (at_home, Some(outlook))
+        (at_home, (count == all).then_some(outlook))
     }
 
     /// For the tasks of a graph, and those that home could not start. The most urgent come first.

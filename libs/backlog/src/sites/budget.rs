@@ -12,6 +12,8 @@ const DEVIATIONS: f64 = 2.0;
 /// In seconds. Starting a task can take longer than running it.
 const CAP_MIN: f64 = 0.1;
 const CAP_MAX: f64 = 1e9;
+/// Rounding a cap to a whole number of nanoseconds adds less than this.
+const ROUNDING: f64 = 1e-6;
 
 /// What is left of a job's budget.
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +45,7 @@ impl Purse {
         let wanted = (SLACK * (run + DEVIATIONS * deviation)).max(2.0 * cut_short).max(CAP_MIN);
         let share = self.unspent / f64::from(tasks.at_once.max(1)) / bid.rate - grace;
         // The last of the budget is worth trying, but not while more of it may yet come free.
-        let affordable = self.unspent * (1.0 - 1e-9) / bid.rate;
+        let affordable = self.unspent * (1.0 - 1e-9) / bid.rate - ROUNDING;
         let cap = Duration::from_secs_f64(
             (wanted.max(share).min(timeout) + grace).min(affordable).max(0.0),
         );

@@ -74,9 +74,10 @@ impl<C> Desk<C> {
     pub fn serve(&mut self, books: &mut Books<'_, '_, C>) -> Vec<(C, SiteReply)> {
         let now = books.core.now;
         let mut replies = Vec::new();
-        for (caller, request, until) in std::mem::take(&mut self.takers) {
+        for (caller, mut request, until) in std::mem::take(&mut self.takers) {
             let consignment = books.consignment(&request);
             if now < until && consignment == Consignment::default() {
+                request.after = request.after.max(books.core.ledger.cluster().sites.last_part);
                 self.takers.push((caller, request, until));
                 continue;
             }

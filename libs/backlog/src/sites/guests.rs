@@ -9,11 +9,14 @@ use dunlin_protocol::api::{ApiError, ErrorCode};
 use dunlin_protocol::message::Order;
 use dunlin_protocol::sites::{News, PartId, PartOf, Recall, Renewal, Running, SiteTag, Stamp};
 use dunlin_protocol::{JobId, JobSpec, TaskId, Time};
+use rangemap::RangeSet;
 
 use super::Core;
 use crate::stored::{Cause, Job, Record};
 
-const GUESTS_MAX: usize = 4096;
+/// The most origins that one user may be, and the most recalls of one renewal that are acted on.
+const GUESTS_MAX: usize = 64;
+const RECALLS_MAX: usize = 4096;
 /// The most runs of tasks that one reply lists.
 const RUNNING_MAX: usize = 4096;
 
@@ -50,14 +53,15 @@ impl Guests {
         core: &mut Core<'_, C>,
     ) -> Result<News, ApiError> {
         let (origin, now, epoch) = (renewal.origin, core.now, core.ledger.epoch());
-        if self.0.len() >= GUESTS_MAX && !self.0.contains_key(&(owner.to_owned(), origin)) {
-            return Err(ErrorCode::Full.because("too many other clusters use this one"));
+        let others = self.0.keys().filter(|(user, tag)| user == owner && *tag != origin);
+        if others.count() >= GUESTS_MAX {
+            return Err(ErrorCode::Full.because("too many clusters use this login"));
         }
         let guest = self.guest(owner, origin, now);
         guest.heard = now;
         let stamp = renewal.stamp.filter(|stamp| stamp.epoch == epoch && stamp.at <= now);
         guest.renewed = guest.renewed.max(stamp.map(|stamp| stamp.at));
-        renewal.recalls.iter().for_each(|recall| guest.recall(recall, core));
+        merged(&renewal.recalls).for_each(|recall| guest.recall(&recall, core));
         let is_own = |spec: &JobSpec| {
             spec.owner() == owner
                 && spec.options.part.as_ref().is_some_and(|it| it.origin == origin)
@@ -149,7 +153,7 @@ impl Guest {
         let has_lease = self.renewed.is_some_and(|renewed| core.now < renewed + of.lease);
         core.dispatcher.set_lapsed(id, is_closed || !has_lease);
         if is_closed {
-            core.journal.record(Record::Cancelled(id, Cause::Asked));
+            core.journal.record(Record::Cancelled(id, Cause::Unwanted));
         }
         !is_closed
     }
@@ -187,4 +191,15 @@ impl Guest {
         running.truncate(RUNNING_MAX);
         running
     }
+}
+
+/// However often a task is named, it is then recalled once in each way.
+fn merged(recalls: &[Recall]) -> impl Iterator<Item = Recall> {
+    let mut merged = BTreeMap::<_, RangeSet<u32>>::new();
+    for recall in recalls.iter().filter(|it| !it.places.is_empty()).take(RECALLS_MAX) {
+        merged.entry((recall.part, recall.kills)).or_default().insert(recall.places.clone());
+    }
+    merged.into_iter().flat_map(|((part, kills), all)| {
+        all.into_iter().map(move |places| Recall { part, places, kills })
+    })
 }

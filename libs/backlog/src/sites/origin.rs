@@ -236,7 +236,7 @@ impl<C> Origin<C> {
             baseline,
         };
         if self.is_review_owed {
-            self.new_jobs.drain(..).for_each(|id| review.place(id));
+            self.new_jobs.drain(..).for_each(|id| _ = review.place(id));
         } else {
             self.new_jobs.clear();
             self.desk.is_urgent |= review.run();
@@ -271,7 +271,14 @@ impl<C> Origin<C> {
         let is_gone = |tag| {
             self.sites.get(&tag).is_none_or(|site| site.has_outlasted(site.known.spec.lease.0, now))
         };
-        self.outputs.housekeep(ledger, core.dispatcher.settings().keep_calls, is_gone, now);
+        let is_at_home = |object| core.directory.copies(object) != Copies::None;
+        self.outputs.housekeep(
+            ledger,
+            core.dispatcher.settings().keep_calls,
+            is_gone,
+            is_at_home,
+            now,
+        );
         let removing =
             self.sites.iter().filter(|(_, site)| site.known.state == SiteState::Removing);
         for tag in Vec::from_iter(removing.map(|(tag, _)| *tag)) {
@@ -379,7 +386,15 @@ impl<C> Origin<C> {
 
     fn add(&mut self, spec: SiteSpec, core: &mut Core<'_, C>) -> Result<(), ApiError> {
         let is_full = self.sites.len() >= limits::SITES;
+        let is_busy = self
+            .named(&spec.name)
+            .map(|site| site.known.tag)
+            .is_ok_and(|tag| self.parts.at(tag).next().is_some());
         let known = match self.named(&spec.name) {
+            // Another user, or another cluster, would take its parts for new ones.
+            Ok(site) if is_busy && !site.known.spec.has_account_of(&spec) => {
+                return Err(ErrorCode::Conflict.because("while a site has tasks, only the password of its login can change; pause it and wait, or remove it with --force"));
+            }
             Ok(site) => {
                 if site.known.spec.settings != spec.settings {
                     site.forget_news();

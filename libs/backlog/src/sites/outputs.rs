@@ -13,8 +13,8 @@ use crate::stored::Job;
 pub(super) struct RemoteOutputs {
     /// The jobs for which sites are to keep objects.
     keepers: BTreeSet<JobId>,
-    /// For each object, a site that has it, and the job that it is from.
-    held: BTreeMap<ObjectId, (SiteTag, JobId)>,
+    /// Each object, with a site that has it and a job that it is from. Two tasks may make the same object.
+    held: BTreeSet<(ObjectId, SiteTag, JobId)>,
     /// The objects that somebody waits for, each with when that was last said.
     wanted: BTreeMap<ObjectId, Time>,
 }
@@ -37,16 +37,17 @@ impl RemoteOutputs {
     }
 
     pub fn insert(&mut self, object: ObjectId, site: SiteTag, job: JobId) {
-        self.held.insert(object, (site, job));
+        self.held.insert((object, site, job));
     }
 
     pub fn holder(&self, object: ObjectId) -> Option<SiteTag> {
-        self.held.get(&object).map(|(site, _)| *site)
+        let (first, site, _) = self.held.range((object, 0, JobId(0))..).next()?;
+        (*first == object).then_some(*site)
     }
 
     /// Has an object brought home. Returns false if no site has it.
     pub fn want(&mut self, object: ObjectId, now: Time) -> bool {
-        let is_held = self.held.contains_key(&object);
+        let is_held = self.holder(object).is_some();
         if is_held {
             self.wanted.insert(object, now);
         }
@@ -58,9 +59,7 @@ impl RemoteOutputs {
     }
 
     pub fn on_missing(&mut self, object: ObjectId, site: SiteTag) {
-        if self.holder(object) == Some(site) {
-            self.held.remove(&object);
-        }
+        self.held.retain(|held| (held.0, held.1) != (object, site));
     }
 
     /// What a graph that failed has left is kept for a retry, until `keep` after the last of them.
@@ -69,6 +68,7 @@ impl RemoteOutputs {
         ledger: &Ledger,
         keep: Duration,
         is_gone: impl Fn(SiteTag) -> bool,
+        is_at_home: impl Fn(ObjectId) -> bool,
         now: Time,
     ) {
         self.keepers.retain(|id| {
@@ -79,7 +79,7 @@ impl RemoteOutputs {
                 !chain.has_succeeded() && latest.ended.is_none_or(|ended| now - ended < keep);
             !first.is_over() || (has_outputs && may_be_retried)
         });
-        self.held.retain(|_, (site, job)| self.keepers.contains(job) && !is_gone(*site));
-        self.wanted.retain(|_, asked| now - *asked < Timing::LEASE);
+        self.held.retain(|(_, site, job)| self.keepers.contains(job) && !is_gone(*site));
+        self.wanted.retain(|object, asked| now - *asked < Timing::LEASE && !is_at_home(*object));
     }
 }

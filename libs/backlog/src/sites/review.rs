@@ -16,7 +16,8 @@ use super::outlook::Outlook;
 use super::plan::Bid;
 use super::timeline::Turn;
 
-/// How many waiting jobs are placed in one review. Those behind them would get no site anyway.
+/// How many waiting jobs are placed in one review, of those that name one site and of those that name none.
+/// Those behind them would get no room anyway.
 const JOBS_MAX: usize = 256;
 /// A site has this long to give back what it was asked for, before it can be asked for more.
 pub(super) const RECALL_TIME: Duration = Duration::from_secs(2);
@@ -52,8 +53,13 @@ impl<C> Review<'_, '_, C> {
             baseline.on_survey(&mut self.broker);
         }
         let most = if self.baseline.is_some() { usize::MAX } else { JOBS_MAX };
-        for (.., id) in waiting.into_iter().take(most) {
-            self.place(id);
+        let mut placed = BTreeMap::<_, usize>::new();
+        for (.., id) in waiting {
+            let site = self.broker.job(id).spec.options.only_site().map(str::to_owned);
+            let count = placed.entry(site).or_default();
+            if *count < most {
+                *count += usize::from(self.place(id));
+            }
         }
         let mut has_recalled = false;
         for (part, finish) in
@@ -64,14 +70,16 @@ impl<C> Review<'_, '_, C> {
         has_recalled
     }
 
-    pub fn place(&mut self, id: JobId) {
+    /// Returns whether the job has booked any room.
+    pub fn place(&mut self, id: JobId) -> bool {
         if self.broker.core.dispatcher.tasks().get(id).is_none() {
-            return;
+            return false;
         }
-        match self.baseline {
-            Some(baseline) => baseline.place(id, &mut self.broker),
-            None => self.outlooks.extend(self.broker.place(id).map(|outlook| (id, outlook))),
+        if let Some(baseline) = self.baseline {
+            baseline.place(id, &mut self.broker);
+            return true;
         }
+        self.broker.place(id).map(|outlook| self.outlooks.insert(id, outlook)).is_some()
     }
 
     /// Returns when each part should be over. One at a site that is taking no work has no such time.

@@ -44,10 +44,10 @@ pub(super) fn node_at(site: SiteTag, node: NodeId) -> NodeId {
 }
 
 /// Records the name of each of a site's nodes that has none here yet.
-pub(super) fn learn_names<C>(site: &Site, names: &[(NodeId, String)], core: &mut Core<'_, C>) {
+pub(super) fn learn_names<C>(site: &mut Site, names: &[(NodeId, String)], core: &mut Core<'_, C>) {
     for (node, name) in names.iter().take(limits::NODES_PER_SOURCE as usize) {
         let node = node_at(site.known.tag, *node);
-        if !core.ledger.cluster().names.contains(node) {
+        if !core.ledger.cluster().names.contains(node) && site.may_name_node() {
             core.journal
                 .record(Record::Joined(node, format!("{}/{:.200}", site.name(), plain(name))));
         }
@@ -64,14 +64,14 @@ impl<C> Settlement<'_, '_, C> {
     ) -> Result<(), ApiError> {
         self.check_objects(&page)?;
         let PartPage { results, names, withdrawn, started, end, .. } = page;
-        if let Some(site) = &self.site {
+        if let Some(site) = &mut self.site {
             learn_names(site, &names, self.core);
         }
         let is_active = self.core.dispatcher.tasks().get(self.job).is_some();
         for result in results {
             self.take_result(result);
         }
-        let finished = self.tally.finished;
+
         for place in started {
             self.each_out(place..place.saturating_add(1), Self::lose);
         }
@@ -99,7 +99,7 @@ impl<C> Settlement<'_, '_, C> {
             return Ok(());
         }
         let count: u32 = back.iter().map(|ordinals| ordinals.end - ordinals.start).sum();
-        let has_returns = is_active && count > finished;
+        let has_returns = is_active && count > tally.finished;
         core.dispatcher.outlet().update(job, |job| {
             job.roaming.get_or_insert_default().unstored_returns += u32::from(has_returns)
         });

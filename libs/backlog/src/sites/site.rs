@@ -5,7 +5,7 @@ use std::time::Duration;
 use dunlin_protocol::api::{SiteState, SiteView};
 use dunlin_protocol::sites::{Link, News, Offer, Stamp};
 use dunlin_protocol::units::{Span, milliseconds};
-use dunlin_protocol::{ObjectId, Time, Timing};
+use dunlin_protocol::{ObjectId, Time, Timing, limits};
 use rustc_hash::FxHashMap;
 
 use super::offer;
@@ -40,6 +40,8 @@ pub(super) struct Site {
     pub sent: FxHashMap<ObjectId, Time>,
     /// By a digest of each program that it has declined: until when, and why.
     declined: FxHashMap<u64, (Time, String)>,
+    /// How many more of its nodes' names may be stored. It regains one at each housekeeping.
+    names_left: u32,
 }
 
 #[derive(Debug)]
@@ -62,6 +64,7 @@ impl Site {
             homeward_until: now,
             sent: FxHashMap::default(),
             declined: FxHashMap::default(),
+            names_left: limits::NODES_PER_SOURCE,
         }
     }
 
@@ -127,12 +130,17 @@ impl Site {
         self.declined.insert(program, (now + DECLINE_TIME, plain(cause)));
     }
 
+    pub fn may_name_node(&mut self) -> bool {
+        self.names_left.checked_sub(1).map(|left| self.names_left = left).is_some()
+    }
+
     pub fn why_declined(&self, program: u64) -> Option<&str> {
         self.declined.get(&program).map(|(_, cause)| cause.as_str())
     }
 
     /// A site keeps a part's inputs for a lease after the part, if not longer.
     pub fn housekeep(&mut self, now: Time) {
+        self.names_left = limits::NODES_PER_SOURCE.min(self.names_left + 1);
         self.declined.retain(|_, (until, _)| now < *until);
         self.sent.retain(|_, used| now - *used < self.known.spec.lease.0);
     }

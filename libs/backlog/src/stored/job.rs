@@ -35,6 +35,8 @@ pub enum Cause {
     TooManyFailures,
     TooLate,
     OverBudget,
+    /// The job is a part, which its origin has closed or has long been silent about.
+    Unwanted,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -17,6 +17,7 @@ mod retry_chains;
 mod schedules;
 mod sharing;
 mod silence;
+mod sites;
 mod streaks;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -7,6 +7,7 @@ mod launches;
 mod permits;
 mod placing;
 mod room;
+mod time_limits;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -138,6 +138,12 @@ impl SiteSpec {
         owner == users::OPERATOR || self.users.iter().any(|user| user == owner)
     }
 
+    /// Whether the two have the same settings, apart from the password.
+    pub fn has_account_of(&self, other: &Self) -> bool {
+        let is_kept = |line: &&str| !line.starts_with("password");
+        self.settings.lines().filter(is_kept).eq(other.settings.lines().filter(is_kept))
+    }
+
     fn check(self) -> Result<Self, String> {
         check_site_name(&self.name)?;
         check_amount("price", self.price)?;

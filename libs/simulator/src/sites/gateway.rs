@@ -14,6 +14,7 @@ use dunlin_protocol::api::{ApiError, Encoding, ErrorCode, FindObject, Found};
 use dunlin_protocol::sites::{Exchange, Login};
 use dunlin_protocol::{ObjectId, Time, subjects};
 use tokio::sync::oneshot;
+use tokio::task::coop::unconstrained;
 
 use super::link::Way;
 
@@ -62,7 +63,8 @@ impl Gateway {
     pub fn start() -> Self {
         let mail = Rc::<Mail>::default();
         let host = Connection { cluster: 0, mail: Rc::clone(&mail) };
-        let process = Box::pin(async move { dunlin_federation::run(&host).await });
+        // A runtime that the simulation is called from must have no say in when this yields.
+        let process = Box::pin(unconstrained(async move { dunlin_federation::run(&host).await }));
         Self { process, mail, is_woken: Flag(true.into()).into() }
     }
 

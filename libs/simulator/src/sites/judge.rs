@@ -87,6 +87,8 @@ struct Contact {
     /// When the origin last came out of a silence as long as a lease.
     lapsed: Time,
     is_forgotten: bool,
+    /// A part has been taken back on its way there, and what had arrived of its inputs was for nothing.
+    has_void_part: bool,
     /// When each renewal that reached the site was sent, and when it arrived.
     renewals: Vec<(Time, Time)>,
     lost_nodes: Vec<NodeId>,
@@ -199,6 +201,10 @@ impl Judge {
     pub fn on_request(&mut self, cluster: usize, request: &Request, sent: Time, now: Time) {
         match request {
             Request::Renew(..) => self.sites[cluster].renewals.push((sent, now)),
+            Request::Submit { spec, .. } => {
+                self.sites[cluster].has_void_part |=
+                    spec.options.part.as_ref().is_some_and(|it| it.is_void)
+            }
             Request::Sites(SiteRequest::Report(report)) if matches!(report.news, Some(Ok(_))) => {
                 let site = &mut self.sites[self.tags[&report.site]];
                 if now - site.heard > self.lease {
@@ -215,8 +221,10 @@ impl Judge {
             let count = self.crossings.entry((cluster, way, object)).or_default();
             *count += 1;
             assert!(
-                *count == 1 || self.has_faults,
-                "{object} has crossed the link to {cluster} twice"
+                *count == 1
+                    || self.has_faults
+                    || (way == Way::Outward && self.sites[cluster].has_void_part),
+                "{object} has crossed the link to {cluster} twice, {way:?}"
             );
             self.tally.crossings += 1;
             self.crossed_bytes += object.length();

@@ -94,11 +94,15 @@ pub(super) fn unpack(
             let name = entry.path()?.into_owned();
             let is_contested = counts.get(&name).is_some_and(|count| *count > 1);
             let path = if is_contested { archive.folder.join(name) } else { name };
-            if !path
-                .components()
-                .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-            {
+            if !leads_down(&path) {
                 return Err(io::Error::other(format!("{path:?} is not below the task's folder")));
+            }
+            // An archive may be from another site, which must not reach this node's own files.
+            let kind = entry.header().entry_type();
+            let is_inner_link =
+                kind.is_symlink() && entry.link_name()?.is_some_and(|it| leads_down(&it));
+            if !(kind.is_file() || kind.is_dir() || is_inner_link) {
+                continue;
             }
             let path = root.join(path);
             write(entry, &archive.contents, objects, &path)?;
@@ -106,6 +110,10 @@ pub(super) fn unpack(
         }
     }
     Ok(written)
+}
+
+fn leads_down(path: &Path) -> bool {
+    path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
 }
 
 /// `archive` is all of the archive that `entry` is in.
