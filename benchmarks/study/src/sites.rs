@@ -6,7 +6,7 @@ use dunlin_policy::Seed;
 use dunlin_protocol::message::Counters;
 use dunlin_simulator::SiteChoice;
 use dunlin_simulator::sites::{Federation, Site, Terms};
-use dunlin_workload::{BytesMoved, Summary};
+use dunlin_workload::{Arrival, BytesMoved, Summary, Workload};
 use rand::seq::SliceRandom;
 use rayon::prelude::*;
 
@@ -17,6 +17,10 @@ use crate::traces::Trace;
 
 /// The share of all the sites' speed that a trace uses, on average.
 const LOAD: f64 = 0.7;
+/// Only so much of a trace is run, since each job costs the simulation as much as it would four controllers.
+const TRACE_TASKS: usize = 40_000;
+/// Before a workflow, an origin that is not new has run this many tasks of another kind.
+const OTHER_TASKS: usize = 3000;
 /// Each site's share of the CPUs, home first.
 const SIZES: [usize; 4] = [3, 4, 2, 1];
 /// Home has the first of these, and each seed deals the others to the sites in another way.
@@ -29,6 +33,8 @@ const CHOICES: [Option<SiteChoice>; 4] =
     [None, Some(SiteChoice::RoundRobin), Some(SiteChoice::LightestLoad), Some(SiteChoice::Bids)];
 
 fn sites(nodes_per_share: usize, cpus_each: f64, seed: u64) -> Vec<Site> {
+    // The broker was tuned on the sites of the seeds themselves.
+    let seed = seed + 1000;
     let [speeds, links] = ["speeds", "links"].map(|purpose| {
         let mut order = [0, 1, 2, 3];
         order[1..].shuffle(&mut Seed(seed).stream(purpose));
@@ -53,9 +59,10 @@ fn start(sites: &[Site], choice: Option<SiteChoice>, seed: u64) -> (Federation, 
 pub fn delays(traces: &[Trace], seeds: &[u64]) {
     header(["Trace", "Home only", "Round robin", "Lightest load", "Bids", "Bids ÷ lightest load"]);
     for Trace { name, workload } in traces {
-        let p90 = |choice, seed| {
+        let p90 = |choice: Option<SiteChoice>, seed| {
             let sites = sites(5, 32.0, seed);
-            let mut workload = workload.clone();
+            let first = workload.tasks().iter().take(TRACE_TASKS).cloned().collect();
+            let mut workload = Workload::new(first).expect("it has tasks");
             let speed = sites.iter().map(|it| it.nodes as f64 * it.cpus_each / it.slowness).sum();
             workload.set_load(LOAD, speed).expect("a trace has a span");
             let (mut federation, terms) = start(&sites, choice, seed);
@@ -87,30 +94,37 @@ pub fn makespans(workflows: &[Trace], seeds: &[u64]) {
         "Home only",
         "Round robin",
         "Lightest load",
-        "Bids, first run",
+        "Bids",
+        "Bids, new origin",
         "Bids, second run",
         "Swarm",
-        "First ÷ round robin",
-        "First ÷ swarm",
-        "Second ÷ swarm",
+        "Bids ÷ round robin",
+        "Bids ÷ swarm",
+        "Second run ÷ swarm",
     ]);
+    let other_work =
+        Workload::new(vec![Arrival::new(Duration::ZERO, Duration::from_secs(1), 0); OTHER_TASKS])
+            .expect("it has tasks");
     for Trace { name, workload } in workflows {
         let of_seed = |&seed: &u64| {
             let sites = sites(1, 8.0, seed);
-            let mut seconds = Vec::new();
-            for choice in CHOICES {
+            let in_turn = |choice, workloads: &[&Workload]| {
                 let (mut federation, terms) = start(&sites, choice, seed);
-                let runs = if choice == Some(SiteChoice::Bids) { 2 } else { 1 };
-                seconds.extend(
-                    (0..runs).map(|_| federation.run(workload, terms).makespan.as_secs_f64()),
-                );
-            }
-            seconds.push(swarm::best_makespan(workload, &sites, Seed(seed)));
-            seconds
+                let runs =
+                    workloads.iter().map(|it| federation.run(it, terms).makespan.as_secs_f64());
+                runs.collect::<Vec<_>>()
+            };
+            let [home, round_robin, lightest, new] =
+                CHOICES.map(|choice| in_turn(choice, &[workload])[0]);
+
+            let learnt = in_turn(Some(SiteChoice::Bids), &[&other_work, workload, workload]);
+            let swarm = swarm::best_makespan(workload, &sites, Seed(seed));
+
+            [home, round_robin, lightest, learnt[1], new, learnt[2], swarm]
         };
         let runs: Vec<_> = seeds.par_iter().map(of_seed).collect();
-        let figures = (0..6).map(|column| spread(&runs, 0, |run| run[column]));
-        let ratios = [(3, 1), (3, 5), (4, 5)]
+        let figures = (0..7).map(|column| spread(&runs, 0, |run| run[column]));
+        let ratios = [(3, 1), (3, 6), (5, 6)]
             .map(|(ours, theirs)| spread(&runs, 2, |run| run[ours] / run[theirs]));
         row([name.clone()].into_iter().chain(figures).chain(ratios));
     }

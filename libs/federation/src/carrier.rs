@@ -186,9 +186,12 @@ impl Carrier {
                 Err(Stranded { object: Some(object), error }) if !may_pass(&error) => {
                     let exits = delivery.page.results.iter_mut().map(|result| &mut result.exit);
                     for exit in exits.filter(|exit| exit.objects().any(|other| other == object)) {
-                        let ending = Ending::Incomplete(format!(
-                            "what it made could not be brought home: {error}"
-                        ));
+                        let ending = match error.code {
+                            ErrorCode::Expired => Ending::Lost,
+                            _ => Ending::Incomplete(format!(
+                                "what it made could not be brought home: {error}"
+                            )),
+                        };
                         *exit = Exit { ran: exit.ran, ..Exit::without_running(ending) };
                     }
                 }

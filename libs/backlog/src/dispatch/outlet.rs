@@ -120,6 +120,12 @@ impl Outlet<'_> {
             return Vec::new();
         }
         self.take_back(result.task);
+        if !result.exit.ending.is_success() {
+            // If its retry comes to home, and cannot start there, it must be offered to the sites again.
+            self.update(result.task.job, |job| {
+                _ = job.roaming.get_or_insert_default().refused_at_home.remove(&result.task.ordinal)
+            });
+        }
         Vec::from_iter(self.retries.settle(result, Runner::Site, now))
     }
 }

@@ -71,6 +71,7 @@ pub(super) struct Compactor {
     is_busy: bool,
     relocation: Option<Relocation>,
     next_expiry: Time,
+    took_over: Time,
 }
 
 /// A round of relocation that is under way.
@@ -95,6 +96,7 @@ impl Compactor {
             is_busy: false,
             relocation: None,
             next_expiry: now,
+            took_over: now,
         }
     }
 
@@ -225,7 +227,8 @@ impl Compactor {
                 keep = keep.min(KEPT_AT_LEAST);
             }
             if segments.front().is_some_and(|oldest| {
-                now - oldest.last_ended > keep && !ledger.jobs().is_awaited(oldest.position, now)
+                now - oldest.last_ended > keep
+                    && !ledger.jobs().is_awaited(oldest.position, self.took_over, now)
             }) {
                 return Some(Record::SegmentExpired(class));
             }

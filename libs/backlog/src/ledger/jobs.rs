@@ -123,11 +123,16 @@ impl JobTable {
         self.loaded.keys().copied()
     }
 
-    /// Whether a segment has another cluster's part that may be waiting out a cut.
-    pub fn is_awaited(&self, segment: Position, now: Time) -> bool {
+    /// Whether a segment has another cluster's part that may be waiting out a cut. The time before this
+    /// controller `took_over` does not count, since its clock may differ from its predecessor's.
+    pub fn is_awaited(&self, segment: Position, took_over: Time, now: Time) -> bool {
         self.loaded.get(&segment).into_iter().flatten().rev().any(|id| {
             let Job { spec, ended, .. } = &**self.known(*id);
-            spec.options.part.as_ref().zip(*ended).is_some_and(|(of, at)| now - at < 2 * of.lease)
+            spec.options
+                .part
+                .as_ref()
+                .zip(*ended)
+                .is_some_and(|(of, at)| now - at.max(took_over) < 2 * of.lease)
         })
     }
 

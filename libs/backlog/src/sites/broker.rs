@@ -13,6 +13,7 @@ use dunlin_protocol::{JobId, TaskId, limits};
 
 use super::Core;
 use super::budget::{Expectation, Purse};
+use super::headroom::Headroom;
 use super::lot::{Appraiser, Lot, program_of};
 use super::market::Market;
 use super::outlook::Outlook;
@@ -40,6 +41,7 @@ pub(super) struct Broker<'a, 'c, C> {
     pub parts: &'a mut Parts,
     pub speeds: &'a SiteSpeeds,
     pub outputs: &'a RemoteOutputs,
+    pub headroom: Headroom,
     pub core: &'a mut Core<'c, C>,
 }
 
@@ -206,7 +208,7 @@ impl<C> Broker<'_, '_, C> {
         let committed = spent + owed.sum::<f64>();
         let due = job.due().map(|due| self.market.seconds(due) - afterwards);
         // The slowest of the last tasks must be in time too.
-        let margin = bids.iter().map(|bid| 2.0 * bid.deviation + bid.back).fold(0.0, f64::max);
+        let margin = bids.iter().map(|bid| bid.back).fold(0.0, f64::max);
         let budget = job.spec.options.budget().map_or(f64::INFINITY, |budget| budget - committed);
         let plan = auction.plan(Goal { due: due.map(|due| due - margin), budget });
         let outlook = Outlook {
@@ -281,6 +283,8 @@ impl<C> Broker<'_, '_, C> {
             venue.timeline.finished_by(bid.turn.ready + horizon + bid.turn.run, bid.turn);
         let there = self.parts.of_job(id).filter(|(_, part)| part.terms.site == venue.site);
         let ahead_max = AHEAD_MAX.max(venue.timeline.slots(bid.turn.cpus).saturating_mul(2));
+        let cpus = f64::from(self.job(id).spec.inputs.count()) * bid.turn.cpus;
+        let startable = startable.min(self.headroom.limit(venue, bid, cpus, self.core.now));
         startable.min(ahead_max.saturating_sub(there.map(|(_, part)| part.terms.count()).sum()))
     }
 

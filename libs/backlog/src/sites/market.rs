@@ -24,7 +24,7 @@ const HANDLING: f64 = 0.004;
 /// How many round trips it takes to put objects at a site, besides the time for their bytes.
 const UPLOAD_TRIPS: f64 = 3.0;
 /// A site is given what it should start within this time, or within a few round trips if that is longer.
-const HORIZON_MIN: f64 = 0.5;
+const HORIZON_MIN: f64 = 0.25;
 const HORIZON_TRIPS: f64 = 6.0;
 
 #[derive(Debug, Default)]
@@ -159,7 +159,7 @@ impl Market {
         Some(Bid {
             venue,
             turn: Turn { cpus, run: (mean * factor).max(on_link), ready },
-            back: place.latency() + place.time_for(wanted_elsewhere),
+            back: place.latency() + place.time_for(wanted_elsewhere) + deviation * factor,
             run: mean * factor,
             deviation: deviation * factor,
             rate: place.price * template.needs.cpus() * f64::from(template.nodes()) / 3600.0,

@@ -10,7 +10,7 @@
 //! | `offer`, `timeline` | What a cluster has room for, and when |
 //! | `lot`, `market` | Working out each site's bid for some tasks |
 //! | `plan`, `budget`, `outlook` | Choosing among the bids, within a deadline and a budget |
-//! | `broker`, `review`, `baselines` | Forwarding tasks, and asking for them back |
+//! | `broker`, `review`, `headroom`, `baselines` | Forwarding tasks, and asking for them back |
 //! | `settlement` | Taking in a site's results |
 //! | `desk` | Replying to the gateway |
 //! | `view` | What users are told |
@@ -22,6 +22,7 @@ mod broker;
 mod budget;
 mod desk;
 mod guests;
+mod headroom;
 mod lot;
 mod market;
 mod offer;

@@ -14,6 +14,7 @@ use rand::RngExt;
 use super::baselines::Baseline;
 use super::broker::Broker;
 use super::desk::{Books, Desk};
+use super::headroom::Headroom;
 use super::market::Market;
 use super::outlook::Outlook;
 use super::outputs::RemoteOutputs;
@@ -44,6 +45,7 @@ pub(crate) struct Origin<C> {
     knows_all_keepers: bool,
     speeds: SiteSpeeds,
     market: Market,
+    headroom: Headroom,
     outlooks: BTreeMap<JobId, Outlook>,
     baseline: Option<Baseline>,
     desk: Desk<C>,
@@ -73,6 +75,7 @@ impl<C> Origin<C> {
             knows_all_keepers: false,
             speeds: SiteSpeeds::default(),
             market: Market::default(),
+            headroom: Headroom::default(),
             outlooks: BTreeMap::new(),
             baseline: Baseline::new(choice),
             desk: Desk::default(),
@@ -121,6 +124,8 @@ impl<C> Origin<C> {
             self.parts.add_job(id, stored, now);
             self.outputs.add_job(id, stored);
             self.new_jobs.push(id);
+            let JobSpec { inputs, template, .. } = &*stored.spec;
+            self.headroom.on_job(f64::from(inputs.count()) * template.needs.cpus(), now);
         }
     }
 
@@ -229,9 +234,9 @@ impl<C> Origin<C> {
             self.next_review =
                 now + (REVIEW_TIME_EACH * size as u32).clamp(REVIEW_PERIOD_MIN, REVIEW_PERIOD_MAX);
         }
-        let Self { market, sites, parts, speeds, outputs, outlooks, baseline, .. } = self;
+        let Self { market, sites, parts, speeds, outputs, headroom, outlooks, baseline, .. } = self;
         let mut review = Review {
-            broker: Broker { market, sites, parts, speeds, outputs, core },
+            broker: Broker { market, sites, parts, speeds, outputs, headroom: *headroom, core },
             outlooks,
             baseline,
         };

@@ -10,7 +10,8 @@ pub(super) struct Bid {
     /// Its place in the market.
     pub venue: usize,
     pub turn: Turn,
-    /// How long it is from a task's end until what it made is where that is wanted.
+    /// How long it is from a task's expected end until what it made is where that is wanted. It includes one
+    /// standard deviation of the run, since a job waits for its slowest task.
     pub back: f64,
     /// How long a task itself should run, and the standard deviation of that.
     pub run: f64,
@@ -111,7 +112,7 @@ impl<'a> Auction<'a> {
                 Some(plan) => best = plan,
                 None => early = middle,
             }
-            if best.finish - early < 1e-3 * cheapest.turn.run {
+            if best.finish - early < 1e-2 * cheapest.turn.run {
                 break;
             }
         }

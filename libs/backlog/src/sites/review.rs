@@ -15,6 +15,7 @@ use super::offer::{UNKNOWN_RUN, cpus_taken};
 use super::outlook::Outlook;
 use super::plan::Bid;
 use super::timeline::Turn;
+use crate::tasks::ActiveJob;
 
 /// How many waiting jobs are placed in one review, of those that name one site and of those that name none.
 /// Those behind them would get no room anyway.
@@ -23,6 +24,9 @@ const JOBS_MAX: usize = 256;
 pub(super) const RECALL_TIME: Duration = Duration::from_secs(2);
 /// A part has fallen behind once it is this late, or a quarter of a task's run if that is more.
 const LATENESS: f64 = 1.0;
+/// A job is ranked as if it had come later, by this many times the seconds for which it would fill every venue.
+const PENALTY: f64 = 256.0;
+const PENALTY_MAX: f64 = 3600.0;
 
 pub(super) struct Review<'a, 'c, C> {
     pub broker: Broker<'a, 'c, C>,
@@ -30,44 +34,60 @@ pub(super) struct Review<'a, 'c, C> {
     pub baseline: &'a mut Option<Baseline>,
 }
 
+/// The tasks of a part that wait in their site's queue, where a later part may overtake them.
+struct Queued {
+    part: PartId,
+    venue: usize,
+    count: u32,
+    turn: Turn,
+}
+
 impl<C> Review<'_, '_, C> {
     /// The market must have just been surveyed. Returns whether any site is to give tasks back.
     pub fn run(mut self) -> bool {
-        let finishes = self.book_open_parts();
+        let (mut finishes, mut queued) = self.book_started_tasks();
         let tasks = self.broker.core.dispatcher.tasks();
         let jobs = self.broker.parts.jobs().filter_map(|id| Some((id, tasks.get(id)?)));
-        let waiting = jobs.filter(|(_, job)| job.unfinished() > job.leased() + job.out_count());
-        let mut waiting: Vec<_> = waiting
-            .map(|(id, job)| {
-                (
-                    Reverse(job.priority() + job.spec.options.own_priority),
-                    job.due().is_none(),
-                    job.due(),
-                    job.queued_since(),
-                    id,
-                )
-            })
-            .collect();
+        let waiting = jobs.filter(|(id, job)| queued.contains_key(id) || has_waiting_tasks(job));
+        let mut waiting: Vec<_> = waiting.map(|(id, job)| (self.rank(id, job), id)).collect();
         waiting.sort_unstable();
         if let Some(baseline) = self.baseline {
             baseline.on_survey(&mut self.broker);
         }
         let most = if self.baseline.is_some() { usize::MAX } else { JOBS_MAX };
         let mut placed = BTreeMap::<_, usize>::new();
-        for (.., id) in waiting {
-            let site = self.broker.job(id).spec.options.only_site().map(str::to_owned);
-            let count = placed.entry(site).or_default();
-            if *count < most {
+        for (_, id) in waiting {
+            for Queued { part, venue, count, turn } in queued.remove(&id).unwrap_or_default() {
+                let venue = &mut self.broker.market.venues[venue];
+                finishes.insert(part, Some(venue.timeline.book(count, turn) + venue.latency()));
+            }
+            let job = self.broker.job(id);
+            let count = placed.entry(job.spec.options.only_site().map(str::to_owned)).or_default();
+            if *count < most && has_waiting_tasks(job) {
                 *count += usize::from(self.place(id));
             }
         }
         let mut has_recalled = false;
-        for (part, finish) in
-            finishes.into_iter().rev().filter(|_| self.baseline.is_none()).collect::<Vec<_>>()
-        {
-            has_recalled |= self.reconsider(part, finish);
+        for (part, finish) in finishes.into_iter().rev() {
+            let job = self.broker.parts.get(part).expect("it was just booked").job;
+            if let (Some(outlook), Some(finish)) = (self.outlooks.get_mut(&job), finish) {
+                outlook.finish = outlook.finish.max(self.broker.market.time(finish));
+            }
+            has_recalled |= self.baseline.is_none() && self.reconsider(part, finish);
         }
         has_recalled
+    }
+
+    /// After priorities and deadlines, small jobs go first. A large one is overtaken only for a while.
+    fn rank(&self, id: JobId, job: &ActiveJob) -> impl Ord + use<C> {
+        let Broker { market, speeds, .. } = &self.broker;
+        let usual = speeds.knowledge_of(TaskId { job: id, ordinal: 0 }, &job.spec).usual;
+        let run = usual.map_or(UNKNOWN_RUN.as_secs_f64(), |usual| usual.mean);
+        let work = f64::from(job.unfinished()) * job.template_of(0).needs.cpus() * run;
+        let cpus: f64 = market.venues.iter().map(|venue| venue.timeline.cpus()).sum();
+        let penalty = Duration::from_secs_f64((PENALTY * work / cpus.max(1.0)).min(PENALTY_MAX));
+        let priority = job.priority() + job.spec.options.own_priority;
+        (Reverse(priority), job.due().is_none(), job.due(), job.queued_since() + penalty)
     }
 
     /// Returns whether the job has booked any room.
@@ -82,17 +102,20 @@ impl<C> Review<'_, '_, C> {
         self.broker.place(id).map(|outlook| self.outlooks.insert(id, outlook)).is_some()
     }
 
-    /// Returns when each part should be over. One at a site that is taking no work has no such time.
-    fn book_open_parts(&mut self) -> Vec<(PartId, Option<f64>)> {
+    /// Returns when each part's started tasks should be over, and each job's other tasks at sites. A part at a
+    /// site that is taking no work has no such time.
+    fn book_started_tasks(
+        &mut self,
+    ) -> (BTreeMap<PartId, Option<f64>>, BTreeMap<JobId, Vec<Queued>>) {
         let Broker { market, parts, speeds, core, .. } = &mut self.broker;
-        let mut finishes = Vec::new();
+        let (mut finishes, mut queued) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (id, part) in parts.iter() {
             let Some(job) = core.dispatcher.tasks().get(part.job) else { continue };
             let first = TaskId { job: part.job, ordinal: part.terms.ordinals.start };
             let ready = market.seconds(part.since);
-            let venue = market.venue_of(part.terms.site).map(|venue| &mut market.venues[venue]);
-            let finish = venue.and_then(|venue| {
-                let template = job.template_of(first.ordinal);
+            let finish = market.venue_of(part.terms.site).and_then(|position| {
+                let (venue, template) =
+                    (&mut market.venues[position], job.template_of(first.ordinal));
                 let cpus = cpus_taken(&venue.offer, &template.needs, template.nodes())?;
                 let knowledge = speeds.knowledge_of(first, &job.spec);
                 let run = match knowledge.usual {
@@ -102,21 +125,26 @@ impl<C> Review<'_, '_, C> {
                         .map_or(UNKNOWN_RUN.as_secs_f64(), |(_, run)| run)
                         .max(-2.0 * ready),
                 };
-                venue.load += f64::from(part.terms.count()) * cpus;
-                Some(
-                    venue.timeline.book(part.terms.count(), Turn { cpus, run, ready })
-                        + venue.latency(),
-                )
+                let (turn, count) = (Turn { cpus, run, ready }, part.terms.count());
+                venue.load += f64::from(count) * cpus;
+                let started = venue
+                    .timeline
+                    .finished_by(venue.latency() + run, turn)
+                    .max(part.running_count())
+                    .min(count);
+                if started < count {
+                    queued.entry(part.job).or_default().push(Queued {
+                        part: id,
+                        venue: position,
+                        count: count - started,
+                        turn,
+                    });
+                }
+                Some(venue.timeline.book(started, turn) + venue.latency())
             });
             finishes.push((id, finish));
         }
-        for (id, finish) in &finishes {
-            let job = parts.get(*id).expect("it was just booked").job;
-            if let (Some(outlook), Some(finish)) = (self.outlooks.get_mut(&job), finish) {
-                outlook.finish = outlook.finish.max(market.time(*finish));
-            }
-        }
-        finishes
+        (finishes.into_iter().collect(), queued)
     }
 
     /// Asks for those of a part's tasks back that would do better elsewhere. Returns whether there are any.
@@ -191,4 +219,8 @@ impl<C> Review<'_, '_, C> {
         }
         count
     }
+}
+
+fn has_waiting_tasks(job: &ActiveJob) -> bool {
+    job.unfinished() > job.leased() + job.out_count()
 }
