@@ -15,6 +15,7 @@ from threading import Thread
 from typing import Any
 
 import dunlin
+import psutil
 from faults import until
 from hosts import Hosts, enter_own_network, shell
 from live import PROGRAM, main
@@ -22,7 +23,6 @@ from spread import ROUNDS, spread
 
 ONE_WAY_SECONDS, MEGABITS = 0.020, 100
 CPUS = {"home": 24, "centre": 32, "cloud": 16}
-TASKS = 100_000
 TUNSETIFF, IFF_TUN, IFF_NO_PI = 0x400454CA, 0x0001, 0x1000
 
 
@@ -117,20 +117,20 @@ def federation(*options: str) -> Iterator[list[Site]]:
         yield [home, *others]
 
 
-def compare(rate: Callable[[Site, int, str | None], float]) -> None:
-    """`rate` runs so many tasks from a site. Alone, each site gets its share of them."""
-    alone, together = [], []
-    for _ in range(ROUNDS):
-        with federation() as sites:
-            shares = [TASKS * CPUS[site.name] // sum(CPUS.values()) for site in sites]
-            alone.append(sum(rate(*pair, None) for pair in zip(sites, shares, strict=True)))
-            together.append(rate(sites[0], TASKS, "any"))
-    print(f"Alone, the sites ran {spread(alone)} a second in all, and as one {spread(together)}.")
-    print(f"That is {spread(100 * b / a for a, b in zip(alone, together, strict=True))}%.")
+def compare(rate: Callable[[Site, int, str | None], float], count: int) -> None:
+    """`rate` runs so many tasks from a site. Alone, each site gets a fifth of its share of them."""
+    with federation() as sites:
+        each = count // 5 // sum(CPUS.values())
+        alone = sum(rate(site, each * CPUS[site.name], None) for site in sites)
+        psutil.cpu_percent()
+        together = rate(sites[0], count, "any")
+        busy = psutil.cpu_percent()
+    print(f"Alone, the sites ran {alone:,.0f} a second in all. As one they ran {together:,.0f},")
+    print(f"which is {together / alone:.1%}, and kept this machine {busy:.0f}% busy.")
 
 
 def commands() -> None:
-    """A sweep of `sleep 0.1`."""
+    """A sweep of 100,000 times `sleep 0.1`."""
 
     def rate(site: Site, count: int, where: str | None) -> float:
         options = [f"--array=1-{count}", *([f"--site={where}"] if where else [])]
@@ -138,32 +138,32 @@ def commands() -> None:
         site.dunlin("submit", "--wait", *options, "--", "sleep", "0.1")
         return count / (time.perf_counter() - began)
 
-    compare(rate)
+    compare(rate, 100_000)
 
 
 def calls() -> None:
-    """A map of calls that each sleep for 10 ms, once the workers have started."""
+    """A map of 30,000 calls that each sleep for 0.1 s, once the workers have started."""
 
     def rate(site: Site, count: int, where: str | None) -> float:
         with dunlin.Client(home=site.home) as client:
             pool = client.options(site=where)
-            list(pool.map(time.sleep, [0.5] * 20 * sum(CPUS.values() if where else [32])))
+            list(pool.map(time.sleep, [1] * 3 * (sum(CPUS.values()) if where else CPUS[site.name])))
             began = time.perf_counter()
-            list(pool.map(time.sleep, [0.01] * count))
+            list(pool.map(time.sleep, [0.1] * count))
             return count / (time.perf_counter() - began)
 
-    compare(rate)
+    compare(rate, 30_000)
 
 
 def inputs() -> None:
     """200 tasks at another site read one file of 100 MB."""
     size, ratios = 100_000_000, []
     with federation() as (home, centre, _):
-        data = home.home / "data"
+        data = home.home / "input"
         for _ in range(ROUNDS):
             data.write_bytes(os.urandom(size))
             began = time.perf_counter()
-            task = ["--send=data", "--", "test", "-s", "data"]
+            task = ["--send=input", "--", "test", "-s", "input"]
             os.chdir(home.home)
             home.dunlin("submit", "--wait", "--site=centre", "--array=1-200", *task)
             ratios.append((time.perf_counter() - began) / (8 * size / (MEGABITS * 1e6)))

@@ -16,6 +16,7 @@ OF_ONE_JOB = {
     "resume",
     "weight",
     "max_running",
+    "budget",
     "value",
 }
 
@@ -37,6 +38,9 @@ class Changes(TypedDict, total=False):
     after: JobLike | str | Sequence[JobLike | str]
     # The job should be over this long after it is stored, such as 30m.
     deadline: Duration
+    # Spend no more than this at other sites; the job then goes as fast as that allows, or with
+    # a deadline as cheaply as will meet it.
+    budget: float
 
 
 class SharedOptions(Changes, total=False):
@@ -58,6 +62,9 @@ class SharedOptions(Changes, total=False):
     pack: bool
     # Run each task in a container: an image that Podman has, or the path of one for Apptainer.
     image: str
+    # Run the job at this site, or with `any` wherever each task should finish first. The
+    # default is home.
+    site: str
     # Write each task's standard output to this file on its node, such as logs/{index}.out, and
     # not to its log.
     stdout: str

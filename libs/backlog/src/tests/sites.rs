@@ -9,7 +9,7 @@ use crate::journal::{Record, SiteRecord};
 impl Cluster {
     fn site_records(&self) -> impl DoubleEndedIterator<Item = &SiteRecord> {
         self.journal.iter().flat_map(|entry| &entry.records).filter_map(|record| match record {
-            Record::Site(record) => Some(record),
+            Record::Site(record) => Some(&**record),
             _ => None,
         })
     }

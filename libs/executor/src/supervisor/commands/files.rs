@@ -31,7 +31,8 @@ pub(super) async fn stage(
     queue: &mut RunQueue<'_>,
     values: &ValueFetcher,
 ) -> Result<Given, Ending> {
-    if command.send.is_empty() && command.inputs.is_empty() && command.inputs_from.is_empty() {
+    let Command { send, inputs, inputs_from, fetched, .. } = command;
+    if send.is_empty() && inputs.is_empty() && inputs_from.is_empty() && fetched.is_empty() {
         return Ok(Given::default());
     }
     let obtain_sent = try_join_all(command.send.iter().map(async |file| {
