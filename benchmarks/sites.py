@@ -7,7 +7,7 @@ import struct
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import Process, RawValue
 from pathlib import Path
 from queue import SimpleQueue
@@ -49,7 +49,9 @@ class Link:
                 if (early := due - time.perf_counter()) > 0:
                     time.sleep(early)
                 if not self.is_cut.value:
-                    os.write(sink, packet)
+                    # A device that is not up yet takes nothing.
+                    with suppress(OSError):
+                        os.write(sink, packet)
 
         Thread(target=deliver).start()
         while packet := os.read(source, 1 << 16):

@@ -91,11 +91,15 @@ fn a_job_at_a_site_is_like_any_job_and_says_where_it_ran() {
     home.text("retry last --wait");
     assert_eq!((home.read("tries").as_str(), pair.ran_far("last")), ("1\n2\n1\n", vec![true]));
 
-    let job = home.submit("--site far -- sh -c 'echo early; echo $$ >pid; sleep 600'");
+    let job =
+        home.submit("--site far --budget 1000 -- sh -c 'echo early; echo $$ >pid; sleep 600'");
     eventually(|| home.text(&format!("logs {job}")) == "early\n" && pair.ran_far(&job) == [true]);
     let pid = home.await_lines("pid", 1).remove(0);
     home.text(&format!("cancel {job}"));
-    eventually(|| !is_alive(&pid));
+    eventually(|| !is_alive(&pid) && home.json("site list")["tasks"] == 0);
+    eventually(|| home.text(&format!("logs {job}")) == "early\n" && pair.ran_far(&job) == [true]);
+    let spent = home.json(&format!("status {job}"))["spending"]["spent"].as_f64().unwrap();
+    assert!(spent > 0.0 && spent < 10.0, "{spent}");
 
     for view in ["nodes", "site list", "doctor"] {
         let shown = String::from_utf8(home.output(view).stdout).unwrap();
@@ -161,8 +165,8 @@ fn a_site_that_lacks_the_folder_or_the_program_declines_at_no_cost() {
     let job = home.submit("--site any --wait --at-most-once --array 1-20 -- nap 0.2");
     assert!(home.rows(&format!("tasks {job}")).iter().all(|task| task["attempts"] == 1));
     assert!(!far.rows("jobs --owner lab").is_empty());
-    home.fails("run --site far -- nap 0", 1, "the site far could not start it");
-    home.fails("run --site far --cwd /no/such/folder -- true", 1, "/no/such/folder");
+    home.fails("run --site far -- nap 0", 127, "the site far could not start it");
+    home.fails("run --site far --cwd /no/such/folder -- true", 127, "/no/such/folder");
 }
 
 #[test]

@@ -92,6 +92,10 @@ impl Carrier {
             if is_last {
                 return;
             }
+            // A site answers at once about a part that it has cancelled, while the tasks are still ending.
+            if next == request.from && !relay.wants(self.of.id, self.count) {
+                relay.host.sleep(PAUSE).await;
+            }
             request = CollectPart { from: next, withdrawn, ..request };
         }
     }

@@ -46,3 +46,10 @@ def test_large_values_and_futures_pass_between_sites(origin):
     twice = far.submit(operator.mul, data, 2)
     thrice = origin.submit(operator.add, twice, data)
     assert far.submit(operator.add, thrice, twice).result() == data * 5
+
+
+def test_an_actor_lives_at_home(origin):
+    with pytest.raises(ValueError, match="another site"):
+        origin.options(site="far").actor(dict)
+    with origin.options(site="any").actor(dict, a=1) as actor:
+        assert actor.get("a").result() == 1

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use dunlin_protocol::api::ApiError;
 use dunlin_protocol::sites::{PartEnd, PartPage};
-use dunlin_protocol::{JobId, Position, TaskResult};
+use dunlin_protocol::{JobId, Position, TaskResult, Time, Timing};
 use rangemap::RangeSet;
 
 use crate::ledger::Ledger;
-use crate::stored::{Cause, NodeNames, Place};
+use crate::stored::{Cause, Job, NodeNames, Place};
 
 const ENTRIES_PER_PAGE: usize = 32;
 /// No further entry is added to a page of this size. Even with the last one, it fits in a message.
@@ -26,14 +26,19 @@ pub struct PartialPart {
 }
 
 impl PartialPart {
-    pub(super) fn new(job: JobId, from: usize, ledger: &Ledger) -> Result<Self, ApiError> {
+    pub(super) fn new(
+        job: JobId,
+        from: usize,
+        ledger: &Ledger,
+        now: Time,
+    ) -> Result<Self, ApiError> {
         let stored = ledger.job(job)?;
         let entries = stored.entries.get(from..).unwrap_or_default().iter().take(ENTRIES_PER_PAGE);
         let withdrawn = RangeSet::from_iter(stored.withdrawn.keys().map(|place| *place..place + 1));
         let is_void = stored.spec.options.part.as_ref().is_some_and(|part| part.is_void);
         let end = match stored.cancelled {
             _ if is_void => Some(PartEnd::Void),
-            Some(Cause::Unwanted) => Some(PartEnd::Finished),
+            Some(Cause::Unwanted) => (!may_be_stopping(stored, now)).then_some(PartEnd::Finished),
             Some(_) => Some(PartEnd::Cancelled),
             None => stored.is_over().then_some(PartEnd::Finished),
         };
@@ -79,4 +84,11 @@ impl PartialPart {
             ..self.page
         }
     }
+}
+
+/// A cancelled task's node still reports how long it ran, and what it wrote.
+fn may_be_stopping(part: &Job, now: Time) -> bool {
+    let is_any_left =
+        !part.spec.options.at_most_once || part.histories.values().any(|it| it.cleared.is_some());
+    is_any_left && part.ended.is_some_and(|ended| now - ended < Timing::LEASE)
 }

@@ -173,7 +173,7 @@ fn why_stopped(cause: Cause, stored: &Job) -> Option<String> {
         (Cause::TooManyFailures, 1) => "it was stopped after 1 failure".into(),
         (Cause::TooManyFailures, count) => format!("it was stopped after {count} failures"),
         (Cause::OverBudget, _) => {
-            "it was stopped when its budget was spent; `dunlin retry --budget` raises that".into()
+            "it was stopped when its budget could not pay for another task; `dunlin retry --budget` raises that".into()
         }
         (Cause::Unwanted, _) => "the cluster that sent it no longer wants it".into(),
         (Cause::TooLate, _) => "it was dropped once it was too late to be worth anything".into(),

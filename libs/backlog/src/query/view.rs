@@ -36,7 +36,7 @@ impl<'a, C> View<'a, C> {
             Query::Sources => Reply::Sources(self.scaler.view(self.fleet, self.now)),
             Query::Sites => Reply::Sites(self.sites.list()),
             Query::PartResults { job, from } => {
-                Reply::PartResults(PartialPart::new(job, from, self.ledger)?.into())
+                Reply::PartResults(PartialPart::new(job, from, self.ledger, self.now)?.into())
             }
             Query::Errands(errands) => Reply::Errands(Errands { errands }),
             Query::Nodes(request) => Reply::Nodes(self.nodes(request.from)),

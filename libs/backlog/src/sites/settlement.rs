@@ -161,7 +161,19 @@ impl<C> Settlement<'_, '_, C> {
             Ending::Lost => self.terms.stake(),
             _ => f64::from(result.exit.count()) * self.terms.cost(result.exit.ran),
         };
-        let Some(job) = self.core.dispatcher.tasks().get(self.job) else { return };
+        let (node, log) =
+            (node_at(self.terms.site, result.node), log_attempt(self.id, result.attempt));
+        let run = result.run.clamp(self.terms.runs_before + 1, self.terms.runs_before + 100);
+        let Some(job) = self.core.dispatcher.tasks().get(self.job) else {
+            return self.take_late(TaskResult {
+                task,
+                attempt: log,
+                run,
+                node,
+                path: Vec::new(),
+                ..result
+            });
+        };
         let template = job.template_of(task.ordinal);
         let timeout = timeout_under(self.terms.cap, template.timeout, template.grace);
         match &result.exit.ending {
@@ -193,9 +205,7 @@ impl<C> Settlement<'_, '_, C> {
             left.iter().for_each(|object| self.outputs.insert(*object, self.terms.site, self.job));
             self.core.journal.record(SiteRecord::Left(self.job, self.terms.site, left).into());
         }
-        let at_site = result.attempt;
-        let node = node_at(self.terms.site, result.node);
-        let run = result.run.clamp(self.terms.runs_before + 1, self.terms.runs_before + 100);
+
         let wait = (self.core.now - job.submitted).saturating_sub(result.exit.ran);
         for mut record in self.settle(TaskResult {
             task,
@@ -207,9 +217,23 @@ impl<C> Settlement<'_, '_, C> {
             ..result
         }) {
             if let Record::Finished(result) = &mut record {
-                result.attempt = log_attempt(self.id, at_site);
+                result.attempt = log;
             }
             self.core.journal.record(record);
+        }
+    }
+
+    /// As at home, a task of a cancelled job keeps the record of its run. Its files are not kept.
+    fn take_late(&mut self, mut result: TaskResult) {
+        let stored = self.core.ledger.jobs().get_live(self.job);
+        if result.exit.streak().is_none()
+            && result.exit.ending != Ending::Returned
+            && stored.is_some_and(|it| {
+                it.cancelled.is_some() && it.result(result.task.ordinal).is_none()
+            })
+        {
+            (result.exit.artifact, result.exit.outputs) = (Artifact::default(), None);
+            self.core.journal.record_late(result);
         }
     }
 
@@ -231,7 +255,7 @@ impl<C> Settlement<'_, '_, C> {
         if has_run && !self.core.ledger.cluster().names.contains(node) {
             self.core.journal.record(Record::Joined(node, self.terms.site_name.clone()));
         }
-        let records = self.settle(TaskResult {
+        let result = TaskResult {
             task,
             attempt: self.id,
             run,
@@ -239,8 +263,16 @@ impl<C> Settlement<'_, '_, C> {
             wait: Duration::ZERO,
             exit,
             path: Vec::new(),
-        });
-        self.core.journal.record_all(records);
+        };
+        for mut record in self.settle(result) {
+            // As at home, a task that is declined on its last try has never run.
+            if let Record::Finished(TaskResult { exit, .. }) = &mut record
+                && let Ending::Crashed(cause) = &exit.ending
+            {
+                exit.ending = Ending::Unstartable(cause.clone());
+            }
+            self.core.journal.record(record);
+        }
     }
 
     fn give_back(&mut self, task: TaskId) {

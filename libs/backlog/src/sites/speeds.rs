@@ -27,6 +27,9 @@ const KINDS_VARIANCE: f64 = 0.02;
 /// No comparison counts as surer than this, and no slowness as surer than the second.
 const COMPARISON_VARIANCE_MIN: f64 = 0.002;
 const WEIGHT_MAX: f64 = 4000.0;
+/// A run is compared with other jobs only if there are this many, and its logarithm is this near to theirs.
+const JOBS_MIN: f64 = 4.0;
+const GAP_MAX: f64 = 2.0;
 /// Starting a task takes about this long, in seconds, however short the task is.
 const RUN_MIN: f64 = 20e-6;
 
@@ -41,6 +44,8 @@ pub(super) struct SiteSpeeds {
 #[derive(Debug, Default)]
 struct Kind {
     runs: Runs,
+    /// Each job's first run at each site, which shows how much the kind's jobs differ.
+    firsts: Runs,
     slowness: BTreeMap<SiteTag, Slowness>,
     made: Made,
 }
@@ -90,11 +95,18 @@ impl SiteSpeeds {
         let in_units = seconds / estimate.unwrap_or(1.0);
         let kind = self.kinds.entry(name.clone()).or_default();
         let own = self.jobs.entry(task.job).or_default().entry(name).or_default();
-        let (like, log) = match own.0.keys().any(|other| *other != site) {
-            true => (&*own, in_units.ln()),
-            false => (&kind.runs, seconds.ln()),
+        let (is_first, is_spread) =
+            (!own.0.contains_key(&site), own.0.keys().any(|other| *other != site));
+        let (like, log) =
+            if is_spread { (&*own, in_units.ln()) } else { (&kind.firsts, seconds.ln()) };
+        // Jobs of one kind, such as `sh`, may have nothing in common.
+        let is_like = |sample: &Sample| {
+            is_spread
+                || (is_first && sample.count >= JOBS_MIN && (log - sample.mean_log).abs() < GAP_MAX)
         };
-        for (&other, sample) in like.0.iter().filter(|(other, _)| **other != site) {
+        for (&other, sample) in
+            like.0.iter().filter(|(other, sample)| **other != site && is_like(sample))
+        {
             let variance = like.variance() * (1.0 + 1.0 / sample.count);
             let (subject, gap, base) = match site {
                 HOME => (other, sample.mean_log - log, HOME),
@@ -109,6 +121,9 @@ impl SiteSpeeds {
         kind.made.returned += share * (made.returned - kind.made.returned);
         kind.made.left += share * (made.left - kind.made.left);
         kind.runs.0.entry(site).or_default().add(seconds);
+        if is_first {
+            kind.firsts.0.entry(site).or_default().add(seconds);
+        }
         own.0.entry(site).or_default().add(in_units);
     }
 

@@ -263,6 +263,11 @@ impl FaultRun {
             self.world.run_until(at, |_| false);
             self.act(action);
         }
+        // A crash of the origin may have lost the end of a pause, or put it before the start.
+        let gone = self.gone;
+        for site in (1..self.world.clusters.len()).filter(|site| Some(*site) != gone) {
+            self.act(Action::Set(site, SiteAction::Resume));
+        }
         let statuses: Vec<_> =
             (0..self.jobs.len()).map(|position| self.await_end(position)).collect();
         for (job, status) in self.jobs.iter().zip(statuses) {
@@ -276,7 +281,7 @@ impl FaultRun {
             assert_eq!(succeeded, status.counts.succeeded as usize, "{status:?}");
             assert!(succeeded == job.tasks.len() || !job.must_succeed, "{status:?}");
         }
-        let (gone, limit) = (self.gone, self.world.now() + PATIENCE);
+        let limit = self.world.now() + PATIENCE;
         let is_clean = |world: &World| {
             let mut sites =
                 world.clusters.iter().enumerate().skip(1).filter(|(index, _)| Some(*index) != gone);
