@@ -7,7 +7,7 @@ import struct
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from multiprocessing import Process, RawValue
 from pathlib import Path
 from queue import SimpleQueue
@@ -69,7 +69,8 @@ class Site(Hosts):
 
     def __init__(self, stack: ExitStack, name: str) -> None:
         super().__init__(stack)
-        self.name, self.there, address = name, [], "127.0.0.1"
+        self.name, address = name, "127.0.0.1"
+        self.there: list[str] = []
         if number := list(CPUS).index(name):
             address = self.join(f"10.78.{number}")
         self.dunlin("init", f"--host={address}")
@@ -148,7 +149,7 @@ def calls() -> None:
 
     def rate(site: Site, count: int, where: str | None) -> float:
         with dunlin.Client(home=site.home) as client:
-            pool = client.options(site=where)
+            pool = client.options(site=where) if where else client
             list(pool.map(time.sleep, [1] * 3 * (sum(CPUS.values()) if where else CPUS[site.name])))
             began = time.perf_counter()
             list(pool.map(time.sleep, [0.1] * count))
@@ -158,16 +159,15 @@ def calls() -> None:
 
 
 def inputs() -> None:
-    """200 tasks at another site read one file of 100 MB."""
+    """Ten tasks at another site read one file of 100 MB."""
     size, ratios = 100_000_000, []
-    with federation() as (home, centre, _):
+    with federation() as (home, centre, _), chdir(home.home):
         data = home.home / "input"
         for _ in range(ROUNDS):
             data.write_bytes(os.urandom(size))
             began = time.perf_counter()
             task = ["--send=input", "--", "test", "-s", "input"]
-            os.chdir(home.home)
-            home.dunlin("submit", "--wait", "--site=centre", "--array=1-200", *task)
+            home.dunlin("submit", "--wait", "--site=centre", "--array=1-10", *task)
             ratios.append((time.perf_counter() - began) / (8 * size / (MEGABITS * 1e6)))
         [view] = [row for row in home.rows("site", "list") if row["name"] == centre.name]
     print(f"They took {spread(ratios)} times the link's own time for the file.")

@@ -41,10 +41,11 @@ class Actor:
         token = os.urandom(16).hex()
         options = executor._options
         kind = options.get("kind", class_name(cls)[-60:])
-        # Starting it again would lose its state unnoticed, unless the user has asked for that.
         if options.get("site") not in (None, "any"):
             raise ValueError("an actor cannot live at another site, where no client can reach it")
-        executor = executor.options(kind=kind, site=None, at_most_once=not options.get("retries"))
+        at_home: Any = {"site": None}
+        # Starting it again would lose its state unnoticed, unless the user has asked for that.
+        executor = executor.options(kind=kind, at_most_once=not options.get("retries"), **at_home)
         self._class = cls
         self._session = executor._session
         self._host = executor.submit(host, token, cls, args, kwargs)
