@@ -83,15 +83,14 @@ fn a_site_cannot_end_a_task_that_it_was_not_given() {
 }
 
 #[test]
-fn a_site_cannot_charge_more_than_the_budget() {
+fn a_site_cannot_charge_more_for_a_task_than_was_staked_on_it() {
     let mut cluster = Cluster::new(&[]);
     let (site, job, part) = cluster.lend("a");
-    for ordinal in 0..2 {
-        let exit = Exit { ran: Duration::MAX, ..Exit::without_running(SUCCESS) };
-        cluster.deliver(site, part, TaskId { job, ordinal }, exit);
-    }
+    let exit = Exit { ran: Duration::MAX, ..Exit::without_running(SUCCESS) };
+    cluster.deliver(site, part, TaskId { job, ordinal: 0 }, exit);
+    // Each of the job's two tasks has half of the budget.
     let spent = cluster.status(job).spending.unwrap().spent;
-    assert!((9.9..=10.0).contains(&spent), "{spent}");
+    assert!((4.99..=5.0).contains(&spent), "{spent}");
 }
 
 #[test]
