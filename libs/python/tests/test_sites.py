@@ -11,10 +11,8 @@ import pytest
 
 @pytest.fixture(scope="module")
 def origin(tmp_path_factory):
-    """A client of a cluster that has the site `far`, whose workers have the variable `FAR`."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FAR", "1")
-        far = dunlin.LocalCluster(agents=1, cpus=4)
+    """A client of a cluster that has the site `far`. A worker's parent tells which it is at."""
+    far = dunlin.LocalCluster(agents=1, cpus=4)
     with far, dunlin.LocalCluster(agents=1, cpus=2) as home:
         login = tmp_path_factory.mktemp("login") / "far.toml"
         add_user = ["dunlin", f"--home={far.home}", "user", "add", "lab"]
@@ -25,8 +23,9 @@ def origin(tmp_path_factory):
 
 
 def test_calls_stay_at_home_unless_they_name_a_site(origin):
-    assert origin.submit(os.getenv, "FAR").result() is None
-    assert origin.options(site="far").submit(os.getenv, "FAR").result() == "1"
+    home = {origin.submit(os.getppid).result() for _ in range(10)}
+    assert len(home) == 1
+    assert origin.options(site="far").submit(os.getppid).result() not in home
     with pytest.raises(ZeroDivisionError):
         origin.options(site="far").submit(operator.truediv, 1, 0).result()
 
@@ -34,11 +33,11 @@ def test_calls_stay_at_home_unless_they_name_a_site(origin):
 def test_a_map_uses_every_site_and_keeps_its_order(origin):
     def place(number):
         time.sleep(0.02)
-        return number, os.getenv("FAR")
+        return number, os.getppid()
 
     numbers, places = zip(*origin.options(site="any").map(place, range(1000)), strict=True)
     assert list(numbers) == list(range(1000))
-    assert set(places) == {None, "1"}
+    assert len(set(places)) == 2
 
 
 def test_large_values_and_futures_pass_between_sites(origin):
