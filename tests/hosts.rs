@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::process::Command;
+use std::thread;
 
 use futures_util::future::join_all;
 use testcontainers::runners::AsyncRunner;
@@ -139,6 +140,16 @@ impl Hosts {
         eventually(|| connections().iter().zip(before).all(|(now, before)| *now > before));
         self.docker("start", "nats-1");
         self.docker("start", "nats-2");
+    }
+}
+
+/// The containers are removed with the test, so this is the only trace of why one of them failed it.
+impl Drop for Hosts {
+    fn drop(&mut self) {
+        for name in self.containers.keys().filter(|_| thread::panicking()) {
+            let state = self.docker("inspect --format {{.State.Status}}", name);
+            eprintln!("{name} is {state}{}", self.docker("logs --tail 40", name));
+        }
     }
 }
 

@@ -4,7 +4,9 @@ use std::future::ready;
 use std::marker::PhantomData;
 
 use async_nats::jetstream::Message;
-use async_nats::jetstream::consumer::{AckPolicy, pull};
+use async_nats::jetstream::consumer::{
+    AckPolicy, Consumer, FromConsumer, IntoConsumerConfig, pull,
+};
 use dunlin_protocol::log::{Labelled, LogRecord};
 use dunlin_protocol::wire;
 use futures_util::{Stream, StreamExt};
@@ -12,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
-use crate::stream_client::StreamClient;
+use crate::stream_client::{StreamClient, WAITING};
 use crate::{Bus, Store, StoreError};
 
 /// A stream of items of one type, which drops its oldest when it is full.
@@ -60,7 +62,7 @@ impl<T: Serialize + DeserializeOwned> Feed<T> {
             ack_policy: AckPolicy::None,
             ..Default::default()
         };
-        let consumer = self.client.request(self.client.stream.create_consumer(config)).await?;
+        let consumer = self.create_consumer(config).await?;
         let messages = consumer.messages().await.map_err(|error| self.client.store.error(error))?;
         let store = self.client.store;
         Ok(messages
@@ -70,13 +72,21 @@ impl<T: Serialize + DeserializeOwned> Feed<T> {
     /// Yields every stored item, and then new ones as they come. The flag is true for the new ones.
     pub async fn replay(&self) -> Result<impl Stream<Item = (T, bool)> + use<T>, StoreError> {
         let store = self.client.store;
-        let last = self.client.info().await?.state.last_sequence;
-        let consumer = self.client.stream.create_consumer(pull::OrderedConfig::default());
-        let consumer = self.client.request(consumer).await?;
+        let last = self.client.retry(WAITING, || self.client.info()).await?.state.last_sequence;
+        let consumer = self.create_consumer(pull::OrderedConfig::default()).await?;
         let messages = consumer.messages().await.map_err(|error| store.error(error))?;
         Ok(messages.filter_map(move |message| {
             ready(decode(store, message).map(|stored| (stored.item, stored.sequence > last)))
         }))
+    }
+
+    /// A cluster of NATS servers refuses this while it elects a leader, even for a stream that it has just made.
+    async fn create_consumer<C: IntoConsumerConfig + FromConsumer + Clone>(
+        &self,
+        config: C,
+    ) -> Result<Consumer<C>, StoreError> {
+        let create = || self.client.request(self.client.stream.create_consumer(config.clone()));
+        self.client.retry(WAITING, create).await
     }
 }
 

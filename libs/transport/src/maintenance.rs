@@ -3,7 +3,7 @@
 use async_nats::jetstream::stream::Config;
 use dunlin_protocol::Time;
 
-use crate::stream_client::StreamClient;
+use crate::stream_client::{StreamClient, WAITING};
 use crate::{Bus, Store, StoreError};
 
 impl Store {
@@ -15,7 +15,7 @@ impl Store {
         let try_once = || async {
             configure(&client, &wanted).await.map_err(|error| self.explain_lack_of_room(error))
         };
-        client.retry("waiting for JetStream", try_once).await
+        client.retry(WAITING, try_once).await
     }
 
     /// Deletes the messages that were stored before `time`.

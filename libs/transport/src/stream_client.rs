@@ -22,6 +22,8 @@ use crate::{Bus, Role, SWITCH_SERVER_AFTER, Store, StoreError};
 
 /// How long to pause before trying JetStream again.
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// The warning of a service that cannot start until JetStream answers.
+pub(crate) const WAITING: &str = "waiting for JetStream";
 /// The limits on how long an answer is waited for, apart from the time that its data takes.
 const TIMEOUT_MIN: Duration = Duration::from_secs(2);
 const TIMEOUT_MAX: Duration = Duration::from_secs(64);
