@@ -46,7 +46,8 @@ impl PendingReasonTracker {
             return None;
         }
         self.last_told.clone_from(&status.reason);
-        Some(format!("job {} is waiting: {}", status.job, printable(status.reason.as_ref()?)))
+        let verb = if status.counts.running == 0 { " is waiting" } else { "" };
+        Some(format!("job {}{verb}: {}", status.job, printable(status.reason.as_ref()?)))
     }
 }
 
