@@ -101,6 +101,17 @@ fn a_job_at_a_site_is_like_any_job_and_says_where_it_ran() {
     let spent = home.json(&format!("status {job}"))["spending"]["spent"].as_f64().unwrap();
     assert!(spent > 0.0 && spent < 10.0, "{spent}");
 
+    let two = home
+        .submit("--site far --budget 1000 --array 1-2 -- sh -c 'echo $$ >pid-{index}; sleep 600'");
+    let pid = home.await_lines("pid-1", 1).remove(0);
+    home.await_lines("pid-2", 1);
+    home.text(&format!("cancel {two} --task 1"));
+    eventually(|| !is_alive(&pid) && home.json("site list")["tasks"] == 1);
+    let spent = || home.json(&format!("status {two}"))["spending"]["spent"].as_f64().unwrap();
+    eventually(|| spent() > 0.0);
+    assert!(spent() < 10.0, "{}", spent());
+    home.text(&format!("cancel {two}"));
+
     for view in ["nodes", "site list", "doctor"] {
         let shown = String::from_utf8(home.output(view).stdout).unwrap();
         assert!(shown.contains("far"), "{shown}");
@@ -318,6 +329,8 @@ fn a_site_with_a_bad_login_is_not_added() {
     home.write("far.toml", far.text("user add lab"));
     far.text("user remove lab");
     home.fails("site add far far.toml", 2, "refused the user");
+    home.write("own.toml", home.text("user add lab"));
+    home.fails("site add far own.toml", 2, "the login is for this cluster");
     home.fails("site add far none.toml", 2, "there is no such file");
     home.fails("site add any far.toml", 2, "any");
     home.fails("site add far far.toml --price -1", 2, "price");

@@ -56,7 +56,9 @@ impl Carrier {
 
     /// Returns once the origin has had the part's last page.
     pub async fn carry(&self, work: Option<Work>, relay: &Relay<'_, impl Host>) {
-        let (job, refusal) = self.hand_over(work, relay).await;
+        let Ok((job, refusal)) = self.hand_over(work, relay).await else {
+            return self.report_loss(relay).await;
+        };
         self.job.set(Some(job));
         let mut request = CollectPart { job, part: self.of.id, from: 0, withdrawn: 0 };
         loop {
@@ -66,28 +68,14 @@ impl Carrier {
                     ErrorCode::NotFound | ErrorCode::Expired | ErrorCode::Forbidden
                 )
             };
-            let page = match until(relay.host, is_forgotten, async || {
-                relay.site.ask(&request).await
-            })
-            .await
-            {
-                Ok(Packed(page)) => page,
-                Err(_) => PartPage { end: Some(PartEnd::Lost), ..PartPage::default() },
+            let collect = async || relay.site.ask(&request).await;
+            let Ok(Packed(page)) = until(relay.host, is_forgotten, collect).await else {
+                return self.report_loss(relay).await;
             };
             let withdrawn = page.withdrawn.iter().map(ExactSizeIterator::len).sum();
             let (next, is_last) = (page.next, page.end.is_some());
             if is_last || withdrawn > request.withdrawn || !page.results.is_empty() {
-                self.deliver(
-                    Delivery {
-                        site: self.of.origin,
-                        part: self.of.id,
-                        page,
-                        refusal: refusal.clone(),
-                    },
-                    job,
-                    relay,
-                )
-                .await;
+                self.deliver(self.delivery(page, refusal.clone()), job, relay).await;
             }
             if is_last {
                 return;
@@ -110,11 +98,22 @@ impl Carrier {
         }
     }
 
+    fn delivery(&self, page: PartPage, refusal: Option<Refusal>) -> Delivery {
+        Delivery { site: self.of.origin, part: self.of.id, page, refusal }
+    }
+
+    async fn report_loss(&self, relay: &Relay<'_, impl Host>) {
+        let page = PartPage { end: Some(PartEnd::Lost), ..PartPage::default() };
+        let delivery = self.delivery(page, None);
+        patiently(relay.host, async || relay.host.origin().ask(&delivery).await).await;
+    }
+
+    /// Fails if the site can no longer tell whether it has had the part.
     async fn hand_over(
         &self,
         work: Option<Work>,
         relay: &Relay<'_, impl Host>,
-    ) -> (JobId, Option<Refusal>) {
+    ) -> Result<(JobId, Option<Refusal>), ApiError> {
         let unwanted = async {
             relay.host.sleep(PAUSE).await;
             while relay.wants(self.of.id, self.count) {
@@ -124,13 +123,15 @@ impl Carrier {
         let mut refusal = None;
         if let Some(work) = work {
             match select(pin!(self.send(work, relay)), pin!(unwanted)).await {
-                Either::Left((Ok(job), _)) => return (job, None),
+                Either::Left((Ok(job), _)) => return Ok((job, None)),
                 Either::Left((Err(cause), _)) => refusal = Some(cause),
                 Either::Right(_) => {}
             }
         }
         let void = SubmitPart { of: self.of, work: None };
-        (patiently(relay.host, async || relay.site.ask(&void).await).await.job().0, refusal)
+        let is_forgotten = |error: &ApiError| error.code == ErrorCode::Expired;
+        let stored = until(relay.host, is_forgotten, async || relay.site.ask(&void).await).await?;
+        Ok((stored.job().0, refusal))
     }
 
     async fn send(&self, mut work: Work, relay: &Relay<'_, impl Host>) -> Result<JobId, Refusal> {

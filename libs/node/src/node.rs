@@ -7,7 +7,7 @@ use dunlin_policy::{Random, Seed};
 use dunlin_protocol::message::{
     Counters, DesiredState, HeartbeatReply, NodeState, Note, Order, ToNode,
 };
-use dunlin_protocol::{Epoch, NodeId, Time, Timing};
+use dunlin_protocol::{Epoch, NodeId, TaskId, Time, Timing};
 
 use crate::admission::Admission;
 use crate::comms::Comms;
@@ -272,6 +272,10 @@ impl Node {
             }
             Order::GiveBack { job, ordinals } => {
                 self.scheduler.give_back_unstarted(|it| it.is_among(job, &ordinals), now, comms);
+            }
+            Order::Stop(TaskId { job, ordinal }) => {
+                let ordinals = ordinal..ordinal + 1;
+                self.scheduler.stop_tasks(|it| it.is_among(job, &ordinals), comms, effects);
             }
             Order::Pools { revision, pools } => {
                 if self.reporter.observe_pools(revision) {

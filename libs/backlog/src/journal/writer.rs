@@ -56,6 +56,7 @@ impl<C> Journal<C> {
             failure: self.authority.failure(now),
             waiting_bytes: self.queue.waiting_bytes(),
             is_crowded: self.extent().is_crowded(),
+            is_full: self.extent().is_full(),
             live_bytes_max: self.extent().live_bytes_max(),
         }
     }

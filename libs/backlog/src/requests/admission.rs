@@ -39,6 +39,7 @@ pub(crate) struct JournalLoad {
     pub failure: Option<String>,
     pub waiting_bytes: usize,
     pub is_crowded: bool,
+    pub is_full: bool,
     /// How much memory the live jobs may take, so that a checkpoint of them still fits.
     pub live_bytes_max: u64,
 }
@@ -166,6 +167,10 @@ impl Admission<'_> {
             self.ledger.job(other.job)?;
         }
         sites::check_reach(&spec, self.ledger)?;
+        let part = spec.options.part.as_deref().copied();
+        if let Some(part) = &part {
+            sites::check_never_stored(part, self.ledger)?;
+        }
         references::resolve_sources(&mut spec, self.ledger)?;
         references::check_results(&spec, self.ledger)?;
         references::check_objects(&spec, self.copies)?;
@@ -177,8 +182,8 @@ impl Admission<'_> {
                 "submissions are arriving faster than they can be stored; send this one again",
             ));
         }
-        // A site that is full must still be able to promise that it will not run a part.
-        if spec.options.part.as_ref().is_none_or(|part| !part.is_void) {
+        // A site that takes no more work must still be able to promise that it will not run a part.
+        if self.journal.is_full || part.is_none_or(|part| !part.is_void) {
             self.check_room(&spec)?;
         }
         self.fill_in_pool(&mut spec)?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dunlin_protocol::JobSpec;
 use dunlin_protocol::api::{ApiError, ErrorCode, SiteState};
-use dunlin_protocol::sites::CollectPart;
+use dunlin_protocol::sites::{CollectPart, PartOf};
 
 use super::admission::Admitted;
 use super::callers::Wait;
@@ -22,6 +22,14 @@ pub(super) fn check_reach(spec: &JobSpec, ledger: &Ledger) -> Result<(), ApiErro
         let message =
             format!("you may not use the site {name}; its --users are for the operator to set");
         return Err(ErrorCode::Forbidden.because(message));
+    }
+    Ok(())
+}
+
+/// For a part that is not here. If it was, and has expired, a second copy would run its tasks again.
+pub(super) fn check_never_stored(part: &PartOf, ledger: &Ledger) -> Result<(), ApiError> {
+    if part.made_after < ledger.jobs().archive().last_expired_part {
+        return Err(ErrorCode::Expired.because("the site no longer keeps parts of that age"));
     }
     Ok(())
 }

@@ -4,15 +4,12 @@
 //! again, from better knowledge, long before most of it has been carried out.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::Duration;
 
-use dunlin_protocol::sites::SiteTag;
 use dunlin_protocol::{JobId, TaskId, limits};
 
 use super::Core;
-use super::budget::{Expectation, Purse};
+use super::budget::{Allowance, Purse};
 use super::headroom::Headroom;
 use super::lot::{Appraiser, Lot, program_of};
 use super::market::Market;
@@ -20,7 +17,7 @@ use super::outlook::Outlook;
 use super::outputs::RemoteOutputs;
 use super::parts::{OpenPart, Parts};
 use super::plan::{Bid, Goal};
-use super::site::Site;
+use super::roster::Roster;
 use super::speeds::SiteSpeeds;
 use crate::hold::Hold;
 use crate::stored::{Cause, Part, Record, SiteRecord};
@@ -37,7 +34,7 @@ const AHEAD_MAX: u32 = 4 * limits::PART_TASKS;
 
 pub(super) struct Broker<'a, 'c, C> {
     pub market: &'a mut Market,
-    pub sites: &'a mut BTreeMap<SiteTag, Site>,
+    pub sites: &'a mut Roster,
     pub parts: &'a mut Parts,
     pub speeds: &'a SiteSpeeds,
     pub outputs: &'a RemoteOutputs,
@@ -199,13 +196,7 @@ impl<C> Broker<'_, '_, C> {
     ) -> (Vec<u32>, Outlook) {
         let job = self.job(id);
         let auction = self.market.auction(bids, count);
-        let spent = self.parts.account(id).map_or(0.0, |account| account.spent);
-        let owed = self.parts.of_job(id).map(|(_, part)| {
-            f64::from(part.terms.count())
-                * part.terms.rate
-                * part.shape.map_or(lot.usual.mean, |(_, run)| run)
-        });
-        let committed = spent + owed.sum::<f64>();
+        let committed = self.purse(id).committed(lot);
         let due = job.due().map(|due| self.market.seconds(due) - afterwards);
         // The slowest of the last tasks must be in time too.
         let margin = bids.iter().map(|bid| bid.back).fold(0.0, f64::max);
@@ -236,7 +227,8 @@ impl<C> Broker<'_, '_, C> {
             (0..self.market.venues.len()).filter(|venue| self.may_run_at(*venue, task, &lot));
         let mut bids: Vec<_> =
             venues.filter_map(|it| self.market.bid(it, &lot, self.sites, self.core.now)).collect();
-        let is_affordable = |bid: &Bid| self.cap(task, &lot, bid).is_some();
+        let is_affordable =
+            |bid: &Bid| self.purse(task.job).allow(task.ordinal, &lot, bid).is_some();
         if !bids.iter().all(is_affordable) {
             bids.retain(is_affordable);
             self.stop_if_destitute(task.job, bids.is_empty());
@@ -255,7 +247,7 @@ impl<C> Broker<'_, '_, C> {
     fn may_run_at(&self, venue: usize, task: TaskId, lot: &Lot) -> bool {
         let job = self.job(task.job);
         let only_site = job.spec.options.only_site();
-        let Some(site) = self.sites.get(&self.market.venues[venue].site) else {
+        let Some(site) = self.sites.get(self.market.venues[venue].site) else {
             let refused = &job.roaming.as_ref().expect("it may run elsewhere").refused_at_home;
             let lacks_program = refused.len() >= REFUSALS_MAX && job.progress.work_done() == 0.0;
             return self.market.venues[venue].is_home()
@@ -288,38 +280,8 @@ impl<C> Broker<'_, '_, C> {
         startable.min(ahead_max.saturating_sub(there.map(|(_, part)| part.terms.count()).sum()))
     }
 
-    /// Returns `None` if the budget cannot pay for one more task there. Otherwise it returns any cap on
-    /// each task's time, and how many tasks may be sent.
-    fn cap(&self, task: TaskId, lot: &Lot, bid: &Bid) -> Option<(Option<Duration>, u32)> {
-        let job = self.job(task.job);
-        let Some(budget) = job.spec.options.budget().filter(|_| bid.rate > 0.0) else {
-            return Some((None, u32::MAX));
-        };
-        let account = self.parts.account(task.job)?;
-        let purse = Purse {
-            unspent: budget - account.spent,
-            free: budget - account.spent - account.staked,
-        };
-        let others = self.market.venues.iter().filter(|venue| !venue.is_home());
-        let is_bound = job.spec.options.only_site().is_some();
-        // Nothing says that the budget is enough for every slot, so each site is first tried with one task.
-        let at_once = if lot.is_guessed && !is_bound {
-            2 * others.count() as u32
-        } else {
-            let rounds =
-                |horizon: f64| if lot.is_guessed { 1.0 } else { 1.0 + (horizon / bid.run).ceil() };
-            let each =
-                others.map(|it| f64::from(it.timeline.slots(bid.turn.cpus)) * rounds(it.horizon()));
-            (each.sum::<f64>() as u32).min(job.unfinished() - job.leased())
-        };
-        let cut_short = job.attempts.history(task.ordinal).cut_short;
-        let tasks =
-            Expectation { template: &lot.template, is_guessed: lot.is_guessed, cut_short, at_once };
-        let (cap, count) = purse.cap(bid, &tasks)?;
-        let site = self.market.venues[bid.venue].site;
-        let is_on_trial = lot.is_guessed && !is_bound;
-        let is_there = self.parts.of_job(task.job).any(|(_, part)| part.terms.site == site);
-        Some((Some(cap), if is_on_trial { count.min(u32::from(!is_there)) } else { count }))
+    fn purse(&self, id: JobId) -> Purse<'_> {
+        Purse { id, job: self.job(id), parts: self.parts, market: self.market }
     }
 
     /// Makes a part of the first of these tasks, and returns how many it has.
@@ -330,13 +292,14 @@ impl<C> Broker<'_, '_, C> {
         wanted: Range<u32>,
     ) -> u32 {
         let (id, now) = (task.job, self.core.now);
-        let first = TaskId { job: id, ordinal: wanted.start };
-        let Some((cap, count)) = self.cap(first, lot, bid) else { return 0 };
+        let Some(Allowance { cap, count }) = self.purse(id).allow(wanted.start, lot, bid) else {
+            return 0;
+        };
         let wanted = wanted.start..wanted.end.min(wanted.start.saturating_add(count));
         if wanted.is_empty() {
             return 0;
         }
-        let runs_before = self.job(id).runs(first.ordinal);
+        let runs_before = self.job(id).runs(wanted.start);
         let (part, ordinals) =
             match self.core.dispatcher.outlet().take(id, wanted, self.core.ledger, now) {
                 Ok(taken) => taken,
@@ -349,7 +312,7 @@ impl<C> Broker<'_, '_, C> {
         let venue = &self.market.venues[bid.venue];
         let (tag, since) = (venue.site, self.market.time(venue.timeline.start(bid.turn)));
         let due = self.market.book(bid, count, lot, self.sites);
-        let site = self.sites.get_mut(&tag).expect("it has bid");
+        let site = self.sites.get_mut(tag).expect("it has bid");
         site.outward_until =
             site.outward_until.max(self.market.time(self.market.venues[bid.venue].link_queue()));
         let arrival = self.market.time(bid.turn.ready);
@@ -360,6 +323,7 @@ impl<C> Broker<'_, '_, C> {
         let terms = Part {
             site: tag,
             site_name: site.name().to_owned(),
+            made_after: site.last_job(),
             out: [ordinals.clone()].into(),
             ordinals,
             runs_before,

@@ -15,6 +15,7 @@ use super::SiteReply;
 use super::outputs::RemoteOutputs;
 use super::parts::{OpenPart, Parts};
 use super::review::RECALL_TIME;
+use super::roster::Roster;
 use super::settlement::timeout_under;
 use super::site::Site;
 
@@ -38,7 +39,7 @@ pub(super) struct Desk<C> {
 
 /// What the replies are made from.
 pub(super) struct Books<'a, 'c, C> {
-    pub sites: &'a BTreeMap<SiteTag, Site>,
+    pub sites: &'a Roster,
     pub parts: &'a Parts,
     pub outputs: &'a RemoteOutputs,
     pub knows_all_keepers: bool,
@@ -127,6 +128,7 @@ impl<C> Books<'_, '_, C> {
             origin: terms.site,
             id,
             job: *job,
+            made_after: terms.made_after,
             lease: terms.lease,
             runs_before: terms.runs_before,
             is_metered: terms.cap.is_some(),
@@ -169,7 +171,7 @@ impl<C> Books<'_, '_, C> {
             Renewal { origin: site, issued, group: self.group_at(site), ..Renewal::default() };
         // A controller that may have been replaced gives no leases, since its successor would not wait for them.
         if self.core.journal.authority().is_held(now) {
-            renewal.stamp = self.sites.get(&site).and_then(Site::stamp);
+            renewal.stamp = self.sites.get(site).and_then(Site::stamp);
         }
         for (id, part) in self.parts.at(site) {
             let Some(stored) = ledger.jobs().get(part.job).filter(|job| !job.is_over()) else {
@@ -204,6 +206,6 @@ impl<C> Books<'_, '_, C> {
     }
 
     fn group_at(&self, site: SiteTag) -> String {
-        self.sites.get(&site).and_then(|site| site.known.spec.group.clone()).unwrap_or_default()
+        self.sites.get(site).and_then(|site| site.known.spec.group.clone()).unwrap_or_default()
     }
 }

@@ -53,6 +53,11 @@ impl Guests {
         core: &mut Core<'_, C>,
     ) -> Result<News, ApiError> {
         let (origin, now, epoch) = (renewal.origin, core.now, core.ledger.epoch());
+        if core.ledger.cluster().sites.by_name.values().any(|site| site.tag == origin) {
+            return Err(
+                ErrorCode::Invalid.because("the login is for this cluster, not for another")
+            );
+        }
         let others = self.0.keys().filter(|(user, tag)| user == owner && *tag != origin);
         if others.count() >= GUESTS_MAX {
             return Err(ErrorCode::Full.because("too many clusters use this login"));
@@ -74,6 +79,7 @@ impl Guests {
         let cpus = core.fleet.capacity().cpus();
         Ok(News {
             stamp: Stamp { epoch, at: now },
+            last_job: core.ledger.last_job(),
             offer,
             cpus,
             busy_cpus: cpus
@@ -159,12 +165,18 @@ impl Guest {
     }
 
     fn recall<C>(&self, Recall { part, places, kills }: &Recall, core: &mut Core<'_, C>) {
-        let Some(&(job, _)) = self.parts.get(part) else { return };
+        let Some(&(job, of)) = self.parts.get(part) else { return };
         let Some(stored) = core.ledger.jobs().get(job) else { return };
         let ordinals = places.start..places.end.min(stored.spec.inputs.count()).max(places.start);
         if *kills {
-            let open = ordinals.filter(|ordinal| stored.is_open(*ordinal));
-            core.journal.record_all(open.map(|ordinal| Record::Withdrawn(TaskId { job, ordinal })));
+            for ordinal in ordinals.filter(|ordinal| stored.is_open(*ordinal)) {
+                let task = TaskId { job, ordinal };
+                match stored.histories.get(&ordinal).and_then(|history| history.cleared) {
+                    // Only its result can show that it has cost less than its stake.
+                    Some((_, node)) if of.is_metered => core.outbox.send(node, Order::Stop(task)),
+                    _ => core.journal.record(Record::Withdrawn(task)),
+                }
+            }
         } else {
             core.journal.record_all(core.dispatcher.withdraw(job, ordinals.clone()));
             core.outbox.broadcast(Order::GiveBack { job, ordinals });

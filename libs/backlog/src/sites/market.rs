@@ -3,7 +3,6 @@
 //! It is surveyed afresh for each review, and then changes as the broker books tasks. Times are in seconds
 //! from the survey.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use dunlin_policy::Forecast;
@@ -15,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::lot::Lot;
 use super::offer::cpus_taken;
 use super::plan::{Auction, Bid};
-use super::site::Site;
+use super::roster::Roster;
 use super::speeds::HOME;
 use super::timeline::{Timeline, Turn};
 
@@ -87,7 +86,7 @@ impl Venue {
 }
 
 impl Market {
-    pub fn survey(home: Offer, sites: &BTreeMap<SiteTag, Site>, now: Time) -> Self {
+    pub fn survey(home: Offer, sites: &Roster, now: Time) -> Self {
         let venue = |site, offer: Offer, age: Duration| {
             let timeline = Timeline::new(&offer.room, age.as_secs_f64());
             let busy = offer.room.iter().filter(|(at, _)| *at > 0.0).map(|(_, cpus)| cpus);
@@ -104,7 +103,7 @@ impl Market {
                 homeward: 0.0,
             }
         };
-        let others = sites.iter().filter_map(|(tag, site)| {
+        let others = sites.iter().filter_map(|site| {
             let (offer, age) = site.offer(now)?;
             Some(Venue {
                 price: site.known.spec.price,
@@ -112,7 +111,7 @@ impl Market {
                 bandwidth: site.bandwidth(),
                 outward: (site.outward_until - now).as_secs_f64(),
                 homeward: (site.homeward_until - now).as_secs_f64(),
-                ..venue(*tag, offer.clone(), age)
+                ..venue(site.tag(), offer.clone(), age)
             })
         });
         let mut venues = vec![venue(HOME, home, Duration::ZERO)];
@@ -133,13 +132,7 @@ impl Market {
     }
 
     /// Returns `None` if the task fits no node there.
-    pub fn bid(
-        &self,
-        venue: usize,
-        lot: &Lot,
-        sites: &BTreeMap<SiteTag, Site>,
-        now: Time,
-    ) -> Option<Bid> {
+    pub fn bid(&self, venue: usize, lot: &Lot, sites: &Roster, now: Time) -> Option<Bid> {
         let place = &self.venues[venue];
         let Lot { template, made, .. } = lot;
         let cpus = match (place.is_home(), lot.is_for_one_node) {
@@ -179,13 +172,7 @@ impl Market {
     }
 
     /// Books so many tasks, and the transfers for the first. Returns when they should all be over.
-    pub fn book(
-        &mut self,
-        bid: &Bid,
-        count: u32,
-        lot: &Lot,
-        sites: &BTreeMap<SiteTag, Site>,
-    ) -> f64 {
+    pub fn book(&mut self, bid: &Bid, count: u32, lot: &Lot, sites: &Roster) -> f64 {
         for Transfer { object, from, at_home, arrival } in self.transfers(bid.venue, lot, sites) {
             if let Some(from) = from {
                 self.venues[from].homeward = at_home;
@@ -202,13 +189,13 @@ impl Market {
     }
 
     /// The inputs that are not at a venue yet. One from another site comes by way of home.
-    fn transfers(&self, venue: usize, lot: &Lot, sites: &BTreeMap<SiteTag, Site>) -> Vec<Transfer> {
+    fn transfers(&self, venue: usize, lot: &Lot, sites: &Roster) -> Vec<Transfer> {
         let place = &self.venues[venue];
         let mut homeward = Vec::from_iter(self.venues.iter().map(|venue| venue.homeward));
         let mut outward = place.outward;
         let mut transfers = Vec::new();
         for &Whereabouts { object, home, maker } in &lot.inputs {
-            let sent = sites.get(&place.site).and_then(|site| site.sent.get(&object));
+            let sent = sites.get(place.site).and_then(|site| site.sent.get(&object));
             let known = sent
                 .map(|at| self.seconds(*at))
                 .or(self.arrivals.get(&(object, place.site)).copied());

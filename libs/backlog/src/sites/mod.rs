@@ -5,12 +5,12 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `site`, `parts`, `outputs` | What is known of each site, of the tasks there, and of the files that they left |
+//! | `roster`, `site`, `parts`, `outputs` | What is known of each site, of the tasks there, and of the files that they left |
 //! | `speeds` | Learning how long each kind of task takes at each site |
 //! | `offer`, `timeline` | What a cluster has room for, and when |
 //! | `lot`, `market` | Working out each site's bid for some tasks |
 //! | `plan`, `budget`, `outlook` | Choosing among the bids, within a deadline and a budget |
-//! | `broker`, `review`, `headroom`, `baselines` | Forwarding tasks, and asking for them back |
+//! | `broker`, `review`, `cadence`, `headroom`, `baselines` | Forwarding tasks, and asking for them back |
 //! | `settlement` | Taking in a site's results |
 //! | `desk` | Replying to the gateway |
 //! | `view` | What users are told |
@@ -20,6 +20,7 @@
 mod baselines;
 mod broker;
 mod budget;
+mod cadence;
 mod desk;
 mod guests;
 mod headroom;
@@ -32,6 +33,7 @@ mod outputs;
 mod parts;
 mod plan;
 mod review;
+mod roster;
 mod settlement;
 mod site;
 mod speeds;

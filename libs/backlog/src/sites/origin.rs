@@ -1,18 +1,17 @@
 //! An origin's side of a federation, which routes each event to the parts that it concerns.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use dunlin_policy::Random;
-use dunlin_protocol::api::{ApiError, Copies, ErrorCode, SetSite, SiteAction, SiteSpec, SiteState};
+use dunlin_protocol::api::{ApiError, Copies, ErrorCode, SiteState};
 use dunlin_protocol::sites::{
-    Delivery, Login, PartEnd, PartId, PartPage, Refusal, Running, SiteReport, SiteTag,
+    Delivery, Login, PartEnd, PartId, PartPage, Refusal, Running, SiteReport,
 };
-use dunlin_protocol::{JobId, JobSpec, ObjectId, TaskResult, Time, Value, limits};
-use rand::RngExt;
+use dunlin_protocol::{JobId, JobSpec, ObjectId, TaskResult, Time, Value};
 
 use super::baselines::Baseline;
 use super::broker::Broker;
+use super::cadence::{Cadence, Due};
 use super::desk::{Books, Desk};
 use super::headroom::Headroom;
 use super::market::Market;
@@ -20,8 +19,8 @@ use super::outlook::Outlook;
 use super::outputs::RemoteOutputs;
 use super::parts::Parts;
 use super::review::Review;
+use super::roster::Roster;
 use super::settlement::{Settlement, learn_names, node_at};
-use super::site::Site;
 use super::speeds::{HOME, Made, SiteSpeeds};
 use super::view::SitesView;
 use super::{Core, SiteReply};
@@ -29,16 +28,11 @@ use crate::ledger::Ledger;
 use crate::notice::Notice;
 use crate::requests::SiteRequest;
 use crate::settings::SiteChoice;
-use crate::stored::{Job, KnownSite, SiteRecord, SiteTally};
-
-/// The time between reviews grows by this for each job and part, so that they take a small share of it.
-const REVIEW_TIME_EACH: Duration = Duration::from_micros(10);
-const REVIEW_PERIOD_MIN: Duration = Duration::from_millis(2);
-const REVIEW_PERIOD_MAX: Duration = Duration::from_millis(50);
+use crate::stored::{Job, SiteRecord, SiteTally};
 
 #[derive(Debug)]
 pub(crate) struct Origin<C> {
-    sites: BTreeMap<SiteTag, Site>,
+    sites: Roster,
     parts: Parts,
     outputs: RemoteOutputs,
     /// Whether the jobs in the archive have been searched for outputs too.
@@ -49,11 +43,7 @@ pub(crate) struct Origin<C> {
     outlooks: BTreeMap<JobId, Outlook>,
     baseline: Option<Baseline>,
     desk: Desk<C>,
-    /// The jobs that have been added since the last review.
-    new_jobs: Vec<JobId>,
-    next_review: Time,
-    is_review_owed: bool,
-    random: Random,
+    cadence: Cadence,
 }
 
 /// How a request about sites is to be answered.
@@ -66,10 +56,8 @@ pub(crate) enum Answered<C> {
 
 impl<C> Origin<C> {
     pub fn new(ledger: &Ledger, choice: SiteChoice, random: Random, now: Time) -> Self {
-        let granted = now + ledger.inherited_term();
-        let sites = ledger.cluster().sites.by_name.values();
         let mut origin = Self {
-            sites: sites.map(|known| (known.tag, Site::new(known.clone(), granted, now))).collect(),
+            sites: Roster::new(ledger, random, now),
             parts: Parts::default(),
             outputs: RemoteOutputs::default(),
             knows_all_keepers: false,
@@ -79,10 +67,7 @@ impl<C> Origin<C> {
             outlooks: BTreeMap::new(),
             baseline: Baseline::new(choice),
             desk: Desk::default(),
-            new_jobs: Vec::new(),
-            next_review: now,
-            is_review_owed: false,
-            random,
+            cadence: Cadence::default(),
         };
         // A job that was cancelled may still have parts to account for.
         for (id, _) in ledger
@@ -111,11 +96,7 @@ impl<C> Origin<C> {
     }
 
     pub fn next_deadline(&self) -> Time {
-        self.desk.next_deadline().min(if self.is_review_owed {
-            self.next_review
-        } else {
-            Time::MAX
-        })
+        self.desk.next_deadline().min(self.cadence.next_deadline())
     }
 
     /// For any job that the dispatcher has just been given.
@@ -123,7 +104,7 @@ impl<C> Origin<C> {
         if let Some(stored) = ledger.jobs().get(id).filter(|job| job.spec.options.reach.is_some()) {
             self.parts.add_job(id, stored, now);
             self.outputs.add_job(id, stored);
-            self.new_jobs.push(id);
+            self.cadence.on_job(id);
             let JobSpec { inputs, template, .. } = &*stored.spec;
             self.headroom.on_job(f64::from(inputs.count()) * template.needs.cpus(), now);
         }
@@ -186,8 +167,14 @@ impl<C> Origin<C> {
         core: &mut Core<'_, C>,
     ) -> Answered<C> {
         let outcome = match request {
-            SiteRequest::Add(spec) => self.add(*spec, core),
-            SiteRequest::Set(request) => self.set(request, core),
+            SiteRequest::Add(spec) => self
+                .sites
+                .add(*spec, &self.parts, core.now)
+                .map(|it| core.journal.record(it.into())),
+            SiteRequest::Set(request) => {
+                self.cadence.hurry();
+                self.sites.set(request).map(|it| core.journal.record(it.into()))
+            }
             SiteRequest::Deliver(delivery) => self.on_delivery(*delivery, core),
             SiteRequest::Logins => {
                 let known = core.ledger.cluster().sites.by_name.values();
@@ -223,16 +210,12 @@ impl<C> Origin<C> {
     /// Reviews every job if it is time to, and otherwise places only the new ones.
     pub fn place(&mut self, core: &mut Core<'_, C>) {
         if self.parts.is_empty() || core.journal.hold(core.now).is_some() {
-            self.is_review_owed = false;
-            return self.new_jobs.clear();
+            return self.cadence.rest();
         }
-        let now = core.now;
-        self.is_review_owed = now < self.next_review;
-        if !self.is_review_owed {
-            self.market = Market::survey(core.capacity().offer_at_home(), &self.sites, now);
-            let size = self.parts.len() as u64 + core.dispatcher.tasks().ready().min(256);
-            self.next_review =
-                now + (REVIEW_TIME_EACH * size as u32).clamp(REVIEW_PERIOD_MIN, REVIEW_PERIOD_MAX);
+        let size = self.parts.len() as u32 + core.dispatcher.tasks().ready().min(256) as u32;
+        let due = self.cadence.take_due(size, core.now);
+        if matches!(due, Due::Review) {
+            self.market = Market::survey(core.capacity().offer_at_home(), &self.sites, core.now);
         }
         let Self { market, sites, parts, speeds, outputs, headroom, outlooks, baseline, .. } = self;
         let mut review = Review {
@@ -240,16 +223,14 @@ impl<C> Origin<C> {
             outlooks,
             baseline,
         };
-        if self.is_review_owed {
-            self.new_jobs.drain(..).for_each(|id| _ = review.place(id));
-        } else {
-            self.new_jobs.clear();
-            self.desk.is_urgent |= review.run();
+        match due {
+            Due::Review => self.desk.is_urgent |= review.run(),
+            Due::Jobs(jobs) => jobs.into_iter().for_each(|id| _ = review.place(id)),
         }
     }
 
     pub fn has_new_jobs(&self) -> bool {
-        !self.new_jobs.is_empty()
+        self.cadence.has_new_jobs()
     }
 
     /// Returns the replies to the gateway that are due.
@@ -270,11 +251,11 @@ impl<C> Origin<C> {
             self.knows_all_keepers = true;
             ledger.jobs().with_objects().for_each(|(id, job)| self.outputs.add_job(id, job));
         }
-        self.sites.values_mut().for_each(|site| site.housekeep(now));
+        self.sites.housekeep(now);
         self.give_up_lapsed_parts(core);
         // An output at a silent site is waited for as long as a task would be.
         let is_gone = |tag| {
-            self.sites.get(&tag).is_none_or(|site| site.has_outlasted(site.known.spec.lease.0, now))
+            self.sites.get(tag).is_none_or(|site| site.has_outlasted(site.known.spec.lease.0, now))
         };
         let is_at_home = |object| core.directory.copies(object) != Copies::None;
         self.outputs.housekeep(
@@ -284,21 +265,24 @@ impl<C> Origin<C> {
             is_at_home,
             now,
         );
-        let removing =
-            self.sites.iter().filter(|(_, site)| site.known.state == SiteState::Removing);
-        for tag in Vec::from_iter(removing.map(|(tag, _)| *tag)) {
-            let awaited = self
-                .outputs
-                .keepers()
-                .filter_map(|id| ledger.jobs().get(id))
-                .flat_map(Job::unused_outputs);
+        self.finish_removals(core);
+    }
+
+    /// Forgets each site that is being removed, once it has no task and no output that is still needed.
+    fn finish_removals(&mut self, core: &mut Core<'_, C>) {
+        let removing = self.sites.iter().filter(|site| site.known.state == SiteState::Removing);
+        for (tag, name) in Vec::from_iter(removing.map(|site| (site.tag(), site.name().to_owned())))
+        {
+            let jobs = self.outputs.keepers().filter_map(|id| core.ledger.jobs().get(id));
             let is_only_there = |it: &ObjectId| {
                 self.outputs.holder(*it) == Some(tag) && core.directory.copies(*it) == Copies::None
             };
-            let lacking: Vec<_> = awaited.filter(is_only_there).collect();
-            lacking.iter().for_each(|object| _ = self.outputs.want(*object, now));
+            let lacking: Vec<_> =
+                jobs.flat_map(Job::unused_outputs).filter(is_only_there).collect();
+            lacking.iter().for_each(|object| _ = self.outputs.want(*object, core.now));
             if lacking.is_empty() && self.parts.at(tag).next().is_none() {
-                self.forget(tag, core);
+                core.journal.record(self.sites.forget(name).into());
+                self.cadence.hurry();
             }
         }
     }
@@ -310,7 +294,7 @@ impl<C> Origin<C> {
             let is_bound =
                 tasks.get(part.job).is_some_and(|job| job.spec.options.only_site().is_some());
             self.sites
-                .get(&part.terms.site)
+                .get(part.terms.site)
                 .is_none_or(|site| !is_bound && site.has_outlasted(part.terms.lease, core.now))
         });
         for id in Vec::from_iter(lapsed.map(|(id, _)| id)) {
@@ -330,7 +314,7 @@ impl<C> Origin<C> {
         SiteReport { site: tag, mut news, link }: SiteReport,
         core: &mut Core<'_, C>,
     ) {
-        let Some(site) = self.sites.get_mut(&tag) else { return };
+        let Some(site) = self.sites.get_mut(tag) else { return };
         if let Some(Ok(news)) = &mut news {
             learn_names(site, &std::mem::take(&mut news.names), core);
             let running =
@@ -371,7 +355,7 @@ impl<C> Origin<C> {
         let settlement = Settlement {
             id,
             job: part.job,
-            site: self.sites.get_mut(&part.terms.site),
+            site: self.sites.get_mut(part.terms.site),
             terms: part.terms.clone(),
             speeds: &mut self.speeds,
             outputs: &mut self.outputs,
@@ -387,78 +371,5 @@ impl<C> Origin<C> {
             self.speeds.forget_job(id);
             self.outlooks.remove(&id);
         }
-    }
-
-    fn add(&mut self, spec: SiteSpec, core: &mut Core<'_, C>) -> Result<(), ApiError> {
-        let is_full = self.sites.len() >= limits::SITES;
-        let is_busy = self
-            .named(&spec.name)
-            .map(|site| site.known.tag)
-            .is_ok_and(|tag| self.parts.at(tag).next().is_some());
-        let known = match self.named(&spec.name) {
-            // Another user, or another cluster, would take its parts for new ones.
-            Ok(site) if is_busy && !site.known.spec.has_account_of(&spec) => {
-                return Err(ErrorCode::Conflict.because("while a site has tasks, only the password of its login can change; pause it and wait, or remove it with --force"));
-            }
-            Ok(site) => {
-                if site.known.spec.settings != spec.settings {
-                    site.forget_news();
-                }
-                site.known.spec = spec;
-                site.known.clone()
-            }
-            Err(_) if is_full => {
-                return Err(ErrorCode::Full.because(format!(
-                    "there are already {} sites, which is the limit",
-                    limits::SITES
-                )));
-            }
-            Err(_) => {
-                let known = KnownSite {
-                    spec,
-                    tag: self.random.random_range(HOME + 1..u64::MAX),
-                    state: SiteState::Active,
-                };
-                self.sites.insert(known.tag, Site::new(known.clone(), core.now, core.now));
-                known
-            }
-        };
-        core.journal.record(SiteRecord::Set(known).into());
-        Ok(())
-    }
-
-    fn set(
-        &mut self,
-        SetSite { name, action }: SetSite,
-        core: &mut Core<'_, C>,
-    ) -> Result<(), ApiError> {
-        let known = &mut self.named(&name)?.known;
-        known.state = match action {
-            SiteAction::Pause => SiteState::Paused,
-            SiteAction::Resume => SiteState::Active,
-            SiteAction::Remove => SiteState::Removing,
-            SiteAction::Forget => {
-                let tag = known.tag;
-                self.forget(tag, core);
-                return Ok(());
-            }
-        };
-        core.journal.record(SiteRecord::Set(known.clone()).into());
-        self.next_review = core.now;
-        Ok(())
-    }
-
-    fn forget(&mut self, tag: SiteTag, core: &mut Core<'_, C>) {
-        let forgotten =
-            self.sites.remove(&tag).map(|site| SiteRecord::Forgotten(site.known.spec.name).into());
-        core.journal.record_all(forgotten);
-        self.next_review = core.now;
-    }
-
-    fn named(&mut self, name: &str) -> Result<&mut Site, ApiError> {
-        self.sites
-            .values_mut()
-            .find(|site| site.name() == name)
-            .ok_or_else(|| ApiError::no_site(name))
     }
 }

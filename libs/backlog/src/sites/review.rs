@@ -162,7 +162,7 @@ impl<C> Review<'_, '_, C> {
         let Broker { market, parts, sites, core, .. } = &self.broker;
         let (part, now) = (parts.get(id).expect("it was just booked"), core.now);
         let (Some(site), Some(job)) =
-            (sites.get(&part.terms.site), core.dispatcher.tasks().get(part.job))
+            (sites.get(part.terms.site), core.dispatcher.tasks().get(part.job))
         else {
             return 0;
         };

@@ -158,7 +158,7 @@ impl<C> Settlement<'_, '_, C> {
         let task = TaskId { job: self.job, ordinal: ordinals.start };
         self.tally.spent += match result.exit.ending {
             // Nobody knows how long it ran.
-            Ending::Lost => self.terms.stake(),
+            Ending::Lost if result.exit.ran.is_zero() => self.terms.stake(),
             _ => f64::from(result.exit.count()) * self.terms.cost(result.exit.ran),
         };
         let (node, log) =

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use dunlin_protocol::api::{SiteState, SiteView};
-use dunlin_protocol::sites::{Link, News, Offer, Stamp};
+use dunlin_protocol::sites::{Link, News, Offer, SiteTag, Stamp};
 use dunlin_protocol::units::{Span, milliseconds};
-use dunlin_protocol::{ObjectId, Time, Timing, limits};
+use dunlin_protocol::{JobId, ObjectId, Time, Timing, limits};
 use rustc_hash::FxHashMap;
 
 use super::offer;
@@ -68,6 +68,10 @@ impl Site {
         }
     }
 
+    pub fn tag(&self) -> SiteTag {
+        self.known.tag
+    }
+
     pub fn name(&self) -> &str {
         &self.known.spec.name
     }
@@ -97,6 +101,10 @@ impl Site {
 
     pub fn stamp(&self) -> Option<Stamp> {
         self.news.as_ref().map(|heard| heard.news.stamp)
+    }
+
+    pub fn last_job(&self) -> JobId {
+        self.news.as_ref().map(|heard| heard.news.last_job).unwrap_or_default()
     }
 
     /// Whether the site has surely stopped starting tasks that have this lease. Its clock may run slow.

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use dunlin_protocol::api::{self, SiteState, SiteUse, SiteView, Spending};
-use dunlin_protocol::sites::{SiteTag, log_attempt};
+use dunlin_protocol::sites::log_attempt;
 use dunlin_protocol::{AttemptId, JobId, NodeId, TaskId, Time};
 
 use super::lot::program_of;
 use super::offer::cpus_taken;
 use super::outlook::Outlook;
 use super::parts::Parts;
+use super::roster::Roster;
 use super::site::Site;
 use super::speeds::SiteSpeeds;
 use crate::ledger::RetryChain;
@@ -17,7 +18,7 @@ use crate::tasks::ActiveJob;
 
 #[derive(Clone, Copy)]
 pub(crate) struct SitesView<'a> {
-    pub(super) sites: &'a BTreeMap<SiteTag, Site>,
+    pub(super) sites: &'a Roster,
     pub(super) parts: &'a Parts,
     pub(super) speeds: &'a SiteSpeeds,
     pub(super) outlooks: &'a BTreeMap<JobId, Outlook>,
@@ -34,9 +35,9 @@ pub(crate) struct RemoteRun {
 
 impl SitesView<'_> {
     pub fn list(self) -> api::Sites {
-        let views = self.sites.iter().map(|(tag, site)| SiteView {
-            tasks: self.parts.at(*tag).map(|(_, part)| u64::from(part.terms.count())).sum(),
-            speed: self.speeds.speed_of(*tag),
+        let views = self.sites.iter().map(|site| SiteView {
+            tasks: self.parts.at(site.tag()).map(|(_, part)| u64::from(part.terms.count())).sum(),
+            speed: self.speeds.speed_of(site.tag()),
             ..site.view(self.now)
         });
         let mut sites: Vec<_> = views.collect();
@@ -62,7 +63,7 @@ impl SitesView<'_> {
     pub fn whereabouts(self, task: TaskId) -> Option<String> {
         let (_, part) = self.parts.with_task(task)?;
         let name = &part.terms.site_name;
-        Some(match self.sites.get(&part.terms.site).and_then(|site| site.trouble(self.now)) {
+        Some(match self.sites.get(part.terms.site).and_then(|site| site.trouble(self.now)) {
             Some(trouble) => format!(
                 "it is at the site {name}, which is waited for until its lease is over: {trouble}"
             ),
@@ -74,7 +75,7 @@ impl SitesView<'_> {
     pub fn trouble(self, id: JobId, job: &ActiveJob) -> Option<String> {
         let options = &job.spec.options;
         let with_parts =
-            self.parts.of_job(id).filter_map(|(_, part)| self.sites.get(&part.terms.site));
+            self.parts.of_job(id).filter_map(|(_, part)| self.sites.get(part.terms.site));
         let silence = |site: &Site| {
             Some(format!("the site {} cannot be reached: {}", site.name(), site.trouble(self.now)?))
         };
@@ -86,16 +87,14 @@ impl SitesView<'_> {
         };
         let Some(name) = options.only_site() else {
             let program = program_of(job.template_of(waiting().unwrap_or(0)));
-            let declined = self
-                .sites
-                .values()
-                .find_map(|site| Some((site.name(), site.why_declined(program)?)));
+            let declined =
+                self.sites.iter().find_map(|site| Some((site.name(), site.why_declined(program)?)));
             let declined = declined.filter(|_| job.leased() + job.out_count() == 0);
             let declined =
                 declined.map(|(name, cause)| format!("the site {name} has declined it: {cause}"));
             return with_parts.filter_map(silence).next().or(declined);
         };
-        let Some(site) = self.sites.values().find(|site| site.name() == name) else {
+        let Some(site) = self.sites.named(name) else {
             return Some(format!(
                 "the site {name} has been removed; add it again, or cancel the job"
             ));

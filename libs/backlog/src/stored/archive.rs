@@ -46,6 +46,9 @@ pub(crate) struct Archive {
     /// For each range of positions that was relocated, the entry that now holds its records. The
     /// key is the range's end.
     pub relocated: BTreeMap<Position, Position>,
+    /// The latest of the jobs that were other clusters' parts, and have expired.
+    #[serde(default)]
+    pub last_expired_part: JobId,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,6 +65,9 @@ pub(crate) struct Segment {
     pub result_bytes: u64,
     /// What their files and values take in the store of results.
     pub artifact_bytes: u64,
+    /// The latest of its jobs that is another cluster's part.
+    #[serde(default)]
+    pub last_part: JobId,
 }
 
 impl RetentionClass {
@@ -88,9 +94,11 @@ impl<T> IndexMut<RetentionClass> for ByClass<T> {
 
 impl Segment {
     pub fn of(jobs: &JobList, position: Position) -> Self {
+        let parts = jobs.iter().filter(|(_, job)| job.spec.options.part.is_some());
         let jobs = || jobs.iter().map(|(_, job)| job);
         Self {
             position,
+            last_part: parts.map(|(id, _)| *id).max().unwrap_or_default(),
             first_position: jobs()
                 .filter_map(|job| job.entries.first())
                 .fold(position, |a, b| a.min(*b)),

@@ -38,6 +38,8 @@ pub(crate) struct Away {
 pub struct Part {
     pub site: SiteTag,
     pub site_name: String,
+    /// The site's latest job, as far as was known when the part was made.
+    pub made_after: JobId,
     pub ordinals: Range<u32>,
     /// Those that the site has yet to account for.
     pub out: RangeSet<u32>,

@@ -434,6 +434,7 @@ impl Cluster {
             Order::Recorded(_) => self.acknowledged += 1,
             Order::Cancel(_)
             | Order::GiveBack { .. }
+            | Order::Stop(_)
             | Order::Cleared { .. }
             | Order::Pools { .. }
             | Order::RollCall => {}

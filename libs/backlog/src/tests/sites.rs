@@ -22,6 +22,7 @@ impl Cluster {
         let (site, shapes) = (known.tag, vec![(Resources::new(2.0, 1 << 40), 1)]);
         let news = News {
             stamp: Stamp { epoch: 1, at: Time::ZERO },
+            last_job: JobId(0),
             offer: Offer { shapes, room: vec![(0.0, 2.0)], ..Offer::default() },
             cpus: 2.0,
             busy_cpus: 0.0,
@@ -106,4 +107,44 @@ fn a_result_counts_only_once_its_files_are_here() {
     cluster.store(object);
     cluster.deliver(site, part, task, exit);
     assert_eq!(cluster.counts(job).succeeded, 1);
+}
+
+#[test]
+fn a_budget_that_divides_exactly_fills_every_slot_that_it_can_pay_for() {
+    let mut cluster = Cluster::new(&[]);
+    cluster.lend("a");
+    let Some(SiteRecord::Forwarded(.., part)) = cluster.site_records().next_back() else {
+        panic!()
+    };
+    assert_eq!(part.ordinals, 0..2);
+    assert!(2.0 * part.stake() <= 10.0, "{part:?}");
+}
+
+#[test]
+fn a_site_refuses_a_part_that_it_may_have_had_and_no_longer_keeps() {
+    let mut cluster = Cluster::new(&[2.0]);
+    let send = |cluster: &mut Cluster, serial, made_after| {
+        let of = PartOf {
+            origin: 7,
+            id: PartId { epoch: 1, serial },
+            job: JobId(1),
+            made_after,
+            lease: Duration::from_mins(1),
+            runs_before: 0,
+            is_metered: false,
+            is_void: true,
+        };
+        let spec = SubmitPart { of, work: None }.into_spec().unwrap().into();
+        cluster.request(Request::Submit { spec, wait: None }).unwrap().map_err(|it| it.code)
+    };
+    let Ok(Told::Stored(first)) = send(&mut cluster, 1, JobId(0)) else { panic!() };
+    assert_eq!(send(&mut cluster, 1, JobId(0)), Ok(Told::Stored(first)));
+    for _ in 0..3 {
+        cluster.now = cluster.now + Settings::default().keep_calls;
+        cluster.pass(Timing::LEASE);
+    }
+    cluster.restart();
+    cluster.pass(Timing::LEASE);
+    assert_eq!(send(&mut cluster, 1, JobId(0)), Err(ErrorCode::Expired));
+    assert!(send(&mut cluster, 2, first).is_ok());
 }

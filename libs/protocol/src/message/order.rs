@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Claim, ObjectAdvice, Permit};
 use crate::blob::BlobRef;
-use crate::{Epoch, JobId, ModelVersion, NodeId, Pace, Pool, TaskBatch, Time};
+use crate::{Epoch, JobId, ModelVersion, NodeId, Pace, Pool, TaskBatch, TaskId, Time};
 
 /// A message from the controller to a node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub enum Order {
     Cancel(JobId),
     /// Give back those of these tasks that have not started.
     GiveBack { job: JobId, ordinals: Range<u32> },
+    /// End this task if it is running, and report its result.
+    Stop(TaskId),
     /// The definition of every named pool, as of this revision.
     Pools { revision: u64, pools: Vec<Arc<Pool>> },
     /// Send a heartbeat now. The controller is new, or has something to say in its reply.

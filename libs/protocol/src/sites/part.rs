@@ -29,6 +29,8 @@ pub struct PartOf {
     pub id: PartId,
     /// The id of the whole job, at the origin.
     pub job: JobId,
+    /// A job of the site's from before the part was made. Any copy of the part that the site has stored is later.
+    pub made_after: JobId,
     /// Its tasks may start for this long after the stamp of the origin's latest renewal.
     pub lease: Duration,
     /// How many times each of its tasks has run before.
@@ -40,6 +42,8 @@ pub struct PartOf {
 }
 
 /// Stores a part at a site, unless the site has it. Without `work`, it stores a void part instead.
+///
+/// It fails as expired if the site may have had the part, and no longer keeps it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SubmitPart {
     pub of: PartOf,

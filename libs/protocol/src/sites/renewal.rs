@@ -45,6 +45,7 @@ pub struct Recall {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct News {
     pub stamp: Stamp,
+    pub last_job: JobId,
     pub offer: Offer,
     /// The CPUs of its nodes, and how many of them are in use by anyone.
     pub cpus: f64,
