@@ -101,8 +101,10 @@ impl<C> Broker<'_, '_, C> {
         let mut at_home = 0;
         for (bid, count) in tender.bids.iter().zip(counts).filter(|(_, count)| *count > 0) {
             let mut sent = 0;
-            if self.market.venues[bid.venue].is_home() {
-                at_home = if bid.run < SHORT_RUN { u32::MAX } else { count };
+            let venue = &self.market.venues[bid.venue];
+            if venue.is_home() {
+                let limit = self.headroom.limit_at_home(venue, bid, self.core.now);
+                at_home = if bid.run < SHORT_RUN { u32::MAX } else { count.min(limit) };
             } else {
                 let soon = self.startable_soon(bid, id).min(count);
                 let next = |job: &ActiveJob| job.lanes()[lane].waiting.first().cloned();
@@ -233,6 +235,11 @@ impl<C> Broker<'_, '_, C> {
             bids.retain(is_affordable);
             self.stop_if_destitute(task.job, bids.is_empty());
         }
+        // A toll is no real delay, so it must not count against a deadline, or part a graph from its files.
+        let job = self.job(task.job);
+        if job.due().is_none() && job.spec.graph.is_empty() {
+            self.headroom.add_tolls(&mut bids, self.market, self.core.now);
+        }
         Tender { task, lot, bids }
     }
 
@@ -275,8 +282,8 @@ impl<C> Broker<'_, '_, C> {
             venue.timeline.finished_by(bid.turn.ready + horizon + bid.turn.run, bid.turn);
         let there = self.parts.of_job(id).filter(|(_, part)| part.terms.site == venue.site);
         let ahead_max = AHEAD_MAX.max(venue.timeline.slots(bid.turn.cpus).saturating_mul(2));
-        let cpus = f64::from(self.job(id).spec.inputs.count()) * bid.turn.cpus;
-        let startable = startable.min(self.headroom.limit(venue, bid, cpus, self.core.now));
+        let limit = self.headroom.limit_at_site(venue, bid, &self.job(id).spec, self.core.now);
+        let startable = startable.min(limit);
         startable.min(ahead_max.saturating_sub(there.map(|(_, part)| part.terms.count()).sum()))
     }
 

@@ -105,8 +105,7 @@ impl<C> Origin<C> {
             self.parts.add_job(id, stored, now);
             self.outputs.add_job(id, stored);
             self.cadence.on_job(id);
-            let JobSpec { inputs, template, .. } = &*stored.spec;
-            self.headroom.on_job(f64::from(inputs.count()) * template.needs.cpus(), now);
+            self.headroom.on_job(&stored.spec, now);
         }
     }
 
@@ -141,6 +140,7 @@ impl<C> Origin<C> {
                 + exit.stderr.length;
             let left: u64 =
                 exit.outputs.iter().flat_map(Value::objects).map(ObjectId::length).sum();
+            self.headroom.on_run(spec, exit.ran);
             self.speeds.observe(
                 *task,
                 spec,
@@ -358,6 +358,7 @@ impl<C> Origin<C> {
             site: self.sites.get_mut(part.terms.site),
             terms: part.terms.clone(),
             speeds: &mut self.speeds,
+            headroom: &mut self.headroom,
             outputs: &mut self.outputs,
             core,
             back: Default::default(),

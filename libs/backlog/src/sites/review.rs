@@ -27,6 +27,8 @@ const LATENESS: f64 = 1.0;
 /// A job is ranked as if it had come later, by this many times the seconds for which it would fill every venue.
 const PENALTY: f64 = 256.0;
 const PENALTY_MAX: f64 = 3600.0;
+/// Tasks of which nothing is known are ranked as if they ran for this many seconds, so that they soon show how long they take.
+const HOPED_RUN: f64 = 0.1;
 
 pub(super) struct Review<'a, 'c, C> {
     pub broker: Broker<'a, 'c, C>,
@@ -82,7 +84,7 @@ impl<C> Review<'_, '_, C> {
     fn rank(&self, id: JobId, job: &ActiveJob) -> impl Ord + use<C> {
         let Broker { market, speeds, .. } = &self.broker;
         let usual = speeds.knowledge_of(TaskId { job: id, ordinal: 0 }, &job.spec).usual;
-        let run = usual.map_or(UNKNOWN_RUN.as_secs_f64(), |usual| usual.mean);
+        let run = usual.map_or(HOPED_RUN, |usual| usual.mean);
         let work = f64::from(job.unfinished()) * job.template_of(0).needs.cpus() * run;
         let cpus: f64 = market.venues.iter().map(|venue| venue.timeline.cpus()).sum();
         let penalty = Duration::from_secs_f64((PENALTY * work / cpus.max(1.0)).min(PENALTY_MAX));

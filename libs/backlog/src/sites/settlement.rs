@@ -15,6 +15,7 @@ use dunlin_protocol::{
 use rangemap::RangeSet;
 
 use super::Core;
+use super::headroom::Headroom;
 use super::lot::program_of;
 use super::outputs::RemoteOutputs;
 use super::parts::Parts;
@@ -32,6 +33,7 @@ pub(super) struct Settlement<'a, 'c, C> {
     pub terms: Part,
     pub site: Option<&'a mut Site>,
     pub speeds: &'a mut SiteSpeeds,
+    pub headroom: &'a mut Headroom,
     pub outputs: &'a mut RemoteOutputs,
     pub core: &'a mut Core<'c, C>,
     pub back: RangeSet<u32>,
@@ -190,6 +192,7 @@ impl<C> Settlement<'_, '_, C> {
                     bytes(&mut brought_home(&result.exit, job.spec.options.at_most_once));
                 let left = (bytes(&mut result.exit.objects()) - returned) as f64;
                 let returned = returned + result.exit.stdout.length + result.exit.stderr.length;
+                self.headroom.on_run(&job.spec, result.exit.ran);
                 self.speeds.observe(
                     task,
                     &job.spec,
