@@ -98,9 +98,11 @@ pub fn makespans(workflows: &[Trace], seeds: &[u64]) {
         "Bids, new origin",
         "Bids, second run",
         "Swarm",
+        "Blind swarm",
         "Bids ÷ round robin",
         "Bids ÷ swarm",
         "Second run ÷ swarm",
+        "Bids ÷ blind swarm",
     ]);
     let other_work =
         Workload::new(vec![Arrival::new(Duration::ZERO, Duration::from_secs(1), 0); OTHER_TASKS])
@@ -119,12 +121,13 @@ pub fn makespans(workflows: &[Trace], seeds: &[u64]) {
 
             let learnt = in_turn(Some(SiteChoice::Bids), &[&other_work, workload, workload]);
             let swarm = swarm::best_makespan(workload, &sites, Seed(seed));
+            let blind = swarm::blind_makespan(workload, &sites, Seed(seed));
 
-            [home, round_robin, lightest, learnt[1], new, learnt[2], swarm]
+            [home, round_robin, lightest, learnt[1], new, learnt[2], swarm, blind]
         };
         let runs: Vec<_> = seeds.par_iter().map(of_seed).collect();
-        let figures = (0..7).map(|column| spread(&runs, 0, |run| run[column]));
-        let ratios = [(3, 1), (3, 6), (5, 6)]
+        let figures = (0..8).map(|column| spread(&runs, 0, |run| run[column]));
+        let ratios = [(3, 1), (3, 6), (5, 6), (3, 7)]
             .map(|(ours, theirs)| spread(&runs, 2, |run| run[ours] / run[theirs]));
         row([name.clone()].into_iter().chain(figures).chain(ratios));
     }

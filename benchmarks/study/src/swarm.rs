@@ -7,7 +7,7 @@
 //! HEFT's plan, so it can do no worse than that.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 
 use dunlin_policy::{Random, Seed};
 use dunlin_simulator::sites::Site;
@@ -54,20 +54,35 @@ struct Schedule {
 }
 
 pub fn best_makespan(workload: &Workload, sites: &[Site], seed: Seed) -> f64 {
-    let problem = Problem::new(workload, sites);
-    let heft = problem.heft();
-    let search = |sight| problem.search(&heft, sight, &mut seed.stream("swarm"));
-    SIGHTS.into_iter().map(search).fold(f64::INFINITY, f64::min)
+    let durations = workload.tasks().iter().map(|task| task.duration.as_secs_f64());
+    Problem::new(workload, durations, sites).solve(seed).makespan
+}
+
+/// The makespan of the plan that the swarm finds if it knows only the mean duration of each kind of task.
+pub fn blind_makespan(workload: &Workload, sites: &[Site], seed: Seed) -> f64 {
+    let durations = || workload.tasks().iter().map(|task| task.duration.as_secs_f64());
+    let mut kinds = BTreeMap::<_, (f64, f64)>::new();
+    for (task, seconds) in workload.tasks().iter().zip(durations()) {
+        let (sum, count) = kinds.entry(&task.kind).or_default();
+        (*sum, *count) = (*sum + seconds, *count + 1.0);
+    }
+    let means = workload.tasks().iter().map(|task| kinds[&task.kind].0 / kinds[&task.kind].1);
+    let believed = Problem::new(workload, means, sites);
+    let plan = believed.solve(seed).plan;
+    Problem { order: believed.order, ..Problem::new(workload, durations(), sites) }
+        .judge(plan)
+        .makespan
 }
 
 impl<'a> Problem<'a> {
-    fn new(workload: &'a Workload, sites: &'a [Site]) -> Self {
+    fn new(
+        workload: &'a Workload,
+        durations: impl Iterator<Item = f64>,
+        sites: &'a [Site],
+    ) -> Self {
         let steps = workload.workflow().expect("it is a workflow").steps();
-        let tasks: Vec<_> = workload
-            .tasks()
-            .iter()
-            .map(|it| (it.duration.as_secs_f64(), it.needs.cpus().ceil() as usize))
-            .collect();
+        let cpus = workload.tasks().iter().map(|task| task.needs.cpus().ceil() as usize);
+        let tasks: Vec<_> = durations.zip(cpus).collect();
         let mut ranks = vec![0.0f64; steps.len()];
         for (task, step) in steps.iter().enumerate().rev() {
             ranks[task] += tasks[task].0 + 1e-6;
@@ -79,11 +94,20 @@ impl<'a> Problem<'a> {
         Self { sites, steps, tasks, order, files: steps.len() + inputs.unwrap_or(0) }
     }
 
-    fn search(&self, heft: &Fish, sight: f64, random: &mut Random) -> f64 {
+    fn solve(&self, seed: Seed) -> Fish {
+        let heft = self.heft();
+        let found = SIGHTS.map(|sight| self.search(&heft, sight, &mut seed.stream("swarm")));
+        found
+            .into_iter()
+            .min_by(|a, b| a.makespan.total_cmp(&b.makespan))
+            .expect("there are sights")
+    }
+
+    fn search(&self, heft: &Fish, sight: f64, random: &mut Random) -> Fish {
         let reach = (sight * self.steps.len() as f64).ceil() as usize;
         let mut shoal = vec![heft.clone()];
         shoal.extend((1..FISH).map(|fish| self.stray(heft, reach * fish / 4, random)));
-        let mut best = heft.makespan;
+        let mut best = heft.clone();
         for _ in 0..ROUNDS {
             for position in 0..FISH {
                 let fish = &shoal[position];
@@ -110,7 +134,9 @@ impl<'a> Problem<'a> {
                 if let Some(moved) =
                     moves.into_iter().min_by(|a, b| a.makespan.total_cmp(&b.makespan))
                 {
-                    best = best.min(moved.makespan);
+                    if moved.makespan < best.makespan {
+                        best = moved.clone();
+                    }
                     shoal[position] = moved;
                 }
             }
