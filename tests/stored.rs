@@ -15,6 +15,24 @@ fn format_2_opens_whole() {
     opens_whole("format-2.tar.gz");
 }
 
+#[test]
+fn format_2_opens_whole_at_an_origin_and_at_its_site() {
+    let [origin, site] = ["origin", "site"].map(|folder| {
+        let home = Home::new().with("controller", "keep_jobs = '100y'\nkeep_calls = '100y'");
+        let archive = repository().join("tests/stored/format-2-sites.tar.gz");
+        let mut tar = Command::new("tar");
+        tar.args(["--strip-components=1", "-xf"]).arg(archive).arg(folder);
+        succeed(tar.current_dir(home.path("home")));
+        home
+    });
+    let origin = Cluster::start_in(origin, "--agents 0");
+    assert_eq!(origin.text("logs 1"), "1\n2\n3\n");
+    assert_eq!(origin.json("status 1")["spending"]["sites"][0]["finished"], 3);
+    let far = origin.json("site list");
+    assert_eq!((&far["price"], &far["tasks"]), (&36.0.into(), &1.into()));
+    assert!(Cluster::start_in(site, "--agents 0").rows("jobs --owner lab").len() >= 2);
+}
+
 fn opens_whole(sample: &str) {
     let home = Home::new().with("controller", "keep_jobs = '100y'");
     let archive = repository().join("tests/stored").join(sample);
