@@ -72,11 +72,15 @@ fn no_task_or_model_is_lost_to_scaling_a_rollout_or_down_and_up() {
 
 #[test]
 fn the_ha_profile_works_on_without_a_server_and_a_controller() {
-    let compose = Compose::up("ha", "ha");
+    let compose = Compose::up("ha", "ha,sites");
     assert_eq!(
         compose.home.rows("doctor").iter().filter(|finding| finding["check"] == "syncing").count(),
         3
     );
+    // Only a gateway that has reached the cluster can find that out.
+    let own_site = "run --rm -T cli site add own /var/lib/dunlin/client.toml";
+    let said = String::from_utf8(compose.command(own_site).output().unwrap().stderr).unwrap();
+    assert!(said.contains("the login is for this cluster"), "{said}");
     compose.run("kill nats-2 controller");
     assert_eq!(compose.run("run --rm -T cli run -- echo hello"), "hello\n");
     let all: Value =

@@ -276,6 +276,19 @@ fn a_budget_is_never_exceeded_and_a_deadline_buys_only_what_it_needs() {
 }
 
 #[test]
+fn a_site_with_no_nodes_gets_them_for_our_tasks_and_runs_a_gang() {
+    let (home, far) = (Cluster::start("--agents 0"), Cluster::start("--agents 0"));
+    let agent = "\"$0\" agent --config \"$DUNLIN_CONFIG\" --cpus 1 --name \"$DUNLIN_ALLOCATION\"";
+    let dunlin = env!("CARGO_BIN_EXE_dunlin");
+    far.text(&format!("alloc add command --cpus 1 --max-nodes 2 -- sh -c '{agent}' {dunlin}"));
+    home.write("far.toml", far.text("user add lab"));
+    home.text("site add far far.toml");
+    home.submit("--site any --wait --array 1-4 -- true");
+    let nodes = home.text("run --site any --nodes 2 -- sh -c 'sort -u $DUNLIN_NODE_FILE | wc -l'");
+    assert_eq!(nodes, "2\n");
+}
+
+#[test]
 fn the_caps_of_a_sites_operator_hold() {
     let pair @ Pair { home, far, .. } = &Pair::start("--group guests");
     far.text("group set guests --max-cpus 1");

@@ -60,6 +60,19 @@ def test_a_failed_task_is_found_by_clicking_and_its_text_stays_text(cluster, cli
     assert page.locator("main img, main b").count() == 0
 
 
+def test_a_site_is_shown_with_its_load_and_then_its_silence(page, tmp_path):
+    with dunlin.LocalCluster(cpus=1) as home:
+        with dunlin.LocalCluster(cpus=3) as far:
+            login = tmp_path / "far.toml"
+            add_user = ["dunlin", f"--home={far.home}", "user", "add", "lab"]
+            login.write_bytes(subprocess.check_output(add_user))
+            subprocess.check_call(["dunlin", f"--home={home.home}", "site", "add", "far", login])
+            page.goto(home.dashboard)
+            site = page.get_by_role("row").filter(has_text="far")
+            expect(site).to_contain_text("0 of 3")
+        expect(site).to_contain_text("lost")
+
+
 def test_moves_a_models_curves_and_its_swap_are_drawn(page, tmp_path, eventually):
     (tmp_path / "agent.toml").write_text("trace_rate = 1.0")
     (tmp_path / "load.csv").write_text(
