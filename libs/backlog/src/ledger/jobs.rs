@@ -219,9 +219,8 @@ impl JobTable {
 
     /// Drops the oldest segment of a class.
     pub(super) fn expire_segment(&mut self, class: RetentionClass) {
-        let Some(segment) = self.archive.segments[class].pop_front() else { return };
-        self.archive.last_expired_part = self.archive.last_expired_part.max(segment.last_part);
-        for id in self.loaded.remove(&segment.position).unwrap_or_default() {
+        let Some(position) = self.archive.expire(class) else { return };
+        for id in self.loaded.remove(&position).unwrap_or_default() {
             self.remove(id);
         }
     }

@@ -167,10 +167,7 @@ impl Admission<'_> {
             self.ledger.job(other.job)?;
         }
         sites::check_reach(&spec, self.ledger)?;
-        let part = spec.options.part.as_deref().copied();
-        if let Some(part) = &part {
-            sites::check_never_stored(part, self.ledger)?;
-        }
+        sites::check_never_stored(&spec, self.ledger)?;
         references::resolve_sources(&mut spec, self.ledger)?;
         references::check_results(&spec, self.ledger)?;
         references::check_objects(&spec, self.copies)?;
@@ -182,8 +179,9 @@ impl Admission<'_> {
                 "submissions are arriving faster than they can be stored; send this one again",
             ));
         }
-        // A site that takes no more work must still be able to promise that it will not run a part.
-        if self.journal.is_full || part.is_none_or(|part| !part.is_void) {
+        // A site that takes no more work must still be able to promise that it will not run a part,
+        // for as long as its journal has room for that.
+        if self.journal.is_full || spec.options.part.as_ref().is_none_or(|part| !part.is_void) {
             self.check_room(&spec)?;
         }
         self.fill_in_pool(&mut spec)?;

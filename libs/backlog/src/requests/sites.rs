@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dunlin_protocol::JobSpec;
 use dunlin_protocol::api::{ApiError, ErrorCode, SiteState};
-use dunlin_protocol::sites::{CollectPart, PartOf};
+use dunlin_protocol::sites::CollectPart;
 
 use super::admission::Admitted;
 use super::callers::Wait;
@@ -27,8 +27,10 @@ pub(super) fn check_reach(spec: &JobSpec, ledger: &Ledger) -> Result<(), ApiErro
 }
 
 /// For a part that is not here. If it was, and has expired, a second copy would run its tasks again.
-pub(super) fn check_never_stored(part: &PartOf, ledger: &Ledger) -> Result<(), ApiError> {
-    if part.made_after < ledger.jobs().archive().last_expired_part {
+pub(super) fn check_never_stored(spec: &JobSpec, ledger: &Ledger) -> Result<(), ApiError> {
+    if let Some(part) = &spec.options.part
+        && ledger.jobs().archive().expired_parts.get(spec.owner()) > Some(&part.made_after)
+    {
         return Err(ErrorCode::Expired.because("the site no longer keeps parts of that age"));
     }
     Ok(())

@@ -101,9 +101,11 @@ impl<C> Broker<'_, '_, C> {
         let mut at_home = 0;
         for (bid, count) in tender.bids.iter().zip(counts).filter(|(_, count)| *count > 0) {
             let mut sent = 0;
-            let venue = &self.market.venues[bid.venue];
-            if venue.is_home() {
-                let limit = self.headroom.limit_at_home(venue, bid, self.core.now);
+            if self.market.venues[bid.venue].is_home() {
+                let job = self.core.dispatcher.tasks().get(id);
+                let limit = job.map_or(0, |job| {
+                    self.headroom.limit_at_home(self.market, bid, job, self.core.now)
+                });
                 at_home = if bid.run < SHORT_RUN { u32::MAX } else { count.min(limit) };
             } else {
                 let soon = self.startable_soon(bid, id).min(count);
@@ -235,7 +237,7 @@ impl<C> Broker<'_, '_, C> {
             bids.retain(is_affordable);
             self.stop_if_destitute(task.job, bids.is_empty());
         }
-        // A toll is no real delay, so it must not count against a deadline, or part a graph from its files.
+        // A toll is no real delay, so it must not count against a deadline, or take a graph away from its files.
         let job = self.job(task.job);
         if job.due().is_none() && job.spec.graph.is_empty() {
             self.headroom.add_tolls(&mut bids, self.market, self.core.now);

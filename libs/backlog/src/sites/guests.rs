@@ -171,7 +171,8 @@ impl Guest {
         if *kills {
             for ordinal in ordinals.filter(|ordinal| stored.is_open(*ordinal)) {
                 let task = TaskId { job, ordinal };
-                match stored.histories.get(&ordinal).and_then(|history| history.cleared) {
+                let active = core.dispatcher.tasks().get(job);
+                match active.and_then(|job| job.attempts.history(ordinal).cleared) {
                     // Only its result can show that it has cost less than its stake.
                     Some((_, node)) if of.is_metered => core.outbox.send(node, Order::Stop(task)),
                     _ => core.journal.record(Record::Withdrawn(task)),

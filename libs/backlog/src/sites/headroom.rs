@@ -10,6 +10,7 @@ use dunlin_protocol::{JobSpec, Time};
 
 use super::market::{Market, Venue};
 use super::plan::Bid;
+use crate::tasks::ActiveJob;
 
 /// A job is small if it could all run on this many CPUs.
 const SMALL_CPUS: f64 = 32.0;
@@ -29,7 +30,7 @@ const CREDIT_MAX: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Headroom {
     credit_until: Time,
-    /// The mean of the latest runs, in seconds. Those of large jobs count as nothing.
+    /// The mean of the latest runs, in seconds. Those of large jobs count as zero.
     toll: f64,
 }
 
@@ -47,7 +48,7 @@ impl Headroom {
 
     /// How many more tasks of this job a site may be given.
     pub fn limit_at_site(self, venue: &Venue, bid: &Bid, spec: &JobSpec, now: Time) -> u32 {
-        if venue.is_home() || is_small(spec) || !self.is_kept(now) {
+        if venue.is_home() || venue.can_grow() || is_small(spec) || !self.is_kept(now) {
             return u32::MAX;
         }
         // Tasks on their way there, and results on their way back, hold no CPUs.
@@ -56,26 +57,31 @@ impl Headroom {
         ((room / bid.turn.cpus) as u32).max(u32::from(venue.load == 0.0))
     }
 
-    /// Home shares its CPUs equally among the jobs that it has, so one that is behind others must be kept from it.
-    pub fn limit_at_home(self, home: &Venue, Bid { turn, .. }: &Bid, now: Time) -> u32 {
-        match self.is_kept(now) {
-            true => home.timeline.finished_by(turn.ready + HOME_HORIZON + turn.run, *turn),
-            false => u32::MAX,
+    /// How many more tasks of a job home may take. It shares its CPUs equally among its jobs, so it is given only
+    /// what it can start at once. But a job must be in its queue to get a share beside jobs that stay at home, to have
+    /// nodes asked for, or to have room kept for a wide task.
+    pub fn limit_at_home(self, market: &Market, bid: &Bid, job: &ActiveJob, now: Time) -> u32 {
+        let (home, turn) = (&market.venues[bid.venue], bid.turn);
+        if market.has_rivals_at_home || home.can_grow() || !self.is_kept(now) {
+            return u32::MAX;
         }
+        let startable = home.timeline.finished_by(turn.ready + HOME_HORIZON + turn.run, turn);
+        startable.max((job.leased() == 0).into())
     }
 
-    /// Makes each bid later, the faster and the fuller its venue is.
+    /// The faster and the fuller a venue is, the higher is its toll.
     pub fn add_tolls(self, bids: &mut [Bid], market: &Market, now: Time) {
         if !self.is_kept(now) {
             return;
         }
         let runs = || bids.iter().map(|bid| bid.run);
         let (fastest, slowest) = (runs().fold(f64::MAX, f64::min), runs().fold(0.0, f64::max));
-        for bid in bids.iter_mut().filter(|bid| bid.run < slowest) {
+        let is_scarce = |bid: &Bid| bid.run < slowest && !market.venues[bid.venue].can_grow();
+        for bid in bids.iter_mut().filter(|bid| is_scarce(bid)) {
             let venue = &market.venues[bid.venue];
             let crowding = (venue.load / venue.timeline.cpus() - CROWDED) / (1.0 - CROWDED);
             let lead = fastest / bid.run.max(f64::MIN_POSITIVE) - fastest / slowest;
-            bid.back += self.toll * crowding.clamp(0.0, 1.0) * lead;
+            bid.toll = self.toll * crowding.clamp(0.0, 1.0) * lead;
         }
     }
 

@@ -12,7 +12,7 @@ use dunlin_protocol::{ObjectId, Time};
 use rustc_hash::FxHashMap;
 
 use super::lot::Lot;
-use super::offer::cpus_taken;
+use super::offer::{Capacity, cpus_taken};
 use super::plan::{Auction, Bid};
 use super::roster::Roster;
 use super::speeds::HOME;
@@ -31,6 +31,8 @@ pub(super) struct Market {
     pub surveyed: Time,
     /// Home is the first.
     pub venues: Vec<Venue>,
+    /// Jobs that stay at home are waiting there.
+    pub has_rivals_at_home: bool,
     /// When each object that this review has booked a transfer for should be at a venue.
     arrivals: FxHashMap<(ObjectId, SiteTag), f64>,
 }
@@ -65,6 +67,11 @@ impl Venue {
         self.site == HOME
     }
 
+    /// Whether it gets more nodes when tasks wait there.
+    pub fn can_grow(&self) -> bool {
+        !self.offer.notice.is_zero()
+    }
+
     /// How far ahead of their starts it is given tasks.
     pub fn horizon(&self) -> f64 {
         HORIZON_MIN.max(HORIZON_TRIPS * self.round_trip) + 2.0 * self.offer.notice.as_secs_f64()
@@ -86,7 +93,8 @@ impl Venue {
 }
 
 impl Market {
-    pub fn survey(home: Offer, sites: &Roster, now: Time) -> Self {
+    pub fn survey(capacity: &Capacity<'_>, sites: &Roster) -> Self {
+        let (now, (home, has_rivals_at_home)) = (capacity.now, capacity.offer_at_home());
         let venue = |site, offer: Offer, age: Duration| {
             let timeline = Timeline::new(&offer.room, age.as_secs_f64());
             let busy = offer.room.iter().filter(|(at, _)| *at > 0.0).map(|(_, cpus)| cpus);
@@ -116,7 +124,7 @@ impl Market {
         });
         let mut venues = vec![venue(HOME, home, Duration::ZERO)];
         venues.extend(others);
-        Self { surveyed: now, venues, arrivals: FxHashMap::default() }
+        Self { surveyed: now, venues, has_rivals_at_home, arrivals: FxHashMap::default() }
     }
 
     pub fn venue_of(&self, site: SiteTag) -> Option<usize> {
@@ -153,6 +161,7 @@ impl Market {
             venue,
             turn: Turn { cpus, run: (mean * factor).max(on_link), ready },
             back: place.latency() + place.time_for(wanted_elsewhere) + deviation * factor,
+            toll: 0.0,
             run: mean * factor,
             deviation: deviation * factor,
             rate: place.price * template.needs.cpus() * f64::from(template.nodes()) / 3600.0,

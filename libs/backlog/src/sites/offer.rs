@@ -34,8 +34,9 @@ struct Rivals {
 }
 
 impl Capacity<'_> {
-    /// For the jobs that may run elsewhere. Each other job that waits has a share like theirs.
-    pub fn offer_at_home(&self) -> Offer {
+    /// For the jobs that may run elsewhere. Each other job that waits has a share like theirs, and the flag
+    /// says whether there is any.
+    pub fn offer_at_home(&self) -> (Offer, bool) {
         let tasks = self.dispatcher.tasks();
         let mut rivals = Rivals::default();
         for (_, job) in tasks.jobs().filter(|(_, job)| job.roaming.is_none()) {
@@ -43,7 +44,8 @@ impl Capacity<'_> {
             rivals =
                 Rivals { count: rivals.count + usize::from(work > 0.0), work: rivals.work + work };
         }
-        self.offer(tasks.leases().occupancy(), rivals, None)
+        let has_rivals = rivals.count > 0;
+        (self.offer(tasks.leases().occupancy(), rivals, None), has_rivals)
     }
 
     /// For the origin whose jobs pass `is_own`, and are in this group. Each other owner has a share like its.

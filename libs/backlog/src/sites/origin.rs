@@ -167,10 +167,12 @@ impl<C> Origin<C> {
         core: &mut Core<'_, C>,
     ) -> Answered<C> {
         let outcome = match request {
-            SiteRequest::Add(spec) => self
-                .sites
-                .add(*spec, &self.parts, core.now)
-                .map(|it| core.journal.record(it.into())),
+            SiteRequest::Add(spec) => {
+                self.cadence.hurry();
+                self.sites
+                    .add(*spec, &self.parts, core.now)
+                    .map(|it| core.journal.record(it.into()))
+            }
             SiteRequest::Set(request) => {
                 self.cadence.hurry();
                 self.sites.set(request).map(|it| core.journal.record(it.into()))
@@ -215,7 +217,7 @@ impl<C> Origin<C> {
         let size = self.parts.len() as u32 + core.dispatcher.tasks().ready().min(256) as u32;
         let due = self.cadence.take_due(size, core.now);
         if matches!(due, Due::Review) {
-            self.market = Market::survey(core.capacity().offer_at_home(), &self.sites, core.now);
+            self.market = Market::survey(&core.capacity(), &self.sites);
         }
         let Self { market, sites, parts, speeds, outputs, headroom, outlooks, baseline, .. } = self;
         let mut review = Review {

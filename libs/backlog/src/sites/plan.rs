@@ -13,6 +13,8 @@ pub(super) struct Bid {
     /// How long it is from a task's expected end until what it made is where that is wanted. It includes one
     /// standard deviation of the run, since a job waits for its slowest task.
     pub back: f64,
+    /// In choosing among bids, it counts as this much later, so that others may have its room.
+    pub toll: f64,
     /// How long a task itself should run, and the standard deviation of that.
     pub run: f64,
     pub deviation: f64,
@@ -47,9 +49,9 @@ impl Bid {
         self.rate * self.run
     }
 
-    /// When the next task would be over.
+    /// When the next task would be over, with the toll.
     pub fn finish(&self, timeline: &Timeline) -> f64 {
-        timeline.start(self.turn) + self.turn.run + self.back
+        timeline.start(self.turn) + self.turn.run + self.back + self.toll
     }
 }
 
@@ -81,7 +83,7 @@ impl<'a> Auction<'a> {
         let mut left = self.count;
         for &position in &self.by_cost {
             let (bid, timeline) = &self.bids[position];
-            let count = timeline.finished_by(finish - bid.back, bid.turn).min(left);
+            let count = timeline.finished_by(finish - bid.back - bid.toll, bid.turn).min(left);
             plan.counts[position] = count;
             plan.cost += f64::from(count) * bid.cost();
             left -= count;
@@ -131,7 +133,7 @@ mod tests {
         let bids =
             sites.iter().zip(&timelines).enumerate().map(|(venue, (&(_, run, rate), timeline))| {
                 let turn = Turn { cpus: 1.0, run, ready: 0.0 };
-                (Bid { venue, turn, back: 0.0, run, deviation: 0.0, rate }, timeline)
+                (Bid { venue, turn, back: 0.0, toll: 0.0, run, deviation: 0.0, rate }, timeline)
             });
         Auction::new(bids.collect(), count).plan(Goal { due, budget })
     }

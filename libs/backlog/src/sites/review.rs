@@ -211,8 +211,9 @@ impl<C> Review<'_, '_, C> {
         {
             // Moving tasks hastens the rest of the part too, so the two should meet half way.
             let by = (market.finish(bid) + delay + finish) / 2.0;
-            let sooner =
-                market.venues[bid.venue].timeline.finished_by(by - delay - bid.back, bid.turn);
+            let sooner = market.venues[bid.venue]
+                .timeline
+                .finished_by(by - delay - bid.back - bid.toll, bid.turn);
             let moved = sooner.min(unstarted - count);
             if moved > 0 {
                 market.book(bid, moved, &tender.lot, self.broker.sites);

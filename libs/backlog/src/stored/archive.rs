@@ -46,9 +46,9 @@ pub(crate) struct Archive {
     /// For each range of positions that was relocated, the entry that now holds its records. The
     /// key is the range's end.
     pub relocated: BTreeMap<Position, Position>,
-    /// The latest of the jobs that were other clusters' parts, and have expired.
+    /// For each user that is another cluster, the latest of its parts that has expired.
     #[serde(default)]
-    pub last_expired_part: JobId,
+    pub expired_parts: BTreeMap<String, JobId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,9 +65,9 @@ pub(crate) struct Segment {
     pub result_bytes: u64,
     /// What their files and values take in the store of results.
     pub artifact_bytes: u64,
-    /// The latest of its jobs that is another cluster's part.
+    /// For each user that is another cluster, the latest of its parts that is here.
     #[serde(default)]
-    pub last_part: JobId,
+    pub last_parts: BTreeMap<String, JobId>,
 }
 
 impl RetentionClass {
@@ -94,11 +94,13 @@ impl<T> IndexMut<RetentionClass> for ByClass<T> {
 
 impl Segment {
     pub fn of(jobs: &JobList, position: Position) -> Self {
+        let mut last_parts = BTreeMap::new();
         let parts = jobs.iter().filter(|(_, job)| job.spec.options.part.is_some());
+        keep_latest(&mut last_parts, parts.map(|(id, job)| (job.spec.owner().to_owned(), *id)));
         let jobs = || jobs.iter().map(|(_, job)| job);
         Self {
             position,
-            last_part: parts.map(|(id, _)| *id).max().unwrap_or_default(),
+            last_parts,
             first_position: jobs()
                 .filter_map(|job| job.entries.first())
                 .fold(position, |a, b| a.min(*b)),
@@ -116,6 +118,13 @@ impl Segment {
 impl Archive {
     pub fn all_segments(&self) -> impl Iterator<Item = &Segment> {
         self.segments.0.iter().flatten()
+    }
+
+    /// Drops the oldest segment of a class, and returns its position.
+    pub fn expire(&mut self, class: RetentionClass) -> Option<Position> {
+        let segment = self.segments[class].pop_front()?;
+        keep_latest(&mut self.expired_parts, segment.last_parts.into_iter());
+        Some(segment.position)
     }
 
     /// Finds a record that was first written at `original`. Only records that are still needed can
@@ -138,5 +147,12 @@ impl Archive {
             // again.
             self.relocated.retain(|_, current| *current >= from.end);
         }
+    }
+}
+
+fn keep_latest(latest: &mut BTreeMap<String, JobId>, jobs: impl Iterator<Item = (String, JobId)>) {
+    for (owner, id) in jobs {
+        let last = latest.entry(owner).or_default();
+        *last = id.max(*last);
     }
 }

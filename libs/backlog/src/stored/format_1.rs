@@ -60,7 +60,7 @@ frozen_structs! {
         segments: Segments,
         relocated_to: u64,
         relocated: BTreeMap<u64, u64>,
-    } => { last_expired_part: JobId(0) }
+    } => { expired_parts: BTreeMap::new() }
 
     struct Segment => archive::Segment {
         position: u64,
@@ -69,7 +69,7 @@ frozen_structs! {
         last_ended: Time,
         memory_bytes: u64,
         result_bytes: u64,
-    } => { artifact_bytes: 0, last_part: JobId(0) }
+    } => { artifact_bytes: 0, last_parts: BTreeMap::new() }
 
     struct Job => job::Job {
         spec: Shared<JobSpec>,

@@ -148,3 +148,16 @@ fn a_site_refuses_a_part_that_it_may_have_had_and_no_longer_keeps() {
     assert_eq!(send(&mut cluster, 1, JobId(0)), Err(ErrorCode::Expired));
     assert!(send(&mut cluster, 2, first).is_ok());
 }
+
+#[test]
+fn jobs_that_may_leave_home_get_their_share_beside_a_backlog_that_stays() {
+    let mut cluster = Cluster::new(&[2.0]);
+    cluster.submit(1000, cpus(1.0));
+    let roaming = || Submit { site: Some("any".into()), ..cpus(1.0) };
+    let jobs = [(); 10].map(|()| cluster.submit(1, roaming()));
+    for _ in 0..30 {
+        cluster.end_oldest(SUCCESS);
+        cluster.pass(Duration::from_millis(60));
+    }
+    assert_eq!(jobs.map(|job| cluster.counts(job).succeeded), [1; 10]);
+}
