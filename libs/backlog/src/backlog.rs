@@ -272,7 +272,8 @@ impl<C> Backlog<C> {
         let has_work = !self.dispatcher.tasks().is_empty()
             || self.directory.needs_term()
             || self.origin.has_work();
-        self.journal.advance(&self.ledger, has_work, now, |io| {
+        let is_in_use = |part: &Job| self.guests.is_in_use(part) == Some(true);
+        self.journal.advance(&self.ledger, has_work, is_in_use, now, |io| {
             effects.push(match io {
                 JournalIo::Append(entry) => Effect::Append(entry),
                 JournalIo::Read { positions, bytes_max } => Effect::Read(positions, bytes_max),

@@ -16,7 +16,7 @@ use dunlin_protocol::{Position, Time};
 use super::extent::Extent;
 use crate::ledger::{Ledger, NextSegment};
 use crate::settings::Settings;
-use crate::stored::{ByClass, Entry, Record, RetentionClass};
+use crate::stored::{ByClass, Entry, Job, Record, RetentionClass};
 
 /// How much is written between two checkpoints, and so must be read again at a restart. A journal
 /// with a small budget uses a 64th of that instead.
@@ -138,14 +138,20 @@ impl Compactor {
         })
     }
 
-    /// Must be called only while no write is under way.
-    pub fn next_chore(&mut self, ledger: &Ledger, now: Time) -> Option<Chore> {
+    /// Must be called only while no write is under way. `is_in_use` says whether another cluster still needs a
+    /// part that it has run here.
+    pub fn next_chore(
+        &mut self,
+        ledger: &Ledger,
+        is_in_use: impl Fn(&Job) -> bool,
+        now: Time,
+    ) -> Option<Chore> {
         if self.is_busy || !self.is_awake {
             return None;
         }
         let chore = if !ledger.jobs().is_loaded() {
             Some(self.read_segments(ledger))
-        } else if let Some(record) = self.next_record(ledger, now) {
+        } else if let Some(record) = self.next_record(ledger, is_in_use, now) {
             self.may_trim |= !matches!(record, Record::Archived(..));
             return Some(Chore::Write(record.into()));
         } else {
@@ -212,7 +218,12 @@ impl Compactor {
     }
 
     /// The record that expires a segment, adds one or writes a checkpoint, if any of those is due.
-    fn next_record(&self, ledger: &Ledger, now: Time) -> Option<Record> {
+    fn next_record(
+        &self,
+        ledger: &Ledger,
+        is_in_use: impl Fn(&Job) -> bool,
+        now: Time,
+    ) -> Option<Record> {
         let retained = ledger.retained();
         let is_short_of_room =
             retained.journal_bytes() > self.extent.budget / 3 || self.extent.is_crowded();
@@ -222,13 +233,12 @@ impl Compactor {
             // A single job that is larger than the limit is kept until others come after it.
             let is_too_large = memory > ARCHIVE_BYTES && segments.len() > 1;
             let is_in_the_way = class == RetentionClass::Calls && self.must_expire_calls;
-            let mut keep = self.keep[class];
-            if is_short_of_room || is_too_large || is_in_the_way {
-                keep = keep.min(KEPT_AT_LEAST);
-            }
+            let is_pressed = is_short_of_room || is_too_large || is_in_the_way;
+            let keep = self.keep[class].min(if is_pressed { KEPT_AT_LEAST } else { Duration::MAX });
+            let is_needed = |job| self.may_be_in_a_cut(job, now) || (!is_pressed && is_in_use(job));
             if segments.front().is_some_and(|oldest| {
                 now - oldest.last_ended > keep
-                    && !ledger.jobs().is_awaited(oldest.position, self.took_over, now)
+                    && !ledger.jobs().in_segment(oldest.position).any(is_needed)
             }) {
                 return Some(Record::SegmentExpired(class));
             }
@@ -242,6 +252,13 @@ impl Compactor {
         let interval = self.interval().max(INTERVAL_CHECKPOINTS * retained.live_bytes());
         let is_due = self.bytes_since_checkpoint > interval && !self.has_damage(ledger);
         is_due.then(|| Record::Checkpoint(ledger.checkpoint().into()))
+    }
+
+    /// Whether this is another cluster's part that may be waiting out a cut. The time before this controller
+    /// took over does not count, since its clock may differ from its predecessor's.
+    fn may_be_in_a_cut(&self, job: &Job, now: Time) -> bool {
+        let part = job.spec.options.part.as_ref().zip(job.ended);
+        part.is_some_and(|(of, ended)| now - ended.max(self.took_over) < 2 * of.lease)
     }
 
     fn trim(&mut self, ledger: &Ledger) -> Option<Chore> {

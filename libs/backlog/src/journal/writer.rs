@@ -12,7 +12,7 @@ use crate::hold::Hold;
 use crate::ledger::Ledger;
 use crate::requests::JournalLoad;
 use crate::settings::Settings;
-use crate::stored::{Entry, Record};
+use crate::stored::{Entry, Job, Record};
 
 /// The controller's end of the journal. Every write goes through it, one at a time.
 #[derive(Debug)]
@@ -136,6 +136,7 @@ impl<C> Journal<C> {
         &mut self,
         ledger: &Ledger,
         has_work: bool,
+        is_in_use: impl Fn(&Job) -> bool,
         now: Time,
         mut perform: impl FnMut(JournalIo),
     ) {
@@ -143,7 +144,7 @@ impl<C> Journal<C> {
             return;
         }
         let mut records = None;
-        match self.compactor.next_chore(ledger, now) {
+        match self.compactor.next_chore(ledger, is_in_use, now) {
             Some(Chore::Write(record)) => {
                 records = Some(self.queue.begin_write_ahead(Some(*record), now));
             }

@@ -123,17 +123,9 @@ impl JobTable {
         self.loaded.keys().copied()
     }
 
-    /// Whether a segment has another cluster's part that may be waiting out a cut. The time before this
-    /// controller `took_over` does not count, since its clock may differ from its predecessor's.
-    pub fn is_awaited(&self, segment: Position, took_over: Time, now: Time) -> bool {
-        self.loaded.get(&segment).into_iter().flatten().rev().any(|id| {
-            let Job { spec, ended, .. } = &**self.known(*id);
-            spec.options
-                .part
-                .as_ref()
-                .zip(*ended)
-                .is_some_and(|(of, at)| now - at.max(took_over) < 2 * of.lease)
-        })
+    /// The jobs of a segment that is loaded, the latest to end first.
+    pub fn in_segment(&self, segment: Position) -> impl Iterator<Item = &Job> {
+        self.loaded.get(&segment).into_iter().flatten().rev().map(|id| self.known(*id).as_ref())
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Job> {

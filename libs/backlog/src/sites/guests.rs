@@ -29,6 +29,8 @@ struct Guest {
     /// The time from which its leases count.
     renewed: Option<Time>,
     heard: Time,
+    /// The longest that any of its parts has had.
+    lease: Duration,
     /// It closes every part that any of the origin's renewals has closed.
     latest: Renewal,
     /// Its unfinished jobs here.
@@ -41,6 +43,7 @@ impl Guests {
         let Some(spec) = core.ledger.jobs().get(id).map(|job| &job.spec) else { return };
         let Some(&of) = spec.options.part.as_deref() else { return };
         let guest = self.guest(spec.owner(), of.origin, core.now);
+        guest.lease = guest.lease.max(of.lease);
         if guest.keeps(id, of, core) {
             guest.parts.insert(of.id, (id, of));
         }
@@ -97,9 +100,7 @@ impl Guests {
     pub fn housekeep<C>(&mut self, core: &mut Core<'_, C>) {
         let patience = core.dispatcher.settings().keep_calls;
         self.0.retain(|_, guest| {
-            let lease =
-                guest.parts.values().map(|(_, of)| of.lease).max().unwrap_or(Duration::ZERO);
-            let is_gone = core.now - guest.heard > patience + 2 * lease;
+            let is_gone = core.now - guest.heard > patience + 2 * guest.lease;
             if is_gone {
                 guest.merge(Renewal {
                     issued: PartId { epoch: u32::MAX, serial: u64::MAX },
@@ -114,19 +115,24 @@ impl Guests {
     /// Whether the origin of a part that is over may still want its inputs and outputs to be here.
     pub fn may_want(&self, job: &Job, now: Time) -> bool {
         let Some(of) = &job.spec.options.part else { return false };
-        let guest = self.0.get(&(job.spec.owner().to_owned(), of.origin));
-        let is_let_go = guest.is_some_and(|Guest { latest, .. }| {
-            latest.closes(of.id)
-                && latest.keep.as_ref().is_some_and(|keep| keep.binary_search(&of.job).is_err())
-        });
         // The origin's next job often takes the same inputs.
-        !is_let_go || job.ended.is_none_or(|ended| now - ended < of.lease)
+        self.is_in_use(job) != Some(false) || job.ended.is_none_or(|ended| now - ended < of.lease)
+    }
+
+    /// Whether a part's origin has yet to take its results, or to be done with its files. It is `None` for any
+    /// other job, and if that origin is not known here.
+    pub fn is_in_use(&self, job: &Job) -> Option<bool> {
+        let of = job.spec.options.part.as_ref()?;
+        let Guest { latest, .. } = self.0.get(&(job.spec.owner().to_owned(), of.origin))?;
+        let is_kept = latest.keep.as_ref().is_none_or(|keep| keep.binary_search(&of.job).is_ok());
+        Some(is_kept || !latest.closes(of.id))
     }
 
     fn guest(&mut self, owner: &str, origin: SiteTag, now: Time) -> &mut Guest {
         let new = || Guest {
             renewed: None,
             heard: now,
+            lease: Duration::ZERO,
             latest: Renewal::default(),
             parts: BTreeMap::new(),
         };

@@ -121,12 +121,13 @@ fn a_budget_that_divides_exactly_fills_every_slot_that_it_can_pay_for() {
 }
 
 #[test]
-fn a_site_refuses_a_part_that_it_may_have_had_and_no_longer_keeps() {
+fn a_site_keeps_a_part_while_that_is_open_and_never_takes_it_again() {
     let mut cluster = Cluster::new(&[2.0]);
+    let id = |serial| PartId { epoch: 1, serial };
     let send = |cluster: &mut Cluster, serial, made_after| {
         let of = PartOf {
             origin: 7,
-            id: PartId { epoch: 1, serial },
+            id: id(serial),
             job: JobId(1),
             made_after,
             lease: Duration::from_mins(1),
@@ -137,12 +138,20 @@ fn a_site_refuses_a_part_that_it_may_have_had_and_no_longer_keeps() {
         let spec = SubmitPart { of, work: None }.into_spec().unwrap().into();
         cluster.request(Request::Submit { spec, wait: None }).unwrap().map_err(|it| it.code)
     };
+    let renew_for_days = |cluster: &mut Cluster, open: Vec<PartId>| {
+        let keep = Some(Vec::new());
+        let renewal = Renewal { origin: 7, issued: id(1), open, keep, ..Renewal::default() };
+        for _ in 0..6 {
+            cluster.request(Request::Renew(users::OPERATOR.into(), renewal.clone().into()));
+            cluster.now = cluster.now + Settings::default().keep_calls / 2;
+            cluster.pass(Timing::LEASE);
+        }
+    };
     let Ok(Told::Stored(first)) = send(&mut cluster, 1, JobId(0)) else { panic!() };
+    renew_for_days(&mut cluster, vec![id(1)]);
     assert_eq!(send(&mut cluster, 1, JobId(0)), Ok(Told::Stored(first)));
-    for _ in 0..3 {
-        cluster.now = cluster.now + Settings::default().keep_calls;
-        cluster.pass(Timing::LEASE);
-    }
+
+    renew_for_days(&mut cluster, Vec::new());
     cluster.restart();
     cluster.pass(Timing::LEASE);
     assert_eq!(send(&mut cluster, 1, JobId(0)), Err(ErrorCode::Expired));

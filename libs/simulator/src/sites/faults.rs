@@ -99,14 +99,15 @@ impl FaultRun {
         } else {
             Duration::from_secs(random.random_range(8..30))
         };
-        let has_faults = random.random_ratio(9, 10);
-        let brief = Settings { keep_calls: KEEP, keep_jobs: 10 * PATIENCE, ..Settings::default() };
-        // A site that drops its parts, with their files, while they are still wanted is a fault too.
-        let at_sites = if has_faults { brief.clone() } else { Settings::default() };
-        let world = World::new(&sites, [brief, at_sites], lease, seed);
+        let world = World::new(
+            &sites,
+            &Settings { keep_calls: KEEP, keep_jobs: 10 * PATIENCE, ..Settings::default() },
+            lease,
+            seed,
+        );
         let mut run =
             Self { world, random, lease, jobs: Vec::new(), actions: Vec::new(), gone: None };
-        if has_faults {
+        if run.random.random_ratio(9, 10) {
             run.draw_faults();
         }
         for _ in 0..run.random.random_range(2..7) {

@@ -58,7 +58,7 @@ impl Federation {
     pub fn new(sites: &[Site], site_choice: SiteChoice, seed: Seed) -> Self {
         Self(World::new(
             sites,
-            [Settings { site_choice, ..Settings::default() }, Settings::default()],
+            &Settings { site_choice, ..Settings::default() },
             SiteSpec::default().lease.0,
             seed,
         ))

@@ -57,14 +57,13 @@ pub(super) struct World {
 }
 
 impl World {
-    /// The first of the sites is the origin, which has the first of the `settings`. It returns once the others have been
-    /// added, each under its index.
-    pub fn new(sites: &[Site], settings: [Settings; 2], lease: Duration, seed: Seed) -> Self {
+    /// The first of the sites is the origin. It returns once the others have been added, each under its index.
+    pub fn new(sites: &[Site], settings: &Settings, lease: Duration, seed: Seed) -> Self {
         let judge = Judge::new(sites.len(), lease);
         let mut shared =
             Shared { agenda: Agenda::new(), tasks: Vec::new(), judge, replies: Vec::new() };
         let cluster = |(index, site): (usize, &Site)| {
-            Cluster::new(index, *site, settings[index.min(1)].clone(), seed, &mut shared)
+            Cluster::new(index, *site, settings.clone(), seed, &mut shared)
         };
         let link = |(index, site): (usize, &Site)| match index {
             0 => Link::new(2 * DELAY, f64::INFINITY),
