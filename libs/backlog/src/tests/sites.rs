@@ -138,20 +138,19 @@ fn a_site_keeps_a_part_while_that_is_open_and_never_takes_it_again() {
         let spec = SubmitPart { of, work: None }.into_spec().unwrap().into();
         cluster.request(Request::Submit { spec, wait: None }).unwrap().map_err(|it| it.code)
     };
-    let renew_for_days = |cluster: &mut Cluster, open: Vec<PartId>| {
+    let renew_for_six_leases = |cluster: &mut Cluster, open: Vec<PartId>| {
         let keep = Some(Vec::new());
         let renewal = Renewal { origin: 7, issued: id(1), open, keep, ..Renewal::default() };
         for _ in 0..6 {
             cluster.request(Request::Renew(users::OPERATOR.into(), renewal.clone().into()));
-            cluster.now = cluster.now + Settings::default().keep_calls / 2;
-            cluster.pass(Timing::LEASE);
+            cluster.pass(Duration::from_mins(1));
         }
     };
     let Ok(Told::Stored(first)) = send(&mut cluster, 1, JobId(0)) else { panic!() };
-    renew_for_days(&mut cluster, vec![id(1)]);
+    renew_for_six_leases(&mut cluster, vec![id(1)]);
     assert_eq!(send(&mut cluster, 1, JobId(0)), Ok(Told::Stored(first)));
 
-    renew_for_days(&mut cluster, Vec::new());
+    renew_for_six_leases(&mut cluster, Vec::new());
     cluster.restart();
     cluster.pass(Timing::LEASE);
     assert_eq!(send(&mut cluster, 1, JobId(0)), Err(ErrorCode::Expired));
