@@ -38,8 +38,6 @@ pub(crate) struct Away {
 pub struct Part {
     pub site: SiteTag,
     pub site_name: String,
-    /// The site's latest job, as far as was known when the part was made.
-    pub made_after: JobId,
     pub ordinals: Range<u32>,
     /// Those that the site has yet to account for.
     pub out: RangeSet<u32>,
@@ -51,6 +49,9 @@ pub struct Part {
     pub cap: Option<Duration>,
     /// By when the site has bid to finish it.
     pub due: Time,
+    /// The site's latest job, as far as was known when the part was made.
+    #[serde(default)]
+    pub made_after: JobId,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

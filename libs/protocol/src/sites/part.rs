@@ -29,8 +29,6 @@ pub struct PartOf {
     pub id: PartId,
     /// The id of the whole job, at the origin.
     pub job: JobId,
-    /// A job of the site's from before the part was made. Any copy of the part that the site has stored is later.
-    pub made_after: JobId,
     /// Its tasks may start for this long after the stamp of the origin's latest renewal.
     pub lease: Duration,
     /// How many times each of its tasks has run before.
@@ -39,6 +37,9 @@ pub struct PartOf {
     pub is_metered: bool,
     /// The job has no work. It only takes the part's key, so that no late copy of the part can run.
     pub is_void: bool,
+    /// A job that the site had before the part was made. Any copy of the part there has a higher id.
+    #[serde(default)]
+    pub made_after: JobId,
 }
 
 /// Stores a part at a site, unless the site has it. Without `work`, it stores a void part instead.
