@@ -121,9 +121,7 @@ impl<C> Intake<'_, C> {
             if let Some(record) = self.dispatcher.settle(result, class, now) {
                 self.journal.record(record);
             }
-        } else if result.exit.ending != Ending::Returned
-            && stored.result(result.task.ordinal).is_none()
-        {
+        } else if stored.lacks_late_result(&result) {
             self.journal.record_late(result);
         }
         true

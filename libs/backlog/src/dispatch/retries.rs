@@ -92,7 +92,8 @@ impl Retries<'_> {
             // Only a task of the same graph can be run again to make the input anew.
             Ending::InputLost(producer) => producer.is_none_or(|producer| producer.job != task.job),
             Ending::Stopped | Ending::Lost if job.spec.options.at_most_once => {
-                // A lost run of no length is one whose length nobody knows.
+                // A budget pays in full for a lost run of length zero, which means that the length is
+                // unknown. That of a stopped run is known, however short.
                 if *ending == Ending::Stopped {
                     result.exit.ran = result.exit.ran.max(Duration::from_micros(1));
                 }

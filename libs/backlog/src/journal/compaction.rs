@@ -234,7 +234,8 @@ impl Compactor {
             let is_too_large = memory > ARCHIVE_BYTES && segments.len() > 1;
             let is_in_the_way = class == RetentionClass::Calls && self.must_expire_calls;
             let is_pressed = is_short_of_room || is_too_large || is_in_the_way;
-            let keep = self.keep[class].min(if is_pressed { KEPT_AT_LEAST } else { Duration::MAX });
+            let keep =
+                if is_pressed { self.keep[class].min(KEPT_AT_LEAST) } else { self.keep[class] };
             let is_needed = |job| self.may_be_in_a_cut(job, now) || (!is_pressed && is_in_use(job));
             if segments.front().is_some_and(|oldest| {
                 now - oldest.last_ended > keep

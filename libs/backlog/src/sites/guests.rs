@@ -29,7 +29,7 @@ struct Guest {
     /// The time from which its leases count.
     renewed: Option<Time>,
     heard: Time,
-    /// The longest that any of its parts has had.
+    /// The longest lease that any of its parts has had.
     lease: Duration,
     /// It closes every part that any of the origin's renewals has closed.
     latest: Renewal,

@@ -57,9 +57,11 @@ impl Headroom {
         ((room / bid.turn.cpus) as u32).max(u32::from(venue.load == 0.0))
     }
 
-    /// How many more tasks of a job home may take. It shares its CPUs equally among its jobs, so it is given only
-    /// what it can start at once. But a job must be in its queue to get a share beside jobs that stay at home, to have
-    /// nodes asked for, or to have room kept for a wide task.
+    /// How many more tasks of a job home may take. Home shares its CPUs equally among the jobs in its queue,
+    /// whatever the broker's order, so each gets only the tasks that can start at once.
+    ///
+    /// A job that is out of that queue gets no share beside jobs that stay at home, and no new nodes. So there
+    /// is no limit in those cases, and any job may queue one task, for which room is then kept.
     pub fn limit_at_home(self, market: &Market, bid: &Bid, job: &ActiveJob, now: Time) -> u32 {
         let (home, turn) = (&market.venues[bid.venue], bid.turn);
         if market.has_rivals_at_home || home.can_grow() || !self.is_kept(now) {

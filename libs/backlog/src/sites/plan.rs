@@ -13,7 +13,7 @@ pub(super) struct Bid {
     /// How long it is from a task's expected end until what it made is where that is wanted. It includes one
     /// standard deviation of the run, since a job waits for its slowest task.
     pub back: f64,
-    /// In choosing among bids, it counts as this much later, so that others may have its room.
+    /// Seconds that are added to its finish when bids are compared, to leave a crowded site to other tasks.
     pub toll: f64,
     /// How long a task itself should run, and the standard deviation of that.
     pub run: f64,

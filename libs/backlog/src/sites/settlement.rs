@@ -229,11 +229,7 @@ impl<C> Settlement<'_, '_, C> {
     /// As at home, a task of a cancelled job keeps the record of its run. Its files are not kept.
     fn take_late(&mut self, mut result: TaskResult) {
         let stored = self.core.ledger.jobs().get_live(self.job);
-        if result.exit.streak().is_none()
-            && result.exit.ending != Ending::Returned
-            && stored.is_some_and(|it| {
-                it.cancelled.is_some() && it.result(result.task.ordinal).is_none()
-            })
+        if result.exit.streak().is_none() && stored.is_some_and(|it| it.lacks_late_result(&result))
         {
             (result.exit.artifact, result.exit.outputs) = (Artifact::default(), None);
             self.core.journal.record_late(result);

@@ -247,6 +247,13 @@ impl Job {
         }
     }
 
+    /// Whether this is the end of a run that the job's cancel has cut short, and is not recorded yet.
+    pub(crate) fn lacks_late_result(&self, result: &TaskResult) -> bool {
+        self.cancelled.is_some()
+            && result.exit.ending != Ending::Returned
+            && self.result(result.task.ordinal).is_none()
+    }
+
     /// Has a task of a graph run again, because its outputs are lost.
     pub(crate) fn reopen(&mut self, ordinal: u32) -> bool {
         if self.is_over() || !self.has_task_succeeded(ordinal) {
